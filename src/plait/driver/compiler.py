@@ -1,0 +1,77 @@
+"""`compile`: chooses the route for a module and the back end that runs it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from plait.driver.executable import Executable, Runner
+from plait.errors import PlaitTypeError, PlaitValueError
+from plait.ir import Module, TensorType, TupleType, Type
+
+BACKENDS = ("cpu", "interpreter")
+
+
+def choose_backend(backend: str | None = None) -> str:
+    chosen = backend or os.environ.get("PLAIT_BACKEND") or "cpu"
+    if chosen not in BACKENDS:
+        source = "the back end" if backend else "PLAIT_BACKEND"
+        raise PlaitValueError(f"{source} must be {' or '.join(BACKENDS)}, not {chosen!r}")
+    return chosen
+
+
+def compile(
+    module: Module, backend: str | None = None, entry: str | None = None
+) -> Callable[..., tuple[Any, ...]]:
+    """Compile a module's entry function. The result takes NumPy arrays and gives a tuple.
+
+    A function with dynamic dimensions is compiled when it is called, once for each set of shapes.
+    """
+    if not isinstance(module, Module):
+        raise PlaitTypeError(f"expected a plait.Module, not {type(module).__name__}")
+    chosen = choose_backend(backend)
+    if module.syntax == "xls":
+        from plait.driver.bits import compile_batch
+
+        return compile_batch(module, chosen, entry)
+    function = module.entry(entry)
+    rooted = _rooted_at(module, function.name)
+
+    def build(types: tuple[Type, ...]) -> Runner:
+        from plait.opt.specialise import specialise
+
+        return build_runner(specialise(rooted, types), chosen)
+
+    return Executable(function, build, eager=all(map(_is_static, function.type.arguments)))
+
+
+def build_runner(module: Module, backend: str, donated: frozenset[int] = frozenset()) -> Runner:
+    """Compile the default entry, whose shapes are static. It may overwrite `donated` arguments."""
+    if "topology" in module.entry().attributes:
+        from plait.driver.pipelined import pipelined_runner
+
+        return pipelined_runner(module, backend)
+    if module.symbols or any(op.kind.name.startswith("sdy.") for op in module.walk()):
+        from plait.driver.sharded import sharded_runner
+
+        return sharded_runner(module, backend)
+    from plait.driver.local import local_runner
+
+    return local_runner(module, backend, donated)
+
+
+def _rooted_at(module: Module, entry: str) -> Module:
+    """The module with `entry` as its default entry and its only public function."""
+    functions = [
+        replace(function, visibility="public" if name == entry else "private")
+        for name, function in module.functions.items()
+    ]
+    return replace(module.with_functions(functions), default_entry=entry)
+
+
+def _is_static(type: Type) -> bool:
+    if isinstance(type, TupleType):
+        return all(map(_is_static, type.members))
+    return not isinstance(type, TensorType) or type.is_static

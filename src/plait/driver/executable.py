@@ -1,0 +1,89 @@
+"""What `compile` returns, and the checks on the arrays that it is called with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait.errors import PlaitError, PlaitTypeError, PlaitValueError
+from plait.ir import TOKEN, Function, TensorType, TupleType, Type
+from plait.ir.types import ELEMENT_OF_DTYPE
+
+# Runs a program with no checks. It takes a tuple of C-contiguous arrays of exactly the arguments'
+# types, and gives new arrays, which alias neither each other nor an argument that is not donated.
+Runner = Callable[[tuple[Any, ...]], tuple[Any, ...]]
+
+_SHAPES_KEPT = 64
+
+
+class Executable:
+    """A compiled function. Call it with NumPy arrays; it gives a tuple of results."""
+
+    def __init__(
+        self, function: Function, build: Callable[[tuple[Type, ...]], Runner], eager: bool
+    ) -> None:
+        self._function = function
+        self._types = function.type.arguments
+        self._build = build
+        self._runners: dict[tuple[Type, ...], Runner] = {}
+        self._only = build(self._types) if eager else None
+
+    def __call__(self, *arguments: Any) -> tuple[Any, ...]:
+        try:
+            self._check_count(len(arguments))
+            arrays = tuple(
+                [_checked(a, self._types[i], f"arg{i}") for i, a in enumerate(arguments)]
+            )
+        except PlaitError as error:
+            raise error.at(self._function.location) from None
+        return (self._only or self._specialised(tuple(map(_type_of, arrays))))(arrays)
+
+    def _check_count(self, given: int) -> None:
+        wanted = len(self._types)
+        if given != wanted:
+            problem = (
+                f"arg{given}, a {self._types[given]}, is missing"
+                if given < wanted
+                else f"arg{wanted} is one too many"
+            )
+            name = self._function.name
+            raise PlaitTypeError(f"@{name} takes {wanted} arguments, not {given}: {problem}")
+
+    def _specialised(self, types: tuple[Type, ...]) -> Runner:
+        runner = self._runners.pop(types, None) or self._build(types)
+        self._runners[types] = runner
+        for oldest in list(self._runners)[:-_SHAPES_KEPT]:
+            self._runners.pop(oldest, None)
+        return runner
+
+
+def _checked(argument: Any, wanted: Type, name: str) -> Any:
+    """The argument as a runner takes it: an array, a tuple of arguments, or None for a token."""
+    if isinstance(wanted, TupleType):
+        if not isinstance(argument, (tuple, list)) or len(argument) != len(wanted.members):
+            raise PlaitTypeError(f"{name} must be a tuple of type {wanted}")
+        members = enumerate(zip(argument, wanted.members, strict=True))
+        return tuple(_checked(a, member, f"{name}[{i}]") for i, (a, member) in members)
+    if not isinstance(wanted, TensorType):
+        return None
+    try:
+        array: NDArray[Any] = np.asarray(argument)
+    except (TypeError, ValueError) as error:
+        raise PlaitTypeError(f"{name} is not an array: {error}") from None
+    dtype = wanted.element.dtype
+    if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
+        raise PlaitTypeError(f"{name} has dtype {array.dtype}, but {wanted} needs {dtype}")
+    if array.shape != wanted.shape and not wanted.admits(wanted.with_shape(array.shape)):
+        raise PlaitValueError(f"{name} has shape {array.shape}, which does not fit {wanted}")
+    return np.asarray(array, dtype, order="C")
+
+
+def _type_of(argument: Any) -> Type:
+    if isinstance(argument, tuple):
+        return TupleType(tuple(map(_type_of, argument)))
+    if argument is None:
+        return TOKEN
+    return TensorType(argument.shape, ELEMENT_OF_DTYPE[argument.dtype])

@@ -1,0 +1,99 @@
+"""Runs passes by name.
+
+A pass is a function from a module to a module. Its keyword-only parameters are its options
+(`allow_sideways` is written `allow-sideways`), and the first line of its docstring describes it.
+"""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import inspect
+import itertools
+import os
+import re
+import shlex
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from plait.errors import PlaitError, PlaitTypeError
+from plait.ir import Module
+from plait.system import write_atomically
+
+Pass = Callable[..., Module]
+
+# Each has a table, `PASSES`. They are searched in order, so that few need importing.
+_HOMES = ("plait.opt.passes", "plait.sharding.passes", "plait.mpmd.passes")
+_REQUEST = re.compile(r"([\w-]+)(?:\{(.*)\}|=(.*))?", re.DOTALL)
+_BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
+_dump_numbers = itertools.count()
+
+
+def all_passes() -> Mapping[str, Pass]:
+    return {n: run for home in _HOMES for n, run in importlib.import_module(home).PASSES.items()}
+
+
+def options_of(run: Pass) -> dict[str, Any]:
+    """A pass's options and their defaults."""
+    parameters = inspect.signature(run).parameters.values()
+    return {p.name.replace("_", "-"): p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+
+def transform(module: Module, *passes: str) -> Module:
+    """Run passes in order and give the new module. Each is `name` or `name{option=value ...}`."""
+    if not isinstance(module, Module):
+        raise PlaitTypeError(f"expected a plait.Module, not {type(module).__name__}")
+    for name, run, options in [_resolve(request) for request in passes]:
+        module = run_pass(name, run, module, **options)
+    return module
+
+
+def run_pass(name: str, run: Pass, module: Module, /, **options: Any) -> Module:
+    """Run one pass. If PLAIT_DUMP names a folder, write the result and the time there."""
+    start = time.perf_counter()
+    module = run(module, **options)
+    if folder := os.environ.get("PLAIT_DUMP"):
+        header = f"// after {name}, which took {(time.perf_counter() - start) * 1e3:.2f} ms\n"
+        dump(Path(folder), f"{name}.{'ir' if module.syntax == 'xls' else 'mlir'}", header + str(module))
+    return module
+
+
+def dump(folder: Path, name: str, text: str) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / f"{os.getpid()}-{next(_dump_numbers):04}-{name}", text.encode())
+    except OSError as error:
+        raise PlaitError(f"PLAIT_DUMP: cannot write to {folder}: {error.strerror}") from None
+
+
+def _resolve(request: str) -> tuple[str, Pass, dict[str, Any]]:
+    match = _REQUEST.fullmatch(request.strip()) if isinstance(request, str) else None
+    if match is None:
+        raise PlaitError(f"cannot read the pass {request!r}; write name or name{{option=value}}")
+    name = match[1]
+    for home in _HOMES:
+        if run := importlib.import_module(home).PASSES.get(name):
+            return name, run, _read_options(name, options_of(run), match[2] or match[3] or "")
+    close = difflib.get_close_matches(name, all_passes(), 1)
+    hint = f"did you mean {close[0]!r}?" if close else "`plait opt --list-passes` lists them"
+    raise PlaitError(f"there is no pass named {name!r}; {hint}")
+
+
+def _read_options(name: str, defaults: Mapping[str, Any], text: str) -> dict[str, Any]:
+    try:
+        settings = [word.partition("=")[::2] for word in shlex.split(text)]
+    except ValueError as error:
+        raise PlaitError(f"{name}: cannot read the options {text!r}: {error}") from None
+    options: dict[str, Any] = {}
+    for option, value in settings:
+        if option not in defaults:
+            known = ", ".join(defaults) or "none"
+            raise PlaitError(f"{name} has no option {option!r}; it has {known}")
+        kind = str if defaults[option] is None else type(defaults[option])
+        try:
+            options[option.replace("-", "_")] = _BOOLEANS[value] if kind is bool else kind(value)
+        except (KeyError, ValueError):
+            raise PlaitError(f"{name}: {option} takes a {kind.__name__}, not {value!r}") from None
+    return options
