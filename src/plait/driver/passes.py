@@ -56,7 +56,11 @@ def run_pass(name: str, run: Pass, module: Module, /, **options: Any) -> Module:
     module = run(module, **options)
     if folder := os.environ.get("PLAIT_DUMP"):
         header = f"// after {name}, which took {(time.perf_counter() - start) * 1e3:.2f} ms\n"
-        dump(Path(folder), f"{name}.{'ir' if module.syntax == 'xls' else 'mlir'}", header + str(module))
+        dump(
+            Path(folder),
+            f"{name}.{'ir' if module.syntax == 'xls' else 'mlir'}",
+            header + str(module),
+        )
     return module
 
 

@@ -1,0 +1,90 @@
+"""The processor that code is generated for, and the step from LLVM IR to an object file."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+from plait.errors import PlaitValueError
+
+# What PLAIT_CPU may name: the x86-64 levels, with the features that plait asks about.
+_LEVELS = {
+    "avx512": ("x86-64-v4", "avx avx2 fma f16c avx512f avx512bw avx512dq avx512vl"),
+    "avx2": ("x86-64-v3", "avx avx2 fma f16c"),
+    "sse": ("x86-64-v2", ""),
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: frozenset[str]
+    missing: frozenset[str] = frozenset()  # What `cpu` implies, but this one lacks.
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512f" in self.features else 32 if "avx2" in self.features else 16
+
+    @property
+    def registers(self) -> int:
+        """How many vector registers there are."""
+        return 32 if self.features & {"avx512f", "neon"} else 16
+
+    @property
+    def feature_text(self) -> str:
+        switches = [f"+{f}" for f in self.features] + [f"-{f}" for f in self.missing]
+        return ",".join(sorted(switches))
+
+
+AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))
+
+
+def host_target() -> Target:
+    """This machine's processor, or the older kind that PLAIT_CPU names."""
+    return _host_target(os.environ.get("PLAIT_CPU", ""))
+
+
+@functools.cache
+def _host_target(level: str) -> Target:
+    triple, switches = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    features = frozenset(name for name, present in switches.items() if present)
+    if not level:
+        return Target(triple, llvm.get_host_cpu_name(), features, frozenset(switches) - features)
+    if level not in _LEVELS:
+        raise PlaitValueError(f"PLAIT_CPU must be one of {', '.join(_LEVELS)}, not {level!r}")
+    cpu, needed = _LEVELS[level]
+    if not triple.startswith("x86_64") or not features.issuperset(needed.split()):
+        raise PlaitValueError(f"PLAIT_CPU is {level!r}, which this processor cannot run")
+    return Target(triple, cpu, frozenset(needed.split()))
+
+
+_machines = threading.local()
+
+
+def target_machine(target: Target) -> llvm.TargetMachine:
+    machines = _machines.__dict__
+    if (key := repr(target)) not in machines:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        machines[key] = llvm.Target.from_triple(target.triple).create_target_machine(
+            target.cpu, target.feature_text, opt=2, reloc="pic", codemodel="small"
+        )
+    return machines[key]
+
+
+def object_code(text: str, target: Target, optimise: bool = False) -> bytes:
+    """Compile a module. Kernels are written already tuned, so LLVM's IR passes are optional."""
+    machine = target_machine(target)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        if optimise:
+            passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+            passes.getModulePassManager().run(module, passes)
+        code: bytes = machine.emit_object(module)
+    return code

@@ -1,0 +1,1 @@
+"""What runs compiled programs: loaded code, buffers, threads and collectives."""
