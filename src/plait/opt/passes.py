@@ -1,0 +1,53 @@
+"""The optimiser's passes, by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from plait.ir import Builder, Module
+from plait.opt import tensor
+from plait.opt.inline import inline_calls
+from plait.opt.rewrite import rewrite
+from plait.opt.tuples import flatten_tuples
+
+
+def optimize(module: Module) -> Module:
+    """Run the standard optimiser, for tensors or for bits."""
+    if module.syntax == "xls":
+        from plait.opt.bits import optimise
+
+        return optimise(module)
+    return tensor.optimise(module)
+
+
+def share_equal_ops(module: Module) -> Module:
+    """Compute once what a region computes twice, and drop unused ops."""
+    return module.map_bodies(lambda body: rewrite(body, Builder, {}))
+
+
+def expand_composites(module: Module) -> Module:
+    """Expand CHLO ops and complex arithmetic into simpler ops."""
+    from plait.opt import expand
+
+    return expand.expand_composites(module)
+
+
+def lift_selects(module: Module) -> Module:
+    """Turn a choice between like ops into one op on a choice of operands, where that pays."""
+    from plait.opt import select_lifting
+
+    return select_lifting.lift_selects(module)
+
+
+PASSES: Mapping[str, Callable[..., Module]] = {
+    "optimize": optimize,
+    "inline": inline_calls,
+    "flatten-tuples": flatten_tuples,
+    "cse": share_equal_ops,
+    "dce": tensor.remove_dead_values,
+    "constant-fold": tensor.fold_constants,
+    "simplify": tensor.simplify,
+    "canonicalize": tensor.simplify,
+    "expand-composites": expand_composites,
+    "select-lifting": lift_selects,
+}

@@ -1,0 +1,6 @@
+"""The optimiser for tensor programs. No rewrite changes a NaN, an infinity or a zero's sign."""
+
+from plait.opt.tensor.liveness import remove_dead_values
+from plait.opt.tensor.simplifier import fold_constants, optimise, simplify
+
+__all__ = ["fold_constants", "optimise", "remove_dead_values", "simplify"]

@@ -1,0 +1,103 @@
+"""Recognises constants, and computes at compile time the ops that have only those as operands.
+
+A tensor whose elements are all equal is always written as the broadcast of a scalar.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait.dialects import chlo
+from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.ir import Op, Trait, Value
+
+MAX_FOLDED_ELEMENTS = 256
+
+# Broadcasts and iotas are missing because they are smaller, and quicker to read, as they are.
+FOLDABLE = (
+    *(kind for kind in (hlo.OPS | chlo.OPS).values() if Trait.ELEMENTWISE in kind.traits),
+    hlo.CONCATENATE,
+    hlo.DOT_GENERAL,
+    hlo.DYNAMIC_SLICE,
+    hlo.DYNAMIC_UPDATE_SLICE,
+    hlo.GATHER,
+    hlo.PAD,
+    hlo.RESHAPE,
+    hlo.REVERSE,
+    hlo.SLICE,
+    hlo.TRANSPOSE,
+)
+
+
+def repeated_scalar(value: Value) -> Value | None:
+    """The scalar that is every element of `value`, if there plainly is one."""
+    if broadcast := value.made_by(hlo.BROADCAST_IN_DIM):
+        value = broadcast.operands[0]
+    return None if value.shape else value
+
+
+def splat_of(value: Value) -> NDArray[Any] | None:
+    """The number that is every element of `value`, as a 0-d array, if it is known."""
+    scalar = repeated_scalar(value)
+    constant = scalar and scalar.made_by(hlo.CONSTANT)
+    return constant["value"].array if constant else None
+
+
+def array_of(value: Value) -> NDArray[Any] | None:
+    """The elements of `value`, if they are known."""
+    if constant := value.made_by(hlo.CONSTANT):
+        array: NDArray[Any] = constant["value"].array
+        return array
+    splat = splat_of(value)
+    return None if splat is None else np.broadcast_to(splat, value.shape)
+
+
+def splat_to_broadcast(builder: TensorBuilder, op: Op) -> Value | None:
+    dense = op["value"]
+    if not op.result.shape or not dense.is_splat:
+        return None
+    return builder.broadcast(builder.constant(dense.first), op.result.shape, ())
+
+
+def evaluate_small_op(builder: TensorBuilder, op: Op) -> Value | None:
+    arrays = []
+    for operand in op.operands:
+        if (array := array_of(operand)) is None or array.size > MAX_FOLDED_ELEMENTS:
+            return None
+        arrays.append(array)
+    if op.result.tensor.size > MAX_FOLDED_ELEMENTS:
+        return None
+    from plait.interp import evaluate_op
+
+    return builder.constant(evaluate_op(op, tuple(arrays))[0])
+
+
+def compute_before_broadcast(builder: TensorBuilder, op: Op) -> Value | None:
+    """f(broadcast(x), broadcast(y)) is broadcast(f(x, y)), which computes fewer elements."""
+    result = op.result.tensor
+    broadcasts = [operand.made_by(hlo.BROADCAST_IN_DIM) for operand in op.operands if operand.shape]
+    layouts = {b and (b.operands[0].shape, b["broadcast_dimensions"]) for b in broadcasts}
+    if (
+        not layouts
+        or None in layouts
+        or any(v.shape not in ((), result.shape) for v in op.operands)
+    ):
+        return None
+    layouts.discard(((), ()))
+    if len(layouts) > 1:
+        return None
+    shape, dimensions = next(iter(layouts), None) or ((), ())
+    operands = [_before_broadcast(builder, operand, shape) for operand in op.operands]
+    (small,) = builder.create(op.kind, operands, op.attributes, types=[result.with_shape(shape)])
+    return builder.broadcast(small, result.shape, dimensions)
+
+
+def _before_broadcast(builder: TensorBuilder, value: Value, shape: tuple[int, ...]) -> Value:
+    if scalar := repeated_scalar(value):
+        return builder.broadcast(scalar, shape, ())
+    assert value.op is not None
+    return value.op.operands[0]
