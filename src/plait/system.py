@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import os
-import secrets
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,7 +20,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         with path.open("wb") as file:
             yield file
         return
-    partial = path.with_name(f".plait-{secrets.token_hex(8)}.partial")
+    partial = path.with_name(f".plait-{os.urandom(8).hex()}.partial")
     try:
         with partial.open("xb") as file:
             yield file
@@ -30,3 +32,42 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, data: bytes) -> None:
     with replacing(path) as file:
         file.write(data)
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def memory_bytes() -> int:
+    """The machine's memory. Linux promises more than this, and kills whoever then uses it."""
+    if hasattr(os, "sysconf"):
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return sys.maxsize
+
+
+@functools.cache
+def cache_bytes(level: int) -> int:
+    """The size of one core's data cache at level 1 or 2, or of the shared one at level 3."""
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        with contextlib.suppress(OSError, ValueError):
+            is_data = (folder / "type").read_text().strip() != "Instruction"
+            if is_data and int((folder / "level").read_text()) == level:
+                return int((folder / "size").read_text().strip().removesuffix("K")) << 10
+    return {1: 32 << 10, 2: 1 << 20, 3: 16 << 20}[level]
+
+
+def yield_function() -> int:
+    """The address of the C function that offers the core to another thread."""
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def after_fork(action: Callable[[], None]) -> None:
+    """Run `action` in each child process, where the parent's other threads do not exist."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=action)

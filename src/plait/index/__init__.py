@@ -1,0 +1,19 @@
+"""Index arithmetic: canonical integer expressions that know their bounds."""
+
+from plait.index.expression import Atom, Div, Index, Lookup, Mod, Var
+from plait.index.interning import Interned
+from plait.index.layout import Indices, delinearise, linearise, reshaped
+
+__all__ = [
+    "Atom",
+    "Div",
+    "Index",
+    "Indices",
+    "Interned",
+    "Lookup",
+    "Mod",
+    "Var",
+    "delinearise",
+    "linearise",
+    "reshaped",
+]
