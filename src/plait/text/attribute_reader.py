@@ -46,7 +46,7 @@ _ELIDED = (
     "this constant was elided when the file was printed, so its values are lost; print the module "
     "again with no limit on large elements (in JAX, use `lowered.as_text()`)"
 )
-QUANTISED = (
+_QUANTISED = (
     "quantised types are not supported; export the model in floating point, or lower it to integer "
     "arithmetic with `stablehlo-opt --stablehlo-legalize-quant-to-math`"
 )
@@ -302,12 +302,15 @@ class AttributeReader(Scanner):
             return alias.value
         prefix, _, mnemonic = name[1:].partition(".")
         if prefix == "quant":
-            raise self.error(QUANTISED, start)
+            raise self.error(_QUANTISED, start)
         if not mnemonic and not self.peek("<"):
             raise self.error(f"the alias {name} is not defined", start)
         dialect = self.dialect(prefix)
         if dialect is None or mnemonic not in readers(dialect):
-            return opaque(name + self._text_of(self.balanced) if self.peek("<") else name)
+            text = name + self._text_of(self.balanced) if self.peek("<") else name
+            if name.startswith("#") and self.accept(":"):
+                text += f" : {self._text_of(self.type)}"
+            return opaque(text)
         self.descend()
         try:
             value = readers(dialect)[mnemonic](self)

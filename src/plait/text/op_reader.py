@@ -10,8 +10,8 @@ from typing import NamedTuple
 from plait.errors import Location, PlaitError
 from plait.ir import Attributes, Op, OpDef, Region, Signature, Trait, Type, Value
 from plait.ir.builder import result_types
-from plait.text.attribute_reader import QUANTISED, AttributeReader
-from plait.text.syntax import Parts, Trivia, syntax_of
+from plait.text.attribute_reader import AttributeReader
+from plait.text.syntax import DIALECT_NAMES, Parts, Trivia, syntax_of
 
 _NAME = r"%[\w$.-]++"
 _VALUE_NAME = re.compile(_NAME, re.ASCII)
@@ -89,6 +89,9 @@ class Reader(AttributeReader):
     def signature(self, operands: Sequence[Value]) -> tuple[Type, ...]:
         """Read `: (operand types) -> result types`, check the first and give the second."""
         self.expect(":")
+        return self.checked_function_type(operands)
+
+    def checked_function_type(self, operands: Sequence[Value]) -> tuple[Type, ...]:
         start, type = self.position, self.function_type()
         self.check_types(operands, type.arguments, start)
         return type.results
@@ -96,12 +99,9 @@ class Reader(AttributeReader):
     def shared_type(self, operands: Sequence[Value]) -> tuple[Type, ...]:
         """Read `: type` for the operands and the one result alike, or else a whole signature."""
         self.expect(":")
-        start = self.position
         if self.peek("("):
-            function = self.function_type()
-            self.check_types(operands, function.arguments, start)
-            return function.results
-        type = self.type()
+            return self.checked_function_type(operands)
+        start, type = self.position, self.type()
         self.check_types(operands, [type] * len(operands), start)
         return (type,)
 
@@ -249,10 +249,10 @@ class Reader(AttributeReader):
         if dialect is not None and name in dialect.ops:
             return dialect.ops[name], found[1] is not None
         message = f"plait does not support the op {name[:80]}"
-        if name.startswith("stablehlo.uniform_"):
-            message = QUANTISED
-        elif dialect is None:
-            message += "; it reads the func, stablehlo, chlo, sdy and mpmd dialects"
+        if dialect is None:
+            message += f"; it reads the dialects {', '.join(DIALECT_NAMES)}"
+        elif name in dialect.refused:
+            message += f": {dialect.refused[name]}"
         elif close := difflib.get_close_matches(name[:80], dialect.ops, 1, cutoff=0.9):
             message += f"; did you mean {close[0]}?"
         raise self.error(message, start)

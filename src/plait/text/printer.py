@@ -118,7 +118,8 @@ class Printer:
         if attributes := self.trivia.terminator_attributes.get(region):
             name = "func.return" if name == "return" else name
             signature = f"({self.types(results)}) -> ()"
-            return f'"{name}"({self.values(results)}) {dictionary_text(attributes)} : {signature}{origin}'
+            generic = f'"{name}"({self.values(results)}) {dictionary_text(attributes)}'
+            return f"{generic} : {signature}{origin}"
         return f"{name} {self.values(results)}".rstrip() + self.operand_types(results) + origin
 
     def _argument(self, argument: Value, attributes: str = "") -> str:
@@ -220,7 +221,7 @@ class _Names:
         """Name an op's results, and give what is written before the op's name."""
         if not results:
             return ""
-        if all([result.name for result in results]):
+        if all(result.name for result in results):
             self.of.update({result: self._unique(result.name) for result in results})
             return f"{listed([self.of[result] for result in results])} = "
         name = f"%{next(self._numbers)}"

@@ -87,6 +87,7 @@ class Dialect:
     type_readers: Mapping[str, Callable[[AttributeReader], Type]] = field(default_factory=dict)
     # Checks a whole module that mentions the dialect, and raises `PlaitError`.
     verify: Callable[[Module], None] | None = None
+    refused: Mapping[str, str] = field(default_factory=dict)  # Ops that are not read, and why.
 
 
 @functools.cache
