@@ -1,0 +1,24 @@
+"""What happens to one element: every elementwise op, for every type, as vector LLVM IR.
+
+The code never traps, never gives poison and never calls a C library, whatever a lane holds. On one
+target a result has the same bits at every lane count, so a value may be recomputed anywhere.
+"""
+
+from plait.codegen.elements.lowering import can_lower, lower
+from plait.codegen.elements.storage import (
+    constant,
+    from_memory,
+    memory_scalar,
+    register_scalar,
+    to_memory,
+)
+
+__all__ = [
+    "can_lower",
+    "constant",
+    "from_memory",
+    "lower",
+    "memory_scalar",
+    "register_scalar",
+    "to_memory",
+]

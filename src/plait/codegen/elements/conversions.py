@@ -1,0 +1,59 @@
+"""Changes of type: by value (`convert`), and by bits (`bitcast`)."""
+
+from __future__ import annotations
+
+from plait.codegen.elements import complex_numbers, integers
+from plait.codegen.elements.complex_numbers import Complex
+from plait.codegen.elements.machine import is_nan, select
+from plait.codegen.elements.narrow_floats import is_narrow, round_to
+from plait.codegen.elements.storage import from_memory, memory_scalar, register_scalar, to_memory
+from plait.codegen.llvm import Val, bits_of
+from plait.ir import ElementType, Kind
+
+
+def convert(x: Val, source: ElementType, target: ElementType) -> Val:
+    if source is target:
+        return x
+    if source.kind is Kind.COMPLEX or target.kind is Kind.COMPLEX:
+        return _convert_complex(x, source, target)
+    if target.kind is Kind.BOOL:
+        return x.ne(0)
+    if target.kind is Kind.FLOAT:
+        return _to_float(x, source, target)
+    if source.kind is Kind.FLOAT:
+        return _saturate(x, target)
+    resized = x.resize(bits_of(register_scalar(target)), integers.is_signed(source))
+    return integers.wrap(resized, target)
+
+
+def bitcast(x: Val, source: ElementType, target: ElementType) -> Val:
+    """Between types of one width."""
+    return from_memory(to_memory(x, source).reinterpret(memory_scalar(target)), target)
+
+
+def _convert_complex(x: Val, source: ElementType, target: ElementType) -> Val:
+    parts = complex_numbers.unpack(x) if source.kind is Kind.COMPLEX else Complex(x, x.like(0))
+    real = convert(parts.real, source.real, target.real)
+    if target.kind is not Kind.COMPLEX:
+        return real
+    return complex_numbers.pack(Complex(real, convert(parts.imag, source.real, target.real)))
+
+
+def _to_float(x: Val, source: ElementType, target: ElementType) -> Val:
+    scalar = register_scalar(target)
+    if source.kind is Kind.BOOL:
+        x = select(x, x.code.constant(1, scalar), 0.0)
+    elif source.is_integer:
+        x = x.cast("sitofp" if integers.is_signed(source) else "uitofp", scalar)
+    if is_narrow(target):
+        return round_to(x, target)
+    return x.cast("fpext" if x.bits < target.bits else "fptrunc", scalar)
+
+
+def _saturate(x: Val, target: ElementType) -> Val:
+    """Truncate to the nearest integer in range; NaN gives 0. LLVM's own goes lane by lane."""
+    low, high = integers.limits(target)
+    opcode = "fptoui" if low == 0 and target.bits >= 32 else "fptosi"
+    whole = x.cast(opcode, f"i{max(32, target.bits)}")  # Poison only where it is not selected.
+    whole = select(x >= float(high + 1), high, select(x <= float(low), low, whole))
+    return select(is_nan(x), 0, whole).resize(max(8, target.bits))
