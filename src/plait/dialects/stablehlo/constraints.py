@@ -192,7 +192,7 @@ def window_count(
     extent: int,
     window: int,
     stride: int,
-    padding: Sequence[int],
+    padding: Sequence[int] = (0, 0),
     base_dilation: int = 1,
     window_dilation: int = 1,
 ) -> int:

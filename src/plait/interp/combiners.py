@@ -1,0 +1,107 @@
+"""Applies the regions by which reductions and scatters combine elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from plait.dialects import stablehlo as hlo
+from plait.interp.numbers import WORKING_DTYPES, Array, convert, precise_dtype
+from plait.ir import OpDef, Region
+
+if TYPE_CHECKING:
+    from plait.interp.machine import Frame
+
+_UFUNCS: dict[OpDef, np.ufunc] = {
+    hlo.ADD: np.add,
+    hlo.MULTIPLY: np.multiply,
+    hlo.MAXIMUM: np.maximum,
+    hlo.MINIMUM: np.minimum,
+    hlo.AND: np.bitwise_and,
+    hlo.OR: np.bitwise_or,
+    hlo.XOR: np.bitwise_xor,
+}
+
+
+def as_ufunc(combiner: Region) -> np.ufunc | None:
+    """The NumPy function that does what the region does, if it is one associative op."""
+    if len(combiner.ops) != 1:
+        return None
+    (op,) = combiner.ops
+    is_whole = op.results == combiner.results and set(op.operands) == set(combiner.arguments)
+    return _UFUNCS.get(op.kind) if is_whole else None
+
+
+def accumulator_dtype(ufunc: np.ufunc, dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
+    return precise_dtype(dtype) if ufunc in (np.add, np.multiply) else WORKING_DTYPES[dtype]
+
+
+def promoted(combiner: Region, arrays: Sequence[Array]) -> list[Array]:
+    """The arrays in the element types that the region works in."""
+    pairs = zip(arrays, combiner.results, strict=True)
+    return [convert(x, result.tensor.element) for x, result in pairs]
+
+
+def fold(
+    frame: Frame,
+    combiner: Region,
+    inputs: Sequence[Array],
+    initial: Sequence[Array],
+    axes: Sequence[int],
+) -> list[Array]:
+    """Reduce along some axes. Elements keep their order, but are grouped as a tree."""
+    inputs, initial = promoted(combiner, inputs), promoted(combiner, initial)
+    if ufunc := as_ufunc(combiner):
+        (x,), dtype = inputs, accumulator_dtype(ufunc, inputs[0].dtype)
+        start = initial[0].astype(dtype)[()]
+        return [ufunc.reduce(x, tuple(axes), dtype, initial=start).astype(x.dtype)]
+    combine = frame.vectorized(combiner)
+    rows = [_as_rows(x, sorted(axes)) for x in inputs]
+    while (count := len(rows[0])) > 1:
+        even = count - count % 2
+        pairs = combine(*[x[0:even:2] for x in rows], *[x[1:even:2] for x in rows])
+        rows = [np.concatenate([p, x[even:]]) for p, x in zip(pairs, rows, strict=True)]
+    starts = [np.broadcast_to(start, rows[0].shape[1:]) for start in initial]
+    return combine(*starts, *[x[0] for x in rows]) if count else starts
+
+
+def _as_rows(x: Array, axes: Sequence[int]) -> Array:
+    """`x` with the axes merged into a first one."""
+    x = np.moveaxis(x, axes, range(len(axes)))
+    return x.reshape(math.prod(x.shape[: len(axes)]), *x.shape[len(axes) :])
+
+
+def combine_at(
+    frame: Frame,
+    combiner: Region,
+    inputs: Sequence[Array],
+    positions: Array,
+    updates: Sequence[Array],
+) -> list[Array]:
+    """Copies of the inputs with each update combined, in order, at its flat position."""
+    results = [np.array(x, order="C") for x in promoted(combiner, inputs)]
+    targets, updates = [x.reshape(-1) for x in results], promoted(combiner, updates)
+    if ufunc := as_ufunc(combiner):
+        ufunc.at(targets[0], positions, updates[0])
+    elif combiner.results == combiner.arguments[len(inputs) :] and not combiner.ops:
+        for target, update in zip(targets, updates, strict=True):
+            target[positions] = update
+    else:
+        combine = frame.vectorized(combiner)
+        for chosen in _rounds(positions):
+            where = positions[chosen]
+            combined = combine(*[x[where] for x in targets], *[x[chosen] for x in updates])
+            for target, values in zip(targets, combined, strict=True):
+                target[where] = values
+    return results
+
+
+def _rounds(positions: Array) -> list[Array]:
+    """The updates in groups that repeat no position: each position's first, its second, ..."""
+    order = np.argsort(positions, kind="stable")
+    turns = np.arange(order.size) - np.searchsorted(positions[order], positions[order])
+    by_turn = order[np.argsort(turns, kind="stable")]
+    return np.split(by_turn, np.cumsum(np.bincount(turns))[:-1])

@@ -1,0 +1,99 @@
+"""The ops whose shapes are operands. Each becomes its static form, which is checked and run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.constraints import check, replaced
+from plait.dialects.stablehlo.shapes import PADDINGS, SLICE_BOUNDS
+from plait.interp import indexing, linear_algebra, views
+from plait.interp.numbers import Array
+from plait.ir import Builder, Op, OpDef, Signature, TensorType, Type, Value
+from plait.ir.builder import result_types
+
+_STATIC_RULES = views.RULES | indexing.RULES | linear_algebra.RULES
+
+
+def _actual_type(value: Value, operand: Any) -> Type:
+    type = value.type
+    return type.with_shape(operand.shape) if isinstance(type, TensorType) else type
+
+
+def check_shapes(op: Op, operands: Sequence[Any]) -> None:
+    """Apply an op's type rule to the shapes that its operands turned out to have."""
+    types = tuple(map(_actual_type, op.operands, operands))
+    result_types(op.kind, Signature(types, op.attributes, op.regions, op.types))
+
+
+def integers(vector: Array) -> tuple[int, ...]:
+    return tuple([int(entry) for entry in vector])
+
+
+def shape_from(op: Op, vector: Array) -> TensorType:
+    """The type of an op's result, given its shape as an operand."""
+    shape = integers(vector)
+    check(min(shape, default=0) >= 0, "{}: the shape {} is negative", op.kind, shape)
+    return _fitting(op, op.result.tensor.with_shape(shape))
+
+
+def _fitting(op: Op, actual: TensorType) -> TensorType:
+    declared = op.result.type
+    check(declared.admits(actual), "{}: the result is a {}, not a {}", op.kind, actual, declared)
+    if actual.nbytes >= 1 << 63:
+        raise MemoryError
+    return actual
+
+
+def _static(
+    op: Op, kind: OpDef, *operands: Array, type: TensorType | None = None, **attributes: Any
+) -> Any:
+    values = [Value(_actual_type(v, x)) for v, x in zip(op.operands, operands, strict=False)]
+    declared = [type or op.result.type]
+    (result,) = Builder().create(kind, values, {**op.attributes, **attributes}, types=declared)
+    assert result.op is not None
+    return _STATIC_RULES[kind](result.op, *operands)
+
+
+def _shaped(kind: OpDef) -> Callable[..., Any]:
+    """The rule of an op whose last operand is its result's shape."""
+    return lambda op, *operands: _static(
+        op, kind, *operands[:-1], type=shape_from(op, operands[-1])
+    )
+
+
+def _with_attributes(kind: OpDef, names: Sequence[str]) -> Callable[..., Any]:
+    """The rule of an op whose last operands are vectors that `kind` has as attributes."""
+
+    def rule(op: Op, *operands: Array) -> Any:
+        vectors = map(integers, operands[-len(names) :])
+        attributes: dict[str, Any] = dict(zip(names, vectors, strict=True))
+        return _static(op, kind, *operands[: -len(names)], **attributes)
+
+    return rule
+
+
+def _dynamic_conv(op: Op, x: Array, kernel: Array, padding: Array) -> Any:
+    return _static(op, hlo.CONVOLUTION, x, kernel, padding=tuple(map(integers, padding)))
+
+
+def _set_dimension_size(op: Op, x: Array, size: Array) -> Any:
+    limits = replaced(x.shape, op["dimension"], int(size))
+    zeros, ones = (0,) * x.ndim, (1,) * x.ndim
+    return _static(op, hlo.SLICE, x, start_indices=zeros, limit_indices=limits, strides=ones)
+
+
+RULES: dict[OpDef, Callable[..., Any]] = {
+    hlo.GET_DIMENSION_SIZE: lambda op, x: np.array(x.shape[op["dimension"]]).astype(np.int32),
+    hlo.SET_DIMENSION_SIZE: _set_dimension_size,
+    hlo.DYNAMIC_IOTA: _shaped(hlo.IOTA),
+    hlo.DYNAMIC_RESHAPE: _shaped(hlo.RESHAPE),
+    hlo.DYNAMIC_BROADCAST_IN_DIM: _shaped(hlo.BROADCAST_IN_DIM),
+    hlo.REAL_DYNAMIC_SLICE: _with_attributes(hlo.SLICE, SLICE_BOUNDS),
+    hlo.DYNAMIC_PAD: _with_attributes(hlo.PAD, PADDINGS),
+    hlo.DYNAMIC_GATHER: _with_attributes(hlo.GATHER, ["slice_sizes"]),
+    hlo.DYNAMIC_CONV: _dynamic_conv,
+}

@@ -1,0 +1,214 @@
+"""Runs functions and regions, one op after another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.dialects import chlo, func
+from plait.dialects import stablehlo as hlo
+from plait.errors import OutOfMemoryError, PlaitError
+from plait.interp import (
+    control,
+    custom_calls,
+    dynamic_shapes,
+    elementwise,
+    indexing,
+    linear_algebra,
+    random_bits,
+    reductions,
+    sorting,
+    views,
+)
+from plait.interp.numbers import Array
+from plait.ir import Function, Module, Op, OpDef, Region, TensorType, Trait, Value
+
+# Each is called with the op and its operands, and gives the result, or a sequence of several.
+RULES: dict[OpDef, Callable[..., Any]] = {
+    **elementwise.RULES,
+    **views.RULES,
+    **indexing.RULES,
+    **linear_algebra.RULES,
+    **dynamic_shapes.RULES,
+    **random_bits.RULES,
+    **reductions.RULES,
+    **sorting.RULES,
+    **control.RULES,
+}
+# These run regions or functions, so they are handed the frame first. They give a sequence.
+NESTING_RULES: dict[OpDef, Callable[..., Sequence[Any]]] = {
+    **indexing.NESTING_RULES,
+    **reductions.NESTING_RULES,
+    **sorting.NESTING_RULES,
+    **control.NESTING_RULES,
+    hlo.CUSTOM_CALL: custom_calls.custom_call,
+}
+
+# NumPy refuses sizes near 2**63 with a ValueError; no machine comes near this many bytes.
+_IMPOSSIBLE_BYTES = 1 << 56
+_MAX_RANK = 32  # Windows double the rank, and NumPy stops at 64.
+
+
+def interpret(module: Module, function: Function, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """Run a function. The results are new C-contiguous arrays."""
+    with np.errstate(all="ignore"):
+        results = Frame(module).run(function.body, arguments)
+    return _detached(results, arguments)
+
+
+def evaluate_op(op: Op, operands: Sequence[Any], module: Module | None = None) -> tuple[Any, ...]:
+    """Run one op, as `interpret` runs a function.
+
+    If its regions use outer values other than constants, give a value for each of `op.inputs()`.
+    """
+    frame = Frame(module)
+    if op.regions:
+        inputs = op.inputs()
+        frame.values.update(zip(inputs, operands, strict=False))
+        for value in inputs[len(operands) :]:
+            assert value.op is not None and Trait.CONSTANT in value.op.kind.traits, value
+            frame.values[value] = value.op["value"].array
+    with np.errstate(all="ignore"):
+        results = frame.evaluate(op, operands[: len(op.operands)])
+    return _detached(results, operands)
+
+
+def can_evaluate(kind: OpDef) -> bool:
+    return kind in RULES or kind in NESTING_RULES
+
+
+class Frame:
+    """The values of one call of a function. Rules never write to an array that they are given."""
+
+    def __init__(
+        self, module: Module | None, lifetimes: dict[Region, list[list[Value]]] | None = None
+    ) -> None:
+        self.module = module
+        self.values: dict[Value, Any] = {}
+        self._lifetimes = {} if lifetimes is None else lifetimes
+
+    def run(self, region: Region, arguments: Iterable[Any]) -> list[Any]:
+        values = self.values
+        values.update(zip(region.arguments, arguments, strict=True))
+        if region not in self._lifetimes:
+            self._lifetimes[region] = _last_uses(region)
+        for op, dead in zip(region.ops, self._lifetimes[region], strict=True):
+            operands = [values[operand] for operand in op.operands]
+            values.update(zip(op.results, self.evaluate(op, operands), strict=True))
+            for value in dead:
+                del values[value]
+        return [values[result] for result in region.results]
+
+    def call(self, name: str, arguments: Iterable[Any]) -> list[Any]:
+        return Frame(self.module, self._lifetimes).run(self.body(name), arguments)
+
+    def evaluate(self, op: Op, operands: Sequence[Any]) -> Sequence[Any]:
+        try:
+            _check_operands(op, operands)
+            if rule := RULES.get(op.kind):
+                result = rule(op, *operands)
+                return (result,) if len(op.results) == 1 else result
+            if nesting_rule := NESTING_RULES.get(op.kind):
+                return nesting_rule(self, op, *operands)
+            raise PlaitError(f"{op.kind} cannot be interpreted")
+        except PlaitError as error:
+            raise error.at(op.location) from error.__cause__
+        except RecursionError:
+            raise PlaitError("calls are nested too deeply", op.location) from None
+        except MemoryError:
+            raise _out_of_memory(op) from None
+
+    def vectorized(self, region: Region) -> Callable[..., list[Array]]:
+        """A region on scalars, as a function on arrays of one shape."""
+
+        def at_once(*arrays: Array) -> list[Array]:
+            shape, results = arrays[0].shape, self.run(region, arrays)
+            return [x if x.shape == shape else np.broadcast_to(x, shape) for x in results]
+
+        def one_by_one(*arrays: Array) -> list[Array]:
+            shape = arrays[0].shape
+            results = [np.empty(shape, value.tensor.element.dtype) for value in region.results]
+            for index in np.ndindex(shape):
+                elements = self.run(region, [np.asarray(x[index]) for x in arrays])
+                for result, element in zip(results, elements, strict=True):
+                    result[index] = element
+            return results
+
+        return at_once if self.is_elementwise(region) else one_by_one
+
+    def is_elementwise(self, region: Region) -> bool:
+        """Whether a region on scalars computes the same for each element when given arrays."""
+        return all(map(self._is_elementwise, region.ops))
+
+    def _is_elementwise(self, op: Op) -> bool:
+        if op.kind is func.CALL:
+            return self.is_elementwise(self.body(op["callee"].name))
+        types = [value.type for value in (*op.operands, *op.results)]
+        return all(isinstance(type, TensorType) and not type.shape for type in types) and (
+            op.kind in elementwise.RULES or op.kind in (hlo.CONSTANT, chlo.CONSTANT)
+        )
+
+    def body(self, name: str) -> Region:
+        function = self.module.functions.get(name) if self.module else None
+        if function is None or function.is_declaration:
+            raise PlaitError(f"@{name} has no body to run")
+        return function.body
+
+
+def _last_uses(region: Region) -> list[list[Value]]:
+    """For each op, the region's own values that nothing after it needs."""
+    needed = {*region.results, *region.captures()}
+    dead = []
+    for op in reversed(region.ops):
+        last = [value for value in {*op.inputs(), *op.results} if value not in needed]
+        needed.update(last)
+        dead.append(last)
+    return dead[::-1]
+
+
+def _check_operands(op: Op, operands: Sequence[Any]) -> None:
+    """Make the checks that had to wait for the real shapes, and those of NumPy's limits."""
+    for value in op.operands:
+        if isinstance(value.type, TensorType) and not value.type.is_static:
+            dynamic_shapes.check_shapes(op, operands)
+            break
+    for value in op.results:
+        if isinstance(value.type, TensorType) and value.type.shape:
+            if value.type.rank > _MAX_RANK:
+                raise PlaitError(f"{op.kind}: a tensor may have at most {_MAX_RANK} dimensions")
+            if value.type.nbytes > _IMPOSSIBLE_BYTES:
+                raise _out_of_memory(op)
+
+
+def _out_of_memory(op: Op) -> OutOfMemoryError:
+    types = ", ".join(map(str, op.types))
+    return OutOfMemoryError(f"{op.kind}: there is not enough memory to make {types}", op.location)
+
+
+def _detached(results: Iterable[Any], arguments: Iterable[Any]) -> tuple[Any, ...]:
+    """The results, each copied unless it is the only owner of its memory."""
+    taken: set[int] = set()
+
+    def claim(value: Any) -> None:
+        taken.add(id(value))
+        for member in value if isinstance(value, tuple) else ():
+            claim(member)
+
+    def detach(value: Any) -> Any:
+        if value is None:
+            return None
+        if isinstance(value, tuple):
+            return tuple([detach(member) for member in value])
+        flags = value.flags
+        if flags.owndata and flags.carray and id(value) not in taken:
+            claim(value)
+            return np.asarray(value)
+        return np.array(value, order="C")
+
+    claim(tuple(arguments))
+    try:
+        return tuple([detach(result) for result in results])
+    except MemoryError as error:
+        raise OutOfMemoryError(f"there is not enough memory for the results: {error}") from None
