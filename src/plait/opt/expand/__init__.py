@@ -1,0 +1,64 @@
+"""Rewrites composite ops as the simpler ones that kernels, derivatives and sharding know."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from plait.dialects import chlo
+from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.ir import Module, Op, OpDef, TensorType, Value
+from plait.opt.expand import aliases, batch_norm, bitcasts, pooling, products, random, regions
+from plait.opt.rewrite import Rule, rewrite
+
+__all__ = ["EXPANSIONS", "expand", "expand_composites"]
+
+EXPANSIONS: Mapping[OpDef, Rule[TensorBuilder]] = {
+    hlo.BATCH_NORM_GRAD: batch_norm.gradient,
+    hlo.BATCH_NORM_INFERENCE: batch_norm.inference,
+    hlo.BATCH_NORM_TRAINING: batch_norm.training,
+    hlo.BITCAST_CONVERT: bitcasts.change_of_width,
+    hlo.BROADCAST: aliases.broadcast,
+    hlo.COMPOSITE: aliases.composite,
+    hlo.DOT: products.dot,
+    hlo.EINSUM: products.einsum,
+    hlo.GET_DIMENSION_SIZE: aliases.get_dimension_size,
+    hlo.MAP: regions.map_,
+    hlo.RNG: random.rng,
+    hlo.RNG_BIT_GENERATOR: random.rng_bit_generator,
+    hlo.SELECT_AND_SCATTER: pooling.select_and_scatter,
+    hlo.TORCH_INDEX_SELECT: aliases.torch_index_select,
+    hlo.UNARY_EINSUM: products.einsum,
+    chlo.CONSTANT: aliases.constant,
+    chlo.CONSTANT_LIKE: aliases.constant_like,
+    chlo.RAGGED_DOT: products.ragged_dot,
+    chlo.SCAN: regions.scan,
+    **dict.fromkeys(chlo.PLAIN_OPS, aliases.broadcasting_op),
+}
+
+
+def expand(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
+    """Build what one op stands for from its operands. Gives None if it has no simpler form."""
+    types = [value.type for value in (*op.operands, *op.results)]
+    if op.kind not in EXPANSIONS or any(
+        isinstance(type, TensorType) and not type.is_static for type in types
+    ):
+        return None
+    results = EXPANSIONS[op.kind](b, op)
+    return (results,) if isinstance(results, Value) else results
+
+
+def expand_composites(module: Module) -> Module:
+    """Rewrite composite and legacy ops, such as batch norms and `map`, as simpler ones.
+
+    It leaves none of `EXPANSIONS` except for bit casts within one width, an `rng` that draws a
+    seed, and ops whose shapes are still dynamic. A `composite` becomes a call.
+    """
+    rules = dict.fromkeys(EXPANSIONS, (expand,))
+    return module.map_bodies(
+        lambda body: (
+            rewrite(body, TensorBuilder, rules, rounds=1)
+            if any(op.kind in EXPANSIONS for op in body.walk())
+            else body
+        )
+    )
