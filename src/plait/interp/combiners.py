@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from plait.dialects import stablehlo as hlo
-from plait.interp.numbers import WORKING_DTYPES, Array, convert, precise_dtype
+from plait.interp.numbers import SHORT, WORKING_DTYPES, Array, convert, precise_dtype
 from plait.ir import OpDef, Region
+from plait.ir.types import element_of
 
 if TYPE_CHECKING:
     from plait.interp.machine import Frame
@@ -35,8 +36,8 @@ def as_ufunc(combiner: Region) -> np.ufunc | None:
     return _UFUNCS.get(op.kind) if is_whole else None
 
 
-def accumulator_dtype(ufunc: np.ufunc, dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
-    return precise_dtype(dtype) if ufunc in (np.add, np.multiply) else WORKING_DTYPES[dtype]
+def accumulator_dtype(ufunc: np.ufunc, x: Array) -> np.dtype[Any]:
+    return precise_dtype(x.dtype) if ufunc in (np.add, np.multiply) else WORKING_DTYPES[x.dtype]
 
 
 def promoted(combiner: Region, arrays: Sequence[Array]) -> list[Array]:
@@ -52,20 +53,31 @@ def fold(
     initial: Sequence[Array],
     axes: Sequence[int],
 ) -> list[Array]:
-    """Reduce along some axes. Elements keep their order, but are grouped as a tree."""
+    """Reduce along some axes, given in order."""
     inputs, initial = promoted(combiner, inputs), promoted(combiner, initial)
-    if ufunc := as_ufunc(combiner):
-        (x,), dtype = inputs, accumulator_dtype(ufunc, inputs[0].dtype)
+    x, ufunc = inputs[0], as_ufunc(combiner)
+    is_short = math.prod([x.shape[d] for d in axes]) <= SHORT
+    if ufunc and not (is_short and element_of(x.dtype).is_inexact):
+        dtype = accumulator_dtype(ufunc, x)
         start = initial[0].astype(dtype)[()]
         return [ufunc.reduce(x, tuple(axes), dtype, initial=start).astype(x.dtype)]
     combine = frame.vectorized(combiner)
-    rows = [_as_rows(x, sorted(axes)) for x in inputs]
+    rows = [_as_rows(x, axes) for x in inputs]
+    if not is_short:
+        rows = _combined_as_tree(combine, rows)
+    totals = [np.broadcast_to(start, rows[0].shape[1:]) for start in initial]
+    for row in zip(*rows, strict=True):
+        totals = combine(*totals, *row)
+    return totals
+
+
+def _combined_as_tree(combine: Callable[..., list[Array]], rows: list[Array]) -> list[Array]:
+    """Combine neighbouring rows until one is left."""
     while (count := len(rows[0])) > 1:
         even = count - count % 2
         pairs = combine(*[x[0:even:2] for x in rows], *[x[1:even:2] for x in rows])
-        rows = [np.concatenate([p, x[even:]]) for p, x in zip(pairs, rows, strict=True)]
-    starts = [np.broadcast_to(start, rows[0].shape[1:]) for start in initial]
-    return combine(*starts, *[x[0] for x in rows]) if count else starts
+        rows = [np.concatenate([pair, x[even:]]) for pair, x in zip(pairs, rows, strict=True)]
+    return rows
 
 
 def _as_rows(x: Array, axes: Sequence[int]) -> Array:
@@ -91,7 +103,7 @@ def combine_at(
             target[positions] = update
     else:
         combine = frame.vectorized(combiner)
-        for chosen in _rounds(positions):
+        for chosen in _turns(positions):
             where = positions[chosen]
             combined = combine(*[x[where] for x in targets], *[x[chosen] for x in updates])
             for target, values in zip(targets, combined, strict=True):
@@ -99,7 +111,7 @@ def combine_at(
     return results
 
 
-def _rounds(positions: Array) -> list[Array]:
+def _turns(positions: Array) -> list[Array]:
     """The updates in groups that repeat no position: each position's first, its second, ..."""
     order = np.argsort(positions, kind="stable")
     turns = np.arange(order.size) - np.searchsorted(positions[order], positions[order])

@@ -19,6 +19,8 @@ from plait.interp.numbers import (
     Array,
     bits_of,
     convert,
+    make_complex,
+    multiply,
     precise,
     result_element,
     total_order,
@@ -95,7 +97,7 @@ def _divide(x: Array, y: Array) -> Any:
 def _remainder(x: Array, y: Array) -> Any:
     if x.dtype.kind == "c":
         quotient = x / y
-        return x - y * _complex(np.trunc(quotient.real), np.trunc(quotient.imag))
+        return x - y * make_complex(np.trunc(quotient.real), np.trunc(quotient.imag))
     return np.fmod(x, y) if x.dtype.kind == "f" else np.where(y == 0, x, np.fmod(x, y))
 
 
@@ -117,13 +119,6 @@ def _sign(x: Array) -> Any:
 def _round_away(x: Array) -> Any:
     whole = np.trunc(x)
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
-
-
-def _complex(real: Array, imaginary: Array) -> Array:
-    shape = np.broadcast_shapes(real.shape, imaginary.shape)
-    result = np.empty(shape, np.promote_types(real.dtype, np.complex64))
-    result.real, result.imag = real, imaginary
-    return result
 
 
 def _shift_right_arithmetic(width: int, x: Array, amount: Array) -> Any:
@@ -190,7 +185,7 @@ def _bitcast_convert(op: Op, x: Array) -> Any:
 RULES: dict[OpDef, Rule] = {
     hlo.ADD: _plain(np.add),
     hlo.SUBTRACT: _plain(np.subtract),
-    hlo.MULTIPLY: _plain(np.multiply),
+    hlo.MULTIPLY: _plain(multiply),
     hlo.DIVIDE: _plain(_divide),
     hlo.REMAINDER: _plain(_remainder),
     hlo.MAXIMUM: _plain(_maximum),
@@ -211,7 +206,7 @@ RULES: dict[OpDef, Rule] = {
     hlo.SQRT: _plain(np.sqrt),
     hlo.REAL: _plain(np.real),
     hlo.IMAG: _plain(np.imag),
-    hlo.COMPLEX: _plain(_complex),
+    hlo.COMPLEX: _plain(make_complex),
     # NumPy, like XLA, shifts every bit out when the amount is the width or more.
     hlo.SHIFT_LEFT: _bitwise(lambda width, x, amount: x << amount),
     hlo.SHIFT_RIGHT_LOGICAL: _bitwise(lambda width, x, amount: x >> amount),

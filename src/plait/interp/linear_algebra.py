@@ -14,26 +14,42 @@ from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.constraints import without
 from plait.dialects.stablehlo.linear_algebra import DOT_DIMENSIONS, convolution_layout
 from plait.interp import lapack
-from plait.interp.numbers import Array, as_indices, convert, precise, result_element, widened
+from plait.interp.numbers import (
+    SHORT,
+    Array,
+    as_indices,
+    convert,
+    multiply,
+    precise,
+    result_element,
+    widened,
+)
 from plait.interp.views import expanded, padded, windows
-from plait.ir import Op, OpDef, TensorType
+from plait.ir import ElementType, Op, OpDef, TensorType
 from plait.ir.types import I32, element_of
 
 
 def _product(function: Callable[..., Any]) -> Callable[..., Array]:
-    """A rule that sums floats in double precision, and integers in the result's type."""
+    """A rule whose first two operands are factors, which may differ in type from the result."""
 
     def rule(op: Op, *operands: Array) -> Array:
         element = result_element(op)
-        factors = [_factor(op, x) for x in operands[:2]]
+        factors = [_factor(x, element) for x in operands[:2]]
         return convert(function(op, *factors, *operands[2:]), element)
 
     return rule
 
 
-def _factor(op: Op, x: Array) -> Array:
-    element, x = result_element(op), precise(x)
-    return x if x.dtype.kind in "fc" else precise(convert(x, element))
+def _factor(x: Array, result: ElementType) -> Array:
+    """A float keeps its precision; any other type becomes the result's."""
+    return widened(x if element_of(x.dtype).is_inexact else convert(x, result))
+
+
+def _matrix_product(x: Array, y: Array) -> Any:
+    if x.dtype.kind not in "fc" or not 0 < x.shape[-1] <= SHORT:
+        return precise(x) @ precise(y)
+    x, y = [factor.astype(np.result_type(x, y), copy=False) for factor in (x, y)]
+    return sum(multiply(x[..., k, None], y[..., k, None, :]) for k in range(x.shape[-1]))
 
 
 def _merged(x: Array, *groups: Sequence[int]) -> Array:
@@ -46,8 +62,9 @@ def _dot_general(op: Op, x: Array, y: Array) -> Any:
     x_batch, y_batch, x_summed, y_summed = [op[name] for name in DOT_DIMENSIONS]
     x_free = without(tuple(range(x.ndim)), x_batch + x_summed)
     y_free = without(tuple(range(y.ndim)), y_batch + y_summed)
-    product = _merged(x, x_batch, x_free, x_summed) @ _merged(y, y_batch, y_summed, y_free)
-    return product.reshape([x.shape[d] for d in x_batch + x_free] + [y.shape[d] for d in y_free])
+    left, right = _merged(x, x_batch, x_free, x_summed), _merged(y, y_batch, y_summed, y_free)
+    shape = [x.shape[d] for d in x_batch + x_free] + [y.shape[d] for d in y_free]
+    return _matrix_product(left, right).reshape(shape)
 
 
 def _ragged_dot(op: Op, x: Array, y: Array, sizes: Array) -> Any:
@@ -89,7 +106,7 @@ def _convolution(op: Op, x: Array, kernel: Array) -> Any:
         filters = kernel.reshape(groups, outputs // groups, -1)
         for output, patch in zip(result, patches, strict=True):
             columns = patch.reshape(groups, math.prod(places), -1).swapaxes(1, 2)
-            output[...] = (filters @ columns).reshape(output.shape)
+            output[...] = _matrix_product(filters, columns).reshape(output.shape)
     return result.transpose(np.argsort(convolution_layout(op.attributes, "output")))
 
 
@@ -130,11 +147,11 @@ def _fft(op: Op, x: Array) -> Any:
 
 
 def _einsum(op: Op, *operands: Array) -> Any:
-    return np.einsum(op["einsum_config"], *operands)
+    return np.einsum(op["einsum_config"], *map(precise, operands))
 
 
 RULES: dict[OpDef, Callable[..., Any]] = {
-    hlo.DOT: _product(lambda op, x, y: x @ y),
+    hlo.DOT: _product(lambda op, x, y: precise(x) @ precise(y)),
     hlo.DOT_GENERAL: _product(_dot_general),
     hlo.EINSUM: _product(_einsum),
     hlo.UNARY_EINSUM: _product(_einsum),

@@ -26,6 +26,10 @@ def _working_dtype(element: ElementType) -> np.dtype[Any]:
 # The narrowest dtype with NumPy's full support that holds each element type exactly.
 WORKING_DTYPES = {element.dtype: _working_dtype(element) for element in ELEMENTS.values()}
 
+# A sum or a product of up to this many terms is done as it is written: in order, rounding at each
+# step. A longer one is done in double precision, since its error would grow with its length.
+SHORT = 16
+
 
 def result_element(op: Op) -> ElementType:
     return op.results[0].tensor.element
@@ -63,6 +67,20 @@ def _saturated(x: Array, element: ElementType) -> Array:
     too_high = x >= float(limits.max + 1)
     inside = np.where(too_high | np.isnan(x), 0, np.maximum(x, float(limits.min)))
     return np.where(too_high, dtype.type(limits.max), inside.astype(dtype))
+
+
+def make_complex(real: Array, imaginary: Array) -> Array:
+    shape = np.broadcast_shapes(real.shape, imaginary.shape)
+    result = np.empty(shape, np.promote_types(real.dtype, np.complex64))
+    result.real, result.imag = real, imaginary
+    return result
+
+
+def multiply(x: Array, y: Array) -> Any:
+    """NumPy's own complex product rounds differently on hosts that can fuse it."""
+    if x.dtype.kind != "c":
+        return x * y
+    return make_complex(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
 
 
 def bits_of(x: Array) -> Array:

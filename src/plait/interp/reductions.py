@@ -9,7 +9,7 @@ import numpy as np
 
 from plait.dialects import stablehlo as hlo
 from plait.interp.combiners import accumulator_dtype, as_ufunc, combine_at, fold, promoted
-from plait.interp.numbers import Array, precise
+from plait.interp.numbers import SHORT, Array, precise
 from plait.interp.views import expanded, padded, windows
 from plait.ir import Op, OpDef
 
@@ -22,7 +22,7 @@ def _halves(operands: Sequence[Array]) -> tuple[Sequence[Array], Sequence[Array]
 
 
 def _reduce(frame: Frame, op: Op, *operands: Array) -> list[Array]:
-    return fold(frame, op.regions[0], *_halves(operands), op["dimensions"])
+    return fold(frame, op.regions[0], *_halves(operands), sorted(op["dimensions"]))
 
 
 def _reduce_window(frame: Frame, op: Op, *operands: Array) -> list[Array]:
@@ -54,13 +54,13 @@ def _running_reduction(op: Op, x: Array, initial: Array) -> Array | None:
     if ufunc is None or len(axes) != 1 or steps != {1}:
         return None
     (axis,), extent = axes, x.shape[axes[0]]
-    if sizes[axis] != extent or sorted(padding[axis]) != [0, extent - 1]:
+    if extent <= SHORT or sizes[axis] != extent or sorted(padding[axis]) != [0, extent - 1]:
         return None
     x, initial = promoted(body, [x])[0], promoted(body, [initial])[0]
     if initial != hlo.identity(body.ops[0].kind, op.result.tensor.element):
         return None
     flipped = () if padding[axis][0] else (axis,)
-    running = ufunc.accumulate(np.flip(x, flipped), axis, accumulator_dtype(ufunc, x.dtype))
+    running = ufunc.accumulate(np.flip(x, flipped), axis, accumulator_dtype(ufunc, x))
     return np.flip(running, flipped).astype(x.dtype)
 
 

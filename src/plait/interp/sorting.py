@@ -11,7 +11,7 @@ from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.interp.comparators import Key, sort_keys
 from plait.interp.numbers import Array, bits_of, flip_negatives, total_order, widened
-from plait.ir import Op, OpDef, Region
+from plait.ir import OpDef, Region
 
 if TYPE_CHECKING:
     from plait.interp.machine import Frame
@@ -47,18 +47,16 @@ def _key_values(
 
 def _is_own_key(x: Array, values: Array, key: Key) -> bool:
     """Whether elements with equal keys are identical, so that their order cannot matter."""
-    if x.dtype != values.dtype or x.dtype.kind not in "iuf":
+    if x.dtype != values.dtype or x.dtype.kind not in "iuf" or x.itemsize == 1:
         return False
     is_exact = x.dtype.kind != "f" or key.is_total_order
     return is_exact and (x is values or np.array_equal(bits_of(x), bits_of(values)))
 
 
 def _sorted_alone(x: Array, key: Key) -> Array:
-    if key.is_total_order:
-        x = flip_negatives(np.sort(total_order(x))).view(x.dtype)
-    else:
-        x = np.sort(x)
-    return x[..., ::-1] if key.is_descending else x
+    is_float = key.is_total_order
+    ascending = flip_negatives(np.sort(total_order(x))).view(x.dtype) if is_float else np.sort(x)
+    return ascending[..., ::-1] if key.is_descending else ascending
 
 
 def _ranks(x: Array, is_descending: bool, is_total_order: bool) -> Array:
