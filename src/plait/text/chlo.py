@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -77,9 +76,6 @@ _FORMS = {
 DIALECT = Dialect(
     chlo.OPS,
     syntax_table(chlo.OPS, _FORMS),
-    attribute_readers={
-        "": functools.partial(hlo_attributes.read_enum, "chlo"),
-        "ragged_dot": hlo_attributes.RAGGED_DOT.read,
-    },
+    attribute_readers={"ragged_dot": hlo_attributes.RAGGED_DOT.read},
     refused=chlo.REFUSED,
 )

@@ -22,7 +22,7 @@ from plait.dialects.stablehlo.linear_algebra import CONVOLUTION_STEPS, DOT_DIMEN
 from plait.dialects.stablehlo.reductions import DILATIONS, WINDOW
 from plait.dialects.stablehlo.schema import attribute_forms
 from plait.errors import PlaitError
-from plait.ir import Attributes, Dense, Kind, Op, Opaque, OpDef, TensorType, Typed
+from plait.ir import Attributes, Dense, Kind, Op, Opaque, OpDef, TensorType, Typed, Value
 from plait.ir.types import ELEMENTS
 from plait.text.attribute_printer import attribute_text, listed
 from plait.text.attribute_reader import AttributeReader
@@ -30,22 +30,12 @@ from plait.text.literals import read_literal, write_literal
 from plait.text.syntax import UNIT, DenseArray, Parts
 
 _MOST_LISTED = 1 << 20  # A splat could stand for a list too long to make.
+_OMITTED = "plait.omitted"  # Names the defaults that were filled in, so as not to print them.
 _PRECISIONS = ("DEFAULT", "HIGH", "HIGHEST")
 _DEVICE_TO_DEVICE = 1  # The type of a channel between devices.
+_ENUM = re.compile(r"#(?:stablehlo|chlo)<\s*(\w+)\s+(\w+)\s*>")
 _COMPLEX_NUMBER = re.compile(r"#complex\.number<\s*:\s*f\d+\s([^>]*)>")
 _LAYOUT_LETTERS = {"input": ("b", "f"), "kernel": ("o", "i"), "output": ("b", "f")}
-
-
-@dataclass(frozen=True, slots=True)
-class Enum:
-    """`#stablehlo<precision HIGH>`."""
-
-    dialect: str
-    mnemonic: str
-    case: str
-
-    def __str__(self) -> str:
-        return f"#{self.dialect}<{self.mnemonic} {self.case}>"
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,13 +120,6 @@ _PACKINGS = {
     hlo.DYNAMIC_CONV: CONVOLUTION,
     chlo.RAGGED_DOT: RAGGED_DOT,
 }
-
-
-def read_enum(dialect: str, reader: AttributeReader) -> Enum:
-    reader.expect("<")
-    enum = Enum(dialect, reader.word(), reader.word())
-    reader.expect(">")
-    return enum
 
 
 def read_layouts(reader: AttributeReader) -> dict[str, Any]:
@@ -227,11 +210,17 @@ def _flags(value: Any) -> Any:
 
 
 def _case(mnemonic: str, value: Any) -> Any:
-    return value.case if isinstance(value, Enum) and value.mnemonic == mnemonic else value
+    """`HIGH`, given `#stablehlo<precision HIGH>`."""
+    found = _ENUM.fullmatch(value.text) if isinstance(value, Opaque) else None
+    return found[2] if found and found[1] == mnemonic else value
+
+
+def _spelled(dialect: str, mnemonic: str, case: str) -> Opaque:
+    return Opaque(f"#{dialect}<{mnemonic} {case}>")
 
 
 def _enum(dialect: str, mnemonic: str) -> Codec:
-    return Codec(functools.partial(_case, mnemonic), functools.partial(Enum, dialect, mnemonic))
+    return Codec(functools.partial(_case, mnemonic), functools.partial(_spelled, dialect, mnemonic))
 
 
 def _precisions(value: Any) -> tuple[str, ...]:
@@ -243,7 +232,9 @@ def _precisions(value: Any) -> tuple[str, ...]:
 
 
 def _precision_config(dialect: str) -> Codec:
-    return Codec(_precisions, lambda cases: tuple([Enum(dialect, "precision", c) for c in cases]))
+    return Codec(
+        _precisions, lambda cases: tuple([_spelled(dialect, "precision", c) for c in cases])
+    )
 
 
 def _scalar_constant(value: Any) -> Any:
@@ -346,17 +337,35 @@ def decode(kind: OpDef, parts: Parts) -> Attributes:
         attributes["channel_id"] = channel["handle"]
         if channel["type"] != _DEVICE_TO_DEVICE:
             attributes["channel_type"] = channel["type"]
-    if kind in _DEFAULTS and parts.operands and isinstance(parts.operands[0].type, TensorType):
-        for name, default in _DEFAULTS[kind](parts.operands[0].type.rank).items():
-            if attributes.get(name, ()) == ():
-                attributes[name] = default
+    if kind is chlo.SCAN:
+        attributes.pop("resultSegmentSizes", None)
+    if defaults := _defaults(kind, parts.operands):
+        omitted = tuple([name for name in defaults if attributes.get(name, ()) == ()])
+        attributes |= {name: defaults[name] for name in omitted} | {_OMITTED: omitted}
+        if not omitted:
+            del attributes[_OMITTED]
     return attributes
+
+
+def _defaults(kind: OpDef, operands: Sequence[Value]) -> Attributes:
+    if kind in _DEFAULTS and operands and isinstance(operands[0].type, TensorType):
+        return _DEFAULTS[kind](operands[0].type.rank)
+    return {}
+
+
+def written(op: Op) -> Attributes:
+    """The op's attributes, without the defaults that its text left out."""
+    if op.kind not in _DEFAULTS or _OMITTED not in op.attributes:
+        return op.attributes
+    defaults = _defaults(op.kind, op.operands)
+    hidden = {_OMITTED, *(name for name in op[_OMITTED] if op[name] == defaults[name])}
+    return {name: value for name, value in op.attributes.items() if name not in hidden}
 
 
 def encode(op: Op, without: Sequence[str] = ()) -> tuple[dict[str, Any], dict[str, Any]]:
     """The attributes that the op knows, as MLIR spells them, and the others."""
     codecs = _codecs(op.kind)
-    others = {name: value for name, value in op.attributes.items() if name not in without}
+    others = {name: value for name, value in written(op).items() if name not in without}
     known: dict[str, Any] = {}
     if (packing := _PACKINGS.get(op.kind)) and packing.lists[0] in others:
         known[packing.attribute] = packing.pack(others)
@@ -365,6 +374,9 @@ def encode(op: Op, without: Sequence[str] = ()) -> tuple[dict[str, Any], dict[st
         known[CHANNEL.attribute] = CHANNEL.pack({"handle": others.pop("channel_id"), "type": type})
     if others.get("use_global_device_ids") is False:
         del others["use_global_device_ids"]
+    if op.kind is chlo.SCAN:
+        carries = op["operandSegmentSizes"][1]
+        known["resultSegmentSizes"] = DenseArray((len(op.results) - carries, carries), "i32")
     for name in codecs.keys() & others.keys():
         known[name] = codecs[name].encode(others.pop(name))
     return known, others

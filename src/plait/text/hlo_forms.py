@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from plait.ir import Op, OpDef, Type, Value
 from plait.text.attribute_printer import listed, optional_attributes_text
-from plait.text.hlo_attributes import decode, encode, plain_text
+from plait.text.hlo_attributes import decode, encode, plain_text, written
 from plait.text.op_reader import Reader
 from plait.text.printer import Printer
 from plait.text.syntax import GENERIC, OpSyntax, Parts
@@ -71,7 +71,10 @@ def clauses(**attributes: str) -> Head:
         return operands, values
 
     def write(printer: Printer, op: Op) -> str:
-        texts = [f"{keyword} = {_clause_text(op[name])}" for keyword, name in attributes.items()]
+        given = written(op)
+        texts = [
+            f"{key} = {_clause_text(op[name])}" for key, name in attributes.items() if name in given
+        ]
         return listed([*map(printer.value, op.operands), *texts])
 
     return Head(read, write, tuple(attributes.values()))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +24,7 @@ from plait.ir import (
 )
 from plait.text import hlo_attributes
 from plait.text.attribute_printer import attribute_text, listed, string_text, symbol_text
-from plait.text.hlo_attributes import Enum, Structure, layouts_text, plain_text, read_layouts
+from plait.text.hlo_attributes import Structure, layouts_text, plain_text, read_layouts
 from plait.text.hlo_forms import (
     OPERANDS,
     SHARED_TYPE,
@@ -228,8 +227,11 @@ def _read_convolution(reader: Reader) -> _Read:
 
 
 def _write_convolution(printer: Printer, op: Op) -> str:
+    given = hlo_attributes.written(op)
     window = [
-        f"{key} = {plain_text(op[name])}" for key, name in _WINDOW_KEYWORDS.items() if op[name]
+        f"{key} = {plain_text(op[name])}"
+        for key, name in _WINDOW_KEYWORDS.items()
+        if given.get(name)
     ]
     layouts = layouts_text(op.attributes)
     return f"({printer.values(op.operands)}) dim_numbers = {layouts}, window = {{{listed(window)}}}"
@@ -463,14 +465,13 @@ DIALECT = Dialect(
     hlo.OPS,
     syntax_table(hlo.OPS, _FORMS),
     attribute_readers={
-        "": functools.partial(hlo_attributes.read_enum, "stablehlo"),
         "channel_handle": hlo_attributes.CHANNEL.read,
         "conv": hlo_attributes.read_convolution_structure,
         "dot": hlo_attributes.DOT.read,
         "gather": hlo_attributes.GATHER.read,
         "scatter": hlo_attributes.SCATTER.read,
     },
-    attribute_writers={Enum: str, Structure: str},
+    attribute_writers={Structure: str},
     type_readers={"token": lambda reader: TOKEN},
     refused=hlo.REFUSED,
 )

@@ -1,0 +1,171 @@
+"""The arguments and results of `plait run`: NumPy's files, random inputs and previews.
+
+A member of a tuple is named by its position, as in `arg0_1`. A token has no array.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait.cli.conventions import output_file
+from plait.errors import Location, PlaitError
+from plait.ir import DYNAMIC, ElementType, Kind, TensorType, TupleType, Type
+from plait.ir.types import ELEMENT_OF_DTYPE, element_of
+
+Arrays = dict[str, NDArray[Any]]
+
+_SEED = 0
+_RANDOM_EXTENT = 8  # For a dynamic dimension.
+_RANDOM_INTEGERS = 8  # Few, so that they also serve as indices and trip counts.
+_PREVIEWED = 8
+_DAMAGE = (
+    EOFError,
+    NotImplementedError,
+    OverflowError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+# NumPy's files cannot name these types, so they are saved as raw bytes in a field of that name.
+_EXTENSION_DTYPES = {d.name: d for d in ELEMENT_OF_DTYPE if d.type.__module__ == "ml_dtypes"}
+
+
+def _arguments(
+    types: Sequence[Type], make: Callable[[str, TensorType], Any], prefix: str = "arg"
+) -> tuple[Any, ...]:
+    """A function's arguments, with `make(name, type)` for each tensor among them."""
+    arguments: list[Any] = []
+    for index, type in enumerate(types):
+        if isinstance(type, TupleType):
+            arguments.append(_arguments(type.members, make, f"{prefix}{index}_"))
+        else:
+            arguments.append(
+                make(f"{prefix}{index}", type) if isinstance(type, TensorType) else None
+            )
+    return tuple(arguments)
+
+
+def random(types: Sequence[Type]) -> tuple[Any, ...]:
+    """The same arguments on every run and every rank."""
+    generator = np.random.default_rng(_SEED)
+
+    def make(name: str, type: TensorType) -> NDArray[Any]:
+        shape = [_RANDOM_EXTENT if extent == DYNAMIC else extent for extent in type.shape]
+        return np.asarray(_random_numbers(generator, shape, type.element), type.element.dtype)
+
+    return _arguments(types, make)
+
+
+def _random_numbers(generator: np.random.Generator, shape: list[int], element: ElementType) -> Any:
+    if element.kind is Kind.COMPLEX:
+        return generator.standard_normal(shape) + 1j * generator.standard_normal(shape)
+    if element.kind is Kind.FLOAT:
+        return generator.standard_normal(shape, np.float64 if element.bits == 64 else np.float32)
+    return generator.integers(
+        min(_RANDOM_INTEGERS, 1 << max(1, element.bits - 1)), size=shape, dtype=np.int8
+    )
+
+
+def load(paths: Sequence[str], types: Sequence[Type]) -> tuple[Any, ...]:
+    """The arguments in one .npz file, or in one .npy file each."""
+    wanted: dict[str, TensorType] = {}
+    _arguments(types, wanted.setdefault)
+    arrays = _read_files(paths, list(wanted))
+    place = Location(paths[-1])
+    for name, type in wanted.items():
+        if name not in arrays:
+            given = ", ".join(arrays) or "none"
+            raise PlaitError(f"{name}, a {type}, is missing; the arrays are {given}", place)
+    if extra := [name for name in arrays if name not in wanted]:
+        raise PlaitError(f"the function has no argument {extra[0]}; it takes {len(wanted)}", place)
+    return _arguments(types, lambda name, type: _restored(arrays[name], type.element.dtype))
+
+
+def _read_files(paths: Sequence[str], names: Sequence[str]) -> Arrays:
+    arrays = {}
+    for index, path in enumerate(paths):
+        with _reading(path), open(path, "rb") as file:
+            if file.peek(len(np.lib.format.MAGIC_PREFIX)).startswith(np.lib.format.MAGIC_PREFIX):
+                name = names[index] if index < len(names) else f"arg{index}"
+                arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
+            elif len(paths) == 1:
+                with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                    # `numpy.savez` names its positional arguments arr_0, arr_1, ...
+                    arrays = {name.replace("arr_", "arg"): archive[name] for name in archive}
+            else:
+                raise PlaitError("this is not a .npy file; give one .npz, or only .npy files")
+    return arrays
+
+
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except PlaitError as error:
+        raise error.at(Location(path)) from None
+    except OSError as error:
+        raise PlaitError(f"cannot read it: {error.strerror or error}", Location(path)) from None
+    except _DAMAGE as error:
+        message = f"cannot read it as a .npy or .npz file of numbers: {error}"
+        raise PlaitError(message, Location(path)) from None
+
+
+def _restored(array: Any, wanted: np.dtype[Any]) -> NDArray[Any]:
+    """Give raw bytes their type: the one that their field names, or else the argument's."""
+    stored: NDArray[Any] = np.asarray(array)
+    if stored.dtype.kind != "V":
+        return stored
+    dtype = _EXTENSION_DTYPES.get(",".join(stored.dtype.names or [wanted.name]))
+    return stored.view(dtype) if dtype is not None and dtype.itemsize == stored.itemsize else stored
+
+
+def named_results(results: Sequence[Any], prefix: str = "result") -> Arrays:
+    arrays = {}
+    for index, result in enumerate(results):
+        if isinstance(result, tuple):
+            arrays |= named_results(result, f"{prefix}{index}_")
+        elif result is not None:
+            arrays[f"{prefix}{index}"] = np.asarray(result)
+    return arrays
+
+
+def save(path: str, arrays: Arrays) -> None:
+    """Write a .npz file, or a .npy file if the name asks for one."""
+    stored: dict[str, Any] = {name: _storable(array) for name, array in arrays.items()}
+    if path.endswith(".npy") and len(stored) != 1:
+        message = f"a .npy file holds one array, but there are {len(stored)}; name a .npz file"
+        raise PlaitError(message, Location(path))
+    with output_file(path) as file:
+        if path.endswith(".npy"):
+            np.save(file, *stored.values())
+        else:
+            np.savez(file, **stored)
+
+
+def _storable(array: NDArray[Any]) -> NDArray[Any]:
+    name = array.dtype.name
+    return array.view([(name, f"V{array.itemsize}")]) if name in _EXTENSION_DTYPES else array
+
+
+def preview(name: str, array: NDArray[Any]) -> str:
+    """One line: the name, the type, and the first and last elements in row-major order."""
+    half = _PREVIEWED // 2
+    if array.size > _PREVIEWED:
+        items = [*array.flat[:half], "...", *array.flat[array.size - half :]]
+    else:
+        items = list(array.flat)
+    text = ", ".join(map(str, items))
+    type = TensorType(array.shape, element_of(array.dtype))
+    return f"{name}: {type} = {f'[{text}]' if array.ndim else text}"
