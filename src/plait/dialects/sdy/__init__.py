@@ -37,6 +37,7 @@ from plait.dialects.sdy.placement import (
     named_meshes,
     result_shardings,
     value_shardings,
+    with_free_axes,
     with_result_shardings,
     without_axes,
 )
@@ -85,6 +86,7 @@ __all__ = [
     "result_shardings",
     "size_of",
     "value_shardings",
+    "with_free_axes",
     "with_result_shardings",
     "without_axes",
 ]

@@ -69,6 +69,13 @@ class Axis(NamedTuple):
         starts_first = self.pre_size < other.pre_size
         return self.between(self.pre_size, other.pre_size) if starts_first else None
 
+    def around(self, other: Axis) -> list[Axis]:
+        """The parts of this axis that lie before and after `other`."""
+        if not self.overlaps(other):
+            return [self]
+        spans = (self.pre_size, other.pre_size), (other.end, self.end)
+        return [self.between(a, b) for a, b in spans if a < b and self.can_coexist(other)]
+
     def common_prefix(self, other: Axis) -> Axis | None:
         if self.name != other.name or self.pre_size != other.pre_size:
             return None
@@ -128,6 +135,14 @@ def prefix_avoiding(axes: Axes, taken: Iterable[Axis]) -> Axes:
                 axes = (*axes[:index], part) if part else axes[:index]
                 break
     return axes
+
+
+def difference(axes: Iterable[Axis], removed: Iterable[Axis]) -> Axes:
+    """What is left of `axes`, in their order, without the parts that overlap `removed`."""
+    left = list(axes)
+    for other in removed:
+        left = [part for axis in left for part in axis.around(other)]
+    return tuple(left)
 
 
 def format_axes(axes: Iterable[Axis]) -> str:

@@ -39,10 +39,6 @@ def _same_type(**attributes: type) -> TypeRule:
     return rule
 
 
-def _collective(**attributes: type) -> TypeRule:
-    return _same_type(out_sharding=Sharding, **attributes)
-
-
 def _mesh_types(op: Signature) -> Sequence[Type]:
     _needs(op, mesh=Mesh)
     return ()
@@ -100,20 +96,24 @@ def _define(name: str, rule: TypeRule, *traits: Trait) -> OpDef:
     return kind
 
 
+def _collective(name: str, **attributes: type) -> OpDef:
+    return _define(name, _same_type(out_sharding=Sharding, **attributes), Trait.EFFECT)
+
+
 # mesh: Mesh. It lives in `Module.symbols`; see `mesh_symbol`.
 MESH = _define("mesh", _mesh_types)
 # value: Dense. Its copies are kept apart, so that their shardings can differ.
 CONSTANT = _define("constant", _constant_types)
-# sharding: Sharding.
-SHARDING_CONSTRAINT = _define("sharding_constraint", _same_type(sharding=Sharding))
+# sharding: Sharding. A constraint that nothing uses still speaks for its operand, so it is kept.
+SHARDING_CONSTRAINT = _define("sharding_constraint", _same_type(sharding=Sharding), Trait.EFFECT)
 RESHARD = _define("reshard", _same_type(sharding=Sharding))
 # group_id: int. It has no results.
 SHARDING_GROUP = _define("sharding_group", _group_types, Trait.EFFECT)
 # allowed_direction: "NONE", "FORWARD" or "BACKWARD".
 PROPAGATION_BARRIER = _define("propagation_barrier", _barrier_types)
 # sharding: Sharding, optional.
-DATA_FLOW_EDGE = _define("data_flow_edge", _same_type())
-FUNC_DATA_FLOW_EDGE = _define("func_data_flow_edge", _same_type())
+DATA_FLOW_EDGE = _define("data_flow_edge", _same_type(), Trait.EFFECT)
+FUNC_DATA_FLOW_EDGE = _define("func_data_flow_edge", _same_type(), Trait.EFFECT)
 # in_shardings, out_shardings: tuples of Sharding; manual_axes: a tuple of names.
 MANUAL_COMPUTATION = _define("manual_computation", _manual_computation_types, Trait.ISOLATED)
 # name: str; in_shardings, out_shardings: tuples of Sharding, optional.
@@ -121,16 +121,16 @@ NAMED_COMPUTATION = _define("named_computation", _named_computation_types, Trait
 
 # Collectives change the layout of a whole tensor to `out_sharding`, and leave its value alone.
 # gathering_axes, slicing_axes, reduce_scatter_axes, axes: an `Axes` for each dimension.
-ALL_GATHER = _define("all_gather", _collective(gathering_axes=tuple))
-ALL_SLICE = _define("all_slice", _collective(slicing_axes=tuple))
-REDUCE_SCATTER = _define("reduce_scatter", _collective(reduce_scatter_axes=tuple))
-SHARDED_TO_UNREDUCED = _define("sharded_to_unreduced", _collective(axes=tuple))
+ALL_GATHER = _collective("all_gather", gathering_axes=tuple)
+ALL_SLICE = _collective("all_slice", slicing_axes=tuple)
+REDUCE_SCATTER = _collective("reduce_scatter", reduce_scatter_axes=tuple)
+SHARDED_TO_UNREDUCED = _collective("sharded_to_unreduced", axes=tuple)
 # reduction_axes, axes: Axes. All-reduce and reduce-scatter may have reduction_op: "MAX" or "MIN".
-ALL_REDUCE = _define("all_reduce", _collective(reduction_axes=tuple))
-REPLICATED_TO_UNREDUCED = _define("replicated_to_unreduced", _collective(axes=tuple))
+ALL_REDUCE = _collective("all_reduce", reduction_axes=tuple)
+REPLICATED_TO_UNREDUCED = _collective("replicated_to_unreduced", axes=tuple)
 # params: a tuple of AxisMove.
-ALL_TO_ALL = _define("all_to_all", _collective(params=tuple))
-COLLECTIVE_PERMUTE = _define("collective_permute", _collective())
+ALL_TO_ALL = _collective("all_to_all", params=tuple)
+COLLECTIVE_PERMUTE = _collective("collective_permute")
 
 COLLECTIVES = (
     ALL_GATHER,

@@ -53,14 +53,17 @@ def function_result_sharding(function: Function, index: int) -> Sharding | None:
 
 def without_axes(sharding: Sharding, names: Collection[str]) -> Sharding:
     """A sharding as it is seen inside a computation that is manual along these axes."""
-    kept = sharding.with_axes(
-        tuple([axis for axis in dim.axes if axis.name not in names]) for dim in sharding.dims
-    )
-    return replace(
-        kept,
-        replicated=tuple([axis for axis in kept.replicated if axis.name not in names]),
-        unreduced=tuple([axis for axis in kept.unreduced if axis.name not in names]),
-    )
+    return sharding.filtered(lambda axis: axis.name not in names) if names else sharding
+
+
+def with_free_axes(outer: Sharding, inner: Sharding, names: Collection[str]) -> Sharding:
+    """The reverse of `without_axes`: the manual axes of `outer`, then the axes of `inner`."""
+    if not names:
+        return inner
+    manual = outer.filtered(lambda axis: axis.name in names)
+    pairs = zip(manual.dims, inner.dims, strict=True)
+    dims = tuple([free._replace(axes=fixed.axes + free.axes) for fixed, free in pairs])
+    return replace(outer, mesh=inner.mesh, dims=dims)
 
 
 def body_argument_shardings(op: Op) -> tuple[Sharding, ...]:

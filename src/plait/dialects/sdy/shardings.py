@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -93,6 +93,15 @@ class Sharding:
             for dim, axes in zip(self.dims, axes_by_dim, strict=True)
         )
 
+    def filtered(self, keep: Callable[[Axis], bool]) -> Sharding:
+        """Without the axes that `keep` rejects, wherever they stand."""
+        kept = self.with_axes(tuple(filter(keep, dim.axes)) for dim in self.dims)
+        return replace(
+            kept,
+            replicated=tuple(filter(keep, self.replicated)),
+            unreduced=tuple(filter(keep, self.unreduced)),
+        )
+
     def closed(self) -> Sharding:
         """With every dimension closed, which leaves no need to list replicated axes."""
         dims = [DimSharding(d.axes, False, d.priority if d.axes else None) for d in self.dims]
@@ -127,6 +136,20 @@ def _reference(mesh: Mesh) -> str:
     return "@" + (mesh.name if is_bare else json.dumps(mesh.name, ensure_ascii=False))
 
 
+def shape_of(type: Type) -> tuple[int, ...]:
+    """The dimensions that a sharding speaks of. Any type with a `shape` has some; a token, none."""
+    return getattr(type, "shape", ())
+
+
 def rank_of(type: Type) -> int:
-    """How many dimensions a sharding of this type has."""
-    return len(type.shape) if isinstance(type, TensorType) else 0
+    return len(shape_of(type))
+
+
+def completed(shardings: Sequence[Sharding | None], types: Iterable[Type]) -> tuple[Sharding, ...]:
+    """One sharding for each type, open where none is given; or nothing if none is given at all."""
+    meshes = [s.mesh for s in shardings if s is not None]
+    if not meshes:
+        return ()
+    mesh = min(meshes, key=lambda mesh: mesh.is_maximal)
+    pairs = zip(shardings, types, strict=True)
+    return tuple([s or Sharding.unsplit(mesh, type, is_open=True) for s, type in pairs])

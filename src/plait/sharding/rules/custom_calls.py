@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from plait.dialects.sdy import ShardingRule
 from plait.ir import Op
 from plait.sharding.rules.arithmetic import top_k
 from plait.sharding.rules.builder import NEED_REPLICATION, RuleBuilder, elementwise
@@ -65,3 +66,13 @@ TARGETS: dict[str, Callable[[Op, RuleBuilder], None]] = {
     "Qr": _qr,
     "QrDecompositionBlock": _qr,
 }
+
+
+def generator_state_rule(op: Op) -> ShardingRule | None:
+    """The rule of an op that makes a random generator's state, if that calls for a special one."""
+    if op.attributes.get("call_target_name") != "X64Combine":
+        return None
+    rule = RuleBuilder(op)
+    for dim, size in enumerate(op.result.shape):
+        rule.add_shared(dim, size, NEED_REPLICATION, blocked=True)
+    return rule.build()

@@ -1,0 +1,259 @@
+"""Writes out, as ops, the changes of layout that the shardings of a propagated module imply."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from plait.dialects import func, sdy
+from plait.dialects import stablehlo as hlo
+from plait.dialects.sdy import Axes, FactorKind, Mesh, Sharding, ShardingRule, merged, size_of
+from plait.dialects.sdy.meshes import common_prefix, difference
+from plait.dialects.sdy.shardings import shape_of
+from plait.errors import PlaitError
+from plait.ir import Function, Module, Op, Value
+from plait.sharding.agreement import agreed_axes, spread_over_factors
+from plait.sharding.calls import argument_shardings, result_shardings
+from plait.sharding.editing import Edit, Use, Wrapper, ops_of
+from plait.sharding.flows import FLOWS
+from plait.sharding.projection import Projection, project
+from plait.sharding.rules import rule_for
+from plait.sharding.table import ShardingTable, write_results
+from plait.sharding.unreduced import all_reduce, finishing, left_by, reshard, unfinishing
+
+
+def same_layout(first: Sharding | None, second: Sharding | None) -> bool:
+    """Whether each device holds the same data under both. No sharding is as replicated."""
+
+    def layout(sharding: Sharding | None) -> object:
+        if sharding is None or not (sharding.is_split or sharding.unreduced):
+            return None
+        return sharding.mesh, sharding.axes_by_dim, sharding.unreduced
+
+    return first == second or layout(first) == layout(second)
+
+
+def insert_func_call_reshards(module: Module) -> Module:
+    """Give each call the shardings of its callee's results, and reshard to those that it had."""
+    edit = Edit()
+    for call in ops_of(module, func.CALL):
+        written = sdy.result_shardings(call)
+        given = result_shardings(module.functions[call["callee"].name])
+        given = given or tuple(map(_replicated_like, written, call.results))
+        if not call.results or given == written:
+            continue
+        write_results(edit, call, given)
+        for position, (result, sharding) in enumerate(zip(call.results, given, strict=True)):
+            wanted = written[position] if written else _replicated_like(sharding, result)
+            if not same_layout(sharding, wanted):
+                edit.wrap(result, reshard(wanted))
+    return edit.apply(module)
+
+
+def _replicated_like(sharding: Sharding, value: Value) -> Sharding:
+    return Sharding.unsplit(sharding.mesh, value.type)
+
+
+def insert_explicit_reshards(module: Module, *, enable_full_version: bool = False) -> Module:
+    """Insert `sdy.reshard` and `sdy.all_reduce` where shardings around an op do not fit together.
+
+    The full version does so at every op, which can then run on each device's piece alone. Otherwise
+    it is done at calls, concatenations, some products and values with unreduced axes, and the
+    partitioner is left to choose the rest.
+    """
+    inserter = _Inserter(module, enable_full_version)
+    for op in inserter.table.ops:
+        try:
+            inserter.visit(op)
+        except PlaitError as error:
+            raise error.at(op.location) from None
+    for function in module.functions.values():
+        if not function.is_declaration:
+            inserter.visit_results(function)
+    return inserter.edit.apply(module)
+
+
+class _Inserter:
+    def __init__(self, module: Module, everywhere: bool) -> None:
+        self.table, self.edit = ShardingTable(module), Edit()
+        self.everywhere = everywhere
+        self.has_unreduced = any(sharding.unreduced for sharding in self.table.shardings.values())
+
+    def visit(self, op: Op) -> None:
+        if op.kind in FLOWS:
+            self._visit_flows(op)
+        elif op.kind is func.CALL:
+            wanted = argument_shardings(self.table.module.functions[op["callee"].name])
+            for position in range(len(op.operands)):
+                self._convert(Use(op, position), wanted[position] if wanted else None, True)
+        elif op.kind is sdy.RESHARD and (
+            wrappers := unfinishing(self.table[op.operands[0]], op["sharding"])
+        ):
+            self.edit.remove(op, op.operands)
+            for wrapper in wrappers:
+                self.edit.wrap(op.result, wrapper)
+        elif op.results and (self.everywhere or self.has_unreduced or op.kind in _ALWAYS_VISITED):
+            self._visit_plain(op)
+
+    def visit_results(self, function: Function) -> None:
+        for position in range(len(function.body.results)):
+            wanted = sdy.function_result_sharding(function, position)
+            self._convert(Use(function.body, position), wanted, self.everywhere)
+
+    def _visit_flows(self, op: Op) -> None:
+        for flow in FLOWS[op.kind](op):
+            wanted = self.table[flow.owner]
+            if wanted and flow.boundary:
+                wanted = flow.boundary.to_sources(wanted)
+            for use in flow.sources:
+                self._convert(use, wanted, self.everywhere)
+
+    def _convert(self, use: Use, target: Sharding | None, with_reshard: bool) -> None:
+        source = self.table[use.value]
+        wrappers = finishing(source, target)
+        wrappers += unfinishing(left_by(wrappers, source), target)
+        source = left_by(wrappers, source)
+        if with_reshard and not same_layout(source, target):
+            known = target or source
+            assert known is not None
+            wrappers.append(reshard(target or _replicated_like(known, use.value)))
+        for wrapper in wrappers:
+            self.edit.wrap_use(use, wrapper)
+
+    def _visit_plain(self, op: Op) -> None:
+        shardings = [self._behind_barriers(value) for value in op.operands + op.results]
+        for position, operand in enumerate(op.operands if op.kind not in _REDUCING else ()):
+            for wrapper in finishing(self.table[operand], self.table[op.results[0]]):
+                self.edit.wrap_use(Use(op, position), wrapper)
+                shardings[position] = left_by([wrapper], None)
+        mesh = _working_mesh(shardings)
+        rule = rule_for(op) if mesh else None
+        if mesh is None or rule is None or rule.is_custom:
+            return
+        site = _Site(op, rule, mesh, shardings, self.edit)
+        if self.everywhere or (op.kind is hlo.CONCATENATE and len(set(shardings)) > 1):
+            site.make_compatible()
+        else:
+            site.fix_lightly()
+
+    def _behind_barriers(self, value: Value) -> Sharding | None:
+        while barrier := value.made_by(sdy.PROPAGATION_BARRIER):
+            value = barrier.operands[0]
+        return self.table[value]
+
+
+_PRODUCTS = (hlo.DOT, hlo.DOT_GENERAL)
+_ALWAYS_VISITED = (hlo.CONCATENATE, *_PRODUCTS)
+_REDUCING = (sdy.ALL_REDUCE, sdy.REDUCE_SCATTER)
+
+
+def _working_mesh(shardings: Sequence[Sharding | None]) -> Mesh | None:
+    """The mesh that most split tensors have, provided that all differ only in device order."""
+    meshes = [s.mesh for s in shardings if s and not s.mesh.is_empty]
+    if not meshes or any(mesh.is_maximal or mesh.shape != meshes[0].shape for mesh in meshes):
+        return None
+    counts = Counter[Mesh]()
+    best = next((mesh for mesh in meshes if not mesh.device_ids), meshes[0])
+    for mesh in (s.mesh for s in shardings if s and s.is_split):
+        counts[mesh] += 1
+        best = mesh if counts[mesh] > counts[best] else best
+    return best
+
+
+class _Site:
+    """One op with a rule, and the reshards around it."""
+
+    def __init__(
+        self, op: Op, rule: ShardingRule, mesh: Mesh, shardings: list[Sharding | None], edit: Edit
+    ) -> None:
+        self.op, self.rule, self.mesh, self.edit = op, rule, mesh, edit
+        self.shardings = shardings
+        self.values = op.operands + op.results
+        self.tensors = project(rule, shardings)
+        self.summed = [i for i, f in enumerate(rule.factors) if f.kind is FactorKind.REDUCTION]
+
+    def make_compatible(self) -> None:
+        """Reshard so that each factor has the same axes in all tensors."""
+        overflows = any(split.overflow for t in self.tensors for split in t.factors.values())
+        if overflows and self.op.kind is hlo.RESHAPE:
+            chosen = self._redistributed()
+        else:
+            sizes = [math.prod(shape_of(value.type)) for value in self.values]
+            chosen = agreed_axes(self.rule, self.tensors, sizes)
+        self._reshard([self._laid_out(tensor, chosen) for tensor in self.tensors], chosen)
+
+    def fix_lightly(self) -> None:
+        """Change only what a partitioner would otherwise get wrong or do badly."""
+        held = [self._axes_of(factor) for factor in range(len(self.rule.factors))]
+        result = self.shardings[len(self.op.operands)]
+        targets = list(self.shardings)
+        if result and self.op.kind in _PRODUCTS and self._wants_reduce_scatter(held):
+            targets[-1] = self._laid_out(self.tensors[-1], [axes[0] for axes in held])
+        is_partial = result is not None and bool(result.unreduced)
+        self._reshard(targets, [axes[0] if is_partial else () for axes in held])
+
+    def _axes_of(self, factor: int) -> list[Axes]:
+        return [tensor.factors[factor].axes for tensor in self.tensors if factor in tensor.factors]
+
+    def _wants_reduce_scatter(self, held: list[list[Axes]]) -> bool:
+        """Whether a product's result has its summed axes where one large operand has others.
+
+        It is then cheaper to compute in the operands' layout, and to reshard the small result.
+        """
+        *operands, result = self.tensors
+        differing = [factor for factor, axes in enumerate(held) if len(set(axes)) > 1]
+        if len(differing) != 1 or differing[0] not in result.factors:
+            return False
+        (factor,) = differing
+        *given, wanted = held[factor]
+        free = [a for f, axes in enumerate(held) if f in result.factors for a in axes[0]]
+        sizes = [
+            v.tensor.size
+            for v, t in zip(self.values, operands, strict=False)
+            if factor in t.factors
+        ]
+        return (
+            len(set(given)) == 1
+            and bool(given[0] and wanted)
+            and wanted == tuple(axis for f in self.summed for axis in held[f][0])
+            and not any(a.overlaps(b) for i, a in enumerate(free) for b in free[:i])
+            and self.op.result.tensor.size <= max(sizes)
+        )
+
+    def _redistributed(self) -> list[Axes]:
+        """For a reshape with axes that fit no factor: deal out those of its more split side."""
+        best = max(self.tensors, key=lambda tensor: size_of(tensor.axes_off(None)))
+        axes = tuple(a for _, s in sorted(best.factors.items()) for a in s.axes + s.overflow)
+        for tensor in self.tensors:
+            spread_over_factors(tensor, axes)
+        self.tensors = project(self.rule, [tensor.sharding(self.mesh) for tensor in self.tensors])
+        held = [self._axes_of(factor) for factor in range(len(self.rule.factors))]
+        return [common_prefix(axes[0], axes[-1]) for axes in held]
+
+    def _laid_out(self, tensor: Projection, chosen: Sequence[Axes]) -> Sharding:
+        for factor, split in tensor.factors.items():
+            split.axes, split.overflow = chosen[factor], ()
+        return tensor.sharding(self.mesh, closed=tensor.original is None)
+
+    def _reshard(self, targets: Sequence[Sharding | None], chosen: Sequence[Axes]) -> None:
+        """Run the op with these shardings, and finish the sums over the chosen axes."""
+        count = len(self.op.operands)
+        moved = [not same_layout(a, b) for a, b in zip(self.shardings, targets, strict=True)]
+        for position, target in enumerate(targets[:count]):
+            if target and moved[position]:
+                self.edit.wrap_use(Use(self.op, position), reshard(target))
+        results = [t if m else s for s, t, m in zip(self.shardings, targets, moved, strict=True)]
+        if any(moved[count:]):
+            write_results(self.edit, self.op, results[count:])
+        for position, value in enumerate(self.op.results, count):
+            replicated = Sharding.unsplit(self.mesh, value.type)
+            for wrapper in self._sum(results[position] or replicated, chosen):
+                self.edit.wrap(value, wrapper)
+            if moved[position]:
+                self.edit.wrap(value, reshard(self.shardings[position] or replicated))
+
+    def _sum(self, result: Sharding, chosen: Sequence[Axes]) -> list[Wrapper]:
+        partial = [axis for factor in self.summed for axis in chosen[factor]]
+        axes = merged(self.mesh.in_order(difference(partial, result.unreduced)))
+        return [all_reduce(axes, result)] if axes else []
