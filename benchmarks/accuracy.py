@@ -3,8 +3,8 @@
     python benchmarks/accuracy.py [--samples N] [FUNCTION ...]
 
 Set PLAIT_CPU to measure another instruction set. Float32 results are all compared with NumPy's or
-SciPy's in float64. Float64 results are compared with those too, and then the ones that differ most
-are judged by mpmath.
+SciPy's in float64. Float64 results are compared with those too; then mpmath judges the ones that
+differ most, and as many others.
 """
 
 import argparse
@@ -110,9 +110,10 @@ def worst_error(name: str, dtype, count: int, run: Callable) -> tuple[float, lis
     got = np.asarray(run(function.op, *arrays))
     errors = distance(got, function.approximate(*(x.astype(np.float64) for x in arrays)))
     if dtype == np.float64:
-        suspects = np.argsort(-errors, kind="stable")[: max(40, count // 1000)]
-        suspects = [i for i in suspects if errors[i] and np.isfinite(got[i])]
-        errors[np.isfinite(got)] = 0
+        judged = max(40, count // 1000)
+        suspects = [*np.argsort(-errors)[:judged], *range(0, count // 2, count // (2 * judged))]
+        suspects = [i for i in suspects if np.isfinite(got[i]) and got[i]]
+        errors[np.isfinite(got) & (got != 0)] = 0
         for i in suspects:
             errors[i] = exact_distance(function, float(got[i]), [float(x[i]) for x in arrays])
     worst = errors.argmax()

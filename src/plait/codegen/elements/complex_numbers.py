@@ -82,6 +82,10 @@ def divide(z: Complex, w: Complex) -> Complex:
     return Complex(real / divisor, imag / divisor)
 
 
+def remainder(z: Complex, w: Complex) -> Complex:
+    return subtract(z, multiply(w, Complex(*map(floats.truncate, divide(z, w)))))
+
+
 def safe_scale(z: Complex) -> Val:
     """An even power of two that brings two doubles to where their squares are safe."""
     larger = at_least(absolute(z.real), absolute(z.imag))

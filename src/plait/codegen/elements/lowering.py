@@ -148,6 +148,7 @@ _COMPLEX_FUNCTIONS: dict[OpDef, Callable[..., Complex | Val]] = {
     hlo.LOG_PLUS_ONE: complex_functions.log1p,
     hlo.LOGISTIC: complex_functions.logistic,
     hlo.POWER: complex_functions.power,
+    hlo.REMAINDER: complex_numbers.remainder,
     hlo.RSQRT: complex_functions.rsqrt,
     hlo.SIGN: complex_numbers.sign,
     hlo.SINE: complex_functions.sin,
@@ -224,10 +225,10 @@ def _reduce_precision(call: _Call) -> Val:
 
 def _next_after(call: _Call) -> Val:
     (x, y), element = call.operands, call.element
-    bits = machine.as_bits(to_memory(x, element))
-    neighbour = select(x.eq(0), bits.like(1), select((x < y).eq(x > 0), bits + 1, bits - 1))
-    stepped = from_memory(neighbour.reinterpret(memory_scalar(element)), element)
-    stepped = select(x.eq(0), machine.copy_sign(stepped, y), stepped)
+    bits = machine.as_bits(to_memory(machine.absolute(x), element))
+    bits = select(x.eq(0) | (x < y).eq(x > 0), bits + 1, bits - 1)
+    size = from_memory(bits.reinterpret(memory_scalar(element)), element)
+    stepped = _rounded(machine.copy_sign(size, select(x.eq(0), y, x)), element)
     return select(x.code.compare("uno", x, y), math.nan, select(x.eq(y), y, stepped))
 
 

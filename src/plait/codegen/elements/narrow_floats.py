@@ -134,7 +134,7 @@ def round_to(x: Val, element: ElementType) -> Val:
 def _round_to_power_of_two(x: Val) -> Val:
     bits = as_bits(x)
     rounded = as_float((bits + _E8M0_SMALLEST_BITS) & _INFINITY_BITS)
-    rounded = select(bits <= _E8M0_SMALLEST_BITS, 2.0**-127, rounded)
+    rounded = select(x < 1.5 * 2.0**-127, 2.0**-127, rounded)
     return select((x > 0) & (x < 1.5 * 2.0**127), rounded, math.nan)
 
 
