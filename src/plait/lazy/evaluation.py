@@ -1,0 +1,71 @@
+"""Gives pending nodes their values, and chooses which intermediate values to store as well.
+
+An intermediate value is normally fused away, even if the user still holds it. If a later
+evaluation has to compute it again, its step becomes *watched*, and from then on such nodes are
+stored when they are held. So a loop that reads a loss on each trip also advances its state.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from plait.lazy.graphs import Graph
+from plait.lazy.nodes import UNKNOWABLE, Group, Node, Placeholder, spec_of_value
+from plait.lazy.programs import program_for
+
+_NEVER_BULKY = 64 << 20  # Bytes.
+
+
+def evaluate(nodes: Iterable[Node]) -> None:
+    """Give all the nodes values, with one program."""
+    roots = []
+    for node in nodes:
+        if node.value is None:
+            if node.weight == UNKNOWABLE:
+                raise _placeholder_behind(node).error()
+            roots.append(node)
+    if not roots:
+        return
+    if len(roots) > 1:
+        roots = list(dict.fromkeys(roots))
+    graph = Graph(roots, evaluating=True)
+    if graph.watched and (others := _also_wanted(graph)):
+        roots = list(dict.fromkeys(roots + others))
+        graph = Graph(roots)
+    for root, value in zip(roots, program_for(graph.key)(graph.inputs)):  # noqa: B905
+        if root.value is None:
+            if type(value) is not np.ndarray:
+                root.spec = spec_of_value(value)
+            root.value = value
+            root.operands = ()
+            root.weight = root.spec.weight
+
+
+def _placeholder_behind(node: Node) -> Placeholder:
+    while not isinstance(node.origin, Placeholder):
+        node = next(operand for operand in node.operands if operand.weight == UNKNOWABLE)
+    return node.origin
+
+
+def _also_wanted(graph: Graph) -> list[Node]:
+    """The watched nodes that something else holds, and the live results of every group."""
+    held = [node for node in worth_storing(graph) if node.origin.watched]
+    picks = [ref() for node in graph.watched if isinstance(node, Group) for ref in node.picks]
+    return held + [pick for pick in picks if pick is not None and pick.value is None]
+
+
+def worth_storing(graph: Graph) -> list[Node]:
+    """The intermediate nodes that will be needed again, less those that only fusion makes cheap."""
+    held, roots, limit = graph.held_elsewhere(), graph.key[0], bulky_size(graph)
+    return [
+        node
+        for node, is_held in zip(graph.nodes[roots:], held[roots:], strict=True)
+        if is_held and node.value is None and type(node) is Node and node.spec.nbytes <= limit
+    ]
+
+
+def bulky_size(graph: Graph) -> int:
+    """A value of more bytes than this has outgrown the inputs, as an outer product does."""
+    return max([_NEVER_BULKY, *(n.spec.nbytes for n in graph.nodes if n.value is not None)])

@@ -1,0 +1,191 @@
+"""The nodes of a pending graph. A node stands for one value for ever; evaluation only finds it.
+
+Specs and steps are shared through caches and compared by identity, which makes a graph's key cheap
+to hash. If a cache drops one and makes it again, later lookups miss, but none goes wrong.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from plait.errors import Location, PlaitError, PlaitValueError
+from plait.ir import Builder, Op, Rebuilder, Region, TensorType, Trait, Value
+from plait.ir.types import element_of
+
+# A graph's weight counts its ops, and the megabytes of the inputs that it keeps alive.
+BYTES_PER_WEIGHT = 1 << 20
+UNKNOWABLE = math.inf  # The weight of whatever depends on a placeholder.
+
+_MOST_BYTES = 1 << 62
+
+
+class Spec:
+    """An array's shape and dtype. A weak dtype gives way in promotion, as a Python scalar does.
+
+    Only a value that is already spread over devices has a sharding.
+    """
+
+    __slots__ = ("dtype", "nbytes", "shape", "sharding", "size", "type", "weak", "weight")
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], weak: bool, sharding: Hashable
+    ) -> None:
+        if math.prod(filter(None, shape)) * dtype.itemsize > _MOST_BYTES:
+            raise PlaitValueError(f"an array of shape {shape} and dtype {dtype} is too big")
+        self.shape = shape
+        self.dtype = dtype
+        self.weak = weak
+        self.sharding = sharding
+        self.type = TensorType(shape, element_of(dtype))
+        self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+        self.weight = self.nbytes // BYTES_PER_WEIGHT
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+@lru_cache(maxsize=8192)
+def spec_of(
+    shape: tuple[int, ...], dtype: np.dtype[Any], weak: bool, sharding: Hashable = None, /
+) -> Spec:
+    return Spec(shape, dtype, weak, sharding)
+
+
+def spec_of_value(value: Any, weak: bool = False) -> Spec:
+    if type(value) is np.ndarray:
+        return spec_of(value.shape, value.dtype, weak)
+    return spec_of(value.shape, value.dtype, weak, value.sharding)
+
+
+def spec_of_type(type: TensorType, weak: bool = False) -> Spec:
+    return spec_of(type.shape, type.element.dtype, weak)
+
+
+class Origin:
+    """What makes a pending node from its operands."""
+
+    __slots__ = ("arity", "watched", "weight")
+
+    def __init__(self, arity: int, weight: float, watched: bool = False) -> None:
+        self.arity = arity
+        self.weight = weight
+        # Whether evaluation should consider storing such a node when it is not itself asked for.
+        self.watched = watched
+
+    def emit(self, builder: Builder, operands: Sequence[Any]) -> Any:
+        """Add the IR, and give its value: a tuple of them where the node is a `Group`."""
+        raise NotImplementedError
+
+
+class Step(Origin):
+    """A fragment of IR, built once and shared by every node that applies it to such operands."""
+
+    __slots__ = ("body", "specs")
+
+    def __init__(self, body: Region, weak: bool = False) -> None:
+        work = sum(not _is_free(op) for op in body.walk())
+        super().__init__(len(body.arguments), max(work, 1), watched=len(body.results) != 1)
+        self.body = body
+        self.specs = tuple([spec_of_type(result.tensor, weak) for result in body.results])
+
+    def emit(self, builder: Builder, operands: Sequence[Any]) -> Any:
+        results = _Inliner(builder).inline(self.body, operands)
+        return results[0] if len(results) == 1 else results
+
+
+def _is_free(op: Op) -> bool:
+    return Trait.VIEW in op.kind.traits or Trait.CONSTANT in op.kind.traits
+
+
+class _Inliner(Rebuilder[Builder]):
+    """Gives the builder's present location to the ops that have none."""
+
+    def __init__(self, builder: Builder) -> None:
+        super().__init__(builder)
+        self.location: Location | None = builder.location
+
+    def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        regions = tuple([self.region(region) for region in op.regions])
+        location, names = op.location or self.location, [result.name for result in op.results]
+        copy = Op(op.kind, operands, op.types, op.attributes, regions, location, names)
+        return self.builder.append(copy)
+
+
+class Pick(Origin):
+    """Takes one result of a `Group`."""
+
+    __slots__ = ("index",)
+
+    def __init__(self, index: int) -> None:
+        super().__init__(arity=1, weight=0)
+        self.index = index
+
+    def emit(self, builder: Builder, operands: Sequence[Any]) -> Any:
+        return operands[0][self.index]
+
+
+pick = cache(Pick)
+
+
+class Placeholder(Origin):
+    """Stands where there is no value: a traced argument, or an array that was donated."""
+
+    __slots__ = ("error",)
+
+    def __init__(self, error: Callable[[], PlaitError]) -> None:
+        super().__init__(arity=0, weight=UNKNOWABLE)
+        self.error = error  # Says why, to whoever asks for the value.
+
+    def emit(self, builder: Builder, operands: Sequence[Any]) -> Any:
+        raise self.error()
+
+
+_GIVEN = Origin(arity=0, weight=0)
+
+
+class Node:
+    """A value: concrete once `value` is set, and until then `origin` applied to `operands`.
+
+    A value is a C-contiguous NumPy array, or a sharded one with `shape`, `dtype`, `sharding` and
+    `__array__`. A value that borrows another node's memory has that node as its operand.
+    """
+
+    __slots__ = ("__weakref__", "operands", "origin", "spec", "value", "walked", "weight")
+
+    def __init__(
+        self,
+        spec: Spec,
+        value: Any,
+        weight: float,
+        origin: Origin = _GIVEN,
+        operands: tuple[Node, ...] = (),
+    ) -> None:
+        self.spec = spec
+        self.value = value
+        self.weight = weight  # An estimate, which counts a shared operand once for each use.
+        self.origin = origin
+        self.operands = operands
+        self.walked = False  # Whether an evaluation has computed it and thrown it away.
+
+
+class Group(Node):
+    """A step with several results. It is computed once, for all of them that are still wanted."""
+
+    __slots__ = ("picks",)
+    picks: list[weakref.ref[Node]]
+
+
+def concrete(value: Any, weak: bool = False) -> Node:
+    spec = spec_of_value(value, weak)
+    return Node(spec, value, spec.weight)
+
+
+def placeholder(spec: Spec, error: Callable[[], PlaitError]) -> Node:
+    return Node(spec, None, UNKNOWABLE, Placeholder(error))

@@ -1,0 +1,292 @@
+"""Elementwise arithmetic, rounding and bit operations, with NumPy's results at the edges."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from functools import partial, wraps
+from typing import Any
+
+import numpy as np
+
+from plait.dialects import chlo
+from plait.dialects import stablehlo as hlo
+from plait.errors import PlaitValueError
+from plait.ir import Kind, OpDef
+from plait.lazy.nodes import Spec
+from plait.numpy.arguments import integer
+from plait.numpy.arrays import Array
+from plait.numpy.binding import apply
+from plait.numpy.comparisons import isinf, isnan, signbit, where
+from plait.numpy.conversion import as_array
+from plait.numpy.data_types import (
+    BOOL,
+    DType,
+    is_complex,
+    is_inexact,
+    is_integer,
+    kind_of,
+    working_dtype,
+)
+from plait.numpy.primitives import converted, expanded, scalar
+from plait.numpy.ufuncs import (
+    Binary,
+    Kernel,
+    Unary,
+    binary,
+    binary_like,
+    store,
+    unary,
+    unary_like,
+)
+
+_MULTIPLIED_POWERS = range(-2, 9)  # Beyond these, repeated products lose too much accuracy.
+
+
+def unary_op(reference: np.ufunc, kind: OpDef) -> Unary:
+    """The function that NumPy calls `reference`, where one op does all of it."""
+    return unary(reference, partial(apply, kind), reference.__name__)
+
+
+def binary_op(reference: np.ufunc, kind: OpDef) -> Binary:
+    return binary(reference, partial(apply, kind), reference.__name__)
+
+
+def widened(kernel: Kernel) -> Kernel:
+    """Do a kernel's steps in float32 if its operands are narrower, and round only once."""
+
+    @wraps(kernel)
+    def wide(*operands: Array) -> Array:
+        dtype = operands[0].dtype
+        return converted(kernel(*[converted(x, working_dtype(dtype)) for x in operands]), dtype)
+
+    return wide
+
+
+def unchanged_dtype(specs: Sequence[Spec]) -> list[DType]:
+    return [spec.dtype for spec in specs]
+
+
+add = binary_op(np.add, hlo.ADD)
+subtract = binary_op(np.subtract, hlo.SUBTRACT)
+multiply = binary_op(np.multiply, hlo.MULTIPLY)
+divide = binary_op(np.divide, hlo.DIVIDE)
+maximum = binary_op(np.maximum, hlo.MAXIMUM)
+minimum = binary_op(np.minimum, hlo.MINIMUM)
+nextafter = binary_op(np.nextafter, chlo.NEXT_AFTER)
+negative = unary_op(np.negative, hlo.NEGATE)
+bitwise_and = binary_op(np.bitwise_and, hlo.AND)
+bitwise_or = binary_op(np.bitwise_or, hlo.OR)
+bitwise_xor = binary_op(np.bitwise_xor, hlo.XOR)
+bitwise_invert = unary_op(np.invert, hlo.NOT)
+bitwise_left_shift = binary_op(np.left_shift, hlo.SHIFT_LEFT)
+
+
+@binary_like(np.right_shift)
+def bitwise_right_shift(x: Array, y: Array) -> Array:
+    is_signed = kind_of(x.dtype) is Kind.SIGNED
+    return apply(hlo.SHIFT_RIGHT_ARITHMETIC if is_signed else hlo.SHIFT_RIGHT_LOGICAL, x, y)
+
+
+@unary_like(np.bitwise_count)
+def bitwise_count(x: Array) -> Array:
+    return converted(apply(hlo.POPCNT, abs(x)), np.dtype(np.uint8))
+
+
+@unary_like(np.positive)
+def positive(x: Array) -> Array:
+    return x
+
+
+@unary_like(np.absolute)
+def abs(x: Array) -> Array:
+    return x if kind_of(x.dtype) in (Kind.BOOL, Kind.UNSIGNED) else apply(hlo.ABS, x)
+
+
+@unary_like(np.fabs)
+def fabs(x: Array) -> Array:
+    return abs(x)
+
+
+@unary_like(np.sign)
+def sign(x: Array) -> Array:
+    if kind_of(x.dtype) is Kind.UNSIGNED:
+        return minimum(x, 1)
+    return where(x == 0, 0, apply(hlo.SIGN, x))  # The op keeps the sign of a zero.
+
+
+@binary_like(np.copysign)
+def copysign(x: Array, y: Array) -> Array:
+    return where(signbit(y), -abs(x), abs(x))
+
+
+@unary_like(np.square)
+def square(x: Array) -> Array:
+    return x * x
+
+
+@unary_like(np.reciprocal)
+def reciprocal(x: Array) -> Array:
+    return 1 / x if is_inexact(x.dtype) else where(abs(x) == 1, x, 0)
+
+
+@binary_like(np.fmax)
+def fmax(x: Array, y: Array) -> Array:
+    return where((x >= y) | isnan(y), x, y)
+
+
+@binary_like(np.fmin)
+def fmin(x: Array, y: Array) -> Array:
+    return where((x <= y) | isnan(y), x, y)
+
+
+@binary_like(np.heaviside)
+def heaviside(x: Array, at_zero: Array) -> Array:
+    return where(x == 0, at_zero, maximum(sign(x), 0))
+
+
+def clip(x: Any, /, min: Any = None, max: Any = None, *, out: Array | None = None) -> Array:
+    """Limit the elements to a range. A bound of None is no bound."""
+    result = Array(as_array(x).node)
+    if is_integer(result.dtype):  # A Python integer beyond the dtype's range limits nothing.
+        limits = np.iinfo(result.dtype)
+        min = None if type(min) is int and min <= limits.min else min
+        max = None if type(max) is int and max >= limits.max else max
+    result = result if min is None else maximum(result, min)
+    result = result if max is None else minimum(result, max)
+    return result if out is None else store(result, out)
+
+
+# Division with a remainder. StableHLO truncates where Python and NumPy round down.
+
+
+@binary_like(np.fmod)
+def fmod(x: Array, y: Array) -> Array:
+    rest = apply(hlo.REMAINDER, x, y)
+    return rest if is_inexact(x.dtype) else where(y == 0, 0, rest)
+
+
+def _truncation_rounded_up(rest: Array, y: Array) -> Array:
+    return (rest != 0) & ((rest < 0) != (y < 0))
+
+
+@binary_like(np.remainder)
+def remainder(x: Array, y: Array) -> Array:
+    rest = fmod(x, y)
+    if kind_of(x.dtype) is Kind.UNSIGNED:
+        return rest
+    rest = where(_truncation_rounded_up(rest, y), rest + y, rest)
+    return copysign(rest, y) if is_inexact(x.dtype) else rest
+
+
+@binary_like(np.floor_divide)
+@widened
+def floor_divide(x: Array, y: Array) -> Array:
+    if is_inexact(x.dtype):
+        return _floor_divide_floats(x, y)
+    quotient = apply(hlo.DIVIDE, x, y)
+    if kind_of(x.dtype) is Kind.SIGNED:
+        quotient = where(_truncation_rounded_up(x - quotient * y, y), quotient - 1, quotient)
+    return where(y == 0, 0, quotient)
+
+
+def _floor_divide_floats(x: Array, y: Array) -> Array:
+    """Exact, where `floor(x / y)` is not: 1 // 0.1 is 9. Infinities follow the Array API."""
+    rest, plain = fmod(x, y), x / y
+    quotient = (x - rest) / y
+    quotient = rint(where(_truncation_rounded_up(rest, y), quotient - 1, quotient))
+    return where((y == 0) | isinf(x) | isinf(y), plain, copysign(quotient, plain))
+
+
+def divmod(x1: Any, x2: Any, /) -> tuple[Array, Array]:
+    return floor_divide(x1, x2), remainder(x1, x2)
+
+
+# Powers.
+
+_power = binary_op(np.power, hlo.POWER)
+_root = unary_op(np.sqrt, hlo.SQRT)
+
+
+def pow(x1: Any, x2: Any, /, *, out: Array | None = None) -> Array:
+    """Elementwise power. Small whole exponents multiply, and 0.5 takes a square root."""
+    result = _scalar_power(as_array(x1), x2) if type(x2) in (int, float) else _power(x1, x2)
+    return result if out is None else store(result, out)
+
+
+def _scalar_power(x: Array, exponent: float) -> Array:
+    if type(exponent) is int and exponent < 0 and not is_inexact(x.dtype) and not x.spec.weak:
+        raise PlaitValueError("integers cannot be raised to a negative integer power")
+    if not is_inexact(x.dtype) and (type(exponent) is float or exponent < 0):
+        x = x * 1.0
+    elif x.dtype == BOOL:
+        x = x * 1
+    if exponent == 0.5:
+        return _root(x)
+    if exponent in _MULTIPLIED_POWERS and (exponent == 2 or working_dtype(x.dtype) == x.dtype):
+        return _multiplied(x, int(exponent))
+    return _power(x, exponent)
+
+
+def _multiplied(x: Array, exponent: int) -> Array:
+    if exponent < 0:
+        return 1 / _multiplied(x, -exponent)
+    if exponent <= 1:
+        return Array(x.node) if exponent else expanded(scalar(1, x.dtype), x.shape)
+    half = x if exponent < 4 else _multiplied(x, exponent // 2)
+    return half * half * x if exponent % 2 else half * half
+
+
+# Rounding.
+
+
+def _rounding(name: str, kind: OpDef) -> Unary:
+    def kernel(x: Array) -> Array:
+        if is_complex(x.dtype):
+            return from_parts(kernel(real(x)), kernel(imag(x)))
+        return apply(kind, x) if is_inexact(x.dtype) else x
+
+    return unary(getattr(np, name), kernel, name)
+
+
+floor = _rounding("floor", hlo.FLOOR)
+ceil = _rounding("ceil", hlo.CEIL)
+rint = _rounding("rint", hlo.ROUND_NEAREST_EVEN)
+
+
+@unary_like(np.trunc)
+def trunc(x: Array) -> Array:
+    return where(x < 0, ceil(x), floor(x)) if is_inexact(x.dtype) else x
+
+
+def round(x: Any, /, decimals: int = 0) -> Array:
+    """Round to a number of decimal places. Halves go to the even neighbour."""
+    x, places = as_array(x), integer(decimals, "decimals")
+    if not is_inexact(x.dtype) and places >= 0:
+        return Array(x.node)
+    if places == 0:
+        return rint(x)
+    scale = 10.0 ** builtins.abs(places)
+    return rint(x * scale) / scale if places > 0 else converted(rint(x / scale) * scale, x.dtype)
+
+
+# The parts of complex numbers.
+
+
+def from_parts(real_part: Array, imaginary_part: Array) -> Array:
+    return apply(hlo.COMPLEX, real_part, imaginary_part)
+
+
+@unary_like(unchanged_dtype)
+def real(x: Array) -> Array:
+    return apply(hlo.REAL, x) if is_complex(x.dtype) else x
+
+
+@unary_like(unchanged_dtype)
+def imag(x: Array) -> Array:
+    return apply(hlo.IMAG, x) if is_complex(x.dtype) else expanded(scalar(0, x.dtype), x.shape)
+
+
+@unary_like(unchanged_dtype)
+def conj(x: Array) -> Array:
+    return from_parts(real(x), -imag(x)) if is_complex(x.dtype) else x

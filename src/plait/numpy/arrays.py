@@ -1,0 +1,332 @@
+"""The array that users hold: a mutable name for a node, or a view of another array."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import plait.numpy as xp  # The functions need this class, so its methods look them up when called.
+from plait.errors import PlaitTypeError, PlaitValueError
+from plait.lazy.evaluation import evaluate
+from plait.lazy.nodes import UNKNOWABLE, Node, Spec
+from plait.lazy.traces import current
+from plait.numpy.arguments import DEVICE, Shape, check_device, one_of
+from plait.numpy.data_types import DType, is_complex, is_integer
+from plait.numpy.memory import exported, value_of
+from plait.numpy.windows import look
+
+if TYPE_CHECKING:
+    from plait.numpy.indexing import Updater
+    from plait.numpy.views import View
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+_DLPACK_CPU = 1
+_OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range)
+
+Operator = Callable[["Array", Any], "Array"]
+
+
+def _operators(name: str) -> tuple[Operator, Operator, Operator]:
+    """The plain, reflected and in-place forms of a binary operator."""
+
+    def plain(self: Array, other: Any, /) -> Any:
+        if type(other) is Array or _is_operand(other):
+            return getattr(xp, name)(self, other)
+        return NotImplemented
+
+    def reflected(self: Array, other: Any, /) -> Any:
+        return getattr(xp, name)(other, self) if _is_operand(other) else NotImplemented
+
+    def in_place(self: Array, other: Any, /) -> Array:
+        return xp.ufuncs.store(getattr(xp, name)(self, other), self)
+
+    return plain, reflected, in_place
+
+
+def _is_operand(other: Any) -> bool:
+    return isinstance(other, _OPERANDS) or hasattr(other, "__array__")
+
+
+def _method(name: str) -> Callable[..., Any]:
+    """The namespace's function as a method. NumPy's functions call these with `out=None`."""
+
+    def method(self: Array, *arguments: Any, out: Array | None = None, **options: Any) -> Any:
+        result = getattr(xp, name)(self, *arguments, **options)
+        return result if out is None else xp.ufuncs.store(result, out)
+
+    method.__name__, method.__doc__ = name, f"As `plait.numpy.{name}`."
+    return method
+
+
+class Array:
+    """A lazy array. Make one with `asarray` or another function of `plait.numpy`."""
+
+    __slots__ = ("__weakref__", "own_node", "view")
+    __array_priority__ = 100
+
+    def __init__(self, node: Node | None, view: View | None = None) -> None:
+        self.own_node = node  # None for a view. `x.own_node or x.node` is the quick `x.node`.
+        self.view = view
+
+    @property
+    def node(self) -> Node:
+        """The node for the value that the array has now."""
+        return self.own_node or self.view.read()  # type: ignore[union-attr]
+
+    @property
+    def spec(self) -> Spec:
+        return (self.own_node or self.view).spec  # type: ignore[union-attr]
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether its value depends on the arguments of a function that is being traced."""
+        return (self.view.base if self.view else self).node.weight == UNKNOWABLE
+
+    # Attributes.
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.spec.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.spec.shape)
+
+    @property
+    def size(self) -> int:
+        return self.spec.size
+
+    @property
+    def itemsize(self) -> int:
+        return self.spec.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.spec.nbytes
+
+    @property
+    def device(self) -> str:
+        return DEVICE
+
+    @property
+    def T(self) -> Array:
+        return xp.transpose(self)
+
+    @property
+    def mT(self) -> Array:
+        return xp.matrix_transpose(self)
+
+    @property
+    def real(self) -> Array:
+        return xp.real(self)
+
+    @property
+    def imag(self) -> Array:
+        return xp.imag(self)
+
+    # Indexing.
+
+    def __getitem__(self, key: Any, /) -> Array:
+        return xp.indexing.get_item(self, key)
+
+    def __setitem__(self, key: Any, value: Any, /) -> None:
+        xp.indexing.set_item(self, key, value)
+
+    @property
+    def at(self) -> Updater:
+        """`x.at[index].add(value)` and its kin give an updated copy."""
+        return xp.indexing.Updater(self)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise PlaitTypeError("an array of no dimensions has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        length = len(self)
+        if current.trace is None:
+            evaluate(((self.view.base if self.view else self).node,))  # Once, not for each row.
+        return (self[i] for i in range(length))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(xp.any(self == value))
+
+    # Operators.
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift")
+    __divmod__, __rdivmod__ = _operators("divmod")[:2]
+    __eq__ = _operators("equal")[0]  # type: ignore[assignment]
+    __ne__ = _operators("not_equal")[0]  # type: ignore[assignment]
+    __lt__ = _operators("less")[0]
+    __le__ = _operators("less_equal")[0]
+    __gt__ = _operators("greater")[0]
+    __ge__ = _operators("greater_equal")[0]
+
+    def __neg__(self) -> Array:
+        return xp.negative(self)
+
+    def __pos__(self) -> Array:
+        return xp.positive(self)
+
+    def __abs__(self) -> Array:
+        return xp.abs(self)
+
+    def __invert__(self) -> Array:
+        return xp.bitwise_invert(self)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item()) if ndigits is None else xp.round(self, ndigits)
+
+    # NumPy's methods.
+
+    all, any = _method("all"), _method("any")
+    argmax, argmin, argsort = _method("argmax"), _method("argmin"), _method("argsort")
+    astype, copy = _method("astype"), _method("copy")
+    clip, round = _method("clip"), _method("round")
+    conj, conjugate = _method("conj"), _method("conj")
+    cumprod, cumsum = _method("cumprod"), _method("cumsum")
+    diagonal, dot, trace = _method("diagonal"), _method("dot"), _method("trace")
+    max, min, prod, sum = _method("max"), _method("min"), _method("prod"), _method("sum")
+    mean, std, var = _method("mean"), _method("std"), _method("var")
+    nonzero, searchsorted = _method("nonzero"), _method("searchsorted")
+    ravel, squeeze, swapaxes = _method("ravel"), _method("squeeze"), _method("swapaxes")
+    repeat, take = _method("repeat"), _method("take")
+
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
+        return xp.reshape(self, shape[0] if len(shape) == 1 else shape, order=order, copy=copy)
+
+    def transpose(self, *axes: Any) -> Array:
+        return xp.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self, order: str = "C") -> Array:
+        return xp.reshape(self, -1, order=order, copy=True)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def sort(self, axis: int = -1) -> None:
+        self[...] = xp.sort(self, axis=axis)
+
+    # Values. Each of these evaluates the array.
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise PlaitValueError(f"an array of shape {self.shape} is not a single number")
+        return value_of(self.node).item()
+
+    def tolist(self) -> Any:
+        return xp.views.peek(self).tolist()
+
+    def tobytes(self) -> bytes:
+        return xp.views.peek(self).tobytes()
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise PlaitValueError(
+                f"the truth value of an array of shape {self.shape} is ambiguous; "
+                "use .any() or .all()"
+            )
+        return bool(self.item())
+
+    def _number(self, wanted: str, is_allowed: bool) -> Any:
+        if self.shape or not is_allowed:
+            raise PlaitTypeError(
+                f"an array of shape {self.shape} and dtype {self.dtype} cannot be used as {wanted}"
+            )
+        return self.item()
+
+    def __int__(self) -> int:
+        return int(self._number("an int", not is_complex(self.dtype)))
+
+    def __float__(self) -> float:
+        return float(self._number("a float", not is_complex(self.dtype)))
+
+    def __complex__(self) -> complex:
+        return complex(self._number("a complex", True))
+
+    def __index__(self) -> int:
+        return operator.index(self._number("an index", is_integer(self.dtype)))
+
+    def __repr__(self) -> str:
+        if self.is_traced:
+            return f"Array(<no value>, shape={self.shape}, dtype={self.dtype})"
+        value = xp.views.peek(self)
+        text = np.array2string(value, separator=", ", prefix="Array(")
+        is_shown = 0 < value.size <= np.get_printoptions()["threshold"]
+        return f"Array({text}, {'' if is_shown else f'shape={self.shape}, '}dtype={self.dtype})"
+
+    def __str__(self) -> str:
+        return repr(self) if self.is_traced else str(xp.views.peek(self))
+
+    def __format__(self, specification: str) -> str:
+        return format(self._number("a number", True), specification) if specification else str(self)
+
+    # Copies, and exchange with other libraries.
+
+    def __copy__(self) -> Array:
+        return Array(self.node)
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return Array(self.node)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return xp.asarray, (np.asarray(self),)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy or (dtype is not None and dtype != self.dtype):
+            return np.array(xp.views.peek(self), dtype, copy=copy, order="C")
+        if self.view is not None and (whole := self.view.base.node).value is not None:
+            return look(exported(whole), self.view.path)
+        return exported(self.node)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return xp.ufuncs.apply_numpy_ufunc(ufunc, method, inputs, options)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version is not None:
+            one_of(api_version, "api_version", API_VERSIONS)
+        return xp
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        # Before version 1 the protocol cannot say "read-only", so such a consumer gets a copy.
+        can_share = copy is False or (max_version is not None and max_version[0] >= 1)
+        value = exported(self.node) if can_share else np.array(self)
+        return value.__dlpack__(
+            stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+        )
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU, 0
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
+        check_device(device)
+        return self

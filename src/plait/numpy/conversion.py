@@ -1,0 +1,97 @@
+"""How values from outside become nodes and arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import plait.numpy as xp
+from plait.errors import PlaitError, PlaitTypeError, PlaitValueError
+from plait.lazy.nodes import Node, concrete
+from plait.lazy.traces import TracerError
+from plait.numpy.arguments import PlaitOverflowError, check_device
+from plait.numpy.arrays import Array
+from plait.numpy.data_types import PYTHON_SCALARS, DType, dtype_of
+from plait.numpy.memory import copied
+
+
+def node_of(x: Any) -> Node:
+    """The node for the value that `x` has now. A Python scalar's is weak."""
+    if type(x) is Array:
+        return x.own_node or x.node
+    if (spec := PYTHON_SCALARS.get(type(x))) is not None:
+        return Node(spec, to_numpy(x, spec.dtype), 0)
+    return asarray(x).node
+
+
+def as_array(x: Any) -> Array:
+    """`x` as a function's operand. Unlike `asarray`, it leaves a Python scalar weak."""
+    return x if type(x) is Array else Array(node_of(x))
+
+
+def to_numpy(x: Any, dtype: DType | None = None) -> NDArray[Any]:
+    """`numpy.asarray`, with plait's errors."""
+    try:
+        return np.asarray(x, dtype)
+    except PlaitError:
+        raise
+    except OverflowError as error:
+        raise PlaitOverflowError(str(error)) from None
+    except ValueError as error:
+        raise PlaitValueError(f"cannot make an array: {error}") from None
+    except TypeError as error:
+        raise PlaitTypeError(f"cannot make an array: {error}") from None
+
+
+def asarray(
+    obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None
+) -> Array:
+    """An array of `obj`'s values. Memory from outside plait is copied, unless `copy` is False.
+
+    With `copy=False` the memory is borrowed: plait never writes to it, and reads it only when an
+    expression is evaluated.
+    """
+    check_device(device)
+    wanted = None if dtype is None else dtype_of(dtype)
+    if type(obj) is Array:
+        if wanted is None or obj.dtype == wanted:
+            return xp.astype(obj, obj.dtype, copy=bool(copy))
+        if copy is False:
+            raise PlaitValueError(f"{obj.dtype} cannot become {wanted} without a copy")
+        return xp.astype(obj, wanted)
+    if copy is False:
+        return _borrowed(obj, wanted)
+    if isinstance(obj, np.ma.MaskedArray):
+        raise PlaitTypeError("plait arrays have no mask; fill the masked array first")
+    try:
+        source = to_numpy(obj, None if isinstance(obj, np.ndarray) else wanted)
+    except TracerError:
+        if not isinstance(obj, (list, tuple)):
+            raise
+        return xp.stack([item if wanted is None else asarray(item, wanted) for item in obj])
+    return Array(concrete(copied(source, dtype_of(source.dtype) if wanted is None else wanted)))
+
+
+def _borrowed(obj: Any, wanted: DType | None) -> Array:
+    try:
+        source = np.asarray(obj, wanted, order="C", copy=False)
+    except ValueError:
+        source = None
+    if source is None or source.dtype != dtype_of(source.dtype) or not source.flags.aligned:
+        raise PlaitValueError("only a C-contiguous array of the right dtype needs no copy")
+    source = source.view()
+    source.flags.writeable = False
+    return Array(concrete(source))
+
+
+def array(obj: Any, /, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Array:
+    """A new array of `obj`'s values."""
+    result = asarray(obj, dtype, copy=copy)
+    return xp.reshape(result, (1,) * (ndmin - result.ndim) + result.shape) if ndmin else result
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
+    """An array from another library. As in `asarray`, it is copied unless `copy` is False."""
+    return asarray(x if type(x) is Array else np.from_dlpack(x), device=device, copy=copy)

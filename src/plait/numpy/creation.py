@@ -1,0 +1,208 @@
+"""Functions that make arrays from nothing. They are pending, so they fuse with their users."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from plait.errors import PlaitTypeError, PlaitValueError
+from plait.numpy.arguments import (
+    Shape,
+    check_device,
+    checked_shape,
+    integer,
+    one_of,
+    with_extent,
+)
+from plait.numpy.arithmetic import floor, pow
+from plait.numpy.arrays import Array
+from plait.numpy.comparisons import where
+from plait.numpy.conversion import as_array, asarray
+from plait.numpy.data_types import (
+    FLOAT64,
+    INT64,
+    DType,
+    dtype_of,
+    is_inexact,
+    is_integer,
+    promote_types,
+    result_type,
+)
+from plait.numpy.primitives import converted, expanded, iota, scalar
+from plait.numpy.shapes import broadcast_to, ravel, reshape, stack
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
+    """Convert to a dtype. With `copy=False`, an array that already has it is itself the result."""
+    check_device(device)
+    result = converted(as_array(x), dtype_of(dtype))
+    return Array(result.node) if copy else result
+
+
+def copy(x: Any, /) -> Array:
+    """An array that does not follow later writes to `x`. It costs nothing until there is one."""
+    return asarray(x, copy=True)
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    check_device(device)
+    value = asarray(fill_value, dtype, copy=True)
+    return Array(broadcast_to(value, shape).node)
+
+
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    return full(shape, 0.0, dtype, device=device)
+
+
+def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    return full(shape, 1.0, dtype, device=device)
+
+
+def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    """The same as `zeros`, which costs nothing more here."""
+    return zeros(shape, dtype, device=device)
+
+
+def full_like(
+    x: Any, /, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: Any = None
+) -> Array:
+    x = as_array(x)
+    shape, dtype = x.shape if shape is None else shape, x.dtype if dtype is None else dtype
+    return full(shape, fill_value, dtype, device=device)
+
+
+def zeros_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    return full_like(x, 0, dtype, shape=shape, device=device)
+
+
+def ones_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    return full_like(x, 1, dtype, shape=shape, device=device)
+
+
+def empty_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    return zeros_like(x, dtype, shape=shape, device=device)
+
+
+def arange(
+    start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
+) -> Array:
+    check_device(device)
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    first, limit, stride = (x.item() if hasattr(x, "item") else x for x in bounds)
+    if not all(isinstance(x, (int, float)) for x in (first, limit, stride)):
+        raise PlaitTypeError(f"arange needs real numbers, not {bounds}")
+    if stride == 0 or not math.isfinite((limit - first) / stride):
+        raise PlaitValueError(f"there is no range from {first} to {limit} in steps of {stride}")
+    is_whole = all(isinstance(x, int) for x in (first, limit, stride))
+    wanted = dtype_of((INT64 if is_whole else FLOAT64) if dtype is None else dtype)
+    if is_whole and is_integer(wanted):
+        return _whole_range(first, stride, max(0, -((first - limit) // stride)), wanted)
+    counts = iota(shape=(max(0, math.ceil((limit - first) / stride)),), dtype=FLOAT64, axis=0)
+    return converted(counts * float(stride) + float(first), wanted)
+
+
+def _whole_range(first: int, stride: int, length: int, dtype: DType) -> Array:
+    counts = iota(shape=(length,), dtype=dtype, axis=0)
+    if stride != 1:  # A negative stride of an unsigned dtype works by wrapping around.
+        counts = counts * np.array(stride % 2**64, np.uint64).astype(dtype)
+    return counts + first if first and length else counts
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    /,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+) -> Array:
+    """Evenly spaced numbers. Bounds that are arrays add their axes after the first."""
+    check_device(device)
+    (count,) = checked_shape(integer(num, "num"))
+    first, last = (as_array(x * 1.0 if type(x) is int else x) * 1.0 for x in (start, stop))
+    wanted = result_type(first, last) if dtype is None else dtype_of(dtype)
+    first, last = (converted(x, promote_types(x.dtype, FLOAT64)) for x in (first, last))
+    step = (last - first) / max(count - bool(endpoint), 1)
+    counts = iota(shape=(count, *step.shape), dtype=FLOAT64, axis=0)
+    result = where(counts == 0, first, counts * step + first)
+    if endpoint and count > 1:
+        result = where(counts == count - 1, last, result)
+    return converted(result if is_inexact(wanted) else floor(result), wanted)
+
+
+def logspace(
+    start: Any,
+    stop: Any,
+    /,
+    num: int = 50,
+    endpoint: bool = True,
+    base: float = 10.0,
+    *,
+    dtype: Any = None,
+) -> Array:
+    return asarray(pow(base, linspace(start, stop, num, endpoint)), dtype)
+
+
+def _diagonal_numbers(rows: Any, columns: Any) -> Array:
+    """For each element of a matrix, how far it is above the main diagonal."""
+    shape = checked_shape((rows, rows if columns is None else columns))
+    return iota(shape=shape, dtype=INT64, axis=1) - iota(shape=shape, dtype=INT64, axis=0)
+
+
+def eye(
+    n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None
+) -> Array:
+    check_device(device)
+    return converted(_diagonal_numbers(n_rows, n_cols) == integer(k, "k"), dtype_of(dtype))
+
+
+def identity(n: int, dtype: Any = None) -> Array:
+    return eye(n, dtype=dtype)
+
+
+def tri(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None) -> Array:
+    return converted(_diagonal_numbers(n_rows, n_cols) <= integer(k, "k"), dtype_of(dtype))
+
+
+def tril(x: Any, /, k: int = 0) -> Array:
+    x = as_array(x)
+    return _kept(_diagonal_numbers(*_matrix_shape(x)) <= integer(k, "k"), x)
+
+
+def triu(x: Any, /, k: int = 0) -> Array:
+    x = as_array(x)
+    return _kept(_diagonal_numbers(*_matrix_shape(x)) >= integer(k, "k"), x)
+
+
+def _matrix_shape(x: Array) -> Shape:
+    if x.ndim < 2:
+        raise PlaitValueError(f"an array of shape {x.shape} is not a matrix or a stack of them")
+    return x.shape[-2:]
+
+
+def _kept(mask: Array, x: Array) -> Array:
+    result: Array = where(mask, x, scalar(0, x.dtype))
+    return result
+
+
+def meshgrid(*arrays: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Array, ...]:
+    one_of(indexing, "indexing", ("xy", "ij"))
+    vectors = [ravel(x) for x in arrays]
+    axes = list(range(len(vectors)))
+    if indexing == "xy" and len(axes) > 1:
+        axes[:2] = 1, 0
+    shape = tuple([vectors[axis].size for axis in axes])
+    lines = [
+        reshape(x, with_extent((1,) * len(axes), axis, x.size), copy=True)
+        for x, axis in zip(vectors, axes, strict=True)
+    ]
+    return tuple(lines if sparse else [expanded(line, shape) for line in lines])
+
+
+def indices(dimensions: Any, dtype: Any = INT64) -> Array:
+    shape = checked_shape(dimensions)
+    return stack([iota(shape=shape, dtype=dtype_of(dtype), axis=d) for d in range(len(shape))])

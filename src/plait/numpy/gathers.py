@@ -1,0 +1,133 @@
+"""Indexing by arrays, as IR.
+
+A traced index cannot be checked. A negative one counts from the end; if it is still out of range,
+a read takes the nearest element and a write is dropped.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from plait.dialects import stablehlo as hlo
+from plait.ir import OpDef
+from plait.ir.types import I32
+from plait.numpy.arguments import Shape
+from plait.numpy.arithmetic import minimum
+from plait.numpy.arrays import Array
+from plait.numpy.binding import apply, bind, composite
+from plait.numpy.comparisons import where
+from plait.numpy.data_types import INT64, UINT64
+from plait.numpy.primitives import converted, scalar, scalar_region
+from plait.numpy.shapes import broadcast_arrays, reshape, stack
+
+_INT32 = I32.dtype
+
+
+def _from_start(index: Array, extent: int) -> Array:
+    """The index counted from the start, in a signed dtype that holds the extent."""
+    if index.dtype == UINT64:
+        index = minimum(index, extent)
+    is_narrow = np.can_cast(index.dtype, _INT32) and extent < 2**31
+    wide = converted(index, _INT32 if is_narrow else INT64)
+    result: Array = wide if index.dtype.kind == "u" else where(wide < 0, wide + extent, wide)
+    return result
+
+
+def _index_vectors(x: Array, indices: tuple[Array, ...], axes: Shape) -> Array:
+    columns = [_from_start(index, x.shape[axis]) for index, axis in zip(indices, axes, strict=True)]
+    return stack(broadcast_arrays(*columns), axis=-1)
+
+
+def _window_axes(x: Array, vectors: Array, position: int) -> Shape:
+    """The axes of the gathered array that come from `x`, not from the indices."""
+    count = x.ndim - vectors.shape[-1]
+    return tuple([d if d < position else d + vectors.ndim - 1 for d in range(count)])
+
+
+def _block(x: Array, indices: tuple[Array, ...], axes: Shape) -> tuple[list[Array], Shape]:
+    """Where the block that single indices pick starts, and its shape."""
+    given = dict(zip(axes, indices, strict=True))
+    starts = [
+        converted(_from_start(given[d], n), INT64) if d in given else scalar(0, INT64)
+        for d, n in enumerate(x.shape)
+    ]
+    return starts, _slice_sizes(x, axes)
+
+
+def _slice_sizes(x: Array, axes: Shape) -> Shape:
+    return tuple([1 if d in axes else n for d, n in enumerate(x.shape)])
+
+
+@composite
+def gathered(x: Array, *indices: Array, axes: Shape, position: int) -> Array:
+    """`x` indexed along `axes`, with the indices' own axes at `position`. It is not empty."""
+    if not any(index.shape for index in indices):
+        starts, sizes = _block(x, indices, axes)
+        block = apply(hlo.DYNAMIC_SLICE, x, *starts, slice_sizes=sizes)
+        return reshape(block, [n for d, n in enumerate(x.shape) if d not in axes])
+    vectors = _index_vectors(x, indices, axes)
+    return apply(
+        hlo.GATHER,
+        x,
+        vectors,
+        offset_dims=_window_axes(x, vectors, position),
+        collapsed_slice_dims=axes,
+        operand_batching_dims=(),
+        start_indices_batching_dims=(),
+        start_index_map=axes,
+        index_vector_dim=vectors.ndim - 1,
+        slice_sizes=_slice_sizes(x, axes),
+    )
+
+
+@composite
+def gathered_along(x: Array, index: Array, *, axis: int) -> Array:
+    """One element of `x` for each of `index`, whose shape differs from `x`'s only along `axis`."""
+    others = tuple([d for d in range(x.ndim) if d != axis])
+    return apply(
+        hlo.GATHER,
+        x,
+        _index_vectors(x, (index,), (axis,)),
+        offset_dims=(),
+        collapsed_slice_dims=(axis,),
+        operand_batching_dims=others,
+        start_indices_batching_dims=others,
+        start_index_map=(axis,),
+        index_vector_dim=x.ndim,
+        slice_sizes=(1,) * x.ndim,
+    )
+
+
+@composite
+def scattered(
+    x: Array, updates: Array, *indices: Array, axes: Shape, position: int, kind: OpDef | None
+) -> Array:
+    """`x`, with what `gathered` would read replaced by the updates or combined with them."""
+    if not any(index.shape for index in indices):
+        return _with_block(x, updates, indices, axes, kind)
+    vectors = _index_vectors(x, indices, axes)
+    attributes = {
+        "update_window_dims": _window_axes(x, vectors, position),
+        "inserted_window_dims": axes,
+        "input_batching_dims": (),
+        "scatter_indices_batching_dims": (),
+        "scatter_dims_to_operand_dims": axes,
+        "index_vector_dim": vectors.ndim - 1,
+    }
+    combine = scalar_region(lambda old, new: [_combined(kind, old, new)], [x.dtype] * 2)
+    return bind(hlo.SCATTER, [x, vectors, updates], attributes, [combine])[0]
+
+
+def _combined(kind: OpDef | None, old: Array, new: Array) -> Array:
+    return new if kind is None else apply(kind, old, new)
+
+
+def _with_block(
+    x: Array, updates: Array, indices: tuple[Array, ...], axes: Shape, kind: OpDef | None
+) -> Array:
+    starts, sizes = _block(x, indices, axes)
+    old = apply(hlo.DYNAMIC_SLICE, x, *starts, slice_sizes=sizes)
+    new = _combined(kind, old, reshape(updates, sizes))
+    for axis in axes:
+        new = where((starts[axis] >= 0) & (starts[axis] < x.shape[axis]), new, old)
+    return apply(hlo.DYNAMIC_UPDATE_SLICE, x, new, *starts)

@@ -1,0 +1,278 @@
+"""`x[key]`, `x[key] = value`, `x.at[key]`, and the functions that take elements by index."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from plait.dialects import stablehlo as hlo
+from plait.errors import PlaitIndexError, PlaitValueError
+from plait.ir import OpDef
+from plait.lazy.programs import TINY
+from plait.lazy.traces import current
+from plait.numpy.arguments import (
+    Shape,
+    broadcast_shapes,
+    check_broadcast,
+    checked_axis,
+    checked_shape,
+    integer,
+    one_of,
+    with_extent,
+)
+from plait.numpy.arithmetic import clip
+from plait.numpy.arrays import Array
+from plait.numpy.binding import apply
+from plait.numpy.comparisons import where
+from plait.numpy.conversion import as_array, asarray
+from plait.numpy.creation import arange, eye, meshgrid, ones, zeros
+from plait.numpy.data_types import BOOL, INT64, is_integer, result_type
+from plait.numpy.gathers import gathered, gathered_along, scattered
+from plait.numpy.primitives import converted, expanded, padded, scalar
+from plait.numpy.shapes import broadcast_to, expand_dims, moveaxis, ravel, reshape
+from plait.numpy.subscripts import (
+    Subscript,
+    check_indices,
+    known,
+    read_subscript,
+    result_shape,
+    with_integer_arrays,
+)
+from plait.numpy.views import can_write_at_once, check_writable, peek, write, write_at_once
+
+
+def get_item(x: Array, key: Any) -> Array:
+    subscript = read_subscript(x, key)
+    part = subscript.part
+    if not subscript.arrays:
+        return Array(part.node) if subscript.is_element else part
+    has_mask = any(array.dtype == BOOL for array in subscript.arrays)
+    subscript = with_integer_arrays(subscript)
+    shape = result_shape(subscript)
+    if 0 in shape:
+        return zeros(shape, x.dtype)
+    # A mask gives a new length each time, which is not worth compiling for.
+    if (has_mask or max(x.size, np.prod(shape)) <= TINY) and _can_be_seen(part, *subscript.arrays):
+        values = peek(moveaxis(part, subscript.axes, range(len(subscript.axes))))
+        taken = values[tuple(map(peek, subscript.arrays))]
+        return asarray(np.moveaxis(taken, *_index_axes(subscript, shape)))
+    return gathered(part, *subscript.arrays, axes=subscript.axes, position=subscript.position)
+
+
+def _can_be_seen(*arrays: Array) -> bool:
+    return current.trace is None and not any(x.is_traced for x in arrays)
+
+
+def _index_axes(subscript: Subscript, shape: Shape) -> tuple[range, range]:
+    """Where the index arrays' axes are if they come first, and where they are in the result."""
+    count = len(shape) - subscript.part.ndim + len(subscript.axes)
+    return range(count), range(subscript.position, subscript.position + count)
+
+
+def set_item(x: Array, key: Any, value: Any) -> None:
+    check_writable(x)
+    _update(read_subscript(x, key), asarray(value, x.dtype), None)
+
+
+def _update(subscript: Subscript, value: Array, kind: OpDef | None) -> None:
+    """Replace the elements, or combine each with every update of it by the op `kind`."""
+    part = subscript.part
+    if not subscript.arrays:
+        write(part, _combined(kind, part, _fitted(value, part.shape)))
+    elif (mask := _broadcast_mask(subscript, value)) is not None:
+        value = _fitted(value, part.shape)
+        write(part, where(mask, _combined(kind, part, value), part))
+    else:
+        _scatter(with_integer_arrays(subscript), value, kind)
+
+
+def _combined(kind: OpDef | None, old: Array, new: Array) -> Array:
+    return new if kind is None else apply(kind, old, expanded(new, old.shape))
+
+
+def _fitted(value: Array, shape: Shape) -> Array:
+    """The value, checked against the shape that it is assigned to. Leading ones may be dropped."""
+    spare = value.ndim - len(shape)
+    if spare > 0 and set(value.shape[:spare]) == {1}:
+        value = reshape(value, value.shape[spare:])
+    check_broadcast(value.shape, shape)
+    return value
+
+
+def _broadcast_mask(subscript: Subscript, value: Array) -> Array | None:
+    """The one mask of a subscript, if each element that it picks gets the same value.
+
+    Then the number of those elements does not matter, so the assignment fuses and can be traced.
+    """
+    mask, axis = subscript.arrays[0], subscript.axes[0]
+    after = subscript.part.ndim - axis - mask.ndim
+    is_alone = len(subscript.arrays) == 1 and mask.dtype == BOOL and subscript.position == axis
+    if is_alone and mask.size and all(n == 1 for n in value.shape[: max(value.ndim - after, 0)]):
+        return reshape(mask, mask.shape + (1,) * after)
+    return None
+
+
+def _scatter(subscript: Subscript, value: Array, kind: OpDef | None) -> None:
+    part, arrays, axes, position, _ = subscript
+    shape = result_shape(subscript)
+    value = _fitted(value, shape)
+    if 0 in shape:
+        return
+    if kind is None and can_write_at_once(part, value) and _can_be_seen(*arrays):
+        first, placed = _index_axes(subscript, shape)
+        updates = moveaxis(broadcast_to(value, shape), placed, first)
+        write_at_once(moveaxis(part, axes, range(len(axes))), tuple(map(peek, arrays)), updates)
+    else:
+        updates = expanded(value, shape)
+        write(part, scattered(part, updates, *arrays, axes=axes, position=position, kind=kind))
+
+
+@dataclass(frozen=True, slots=True)
+class Updater:
+    """What `x.at` and `x.at[key]` are. Where an index repeats, all of its updates count."""
+
+    array: Array
+    key: Any = ...
+
+    def __getitem__(self, key: Any) -> Updater:
+        return Updater(self.array, key)
+
+    def get(self) -> Array:
+        return Array(self.array[self.key].node)
+
+    def set(self, value: Any) -> Array:
+        return self._updated(value, None)
+
+    def add(self, value: Any) -> Array:
+        return self._updated(value, hlo.ADD)
+
+    def subtract(self, value: Any) -> Array:
+        return self._updated(-asarray(value, self.array.dtype), hlo.ADD)
+
+    def multiply(self, value: Any) -> Array:
+        return self._updated(value, hlo.MULTIPLY)
+
+    def divide(self, value: Any) -> Array:
+        return self.array / self._product(value)
+
+    def power(self, value: Any) -> Array:
+        return self.array ** self._product(value)
+
+    def min(self, value: Any) -> Array:
+        return self._updated(value, hlo.MINIMUM)
+
+    def max(self, value: Any) -> Array:
+        return self._updated(value, hlo.MAXIMUM)
+
+    def _updated(self, value: Any, kind: OpDef | None) -> Array:
+        result = Array(self.array.node)
+        _update(read_subscript(result, self.key), asarray(value, result.dtype), kind)
+        return result
+
+    def _product(self, value: Any) -> Array:
+        dtype = result_type(self.array, as_array(value))
+        return ones(self.array.shape, dtype).at[self.key].multiply(value)
+
+
+def _index_array(indices: Any) -> Array:
+    array = asarray(indices)
+    if array.size and not is_integer(array.dtype):
+        raise PlaitIndexError(f"indices must be integers, not {array.dtype}")
+    return array if array.size else converted(array, INT64)
+
+
+def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str = "raise") -> Array:
+    """The elements at the indices along an axis, or of the flattened array."""
+    one_of(mode, "mode", ("raise", "wrap", "clip"))
+    x, indices = ravel(x) if axis is None else as_array(x), _index_array(indices)
+    axis = checked_axis(0 if axis is None else axis, x.ndim)
+    if mode != "raise":
+        wide, extent = converted(indices, INT64), x.shape[axis]
+        indices = wide % extent if mode == "wrap" else clip(wide, 0, extent - 1)
+    return Array(x[(*[slice(None)] * axis, indices)].node)
+
+
+def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
+    x, indices = ravel(x) if axis is None else as_array(x), _index_array(indices)
+    axis = checked_axis(0 if axis is None else axis, x.ndim)
+    if indices.ndim != x.ndim:
+        raise PlaitValueError(
+            f"indices of shape {indices.shape} need as many axes as the array of shape {x.shape}"
+        )
+    others = broadcast_shapes(with_extent(x.shape, axis, 1), with_extent(indices.shape, axis, 1))
+    shape = with_extent(others, axis, indices.shape[axis])
+    if 0 in shape:
+        return zeros(shape, x.dtype)
+    check_indices(indices, axis, x.shape[axis])
+    x = expanded(x, with_extent(others, axis, x.shape[axis]))
+    return gathered_along(x, expanded(indices, shape), axis=axis)
+
+
+def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Array:
+    """Repeat each element. Counts that differ give a shape that depends on their values."""
+    x = ravel(x) if axis is None else as_array(x)
+    axis = checked_axis(0 if axis is None else axis, x.ndim)
+    counts, extent = known(_index_array(repeats), "repeat"), x.shape[axis]
+    checked_shape(counts.min(initial=0))
+    check_broadcast(counts.shape, (extent,))
+    if counts.size != 1:
+        return take(x, np.repeat(np.arange(extent), counts.astype(INT64)), axis)
+    spaced = expand_dims(Array(x.node), axis + 1)
+    copies = expanded(spaced, with_extent(spaced.shape, axis + 1, counts.item()))
+    return reshape(copies, with_extent(x.shape, axis, extent * counts.item()))
+
+
+def delete(x: Any, indices: Any, /, axis: int | None = None) -> Array:
+    """The array without the elements at the indices, or in the slice, along an axis."""
+    x = ravel(x) if axis is None else as_array(x)
+    axis = checked_axis(0 if axis is None else axis, x.ndim)
+    kept = ones(x.shape[axis], BOOL).at[indices].set(False)
+    return x[(*[slice(None)] * axis, kept)]
+
+
+def ix_(*vectors: Any) -> tuple[Array, ...]:
+    """Index arrays that pick the cross product of the vectors."""
+    arrays = [x.nonzero()[0] if x.dtype == BOOL else _index_array(x) for x in map(asarray, vectors)]
+    return meshgrid(*arrays, indexing="ij", sparse=True)
+
+
+def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """A copy of the diagonal, along a new last axis."""
+    matrices = moveaxis(Array(as_array(x).node), (axis1, axis2), (-2, -1))
+    *batch, rows, columns = matrices.shape
+    offset = integer(offset, "offset")
+    row, column = max(-offset, 0), max(offset, 0)
+    length = max(0, min(rows - row, columns - column))
+    flat = reshape(matrices, (*batch, rows * columns))
+    return Array(flat[..., row * columns + column :: columns + 1][..., :length].node)
+
+
+def diag(x: Any, /, k: int = 0) -> Array:
+    """A matrix's diagonal, or the matrix that has a vector as its diagonal."""
+    x = as_array(x)
+    if x.ndim == 2:
+        return diagonal(x, k)
+    if x.ndim != 1:
+        raise PlaitValueError(f"diag needs a vector or a matrix, not an array of shape {x.shape}")
+    zero = scalar(0, x.dtype)
+    columns = padded(x, zero, low=(max(k, 0),), high=(max(-k, 0),))
+    result: Array = where(eye(columns.size, k=k, dtype=BOOL), columns, zero)
+    return result
+
+
+def fill_diagonal(x: Array, value: Any, /) -> None:
+    places = arange(min(x.shape, default=0))
+    x[(places,) * max(x.ndim, 2)] = value
+
+
+def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
+    flat, extents = converted(_index_array(indices), INT64), checked_shape(shape)
+    if flat.size and not flat.is_traced and bool(((flat < 0) | (flat >= np.prod(extents))).any()):
+        raise PlaitValueError(f"an index is out of bounds for an array of shape {extents}")
+    coordinates = []
+    for extent in reversed(extents):
+        flat, coordinate = divmod(flat, extent)
+        coordinates.append(coordinate)
+    return tuple(reversed(coordinates))

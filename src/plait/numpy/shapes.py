@@ -1,0 +1,306 @@
+"""Functions that move elements about. All of them fuse; those that NumPy makes views are views."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.errors import PlaitTypeError, PlaitValueError
+from plait.ir import Value
+from plait.numpy.arguments import (
+    Axes,
+    Shape,
+    broadcast_shapes,
+    check_broadcast,
+    checked_axes,
+    checked_axis,
+    checked_shape,
+    integer,
+    integers,
+    one_of,
+    with_extent,
+)
+from plait.numpy.arrays import Array
+from plait.numpy.binding import built
+from plait.numpy.conversion import as_array
+from plait.numpy.data_types import dtype_of, promote
+from plait.numpy.primitives import converted, expanded, joined
+from plait.numpy.views import can_reshape, view
+from plait.numpy.windows import Broadcast, Reshape, Slice, Transpose
+
+
+def shape(x: Any, /) -> Shape:
+    return as_array(x).shape
+
+
+def ndim(x: Any, /) -> int:
+    return as_array(x).ndim
+
+
+def size(x: Any, /) -> int:
+    return as_array(x).size
+
+
+# Views.
+
+
+def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
+    x = as_array(x)
+    shape = _completed(integers(shape, "an extent"), x)
+    if order != "C":
+        one_of(order, "order", "CF")
+        return reshape(x.T, shape[::-1], copy=copy).T
+    if copy or not can_reshape(x, shape):
+        if copy is False:
+            raise PlaitValueError(f"this view of shape {x.shape} needs a copy to become {shape}")
+        x = Array(x.node)
+    return view(x, Reshape(shape), shape)
+
+
+def _completed(shape: Shape, x: Array) -> Shape:
+    """The shape, with what its -1 stands for."""
+    known = math.prod(shape)
+    if shape.count(-1) == 1 and known < 0 and x.size % known == 0:
+        completed = with_extent(shape, shape.index(-1), x.size // -known)
+    else:
+        completed = shape
+    if min(completed, default=0) < 0 or math.prod(completed) != x.size:
+        raise PlaitValueError(f"cannot reshape an array of shape {x.shape} into shape {shape}")
+    return completed
+
+
+def ravel(x: Any, /, order: str = "C") -> Array:
+    return reshape(x, -1, order)
+
+
+def expand_dims(x: Any, /, axis: Axes = 0) -> Array:
+    x, given = as_array(x), integers(axis, "an axis")
+    rank = x.ndim + len(given)
+    new, extents = checked_axes(given, rank), iter(x.shape)
+    return reshape(x, [1 if d in new else next(extents) for d in range(rank)])
+
+
+def squeeze(x: Any, /, axis: Axes = None) -> Array:
+    x = as_array(x)
+    axes = [d for d in checked_axes(axis, x.ndim) if axis is not None or x.shape[d] == 1]
+    if any(x.shape[d] != 1 for d in axes):
+        raise PlaitValueError(f"cannot squeeze axis {axis} of an array of shape {x.shape}")
+    return reshape(x, [extent for d, extent in enumerate(x.shape) if d not in axes])
+
+
+def _at_least(rank: int, x: Any) -> Array:
+    x = as_array(x)
+    return reshape(x, (1,) * (rank - x.ndim) + x.shape)
+
+
+def atleast_1d(x: Any, /) -> Array:
+    return _at_least(1, x)
+
+
+def atleast_2d(x: Any, /) -> Array:
+    return _at_least(2, x)
+
+
+def atleast_3d(x: Any, /) -> Array:
+    x = atleast_2d(x)
+    return x if x.ndim > 2 else expand_dims(x, -1)
+
+
+def permute_dims(x: Any, /, axes: Sequence[int]) -> Array:
+    x = as_array(x)
+    order = checked_axes(axes, x.ndim)
+    if len(order) != x.ndim:
+        raise PlaitValueError(f"the axes {axes} do not match an array of shape {x.shape}")
+    return view(x, Transpose(order), tuple([x.shape[axis] for axis in order]))
+
+
+def transpose(x: Any, /, axes: Sequence[int] | None = None) -> Array:
+    x = as_array(x)
+    return permute_dims(x, range(x.ndim)[::-1] if axes is None else axes)
+
+
+def swapaxes(x: Any, /, axis1: int, axis2: int) -> Array:
+    x = as_array(x)
+    order, first, second = list(range(x.ndim)), *(checked_axis(a, x.ndim) for a in (axis1, axis2))
+    order[first], order[second] = second, first
+    return permute_dims(x, order)
+
+
+def matrix_transpose(x: Any, /) -> Array:
+    return swapaxes(x, -2, -1)
+
+
+def moveaxis(x: Any, source: Axes, destination: Axes, /) -> Array:
+    x = as_array(x)
+    sources, destinations = checked_axes(source, x.ndim), checked_axes(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise PlaitValueError(f"cannot move the axes {source} to {destination}")
+    moved = dict(zip(destinations, sources, strict=True))
+    others = (axis for axis in range(x.ndim) if axis not in sources)
+    return permute_dims(x, [moved[d] if d in moved else next(others) for d in range(x.ndim)])
+
+
+def flip(x: Any, /, axis: Axes = None) -> Array:
+    x = as_array(x)
+    axes = checked_axes(axis, x.ndim)
+    ranges = [range(n)[::-1] if d in axes and n else range(n) for d, n in enumerate(x.shape)]
+    return view(x, Slice(tuple(ranges)), x.shape)
+
+
+def flipud(x: Any, /) -> Array:
+    return flip(x, 0)
+
+
+def fliplr(x: Any, /) -> Array:
+    return flip(x, 1)
+
+
+def rot90(x: Any, /, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
+    result = as_array(x)[...]
+    first, second = checked_axes(axes, result.ndim)
+    for _ in range(k % 4):
+        result = swapaxes(flip(result, second), first, second)
+    return result
+
+
+def along(x: Array, axis: int, start: int | None, stop: int | None, step: int = 1) -> Array:
+    """The view that slices one axis."""
+    return x[(*[slice(None)] * axis, slice(start, stop, step))]
+
+
+def broadcast_to(x: Any, /, shape: Any) -> Array:
+    x, shape = as_array(x), checked_shape(shape)
+    check_broadcast(x.shape, shape)
+    return view(x, Broadcast(shape), shape)
+
+
+def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
+    operands = [as_array(x) for x in arrays]
+    shape = broadcast_shapes(*[x.shape for x in operands])
+    return tuple([x if x.shape == shape else broadcast_to(x, shape) for x in operands])
+
+
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
+    rows = moveaxis(x, axis, 0)
+    return tuple([rows[i, ...] for i in range(len(rows))])
+
+
+def array_split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    """Cut at the given indices, or into a number of parts whose lengths differ by at most one."""
+    x = as_array(x)
+    axis = checked_axis(axis, x.ndim)
+    if ndim(indices_or_sections):
+        cuts = list(integers(indices_or_sections, "an index"))
+    else:
+        count = integer(indices_or_sections, "the number of sections")
+        if count <= 0:
+            raise PlaitValueError(f"cannot split an array into {count} sections")
+        length, longer = divmod(x.shape[axis], count)
+        cuts = [i * length + min(i, longer) for i in range(1, count)]
+    return [along(x, axis, start, stop) for start, stop in pairwise([0, *cuts, x.shape[axis]])]
+
+
+def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    """As `array_split`, but a number of sections must divide the axis."""
+    parts = array_split(x, indices_or_sections, axis)
+    if not ndim(indices_or_sections) and parts[0].shape != parts[-1].shape:
+        raise PlaitValueError(
+            f"axis {axis} of shape {shape(x)} has no {indices_or_sections} equal sections"
+        )
+    return parts
+
+
+def hsplit(x: Any, indices_or_sections: Any) -> list[Array]:
+    return split(x, indices_or_sections, int(ndim(x) > 1))
+
+
+def vsplit(x: Any, indices_or_sections: Any) -> list[Array]:
+    return split(x, indices_or_sections, 0)
+
+
+# New arrays.
+
+
+def _operands(arrays: Any, name: str) -> list[Array]:
+    if not hasattr(arrays, "__getitem__"):
+        raise PlaitTypeError(f"{name} needs a sequence of arrays, not a {type(arrays).__name__}")
+    if not len(arrays):
+        raise PlaitValueError(f"{name} needs at least one array")
+    return [as_array(x) for x in arrays]
+
+
+def concat(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None) -> Array:
+    parts = _operands(arrays, "concat")
+    wanted = promote([x.spec for x in parts]) if dtype is None else dtype_of(dtype)
+    if axis is None:
+        parts, axis = [ravel(x) for x in parts], 0
+    first = parts[0].shape
+    axis = checked_axis(axis, len(first))
+    for x in parts:
+        if x.ndim != len(first) or with_extent(x.shape, axis) != with_extent(first, axis):
+            raise PlaitValueError(
+                f"the shapes {first} and {x.shape} cannot be joined along axis {axis}"
+            )
+    parts = [x for x in parts if x.shape[axis]] or parts[:1]
+    return joined(*[converted(x, wanted) for x in parts], axis=axis)
+
+
+def stack(arrays: Any, /, axis: int = 0, *, dtype: Any = None) -> Array:
+    parts = _operands(arrays, "stack")
+    for x in parts:
+        if x.shape != parts[0].shape:
+            raise PlaitValueError(f"the shapes {parts[0].shape} and {x.shape} cannot be stacked")
+    dtype = promote([x.spec for x in parts]) if dtype is None else dtype
+    return concat([expand_dims(x, axis) for x in parts], axis, dtype=dtype)
+
+
+def vstack(arrays: Any, /) -> Array:
+    return concat([atleast_2d(x) for x in arrays], 0)
+
+
+def hstack(arrays: Any, /) -> Array:
+    parts = [atleast_1d(x) for x in _operands(arrays, "hstack")]
+    return concat(parts, int(parts[0].ndim > 1))
+
+
+def dstack(arrays: Any, /) -> Array:
+    return concat([atleast_3d(x) for x in arrays], 2)
+
+
+def column_stack(arrays: Any, /) -> Array:
+    return concat([x if ndim(x) > 1 else reshape(x, (-1, 1)) for x in arrays], 1)
+
+
+def append(x: Any, values: Any, axis: int | None = None) -> Array:
+    return concat([x, values], axis)
+
+
+def roll(x: Any, /, shift: Any, axis: Axes = None) -> Array:
+    result = Array(as_array(x).node)
+    if axis is None:
+        return reshape(roll(ravel(result), sum(integers(shift, "a shift")), 0), result.shape)
+    shifts, axes = integers(shift, "a shift"), integers(axis, "an axis")
+    (count,) = broadcast_shapes(len(shifts), len(axes))
+    for i in range(count):
+        d = checked_axis(axes[i % len(axes)], result.ndim)
+        if cut := -shifts[i % len(shifts)] % max(result.shape[d], 1):
+            result = _rotated(result, axis=d, cut=cut)
+    return result
+
+
+@built
+def _rotated(builder: TensorBuilder, x: Value, *, axis: int, cut: int) -> Value:
+    parts = builder.slice_along(x, axis, cut, x.shape[axis]), builder.slice_along(x, axis, 0, cut)
+    return builder.concatenate(parts, axis)
+
+
+def tile(x: Any, repetitions: Any, /) -> Array:
+    counts = checked_shape(repetitions)
+    x = _at_least(len(counts), x)
+    pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
+    spaced = reshape(x, [n for _, extent in pairs for n in (1, extent)], copy=True)
+    tiles = expanded(spaced, tuple([n for pair in pairs for n in pair]))
+    return reshape(tiles, [count * extent for count, extent in pairs])

@@ -1,0 +1,197 @@
+"""Reads what is between the brackets of `x[...]`, and splits it into a view and index arrays."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.errors import PlaitError, PlaitIndexError, PlaitTypeError, PlaitValueError
+from plait.lazy.traces import TracerError
+from plait.numpy.arguments import Shape, broadcast_shapes
+from plait.numpy.arrays import Array
+from plait.numpy.conversion import asarray
+from plait.numpy.data_types import BOOL, INT64, is_integer
+from plait.numpy.views import peek, view
+from plait.numpy.windows import Reshape, Slice
+
+
+class Subscript(NamedTuple):
+    """`x[key]` is `part`, indexed by `arrays`."""
+
+    part: Array  # The view that the slices, integers and new axes give.
+    arrays: tuple[Array, ...]  # Integer arrays, and masks that span as many axes as they have.
+    axes: Shape  # For each array, the first axis of `part` that it indexes.
+    position: int  # Where in the result the axes of the arrays go.
+    is_element: bool  # Whether integers alone picked one element, which NumPy copies.
+
+
+def read_subscript(x: Array, key: Any) -> Subscript:
+    entries = [_entry(item) for item in (key if isinstance(key, tuple) else (key,))]
+    extents = x.shape
+    ranges: list[range] = []
+    shape: list[int] = []
+    arrays, axes, starts = [], [], []
+    for entry in _without_ellipsis(entries, extents):
+        if type(entry) is slice:
+            ranges.append(_range(entry, extents[len(ranges)]))
+            shape.append(len(ranges[-1]))
+        elif entry is None:
+            shape.append(1)
+        elif type(entry) is int:
+            starts.append(len(shape))
+            index = checked_index(entry, len(ranges), extents[len(ranges)])
+            ranges.append(range(index, index + 1))
+        else:
+            starts.append(len(shape))
+            axes.append(len(shape))
+            spanned = extents[len(ranges) : len(ranges) + _span(entry)]
+            _check_mask(entry, spanned, extents)
+            arrays.append(entry if spanned else entry[None])  # True and False add an axis.
+            ranges += map(range, spanned)
+            shape += spanned or (1,)
+    part = _view(x, tuple(ranges), tuple(shape))
+    position = starts[0] if arrays and _are_adjacent(entries) else 0
+    is_element = not shape and len(starts) == len(entries)
+    return Subscript(part, tuple(arrays), tuple(axes), position, is_element)
+
+
+def _view(x: Array, ranges: tuple[range, ...], shape: Shape) -> Array:
+    lengths = tuple(map(len, ranges))
+    if ranges == tuple(map(range, x.shape)):
+        return view(x, Reshape(shape), shape)
+    part = view(x, Slice(ranges), lengths)
+    return part if shape == lengths else view(part, Reshape(shape), shape)
+
+
+def _entry(item: Any) -> Any:
+    """An item of a key as an int, a slice, None, an ellipsis, or an array."""
+    if type(item) in (int, slice) or item is None or item is Ellipsis:
+        return item
+    if isinstance(item, (list, tuple, range)) and not np.size(item):
+        return asarray(item, INT64)
+    if isinstance(item, (Array, np.ndarray, np.bool_, bool, list, tuple, range)):
+        try:
+            array = asarray(item)
+        except PlaitTypeError:
+            raise _not_an_index(item) from None
+        if array.dtype != BOOL and not is_integer(array.dtype):
+            raise PlaitIndexError(f"an index array holds integers or booleans, not {array.dtype}")
+        is_number = array.dtype != BOOL and not array.shape and not array.is_traced
+        return int(array) if is_number else array
+    try:
+        return operator.index(item)
+    except TypeError:
+        raise _not_an_index(item) from None
+
+
+def _not_an_index(item: Any) -> PlaitError:
+    return PlaitIndexError(
+        "only integers, slices, an ellipsis, None and arrays of integers or booleans are indices, "
+        f"not {item!r}"
+    )
+
+
+def _span(entry: Any) -> int:
+    """How many axes an entry indexes."""
+    if type(entry) is Array and entry.dtype == BOOL:
+        return entry.ndim
+    return int(entry is not None and entry is not Ellipsis)
+
+
+def _without_ellipsis(entries: list[Any], shape: Shape) -> list[Any]:
+    """The entries, with whole slices for the axes that they leave out."""
+    spare = len(shape) - sum(map(_span, entries))
+    if spare < 0:
+        raise PlaitIndexError(
+            f"too many indices: an array of shape {shape} was given {len(shape) - spare}"
+        )
+    places = [i for i, entry in enumerate(entries) if entry is Ellipsis]
+    if len(places) > 1:
+        raise PlaitIndexError("an index can have only one ellipsis")
+    place = places[0] if places else len(entries)
+    return [*entries[:place], *[slice(None)] * spare, *entries[place + 1 :]]
+
+
+def _range(entry: slice, extent: int) -> range:
+    if any(type(bound) is Array and bound.is_traced for bound in (entry.start, entry.stop)):
+        raise PlaitTypeError(
+            "a slice cannot have traced bounds, because its length must be known; "
+            "index with `start + plait.numpy.arange(length)` instead"
+        )
+    try:
+        taken = range(extent)[entry]
+    except TypeError:
+        raise PlaitTypeError(f"the bounds of {entry} must be integers or None") from None
+    except ValueError:
+        raise PlaitValueError("the step of a slice cannot be zero") from None
+    if len(taken) > 1:
+        return taken
+    return range(taken[0], taken[0] + 1) if taken else range(0)
+
+
+def _check_mask(entry: Array, spanned: Shape, shape: Shape) -> None:
+    if entry.dtype == BOOL and entry.size and entry.shape != spanned:
+        raise PlaitIndexError(
+            f"a boolean index of shape {entry.shape} does not match an array of shape {shape}"
+        )
+
+
+def _are_adjacent(entries: list[Any]) -> bool:
+    """NumPy puts the arrays' axes first unless the arrays and integers stand side by side."""
+    places = [i for i, entry in enumerate(entries) if type(entry) in (int, Array)]
+    return places[-1] - places[0] < len(places)
+
+
+def checked_index(index: int, axis: int, extent: int) -> int:
+    if not -extent <= index < extent:
+        raise PlaitIndexError(f"index {index} is out of bounds for axis {axis} of size {extent}")
+    return index % extent
+
+
+def check_indices(indices: Array, axis: int, extent: int) -> None:
+    """Raise for an index out of range, unless it is traced and so cannot be seen."""
+    if indices.size and not indices.is_traced:
+        values = peek(indices)
+        checked_index(int(values.min()), axis, extent)
+        checked_index(int(values.max()), axis, extent)
+    elif indices.size:
+        checked_index(0, axis, extent)
+
+
+def with_integer_arrays(subscript: Subscript) -> Subscript:
+    """The subscript with each mask turned into positions, and every array checked."""
+    arrays: list[Array] = []
+    axes: list[int] = []
+    for array, axis in zip(subscript.arrays, subscript.axes, strict=True):
+        if array.dtype == BOOL:
+            found = [
+                asarray(positions) for positions in np.nonzero(known(array, "a boolean index"))
+            ]
+        else:
+            check_indices(array, axis, subscript.part.shape[axis])
+            found = [array]
+        arrays += found
+        axes += range(axis, axis + len(found))
+    return subscript._replace(arrays=tuple(arrays), axes=tuple(axes))
+
+
+def result_shape(subscript: Subscript) -> Shape:
+    """The shape of `x[key]`, once the subscript has only integer arrays."""
+    try:
+        common = broadcast_shapes(*[array.shape for array in subscript.arrays])
+    except PlaitValueError as error:
+        raise PlaitIndexError(f"the index arrays do not match: {error}") from None
+    others = [n for axis, n in enumerate(subscript.part.shape) if axis not in subscript.axes]
+    return (*others[: subscript.position], *common, *others[subscript.position :])
+
+
+def known(x: Array, what: str) -> Any:
+    """The value of an array that decides a shape, for a moment's reading."""
+    if x.is_traced:
+        raise TracerError(
+            f"{what} gives a shape that depends on the values, and those of a traced array are "
+            "not known. Keep the shape fixed with plait.numpy.where, or do this outside of jit"
+        )
+    return peek(x)

@@ -1,0 +1,208 @@
+"""Makes NumPy's kind of elementwise function from one that takes operands of one shape and dtype.
+
+The wrapper promotes and broadcasts. It is traced once for each signature, so that a call costs one
+lookup and one node. A Python scalar's type is in the signature and its value is an operand.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+import plait.numpy as xp
+from plait.errors import PlaitTypeError, PlaitValueError
+from plait.lazy.nodes import Node, Spec, Step, spec_of
+from plait.lazy.recording import record
+from plait.numpy.arguments import broadcast_shapes
+from plait.numpy.arrays import Array
+from plait.numpy.binding import traced_step
+from plait.numpy.conversion import node_of, to_numpy
+from plait.numpy.data_types import BFLOAT16, PYTHON_SCALARS, DType, promote
+from plait.numpy.primitives import converted, expanded
+from plait.numpy.views import write
+
+# Gives the dtype to which each operand is converted. Raises `TypeError` if there is none.
+Typing = Callable[[Sequence[Spec]], Sequence[DType]]
+Kernel = Callable[..., Array]
+
+_FLOAT16 = np.dtype(np.float16)
+
+
+class Unary(Protocol):
+    def __call__(self, x: Any, /, *, out: Array | None = None) -> Array: ...
+
+
+class Binary(Protocol):
+    def __call__(self, x1: Any, x2: Any, /, *, out: Array | None = None) -> Array: ...
+
+
+class _Plan(NamedTuple):
+    step: Step
+    operands: tuple[Spec, ...]
+
+
+Planner = Callable[..., _Plan]
+
+
+def typed_as(reference: np.ufunc) -> Typing:
+    """The dtypes of the loop that NumPy would choose. bfloat16 is treated as float16 is."""
+
+    def typing(specs: Sequence[Spec]) -> Sequence[DType]:
+        common = promote(specs)
+        if common == BFLOAT16:
+            reference.resolve_dtypes((*[_FLOAT16] * len(specs), None))
+            return [common] * len(specs)
+        given = [common if spec.weak or spec.dtype == BFLOAT16 else spec.dtype for spec in specs]
+        return reference.resolve_dtypes((*given, None))[:-1]
+
+    return typing
+
+
+def planner(name: str, kernel: Kernel, typing: Typing) -> Planner:
+    """Gives the plan for operands that are each a spec or the type of a Python scalar."""
+
+    @lru_cache(maxsize=512)
+    def plan(*operands: Spec | type) -> _Plan:
+        specs = [x if isinstance(x, Spec) else PYTHON_SCALARS[x] for x in operands]
+        try:
+            dtypes = typing(specs)
+        except TypeError:
+            listed = " and ".join(str(spec.dtype) for spec in specs)
+            raise PlaitTypeError(f"{name} is not defined for {listed}") from None
+        shape = broadcast_shapes(*[spec.shape for spec in specs])
+
+        def body(*arrays: Array) -> Array:
+            pairs = zip(arrays, dtypes, strict=True)
+            return kernel(*[expanded(converted(x, dtype), shape) for x, dtype in pairs])
+
+        given = tuple(
+            x if isinstance(x, Spec) else spec_of((), dtype, False)
+            for x, dtype in zip(operands, dtypes, strict=True)
+        )
+        is_weak = all(spec.weak for spec in specs) and any(isinstance(x, Spec) for x in operands)
+        return _Plan(traced_step(body, given, {}, is_weak), given)
+
+    return plan
+
+
+def apply_plan(plan: Planner, *operands: Any) -> Array:
+    """Record an elementwise function of any operands."""
+    items = [x if type(x) in PYTHON_SCALARS else node_of(x) for x in operands]
+    step, specs = plan(*[x.spec if type(x) is Node else type(x) for x in items])
+    for i, item in enumerate(items):
+        if type(item) is not Node:
+            items[i] = _scalar_node(item, specs[i])
+    return Array(record(step, tuple(items)))
+
+
+def _scalar_node(number: Any, spec: Spec) -> Node:
+    return Node(spec, to_numpy(number, spec.dtype), 0)
+
+
+def unary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Unary:
+    plan = planner(name, kernel, _typing(reference))
+
+    def function(x: Any, /, *, out: Array | None = None) -> Array:
+        if type(x) is Array:
+            node = x.own_node or x.node
+            result = Array(record(plan(node.spec).step, (node,)))
+        else:
+            result = apply_plan(plan, x)
+        return result if out is None else store(result, out)
+
+    return _named(function, name)
+
+
+def binary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Binary:
+    plan = planner(name, kernel, _typing(reference))
+
+    def function(x1: Any, x2: Any, /, *, out: Array | None = None) -> Array:
+        # The first three cases are `apply_plan` written out, since most recording is spent here.
+        first, second = type(x1), type(x2)
+        if first is Array and second is Array:
+            a, b = x1.own_node or x1.node, x2.own_node or x2.node
+            step = plan(a.spec, b.spec).step
+        elif first is Array and second in PYTHON_SCALARS:
+            a = x1.own_node or x1.node
+            step, specs = plan(a.spec, second)
+            b = _scalar_node(x2, specs[1])
+        elif second is Array and first in PYTHON_SCALARS:
+            b = x2.own_node or x2.node
+            step, specs = plan(first, b.spec)
+            a = _scalar_node(x1, specs[0])
+        else:
+            result = apply_plan(plan, x1, x2)
+            return result if out is None else store(result, out)
+        result = Array(record(step, (a, b)))
+        return result if out is None else store(result, out)
+
+    return _named(function, name)
+
+
+def unary_like(reference: np.ufunc | Typing) -> Callable[[Kernel], Unary]:
+    """`unary`, as a decorator."""
+    return lambda kernel: unary(reference, kernel, kernel.__name__)
+
+
+def binary_like(reference: np.ufunc | Typing) -> Callable[[Kernel], Binary]:
+    """`binary`, as a decorator."""
+    return lambda kernel: binary(reference, kernel, kernel.__name__)
+
+
+def _typing(reference: np.ufunc | Typing) -> Typing:
+    return typed_as(reference) if isinstance(reference, np.ufunc) else reference
+
+
+def _named(function: Any, name: str) -> Any:
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = xp.__name__  # So that it pickles by name.
+    function.__doc__ = f"Elementwise `{name}`, with NumPy's promotion and broadcasting."
+    return function
+
+
+def store(result: Array, out: Array) -> Array:
+    """Put a result in an existing array, as `out=` and the in-place operators do."""
+    if type(out) is not Array:
+        raise PlaitTypeError(f"out must be a plait array, not a {type(out).__name__}")
+    given, wanted = result.spec, out.spec
+    if given.shape != wanted.shape and broadcast_shapes(given.shape, wanted.shape) != wanted.shape:
+        raise PlaitValueError(
+            f"a result of shape {given.shape} does not fit an array of shape {wanted.shape}"
+        )
+    if wanted.weak:
+        return result  # It stands for a Python number, and `+=` on one of those makes another.
+    if given.dtype != wanted.dtype:
+        target = _FLOAT16 if wanted.dtype == BFLOAT16 else wanted.dtype
+        if not np.can_cast(given.dtype, target, "same_kind"):
+            raise PlaitTypeError(
+                f"a result of dtype {given.dtype} cannot be stored in an array of {wanted.dtype}"
+            )
+    write(out, converted(result, wanted.dtype))
+    return out
+
+
+def apply_numpy_ufunc(
+    ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    """What NumPy's `ufunc` does with plait arrays. It stays lazy where plait has the function."""
+    is_ours = getattr(np, ufunc.__name__, None) is ufunc and ufunc.__name__ in xp.__all__
+    if method == "at" and type(inputs[0]) is Array:
+        raise PlaitTypeError(f"{ufunc.__name__}.at cannot change a plait array; use x.at[index]")
+    outputs = options.get("out", ())
+    if is_ours and method == "__call__":
+        function = getattr(xp, ufunc.__name__)
+        if not options:
+            return function(*inputs)
+        if len(options) == len(outputs) == 1 and type(outputs[0]) is Array:
+            return store(function(*inputs), outputs[0])
+    if any(type(output) is Array for output in outputs):
+        raise PlaitTypeError(f"{ufunc.__name__} cannot write to a plait array with these options")
+    options = {name: _evaluated(value) for name, value in options.items()}
+    return getattr(ufunc, method)(*map(_evaluated, inputs), **options)
+
+
+def _evaluated(x: Any) -> Any:
+    return np.asarray(x) if type(x) is Array else x

@@ -1,0 +1,196 @@
+"""Views: arrays that read and write through a base array, as NumPy's do.
+
+Nodes never change, so a write gives the base a new node, and each view notices when it is next
+read. Large reads and writes are ops, which fuse. Small ones on a value that exists are done at
+once by NumPy, so that a loop over `x[i]` compiles nothing and copies only what it touches.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.errors import PlaitValueError
+from plait.ir import Value
+from plait.lazy.evaluation import evaluate
+from plait.lazy.nodes import Node, Spec, concrete, spec_of
+from plait.lazy.programs import TINY
+from plait.lazy.traces import Trace, current
+from plait.numpy.arguments import Shape
+from plait.numpy.arrays import Array
+from plait.numpy.binding import built
+from plait.numpy.memory import borrowed, claim, copied, value_of
+from plait.numpy.windows import Broadcast, Path, Reshape, Slice, Window, extended, look
+
+_SMALL_SHARE = 8  # A window is small if its base is at least this many times its size.
+_LARGEST_COPIED = 1 << 18  # Bytes. Borrowing so few is not worth making the next write copy all.
+
+# Threads may assign to different parts of one array, as they may in NumPy.
+_writing = threading.RLock()
+
+
+def _forget_writers() -> None:
+    global _writing
+    _writing = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_writers)
+
+
+class View:
+    """A base array, which is not itself a view, and the path from it."""
+
+    __slots__ = ("_last_read", "base", "path", "spec")
+
+    def __init__(self, base: Array, path: Path, spec: Spec) -> None:
+        self.base = base
+        self.path = path
+        self.spec = spec
+        self._last_read: tuple[weakref.ref[Node], Trace | None, Node] | None = None
+
+    def read(self) -> Node:
+        """The node for what the view shows now."""
+        whole, trace = self.base.node, current.trace
+        if (last := self._last_read) and last[0]() is whole and last[1] is trace:
+            return last[2]
+        node = (trace is None and self._read_at_once(whole)) or self._record_read(whole)
+        # A node that borrows is cheap to make again, and keeping it would make writes copy.
+        is_borrowed = node.value is not None and node.operands
+        self._last_read = None if is_borrowed else (weakref.ref(whole), trace, node)
+        return node
+
+    def _read_at_once(self, whole: Node) -> Node | None:
+        if type(whole.value) is not np.ndarray:
+            return None
+        part = look(whole.value, self.path)
+        is_small = part.size <= TINY or part.size * _SMALL_SHARE <= whole.spec.size
+        if part.flags.c_contiguous and (part.nbytes > _LARGEST_COPIED or not is_small):
+            return borrowed(whole, part)
+        return concrete(copied(part, part.dtype)) if is_small else None
+
+    def _record_read(self, whole: Node) -> Node:
+        first = self.path[0]
+        is_small = self.spec.size * _SMALL_SHARE <= whole.spec.size
+        if is_small and current.trace is None and isinstance(first, Slice) and _is_block(first):
+            # Small windows move about, so where they start is left out of the graph's key.
+            starts, sizes = [r.start for r in first.ranges], tuple(map(len, first.ranges))
+            return _read_block(Array(whole), *starts, sizes=sizes, path=self.path[1:]).node
+        return _read(Array(whole), path=self.path).node
+
+
+def _is_block(window: Slice) -> bool:
+    return all(r.step == 1 for r in window.ranges)
+
+
+def _follow(builder: TensorBuilder, x: Value, *, path: Path) -> Value:
+    for window in path:
+        x = window.read(builder, x)
+    return x
+
+
+_read = built(_follow)
+
+
+@built
+def _read_block(
+    builder: TensorBuilder, x: Value, *starts: Value, sizes: Shape, path: Path
+) -> Value:
+    return _follow(builder, builder.dynamic_slice(x, starts, sizes), path=path)
+
+
+@built
+def _written(builder: TensorBuilder, x: Value, part: Value, *, path: Path, shape: Shape) -> Value:
+    wholes = [x]
+    for window in path[:-1]:
+        wholes.append(window.read(builder, wholes[-1]))
+    part = Broadcast(shape).read(builder, part)
+    for window, whole in reversed(list(zip(path, wholes, strict=False))):
+        assert not isinstance(window, Broadcast)
+        part = window.written(builder, whole, part)
+    return part
+
+
+def view(x: Array, window: Window, shape: Shape) -> Array:
+    """The view of `x` through a window, whose shape the caller has worked out."""
+    base, path = _base_and_path(x)
+    return Array(None, View(base, extended(path, window), spec_of(shape, x.dtype, False)))
+
+
+def _base_and_path(x: Array) -> tuple[Array, Path]:
+    return (x, ()) if x.view is None else (x.view.base, x.view.path)
+
+
+def can_reshape(x: Array, shape: Shape) -> bool:
+    """Whether NumPy would reshape such a view without a copy. Strides alone decide that."""
+    if x.view is None or all(isinstance(window, Reshape) for window in x.view.path):
+        return True
+    if [n for n in x.shape if n != 1] == [n for n in shape if n != 1]:
+        return True
+    base = x.view.base.shape
+    strides = np.cumprod((1, *base[:0:-1]))[::-1] if base else ()
+    phantom = as_strided(np.empty(1, np.uint8), base, strides)  # Its elements are never read.
+    try:
+        look(phantom, (*x.view.path, Reshape(shape)))
+    except ValueError:
+        return False
+    return True
+
+
+def peek(x: Array) -> NDArray[Any]:
+    """`value_of` for an array. A view of a value that exists costs nothing."""
+    if x.view is not None and (whole := x.view.base.node).value is not None:
+        return look(value_of(whole), x.view.path)
+    return value_of(x.node)
+
+
+def check_writable(x: Array) -> None:
+    if x.view is not None and any(isinstance(window, Broadcast) for window in x.view.path):
+        raise PlaitValueError("the destination is a broadcast view, which is read-only")
+
+
+def write(x: Array, value: Array) -> None:
+    """Set every element of `x`. The value has its dtype, and can be broadcast to its shape."""
+    check_writable(x)
+    base, path = _base_and_path(x)
+    if not x.size or (value.view and value.view.base is base and value.view.path == path):
+        return  # The second half of `x[i] += 1` assigns a view to itself.
+    is_part = x.size * 2 <= base.size or (x.size < base.size <= TINY)
+    if is_part and can_write_at_once(base, value):
+        write_at_once(x, ..., value)
+        return
+    with _writing:
+        if path or value.shape != x.shape or value.spec.weak:
+            value = _written(base, value, path=path, shape=x.shape)
+        base.own_node = value.node
+
+
+def can_write_at_once(x: Array, value: Array) -> bool:
+    is_sharded = _base_and_path(x)[0].spec.sharding is not None
+    return current.trace is None and not (is_sharded or x.is_traced or value.is_traced)
+
+
+def write_at_once(x: Array, index: Any, value: Array) -> None:
+    """Do `x[index] = value` with NumPy, in place if nothing else can see the old elements."""
+    base, path = _base_and_path(x)
+    if value.view is None or value.view.base.node.value is None:
+        evaluate((value.node, base.node))
+    part = peek(value)
+    if value.view is not None and part.size <= TINY:
+        part = part.copy()  # Or a view of this same array would count as another reader.
+    _overwrite(base, lambda memory: look(memory, path).__setitem__(index, part))
+
+
+def _overwrite(base: Array, change: Callable[[NDArray[Any]], None]) -> None:
+    with _writing:
+        memory = claim(base)
+        base.own_node = concrete(memory)
+        change(memory)

@@ -1,0 +1,133 @@
+"""The four ways in which a view can look at an array. A view's path is a tuple of them.
+
+Each can be applied to a NumPy array, read as IR, and undone as IR: `written` gives the whole
+array after a new value has been put in the window.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.ir import Value
+from plait.ir.types import BOOL
+from plait.numpy.arguments import Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    """Takes a range of indices along each axis. An empty one is `range(0)`."""
+
+    ranges: tuple[range, ...]
+
+    def of(self, array: NDArray[Any]) -> NDArray[Any]:
+        slices = [slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in self.ranges]
+        return array[(*slices, ...)]
+
+    def read(self, builder: TensorBuilder, x: Value) -> Value:
+        starts, limits, strides = self._ascending()
+        return builder.reverse(builder.slice(x, starts, limits, strides), self._descending_axes())
+
+    def written(self, builder: TensorBuilder, x: Value, part: Value) -> Value:
+        part = builder.reverse(part, self._descending_axes())
+        starts, limits, strides = self._ascending()
+        if part.shape == x.shape:
+            return part
+        if max(strides) == 1:
+            return builder.dynamic_update_slice(x, part, map(builder.scalar, starts))
+        after = [extent - limit for extent, limit in zip(x.shape, limits, strict=True)]
+        gaps = [stride - 1 for stride in strides]
+        inside = builder.full(part.tensor.with_element(BOOL), True)
+        mask, spread = (
+            builder.pad(y, builder.scalar(0, y.tensor.element), starts, after, gaps)
+            for y in (inside, part)
+        )
+        return builder.select(mask, spread, x)
+
+    def _ascending(self) -> tuple[list[int], list[int], list[int]]:
+        starts = [min(r[0], r[-1]) if r else 0 for r in self.ranges]
+        limits = [max(r[0], r[-1]) + 1 if r else 0 for r in self.ranges]
+        return starts, limits, [abs(r.step) if len(r) > 1 else 1 for r in self.ranges]
+
+    def _descending_axes(self) -> list[int]:
+        return [axis for axis, r in enumerate(self.ranges) if r.step < 0 and len(r) > 1]
+
+
+@dataclass(frozen=True, slots=True)
+class Reshape:
+    shape: Shape
+
+    def of(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array.reshape(self.shape, copy=False)
+
+    def read(self, builder: TensorBuilder, x: Value) -> Value:
+        return builder.reshape(x, self.shape)
+
+    def written(self, builder: TensorBuilder, x: Value, part: Value) -> Value:
+        return builder.reshape(part, x.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class Transpose:
+    axes: tuple[int, ...]
+
+    def of(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array.transpose(self.axes)
+
+    def read(self, builder: TensorBuilder, x: Value) -> Value:
+        return builder.transpose(x, self.axes)
+
+    def written(self, builder: TensorBuilder, x: Value, part: Value) -> Value:
+        return builder.transpose(part, map(self.axes.index, range(len(self.axes))))
+
+
+@dataclass(frozen=True, slots=True)
+class Broadcast:
+    """The one window that cannot be written through."""
+
+    shape: Shape
+
+    def of(self, array: NDArray[Any]) -> NDArray[Any]:
+        return np.broadcast_to(array, self.shape)
+
+    def read(self, builder: TensorBuilder, x: Value) -> Value:
+        rank = len(self.shape)
+        return builder.broadcast(x, self.shape, range(rank - len(x.shape), rank))
+
+
+Window = Slice | Reshape | Transpose | Broadcast
+Path = tuple[Window, ...]
+
+
+def extended(path: Path, window: Window) -> Path:
+    """The path and then the window. Two of a kind become one, so `x = x[1:]` stays short."""
+    match path[-1] if path else None, window:
+        case Slice(outer), Slice(inner):
+            window = Slice(tuple(map(_range_of_range, outer, inner)))
+        case Transpose(outer_axes), Transpose(inner_axes):
+            window = Transpose(tuple([outer_axes[axis] for axis in inner_axes]))
+        case (Reshape(), Reshape()) | (Broadcast(), Broadcast()):
+            pass
+        case _:
+            return (*path, window)
+    return (*path[:-1], window)
+
+
+def _range_of_range(outer: range, inner: range) -> range:
+    if not inner:
+        return range(0)
+    first, last, step = outer[inner[0]], outer[inner[-1]], outer.step * inner.step
+    return range(
+        first, last + (1 if step > 0 else -1), step if len(inner) > 1 else step // abs(step)
+    )
+
+
+def look(array: NDArray[Any], path: Path) -> NDArray[Any]:
+    """The NumPy view at the end of a path."""
+    for window in path:
+        array = window.of(array)
+    return array

@@ -1,0 +1,1 @@
+"""Transforms of Python functions: `jit`, derivatives, batching, control flow and sharding."""
