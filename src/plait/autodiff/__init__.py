@@ -1,0 +1,1 @@
+"""Derivatives and batching, from region to region. `transforms` is the way in."""

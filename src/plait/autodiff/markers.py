@@ -1,0 +1,47 @@
+"""Ops that tell differentiation what to do. They are erased before a program runs or is printed.
+
+The regions of a marker capture nothing, and the first one computes its results from its operands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from plait.ir import Builder, Op, OpDef, Rebuilder, Region, Signature, Trait, Type, Value, require
+
+
+def _unchanged(op: Signature) -> Sequence[Type]:
+    return op.operands
+
+
+def _as_first_region(op: Signature) -> Sequence[Type]:
+    function = op.regions[0].type
+    require(function.arguments == op.operands, "its first region must take its operands")
+    return function.results
+
+
+STOP_GRADIENT = OpDef("plait.stop_gradient", _unchanged)
+
+# The backward pass computes the region again, and so keeps none of the values inside it.
+CHECKPOINT = OpDef("plait.checkpoint", _as_first_region, (Trait.ISOLATED,))
+
+# Two more regions give the derivative. With only the first, asking for it is an error.
+#   forward:  operands -> results, residuals
+#   backward: operands, residuals, cotangents of the results -> cotangents of the first operands
+CUSTOM_VJP = OpDef("plait.custom_vjp", _as_first_region, (Trait.ISOLATED,))
+
+MARKERS = (STOP_GRADIENT, CHECKPOINT, CUSTOM_VJP)
+
+
+def erase_markers(region: Region) -> Region:
+    """The region with each marker replaced by what it computes."""
+    if not any(op.kind in MARKERS for op in region.walk()):
+        return region
+    return _Eraser(Builder()).region(region)
+
+
+class _Eraser(Rebuilder[Builder]):
+    def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        if op.kind not in MARKERS:
+            return self.keep(op, operands)
+        return self.inline(op.regions[0], operands) if op.regions else operands

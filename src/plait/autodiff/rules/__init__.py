@@ -1,0 +1,1 @@
+"""One file for each family of ops, holding its tangent, transpose and batching rules."""

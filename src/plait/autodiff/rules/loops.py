@@ -1,0 +1,185 @@
+"""Rules for `while`.
+
+Reverse mode needs a loop whose number of trips is known. The forward loop stacks the state at the
+start of each trip, and the backward loop computes each trip again from that. Stacks that the
+backward loop does not read are dead values, and are removed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress
+
+from plait.autodiff.batching import map_region, widened
+from plait.autodiff.dependence import (
+    call,
+    closed_regions,
+    dependent_results,
+    either,
+    inputs_of,
+    is_batchable,
+    is_differentiable,
+    spread,
+    through_region,
+)
+from plait.autodiff.forward import push_forward
+from plait.autodiff.reverse import Tape
+from plait.autodiff.rulebook import Batch, Derivatives, Flags, Pullback, RuleBuilder, Rules, Values
+from plait.autodiff.rules.branches import select_examples
+from plait.autodiff.stacks import counted_loop, empty_stack, read_row, write_row
+from plait.dialects import stablehlo as hlo
+from plait.errors import PlaitValueError
+from plait.ir import Op, Region, Value
+from plait.opt.tensor.constants import splat_of
+from plait.opt.tensor.loops import is_invariant
+
+
+def _chosen(
+    builder: RuleBuilder, derivatives: Derivatives, like: Values, flags: Flags
+) -> list[Value]:
+    """The derivatives that are flagged, with zeros written out, as a loop must carry them."""
+    return list(map(builder.or_zeros, compress(derivatives, flags), compress(like, flags)))
+
+
+def _forward(
+    builder: RuleBuilder, op: Op, inputs: Values, tangents: Derivatives
+) -> tuple[Values, Derivatives]:
+    (condition, body), count = closed_regions(op), len(op.operands)
+    active = dependent_results(op, list(map(bool, tangents)), is_differentiable)
+    captures = inputs[count:]
+
+    def test(*state: Value) -> Value:
+        return call(builder, condition, [*state[:count], *captures])[0]
+
+    def step(*state: Value) -> Values:
+        given = [*spread(state[count:], active), *tangents[count:]]
+        results, found = push_forward(builder, body, [*state[:count], *captures], given)
+        return [*results, *_chosen(builder, found, results, active)]
+
+    initial = [*inputs[:count], *_chosen(builder, tangents, inputs, active)]
+    results = builder.while_loop(initial, test, step)
+    return results[:count], spread(results[count:], active)
+
+
+def _trip_count(op: Op, inputs: Values) -> int | None:
+    """The trips of `for (i = a; i < b; i += c)`, where a, b and c are constant integers."""
+    (condition, body), count = closed_regions(op), len(op.operands)
+    fixed = {
+        region.arguments[i]: value
+        for region in (condition, body)
+        for i, value in enumerate(inputs)
+        if i >= count or is_invariant(op, i)
+    }
+    test = condition.results[0].made_by(hlo.COMPARE)
+    if test is None or test["comparison_direction"] != "LT":
+        return None
+    counter, bound = test.operands
+    if counter not in condition.arguments[:count] or not counter.tensor.element.is_integer:
+        return None
+    position = condition.arguments.index(counter)
+    increment = body.results[position].made_by(hlo.ADD)
+    if increment is None or increment.operands[0] is not body.arguments[position]:
+        return None
+    numbers = [splat_of(fixed.get(v, v)) for v in (inputs[position], bound, increment.operands[1])]
+    known = [int(number) for number in numbers if number is not None]
+    return len(range(*known)) if len(known) == 3 and known[2] > 0 else None
+
+
+def _reverse(
+    builder: RuleBuilder, op: Op, inputs: Values, active: Flags
+) -> tuple[Values, Pullback]:
+    trips, count = _trip_count(op, inputs), len(op.operands)
+    if trips is None:
+        return call(builder, Region(inputs_of(op), [op], op.results), inputs), partial(_refuse, op)
+    body, captures = closed_regions(op)[1], inputs[count:]
+
+    def step(index: Value, *values: Value) -> Values:
+        state, stacks = values[:count], values[count:]
+        stacked = [
+            write_row(builder, stack, index, x) for stack, x in zip(stacks, state, strict=True)
+        ]
+        return [*call(builder, body, [*state, *captures]), *stacked]
+
+    stacks = [empty_stack(builder, value.tensor, trips) for value in inputs[:count]]
+    results = counted_loop(builder, trips, [*inputs[:count], *stacks], step)
+    active = [*dependent_results(op, active, is_differentiable), *active[count:]]
+    return results[:count], _Backward(builder, op, inputs, active, results[count:], trips)
+
+
+def _refuse(op: Op, cotangents: Derivatives) -> Derivatives:
+    raise PlaitValueError(
+        "reverse mode cannot differentiate a while loop whose number of trips is known only at "
+        "run time; use scan, fori_loop with constant bounds, jvp or custom_vjp",
+        op.location,
+    )
+
+
+@dataclass(frozen=True)
+class _Backward:
+    """The pullback of a counted loop. It carries the state's cotangents and the captures' sums."""
+
+    builder: RuleBuilder
+    loop: Op
+    inputs: Values
+    active: Flags
+    stacks: Values
+    trips: int
+
+    def __call__(self, cotangents: Derivatives) -> Derivatives:
+        cotangents = [*cotangents, *[None] * (len(self.inputs) - len(cotangents))]
+        carried = list(map(bool, cotangents))
+        while True:  # Each attempt may show that cotangents reach more of the state.
+            reached = list(carried)
+            initial = _chosen(self.builder, cotangents, self.inputs, carried)
+            results = counted_loop(
+                self.builder, self.trips, initial, partial(self._step, carried, reached)
+            )
+            if reached == carried:
+                return spread(results, carried)
+            carried = reached
+
+    def _step(self, carried: Flags, reached: list[bool], index: Value, *values: Value) -> Values:
+        builder, count, given = self.builder, len(self.stacks), spread(values, carried)
+        trip = builder.subtract(builder.scalar(self.trips - 1), index)
+        state = [
+            self.inputs[i] if is_invariant(self.loop, i) else read_row(builder, stack, trip)
+            for i, stack in enumerate(self.stacks)
+        ]
+        tape = Tape(
+            builder, closed_regions(self.loop)[1], [*state, *self.inputs[count:]], self.active
+        )
+        found = tape.pull(given[:count], [*[None] * count, *given[count:]])
+        reached[:] = either(carried, list(map(bool, found)))
+        return _chosen(builder, found, self.inputs, carried)
+
+
+def _batch(builder: RuleBuilder, op: Op, batch: Batch) -> Values:
+    """If examples stop at different times, those that have stopped keep their state."""
+    (condition, body), count = closed_regions(op), len(op.operands)
+    wanted = dependent_results(op, batch.flags, is_batchable)
+    flags = [*wanted, *batch.flags[count:]]
+    (stops_vary,) = through_region(condition, flags, is_batchable)
+
+    def run(region: Region, state: Values) -> Batch:
+        return map_region(
+            builder, region, Batch([*state, *batch.values[count:]], flags, batch.size)
+        )
+
+    def test(*state: Value) -> Value:
+        (running,) = run(condition, state).values
+        return builder.reduce(running, hlo.OR, [0]) if stops_vary else running
+
+    def step(*state: Value) -> Values:
+        stepped = widened(builder, run(body, state), wanted)
+        if not stops_vary:
+            return stepped
+        (running,) = run(condition, state).values
+        return list(map(partial(select_examples, builder, running), stepped, state))
+
+    return builder.while_loop(widened(builder, batch, flags)[:count], test, step)
+
+
+RULES = Rules(
+    forward={hlo.WHILE: _forward}, reverse={hlo.WHILE: _reverse}, batch={hlo.WHILE: _batch}
+)

@@ -1,0 +1,110 @@
+"""Rules for `stop_gradient`, `checkpoint` and `custom_vjp`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from plait.autodiff.batching import map_region, widened
+from plait.autodiff.dependence import call, is_differentiable
+from plait.autodiff.forward import push_forward
+from plait.autodiff.markers import CHECKPOINT, CUSTOM_VJP, STOP_GRADIENT
+from plait.autodiff.reverse import Tape
+from plait.autodiff.rulebook import Batch, Derivatives, Flags, Pullback, RuleBuilder, Rules, Values
+from plait.autodiff.rules.elementwise import batch_elementwise
+from plait.dialects import stablehlo as hlo
+from plait.errors import PlaitValueError
+from plait.ir import Op, Region
+from plait.opt.tensor.constants import array_of
+
+
+def _checkpoint_forward(
+    builder: RuleBuilder, op: Op, inputs: Values, tangents: Derivatives
+) -> tuple[Values, Derivatives]:
+    return push_forward(builder, op.regions[0], inputs, tangents)
+
+
+def _checkpoint_reverse(
+    builder: RuleBuilder, op: Op, inputs: Values, active: Flags
+) -> tuple[Values, Pullback]:
+    def pullback(cotangents: Derivatives) -> Derivatives:
+        # The barrier stops the optimiser from sharing this copy's ops with the forward pass.
+        values = [*inputs, *cotangents]
+        held = [value for value in values if value and array_of(value) is None]
+        fresh = dict(zip(held, builder.create(hlo.OPTIMIZATION_BARRIER, held), strict=True))
+        tape = Tape(builder, op.regions[0], [fresh.get(value, value) for value in inputs], active)
+        return tape.pull([value and fresh.get(value, value) for value in cotangents])
+
+    return builder.repeat(op, *inputs), pullback
+
+
+def _run_forward_rule(builder: RuleBuilder, op: Op, inputs: Values) -> tuple[Values, Values]:
+    """A custom derivative's results, and the leading arguments of its backward region."""
+    if len(op.regions) == 1:
+        message = "a custom_vjp whose rules call the function itself has no derivative this high"
+        raise PlaitValueError(message, op.location)
+    values, count = call(builder, op.regions[1], inputs), len(op.results)
+    return values[:count], [*inputs, *values[count:]]
+
+
+def _custom_reverse(
+    builder: RuleBuilder, op: Op, inputs: Values, active: Flags
+) -> tuple[Values, Pullback]:
+    _refuse_captured_derivatives(op, active)
+    results, saved = _run_forward_rule(builder, op, inputs)
+
+    def pullback(cotangents: Derivatives) -> Derivatives:
+        found = call(builder, op.regions[2], [*saved, *map(builder.or_zeros, cotangents, results)])
+        return [*found, *[None] * (len(inputs) - len(found))]
+
+    return results, pullback
+
+
+def _custom_forward(
+    builder: RuleBuilder, op: Op, inputs: Values, tangents: Derivatives
+) -> tuple[Values, Derivatives]:
+    """The backward region is linear in the cotangents, so its own pullback pushes tangents."""
+    _refuse_captured_derivatives(op, list(map(bool, tangents)))
+    results, saved = _run_forward_rule(builder, op, inputs)
+    backward, arguments = op.regions[2], [*saved, *map(builder.zeros_like, results)]
+    active = [*[False] * len(saved), *map(is_differentiable, op.results)]
+    found = Tape(builder, backward, arguments, active).pull(tangents[: len(backward.results)])
+    return results, found[len(saved) :]
+
+
+def _refuse_captured_derivatives(op: Op, active: Flags) -> None:
+    if len(op.regions) > 1 and any(active[len(op.regions[2].results) :]):
+        raise PlaitValueError(
+            "a custom_vjp function has no derivative with respect to an array that it closes over; "
+            "pass the array as an argument",
+            op.location,
+        )
+
+
+def _batch_marker(builder: RuleBuilder, op: Op, batch: Batch) -> Values:
+    def for_batch(region: Region, flags: Flags, finish: Callable[[Batch], Values]) -> Region:
+        types = [
+            v.tensor.with_shape((batch.size, *v.shape)) if flag else v.type
+            for v, flag in zip(region.arguments, flags, strict=True)
+        ]
+        return builder.region(
+            types,
+            lambda *values: finish(map_region(builder, region, Batch(values, flags, batch.size))),
+        )
+
+    def summed_where_shared(cotangents: Batch) -> Values:
+        pairs = zip(widened(builder, cotangents), batch.flags, strict=False)
+        return [ct if flag else builder.reduce(ct, hlo.ADD, [0]) for ct, flag in pairs]
+
+    regions = [for_batch(r, batch.flags, partial(widened, builder)) for r in op.regions[:2]]
+    for backward in op.regions[2:]:
+        flags = [*batch.flags, *[True] * (len(backward.arguments) - len(batch.flags))]
+        regions.append(for_batch(backward, flags, summed_where_shared))
+    return builder.create(op.kind, batch.values, regions=regions)
+
+
+RULES = Rules(
+    forward={CHECKPOINT: _checkpoint_forward, CUSTOM_VJP: _custom_forward},
+    reverse={CHECKPOINT: _checkpoint_reverse, CUSTOM_VJP: _custom_reverse},
+    batch={STOP_GRADIENT: batch_elementwise, CHECKPOINT: _batch_marker, CUSTOM_VJP: _batch_marker},
+)
