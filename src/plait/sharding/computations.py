@@ -89,5 +89,5 @@ class _Outliner(Rebuilder[Builder]):
         attributes = without(op.attributes, "name", "in_shardings", "out_shardings", _THREAD)
         attributes["callee"] = self.symbols.add(function)
         if shardings := sdy.result_shardings(op):
-            attributes[sdy.SHARDING] = shardings
+            attributes[sdy.SHARDING] = sdy.PerValue(shardings)
         return self.builder.append(remade(op, func.CALL, operands, attributes))

@@ -72,7 +72,7 @@ def add_func_data_flow_edges(module: Module) -> Module:
             values += function.body.arguments
     done = {op.operands[0] for op in table.ops if op.kind is sdy.FUNC_DATA_FLOW_EDGE}
     for value in shardable(value for value in values if value not in done):
-        attributes = {sdy.SHARDING: (sharding,)} if (sharding := table[value]) else {}
+        attributes = {sdy.SHARDING: sdy.PerValue([sharding])} if (sharding := table[value]) else {}
         edit.wrap(value, Wrapper(sdy.FUNC_DATA_FLOW_EDGE, attributes))
     return edit.apply(module)
 

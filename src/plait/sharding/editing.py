@@ -241,10 +241,8 @@ def map_shardings(module: Module, change: Callable[[Sharding], Sharding]) -> Mod
     for op in module.walk():
         for name in HOLDERS.intersection(op.attributes):
             old = op.attributes[name]
-            if isinstance(old, Sharding | tuple):
-                new = (
-                    change_once(old) if isinstance(old, Sharding) else tuple(map(change_once, old))
-                )
-                if new != old:
-                    edit.update(op, {name: new})
+            if isinstance(old, Sharding) and change_once(old) != old:
+                edit.update(op, {name: change_once(old)})
+            elif isinstance(old, tuple) and (new := sdy.PerValue(map(change_once, old))) != old:
+                edit.update(op, {name: new})
     return edit.apply(module)

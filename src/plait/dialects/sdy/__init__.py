@@ -41,7 +41,7 @@ from plait.dialects.sdy.placement import (
     with_result_shardings,
     without_axes,
 )
-from plait.dialects.sdy.shardings import DimSharding, Sharding
+from plait.dialects.sdy.shardings import DimSharding, PerValue, Sharding
 
 __all__ = [
     "ALL_GATHER",
@@ -75,6 +75,7 @@ __all__ = [
     "Factor",
     "FactorKind",
     "Mesh",
+    "PerValue",
     "Sharding",
     "ShardingRule",
     "argument_sharding",

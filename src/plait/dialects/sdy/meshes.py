@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from plait.errors import PlaitError
+
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\udc80-\udcff]')
+
+
+def quoted(name: str) -> str:
+    """A name as an MLIR string."""
+    return '"' + _NEEDS_ESCAPE.sub(lambda found: f"\\{ord(found[0]) & 0xFF:02X}", name) + '"'
 
 
 class Axis(NamedTuple):
@@ -86,7 +93,7 @@ class Axis(NamedTuple):
         return self.name == other.name and not self.is_whole and self.end == other.pre_size
 
     def __str__(self) -> str:
-        name = json.dumps(self.name, ensure_ascii=False)
+        name = quoted(self.name)
         return name if self.is_whole else f"{name}:({self.pre_size}){self.size}"
 
 

@@ -12,7 +12,7 @@ from plait.ir import Dense, Op, OpDef, Region, Signature, TensorType, Trait, Typ
 from plait.ir.definition import TypeRule
 
 # Attributes that any op may have. SHARDING holds a `Sharding` for each result of an op, in a
-# tuple; on an argument or a result of a function it holds one `Sharding`.
+# `PerValue`; on an argument or a result of a function it holds one `Sharding`.
 SHARDING = "sdy.sharding"
 SHARDING_RULE = "sdy.sharding_rule"
 
@@ -40,7 +40,7 @@ def _same_type(**attributes: type) -> TypeRule:
 
 
 def _mesh_types(op: Signature) -> Sequence[Type]:
-    _needs(op, mesh=Mesh)
+    _needs(op, sym_name=str, mesh=Mesh)
     return ()
 
 
@@ -100,7 +100,7 @@ def _collective(name: str, **attributes: type) -> OpDef:
     return _define(name, _same_type(out_sharding=Sharding, **attributes), Trait.EFFECT)
 
 
-# mesh: Mesh. It lives in `Module.symbols`; see `mesh_symbol`.
+# sym_name: str; mesh: Mesh. It lives in `Module.symbols`; see `mesh_symbol`.
 MESH = _define("mesh", _mesh_types)
 # value: Dense. Its copies are kept apart, so that their shardings can differ.
 CONSTANT = _define("constant", _constant_types)
@@ -155,4 +155,4 @@ IDENTITIES = (
 
 def mesh_symbol(mesh: Mesh) -> Op:
     """What `Module.symbols` holds under `mesh.name`."""
-    return Op(MESH, (), (), {"mesh": mesh})
+    return Op(MESH, (), (), {"sym_name": mesh.name, "mesh": mesh})

@@ -8,7 +8,7 @@ from typing import Any
 
 from plait.dialects.sdy import ops
 from plait.dialects.sdy.meshes import Mesh
-from plait.dialects.sdy.shardings import Sharding
+from plait.dialects.sdy.shardings import PerValue, Sharding
 from plait.ir import Attributes, Function, Module, Op, OpDef, Value
 
 # These ops keep their results' shardings in an attribute of their own, not in `sdy.sharding`.
@@ -40,7 +40,7 @@ def with_result_shardings(
     if name := _ONE_SHARDING.get(kind):
         return {**attributes, name: shardings[0]}
     name = "out_shardings" if kind in COMPUTATIONS else ops.SHARDING
-    return {**attributes, name: tuple(shardings)}
+    return {**attributes, name: PerValue(shardings)}
 
 
 def argument_sharding(function: Function, index: int) -> Sharding | None:

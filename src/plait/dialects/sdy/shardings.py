@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from plait.dialects.sdy.meshes import Axes, Axis, Mesh, format_axes, size_of
+from plait.dialects.sdy.meshes import Axes, Axis, Mesh, format_axes, quoted, size_of
 from plait.ir import DYNAMIC, TensorType, Type
 
 _BARE_SYMBOL = re.compile(r"[A-Za-z_][\w$.]*", re.ASCII)
@@ -129,11 +128,17 @@ class Sharding:
         return text + ">"
 
 
+class PerValue(tuple[Sharding, ...]):
+    """A sharding for each result of an op: a tuple that is written as `#sdy.sharding_per_value`."""
+
+    __slots__ = ()
+
+
 def _reference(mesh: Mesh) -> str:
     if not mesh.name:
         return f"mesh{mesh}"
     is_bare = _BARE_SYMBOL.fullmatch(mesh.name)
-    return "@" + (mesh.name if is_bare else json.dumps(mesh.name, ensure_ascii=False))
+    return "@" + (mesh.name if is_bare else quoted(mesh.name))
 
 
 def shape_of(type: Type) -> tuple[int, ...]:
