@@ -73,9 +73,7 @@ class Packing(NamedTuple):
     def unpack(self, structure: Any) -> dict[str, Any]:
         if not isinstance(structure, Structure) or structure.name != self.name:
             raise PlaitError(f"{self.attribute} must be a #{self.name}")
-        return (
-            dict.fromkeys(self.lists, ()) | dict.fromkeys(self.numbers, 0) | dict(structure.fields)
-        )
+        return dict(structure.fields)
 
     def pack(self, attributes: dict[str, Any]) -> Structure:
         """Take its fields out of `attributes`."""
@@ -83,14 +81,21 @@ class Packing(NamedTuple):
         return Structure(self.name, tuple([(name, attributes.pop(name)) for name in names]))
 
     def read(self, reader: AttributeReader) -> Structure:
-        def field() -> tuple[str, Any]:
+        reader.expect("<")
+        return self.read_fields(reader)
+
+    def read_fields(self, reader: AttributeReader) -> Structure:
+        """Up to and including the `>`. The last field may have a comma after it."""
+        fields = dict.fromkeys(self.lists, ()) | dict.fromkeys(self.numbers, 0)
+        while not reader.accept(">"):
             start, name = reader.position, reader.word()
-            if name not in self.lists + self.numbers:
+            if name not in fields:
                 raise reader.error(f"#{self.name} has no field {name!r}", start)
             reader.expect("=")
-            return name, reader.integers() if name in self.lists else reader.integer()
-
-        return Structure(self.name, tuple(reader.bracketed("<", field)))
+            fields[name] = reader.integers() if name in self.lists else reader.integer()
+            if not reader.peek(">"):
+                reader.expect(",")
+        return Structure(self.name, tuple(fields.items()))
 
 
 DOT = Packing("dot_dimension_numbers", "stablehlo.dot", DOT_DIMENSIONS)
@@ -157,18 +162,11 @@ def layouts_text(attributes: Attributes) -> str:
 
 
 def read_convolution_structure(reader: AttributeReader) -> Structure:
-    def raw_field() -> tuple[str, Any]:
-        name = reader.word()
-        reader.expect("=")
-        return name, reader.integers() if name in CONVOLUTION.lists else reader.integer()
-
-    start = reader.position
     reader.expect("<")
-    fields = dict(reader.separated(raw_field)) if reader.accept("raw") else read_layouts(reader)
+    if reader.accept("raw"):
+        return CONVOLUTION.read_fields(reader)
+    fields = read_layouts(reader)
     reader.expect(">")
-    fields = dict.fromkeys(CONVOLUTION.lists, ()) | dict.fromkeys(CONVOLUTION.numbers, 0) | fields
-    if len(fields) != len(CONVOLUTION.lists + CONVOLUTION.numbers):
-        raise reader.error("#stablehlo.conv has a field that is not one of its own", start)
     return Structure(CONVOLUTION.name, tuple(fields.items()))
 
 
