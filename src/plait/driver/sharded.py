@@ -1,0 +1,128 @@
+"""The route of a module with shardings: propagate, partition, and run on all the devices."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from plait.dialects import sdy
+from plait.dialects import stablehlo as hlo
+from plait.driver.executable import Runner
+from plait.driver.local import local_runner
+from plait.driver.passes import run_pass
+from plait.errors import PlaitError, PlaitTypeError
+from plait.ir import Function, Module, Region, TensorType, Type, Value
+from plait.runtime.collectives import Devices, Shards
+from plait.runtime.mpi_devices import spread_devices
+from plait.runtime.sharded_array import ShardedArray
+from plait.runtime.sharded_program import ShardedProgram
+from plait.sharding.pipelines import propagation_pipeline
+from plait.spmd.builder import COLLECTIVES
+from plait.spmd.grid import layout_of
+from plait.spmd.program import partition_propagated
+from plait.spmd.report import Partition
+
+
+def partition(module: Module) -> Module:
+    """The program that each device runs: local shapes, StableHLO's collectives and no sdy ops."""
+    if not isinstance(module, Module):
+        raise PlaitTypeError(f"expected a plait.Module, not {type(module).__name__}")
+    if module.syntax != "mlir" or "topology" in module.entry().attributes:
+        raise PlaitError("only a tensor program on one mesh can be partitioned", module.location)
+    return partition_with_report(module).module
+
+
+def partition_with_report(module: Module) -> Partition:
+    # Tiles may be padded, so arguments and results stay split where the mesh does not divide them.
+    options = {"update_non_divisible_input_output_shardings": False}
+    propagated = run_pass("sdy-propagation-pipeline", propagation_pipeline, module, **options)
+    parts = partition_propagated(propagated)
+    run_pass("partition", lambda _: parts.module, propagated)
+    return parts
+
+
+def sharded_runner(module: Module, backend: str) -> Runner:
+    """Its arguments may be `ShardedArray`s, and those of its results that are split will be."""
+    parts = partition_with_report(module)
+    if _is_one_devices_work(parts):
+        run = local_runner(parts.module, backend)
+        return lambda arguments: run(tuple(map(_gathered, arguments)))
+    try:
+        devices = spread_devices(parts.devices)
+    except PlaitError as error:
+        raise error.at(module.entry().location) from None
+    return ShardedRunner(module.entry(), parts, devices, backend)
+
+
+def _is_one_devices_work(parts: Partition) -> bool:
+    is_split = any(s.is_split or s.unreduced for s in parts.arguments + parts.results)
+    kinds = {op.kind for op in parts.module.walk()}
+    return not is_split and kinds.isdisjoint({hlo.PARTITION_ID, *COLLECTIVES})
+
+
+def _gathered(argument: Any) -> Any:
+    return np.asarray(argument) if isinstance(argument, ShardedArray) else argument
+
+
+def device_program(parts: Partition, devices: Devices, backend: str) -> ShardedProgram:
+    """A partitioned module, compiled for the devices that are in this process."""
+    module, entry = parts.module, parts.module.entry()
+    others = [function for function in module.functions.values() if function is not entry]
+
+    def compile_piece(body: Region, donated: frozenset[int]) -> Runner:
+        piece = Function(entry.name, body, "public", location=entry.location)
+        alone = replace(module.with_functions([piece, *others]), attributes={})
+        return local_runner(replace(alone, default_entry=entry.name), backend, donated)
+
+    return ShardedProgram(entry.body, devices, compile_piece)
+
+
+class ShardedRunner:
+    def __init__(self, whole: Function, parts: Partition, devices: Devices, backend: str) -> None:
+        self._arguments = list(zip(whole.type.arguments, parts.arguments, strict=True))
+        self._results = list(zip(whole.type.results, parts.results, strict=True))
+        self._devices = devices
+        self._backend = backend
+        self._program = device_program(parts, devices, backend)
+
+    def __call__(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        self._devices.roll_call()
+        given = zip(arguments, self._arguments, strict=True)
+        made = self._program([self._shards(argument, *wanted) for argument, wanted in given])
+        results = zip(made, self._results, strict=True)
+        return tuple([self._result(shards, *declared) for shards, declared in results])
+
+    def _shards(self, argument: Any, type: Type, sharding: sdy.Sharding) -> Shards:
+        if isinstance(argument, ShardedArray):
+            if argument.lies_as(sharding):
+                return argument.shards
+            if argument.devices.count == self._devices.count:
+                return _resharder(argument.type, argument.sharding, sharding, self._backend)(
+                    [argument.shards]
+                )[0]
+            argument = np.asarray(argument)
+        if not isinstance(type, TensorType) or not layout_of(sharding, type).digits:
+            return dict.fromkeys(self._devices.local, argument)
+        return ShardedArray.build(
+            type, sharding, self._devices, lambda i: argument[(*i, ...)]
+        ).shards
+
+    def _result(self, shards: Shards, type: Type, sharding: sdy.Sharding) -> Any:
+        if isinstance(type, TensorType) and layout_of(sharding, type).digits:
+            return ShardedArray(type, sharding, self._devices, shards)
+        return shards[self._devices.local[0]]
+
+
+@lru_cache(maxsize=256)
+def _resharder(
+    type: TensorType, source: sdy.Sharding, target: sdy.Sharding, backend: str
+) -> ShardedProgram:
+    """The program that takes an argument from where it lies to where a function wants it."""
+    x = Value(type)
+    before, after = ({0: {sdy.SHARDING: sharding}} for sharding in (source, target))
+    move = Function("main", Region([x], [], [x]), "public", {}, before, after)
+    parts = partition_propagated(Module({"main": move}))
+    return device_program(parts, spread_devices(parts.devices), backend)

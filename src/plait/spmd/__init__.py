@@ -1,0 +1,1 @@
+"""The partitioner: from a program on whole tensors to the program that each device runs."""

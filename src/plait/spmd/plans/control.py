@@ -1,0 +1,105 @@
+"""Plans of loops, branches, manual computations and the ops that only carry a sharding."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from plait.dialects import sdy
+from plait.ir import Op, Type, Value
+from plait.spmd.builder import Need, Tile
+from plait.spmd.grid import digits_of, grid_of, layout_of
+from plait.spmd.layout import Layout, count, shape_of
+from plait.spmd.partitioner import Partitioner, Results
+from plait.spmd.plans.by_rule import by_rule, replicated
+from plait.spmd.resharding import renumber
+
+
+def nothing(p: Partitioner, op: Op) -> Results:
+    return ()
+
+
+def identity(p: Partitioner, op: Op) -> Results:
+    (operand,), wanted = op.operands, p.wanted(op.result)
+    return [p.store.original(operand) if wanted is None else p.store.fetch(operand, wanted)]
+
+
+def named_computation(p: Partitioner, op: Op) -> Results:
+    (body,) = op.regions
+    p.inline(body, map(p.store.original, op.operands))
+    return [p.store.original(value) for value in body.results]
+
+
+def _carried(p: Partitioner, op: Op) -> list[Layout]:
+    """The layouts of values that go into an op and come out again."""
+    pairs = zip(op.results, op.operands, strict=True)
+    return [p.wanted(result) or p.store.layouts(operand)[0].reduced for result, operand in pairs]
+
+
+def barrier(p: Partitioner, op: Op) -> Results:
+    layouts = _carried(p, op)
+    return p.emit(op, p.fetch_all(op.operands, layouts), layouts)
+
+
+def while_(p: Partitioner, op: Op) -> Results:
+    """The condition is replicated, so all devices make the same number of trips."""
+    layouts, (condition, body) = _carried(p, op), op.regions
+    initial = p.fetch_all(op.operands, layouts)
+    regions = p.region(condition, layouts), p.region(body, layouts, layouts)
+    return p.emit(op, initial, layouts, regions)
+
+
+def branches(p: Partitioner, op: Op) -> Results:
+    layouts = [p.wanted(result) or Layout.replicated(result.type) for result in op.results]
+    choice = p.store.fetch(op.operands[0])
+    return p.emit(op, [choice], layouts, [p.region(region, (), layouts) for region in op.regions])
+
+
+def written_collective(p: Partitioner, op: Op) -> Results:
+    """A collective that is in the whole program already, inside a manual computation."""
+    results = by_rule(p, op) if len(op.operands) == 1 else replicated(p, op)
+    groups = op.attributes.get("replica_groups") or [range(p.builder.grid.size)]
+    digits = p.builder.grid.digits_spanned(groups[0]) if "replica_groups" in op.attributes else ()
+    for operand in op.operands:
+        layout = p.store.layouts(operand)[0]
+        nbytes = operand.tensor.nbytes // count(layout.reduced.digits)
+        need = Need(operand.type, layout, layout)
+        p.builder.record(op.kind, nbytes, len(groups[0]), digits or p.builder.held, need)
+    return results
+
+
+def manual_computation(p: Partitioner, op: Op) -> Results:
+    """The body is per-device already along the manual axes, and is partitioned along the others."""
+    builder, (body,), manual = p.builder, op.regions, op["manual_axes"]
+    shardings = op["in_shardings"] + op["out_shardings"]
+    mesh = next((s.mesh for s in shardings if s.mesh.shape), builder.grid.mesh)
+    outer_grid, outer_held = builder.grid, builder.held
+    inner_grid = grid_of(mesh) if mesh.size == outer_grid.size else outer_grid
+    arguments = []
+    for operand, argument, sharding in zip(
+        op.operands, body.arguments, op["in_shardings"], strict=True
+    ):
+        outside, inside = _both_sides(sharding, manual, operand.type, argument)
+        tile = renumber(builder, p.store.fetch(operand, outside), outer_grid, inner_grid)
+        arguments.append(Tile(tile.value, argument.type, inside))
+    builder.grid, builder.held = inner_grid, outer_held + digits_of(mesh, map(mesh.axis, manual))
+    p.inline(body, arguments)
+    results = []
+    for result, returned, sharding in zip(
+        op.results, body.results, op["out_shardings"], strict=True
+    ):
+        outside, inside = _both_sides(sharding, manual, result.type, returned)
+        results.append(Tile(p.store.fetch(returned, inside).value, result.type, outside))
+    builder.grid, builder.held = outer_grid, outer_held
+    return [renumber(builder, tile, inner_grid, outer_grid) for tile in results]
+
+
+def _both_sides(
+    sharding: sdy.Sharding, manual: Collection[str], whole: Type, inner: Value
+) -> tuple[Layout, Layout]:
+    """The layouts in which the same tiles make up a tensor outside the body and one inside it."""
+    free = [name for name, _ in sharding.mesh.shape if name not in manual]
+    by_manual = layout_of(sdy.without_axes(sharding, free), whole)
+    inside = layout_of(sdy.without_axes(sharding, manual), inner.type).reduced
+    if any(n % k for n, k in zip(shape_of(inner.type), inside.counts, strict=True)):
+        return by_manual, Layout.replicated(inner.type)
+    return by_manual._replace(dims=layout_of(sharding, whole).dims), inside
