@@ -57,7 +57,7 @@ def test_layout_does_not_matter(text, tmp_path):
         ("%0 :", '%0 {a = "\\q"} :', (3, 31), "unknown escape"),
         ("%0 :", "%0 {a = @f} :", (3, 3), "@f is not defined"),
         ("  return %1 : tensor<2xf32>\n", "", (4, 1), "expected func.return"),
-        ("  return", "  stablehlo.return", (4, 3), "must end with func.return"),
+        ("  return", "  sdy.return", (4, 3), "must end with func.return"),
         ("%1 : tensor<2xf32>\n}", "%y : tensor<3xf32>\n}", (1, 1), "but its body is"),
         ("\n}\n", "\n", (4, 28), "the text ends here"),
         ("3xf32", "*xf32", (1, 47), "unknown rank"),

@@ -32,7 +32,9 @@ MAX_ALIAS_GROWTH = 1 << 16  # Aliases made of aliases can double in size with ev
 
 ALIAS_NAME = re.compile(r"[#!][A-Za-z_][\w$.]*+", re.ASCII)
 _ALIAS_USE = re.compile(rf"{STRING}|{ALIAS_NAME.pattern}", re.ASCII)
-_PLAIN_TENSOR = re.compile(r"tensor<[\w?]++(?:<f\d\d>)?>")
+_TENSOR = r"tensor<(?:\d{1,12}x){0,8}+\w++>"  # Most types are so plain, and are read at a stroke.
+_PLAIN_TENSOR = re.compile(_TENSOR, re.ASCII)
+_PLAIN_SIGNATURE = re.compile(rf"\(({_TENSOR}(?:, {_TENSOR})*+)\) -> ({_TENSOR})", re.ASCII)
 _EXTENT = re.compile(r"(\d{1,20}|\?)\s*x", re.ASCII)
 _SCALAR_TYPE = re.compile(r"(?:[su]?i\d+|[bt]?f\d+\w*|index|none|complex<\w+>)(?![\w$.])", re.ASCII)
 _NUMBER = re.compile(r"-?(?:0x[0-9a-fA-F]+|\d+(\.\d*(?:[eE][-+]?\d+)?)?)", re.ASCII)
@@ -40,6 +42,7 @@ _LITERAL = re.compile(r"(?:[^>/]++|//[^\n]*+)*+")
 _RESOURCE_NAME = re.compile(rf"[\w$.-]+|{STRING}")
 _RESOURCE = re.compile(r'(?<![\w$.-])(?:"([^"\n]{1,1000})"|([\w$.-]++))\s*:\s*"0x')
 _FOREIGN_TENSOR = re.compile(r"vector<|tensor<(?:\d+x)*+(?:index|si\d+|!(?!quant))")
+_CACHED_TYPES = 4096
 _ALIGNMENT_DIGITS = 8  # A resource starts with its alignment, in four bytes.
 
 _ELIDED = (
@@ -58,12 +61,28 @@ class _Alias(NamedTuple):
     depth: int
 
 
+@functools.lru_cache(_CACHED_TYPES)
+def _plain_tensor(text: str) -> TensorType | None:
+    """The type, or None if it needs a closer look."""
+    *extents, element = text.removeprefix("tensor<").removesuffix(">").split("x")
+    if element not in ELEMENTS or not all(map(str.isdigit, extents)):
+        return None
+    shape = tuple(map(int, extents))
+    return TensorType(shape, ELEMENTS[element]) if 0 < math.prod(shape) <= MAX_ELEMENTS else None
+
+
+@functools.lru_cache(_CACHED_TYPES)
+def _plain_signature(arguments: str, result: str) -> FunctionType | None:
+    texts = [*arguments.split(", "), result]
+    types = tuple(filter(None, map(_plain_tensor, texts)))
+    return FunctionType(types[:-1], types[-1:]) if len(types) == len(texts) else None
+
+
 class AttributeReader(Scanner):
     def __init__(self, text: str, filename: str) -> None:
         super().__init__(text, filename)
         self.dialects: dict[str, Dialect] = {}  # Those met so far.
         self._aliases: dict[str, _Alias] = {}
-        self._tensor_types: dict[str, TensorType] = {}
 
     def dialect(self, prefix: str) -> Dialect | None:
         if prefix not in self.dialects and prefix in DIALECT_NAMES:
@@ -73,12 +92,10 @@ class AttributeReader(Scanner):
     # Types.
 
     def type(self) -> Type:
-        if plain := _PLAIN_TENSOR.match(self.text, self.position):
-            if known := self._tensor_types.get(plain[0]):
-                self.advance_to(plain.end())
-                return known
-            known = self._tensor_types[plain[0]] = self._tensor_type()
-            return known
+        found = _PLAIN_TENSOR.match(self.text, self.position)
+        if found and (plain := _plain_tensor(found[0])):
+            self.advance_to(found.end())
+            return plain
         if self.peek("tensor"):
             return self._tensor_type()
         if self.accept("tuple"):
@@ -99,6 +116,10 @@ class AttributeReader(Scanner):
         return tuple(self.bracketed("(", self.type)) if self.peek("(") else (self.type(),)
 
     def function_type(self) -> FunctionType:
+        found = _PLAIN_SIGNATURE.match(self.text, self.position)
+        if found and (plain := _plain_signature(found[1], found[2])):
+            self.advance_to(found.end())
+            return plain
         arguments = tuple(self.bracketed("(", self.type))
         self.expect("->")
         return FunctionType(arguments, self.result_types())
@@ -135,6 +156,8 @@ class AttributeReader(Scanner):
 
     def attribute(self) -> Any:
         """Any attribute, as the Python value that prints back the same."""
+        if self.accept("dense"):
+            return self._dense(self.token_end - len("dense"))
         if self.peek('"'):
             return self.string()
         if self.peek("["):
@@ -199,8 +222,6 @@ class AttributeReader(Scanner):
         for keyword, value in (("true", True), ("false", False), ("unit", UNIT)):
             if self.accept(keyword):
                 return value
-        if self.accept("dense"):
-            return self._dense(start)
         if self.accept("dense_resource"):
             return self._dense_resource(start)
         if self.accept("array"):

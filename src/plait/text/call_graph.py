@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Mapping
 
 from plait.errors import PlaitError
 from plait.ir import Module, Region
@@ -13,16 +12,8 @@ MAX_CALL_DEPTH = 100  # Counts each call and each region on the way in.
 
 def verify_calls(module: Module) -> None:
     functions = module.functions
-    callees = {
-        name: {
-            callee
-            for op in function.body.walk()
-            if op.attributes
-            for callee in op.references()
-            if callee in functions
-        }
-        for name, function in functions.items()
-    }
+    reaches = {name: _reach(function.body, 1, {}) for name, function in functions.items()}
+    callees = {name: [c for c in reach if c in functions] for name, reach in reaches.items()}
     try:
         order = list(graphlib.TopologicalSorter(callees).static_order())
     except graphlib.CycleError as error:
@@ -30,16 +21,22 @@ def verify_calls(module: Module) -> None:
         path = " calls ".join(f"@{name}" for name in cycle[:10])
         message = f"recursion is not supported: {path}"
         raise PlaitError(message, functions[cycle[0]].location) from None
-    depths: dict[str, int] = {}
+    depths: dict[str | None, int] = {}
     for name in order:
-        depths[name] = _depth(functions[name].body, depths)
+        depths[name] = max(
+            [depth + depths.get(callee, 0) for callee, depth in reaches[name].items()]
+        )
         if depths[name] > MAX_CALL_DEPTH:
             message = f"calls and regions in @{name} nest deeper than the limit of {MAX_CALL_DEPTH}"
             raise PlaitError(message, functions[name].location)
 
 
-def _depth(region: Region, depths: Mapping[str, int]) -> int:
-    inner = [_depth(nested, depths) for op in region.ops for nested in op.regions]
-    if depths:
-        inner += [depths.get(name, 0) for op in region.ops for name in op.references()]
-    return 1 + max(inner, default=0)
+def _reach(region: Region, depth: int, reach: dict[str | None, int]) -> dict[str | None, int]:
+    """Add the greatest depth at which each symbol is named. None stands for the ops themselves."""
+    reach[None] = max(depth, reach.get(None, 0))
+    for op in region.ops:
+        for name in op.references() if op.attributes else ():
+            reach[name] = max(depth, reach.get(name, 0))
+        for nested in op.regions:
+            _reach(nested, depth + 1, reach)
+    return reach

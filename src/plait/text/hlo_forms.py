@@ -82,7 +82,9 @@ def clauses(**attributes: str) -> Head:
 
 def clause_value(reader: Reader) -> Any:
     if reader.peek("["):
-        return tuple(reader.bracketed("[", lambda: clause_value(reader)))
+        return reader.accept_integers() or tuple(
+            reader.bracketed("[", lambda: clause_value(reader))
+        )
     if reader.peek('"'):
         return reader.string()
     if reader.peek(("true", "false")):

@@ -31,8 +31,10 @@ _WORD = re.compile(r"[^][(),\s]+")
 def read_literal(text: str, type: TensorType) -> Dense:
     """The constant that nested lists of numbers denote, or one number that fills the tensor."""
     element = type.element
-    text = _COMMENT.sub("", text)
     scalar = _SCALARS[element.real.kind]
+    if element.kind is not Kind.COMPLEX and scalar.fullmatch(text):
+        return _filled(_numbers([text], element), type)
+    text = _COMMENT.sub("", text)
     words = scalar.findall(text)
     outline = "".join(scalar.sub("0", text).split())
     item = "(0,0)" if element.kind is Kind.COMPLEX else "0"

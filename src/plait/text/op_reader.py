@@ -11,12 +11,16 @@ from plait.errors import Location, PlaitError
 from plait.ir import Attributes, Op, OpDef, Region, Signature, Trait, Type, Value
 from plait.ir.builder import result_types
 from plait.text.attribute_reader import AttributeReader
-from plait.text.syntax import DIALECT_NAMES, Parts, Trivia, syntax_of
+from plait.text.scanner import SPACE
+from plait.text.syntax import DIALECT_NAMES, Parts, Terminator, Trivia, syntax_of
 
 _NAME = r"%[\w$.-]++"
 _VALUE_NAME = re.compile(_NAME, re.ASCII)
-_VALUE_USE = re.compile(rf"({_NAME}(?:#\d++)?)", re.ASCII)
-_NEXT_VALUE = re.compile(r",(?=\s*+(?://[^\n]*+\s*+)*+%)")
+_USE = rf"{_NAME}(?:#\d++)?"
+_VALUE_USE = re.compile(f"({_USE})", re.ASCII)
+_VALUE_LIST = re.compile(f"{_USE}(?:{SPACE},{SPACE}{_USE})*+", re.ASCII)
+_USE_OR_COMMENT = re.compile(f"({_USE})|//.*", re.ASCII)
+_SINGLE_RESULT = re.compile(f"({_NAME}) =", re.ASCII)
 _OP_NAME = re.compile(r'"([\w$.-]+)"|([A-Za-z_][\w$.-]*)', re.ASCII)
 _TERMINATOR = re.compile(r'"?(?:\w+\.)?return\b')
 _BLOCK_LABEL = re.compile(r"\^[\w$.-]+")
@@ -62,7 +66,10 @@ class Reader(AttributeReader):
     # Values.
 
     def value(self) -> Value:
-        start, name = self.position, self.match(_VALUE_USE, "a value")[0]
+        start = self.position
+        return self._named(self.match(_VALUE_USE, "a value")[0], start)
+
+    def _named(self, name: str, start: int) -> Value:
         value = self._values.get(name) or self._values.get(name.removesuffix("#0"))
         if value is None:
             raise self.error(f"{name} is not defined here", start)
@@ -70,12 +77,9 @@ class Reader(AttributeReader):
 
     def values(self) -> list[Value]:
         """Any number of values. A comma that something else follows is left unread."""
-        if not self.peek("%"):
-            return []
-        values = [self.value()]
-        while self.accept_match(_NEXT_VALUE):
-            values.append(self.value())
-        return values
+        start, found = self.position, self.accept_match(_VALUE_LIST)
+        uses = _USE_OR_COMMENT.finditer(self.text, start, found.end() if found else start)
+        return [self._named(use[1], use.start()) for use in uses if use[1]]
 
     def check_types(self, values: Sequence[Value], types: Sequence[Type], start: int) -> None:
         """Insist that the values have the types that were written for them at `start`."""
@@ -179,18 +183,20 @@ class Reader(AttributeReader):
     def _ops(self) -> list[Op]:
         ops = []
         while self.peek("%") or not (self.peek("}") or _TERMINATOR.match(self.text, self.position)):
-            op = self._op_like_an_earlier_one() or self.op()
-            if syntax_of(op.kind).is_symbol:
+            op = self._op_on_one_line() or self.op()
+            if not op.results and syntax_of(op.kind).is_symbol:
                 raise PlaitError(f"{op.kind} must stand outside functions", op.location)
             ops.append(op)
         return ops
 
     def _terminated(self, arguments: Sequence[Argument], ops: list[Op], terminator: str) -> Region:
         start = self.position
-        name = self.match(_OP_NAME, terminator)
-        if _qualified(name[1] or name[2]) != terminator:
+        found = self.match(_OP_NAME, terminator)
+        name = _qualified(found[1] or found[2])
+        # JAX ends some functions with `stablehlo.return`.
+        if name != terminator and (name, terminator) != ("stablehlo.return", "func.return"):
             raise self.error(f"this region must end with {terminator}", start)
-        if name[1]:
+        if found[1]:
             results, attributes, _, _ = self.generic_parts()
         else:
             attributes = self.optional_attributes()  # Dialects differ on where these go.
@@ -198,10 +204,9 @@ class Reader(AttributeReader):
             attributes |= self.optional_attributes()
             self.operand_types(results)
         region = Region([argument.value for argument in arguments], ops, results)
-        if attributes:
-            self.trivia.terminator_attributes[region] = attributes
-        if origin := self.origin():
-            self.trivia.terminator_origins[region] = origin
+        written = Terminator(name, attributes, self.origin())
+        if written != Terminator(terminator):
+            self.trivia.terminators[region] = written
         return region
 
     # Ops.
@@ -230,6 +235,8 @@ class Reader(AttributeReader):
         """The names before `=`, each with how many results it stands for."""
         if not self.peek("%"):
             return []
+        if single := self.accept_match(_SINGLE_RESULT):
+            return [(single[1], 1)]
         groups = self.separated(lambda: (self.value_name(), self._group_size()))
         self.expect("=")
         return groups
@@ -298,7 +305,7 @@ class Reader(AttributeReader):
             for index in range(1, size):
                 self._define(f"{name}#{index}", next(results), position)
 
-    def _op_like_an_earlier_one(self) -> Op | None:
+    def _op_on_one_line(self) -> Op | None:
         """Read an op that fills a line, or give None if this is no such line.
 
         Most lines of a long program repeat an earlier one but for the names of their values.
@@ -313,12 +320,15 @@ class Reader(AttributeReader):
             text, origin = text[:suffix], aliased[1]
         pieces = _VALUE_USE.split(text)
         outline, values = tuple(pieces[::2]), self._values
-        operands = tuple([values[use] for use in pieces[1::2] if use in values])
+        try:
+            operands = tuple([values[use] for use in pieces[1::2]])
+        except KeyError:
+            return None
         operand_types = [operand.type for operand in operands]
         precedent = self._precedents.get(outline)
         if precedent is None or precedent.operand_types != operand_types:
             op = self.op()
-            if self._is_precedent(op, line, operands, origin) and len(operands) == len(outline) - 1:
+            if self._is_precedent(op, line, operands, origin):
                 self._precedents[outline] = _Precedent(
                     op.kind, operand_types, op.attributes, op.types
                 )

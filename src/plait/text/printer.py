@@ -16,7 +16,7 @@ from plait.text.attribute_printer import (
     symbol_text,
 )
 from plait.text.scanner import STRING
-from plait.text.syntax import Trivia, syntax_of
+from plait.text.syntax import Terminator, Trivia, syntax_of
 
 _INDENT = "  "
 _ILLEGAL_IN_NAME = re.compile(r"^(?=\d)|[^\w$.-]", re.ASCII)
@@ -33,7 +33,7 @@ class Printer:
     def __init__(self, trivia: Trivia) -> None:
         self.trivia = trivia
         self.indent = ""
-        self._terminator = "return"
+        self._terminator = "func.return"
         self._names = _Names()
         self._used_aliases: set[str] = set()
         self._type_texts: dict[Type, str] = {}
@@ -113,14 +113,14 @@ class Printer:
             text += f" ({listed([self.region(region, label=True) for region in op.regions])})"
         return text + optional_attributes_text(attributes) + self.signature(op)
 
-    def _terminator_text(self, name: str, region: Region) -> str:
-        results, origin = region.results, self._origin(self.trivia.terminator_origins.get(region))
-        if attributes := self.trivia.terminator_attributes.get(region):
-            name = "func.return" if name == "return" else name
-            signature = f"({self.types(results)}) -> ()"
-            generic = f'"{name}"({self.values(results)}) {dictionary_text(attributes)}'
-            return f"{generic} : {signature}{origin}"
-        return f"{name} {self.values(results)}".rstrip() + self.operand_types(results) + origin
+    def _terminator_text(self, usual: str, region: Region) -> str:
+        name, attributes, origin = self.trivia.terminators.get(region) or Terminator(usual)
+        values, types = self.values(region.results), self.types(region.results)
+        if attributes:
+            text = f'"{name}"({values}) {dictionary_text(attributes)} : ({types}) -> ()'
+        else:
+            text = name.removeprefix("func.") + (f" {values} : {types}" if values else "")
+        return text + self._origin(origin)
 
     def _argument(self, argument: Value, attributes: str = "") -> str:
         origin = self._origin(self.trivia.argument_origins.get(argument))
@@ -129,7 +129,7 @@ class Printer:
     # Functions and modules.
 
     def function(self, function: Function) -> str:
-        self._names, self._terminator = _Names(), "return"
+        self._names, self._terminator = _Names(), "func.return"
         words = ["func.func", function.visibility, symbol_text(function.name)]
         text = " ".join(filter(None, words)) + self._parameters(function) + _results(function)
         if function.attributes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable
 from typing import TypeVar
@@ -13,10 +14,12 @@ T = TypeVar("T")
 MAX_NESTING = 64
 
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
-_SPACE = re.compile(r"\s*+(?://[^\n]*+\s*+)*+", re.ASCII)
+SPACE = r"\s*+(?://[^\n]*+\s*+)*+"  # With comments.
+_SPACE = re.compile(SPACE, re.ASCII)
 _STRING = re.compile(STRING)
 _WORD = re.compile(r"[A-Za-z_][\w$.]*+", re.ASCII)
 _INTEGER = re.compile(r"-?(?:0x[0-9a-fA-F]{1,32}|\d{1,40})(?!\d)", re.ASCII)
+_INTEGER_LIST = re.compile(r"\[(-?\d{1,20}(?:, -?\d{1,20})*+)\]", re.ASCII)
 _ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
 _BRACKET = re.compile(rf'{STRING}|->|>=|[][(){{}}<>"]')
@@ -49,20 +52,19 @@ class Scanner:
 
     def accept(self, token: str) -> bool:
         """Consume this punctuation or whole keyword."""
-        if not self.text.startswith(token, self.position):
-            return False
-        end = self.position + len(token)
-        if token[-1].isalpha():
-            following = self.text[end : end + 1]
-            if following.isalnum() or following in ("_", "."):
-                return False
-        self.advance_to(end)
-        return True
+        return self.text.startswith(token, self.position) and self._accept_all((token,))
 
     def expect(self, *tokens: str) -> None:
-        for token in tokens:
-            if not self.accept(token):
-                raise self.expected(f"'{token}'")
+        if not self._accept_all(tokens):
+            missing = next(token for token in tokens if not self.accept(token))
+            raise self.expected(f"'{missing}'")
+
+    def _accept_all(self, tokens: tuple[str, ...]) -> bool:
+        found = _pattern_of(tokens).match(self.text, self.position)
+        if found is None:
+            return False
+        self.token_end, self.position = found.span(1)
+        return True
 
     def accept_match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         found = pattern.match(self.text, self.position)
@@ -124,7 +126,12 @@ class Scanner:
 
     def integers(self) -> tuple[int, ...]:
         """`[1, 2, 3]`."""
-        return tuple(self.bracketed("[", self.integer))
+        return self.accept_integers() or tuple(self.bracketed("[", self.integer))
+
+    def accept_integers(self) -> tuple[int, ...] | None:
+        """A list of at least one integer, if it is here and is written as MLIR prints it."""
+        found = self.accept_match(_INTEGER_LIST)
+        return tuple(map(int, found[1].split(","))) if found else None
 
     def balanced(self) -> str:
         """The text from the bracket here to the one that closes it, both included."""
@@ -171,6 +178,13 @@ class Scanner:
         if found is None:
             return self.error(f"expected {what}, but the text ends here", self.token_end)
         return self.error(f"expected {what}, but found {found[0]!r}")
+
+
+@functools.cache
+def _pattern_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
+    """Matches the tokens. Its group is the space after the last."""
+    patterns = [re.escape(token) + r"(?![\w.])" * token[-1].isalpha() for token in tokens]
+    return re.compile(f"{SPACE.join(patterns)}({SPACE})", re.ASCII)
 
 
 def _byte(digits: bytes) -> int:

@@ -9,13 +9,13 @@ from pathlib import Path
 from plait.errors import Location, PlaitError, PlaitTypeError
 from plait.ir import Module
 from plait.text.module_reader import ModuleReader
+from plait.text.scanner import SPACE
 
 _EXCERPT_WIDTH = 120
 
-_COMMENTS = r"\s*+(?://[^\n]*+\s*+)*+"
-_NOTHING = re.compile(rf"{_COMMENTS}\Z")
-_XLS = re.compile(rf"{_COMMENTS}(?:(?:package|top|fn|proc|block|chan|file_number)\s|#\[)")
-_HLO = re.compile(rf"{_COMMENTS}(?:HloModule|ENTRY)\s")
+_NOTHING = re.compile(rf"{SPACE}\Z")
+_XLS = re.compile(rf"{SPACE}(?:(?:package|top|fn|proc|block|chan|file_number)\s|#\[)")
+_HLO = re.compile(rf"{SPACE}(?:HloModule|ENTRY)\s")
 _BYTECODE_MAGIC = b"ML\xefR"
 
 _IS_BYTECODE = (

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from plait.ir import Attributes, Module, Op, Opaque, OpDef, Region, Type, Value
+from plait.ir.attributes import NO_ATTRIBUTES
 
 if TYPE_CHECKING:
     from plait.text.attribute_reader import AttributeReader
@@ -102,12 +103,17 @@ def syntax_of(kind: OpDef) -> OpSyntax:
     return load_dialect(prefix).syntax.get(kind, GENERIC) if prefix in DIALECT_NAMES else GENERIC
 
 
+class Terminator(NamedTuple):
+    name: str
+    attributes: Attributes = NO_ATTRIBUTES
+    origin: str = ""
+
+
 @dataclass(eq=False)
 class Trivia:
     """What a file says that the IR has no place for. The module's printer keeps it."""
 
     location_aliases: dict[str, str] = field(default_factory=dict)
     argument_origins: dict[Value, str] = field(default_factory=dict)
-    terminator_origins: dict[Region, str] = field(default_factory=dict)
-    terminator_attributes: dict[Region, Attributes] = field(default_factory=dict)
+    terminators: dict[Region, Terminator] = field(default_factory=dict)  # Those that say more.
     symbol_order: list[str] = field(default_factory=list)
