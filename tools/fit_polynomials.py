@@ -8,7 +8,6 @@ one at a time, from the constant term up, and those that remain are refitted to 
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,10 +50,6 @@ def odd(function):
     return target
 
 
-def relative(function):
-    return lambda x: (value := function(x), 1 / value)
-
-
 def cosine(z):
     return (mp.cos(mp.sqrt(z)) - 1) / z, z / mp.cos(mp.sqrt(z))
 
@@ -68,23 +63,20 @@ def erf(x):
     return -mp.log(mp.erfc(x)) / x - 1, x * mp.erfc(x) / mp.erf(x)
 
 
-def erfc(v):
+def erfc(u):
+    v = u + 0.5
     x = v / (1 - v)
     return (mp.log(mp.erfc(x) * (1 + x)) + x**2) / v, v
 
 
-def erfc_centred(u):
-    return erfc(u + 0.5)
+def erf_inv_centre(u):
+    x = mp.sqrt(-mp.expm1(-(u + 2)))
+    return mp.erfinv(x) / x - 1, x / mp.erfinv(x)
 
 
-def erf_inv_of(w):
-    """erf_inv(x) / x, where w = -log(1 - x^2)."""
-    x = mp.sqrt(-mp.expm1(-w))
-    return mp.erfinv(x) / x
-
-
-def erf_inv_centre(w):
-    return (erf_inv_of(w) - 1, 1 / erf_inv_of(w))
+def erf_inv_tail(u):
+    root = 1 / (u + 0.3125)
+    return mp.erfinv(mp.sqrt(-mp.expm1(-(root**2)))) / root - 1, 1
 
 
 def stirling(z):
@@ -110,7 +102,7 @@ FITS = [
     Fit("EXP", "exp(r) = 1 + r + r^2 P(r)", after_linear_term(mp.expm1), both(-HALF_LN2, HALF_LN2)),
     Fit(
         "SHORT_EXP",
-        "The same, to 32 bits",
+        "The same, to 31 bits",
         after_linear_term(mp.expm1),
         {64: (-HALF_LN2, HALF_LN2)},
         4 * SHORT,
@@ -130,19 +122,19 @@ FITS = [
     Fit(
         "ERFC",
         "erfc(x) = exp(v P(v - 1/2) - x^2) / (1 + x), where v = x / (1 + x)",
-        erfc_centred,
+        erfc,
         {32: (-0.5, 0.412), 64: (-0.5, 0.466)},
     ),
     Fit(
         "ERF_INV",
         "erf_inv(x) = x + x P(w - 2), where w = -log(1 - x^2)",
-        lambda u: erf_inv_centre(u + 2),
+        erf_inv_centre,
         both(-2, 3),
     ),
     Fit(
         "ERF_INV_TAIL",
-        "erf_inv(x) = x sqrt(w) (1 + P(1 / sqrt(w) - 5/16))",
-        lambda u: (erf_inv_of((u + 0.3125) ** -2) * (u + 0.3125) - 1, 1),
+        "erf_inv(x) = sqrt(w) (1 + P(1 / sqrt(w) - 5/16))",
+        erf_inv_tail,
         {32: (-0.063, 0.135), 64: (-0.147, 0.135)},
     ),
     Fit(
@@ -219,7 +211,7 @@ def solve(fit: Fit, bits: int) -> list[float]:
     problem, rounded = Problem(fit.target, *fit.intervals[bits]), np.dtype(f"float{bits}").type
     tolerance = fit.tolerance * float(np.finfo(rounded).eps)
     coefficients = []
-    for _ in itertools.count():
+    while True:
         coefficients = problem.improve([*coefficients, mpf(0)])
         if np.abs(problem.errors(coefficients)).max() < tolerance:
             break

@@ -90,10 +90,10 @@ def exp_of_pair(x: Pair) -> Val:
     return scale(head.high + tail, n)
 
 
-def moderate_expm1(x: Val) -> Val:
-    """For an `x` whose exponential is a normal number."""
-    n, r = _reduce(x)
-    power = power_of_two(n)
+def negative_expm1(x: Val) -> Val:
+    """For an `x` below zero whose exponential is a normal number."""
+    n = _nearest_multiple_of_ln2(x)
+    r, power = fused(n, -LN2, x), power_of_two(n)  # The error in ln 2 fades with the power.
     return multiply_add(_small_expm1(r), power, power - 1.0)
 
 

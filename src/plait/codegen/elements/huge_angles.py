@@ -46,7 +46,7 @@ def _define(module: Code) -> None:
     module.globals.update(code.globals)
     code.globals.clear()
     text = code.finish().replace("define ", "define internal ")
-    module.globals[_FUNCTION] = text.replace(" nounwind ", " nounwind cold noinline ")
+    module.globals[_FUNCTION] = text.replace(" nounwind ", " nounwind cold noinline optnone ")
 
 
 def _reduce(size: Val) -> tuple[Val, Val]:

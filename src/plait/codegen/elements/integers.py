@@ -106,12 +106,24 @@ def _quotient(element: ElementType, x: Val, y: Val) -> Val:
     if signed:
         trivial |= y.eq(-1) & x.eq(limits(element)[0])
     y = select(trivial, 1, y)
-    if x.lanes == 1 or x.bits == 64:
-        return x.code.binary("sdiv" if signed else "udiv", x, y)
-    # No vector unit divides integers, but a float that is wide enough truncates exactly.
-    scalar = "double" if x.bits == 32 else "float"
+
+    def lane_by_lane() -> list[Val]:
+        return [x.code.binary("sdiv" if signed else "udiv", x, y)]
+
+    if x.lanes == 1:
+        return lane_by_lane()[0]
+    if x.bits < 64:
+        return _quotient_by_floats(x, y, signed)
+    large = any_lane(x.code.compare("uge", absolute(element, x), 2**52))
+    return x.code.either(large, lane_by_lane, lambda: [_quotient_by_floats(x, y, signed)])[0]
+
+
+def _quotient_by_floats(x: Val, y: Val, signed: bool) -> Val:
+    """No vector unit divides integers, but a float with a bit to spare truncates exactly."""
+    scalar = "double" if x.bits >= 32 else "float"
     a, b = (v.cast("sitofp" if signed else "uitofp", scalar) for v in (x, y))
-    return (a / b).cast("fptosi" if signed or x.bits < 32 else "fptoui", "i32").resize(x.bits)
+    opcode = "fptoui" if x.bits == 32 and not signed else "fptosi"
+    return (a / b).cast(opcode, f"i{max(32, x.bits)}").resize(x.bits)
 
 
 def divide_by_constant(element: ElementType, x: Val, divisor: int) -> Val:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from plait.codegen.llvm import Code, Operand, Val, suffix
 
+_LONG_POLYNOMIAL = 8
+
 
 class Format(NamedTuple):
     """The layout of `float` or `double`."""
@@ -141,7 +143,17 @@ def _halves(x: Val) -> tuple[Val, Val]:
 
 
 def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
-    """Horner's rule. The constant term comes first."""
+    """The constant term comes first."""
+    if len(coefficients) < _LONG_POLYNOMIAL:
+        return _horner(x, coefficients)
+    # Two chains halve the wait. The leading terms, which decide the error, still come last.
+    square = x * x
+    even, odd = _horner(square, coefficients[2::2]), _horner(square, coefficients[3::2])
+    rest = multiply_add(multiply_add(odd, x, even), x, coefficients[1])
+    return multiply_add(rest, x, coefficients[0])
+
+
+def _horner(x: Val, coefficients: Sequence[float]) -> Val:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = multiply_add(total, x, coefficient)
@@ -172,14 +184,23 @@ def split_exponent(x: Val) -> tuple[Val, Val]:
     if has_avx512(x.code):
         m = avx512("mask.getmant", x, immediate=0b1111)  # That interval, and NaN if negative.
         return m, avx512("mask.getexp", x) - avx512("mask.getexp", m)
-    form = format_of(x)
-    subnormal = x < form.tiny
-    bits = as_bits(x * select(subnormal, x.like(1 / form.epsilon), 1.0))
+    unusual = ~((x >= format_of(x).tiny) & (x < math.inf))
+    m, e = x.code.either(any_lane(unusual), lambda: _split_any(x), lambda: _split_normal(x))
+    return m, e
+
+
+def _split_normal(x: Val) -> tuple[Val, Val]:
+    form, bits = format_of(x), as_bits(x)
     biased = (bits + (1 << (form.mantissa - 1))) >> form.mantissa
     m = as_float(bits - ((biased - form.bias) << form.mantissa))
-    offset = form.rounder + form.bias
-    e = as_float(biased | as_bits(x.like(form.rounder)))
-    e -= select(subnormal, x.like(offset + form.mantissa), offset)
+    return m, as_float(biased | as_bits(x.like(form.rounder))) - (form.rounder + form.bias)
+
+
+def _split_any(x: Val) -> tuple[Val, Val]:
+    form = format_of(x)
+    subnormal = x < form.tiny
+    m, e = _split_normal(select(subnormal, x * (1 / form.epsilon), x))
+    e = select(subnormal, e - form.mantissa, e)
     special = select(x.eq(0), -math.inf, select(x < 0, math.nan, x))
     return m, select((x > 0) & (x < math.inf), e, special)
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from plait.codegen.elements import coefficients, floats
-from plait.codegen.elements.exponentials import exp_of_pair, log, log_as_pair, moderate_expm1
+from plait.codegen.elements.exponentials import exp_of_pair, log, log_as_pair, negative_expm1
 from plait.codegen.elements.machine import (
     absolute,
     any_lane,
@@ -21,7 +21,7 @@ from plait.codegen.elements.machine import (
     select,
     sqrt,
 )
-from plait.codegen.elements.pairs import Pair, exact_product, exact_sum, ordered_sum
+from plait.codegen.elements.pairs import Pair, exact_product, ordered_sum
 from plait.codegen.elements.trigonometry import sine_in_quadrant
 from plait.codegen.llvm import Val
 
@@ -35,7 +35,7 @@ def erf(x: Val) -> Val:
     # -log(erfc) is nearly a parabola, so one polynomial serves the whole range.
     size = at_most(absolute(x), _ERF_IS_ONE[x.bits])
     log_erfc = multiply_add(-size, polynomial(size, coefficients.ERF[x.bits]), -size)
-    return copy_sign(moderate_expm1(log_erfc), x)
+    return copy_sign(negative_expm1(log_erfc), x)
 
 
 def erfc(x: Val) -> Val:
@@ -45,10 +45,9 @@ def erfc(x: Val) -> Val:
     unit = ordered_sum(x.like(1), -inverse)
     error = fused(-inverse, size, unit.high) + unit.low
     v = multiply_add(size * inverse, error, size * inverse)
-    bend = multiply_add(v, polynomial(v - 0.5, coefficients.ERFC[x.bits]), error)
-    square = exact_product(size, -size)
-    exponent = exact_sum(square.high, bend)
-    tail = exp_of_pair(Pair(exponent.high, exponent.low + square.low)) * inverse
+    bend = exact_product(v, polynomial(v - 0.5, coefficients.ERFC[x.bits]))
+    exponent = exact_product(size, -size).plus(Pair(bend.high, bend.low + error))
+    tail = exp_of_pair(exponent) * inverse
     return select(x < 0, 2.0 - tail, tail)
 
 
@@ -56,16 +55,16 @@ def erf_inv(x: Val) -> Val:
     """In Giles's variable `w`, in which the function is nearly straight."""
     size = absolute(x)
     w = -log(multiply_add(1.0 - size, size, 1.0 - size))
-    central = multiply_add(x, polynomial(w - 2.0, coefficients.ERF_INV[x.bits]), x)
-    central, far = copy_sign(central, x), w > _ERF_INV_TAIL
+    central = multiply_add(size, polynomial(w - 2.0, coefficients.ERF_INV[x.bits]), size)
+    far = w > _ERF_INV_TAIL
 
     def with_tails() -> list[Val]:
         root = sqrt(w)
         excess = polynomial(1.0 / root - 0.3125, coefficients.ERF_INV_TAIL[x.bits])
-        tail = select(size.eq(1), x * math.inf, multiply_add(x * root, excess, x * root))
+        tail = select(size.eq(1), math.inf, multiply_add(root, excess, root))
         return [select(far, tail, central)]
 
-    return x.code.either(any_lane(far), with_tails, lambda: [central])[0]
+    return copy_sign(x.code.either(any_lane(far), with_tails, lambda: [central])[0], x)
 
 
 def _in_double(function: Callable[[Val], Val], x: Val) -> Val:

@@ -21,6 +21,7 @@ from plait.codegen.elements.machine import (
     select,
     sign_bit,
 )
+from plait.codegen.elements.pairs import ordered_sum
 from plait.codegen.llvm import Val
 
 # pi / 2 as a sum of three floats.
@@ -71,8 +72,11 @@ def sin_and_cos(x: Val) -> tuple[Val, Val]:
 
 def tan(x: Val) -> Val:
     r, quadrant = _reduce(absolute(x))
-    value = odd_series(r, TAN)
-    return flip_sign(select((quadrant & 1).ne(0), -1.0 / value, value), as_bits(x))
+    square = r * r
+    value = ordered_sum(r, r * square * polynomial(square, TAN[r.bits]))
+    inverse = -1.0 / value.high
+    inverse = multiply_add(inverse * inverse, value.low, inverse)
+    return flip_sign(select((quadrant & 1).ne(0), inverse, value.high), as_bits(x))
 
 
 def _quarter_turns_plus(turns: Val, angle: Val) -> Val:
