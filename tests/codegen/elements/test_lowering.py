@@ -173,6 +173,24 @@ def test_single_precision_complex_numbers(kind):
     check(kind, *grid(operand_types(kind, C64)), ulps=2, lanes=4)
 
 
+@pytest.mark.parametrize(
+    "kind", [hlo.ABS, hlo.LOG, hlo.SQRT, hlo.TANH, chlo.ACOS, chlo.ASINH, chlo.ATANH], ids=str
+)
+def test_complex_numbers_whose_squares_are_out_of_range(kind):
+    parts = [0.0, 1e-300, -1e-200, 1.0, -1e200, 1e308]
+    z = np.array([complex(*pair) for pair in itertools.product(parts, parts)])
+    check(kind, z, ulps=8, lanes=4)
+
+
+@pytest.mark.parametrize("element", named("i64 ui64"), ids=str)
+def test_division_of_long_integers_that_fit_a_double(element):
+    x = np.array([2**52 - 1, 2**52 - 2, 3 * 2**50 - 1, 17, 0], np.int64)
+    x = np.concatenate([x, -x] if element.kind is Kind.SIGNED else [x]).astype(element.dtype)
+    x, y = (axis.ravel() for axis in np.meshgrid(x, np.concatenate([x, awkward(element)])))
+    check(hlo.DIVIDE, x, y)
+    check(hlo.REMAINDER, x, y)
+
+
 @pytest.mark.parametrize("element", named("i1 i4 i32 ui8 f16 f64 complex<f32>"), ids=str)
 def test_comparisons(element):
     for direction in ("EQ", "NE", "LT", "LE", "GT", "GE"):

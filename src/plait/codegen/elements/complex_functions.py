@@ -177,7 +177,9 @@ def acosh(z: Complex) -> Complex:
 def atanh(z: Complex) -> Complex:
     x, y = absolute(z.real), z.imag
     distance = modulus(Complex(1.0 - x, y))
-    real = exponentials.log1p(x / distance * 4.0 / distance) * 0.25
+    near_pole = distance < 1e-100  # The ratio could overflow there, so take its fourth root.
+    ratio = select(near_pole, math.sqrt(2) / machine.sqrt(distance), x / distance * 4.0 / distance)
+    real = exponentials.log1p(ratio) * select(near_pole, x.like(1), 0.25)
     imag = trigonometry.atan2(y, ((1.0 - x) * (1.0 + x) - y * y) * 0.5) * 0.5
     imag = select(is_infinite(y), copy_sign(math.pi / 2, y), imag)
     return Complex(copy_sign(select(z.is_infinite(), 0.0, real), z.real), imag)
