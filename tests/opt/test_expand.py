@@ -239,3 +239,13 @@ def test_composite_becomes_a_call():
     expanded = expand_composites(module)
     verify(expanded)
     assert [op.kind for op in expanded.walk()] == [func.CALL]
+
+
+def test_a_six_bit_float_cannot_be_split():
+    module = plait.parse("""
+        func.func @main(%x: tensor<f6E2M3FN>) -> tensor<3xui2> {
+          %y = stablehlo.bitcast_convert %x : (tensor<f6E2M3FN>) -> tensor<3xui2>
+          return %y : tensor<3xui2>
+        }""")
+    with pytest.raises(plait.PlaitError, match=r":3:.*f6E2M3FN cannot be joined or split"):
+        expand_composites(module)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.errors import PlaitError
 from plait.ir import Module, Op, OpDef, TensorType, Value
 from plait.opt.expand import aliases, batch_norm, bitcasts, pooling, products, random, regions
 from plait.opt.rewrite import Rule, rewrite
@@ -44,7 +45,10 @@ def expand(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
         isinstance(type, TensorType) and not type.is_static for type in types
     ):
         return None
-    results = EXPANSIONS[op.kind](b, op)
+    try:
+        results = EXPANSIONS[op.kind](b, op)
+    except PlaitError as error:
+        raise error.at(op.location) from None
     return (results,) if isinstance(results, Value) else results
 
 

@@ -35,7 +35,7 @@ def bitcast(b: TensorBuilder, x: Value, target: ElementType) -> Value:
 def unsigned_like(element: ElementType) -> ElementType:
     unsigned = BOOL if element is BOOL else ELEMENTS.get(f"ui{element.bits}")
     if unsigned is None:
-        raise PlaitError(f"cannot make {element} from bits, or split it: it has an odd width")
+        raise PlaitError(f"the bits of {element} cannot be joined or split: no integer is as wide")
     return unsigned
 
 

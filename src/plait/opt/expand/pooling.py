@@ -36,10 +36,10 @@ def select_and_scatter(b: TensorBuilder, op: Op) -> Value:
     if math.prod(op["window_dimensions"]) > MAX_UNROLLED_WINDOW:
         everything = _Candidate(x, _positions(b, x.shape, range(result.rank)))
         return _scatter(b, op.regions[1], total, _reduced_winners(b, op, everything), source)
-    steps = zip(op["window_dimensions"], op["window_strides"], strict=True)
+    steps = list(zip(op["window_dimensions"], op["window_strides"], strict=True))
     positions = _positions(b, x.shape, [d for d, step in enumerate(steps) if step != (1, 1)])
     winners = _unrolled_winners(b, op, _Candidate(x, positions))
-    reach = [-(-w // s) for w, s in zip(op["window_dimensions"], op["window_strides"], strict=True)]
+    reach = [-(-window // stride) for window, stride in steps]
     for back in itertools.product(*(reversed(range(n)) for n in reach)):
         won = b.compare("EQ", _covering(b, op, winners, back, _NOWHERE), positions)
         updated = apply_to_elements(b, op.regions[1], [total, _covering(b, op, source, back, 0)])
