@@ -16,7 +16,7 @@ _NAMES_BY_HOME = {
     "interp.custom_calls": "register_custom_call",
     "driver.passes": "transform",
     "driver.compiler": "compile",
-    "driver.cpu": "cache_info",
+    "runtime.machine_code": "cache_info",
     "driver.sharded": "partition",
     "driver.bits": "evaluate verilog",
     "numpy.evaluation": "block",
@@ -25,7 +25,7 @@ _NAMES_BY_HOME = {
     "tracing.derivatives": "checkpoint custom_vjp grad jvp stop_gradient value_and_grad vjp",
     "tracing.batching": "vmap",
     "tracing.control": "cond fori_loop scan while_loop",
-    "tracing.meshes": "Mesh shard shard_map",
+    "tracing.meshes": "Mesh from_shards process_count process_index shard shard_map",
     "tracing.pipelines": "pipeline",
 }
 _HOMES = {name: home for home, names in _NAMES_BY_HOME.items() for name in names.split()}

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -71,3 +72,13 @@ def after_fork(action: Callable[[], None]) -> None:
     """Run `action` in each child process, where the parent's other threads do not exist."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=action)
+
+
+def fork_safe_lock() -> threading.RLock:
+    """A lock that a fork waits for, so that no child inherits it from a thread that it lacks."""
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return lock

@@ -174,7 +174,7 @@ class Code:
         self.globals: dict[str, str] = {}  # By symbol.
         self.block = "entry"
         self._parameters: list[str] = []
-        self._allocations: list[str] = []
+        self._entry: list[str] = []
         self._lines: list[str] = []
         self._count = 0
 
@@ -196,12 +196,19 @@ class Code:
         """An instruction that gives no value."""
         self._lines.append(f"  {instruction}")
 
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Put the body's instructions at the start of the function."""
+        lines, self._lines = self._lines, self._entry
+        yield
+        self._lines = lines
+
     def finish(self, result: Val | None = None) -> str:
         """Return from the function, and give the text of a module that holds it."""
         self.do(f"ret {'void' if result is None else result}")
         returns, parameters = "void" if result is None else result.type, ", ".join(self._parameters)
         head = f"define {returns} @{self.name}({parameters}) nounwind {_ATTRIBUTES} {{\nentry:"
-        return "\n".join([*self.globals.values(), head, *self._allocations, *self._lines, "}\n"])
+        return "\n".join([*self.globals.values(), head, *self._entry, *self._lines, "}\n"])
 
     # Values
 
@@ -273,6 +280,12 @@ class Code:
             return Val(self, "", scalar)
         return self.emit(call, scalar, lanes)
 
+    def call_at(self, address: Val, *arguments: Val) -> None:
+        """Call a function by its address, ignoring what it returns."""
+        self.do(
+            f"call void {address.cast('inttoptr', 'ptr').text}({', '.join(map(str, arguments))})"
+        )
+
     def intrinsic(self, name: str, *operands: Operand, flags: Sequence[bool] = ()) -> Val:
         """An `llvm.` intrinsic whose operands and result share a type, such as `fma` or `smax`."""
         values = self.alike(*operands)
@@ -283,9 +296,8 @@ class Code:
     # Memory
 
     def stack(self, nbytes: int) -> Val:
-        name = self.fresh()
-        self._allocations.append(f"  {name} = alloca [{nbytes} x i8], align 64")
-        return Val(self, name, "ptr")
+        with self.at_entry():
+            return self.emit(f"alloca [{nbytes} x i8], align 64", "ptr")
 
     def offset(self, pointer: Val, index: Val | int, scalar: str = "i8") -> Val:
         """The address `index` elements on. A vector of indices gives a vector of addresses."""
@@ -319,6 +331,14 @@ class Code:
         else:
             name = f"llvm.masked.store.{suffix(value)}.p0"
             self.call(name, [value, pointer, self.constant(1, "i32"), mask], "void")
+
+    def atomic_load(self, pointer: Val) -> Val:
+        return self.emit(f"load atomic i64, {pointer} seq_cst, align 8", "i64")
+
+    def atomic(self, operation: str, pointer: Val, operand: Val | int) -> Val:
+        """`add`, `xchg` and their kin on an `i64`. Gives what was there."""
+        value = operand if isinstance(operand, Val) else self.constant(operand, "i64")
+        return self.emit(f"atomicrmw {operation} {pointer}, {value} seq_cst", "i64")
 
     # Control flow
 

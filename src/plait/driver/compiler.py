@@ -53,13 +53,23 @@ def build_runner(module: Module, backend: str, donated: frozenset[int] = frozens
         from plait.driver.pipelined import pipelined_runner
 
         return pipelined_runner(module, backend)
-    if module.symbols or any(op.kind.name.startswith("sdy.") for op in module.walk()):
+    if _mentions_a_mesh(module):
         from plait.driver.sharded import sharded_runner
 
         return sharded_runner(module, backend)
     from plait.driver.local import local_runner
 
     return local_runner(module, backend, donated)
+
+
+def _mentions_a_mesh(module: Module) -> bool:
+    entry = module.entry()
+    boundary = [*entry.argument_attributes.values(), *entry.result_attributes.values()]
+    return (
+        bool(module.symbols)
+        or any("sdy.sharding" in attributes for attributes in boundary)
+        or any(op.kind.name.startswith("sdy.") for op in module.walk())
+    )
 
 
 def _rooted_at(module: Module, entry: str) -> Module:

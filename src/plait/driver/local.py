@@ -2,11 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from typing import Any
+
 from plait.driver.executable import Runner
-from plait.ir import Module
+from plait.interp import interpret
+from plait.interp.custom_calls import check_custom_calls
+from plait.ir import Module, TensorType, TupleType, Type
 
 
 def local_runner(module: Module, backend: str, donated: frozenset[int] = frozenset()) -> Runner:
-    from plait.interp import interpret
+    check_custom_calls(module)
+    function = module.entry()
+    if backend == "interpreter":
+        return lambda arguments: interpret(module, function, arguments)
+    from plait.driver.cpu import cpu_runner
 
-    return lambda arguments: interpret(module, module.entry(), arguments)
+    type = function.type
+    if all(isinstance(t, TensorType) for t in type.arguments + type.results):
+        return cpu_runner(module, donated)
+    flat = cpu_runner(module, frozenset())
+    return lambda arguments: _nested(type.results, iter(flat(tuple(_leaves(arguments)))))
+
+
+def _leaves(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, tuple):
+            yield from _leaves(value)
+        elif value is not None:
+            yield value
+
+
+def _nested(types: Iterable[Type], leaves: Iterator[Any]) -> tuple[Any, ...]:
+    def take(type: Type) -> Any:
+        if isinstance(type, TupleType):
+            return _nested(type.members, leaves)
+        return next(leaves) if isinstance(type, TensorType) else None
+
+    return tuple([take(type) for type in types])

@@ -208,7 +208,9 @@ class Index:
 
     def __eq__(self, other: object) -> bool:
         return (
-            isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
+            isinstance(other, Index)
+            and self.constant == other.constant
+            and self.terms == other.terms
         )
 
     def __hash__(self) -> int:
@@ -227,20 +229,23 @@ def _accumulate(weights: dict[Atom, int], index: Index, factor: int) -> int:
 
 
 def _rejoin(weights: dict[Atom, int]) -> int:
-    """Turn `x // n * n + x % n` back into `x`, in place. Gives the constant that this frees."""
-    constant = 0
-    pending = [atom for atom in weights if isinstance(atom, Mod)]
-    while pending:
-        remainder = pending.pop()
-        weight = weights[remainder]
-        if not weight:
-            continue
-        quotient = remainder.argument // remainder.divisor
-        scale = weight * remainder.divisor
-        divisions = [(atom, w) for atom, w in quotient.terms if isinstance(atom, (Div, Mod))]
-        if divisions and all(weights.get(atom) == w * scale for atom, w in divisions):
-            weights[remainder] = 0
-            constant += _accumulate(weights, quotient, -scale)
-            constant += _accumulate(weights, remainder.argument, weight)
-            pending = [atom for atom in weights if isinstance(atom, Mod)]
-    return constant
+    """Put together the digits of one number, in place. Gives the constant that this frees."""
+    for low in [atom for atom, weight in weights.items() if weight and isinstance(atom, Mod)]:
+        weight, scale = weights[low], weights[low] * low.divisor
+        for high, whole in _upper_digits(low, weights):
+            divisions = [(atom, w) for atom, w in high.terms if isinstance(atom, (Div, Mod))]
+            if divisions and all(weights.get(atom) == w * scale for atom, w in divisions):
+                weights[low] = 0
+                freed = _accumulate(weights, high, -scale) + _accumulate(weights, whole, weight)
+                return freed + _rejoin(weights)
+    return 0
+
+
+def _upper_digits(low: Mod, weights: Mapping[Atom, int]) -> Iterator[tuple[Index, Index]]:
+    """Pairs `high, whole` for which `high * low.divisor + low` is `whole`."""
+    quotient = low.argument // low.divisor
+    yield quotient, low.argument
+    scale = weights[low] * low.divisor
+    for other in [atom for atom, w in weights.items() if w == scale and isinstance(atom, Mod)]:
+        if (high := quotient % other.divisor) == Index.of(other):
+            yield high, Index.of(Mod(low.argument, low.divisor * other.divisor))

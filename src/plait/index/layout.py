@@ -38,6 +38,8 @@ def reshaped(indices: Sequence[Index], shape: Sequence[int], source: Sequence[in
             run, rest = (ours, new) if gap < 0 else (theirs, old)
             run.insert(0, rest.pop())
         position = linearise([indices[d] for d in ours], [shape[d] for d in ours])
-        for d, index in zip(theirs, delinearise(position, [source[d] for d in theirs]), strict=True):
+        for d, index in zip(
+            theirs, delinearise(position, [source[d] for d in theirs]), strict=True
+        ):
             result[d] = index
     return tuple(result)

@@ -1,15 +1,36 @@
-"""Turns LLVM IR into a function in this process."""
+"""Turns LLVM IR into a function in this process, through the caches in memory and on disk."""
 
 from __future__ import annotations
 
 import functools
+import hashlib
 import itertools
+from collections import Counter
+from typing import NamedTuple
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from plait.codegen.target import host_target, object_code, target_machine
+from plait.runtime import code_cache
+from plait.system import fork_safe_lock
 
+MOST_FUNCTIONS = 1024  # Kept in memory, besides those that living programs hold.
+
+compiling = fork_safe_lock()
+_loaded: dict[str, MachineCode] = {}  # By key; the one used longest ago comes first.
+_counts: Counter[str] = Counter()
 _numbers = itertools.count()
+
+
+class CacheInfo(NamedTuple):
+    compiles: int  # How many times LLVM has generated machine code in this process.
+    disk_hits: int  # How many times the code came from the cache folder instead.
+
+
+def cache_info() -> CacheInfo:
+    """Where this process's machine code has come from."""
+    return CacheInfo(_counts["compiles"], _counts["disk_hits"])
 
 
 class MachineCode:
@@ -28,4 +49,19 @@ def _linker() -> llvm.LLJIT:
 
 def load(text: str, symbol: str, optimise: bool = False) -> MachineCode:
     """The function `symbol` of an LLVM module, compiled for this machine."""
-    return MachineCode(object_code(text, host_target(), optimise), symbol)
+    target = host_target()
+    maker = llvmlite.__version__, target.triple, target.cpu, target.feature_text, symbol, optimise
+    key = hashlib.sha256(f"{maker}\n{text}".encode()).hexdigest()
+    with compiling:
+        function = _loaded.pop(key, None)
+        if function is None:
+            code = code_cache.fetch(key)
+            _counts["compiles" if code is None else "disk_hits"] += 1
+            if code is None:
+                code = object_code(text, target, optimise)
+                code_cache.keep(key, code)
+            function = MachineCode(code, symbol)
+        _loaded[key] = function
+        if len(_loaded) > MOST_FUNCTIONS:
+            del _loaded[next(iter(_loaded))]
+    return function

@@ -1,0 +1,22 @@
+"""Kernels as vector code for CPUs."""
+
+from __future__ import annotations
+
+from plait.codegen.cpu.matrix import emit_matrix_kernel
+from plait.codegen.cpu.nest import emit_nest
+from plait.codegen.cpu.schedule import schedule_nest
+from plait.codegen.cpu.tiling import tile_product
+from plait.codegen.cpu.unit import SYMBOL, KernelText
+from plait.codegen.target import Target
+from plait.kernel.loops import simplify_loops
+from plait.kernel.nodes import Kernel
+
+__all__ = ["SYMBOL", "KernelText", "generate"]
+
+
+def generate(kernel: Kernel, target: Target, threads: int) -> KernelText:
+    """`threads` only shapes the tasks. The order of every sum is the same for any number."""
+    kernel = simplify_loops(kernel)
+    if tiling := tile_product(kernel, target, threads):
+        return emit_matrix_kernel(tiling, target)
+    return emit_nest(schedule_nest(kernel), target)

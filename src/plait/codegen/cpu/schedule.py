@@ -1,0 +1,166 @@
+"""Chooses a loop nest's form by estimated cost: what to unroll, and which loop fills the lanes."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
+
+from plait.codegen.cpu.analysis import Steady, needed_before, slope, steady_parts, varying
+from plait.index import Index, Var
+from plait.kernel import costs
+from plait.kernel.group import SHORT_LOOP
+from plait.kernel.loops import simplify_loops, trips, unroll_last_loop, unroll_reductions
+from plait.kernel.nodes import (
+    Apply,
+    Effect,
+    Kernel,
+    Load,
+    Loops,
+    Node,
+    Order,
+    Reduce,
+    Reduced,
+    Store,
+    walk,
+)
+
+LONGEST_SHUFFLED_STRIDE = 4
+_LANES = 16  # As in the unit of cost.
+_GATHER, _SCATTER, _DIVISION = 14.0, 20.0, 4.0
+_ACROSS_LANES = 16.0  # Folding a vector into a scalar.
+_LATENCY = 4.0  # Of a step that waits for the one before.
+_LEAST_TUNED_COST = 2000.0
+_LEAST_GAIN = 1.15  # Unrolling must win by this much, since it takes longer to compile.
+_MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES = 32, 400
+_LEAST_KEPT_COST, _LONGEST_KEPT_ROW = 6.0, 8192
+
+
+class Schedule(NamedTuple):
+    kernel: Kernel
+    vector: Var | None  # With none, reductions may still fill the lanes with their own loops.
+    cycles: float
+
+
+def schedule_nest(kernel: Kernel) -> Schedule:
+    best = _with_best_vector(kernel)
+    if best.cycles > _LEAST_TUNED_COST:
+        for unrolled in _unrollings(kernel):
+            other = _with_best_vector(unrolled)
+            best = other if other.cycles * _LEAST_GAIN < best.cycles else best
+    return best
+
+
+def _unrollings(kernel: Kernel) -> Iterator[Kernel]:
+    flat = unroll_reductions(kernel, _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES)
+    if flat != kernel:
+        yield simplify_loops(flat)
+    last = flat.loops[-1] if flat.loops else None
+    if last and last.extent <= SHORT_LOOP and last not in flat.ordered:
+        if last.extent * len(flat.nodes()) <= 2 * _MOST_UNROLLED_NODES:
+            yield simplify_loops(unroll_last_loop(flat))
+
+
+def _with_best_vector(kernel: Kernel) -> Schedule:
+    choices = [*[v for v in reversed(kernel.loops) if v not in kernel.ordered][:3], None]
+    options = [Schedule(kernel, v, _nest_cost(kernel.stores, kernel.loops, v)) for v in choices]
+    return min(options, key=lambda option: option.cycles)
+
+
+@functools.lru_cache(256)
+def reduction_vector(reduces: tuple[Reduce, ...]) -> Var | None:
+    """Which of their own loops fills the lanes, for reductions that each give a scalar."""
+    if any(reduce.combiner.order is Order.FIXED for reduce in reduces):
+        return None
+    choices = [*reversed(reduces[0].loops), None]
+    return min(choices, key=lambda v: sum(_reduction_cost(reduce, v) for reduce in reduces))
+
+
+def _repeats(loops: Loops, vector: Var | None) -> int:
+    if vector in loops:
+        assert vector is not None
+        return trips(loops) // vector.extent * -(-vector.extent // _LANES)
+    return trips(loops)
+
+
+def _nest_cost(
+    roots: Sequence[Node], loops: Loops, vector: Var | None, inner: bool = False
+) -> float:
+    """The cost of running the loops once. An `inner` nest leaves out what is computed before it."""
+
+    def children(node: Node) -> Sequence[Node]:
+        parts = needed_before(node.reduce) if isinstance(node, Reduced) else node.children
+        return [part for part in parts if not inner or not part.variables.isdisjoint(loops)]
+
+    known = frozenset(loops).union(*[root.variables for root in roots])
+    if vector in loops:
+        known -= frozenset(loops[loops.index(vector) + 1 :])
+    steady = steady_parts(roots, vector, known) if vector in loops and vector else {}
+    scans = {x for s in roots if isinstance(s, Store) and s.effect is Effect.SCAN for x in s.values}
+    interleaved = Counter((s.buffers, s.address.terms) for s in roots if isinstance(s, Store))
+    total = 0.0
+    for node in walk(roots, children):
+        depth = max((n + 1 for n, v in enumerate(loops) if v in node.variables), default=0)
+        lanes_of = vector if vector in node.variables else None
+        if isinstance(node, Reduced):
+            own = lanes_of or (None if node in scans else reduction_vector((node.reduce,)))
+            cost = _reduction_cost(node.reduce, own) / len(node.reduce.inputs)
+        elif isinstance(node, Store):
+            step = slope(node.address, lanes_of, steady)
+            is_interleaved = step == interleaved[node.buffers, node.address.terms]
+            cost = 2.0 if is_interleaved or step in (0, 1, -1) else _SCATTER
+        else:
+            cost = _node_cost(node, lanes_of, steady)
+        total += cost * _repeats(loops[:depth], vector)
+    return total
+
+
+@functools.lru_cache(1024)
+def _reduction_cost(reduce: Reduce, vector: Var | None) -> float:
+    combining = sum(_node_cost(node, None, ()) for node in walk(reduce.combiner.results))
+    step = combining if vector else max(combining, _LATENCY)
+    across = _ACROSS_LANES * max(1.0, combining) if vector in reduce.loops else 0.0
+    body = _nest_cost(reduce.inputs, reduce.loops, vector, inner=True)
+    return body + step * _repeats(reduce.loops, vector) + across
+
+
+def _node_cost(node: Node, vector: Var | None, steady: Container[Steady]) -> float:
+    if isinstance(node, Apply):
+        return costs.op_cost(node.kind, node.operands[-1].element)
+    if not node.indices:
+        return 0.0
+    (index,) = node.indices
+    step = slope(index, vector, steady)
+    cost = costs.LOAD + (_DIVISION * _divisions(index) if step is None or not vector else 0.0)
+    if not isinstance(node, Load) or step in (0, 1, -1):
+        return cost
+    is_shuffled = step is not None and 0 < step <= LONGEST_SHUFFLED_STRIDE
+    # No instruction gathers bytes or pairs of them.
+    return cost + (2 * step if is_shuffled and step else _GATHER * (1 + (node.element.bits < 32)))
+
+
+def _divisions(index: Index) -> int:
+    return sum(1 for _ in index.parts()) - 1 if index.depth else 0
+
+
+def worth_keeping(kernel: Kernel) -> frozenset[Node]:
+    """The costly parts of a reduction's row that a later loop over the same row needs again.
+
+    In a softmax this is the exponential: the loop that sums it also saves it for the division.
+    """
+    reduces = [node for node in kernel.nodes() if isinstance(node, Reduce)]
+    kept: set[Node] = set()
+    for n, reduce in enumerate(reduces):
+        if len(reduce.loops) != 1 or reduce.loops[0].extent > _LONGEST_KEPT_ROW:
+            continue
+        (row,) = reduce.loops
+        own = set(varying(reduce.inputs, row))
+        later = [x for other in reduces[n + 1 :] if other.loops == (row,) for x in other.inputs]
+        users = [x for x in varying([*later, *kernel.stores], row) if x not in own]
+        for node in {*later, *(child for user in users for child in user.children)} & own:
+            if _nest_cost([node], (row,), row, inner=True) >= _LEAST_KEPT_COST * _repeats(
+                (row,), row
+            ):
+                kept.add(node)
+    return frozenset(kept)

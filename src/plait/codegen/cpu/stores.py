@@ -1,0 +1,60 @@
+"""Carries out a kernel's stores at one place in its loops."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from plait.codegen.cpu import memory
+from plait.codegen.cpu.analysis import needed_before
+from plait.codegen.cpu.scope import Scope
+from plait.codegen.cpu.values import Fold, combine, evaluate, guard_of
+from plait.codegen.llvm import Val
+from plait.kernel.nodes import TRUE, Effect, Store
+
+
+def emit_stores(scope: Scope, stores: Sequence[Store]) -> None:
+    # Everything is computed before anything is written, so an output may reuse an input's memory.
+    evaluate(scope, [x for s in stores if s.effect is not Effect.SCAN for x in s.children])
+    neighbours: dict[object, list[Store]] = defaultdict(list)
+    for store in stores:
+        neighbours[store.buffers, store.address.terms].append(store)
+    for group in neighbours.values():
+        group.sort(key=lambda store: store.address.constant)
+        if _are_interleaved(scope, group):
+            first, values = group[0], [scope.values[store.values[0]] for store in group]
+            memory.write_interleaved(scope, first.buffers[0], first.address, values, first.element)
+        else:
+            for store in group:
+                _emit_store(scope, store)
+
+
+def _are_interleaved(scope: Scope, group: Sequence[Store]) -> bool:
+    """Whether together the stores fill consecutive addresses, as the channels of a pixel do."""
+    first = group[0].address
+    return (
+        scope.mask is None
+        and scope.slope(first) == len(group) > 1
+        and all(store.effect is Effect.WRITE and store.guard is TRUE for store in group)
+        and all(store.address == first + n for n, store in enumerate(group))
+    )
+
+
+def _emit_store(scope: Scope, store: Store) -> None:
+    if store.effect is Effect.SCAN:
+        evaluate(scope, [store.guard, *needed_before(store.scan)])
+        Fold(scope, (store.scan,), lambda inner, totals: _write(inner, store, totals)).run()
+        return
+    values = [scope.values[node] for node in store.values]
+    if store.combiner is not None:
+        places = zip(store.buffers, store.values, strict=True)
+        olds = [memory.read(scope, n, store.address, node.element, None) for n, node in places]
+        values = combine(store.combiner, olds, values)
+    _write(scope, store, values)
+
+
+def _write(scope: Scope, store: Store, values: Sequence[Val]) -> None:
+    for buffer, node, value in zip(store.buffers, store.values, values, strict=True):
+        memory.write(
+            scope, buffer, store.address, value, node.element, guard_of(scope, store.guard)
+        )

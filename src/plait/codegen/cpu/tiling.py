@@ -1,0 +1,175 @@
+"""Sees a kernel as a matrix product with an epilogue, and chooses its tiles.
+
+Nothing here knows of `dot_general` or `convolution`. A loop that only one factor depends on is a
+row or a column, one that both do is a batch, and the factors' own indices do the rest.
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+from plait.codegen.cpu.analysis import slope, varying
+from plait.codegen.target import Target
+from plait.index import Index, Var, delinearise
+from plait.kernel.loops import as_stores, trips
+from plait.kernel.nodes import (
+    TRUE,
+    Kernel,
+    Load,
+    Loops,
+    Node,
+    Reduce,
+    Store,
+    loops_over,
+    substitute,
+    walk,
+)
+from plait.system import cache_bytes
+
+_MOST_ROWS = 12
+_MOST_BLOCK_ROWS = 512
+_MOST_PANEL_BYTES = 128 << 10  # The panel and the sums live on the stack.
+_FEWEST_TILES_TO_PACK = 4
+_FEWEST_COLUMNS = 8
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """`stores` use the sum over `product.loops` of `left(row) * right(column)`."""
+
+    stores: tuple[Store, ...]
+    product: Reduce
+    left: Node
+    right: Node
+    batch: Loops
+    row: Var
+    column: Var
+    height: int  # A tile of sums, which stays in registers, has this many rows
+    width: int  # and columns. A panel is that many columns of `right`.
+    block_rows: int  # The rows that one task multiplies with one panel.
+    cut: int  # Which of the product's loops is cut so that a panel fits in the cache,
+    cut_trips: int  # and into blocks of how many trips.
+    packs: bool  # Whether a panel is first copied to consecutive memory.
+
+    @property
+    def depth(self) -> int:
+        """The most rows in a panel."""
+        return self.cut_trips * trips(self.product.loops[self.cut + 1 :])
+
+
+def tile_product(kernel: Kernel, target: Target, threads: int) -> Tiling | None:
+    """None if the kernel is better off as an ordinary loop nest."""
+    reduces = [node for node in kernel.nodes() if isinstance(node, Reduce)]
+    if len(reduces) != 1 or not reduces[0].is_product or kernel.ordered:
+        return None
+    if reduces[0].variables != frozenset(kernel.loops):
+        return None
+    lanes = target.vector_bytes // reduces[0].element.dtype.itemsize
+    sides = _sides(kernel.loops, reduces[0], lanes)
+    if sides is None:
+        return None
+    rows, columns, right_side = sides
+    taken = [*kernel.loops, *reduces[0].loops]
+    row, row_indices = _flattened(rows, taken)
+    column, column_indices = _flattened(columns, [*taken, row])
+    stores = as_stores(substitute(kernel.stores, row_indices | column_indices))
+    (product,) = [node for node in walk(stores) if isinstance(node, Reduce)]
+    left, right = product.inputs[0].operands[:: 1 if right_side else -1]
+    if row.extent <= 2 and not is_consecutive(right, column):
+        return None
+
+    height, width = _tile(row.extent, column.extent, lanes, target.registers, len(rows) > 1)
+    batch = tuple([v for v in kernel.loops if v not in rows + columns])
+    panels = trips(batch) * -(-column.extent // width)
+    block_rows = _block_rows(row.extent, height, panels, threads)
+    panel_bytes = min(_MOST_PANEL_BYTES, cache_bytes(2) // 4)
+    cut, cut_trips = _cut(product.loops, panel_bytes // (width * product.element.dtype.itemsize))
+    in_place = is_consecutive(right, column) and column.extent >= width
+    is_dense = (
+        in_place and isinstance(right, Load) and slope(right.address, product.loops[-1]) == width
+    )
+    packs = not (is_dense or (in_place and block_rows < _FEWEST_TILES_TO_PACK * height + 1))
+    return Tiling(
+        stores,
+        product,
+        left,
+        right,
+        batch,
+        row,
+        column,
+        height,
+        width,
+        block_rows,
+        cut,
+        cut_trips,
+        packs,
+    )
+
+
+def is_consecutive(factor: Node, variable: Var) -> bool:
+    loads = [node for node in varying([factor], variable) if isinstance(node, Load)]
+    return bool(loads) and all(x.guard is TRUE and slope(x.address, variable) == 1 for x in loads)
+
+
+def _sides(loops: Loops, product: Reduce, lanes: int) -> tuple[Loops, Loops, int] | None:
+    """The loops of the rows and of the columns, and which factor has the columns.
+
+    The columns fill the lanes, so they are the result's last dimensions where those are enough.
+    """
+    factors = product.inputs[0].operands
+    own = [
+        tuple([v for v in loops if v in factors[n].variables - factors[1 - n].variables])
+        for n in (0, 1)
+    ]
+    for position in reversed(range(len(loops))):
+        for side in (0, 1):
+            run = tuple(itertools.takewhile(own[side].__contains__, loops[position::-1]))[::-1]
+            columns = run[-1:] if run and run[-1].extent % (4 * lanes) == 0 else run
+            is_worthwhile = position == len(loops) - 1 or trips(own[1 - side]) >= 4
+            if trips(columns) >= _FEWEST_COLUMNS and is_worthwhile:
+                return own[1 - side], columns, side
+    return None
+
+
+def _flattened(loops: Loops, taken: list[Var]) -> tuple[Var, dict[Var, Index]]:
+    """One loop that stands for several, and their counters in terms of its own."""
+    if not loops:
+        return Var(0, 1), {}
+    (flat,), (position,) = loops_over([trips(loops)], taken)
+    return flat, dict(zip(loops, delinearise(position, [v.extent for v in loops]), strict=True))
+
+
+def _tile(rows: int, columns: int, lanes: int, registers: int, scattered: bool) -> tuple[int, int]:
+    """The tile that wastes least. It leaves registers for a row of the panel and a factor."""
+    options = []
+    for vectors in (8, 4, 2, 1):
+        # Rows at unrelated addresses each take a register of the other kind.
+        most = min((registers - vectors - 2) // vectors, 8 if scattered else _MOST_ROWS)
+        if most < 1 or (vectors > 1 and vectors * lanes > columns + lanes // 2):
+            continue
+        tiles, panels = -(-rows // most), -(-columns // (vectors * lanes))
+        height = -(-rows // tiles)
+        # Each cycle has two multiplications or two loads, and a sum waits four for the last.
+        cycles = max(height * vectors, 1.3 * (height + vectors), 8) / 2 + 0.15 * (
+            height + 2 * vectors
+        )
+        options.append((tiles * panels * cycles, height, vectors * lanes))
+    return min(options, key=lambda option: option[0])[1:]
+
+
+def _block_rows(rows: int, height: int, panels: int, threads: int) -> int:
+    """Few blocks, since each packs the panels again, but enough to keep the threads even."""
+    tiles, fewest = -(-rows // height), -(-rows // _MOST_BLOCK_ROWS)
+
+    def time(blocks: int) -> float:
+        return -(-blocks * panels // threads) * (-(-tiles // blocks) + 1.5)
+
+    blocks = min(range(fewest, max(fewest, min(tiles, fewest + 2 * threads)) + 1), key=time)
+    return -(-tiles // blocks) * height
+
+
+def _cut(loops: Loops, most_depth: int) -> tuple[int, int]:
+    cut = next(n for n in range(len(loops)) if trips(loops[n + 1 :]) <= most_depth)
+    blocks = -(-loops[cut].extent // (most_depth // trips(loops[cut + 1 :])))
+    return cut, -(-loops[cut].extent // blocks)

@@ -1,0 +1,68 @@
+"""How a kernel is called: `kernel(frame, arguments, first_task, end_task)`.
+
+`frame` holds the addresses of all of a program's buffers. `arguments` holds the kernel's sizes,
+counted backwards from the pointer, and then the place in the frame of each of its buffers.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from plait.codegen.llvm import Code, Val
+from plait.codegen.target import Target
+
+SYMBOL = "kernel"
+_LARGEST_FIXED_SIZE = 64
+_ZERO_BYTES = 2048  # More than the widest load.
+
+
+class KernelText(NamedTuple):
+    text: str
+    sizes: tuple[int, ...]
+    tasks: int
+    cycles: float  # An estimate, for all of the tasks on one core.
+
+
+class KernelCode(Code):
+    def __init__(self, target: Target, is_hot: bool = True) -> None:
+        super().__init__(SYMBOL, target.features)
+        self.target = target
+        self.is_hot = is_hot  # Whether it runs for long enough to be worth unrolling.
+        self._frame, self._arguments = self.parameter("ptr"), self.parameter("ptr")
+        self.first_task, self.end_task = self.parameter("i64"), self.parameter("i64")
+        self._buffers: dict[int, Val] = {}
+        self._sizes: dict[int, Val] = {}
+
+    def buffer(self, number: int) -> Val:
+        if number not in self._buffers:
+            with self.at_entry():
+                slot = self._argument(number)
+                self._buffers[number] = self.load(self.offset(self._frame, slot, "ptr"), "ptr")
+        return self._buffers[number]
+
+    def size(self, number: int) -> Val:
+        """A bound. Large ones are arguments, so that arrays of a new length reuse the code."""
+        if abs(number) <= _LARGEST_FIXED_SIZE:
+            return self.constant(number, "i64")
+        return self.argument_size(number)
+
+    def argument_size(self, number: int) -> Val:
+        if number not in self._sizes:
+            with self.at_entry():
+                self._sizes[number] = self._argument(-1 - len(self._sizes))
+        return self._sizes[number]
+
+    def zeros(self) -> Val:
+        """An address from which any vector can be loaded."""
+        self.globals["zeros"] = f"@zeros = private constant [{_ZERO_BYTES} x i8] zeroinitializer"
+        return Val(self, "@zeros", "ptr")
+
+    def prefetch(self, pointer: Val) -> None:
+        read, keep, data = (self.constant(flag, "i32") for flag in (0, 3, 1))
+        self.call("llvm.prefetch.p0", [pointer, read, keep, data], "void")
+
+    def done(self, tasks: int, cycles: float) -> KernelText:
+        return KernelText(self.finish(), tuple(self._sizes), tasks, cycles)
+
+    def _argument(self, position: int) -> Val:
+        return self.load(self.offset(self._arguments, position, "i64"), "i64")

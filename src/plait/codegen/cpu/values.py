@@ -1,0 +1,274 @@
+"""Computes nodes. A reduction is a loop nest of its own, whose inputs are computed in turn."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+
+from plait.codegen import elements
+from plait.codegen.cpu import memory
+from plait.codegen.cpu.analysis import invariants, needed_before, varying
+from plait.codegen.cpu.schedule import reduction_vector
+from plait.codegen.cpu.scope import Row, Scope
+from plait.codegen.cpu.vectors import Run, State, choose_width, each_run
+from plait.codegen.llvm import Code, Val
+from plait.dialects import stablehlo as hlo
+from plait.index import Var
+from plait.ir.types import I32, I64
+from plait.kernel.loops import trips
+from plait.kernel.nodes import (
+    TRUE,
+    Apply,
+    Combiner,
+    Constant,
+    Load,
+    Loops,
+    Node,
+    Order,
+    Parameter,
+    Position,
+    Reduce,
+    Reduced,
+    Within,
+    walk,
+)
+
+_BLOCK_STEPS = 128  # A float sum takes this many steps in sequence, and then starts afresh.
+
+
+def evaluate(scope: Scope, roots: Sequence[Node]) -> list[Val]:
+    """The roots' values. Reductions over the same loops that are ready together share them."""
+
+    def children(node: Node) -> Sequence[Node]:
+        if node in scope.values or node in scope.rows:
+            return ()
+        return needed_before(node.reduce) if isinstance(node, Reduced) else node.children
+
+    rounds: dict[Node, int] = {}
+    for node in walk(roots, children):
+        # Odd rounds are reductions, and even ones are what can be computed between them.
+        latest = max((rounds[child] for child in children(node)), default=0)
+        is_loop = isinstance(node, Reduced) and node not in scope.values and node not in scope.rows
+        rounds[node] = latest + latest % 2 + is_loop
+    for number, nodes in itertools.groupby(
+        sorted(rounds, key=rounds.__getitem__), rounds.__getitem__
+    ):
+        if number % 2:
+            _reduce_all(scope, [node.reduce for node in nodes if isinstance(node, Reduced)])
+            continue
+        for node in nodes:
+            if node not in scope.values:
+                scope.values[node] = _compute(scope, node)
+    return [scope.values[root] for root in roots]
+
+
+def hoist(scope: Scope, roots: Iterable[Node], variable: Var) -> None:
+    """Before a loop over `variable`, compute all that does not depend on it or on inner loops."""
+    evaluate(scope, invariants(roots, scope.known - {variable}))
+
+
+def guard_of(scope: Scope, guard: Node) -> Val | None:
+    return None if guard is TRUE else scope.values[guard]
+
+
+def _compute(scope: Scope, node: Node) -> Val:
+    code = scope.code
+    if node in scope.rows:
+        return memory.read_row(scope, scope.rows[node], node.element)
+    match node:
+        case Load():
+            guard = guard_of(scope, node.guard)
+            return memory.read(scope, node.buffer, node.address, node.element, guard)
+        case Position():
+            index = scope.lanewise(node.index)
+            type = I32 if index.bits == 32 else I64
+            return elements.lower(hlo.CONVERT, [index], [type], node.element, {}, [None])
+        case Within():
+            if node in scope.steady:
+                return scope.steady[node]
+            index = scope.lanewise(node.index)
+            limit = code.size(min(node.limit, node.index.high + 1))
+            return code.compare("ult", index, limit.resize(index.bits))
+    return _pure(code, node, [scope.values[operand] for operand in node.operands])
+
+
+def _pure(code: Code, node: Node, operands: Sequence[Val]) -> Val:
+    if isinstance(node, Constant):
+        return elements.constant(code, node.value, node.element)
+    assert isinstance(node, Apply), node
+    if node.kind is hlo.SELECT:  # A scalar condition is cheaper than a mask.
+        return code.select(*operands)
+    lanes = max(operand.lanes for operand in operands)
+    known = [x.value if isinstance(x, Constant) else None for x in node.operands]
+    spread = [
+        operand.splat(lanes)
+        if number is None
+        else elements.constant(code, number, x.element, lanes)
+        for operand, x, number in zip(operands, node.operands, known, strict=True)
+    ]
+    types = [x.element for x in node.operands]
+    return elements.lower(node.kind, spread, types, node.element, dict(node.attributes), known)
+
+
+def combine(combiner: Combiner, accumulators: State, news: State) -> list[Val]:
+    arguments, code = [*accumulators, *news], accumulators[0].code
+    values: dict[Node, Val] = {}
+    for node in walk(combiner.results):
+        if isinstance(node, Parameter):
+            values[node] = arguments[node.number]
+        else:
+            values[node] = _pure(code, node, [values[operand] for operand in node.operands])
+    lanes = max(argument.lanes for argument in arguments)
+    return [values[result].splat(lanes) for result in combiner.results]
+
+
+def _reduce_all(scope: Scope, reduces: Iterable[Reduce]) -> None:
+    siblings: dict[tuple[Loops, int, bool], list[Reduce]] = {}
+    for reduce in dict.fromkeys(reduces):
+        key = reduce.loops, scope.lanes_of(reduce), reduce.combiner.order is Order.FIXED
+        siblings.setdefault(key, []).append(reduce)
+    for group in siblings.values():
+        results = [Reduced(reduce, n) for reduce in group for n in range(len(reduce.inputs))]
+        scope.values.update(zip(results, Fold(scope, tuple(group)).run(), strict=True))
+
+
+class Fold:
+    """The loops of one or more reductions. The state is all of their accumulators in a row.
+
+    If the reductions vary across the scope's lanes, each lane folds its own elements in order.
+    Otherwise one of their own loops may fill the lanes, which are folded together at the end.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        reduces: tuple[Reduce, ...],
+        after_step: Callable[[Scope, State], None] | None = None,
+    ) -> None:
+        self.scope, self.code, self.reduces, self.after_step = (
+            scope,
+            scope.code,
+            reduces,
+            after_step,
+        )
+        self.inputs = [x for reduce in reduces for x in reduce.inputs]
+        self.initial = evaluate(scope, [x for reduce in reduces for x in reduce.initial])
+        self.lanes = scope.lanes_of(reduces[0])
+        self.along = None if self.lanes > 1 or after_step else reduction_vector(reduces)
+        self.saved: dict[Node, Row] = {}
+
+    def run(self) -> State:
+        loops = self.reduces[0].loops
+        if not trips(loops):
+            return self.initial
+        if self.along is None:
+            return self._loops(self.scope, loops, [x.splat(self.lanes) for x in self.initial])
+        self.width = choose_width(
+            self.inputs, self.along, self.code.target, self.code.is_hot, len(self.inputs)
+        )
+        for node in varying(self.inputs, self.along) if loops == (self.along,) else ():
+            if node in self.scope.keep and node not in self.scope.rows:
+                if node.variables <= self.scope.known | {self.along}:
+                    room = self.code.stack(self.along.extent * node.element.dtype.itemsize)
+                    self.saved[node] = Row(self.along, room)
+        state = self._loops(self.scope, loops, self._neutral(self.width.narrow))
+        self.scope.rows.update(self.saved)
+        return self._combined(self.initial, self._narrowed(state, 1))
+
+    def _loops(self, scope: Scope, loops: Loops, state: State) -> State:
+        if not loops:
+            return self._step(scope, state)
+        variable, inner = loops[0], loops[1:]
+        evaluate(scope, invariants(self.inputs, scope.known.difference(loops)))
+        if variable is self.along:
+            return self._vector_loop(scope, variable, inner, state)
+
+        def trip(counter: Val, *state: Val) -> State:
+            return self._loops(scope.inside(variable, counter), inner, state)
+
+        stop, size = self.code.size(variable.extent), self._block_size(variable, inner)
+        if size is None:
+            return self.code.loop(0, stop, 1, trip, state)
+
+        def block(start: Val, *state: Val) -> State:
+            end = self.code.intrinsic("smin", start + size, stop)
+            partial = self.code.loop(start, end, 1, trip, self._neutral(state[0].lanes))
+            return self._combined(state, partial)
+
+        return self.code.loop(0, stop, size, block, state)
+
+    def _block_size(self, variable: Var, inner: Loops) -> int | None:
+        """How many trips go into each partial sum, where one long sum would lose accuracy."""
+        regroups = all(reduce.combiner.order is not Order.FIXED for reduce in self.reduces)
+        if self.after_step or not regroups or not any(x.element.is_inexact for x in self.inputs):
+            return None
+        steps = -(-trips(inner) // (self.width.narrow if self.along in inner else 1))
+        size = max(1, _BLOCK_STEPS // steps)
+        return size if variable.extent > 2 * size else None
+
+    def _vector_loop(self, scope: Scope, variable: Var, inner: Loops, state: State) -> State:
+        wide, narrow = self.width
+
+        def trip(scope: Scope, state: State) -> State:
+            return self._loops(scope, inner, state)
+
+        def run(run: Run, state: State) -> State:
+            rest = run
+            if wide == narrow:
+                state, rest = run.whole_trips(wide, trip, state)
+            elif wide:
+                partial, rest = run.whole_trips(wide, trip, self._neutral(wide))
+                state = self._merged(state, self._narrowed(partial, narrow))
+            return rest.masked_trips(narrow, trip, state) if run.has_tail(self.width) else state
+
+        whole = Run(scope, variable, self.code.size(0), self.code.size(variable.extent), {})
+        return each_run(whole, self.inputs, run, state)
+
+    def _step(self, scope: Scope, state: State) -> State:
+        following = self._combined(state, evaluate(scope, self.inputs))
+        for node, row in self.saved.items():
+            memory.write_row(scope, row, evaluate(scope, [node])[0], node.element)
+        if self.after_step:
+            self.after_step(scope, following)
+        if self.along is None or scope.mask is None:
+            return following
+        return [self.code.select(scope.mask, a, b) for a, b in zip(following, state, strict=True)]
+
+    def _by_reduce(self, values: State) -> list[State]:
+        remaining = iter(values)
+        return [[next(remaining) for _ in reduce.inputs] for reduce in self.reduces]
+
+    def _neutral(self, lanes: int) -> State:
+        """A state that changes nothing. A choice may meet its initial value any number of times."""
+        neutral: list[Val] = []
+        for reduce, initial in zip(self.reduces, self._by_reduce(self.initial), strict=True):
+            identity = reduce.combiner.identity
+            neutral += initial if identity is None else [_pure(self.code, identity, ())]
+        return [value.splat(lanes) for value in neutral]
+
+    def _combined(self, earlier: State, later: State) -> State:
+        triples = zip(self.reduces, self._by_reduce(earlier), self._by_reduce(later), strict=True)
+        return [x for reduce, a, b in triples for x in combine(reduce.combiner, a, b)]
+
+    def _merged(self, first: State, second: State) -> State:
+        """Combine two states whose elements were interleaved."""
+        earlier: list[Val] = []
+        later: list[Val] = []
+        for reduce, a, b in zip(
+            self.reduces, self._by_reduce(first), self._by_reduce(second), strict=True
+        ):
+            if reduce.combiner.order is Order.BY_POSITION:
+                swap = b[1] < a[1]
+                pairs = list(zip(a, b, strict=True))
+                a = [self.code.select(swap, y, x) for x, y in pairs]
+                b = [self.code.select(swap, x, y) for x, y in pairs]
+            earlier += a
+            later += b
+        return self._combined(earlier, later)
+
+    def _narrowed(self, state: State, lanes: int) -> State:
+        while (half := state[0].lanes // 2) >= lanes:
+            low = [self.code.shuffle(x, range(half)) for x in state]
+            high = [self.code.shuffle(x, range(half, 2 * half)) for x in state]
+            state = self._merged(low, high)
+        return state

@@ -1,0 +1,138 @@
+"""Vector loops: how many lanes they have, and how they are cut into runs, trips and a tail."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from plait.codegen.cpu.analysis import Steady, steady_parts, varying
+from plait.codegen.cpu.scope import Scope
+from plait.codegen.elements import register_scalar
+from plait.codegen.llvm import Val, bits_of
+from plait.codegen.target import Target
+from plait.index import Div, Index, Var
+from plait.kernel import costs
+from plait.kernel.nodes import Apply, Node, Reduce, Within
+
+State = Sequence[Val]
+Body = Callable[[Scope, State], State]
+
+MOST_LANES = 64
+_MOST_REGISTERS = 4  # For one value. Several hide the latency of long chains.
+_MOST_UNROLLED_COST = 360.0
+
+
+class Width(NamedTuple):
+    wide: int  # The lanes of whole trips; 0 if there are none.
+    narrow: int  # The lanes of the masked trips that finish a run.
+
+
+def choose_width(
+    roots: Sequence[Node], variable: Var, target: Target, is_hot: bool, accumulators: int = 0
+) -> Width:
+    nodes = list(varying(roots, variable))
+    bits = max((bits_of(register_scalar(node.element)) for node in nodes), default=32)
+    native = max(2, min(MOST_LANES, 8 * target.vector_bytes // max(8, bits)))
+    narrow = min(native, 1 << (variable.extent - 1).bit_length())
+    if not is_hot or variable.extent < narrow:
+        return Width(narrow if variable.extent % narrow == 0 else 0, narrow)
+    cost = sum(costs.op_cost(n.kind, n.element) if isinstance(n, Apply) else 0.5 for n in nodes)
+    accumulators += sum(len(node.inputs) for node in nodes if isinstance(node, Reduce))
+    registers = _MOST_REGISTERS
+    while registers > 1 and (
+        registers * narrow > min(MOST_LANES, variable.extent)
+        or registers * cost > _MOST_UNROLLED_COST
+        or registers * accumulators > target.registers // 2
+    ):
+        registers //= 2
+    return Width(registers * narrow, narrow)
+
+
+class Run(NamedTuple):
+    """Trips of a vector loop, along which every index that can be affine is."""
+
+    scope: Scope
+    variable: Var
+    start: Val
+    stop: Val
+    steady: Mapping[Steady, Val]
+
+    def whole_trips(self, lanes: int, body: Body, state: State = ()) -> tuple[State, Run]:
+        """Run as many full vectors as fit, and give the rest of the run."""
+        end = self.start + ((self.stop - self.start) & -lanes)
+
+        def trip(counter: Val, *state: Val) -> State:
+            return body(self.scope.across(self.variable, counter, lanes, None, self.steady), state)
+
+        return self.scope.code.loop(self.start, end, lanes, trip, state), self._replace(start=end)
+
+    def masked_trips(self, lanes: int, body: Body, state: State = ()) -> State:
+        code = self.scope.code
+
+        def trip(counter: Val, *state: Val) -> State:
+            left = code.intrinsic("smin", self.stop - counter, lanes).resize(32)
+            mask = code.vector(range(lanes), "i32") < left
+            return body(self.scope.across(self.variable, counter, lanes, mask, self.steady), state)
+
+        return code.loop(self.start, self.stop, lanes, trip, state)
+
+    def has_tail(self, width: Width) -> bool:
+        """Needs a range that starts at a multiple of the width, and stops at one or at the end."""
+        return bool(self.steady or not width.wide or self.variable.extent % width.wide)
+
+
+def each_run(
+    whole: Run, roots: Sequence[Node], body: Callable[[Run, State], State], state: State = ()
+) -> State:
+    scope, variable, code = whole.scope, whole.variable, whole.scope.code
+    parts = steady_parts(roots, variable, scope.known)
+    if not parts:
+        return body(whole, state)
+
+    def run(start: Val, *state: Val) -> State:
+        here = scope.inside(variable, start)
+        found = {part: _value_and_length(here, part, step) for part, step in parts.items()}
+        lengths = [whole.stop - start, *(length for _, length in found.values())]
+        stop = start + functools.reduce(functools.partial(code.intrinsic, "umin"), lengths)
+        steady = {part: value for part, (value, _) in found.items()}
+        return [stop, *body(Run(scope, variable, start, stop, steady), state)]
+
+    return code.repeat([whole.start, *state], lambda start, *_: start < whole.stop, run)[1:]
+
+
+def _value_and_length(scope: Scope, part: Steady, step: int) -> tuple[Val, Val]:
+    """What a quotient or a condition is at this trip, and for how many trips it stays so."""
+    code = scope.code
+    if isinstance(part, Div):
+        value = scope.scalar(Index(0, {part: 1}))
+        position = scope.scalar(part.argument) - value * part.divisor
+        room = part.divisor - 1 - position if step > 0 else position
+    else:
+        assert isinstance(part, Within)
+        position, limit = scope.scalar(part.index), code.size(part.limit)
+        value = code.compare("ult", position, limit)
+        position = position if step > 0 else limit - 1 - position
+        # Past the limit this is negative, which as an unsigned length is endless.
+        room = (code.select(position < 0, limit.like(0), limit) - 1 - position) & (1 << 62) - 1
+    return value, code.binary("udiv", room, abs(step)) + 1
+
+
+def vector_loop(
+    whole: Run,
+    width: Width,
+    roots: Sequence[Node],
+    body: Callable[[Scope], None],
+    ragged: bool = False,
+) -> None:
+    """A loop that carries nothing. A `ragged` range may start and stop anywhere."""
+
+    def trip(scope: Scope, state: State) -> State:
+        body(scope)
+        return state
+
+    def run(run: Run, state: State) -> State:
+        rest = run.whole_trips(width.wide, trip)[1] if width.wide else run
+        return rest.masked_trips(width.narrow, trip) if ragged or run.has_tail(width) else state
+
+    each_run(whole, roots, run)

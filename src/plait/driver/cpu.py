@@ -1,0 +1,35 @@
+"""The CPU back end's passes, in order."""
+
+from __future__ import annotations
+
+from plait.codegen.elements import can_lower
+from plait.driver.executable import Runner
+from plait.driver.passes import Pass, run_pass
+from plait.ir import Module
+from plait.kernel.fusion import fuse
+from plait.kernel.plan import Plan
+from plait.kernel.preparation import prepare
+from plait.opt.expand import expand_composites
+from plait.opt.tensor import optimise
+from plait.opt.tuples import flatten_tuples
+from plait.runtime.machine_code import compiling
+from plait.runtime.program import Program
+
+PASSES: dict[str, Pass] = {
+    "expand-composites": expand_composites,  # First, since a composite becomes a call.
+    "flatten-tuples": flatten_tuples,
+    "optimize": optimise,
+    "prepare-kernels": prepare,  # Last, since the optimiser would undo some of it.
+}
+
+
+def plan_kernels(module: Module) -> tuple[Module, Plan]:
+    for name, run in PASSES.items():
+        module = run_pass(name, run, module)
+    return module, fuse(module.entry().body, can_lower)
+
+
+def cpu_runner(module: Module, donated: frozenset[int]) -> Runner:
+    """The runner takes and gives tensors only, with tuples flattened and tokens left out."""
+    with compiling:
+        return Program(*plan_kernels(module), donated).__call__

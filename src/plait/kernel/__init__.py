@@ -1,0 +1,1 @@
+"""Fusion: turns a function on tensors into loop nests, with the steps that run them."""

@@ -1,0 +1,87 @@
+"""Reads the region of a reduction or a scatter as a scalar function, and finds how it regroups."""
+
+from __future__ import annotations
+
+from plait.dialects import stablehlo as hlo
+from plait.ir import Op, OpDef, Region, Trait, Value
+from plait.kernel.nodes import Apply, Combiner, Node, Order, Parameter, constant, walk
+
+_CHOOSING = (hlo.COMPARE, hlo.SELECT, hlo.AND, hlo.OR, hlo.NOT, hlo.MAXIMUM, hlo.MINIMUM)
+
+
+def is_pointwise(op: Op) -> bool:
+    if op.kind is hlo.BITCAST_CONVERT:
+        return op.operands[0].shape == op.result.shape
+    return Trait.ELEMENTWISE in op.kind.traits
+
+
+def applied(op: Op, operands: tuple[Node, ...]) -> Node:
+    """A pointwise op on one element of each operand."""
+    known = ("comparison_direction", "compare_type", "exponent_bits", "mantissa_bits")
+    attributes = tuple([(name, op[name]) for name in known if name in op.attributes])
+    return Apply(op.result.tensor.element, op.kind, operands, attributes)
+
+
+def combiner_of(region: Region) -> Combiner | None:
+    """None if the region does more than scalar arithmetic on its arguments and constants."""
+    nodes: dict[Value, Node] = {
+        argument: Parameter(argument.tensor.element, number)
+        for number, argument in enumerate(region.arguments)
+    }
+    outer = [value.made_by(hlo.CONSTANT) for value in region.captures()]
+    for op in (*outer, *region.ops):
+        if op is None or len(op.results) != 1 or op.result.shape:
+            return None
+        if op.kind is hlo.CONSTANT:
+            nodes[op.result] = constant(op["value"].first, op.result.tensor.element)
+        elif is_pointwise(op):
+            nodes[op.result] = applied(op, tuple([nodes[operand] for operand in op.operands]))
+        else:
+            return None
+    results = tuple([nodes[result] for result in region.results])
+    if kind := single_op(region):
+        element = results[0].element
+        return Combiner(results, Order.ANY, constant(hlo.identity(kind, element), element))
+    return Combiner(results)
+
+
+def single_op(region: Region) -> OpDef | None:
+    """The region's op, if it is just one associative and commutative op on its two arguments."""
+    if len(region.ops) != 1 or len(region.arguments) != 2:
+        return None
+    (op,) = region.ops
+    is_whole = op.results == region.results and set(op.operands) == set(region.arguments)
+    return op.kind if is_whole and Trait.ASSOCIATIVE in op.kind.traits else None
+
+
+def reduction_combiner(op: Op) -> Combiner:
+    combiner = combiner_of(op.regions[0])
+    assert combiner is not None
+    if op.kind is hlo.REDUCE and _picks_a_position(op, combiner):
+        return combiner._replace(order=Order.BY_POSITION)
+    return combiner
+
+
+def _picks_a_position(op: Op, combiner: Combiner) -> bool:
+    """Whether this is argmax or one of its kin: it only chooses among values and their places."""
+    if op.attributes.get("picks_a_position"):  # Known from before its inputs were cut in blocks.
+        return True
+    if len(op.results) != 2 or len(op["dimensions"]) != 1:
+        return False
+    positions, (dimension,) = op.operands[1], op["dimensions"]
+    if spread := positions.made_by(hlo.BROADCAST_IN_DIM):
+        if spread["broadcast_dimensions"] != (dimension,):
+            return False
+        positions, dimension = spread.operands[0], 0
+    iota = positions.made_by(hlo.IOTA)
+    if iota is None or iota["iota_dimension"] != dimension or positions.tensor.element.bits < 32:
+        return False
+    steps = [node for node in walk(combiner.results) if not isinstance(node, Parameter)]
+    only_chooses = all(isinstance(node, Apply) and node.kind in _CHOOSING for node in steps)
+    # Each result is one of its own two arguments, and the position is chosen with the value.
+    return only_chooses and all(
+        isinstance(result, Apply)
+        and (result.kind is hlo.SELECT or number == 0)
+        and set(result.operands[-2:]) == {Parameter(result.element, number + n) for n in (0, 2)}
+        for number, result in enumerate(combiner.results)
+    )

@@ -1,0 +1,121 @@
+"""Whether a value is computed where it is used, or stored. Each refusal to fuse gives a reason."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from plait.dialects import stablehlo as hlo
+from plait.ir import Op
+from plait.kernel import costs
+from plait.kernel.costs import Cone
+from plait.kernel.elements import cycled_source, is_matrix_product, is_reduction, summed_count
+from plait.kernel.group import Group
+from plait.kernel.nodes import Element
+
+Requests = Mapping[Group, Sequence[Element]]
+
+MOST_INSTRUCTIONS = 600  # In one kernel, since LLVM's time grows faster than its input.
+SMALL_ELEMENTS = 4096  # Up to here, a launch costs more than any way of fusing.
+_MOST_INDEX_DEPTH = 24
+_MOST_PARTS = 4
+_MOST_SMALL_PARTS = 16
+# These two stand for compile time as well as run time, in cost units times elements.
+_LAUNCH_COST = 40_000
+_INSTRUCTION_COST = 600
+_SERIAL_COST = 400_000
+_ENOUGH_TASKS = 16
+
+_PLAIN_VIEWS = (hlo.RESHAPE, hlo.BROADCAST_IN_DIM, hlo.TRANSPOSE, hlo.REVERSE, hlo.SLICE)
+
+
+def is_free(op: Op) -> bool:
+    """Whether the op only moves an index or makes a number, so that repeating it costs nothing."""
+    if op.kind is hlo.CONCATENATE:
+        return cycled_source(op) is not None
+    return op.kind in _PLAIN_VIEWS or op.kind in (hlo.CONSTANT, hlo.IOTA)
+
+
+def writes_by_parts(op: Op, is_stored: bool) -> bool:
+    """Whether a concatenation is better written a part at a time than chosen at each element."""
+    if cycled_source(op):
+        return False
+    shape, d = op.result.shape, op["dimension"]
+    is_interleaving = op.result.tensor.size <= SMALL_ELEMENTS or (
+        d == len(shape) - 1 and shape[d] <= _MOST_PARTS
+    )
+    if is_interleaving:
+        return len(op.operands) > _MOST_SMALL_PARTS
+    return is_stored or len(op.operands) > _MOST_PARTS
+
+
+def updates_in_place(op: Op) -> bool:
+    """Whether a `dynamic_update_slice` changes so little that the rest is best left alone."""
+    whole, part = op.result.tensor.size, op.operands[1].tensor.size
+    return 2 * part < whole
+
+
+def reason_to_store(op: Op, requests: Requests, cone: Cone) -> str:
+    """Why the op's results go to memory; empty if each kernel that uses them computes them."""
+    asked = [(group, element) for group, elements in requests.items() for element in elements]
+    if any(index.depth > _MOST_INDEX_DEPTH for _, element in asked for index in element.indices):
+        return "the views over it make its index too deep"
+    if is_free(op):
+        return ""
+    if op.kind is not hlo.DYNAMIC_SLICE and any(g.demands[e].direct for g, e in asked):
+        return "a matrix product reads it many times"
+    if any(group.size > MOST_INSTRUCTIONS for group in requests):
+        return "the kernel that uses it is full"
+    if is_matrix_product(op):
+        is_alone = len(asked) == 1 and is_epilogue(*asked[0])
+        return "" if is_alone else "a matrix product is only fused with one elementwise use"
+    if is_reduction(op) and (reason := _reason_to_reduce_apart(op, asked, cone)):
+        return reason
+    if _recomputing_cost(op, requests, cone) > _storing_cost(op, requests):
+        return "computing it at each use would cost more"
+    return ""
+
+
+def is_epilogue(group: Group, element: Element) -> bool:
+    """Whether the group could be the matrix kernel that makes `element`."""
+    is_simple = group.is_open and not (group.has_product or group.has_reduction)
+    return is_simple and group.visits_once(element, whole_nest=True)
+
+
+def _reason_to_reduce_apart(op: Op, asked: Sequence[tuple[Group, Element]], cone: Cone) -> str:
+    size = op.results[0].tensor.size
+    is_long = max(cone.whole, summed_count(op)) * size > _SERIAL_COST
+    for group, element in asked:
+        if group.has_product:
+            return "a matrix product's epilogue holds no reduction"
+        if is_long and group.parallel_trips(element) < min(size, _ENOUGH_TASKS):
+            return "inside its user, it would run on too few threads"
+    return ""
+
+
+def _repeats(op: Op, requests: Requests) -> tuple[int, int]:
+    """How many more elements than it has would be computed: within kernels, and across them."""
+    size = op.results[0].tensor.size
+    counts = [
+        sum({e.indices: group.evaluations(e) for e in elements}.values())
+        for group, elements in requests.items()
+    ]
+    distinct = sum(min(count, size) for count in counts)
+    return sum(counts) - distinct, max(0, distinct - size)
+
+
+def _recomputing_cost(op: Op, requests: Requests, cone: Cone) -> float:
+    within, across = _repeats(op, requests)
+    size = max(1, op.results[0].tensor.size)
+    # Another kernel has to read the sources again; the same one finds them in its cache.
+    traffic = sum(costs.traffic_cost(x) * min(x.tensor.size / size, 64) for x in cone.sources)
+    copies = sum(len({e.indices for e in elements}) for elements in requests.values())
+    code = (copies - 1) * min(cone.whole, MOST_INSTRUCTIONS) if across else 0
+    return within * cone.own + across * (cone.whole + traffic) + code * _INSTRUCTION_COST
+
+
+def _storing_cost(op: Op, requests: Requests) -> float:
+    size = op.results[0].tensor.size
+    within, across = _repeats(op, requests)
+    trip = sum(costs.traffic_cost(result) for result in op.results)
+    # A write first reads its cache line, so writing and reading back are three trips.
+    return _LAUNCH_COST + (3 * size + across) * trip + within * costs.LOAD

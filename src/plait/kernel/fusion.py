@@ -1,0 +1,263 @@
+"""Cuts a region into kernels.
+
+The ops are visited last to first. Each kernel asks for "the element of value v at index i", so by
+the time that an op is reached, every use of it is known, with how often it would be computed.
+The op is then either defined inside the kernels that asked, or stored and loaded by them.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from plait.dialects import stablehlo as hlo
+from plait.index import linearise
+from plait.ir import ElementType, Op, OpDef, Region, Value
+from plait.kernel import costs, decisions, updates
+from plait.kernel.combiners import combiner_of, is_pointwise
+from plait.kernel.decisions import MOST_INSTRUCTIONS, Requests, is_free
+from plait.kernel.elements import define, element_of, has_definition, is_matrix_product
+from plait.kernel.group import Demand, Group
+from plait.kernel.nodes import Element, Kernel, Node, loops_over, write
+from plait.kernel.plan import Alias, Allocate, Control, Inherit, Library, Literal, Plan, Step, reads
+
+# Whether the target generates code for an elementwise op on operands of these types.
+CanLower = Callable[[OpDef, Sequence[ElementType]], bool]
+
+_SIBLINGS_TRIED = 8
+_BUFFER_INSTRUCTIONS = 8  # What each buffer adds to a kernel's size, so that it has few streams.
+_READS_OF_PARTS = (hlo.SLICE, hlo.DYNAMIC_SLICE, hlo.GATHER)
+
+
+def fuse(region: Region, can_lower: CanLower) -> Plan:
+    """Needs a region with no calls or tuples, on which `prepare` has run."""
+    return _Fuser(region, can_lower).plan()
+
+
+class _Fuser:
+    def __init__(self, region: Region, can_lower: CanLower) -> None:
+        self.region, self.can_lower = region, can_lower
+        self.ops = [*_free_ops_behind(region.captures()), *region.ops]
+        self.cones = costs.cones(self.ops, region.results, self._fuses)
+        self.steps: list[Step | Group] = []  # Last first.
+        self.groups: list[Group] = []
+        self.requests: dict[Op, dict[Group, list[Element]]] = defaultdict(dict)
+        # For each value that must be in memory, the position of the earliest step that needs it.
+        self.needed = dict.fromkeys(region.results, -1)
+        self.overwritten: dict[Value, int] = {}
+
+    def plan(self) -> Plan:
+        for op in reversed(self.ops):
+            requests = self.requests.pop(op, {})
+            is_needed = any(result in self.needed for result in op.results)
+            if requests or is_needed or op.has_effects():
+                self._place(op, requests, is_needed)
+        steps = [s.launch() if isinstance(s, Group) else s for s in reversed(self.steps)]
+        local = {*self.region.arguments, *(result for op in self.ops for result in op.results)}
+        used = [*(value for step in steps for value in reads(step)), *self.region.results]
+        return Plan(
+            self.region, tuple(steps), tuple(dict.fromkeys(v for v in used if v not in local))
+        )
+
+    def _fuses(self, op: Op) -> bool:
+        """Whether kernels can compute the op's elements one by one."""
+        if op.kind is hlo.CONSTANT:
+            return bool(op["value"].is_splat)
+        if op.kind is hlo.REDUCE_WINDOW and updates.scanned_dimension(op) is not None:
+            return False
+        if op.kind is hlo.DYNAMIC_UPDATE_SLICE:
+            return not decisions.updates_in_place(op)
+        return has_definition(op) and self._is_generated(op)
+
+    def _is_generated(self, op: Op) -> bool:
+        if is_pointwise(op):
+            return self.can_lower(op.kind, [x.tensor.element for x in op.operands])
+        return all(
+            combiner_of(region) is not None and all(map(self._is_generated, region.ops))
+            for region in op.regions
+        )
+
+    def _place(self, op: Op, requests: Requests, is_needed: bool) -> None:
+        if op.kind in (hlo.WHILE, hlo.IF, hlo.CASE):
+            self._add(Control(op, tuple([fuse(region, self.can_lower) for region in op.regions])))
+        elif not op.has_effects() and not any(result.tensor.size for result in op.results):
+            self._add(*map(Allocate, op.results))
+        elif op.kind is hlo.OPTIMIZATION_BARRIER:
+            self._add(*map(Alias, op.results, op.operands))
+        elif op.kind is hlo.CONCATENATE and decisions.writes_by_parts(
+            op, is_needed or _is_direct(requests)
+        ):
+            for kernel in reversed(list(updates.concatenated_parts(op))):
+                self._add_kernel(kernel, op, "it is a concatenation, written part by part")
+            self._add(Allocate(op.result))
+        elif self._fuses(op):
+            self._place_fusable(op, requests, is_needed)
+        elif op.kind is hlo.CONSTANT:
+            self._add(Literal(op))
+        elif op.kind is hlo.DYNAMIC_UPDATE_SLICE:
+            self._update(op, updates.slice_update(op))
+        elif op.kind is hlo.SCATTER and self._is_generated(op):
+            self._update(op, updates.scatter(op))
+        elif op.kind is hlo.REDUCE_WINDOW and self._is_generated(op):
+            dimension = updates.scanned_dimension(op)
+            assert dimension is not None
+            self._add_kernel(updates.running_total(op, dimension), op, "it is a running total")
+            self._add(*map(Allocate, op.results))
+        else:
+            self._add(Library(op))
+
+    def _place_fusable(self, op: Op, requests: Requests, is_needed: bool) -> None:
+        cone = self.cones[op.results[0]]
+        reason = self._overwrite_hazard(op, requests) or decisions.reason_to_store(
+            op, requests, cone
+        )
+        if not reason and (is_free(op) or not is_needed):
+            for group, elements in requests.items():
+                self._define(group, elements)
+            requests = {}
+        if not reason and not is_needed:
+            return
+        if op.kind is hlo.RESHAPE:
+            self._add(Alias(op.result, op.operands[0]))
+        else:
+            self._store(
+                op, requests, reason or "it is a result, or a step outside kernels reads it"
+            )
+
+    def _overwrite_hazard(self, op: Op, requests: Requests) -> str:
+        """Reading a part of a buffer late would force a copy of the whole before its update."""
+        if op.kind in _READS_OF_PARTS and op.operands[0] in self.overwritten:
+            update = self.overwritten[op.operands[0]]
+            if any(group.position < update for group in requests):
+                return "what it reads is updated in place before it is used"
+        return ""
+
+    # Steps
+
+    def _add(self, *steps: Step) -> None:
+        for step in steps:
+            self.needed.update(dict.fromkeys(reads(step), len(self.steps)))
+            self.steps.append(step)
+
+    def _new_group(self, kernel: Kernel) -> Group:
+        group = Group(kernel.loops, len(self.steps), kernel.ordered)
+        self.steps.append(group)
+        self.groups.append(group)
+        return group
+
+    def _add_kernel(self, kernel: Kernel, op: Op, reason: str) -> None:
+        """A kernel that writes into the op's results, which exist already."""
+        if any(variable.extent == 0 for variable in kernel.loops):
+            return
+        group = self._new_group(kernel)
+        group.is_open = op.kind in (hlo.CONCATENATE, hlo.DYNAMIC_UPDATE_SLICE)
+        for store in kernel.stores:
+            self._ask(group, group.add_store(store, op.results, False, reason))
+
+    def _update(self, op: Op, kernel: Kernel) -> None:
+        self._add_kernel(kernel, op, "it is updated in place")
+        for result, source in zip(op.results, op.operands, strict=False):
+            self.overwritten[source] = len(self.steps)
+            self._add(Inherit(result, source))
+
+    # Groups
+
+    def _ask(self, group: Group, node: Node, demand: Demand | None = None) -> None:
+        for element in group.ask(node, demand or Demand(group.loops, False, False)):
+            value = element.value
+            if value not in self.cones and value not in group.sources:
+                group.sources.add(value)
+                group.size += _BUFFER_INSTRUCTIONS if value.shape else 0
+            if value.op is not None:
+                self.requests[value.op].setdefault(group, []).append(element)
+
+    def _define(self, group: Group, elements: Iterable[Element]) -> None:
+        for element in elements:
+            assert element.value.op is not None
+            definition = group.definitions[element] = define(element)
+            group.size += costs.code_size(element.value.op)
+            self._ask(group, definition, group.demands[element])
+
+    def _store(self, op: Op, requests: Requests, reason: str) -> None:
+        """Write the op's results from a kernel that runs before all that read them."""
+        readers = [self.needed[result] for result in op.results if result in self.needed]
+        asked = {element.value for elements in requests.values() for element in elements}
+        first = max(requests, key=lambda group: group.position, default=None)
+        if (
+            first
+            and first.position > max(readers, default=-1)
+            and self._can_host(first, op, requests)
+        ):
+            group, at = first, requests[first][0].indices
+        else:
+            loops, at = loops_over(op.results[0].shape)
+            latest = max([*readers, *(group.position for group in requests)])
+            group = self._sibling(op, Kernel(loops, ()), latest) or self._new_group(
+                Kernel(loops, ())
+            )
+        group.sources |= self.cones[op.results[0]].sources
+        group.expects_product |= self.cones[op.results[0]].has_product
+        for result in op.results:
+            if result in self.needed or result in asked:
+                element = element_of(result, at)
+                assert isinstance(element, Element)
+                store = write(0, linearise(at, result.shape), element)
+                list(
+                    group.ask(
+                        group.add_store(store, [result], True, reason),
+                        Demand(group.loops, False, False),
+                    )
+                )
+                group.size += _BUFFER_INSTRUCTIONS
+                self._define(group, [element])
+
+    def _can_host(self, group: Group, op: Op, requests: Requests) -> bool:
+        """Whether a kernel that uses the op can also store it, as it passes."""
+        elements = requests[group]
+        if not group.is_open or len({element.indices for element in elements}) != 1:
+            return False
+        alone = decisions.reason_to_store(op, {group: elements}, self.cones[op.results[0]])
+        if alone or self._overwrite_hazard(op, {group: elements}):
+            return False
+        return group.visits_once(elements[0], whole_nest=group.has_product or group.expects_product)
+
+    def _sibling(self, op: Op, kernel: Kernel, latest: int) -> Group | None:
+        """A kernel with the same loops and inputs, running before the step at `latest`."""
+        cone = self.cones[op.results[0]]
+        if (
+            cone.has_product
+            or is_matrix_product(op)
+            or (op.operands[:1] and op.operands[0] in self.overwritten)
+        ):
+            return None
+        large = {x for x in cone.sources if 2 * x.tensor.size >= op.results[0].tensor.size}
+        for group in reversed(self.groups[-_SIBLINGS_TRIED:]):
+            if (
+                group.position > latest
+                and group.is_open
+                and group.loops == kernel.loops
+                and group.size < MOST_INSTRUCTIONS / 2
+                and not (group.has_product or group.expects_product)
+                and not large.isdisjoint(group.sources)
+            ):
+                return group
+        return None
+
+
+def _is_direct(requests: Requests) -> bool:
+    return any(group.demands[e].direct for group, elements in requests.items() for e in elements)
+
+
+def _free_ops_behind(captures: Iterable[Value]) -> list[Op]:
+    """The views and constants that make outer values. A region repeats them to avoid a copy."""
+    ops: dict[Op, None] = {}
+    pending = [(value.op, False) for value in captures]
+    while pending:
+        op, ready = pending.pop()
+        if op is None or op in ops or op.kind is hlo.TRANSPOSE or not is_free(op):
+            continue
+        if ready:
+            ops[op] = None
+        else:
+            pending += [(op, True), *((operand.op, False) for operand in op.operands)]
+    return list(ops)

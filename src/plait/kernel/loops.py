@@ -1,0 +1,159 @@
+"""Reshapes a kernel's loops without changing what it computes: split, merge and unroll."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from plait.index import Div, Index, Mod, Var
+from plait.kernel.nodes import (
+    Effect,
+    Kernel,
+    Loops,
+    Node,
+    Reduce,
+    Reduced,
+    Rewriting,
+    Store,
+    loops_over,
+    substitute,
+    walk,
+)
+
+_MOST_SPLITS = 8
+
+
+def all_indices(nodes: Iterable[Node]) -> list[Index]:
+    """Every index in the nodes, with those inside divisions."""
+    indices = dict.fromkeys(index for node in nodes for index in node.indices)
+    return [part for index in indices for part in (index.parts() if index.depth else [index])]
+
+
+def trips(loops: Iterable[Var]) -> int:
+    return math.prod(variable.extent for variable in loops)
+
+
+def simplify_loops(kernel: Kernel) -> Kernel:
+    """Split loops where that removes divisions, then merge those that always run together."""
+    for _ in range(_MOST_SPLITS):
+        nodes = kernel.nodes()
+        if not (found := _find_split(all_indices(nodes))):
+            break
+        variable, factor = found
+        taken = [v for loops in _loop_lists(kernel, nodes) for v in loops]
+        halves, (outer, inner) = loops_over([variable.extent // factor, factor], taken)
+        kernel = _renamed(kernel, {variable: outer * factor + inner}, {variable: halves})
+    while merged := _merge_one_pair(kernel):
+        kernel = merged
+    return kernel
+
+
+def _find_split(indices: Iterable[Index]) -> tuple[Var, int] | None:
+    """A variable, and the extent of an inner loop whose multiples some division passes whole."""
+    for index in indices:
+        for atom, _ in index.terms:
+            if not isinstance(atom, (Div, Mod)):
+                continue
+            for variable, weight in atom.argument.terms:
+                factor = atom.divisor // math.gcd(weight, atom.divisor)
+                if isinstance(variable, Var) and 1 < factor < variable.extent:
+                    is_exact = variable.extent % factor == 0 and atom.divisor % weight == 0
+                    if is_exact:
+                        return variable, factor
+    return None
+
+
+def _merge_one_pair(kernel: Kernel) -> Kernel | None:
+    nodes = kernel.nodes()
+    lists, indices = _loop_lists(kernel, nodes), all_indices(nodes)
+    for outer, inner in dict.fromkeys(p for loops in lists for p in itertools.pairwise(loops)):
+        adjacent = all(
+            (outer, inner) in itertools.pairwise(loops) or not {outer, inner} & set(loops)
+            for loops in lists
+        )
+        if (
+            adjacent
+            and (outer in kernel.ordered) == (inner in kernel.ordered)
+            and all(index.weight(outer) == index.weight(inner) * inner.extent for index in indices)
+        ):
+            both, (position,) = loops_over([outer.extent * inner.extent], itertools.chain(*lists))
+            return _renamed(kernel, {outer: Index(), inner: position}, {outer: (), inner: both})
+    return None
+
+
+def _loop_lists(kernel: Kernel, nodes: Iterable[Node]) -> list[Loops]:
+    return [kernel.loops, *(node.loops for node in nodes if isinstance(node, Reduce))]
+
+
+def _renamed(kernel: Kernel, values: Mapping[Var, Index], loops: Mapping[Var, Loops]) -> Kernel:
+    """Give variables new values everywhere, and new loops wherever they are bound."""
+
+    def rebound(old: Iterable[Var]) -> Loops:
+        return tuple([new for variable in old for new in loops.get(variable, (variable,))])
+
+    rewriting = Rewriting(values)
+    for node in walk(kernel.stores):
+        if isinstance(node, Reduce):
+            rewriting.done[node] = node.over(rebound(node.loops), rewriting.operands(node))
+        else:
+            rewriting.done[node] = rewriting.rebuild(node)
+    stores = as_stores(rewriting.done[store] for store in kernel.stores)
+    return Kernel(rebound(kernel.loops), stores, frozenset(rebound(kernel.ordered)))
+
+
+def as_stores(nodes: Iterable[Node]) -> tuple[Store, ...]:
+    return tuple([node for node in dict.fromkeys(nodes) if isinstance(node, Store)])
+
+
+def unroll_last_loop(kernel: Kernel) -> Kernel:
+    *loops, last = kernel.loops
+    copies = [substitute(kernel.stores, {last: Index(n)}) for n in range(last.extent)]
+    stores = as_stores(store for same in zip(*copies, strict=True) for store in same)
+    return Kernel(tuple(loops), stores, kernel.ordered)
+
+
+def unroll_reductions(kernel: Kernel, most_trips: int, most_nodes: int) -> Kernel:
+    """Write out each reduction that is short, small and has no other inside it."""
+    scans = {store.scan for store in kernel.stores if store.effect is Effect.SCAN}
+    rewriting = Rewriting()
+    unrolled: dict[Node, Sequence[Node]] = {}
+    for node in walk(kernel.stores):
+        if isinstance(node, Reduced) and node.reduce in unrolled:
+            rewriting.done[node] = unrolled[node.reduce][node.number]
+            continue
+        new = rewriting.done[node] = rewriting.rebuild(node)
+        if isinstance(new, Reduce) and node not in scans and trips(new.loops) <= most_trips:
+            body = [n for n in walk(new.inputs) if not n.variables.isdisjoint(new.loops)]
+            is_innermost = not any(isinstance(n, Reduce) for n in body)
+            if is_innermost and len(body) * trips(new.loops) <= most_nodes:
+                unrolled[node] = _written_out(new)
+    if not unrolled:
+        return kernel
+    return kernel._replace(stores=as_stores(rewriting.done[store] for store in kernel.stores))
+
+
+def _written_out(reduce: Reduce) -> Sequence[Node]:
+    state = reduce.initial
+    for trip in itertools.product(*[range(variable.extent) for variable in reduce.loops]):
+        inputs = substitute(reduce.inputs, dict(zip(reduce.loops, map(Index, trip), strict=True)))
+        state = reduce.combiner(state + inputs)
+    return state
+
+
+def covers(address: Index, loops: Loops, size: int) -> bool:
+    """Whether `address` takes each value below `size` exactly once as the loops run."""
+    if trips(loops) != size or address.variables != frozenset(loops) or address.lookups:
+        return False
+    for _ in range(_MOST_SPLITS):
+        if not (found := _find_split(address.parts())):
+            break
+        variable, factor = found
+        _, (outer, inner) = loops_over([variable.extent // factor, factor], address.variables)
+        address = Rewriting({variable: outer * factor + inner}).index(address)
+    stride = 1
+    for atom, weight in sorted(address.terms, key=lambda term: abs(term[1])):
+        if not isinstance(atom, Var) or abs(weight) != stride:
+            return False
+        stride *= atom.extent
+    return stride == size and address.low == 0

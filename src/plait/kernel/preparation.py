@@ -1,0 +1,162 @@
+"""Rewrites reducing ops into the forms that kernels are made from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.ir import Builder, ElementType, Kind, Module, Op, Rebuilder, Region, Value
+from plait.ir.types import F32, I32
+from plait.kernel.combiners import combiner_of, reduction_combiner, single_op
+from plait.kernel.elements import summed_count
+from plait.kernel.nodes import Order
+from plait.kernel.updates import scanned_dimension
+from plait.opt.rewrite import Rules, rewrite
+
+BLOCK_ELEMENTS = 16384  # What one task of a split reduction reads, where rows are short enough.
+BLOCK_ROWS = 64  # The fewest rows in a block, so that the partial results stay small.
+
+
+def prepare(module: Module) -> Module:
+    """Make padding explicit, sum narrow floats in float32, and cut long reductions into blocks."""
+    return module.map_bodies(lambda body: rewrite(body, TensorBuilder, _RULES, rounds=1))
+
+
+def _is_narrow(element: ElementType) -> bool:
+    return element.kind is Kind.FLOAT and element.bits < 32
+
+
+def _copy(region: Region) -> Region:
+    copier = Rebuilder(Builder())
+    return copier.builder.region(region.type.arguments, lambda *xs: copier.inline(region, xs))
+
+
+def _widen_product(b: TensorBuilder, op: Op) -> Value | None:
+    """Both factors take the type in which their products are summed."""
+    result = op.result.tensor
+    is_small_integer = result.element.is_integer and result.element.bits < 32
+    wide = F32 if _is_narrow(result.element) else I32 if is_small_integer else result.element
+    if all(x.tensor.element is wide for x in (*op.operands, op.result)):
+        return None
+    factors = [b.convert(x, wide) for x in op.operands]
+    (total,) = b.create(op.kind, factors, op.attributes, types=[result.with_element(wide)])
+    return b.convert(total, result.element)
+
+
+def _widen_sum(b: TensorBuilder, op: Op) -> Value | None:
+    kind = single_op(op.regions[0])
+    if kind not in (hlo.ADD, hlo.MULTIPLY) or not _is_narrow(op.result.tensor.element):
+        return None
+    assert kind is not None
+    operands = [b.convert(x, F32) for x in op.operands]
+    (total,) = b.create(op.kind, operands, op.attributes, [b.combiner(kind, F32)])
+    return b.convert(total, op.result.tensor.element)
+
+
+def _dot_of_vectors(b: TensorBuilder, op: Op) -> Value | None:
+    """A product with one result is a reduction, which can be cut into blocks."""
+    if op.result.tensor.size != 1 or summed_count(op) <= BLOCK_ELEMENTS:
+        return None
+    flat = []
+    for side, x in zip(("lhs", "rhs"), op.operands, strict=True):
+        summed = op[f"{side}_contracting_dimensions"]
+        order = [*summed, *(d for d in range(x.tensor.rank) if d not in summed)]
+        flat.append(b.reshape(b.transpose(x, order), [x.tensor.size]))
+    return b.reshape(b.reduce(b.multiply(*flat), hlo.ADD, [0]), op.result.shape)
+
+
+def _pad_image(b: TensorBuilder, op: Op) -> Value | None:
+    image, kernel = op.operands
+    spatial, count = op["input_spatial_dimensions"], len(op["padding"])
+    plain = {
+        "padding": ((0, 0),) * count,
+        "lhs_dilation": (1,) * count,
+        "window_reversal": (False,) * count,
+    }
+    if not op.result.tensor.size or all(op[name] == value for name, value in plain.items()):
+        return None
+    low, high, interior = ([0] * image.tensor.rank for _ in range(3))
+    for d, pair, dilation in zip(spatial, op["padding"], op["lhs_dilation"], strict=True):
+        (low[d], high[d]), interior[d] = pair, dilation - 1
+    image = b.pad(image, b.scalar(0, image.tensor.element), low, high, interior)
+    flips = zip(op["kernel_spatial_dimensions"], op["window_reversal"], strict=True)
+    kernel = b.reverse(kernel, [d for d, flipped in flips if flipped])
+    return b.create(op.kind, [image, kernel], {**op.attributes, **plain}, types=op.types)[0]
+
+
+def _pad_windows(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
+    rank, count = op.results[0].tensor.rank, len(op.results)
+    plain = {"padding": ((0, 0),) * rank, "base_dilations": (1,) * rank}
+    if all(op[name] == value for name, value in plain.items()):
+        return None
+    if not op.results[0].tensor.size or scanned_dimension(op) is not None:
+        return None
+    low, high = zip(*op["padding"], strict=True)
+    interior = [dilation - 1 for dilation in op["base_dilations"]]
+    inputs, initial = op.operands[:count], op.operands[count:]
+    padded = [
+        b.pad(x, start, low, high, interior) for x, start in zip(inputs, initial, strict=True)
+    ]
+    return b.create(op.kind, [*padded, *initial], {**op.attributes, **plain}, op.regions, op.types)
+
+
+def _split_reduction(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
+    """Reduce blocks first, and then their results.
+
+    The blocks are shared among threads, keep a long sum's error small, and let a reduction down
+    columns stream along rows. They depend on the shape alone, so results never depend on threads.
+    """
+    plan = _blocking(op.operands[0].shape, sorted(op["dimensions"]))
+    count, body = len(op.results), op.regions[0]
+    inputs, initial = op.operands[:count], op.operands[count:]
+    if plan is None or combiner_of(body) is None or reduction_combiner(op).order is Order.FIXED:
+        return None
+    if any(
+        x.tensor.element is not r.tensor.element for x, r in zip(inputs, op.results, strict=True)
+    ):
+        return None
+    d, rows = plan
+    kind = single_op(body)
+    neutral = [b.constant(hlo.identity(kind, op.result.tensor.element))] if kind else initial
+    blocked = [_in_blocks(b, x, filler, d, rows) for x, filler in zip(inputs, neutral, strict=True)]
+    inside = tuple([other + 1 for other in op["dimensions"] if other >= d])
+    across = tuple([other for other in op["dimensions"] if other <= d])
+    # `ops.append` keeps the rules from splitting the blocks again.
+    types = [
+        x.tensor.with_shape(n for i, n in enumerate(x.shape) if i not in inside) for x in blocked
+    ]
+    attributes = {"dimensions": inside, **({} if kind else {"picks_a_position": True})}
+    first = Op(hlo.REDUCE, (*blocked, *neutral), types, attributes, (_copy(body),), op.location)
+    b.ops.append(first)
+    partial = b.create(hlo.OPTIMIZATION_BARRIER, first.results)
+    return b.create(hlo.REDUCE, [*partial, *initial], {"dimensions": across}, [body])
+
+
+def _blocking(shape: tuple[int, ...], reduced: Sequence[int]) -> tuple[int, int] | None:
+    """The dimension to cut and the extent of its blocks; None if the reduction is short."""
+    if math.prod(shape) <= 2 * BLOCK_ELEMENTS:
+        return None
+    folded = 1  # How many elements the reduced dimensions after `d` fold into one.
+    for d in reversed(reduced):
+        rows = max(BLOCK_ELEMENTS // math.prod(shape[d + 1 :]), -(-BLOCK_ROWS // folded))
+        if shape[d] >= 2 * rows:
+            return d, rows
+        folded *= shape[d]
+    return None
+
+
+def _in_blocks(b: TensorBuilder, x: Value, filler: Value, d: int, rows: int) -> Value:
+    shape, blocks = x.shape, -(-x.shape[d] // rows)
+    high = [blocks * rows - extent if other == d else 0 for other, extent in enumerate(shape)]
+    padded = b.pad(x, filler, [0] * len(shape), high)
+    return b.reshape(padded, (*shape[:d], blocks, rows, *shape[d + 1 :]))
+
+
+_RULES: Rules[TensorBuilder] = {
+    hlo.DOT_GENERAL: [_widen_product, _dot_of_vectors],
+    hlo.CONVOLUTION: [_pad_image, _widen_product],
+    hlo.REDUCE: [_widen_sum, _split_reduction],
+    hlo.REDUCE_WINDOW: [_widen_sum, _pad_windows],
+}

@@ -1,0 +1,75 @@
+"""A program as a flat list of instructions on buffers, with loops and branches as jumps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from plait.ir import Op
+from plait.kernel.nodes import Kernel
+
+
+class Buffer:
+    """A slot that holds an address. Buffers are merged when one can simply be the other."""
+
+    def __init__(self, nbytes: int, argument: int | None = None) -> None:
+        self.nbytes = nbytes
+        self.argument = argument  # The position of the argument that it is, if any.
+        self.constant: NDArray[Any] | None = None
+        self.is_swapped = False  # Whether it trades addresses with another as a loop runs.
+        self._merged: Buffer | None = None
+
+    def merge_into(self, other: Buffer) -> None:
+        ours, theirs = self.root, other.root
+        theirs.is_swapped |= ours.is_swapped
+        ours._merged = theirs
+
+    @property
+    def root(self) -> Buffer:
+        buffer = self
+        while buffer._merged is not None:
+            buffer = buffer._merged
+        return buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    buffers: tuple[Buffer, ...] = field(default=(), kw_only=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Run(Instruction):
+    kernel: Kernel
+
+
+class Copy(Instruction):
+    """From the second buffer to the first."""
+
+
+class Swap(Instruction):
+    """The two buffers trade addresses."""
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Instruction):
+    """Back to Python for one op. The buffers are its inputs and then its results."""
+
+    op: Op
+
+
+class Label(Instruction):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Jump(Instruction):
+    target: Label
+
+
+@dataclass(frozen=True, eq=False)
+class Switch(Instruction):
+    """Jumps by the value in its buffer, a boolean or an `i32`. Out of range, it takes the last."""
+
+    targets: tuple[Label, ...]

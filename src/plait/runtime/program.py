@@ -1,0 +1,118 @@
+"""A compiled function, ready to run on NumPy arrays. Any number of threads may call it at once."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait.errors import PlaitError
+from plait.interp import evaluate_op
+from plait.ir import Module, TensorType
+from plait.kernel.plan import Plan
+from plait.runtime import arena, buffers
+from plait.runtime.assembly import Assembly
+from plait.runtime.assignment import assign_buffers
+from plait.runtime.dispatcher import HEADER_WORDS, dispatcher
+from plait.runtime.instructions import Buffer, Call
+
+_BYTE = np.dtype(np.uint8)
+
+
+class Program:
+    """Each call has its own arrays: the arguments, the new results, the arena and the constants."""
+
+    def __init__(self, module: Module, plan: Plan, donated: frozenset[int] = frozenset()) -> None:
+        instructions, results = assign_buffers(plan, donated)
+        used = dict.fromkeys(b.root for instruction in instructions for b in instruction.buffers)
+        self._slots = {buffer: number for number, buffer in enumerate(used)}
+        self._location = module.entry().location
+        self._module = module if any(isinstance(i, Call) for i in instructions) else None
+
+        types = [value.tensor for value in plan.region.results]
+        # A result that lies in a donated argument is a view of it.
+        self._reused = {
+            n: (b.argument, types[n]) for n, b in enumerate(results) if b.argument is not None
+        }
+        fresh = {b.root: types[n] for n, b in enumerate(results) if n not in self._reused}
+        constants = [buffer for buffer in used if buffer.constant is not None]
+        self._constants = tuple([buffer.constant for buffer in constants])
+
+        first = len(plan.region.arguments)
+        self._arena = first + len(fresh)
+        homes = {buffer: buffer.argument for buffer in used if buffer.argument is not None}
+        homes |= {buffer: first + n for n, buffer in enumerate(fresh)}
+        homes |= {buffer: self._arena + 1 + n for n, buffer in enumerate(constants)}
+        offsets, size = arena.pack(instructions, homes)
+        frame = -(-8 * len(used) // buffers.ALIGNMENT) * buffers.ALIGNMENT
+        self.temporary_bytes = size
+        self._makers = [_maker(t.shape, t.element.dtype) for t in fresh.values()]
+        self._makers.append(_maker((frame + size,), _BYTE))
+
+        words = [len(used), self._arena]
+        for buffer in used:
+            words += (
+                (homes[buffer], 0) if buffer in homes else (self._arena, frame + offsets[buffer])
+            )
+        self._assembly = Assembly(instructions, self._slots, HEADER_WORDS + 2 * len(used))
+        self._words = np.array(words + self._assembly.words, np.int64)
+        self._address, self._end = self._words.ctypes.data, len(self._words)
+        self._dispatch = dispatcher()[0]
+
+    def __call__(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        try:
+            made = tuple([make() for make in self._makers])
+        except PlaitError as error:
+            raise error.at(self._location) from None
+        arrays = arguments + made + self._constants
+        word = self._dispatch(self._address, arrays, 0)
+        while word != self._end:
+            if call := self._assembly.calls.get(word):
+                self._call_library(call, arrays)
+            word = self._dispatch(self._address, arrays, word)
+        return self._with_reused(made[:-1], arguments) if self._reused else made[:-1]
+
+    def _with_reused(self, made: tuple[Any, ...], arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        results = list(made)
+        for position, (argument, type) in self._reused.items():
+            array = arguments[argument]
+            if (array.shape, array.dtype) != (type.shape, type.element.dtype):
+                array = array.reshape(-1).view(type.element.dtype).reshape(type.shape)
+            results.insert(position, array)
+        return tuple(results)
+
+    def _call_library(self, call: Call, arrays: tuple[Any, ...]) -> None:
+        frame = arrays[self._arena][: 8 * len(self._slots)].view(np.int64)
+
+        def view(buffer: Buffer, type: TensorType, read_only: bool) -> NDArray[Any]:
+            memory = _Borrowed(int(frame[self._slots[buffer.root]]), type.nbytes, read_only, arrays)
+            return np.asarray(memory).view(type.element.dtype).reshape(type.shape)
+
+        op, inputs = call.op, call.op.inputs()
+        operands = [view(b, x.tensor, True) for b, x in zip(call.buffers, inputs, strict=False)]
+        results = evaluate_op(op, operands, self._module)
+        for buffer, value, result in zip(
+            call.buffers[len(inputs) :], op.results, results, strict=True
+        ):
+            view(buffer, value.tensor, False)[...] = result
+
+
+class _Borrowed:
+    """Memory inside one of a call's arrays, all of which it keeps alive."""
+
+    def __init__(self, address: int, nbytes: int, read_only: bool, owners: object) -> None:
+        self.owners = owners
+        self.__array_interface__ = {
+            "data": (address, read_only),
+            "shape": (nbytes,),
+            "typestr": "|u1",
+        }
+
+
+def _maker(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], NDArray[Any]]:
+    is_small = math.prod(shape) * dtype.itemsize < buffers.SMALL_BYTES
+    return functools.partial(np.empty if is_small else buffers.empty, shape, dtype)
