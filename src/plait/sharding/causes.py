@@ -57,7 +57,7 @@ class Provenance:
         return [_cause(change) for change in self._changes.get(self.table.home(value), ())]
 
     def conflicts(self, value: Value) -> list[Offer]:
-        """The axes that its neighbours have in the end and it lacks. Each may cost communication."""
+        """The axes that its neighbours end with and it lacks. Each may cost communication."""
         home = self.table.home(value)
         found: list[Offer] = []
         for step in self._neighbours.get(home, ()):

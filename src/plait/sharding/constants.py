@@ -1,7 +1,7 @@
 """Constants are split before propagation and merged after it.
 
 Two users of one constant have nothing to do with each other, so a shared constant should not carry
-a sharding from one to the other. It costs nothing to make it twice, each laid out as its user needs.
+a sharding from one to the other. It costs little to make one for each, laid out as it needs.
 """
 
 from __future__ import annotations

@@ -56,7 +56,8 @@ class _Applier:
         value, sharding = op.operands[position], _demand(Use(op, position))
         if sharding is None or not sharding.is_closed or self._is_settled(value):
             return
-        if any(_demand(use) not in (None, sharding) for use in self.uses[value]):
+        has_rival = any(_demand(use) not in (None, sharding) for use in self.uses[value])
+        if has_rival or not self.table.can_hold(value):
             return
         if not self.table.home(value).made_by(sdy.DATA_FLOW_EDGE):
             self.table[value] = sharding

@@ -22,7 +22,7 @@ def add_data_flow_edges(module: Module, flows: Flows = FLOWS) -> Module:
         if op.regions:
             arguments = op.regions[0].arguments
             written.update(zip(arguments, sdy.body_argument_shardings(op), strict=False))
-        for owner in shardable(flow.owner for flow in flows[op.kind](op)):
+        for owner in reversed(_shardable(flow.owner for flow in flows[op.kind](op))):
             if owner not in edges:
                 attributes = {"sharding": written[owner]} if owner in written else {}
                 edit.wrap(owner, Wrapper(sdy.DATA_FLOW_EDGE, attributes))
@@ -36,11 +36,11 @@ def sink_data_flow_edges(module: Module, flows: Flows = FLOWS) -> Module:
     for edge in edges.values():
         edit.remove(edge, edge.operands)
     for op in ops_of(module, *flows) if edges else ():
-        sink_edges_of(op, edges, edit)
+        _sink_edges_of(op, edges, edit)
     return edit.apply(module)
 
 
-def sink_edges_of(op: Op, edges: dict[Value, Op], edit: Edit) -> None:
+def _sink_edges_of(op: Op, edges: dict[Value, Op], edit: Edit) -> None:
     """Write on an op the shardings of the edges after its results and its region's arguments."""
 
     def shardings(owners: Iterable[Value]) -> list[Sharding | None]:
@@ -55,7 +55,7 @@ def sink_named_computation_edges(module: Module) -> Module:
     """As `sink_data_flow_edges`, for named computations alone."""
     edges, edit = _edges_by_operand(module), Edit()
     for op in ops_of(module, sdy.NAMED_COMPUTATION) if edges else ():
-        sink_edges_of(op, edges, edit)
+        _sink_edges_of(op, edges, edit)
         for owner in edges.keys() & {*op.results, *op.regions[0].arguments}:
             edit.remove(edges[owner], (owner,))
     return edit.apply(module)
@@ -71,7 +71,7 @@ def add_func_data_flow_edges(module: Module) -> Module:
         if function.name in callees or function.visibility == "private":
             values += function.body.arguments
     done = {op.operands[0] for op in table.ops if op.kind is sdy.FUNC_DATA_FLOW_EDGE}
-    for value in shardable(value for value in values if value not in done):
+    for value in reversed(_shardable(value for value in values if value not in done)):
         attributes = {sdy.SHARDING: sdy.PerValue([sharding])} if (sharding := table[value]) else {}
         edit.wrap(value, Wrapper(sdy.FUNC_DATA_FLOW_EDGE, attributes))
     return edit.apply(module)
@@ -90,7 +90,7 @@ def sink_func_data_flow_edges(module: Module) -> Module:
     return table.written(edit)
 
 
-def shardable(values: Iterable[Value]) -> list[Value]:
+def _shardable(values: Iterable[Value]) -> list[Value]:
     """Those that have a known shape: not tokens, for instance."""
     return [v for v in values if DYNAMIC not in getattr(v.type, "shape", (DYNAMIC,))]
 

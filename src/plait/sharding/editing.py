@@ -50,6 +50,7 @@ class Edit:
         self._before: defaultdict[Op | Region, list[tuple[int, Wrapper | Value]]] = defaultdict(
             list
         )
+        self._turns: dict[Value, int] = {}
         self._mapping: dict[Value, Value] = {}
 
     def attributes(self, op: Op) -> Attributes:
@@ -69,7 +70,11 @@ class Edit:
         self._removed[op] = replacements
 
     def wrap(self, value: Value, wrapper: Wrapper) -> None:
-        """Insert an op right after a value is defined. All its users get that op's result."""
+        """Insert an op right after a value is defined. All its users get that op's result.
+
+        Of values defined together, the one that is wrapped last has its ops first.
+        """
+        self._turns.setdefault(value, len(self._turns))
         self._after[value].append(wrapper)
 
     def wrap_use(self, use: Use, wrapper: Wrapper) -> None:
@@ -112,10 +117,12 @@ class Edit:
     def _define(
         self, old: Sequence[Value], new: Sequence[Value], ops: list[Op], location: Location | None
     ) -> None:
-        for before, after in zip(old, new, strict=True):
-            for wrapper in self._after.get(before, ()):
-                after = _wrapped(after, wrapper, ops, location)
-            self._mapping[before] = after
+        mapping, after = self._mapping, self._after
+        mapping.update(zip(old, new, strict=True))
+        if after and not after.keys().isdisjoint(old):
+            for value in sorted(after.keys() & old, key=self._turns.__getitem__, reverse=True):
+                for wrapper in after[value]:
+                    mapping[value] = _wrapped(mapping[value], wrapper, ops, location)
 
     def _used(
         self, user: Op | Region, old: tuple[Value, ...], ops: list[Op], location: Location | None

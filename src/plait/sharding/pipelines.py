@@ -9,7 +9,11 @@ from plait.opt.dead_code import remove_dead_functions, without_dead_ops
 from plait.sharding import calls, cleanup, computations, constants, constraints, edges, groups
 from plait.sharding.causes import Provenance
 from plait.sharding.propagation import Options, drop_sharding_rules, solve
-from plait.sharding.reshards import insert_explicit_reshards, insert_func_call_reshards
+from plait.sharding.reshards import (
+    insert_explicit_reshards,
+    insert_func_call_reshards,
+    remove_needless_collectives,
+)
 
 
 def _run(module: Module, *passes: Callable[[Module], Module]) -> Module:
@@ -45,7 +49,7 @@ def export_pipeline(
     avoid_export_for_partitioning: bool = False,
     update_non_divisible_input_output_shardings: bool = True,
 ) -> Module:
-    """Prepare for partitioning: merge constants, close shardings and turn constraints to reshards."""
+    """Prepare for partitioning: merge constants, close shardings and write reshards."""
     module = _run(module, constants.merge_constants, edges.sink_data_flow_edges)
     if not avoid_export_for_partitioning:
         module = _run(
@@ -56,7 +60,8 @@ def export_pipeline(
         module = cleanup.remove_sub_axes_at_boundary(module)
     module = cleanup.close_shardings(module)
     if not avoid_export_for_partitioning:
-        module = insert_explicit_reshards(module).map_bodies(without_dead_ops)
+        module = remove_needless_collectives(insert_explicit_reshards(module))
+        module = module.map_bodies(without_dead_ops)
     return module if keep_sharding_rules else drop_sharding_rules(module)
 
 
@@ -88,6 +93,7 @@ def propagation_pipeline(
     dedup_functions_fully: bool = False,
     conservative_propagation: bool = False,
     allow_sideways: bool = False,
+    update_non_divisible_input_output_shardings: bool = True,
 ) -> Module:
     """Import, propagate by user and op priorities, and export.
 
@@ -107,11 +113,14 @@ def propagation_pipeline(
     else:
         # Outlining comes before the export pipeline's merger, which works within each function.
         module = computations.export_named_computations(module)
-    return _run(
+    module = _run(
         module,
         calls.propagate_to_func_results,
         calls.unflatten_call_graph,
         remove_dead_functions,
         insert_func_call_reshards,
-        export_pipeline,
+    )
+    return export_pipeline(
+        module,
+        update_non_divisible_input_output_shardings=update_non_divisible_input_output_shardings,
     )

@@ -75,9 +75,7 @@ class Projection:
     def sharding(self, mesh: Mesh, *, closed: bool = False) -> Sharding:
         """The sharding by dimension again. It has no priorities."""
         dims = tuple(
-            DimSharding(
-                self._gather(factors), not closed and all(self.factors[f].is_open for f in factors)
-            )
+            DimSharding(self._gather(factors), self.factors[factors[0]].is_open and not closed)
             for factors in self.tensor
         )
         if (old := self.original) is None:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from plait.dialects import sdy
+from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy.shardings import shape_of
 from plait.errors import PlaitError
-from plait.ir import DYNAMIC, Module, TupleType
+from plait.ir import DYNAMIC, Module, Trait, TupleType
 from plait.opt.dead_code import without_dead_ops
 from plait.sharding.causes import Provenance
 from plait.sharding.editing import Edit
@@ -152,8 +153,13 @@ def populate_op_sharding_rules(module: Module, *, conservative_propagation: bool
     """Write each op's factor rule on it, as `sdy.sharding_rule`."""
     table, edit = ShardingTable(module), Edit()
     finder = StepFinder(table, conservative_propagation)
+    # A reduce that applies one op is written without its body, which leaves no place for a rule.
+    bodies = (op.regions[0].ops for op in table.ops if op.kind is hlo.REDUCE)
+    applied = {
+        ops[0] for ops in bodies if len(ops) == 1 and Trait.COMMUTATIVE in ops[0].kind.traits
+    }
     for op in table.ops:
-        if rule := finder.rule(op):
+        if op not in applied and (rule := finder.rule(op)):
             edit.update(op, {sdy.SHARDING_RULE: rule})
     return edit.apply(module)
 

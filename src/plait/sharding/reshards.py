@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from plait.dialects import func, sdy
 from plait.dialects import stablehlo as hlo
@@ -22,8 +23,17 @@ from plait.sharding.rules import rule_for
 from plait.sharding.table import ShardingTable, write_results
 from plait.sharding.unreduced import all_reduce, finishing, left_by, reshard, unfinishing
 
+_PRODUCTS = (hlo.DOT, hlo.DOT_GENERAL)
+_ALWAYS_VISITED = (hlo.CONCATENATE, *_PRODUCTS)
+_REDUCING = (sdy.ALL_REDUCE, sdy.REDUCE_SCATTER)
+# A collective and the one that it undoes, if these attributes of theirs are equal.
+_INVERSES = {
+    (sdy.ALL_SLICE, sdy.ALL_GATHER): ("slicing_axes", "gathering_axes"),
+    (sdy.ALL_REDUCE, sdy.REPLICATED_TO_UNREDUCED): ("reduction_axes", "axes"),
+}
 
-def same_layout(first: Sharding | None, second: Sharding | None) -> bool:
+
+def _same_placement(first: Sharding | None, second: Sharding | None) -> bool:
     """Whether each device holds the same data under both. No sharding is as replicated."""
 
     def layout(sharding: Sharding | None) -> object:
@@ -46,7 +56,8 @@ def insert_func_call_reshards(module: Module) -> Module:
         write_results(edit, call, given)
         for position, (result, sharding) in enumerate(zip(call.results, given, strict=True)):
             wanted = written[position] if written else _replicated_like(sharding, result)
-            if not same_layout(sharding, wanted):
+            # Partial results stay so, until a user needs them summed.
+            if not _same_placement(replace(sharding, unreduced=()), replace(wanted, unreduced=())):
                 edit.wrap(result, reshard(wanted))
     return edit.apply(module)
 
@@ -72,6 +83,30 @@ def insert_explicit_reshards(module: Module, *, enable_full_version: bool = Fals
         if not function.is_declaration:
             inserter.visit_results(function)
     return inserter.edit.apply(module)
+
+
+def remove_needless_collectives(module: Module) -> Module:
+    """Remove the collectives that move nothing, or that undo the one before."""
+    collectives = ops_of(module, *sdy.COLLECTIVES)
+    if not collectives:
+        return module
+    table, edit = ShardingTable(module), Edit()
+    for op in collectives:
+        (operand,) = op.operands
+        if op.kind is sdy.ALL_REDUCE:
+            is_idle = not op["reduction_axes"]
+        else:
+            is_idle = _same_placement(table[operand], op["out_sharding"])
+        if is_idle:
+            edit.remove(op, op.operands)
+        elif operand.op is not None and _undoes(op, operand.op):
+            edit.remove(op, operand.op.operands)
+    return edit.apply(module)
+
+
+def _undoes(op: Op, earlier: Op) -> bool:
+    names = _INVERSES.get((op.kind, earlier.kind))
+    return names is not None and op[names[0]] == earlier[names[1]]
 
 
 class _Inserter:
@@ -114,7 +149,7 @@ class _Inserter:
         wrappers = finishing(source, target)
         wrappers += unfinishing(left_by(wrappers, source), target)
         source = left_by(wrappers, source)
-        if with_reshard and not same_layout(source, target):
+        if with_reshard and not _same_placement(source, target):
             known = target or source
             assert known is not None
             wrappers.append(reshard(target or _replicated_like(known, use.value)))
@@ -141,11 +176,6 @@ class _Inserter:
         while barrier := value.made_by(sdy.PROPAGATION_BARRIER):
             value = barrier.operands[0]
         return self.table[value]
-
-
-_PRODUCTS = (hlo.DOT, hlo.DOT_GENERAL)
-_ALWAYS_VISITED = (hlo.CONCATENATE, *_PRODUCTS)
-_REDUCING = (sdy.ALL_REDUCE, sdy.REDUCE_SCATTER)
 
 
 def _working_mesh(shardings: Sequence[Sharding | None]) -> Mesh | None:
@@ -239,7 +269,7 @@ class _Site:
     def _reshard(self, targets: Sequence[Sharding | None], chosen: Sequence[Axes]) -> None:
         """Run the op with these shardings, and finish the sums over the chosen axes."""
         count = len(self.op.operands)
-        moved = [not same_layout(a, b) for a, b in zip(self.shardings, targets, strict=True)]
+        moved = [not _same_placement(a, b) for a, b in zip(self.shardings, targets, strict=True)]
         for position, target in enumerate(targets[:count]):
             if target and moved[position]:
                 self.edit.wrap_use(Use(self.op, position), reshard(target))

@@ -28,6 +28,7 @@ class ShardingTable:
         # For each function, values that stand for its results as its callers see them.
         self.function_results: dict[str, list[Value]] = {}
         self._holders: dict[Value, Op] = {}  # The op that has the sharding of a region's argument.
+        self._parameters = {v for f in module.functions.values() for v in f.body.arguments}
         for function in module.functions.values():
             self._read_function(function)
         for op in self.ops:
@@ -64,6 +65,12 @@ class ShardingTable:
 
     def home(self, value: Value) -> Value:
         return self.homes.get(value, value)
+
+    def can_hold(self, value: Value) -> bool:
+        """Whether the value has a place for a sharding. The arguments of a reducer have none."""
+        return (
+            self.home(value).op is not None or value in self._holders or value in self._parameters
+        )
 
     def __getitem__(self, value: Value) -> Sharding | None:
         return self.shardings.get(self.homes.get(value, value))

@@ -87,8 +87,8 @@ class _FunctionVerifier:
         elif op.kind in (ops.DATA_FLOW_EDGE, ops.FUNC_DATA_FLOW_EDGE):
             self._verify_edge(op, operand)
         elif op.kind is not ops.PROPAGATION_BARRIER and op["sharding"].unreduced:
-            if source := self.shardings.get(operand):
-                check_kept_partial_results(source, op["sharding"])
+            target = op["sharding"]
+            check_kept_partial_results(self.shardings.get(operand, target), target)
 
     def _verify_edge(self, op: Op, operand: Value) -> None:
         require(DYNAMIC not in shape_of(operand.type), f"{operand.type} has no static shape")

@@ -104,7 +104,7 @@ def slice_or_pad(op: Op, rule: RuleBuilder, *, conservative: bool = False) -> No
 
 
 def concatenate(op: Op, rule: RuleBuilder, *, conservative: bool = False) -> None:
-    joined = PERMUTATION if joins_slices(op) else NEED_REPLICATION
+    joined = PERMUTATION if _joins_slices(op) else NEED_REPLICATION
     for dim, size in enumerate(op.result.shape):
         if dim != op["dimension"]:
             rule.add_shared(dim, size)
@@ -112,7 +112,7 @@ def concatenate(op: Op, rule: RuleBuilder, *, conservative: bool = False) -> Non
             rule.add_shared(dim, size, joined)
 
 
-def joins_slices(op: Op) -> bool:
+def _joins_slices(op: Op) -> bool:
     """Whether a concatenation only shifts data about, as a rotation or a wrapped border does."""
     sliced = [value.made_by(hlo.SLICE) is not None for value in op.operands]
     return all(sliced) or (any(sliced) and len({_unsliced(v) for v in op.operands}) == 1)
@@ -128,7 +128,7 @@ def dynamic_slice(op: Op, rule: RuleBuilder) -> None:
 
 
 def dynamic_update_slice(op: Op, rule: RuleBuilder) -> None:
-    update_kind = PASS_THROUGH if starts_at_constants(op) else NEED_REPLICATION
+    update_kind = PASS_THROUGH if _starts_at_constants(op) else NEED_REPLICATION
     sizes = zip(op.operands[0].shape, op.operands[1].shape, strict=True)
     for dim, (size, update_size) in enumerate(sizes):
         if size == update_size:
@@ -138,7 +138,7 @@ def dynamic_update_slice(op: Op, rule: RuleBuilder) -> None:
             rule.add([None, dim], [], update_size, update_kind)
 
 
-def starts_at_constants(op: Op) -> bool:
+def _starts_at_constants(op: Op) -> bool:
     return all(index.made_by(hlo.CONSTANT, sdy.CONSTANT) for index in op.operands[2:])
 
 
