@@ -44,8 +44,18 @@ _ALL = _merged(
 
 
 def optimise(module: Module) -> Module:
-    """Inline calls, then simplify."""
-    return simplify(inline_calls(module))
+    """Inline calls, simplify, and lift selects."""
+    module = simplify(inline_calls(module))
+    if not any(map(_chooses_between_like_ops, module.walk())):
+        return module
+    from plait.opt.select_lifting import lift_selects  # Slow to import, and seldom needed.
+
+    return lift_selects(module)
+
+
+def _chooses_between_like_ops(op: Op) -> bool:
+    first = op.operands[1].op if op.kind is hlo.SELECT else None
+    return first is not None and op.operands[2].made_by(first.kind) is not None
 
 
 def simplify(module: Module) -> Module:

@@ -1,0 +1,267 @@
+"""Rules for sharding constraints, manual computations and the collectives inside them.
+
+Inside a manual computation, what is differentiated is the sum of all the devices' results. So the
+transpose of a sum over devices is the same sum, and what the devices share is accounted for at the
+border: a replicated result counts once in all, and a replicated operand gets everyone's cotangent.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from plait.autodiff.batching import map_region, widened, with_attributes
+from plait.autodiff.dependence import call, is_differentiable, spread
+from plait.autodiff.forward import not_differentiable, push_forward
+from plait.autodiff.rulebook import (
+    Batch,
+    Derivatives,
+    Flags,
+    Pullback,
+    RuleBuilder,
+    Rules,
+    Values,
+    combining_kind,
+    linear,
+)
+from plait.dialects import sdy
+from plait.dialects import stablehlo as hlo
+from plait.dialects.sdy.shardings import OPEN, PerValue
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.ir import Op, TensorType, Value
+
+# Collectives.
+
+
+def device_groups(mesh: sdy.Mesh, names: Sequence[str]) -> tuple[tuple[int, ...], ...]:
+    """The sets of devices that differ only along these axes, the first being the major one."""
+    order, sizes = zip(*mesh.shape, strict=True)
+    ids = np.reshape(mesh.device_ids or range(mesh.size), sizes)
+    moved = np.moveaxis(ids, [order.index(name) for name in names], range(-len(names), 0))
+    size = sdy.size_of(map(mesh.axis, names))
+    return tuple(map(tuple, moved.reshape(-1, size).tolist()))
+
+
+def over_axes(mesh: sdy.Mesh, names: Sequence[str]) -> dict[str, Any]:
+    """The attributes by which a collective runs along some axes of a mesh."""
+    groups = device_groups(mesh, names)
+    return {"replica_groups": groups, "channel_id": 1, "use_global_device_ids": True}
+
+
+def _sum_tangent(builder: RuleBuilder, op: Op, tangents: Derivatives) -> Values:
+    if combining_kind(op.regions[0]) is not hlo.ADD:
+        raise not_differentiable(op, " unless it adds")
+    return linear(builder, op, tangents)
+
+
+def _own_transpose(builder: RuleBuilder, op: Op, _: Flags, *cotangents: Value | None) -> Values:
+    return builder.repeat(op, *map(builder.or_zeros, cotangents, op.results))
+
+
+def _renamed(op: Op, old: str, new: str) -> dict[str, Any]:
+    return {new if name == old else name: value for name, value in op.attributes.items()}
+
+
+def _transpose_all_gather(
+    builder: RuleBuilder, op: Op, _: Flags, *cotangents: Value | None
+) -> Derivatives:
+    attributes = _renamed(op, "all_gather_dim", "scatter_dimension")
+
+    def scattered(cotangent: Value, operand: Value) -> Value:
+        add = builder.combiner(hlo.ADD, operand.tensor.element)
+        return builder.create(hlo.REDUCE_SCATTER, [cotangent], attributes, [add], [operand.type])[0]
+
+    return [ct and scattered(ct, x) for ct, x in zip(cotangents, op.operands, strict=True)]
+
+
+def _transpose_reduce_scatter(builder: RuleBuilder, op: Op, _: Flags, cotangent: Value) -> Values:
+    attributes = _renamed(op, "scatter_dimension", "all_gather_dim")
+    return builder.create(hlo.ALL_GATHER, [cotangent], attributes, (), [op.operands[0].type])
+
+
+def _transpose_all_to_all(
+    builder: RuleBuilder, op: Op, _: Flags, *cotangents: Value | None
+) -> Values:
+    swapped = {"split_dimension": op["concat_dimension"], "concat_dimension": op["split_dimension"]}
+    return builder.like(op, *map(builder.or_zeros, cotangents, op.results), **swapped)
+
+
+def _transpose_permute(builder: RuleBuilder, op: Op, _: Flags, cotangent: Value) -> Values:
+    pairs = tuple([(target, source) for source, target in op["source_target_pairs"]])
+    return builder.like(op, cotangent, source_target_pairs=pairs)
+
+
+def _shifting(*names: str) -> Callable[..., Values]:
+    return with_attributes(lambda op: {name: op[name] + 1 for name in names})
+
+
+# Manual computations.
+
+
+def manual_computation(
+    builder: TensorBuilder,
+    axes: tuple[str, ...],
+    operands: Sequence[tuple[Value, sdy.Sharding]],
+    out_shardings: Sequence[sdy.Sharding],
+    body: Callable[..., Iterable[Value]],
+) -> Values:
+    """Run `body` on each device's part of the operands. The results' types follow from its own."""
+    local_types = [tile_type(x.tensor, sharding, axes) for x, sharding in operands]
+    region = builder.region(local_types, body)
+    types = [
+        tile.tensor.with_shape(
+            map(math.prod, zip(tile.shape, _counts(sharding, axes), strict=True))
+        )
+        for tile, sharding in zip(region.results, out_shardings, strict=True)
+    ]
+    attributes = {
+        "in_shardings": PerValue([sharding for _, sharding in operands]),
+        "out_shardings": PerValue(out_shardings),
+        "manual_axes": axes,
+    }
+    return builder.create(
+        sdy.MANUAL_COMPUTATION, [x for x, _ in operands], attributes, [region], types
+    )
+
+
+def tile_type(whole: TensorType, sharding: sdy.Sharding, axes: Sequence[str]) -> TensorType:
+    return whole.with_shape(
+        n // k for n, k in zip(whole.shape, _counts(sharding, axes), strict=True)
+    )
+
+
+def _counts(sharding: sdy.Sharding, axes: Sequence[str]) -> list[int]:
+    return [sdy.size_of(a for a in dim.axes if a.name in axes) for dim in sharding.dims]
+
+
+def shared_axes(sharding: sdy.Sharding, axes: Sequence[str]) -> list[str]:
+    """Those of the manual axes along which devices hold the same part."""
+    used = {axis.name for dim in sharding.dims for axis in dim.axes}
+    return [name for name in axes if name not in used]
+
+
+def _manual_forward(
+    builder: RuleBuilder, op: Op, inputs: Values, tangents: Derivatives
+) -> tuple[Values, Derivatives]:
+    active, seeded = list(map(bool, tangents)), list(map(is_differentiable, op.results))
+
+    def body(*values: Value) -> Values:
+        given = spread(values[len(inputs) :], active)
+        results, pushed = push_forward(builder, op.regions[0], values[: len(inputs)], given)
+        return [*results, *compress(map(builder.or_zeros, pushed, results), seeded)]
+
+    operands = [*zip(inputs, op["in_shardings"], strict=True)]
+    operands += [(t, s) for t, s in zip(tangents, op["in_shardings"], strict=True) if t]
+    outs = [*op["out_shardings"], *compress(op["out_shardings"], seeded)]
+    results = manual_computation(builder, op["manual_axes"], operands, outs, body)
+    return results[: len(seeded)], spread(results[len(seeded) :], seeded)
+
+
+def _manual_reverse(
+    builder: RuleBuilder, op: Op, inputs: Values, active: Flags
+) -> tuple[Values, Pullback]:
+    """Two manual computations. Between them, each device's residuals are a row of a stack."""
+    from plait.autodiff.transforms import vjp  # Which imports these rules.
+
+    axes, count = op["manual_axes"], len(op.results)
+    seeded = list(map(is_differentiable, op.results))
+    forward, backward = vjp(op.regions[0], active, seeded)
+    operands = [*zip(inputs, op["in_shardings"], strict=True)]
+    saved = dict(zip(forward.arguments, operands, strict=True))
+    residuals = forward.results[count:]
+    is_computed = [residual not in saved for residual in residuals]
+    computed = [*compress(residuals, is_computed)]
+
+    def forward_body(*tiles: Value) -> Values:
+        made = call(builder, forward, tiles)
+        rows = [builder.reshape(x, (1, *x.shape)) for x in compress(made[count:], is_computed)]
+        return [*made[:count], *rows]
+
+    stacks = [_stacked(op, residual) for residual in computed]
+    results = manual_computation(
+        builder, axes, operands, [*op["out_shardings"], *stacks], forward_body
+    )
+    saved.update(zip(computed, zip(results[count:], stacks, strict=True), strict=True))
+    outs, ins = [*compress(op["out_shardings"], seeded)], [*compress(op["in_shardings"], active)]
+
+    def backward_body(*tiles: Value) -> Values:
+        kept = [builder.reshape(x, r.shape) for x, r in zip(tiles, residuals, strict=False)]
+        shares = [_share(builder, op, *pair) for pair in zip(tiles[len(kept) :], outs, strict=True)]
+        pulled = call(builder, backward, [*kept, *shares])
+        return [_total(builder, op, *pair) for pair in zip(pulled, ins, strict=True)]
+
+    def pullback(cotangents: Derivatives) -> Derivatives:
+        given = compress(map(builder.or_zeros, cotangents, results), seeded)
+        operands = [*(saved[residual] for residual in residuals), *zip(given, outs, strict=True)]
+        return spread(manual_computation(builder, axes, operands, ins, backward_body), active)
+
+    return results[:count], pullback
+
+
+def _stacked(op: Op, residual: Value) -> sdy.Sharding:
+    mesh = op["out_shardings"][0].mesh
+    devices = sdy.DimSharding(tuple(map(mesh.axis, op["manual_axes"])))
+    return sdy.Sharding(mesh, (devices, *[OPEN] * residual.tensor.rank))
+
+
+def _share(builder: RuleBuilder, op: Op, cotangent: Value, sharding: sdy.Sharding) -> Value:
+    copies = sdy.size_of(map(sharding.mesh.axis, shared_axes(sharding, op["manual_axes"])))
+    return builder.divide(cotangent, copies) if copies > 1 else cotangent
+
+
+def _total(builder: RuleBuilder, op: Op, cotangent: Value, sharding: sdy.Sharding) -> Value:
+    if not (names := shared_axes(sharding, op["manual_axes"])):
+        return cotangent
+    add = builder.combiner(hlo.ADD, cotangent.tensor.element)
+    return builder.create(hlo.ALL_REDUCE, [cotangent], over_axes(sharding.mesh, names), [add])[0]
+
+
+def _with_batch(sharding: sdy.Sharding) -> sdy.Sharding:
+    return sharding.with_dims([OPEN, *sharding.dims])
+
+
+def _batch_manual(builder: RuleBuilder, op: Op, batch: Batch) -> Values:
+    def body(*tiles: Value) -> Values:
+        mapped = map_region(builder, op.regions[0], Batch(tiles, batch.flags, batch.size))
+        return widened(builder, mapped)
+
+    operands = [
+        (x, _with_batch(sharding) if flag else sharding)
+        for x, flag, sharding in zip(batch.values, batch.flags, op["in_shardings"], strict=True)
+    ]
+    outs = [*map(_with_batch, op["out_shardings"])]
+    return manual_computation(builder, op["manual_axes"], operands, outs, body)
+
+
+RULES = Rules(
+    tangent={
+        **dict.fromkeys((hlo.ALL_GATHER, hlo.ALL_TO_ALL, hlo.COLLECTIVE_PERMUTE), linear),
+        **dict.fromkeys((hlo.ALL_REDUCE, hlo.REDUCE_SCATTER), _sum_tangent),
+        sdy.SHARDING_CONSTRAINT: linear,
+    },
+    transpose={
+        hlo.ALL_GATHER: _transpose_all_gather,
+        hlo.ALL_REDUCE: _own_transpose,
+        hlo.ALL_TO_ALL: _transpose_all_to_all,
+        hlo.COLLECTIVE_PERMUTE: _transpose_permute,
+        hlo.REDUCE_SCATTER: _transpose_reduce_scatter,
+        sdy.SHARDING_CONSTRAINT: _own_transpose,
+    },
+    forward={sdy.MANUAL_COMPUTATION: _manual_forward},
+    reverse={sdy.MANUAL_COMPUTATION: _manual_reverse},
+    batch={
+        hlo.ALL_GATHER: _shifting("all_gather_dim"),
+        hlo.ALL_REDUCE: _shifting(),
+        hlo.ALL_TO_ALL: _shifting("split_dimension", "concat_dimension"),
+        hlo.COLLECTIVE_PERMUTE: _shifting(),
+        hlo.REDUCE_SCATTER: _shifting("scatter_dimension"),
+        sdy.MANUAL_COMPUTATION: _batch_manual,
+        sdy.SHARDING_CONSTRAINT: with_attributes(
+            lambda op: {"sharding": _with_batch(op["sharding"])}
+        ),
+    },
+)

@@ -1,0 +1,69 @@
+"""What the transforms share: choosing arguments, and matching trees with what a trace expects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+from plait.errors import PlaitTypeError, PlaitValueError
+from plait.ir import Kind
+from plait.lazy.nodes import Spec
+from plait.numpy.arrays import Array
+from plait.numpy.conversion import as_array
+from plait.tracing.trace import leaf_spec
+from plait.tracing.trees import Structure, flatten, tree_map
+
+Function = Callable[..., Any]
+
+_GENERALITY = {Kind.BOOL: 0, Kind.SIGNED: 1, Kind.UNSIGNED: 1, Kind.FLOAT: 2, Kind.COMPLEX: 3}
+
+
+def positions(numbers: int | Sequence[int], arguments: Sequence[Any]) -> list[int]:
+    """The places, counted from the start, that an option such as `argnums` names."""
+    count, listed = len(arguments), [numbers] if isinstance(numbers, int) else list(numbers)
+    if not all(isinstance(n, int) and -count <= n < count for n in listed):
+        raise PlaitTypeError(
+            f"there is no argument {numbers!r} among the {count} passed by position"
+        )
+    if len({n % count for n in listed}) < len(listed):
+        raise PlaitValueError(f"{numbers!r} names an argument twice")
+    return [n % count for n in listed]
+
+
+def function_of(
+    fun: Function, places: Sequence[int], arguments: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[Function, list[Any]]:
+    """`fun` as a function of only some of its arguments, and those arguments."""
+
+    @wraps(fun)
+    def partial(*chosen: Any) -> Any:
+        given = dict(zip(places, chosen, strict=True))
+        return fun(*[given.get(i, other) for i, other in enumerate(arguments)], **keywords)
+
+    return partial, [arguments[i] for i in places]
+
+
+def shown(tree: Any) -> str:
+    """A tree for a message, with each array as its dtype and shape."""
+    return repr(tree_map(leaf_spec, tree))
+
+
+def fits(given: Spec, wanted: Spec) -> bool:
+    """Whether `given` is `wanted`, or is weak, like a Python number, and can become it."""
+    gives_way = _GENERALITY[given.type.element.kind] <= _GENERALITY[wanted.type.element.kind]
+    return given.type == wanted.type or (given.shape == wanted.shape and given.weak and gives_way)
+
+
+def leaves_like(tree: Any, structure: Structure, specs: Sequence[Spec], what: str) -> list[Array]:
+    """The leaves of a tree that must have this structure and these specs."""
+    leaves, found = flatten(tree)
+    if found != structure or not all(map(fits, map(leaf_spec, leaves), specs)):
+        wanted = structure.unflatten(specs[: structure.num_leaves])
+        raise PlaitTypeError(f"{what} must be {wanted}, not {shown(tree)}")
+    return [with_dtype(leaf, spec) for leaf, spec in zip(leaves, specs, strict=False)]
+
+
+def with_dtype(leaf: Any, spec: Spec) -> Array:
+    array = as_array(leaf)
+    return array if array.dtype == spec.dtype else array.astype(spec.dtype)

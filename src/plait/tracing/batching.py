@@ -1,0 +1,96 @@
+"""`vmap`: a function of one example becomes a function of a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import wraps
+from typing import Any
+
+import optree
+
+from plait.autodiff import transforms
+from plait.errors import PlaitTypeError, PlaitValueError
+from plait.lazy.nodes import Spec, spec_of
+from plait.numpy import moveaxis
+from plait.numpy.arrays import Array
+from plait.numpy.binding import call
+from plait.numpy.conversion import as_array
+from plait.tracing.arguments import Function
+from plait.tracing.trace import leaf_spec, name_of, trace_leaves
+from plait.tracing.trees import NAMESPACE, flatten
+
+
+def vmap(
+    fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Function:
+    """Map `fun` over an axis of its arguments, with array ops in place of a loop.
+
+    `in_axes` and `out_axes` give the axis of each argument and result, or None for one that is
+    the same for all examples. An entry stands for the whole subtree in its place. Keyword
+    arguments are mapped over axis 0.
+    """
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+
+    @wraps(fun)
+    def mapped(*arguments: Any, **keywords: Any) -> Any:
+        leaves, structure = flatten((arguments, keywords))
+        axes = _axis_of_each("in_axes", in_axes, arguments) + _axis_of_each("in_axes", 0, keywords)
+        stacks = {i: _moved(leaves[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+        size = _common_size([stack.shape[0] for stack in stacks.values()], axis_size)
+
+        def on_example(*rows: Array) -> Any:
+            given = dict(zip(stacks, rows, strict=True))
+            arguments, keywords = structure.unflatten(
+                [given.get(i, x) for i, x in enumerate(leaves)]
+            )
+            return fun(*arguments, **keywords)
+
+        traced = trace_leaves(on_example, list(map(row_spec, stacks.values())), name_of(fun))
+        wanted = _axis_of_each("out_axes", out_axes, traced.structure.unflatten(traced.specs))
+        batched = [True] * len(stacks) + [False] * len(traced.captured)
+        region = transforms.vmap(traced.region, batched, size, [a is not None for a in wanted])
+        results = call(region, [*stacks.values(), *traced.captured])
+        return traced.structure.unflatten(map(_placed, results, wanted, traced.specs))
+
+    return mapped
+
+
+def row_spec(stack: Any) -> Spec:
+    spec = leaf_spec(stack)
+    return spec_of(spec.shape[1:], spec.dtype, False)
+
+
+def _axis_of_each(option: str, axes: Any, tree: Any) -> list[int | None]:
+    entries, structure = optree.tree_flatten(axes, lambda x: x is None, namespace=NAMESPACE)
+    try:
+        subtrees = structure.flatten_up_to(tree)
+    except ValueError as error:
+        raise PlaitValueError(f"vmap's {option} do not match the function's: {error}") from None
+    if not all(axis is None or isinstance(axis, int) for axis in entries):
+        raise PlaitTypeError(f"vmap's {option} must hold integers and None, not {axes!r}")
+    return [a for a, tree in zip(entries, subtrees, strict=True) for _ in flatten(tree)[0]]
+
+
+def _moved(leaf: Any, source: int, target: int) -> Array:
+    rank = len(leaf_spec(leaf).shape)
+    for axis in (source, target):
+        if not -rank <= axis < rank:
+            raise PlaitValueError(f"vmap cannot map over axis {axis} of a {leaf_spec(leaf)}")
+    return moveaxis(as_array(leaf), source, target)
+
+
+def _common_size(sizes: Sequence[int], axis_size: int | None) -> int:
+    found = {*sizes, axis_size} if axis_size is not None else {*sizes}
+    if not found:
+        raise PlaitValueError("vmap needs an argument to map over, or axis_size")
+    if len(found) > 1 or min(found) < 0:
+        raise PlaitValueError(f"vmap's mapped axes must have one size, not {sorted(found)}")
+    return found.pop()
+
+
+def _placed(result: Array, axis: int | None, example: Spec) -> Array:
+    if axis is not None:
+        return _moved(result, 0, axis)
+    if result.shape != example.shape:
+        raise PlaitValueError("a result whose out_axes is None differs from example to example")
+    return result

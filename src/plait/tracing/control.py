@@ -1,0 +1,194 @@
+"""Loops and branches on the values of arrays. Each traces its functions and builds one op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from typing import Any
+
+from plait.autodiff import dependence
+from plait.autodiff.stacks import counted_loop, empty_stack, read_row, write_row
+from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.errors import PlaitTypeError, PlaitValueError
+from plait.ir import Region, Value
+from plait.lazy.nodes import Spec
+from plait.lazy.traces import current
+from plait.numpy.arrays import Array
+from plait.numpy.binding import call
+from plait.numpy.conversion import as_array
+from plait.tracing.arguments import Function, fits, shown, with_dtype
+from plait.tracing.batching import row_spec
+from plait.tracing.trace import Traced, leaf_spec, name_of, trace
+from plait.tracing.trees import flatten, tree_map
+
+Values = Sequence[Value]
+
+
+def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
+    """`true_fun(*operands) if pred else false_fun(*operands)`. Only one of them runs."""
+    if leaf_spec(pred).shape:
+        raise PlaitTypeError(f"cond needs a scalar to test, not {shown(pred)}")
+    first, second = trace(true_fun, *operands), trace(false_fun, *operands)
+    specs = [b if fits(a, b) else a for a, b in zip(first.specs, second.specs, strict=False)]
+    if first.structure != second.structure or not all(map(fits, second.specs, specs)):
+        raise PlaitTypeError(
+            f"cond's branches must give the same types, not {_results(first)} and {_results(second)}"
+        )
+
+    def build(builder: TensorBuilder, test: Values, given: Values, *captures: Values) -> Values:
+        def branch(traced: Traced, captured: Values) -> Region:
+            return builder.region((), lambda: _inline(builder, traced, [*given, *captured], specs))
+
+        return builder.create(hlo.IF, test, regions=list(map(branch, (first, second), captures)))
+
+    test = as_array(pred).astype(bool)
+    results = _run(build, [test], flatten(operands)[0], first.captured, second.captured)
+    return first.structure.unflatten(results)
+
+
+def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
+    """`while cond_fun(value): value = body_fun(value)`, from `init_val`. Gives the last value."""
+    body, state = _trace_body(wraps(body_fun)(lambda value: (body_fun(value), None)), init_val)
+    leaves, structure = flatten(state)
+    test = trace(cond_fun, state)
+    if not test.structure.is_leaf() or test.specs[0].shape or test.specs[0].dtype != bool:
+        raise PlaitTypeError(
+            f"{name_of(cond_fun)} must give a boolean scalar, not {_results(test)}"
+        )
+    specs = list(map(leaf_spec, leaves))
+
+    def build(
+        builder: TensorBuilder, initial: Values, for_test: Values, for_body: Values
+    ) -> Values:
+        return builder.while_loop(
+            initial,
+            lambda *values: _inline(builder, test, [*values, *for_test], test.specs)[0],
+            lambda *values: _inline(builder, body, [*values, *for_body], specs),
+        )
+
+    return structure.unflatten(_run(build, leaves, test.captured, body.captured))
+
+
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool = 1
+) -> Any:
+    """`for i in range(lower, upper): value = body_fun(i, value)`, from `init_val`.
+
+    Reverse mode needs bounds that are not traced. `unroll` is accepted and has no effect.
+    """
+    bounds = as_array(lower), as_array(upper)
+    if any(bound.shape or not bound.spec.type.element.is_integer for bound in bounds):
+        raise PlaitTypeError(f"fori_loop's bounds must be integer scalars, not {shown(bounds)}")
+    start = with_dtype(bounds[0], (bounds[0] + bounds[1]).spec)
+
+    @wraps(body_fun)
+    def step(state: tuple[Array, Any]) -> tuple[Array, Any]:
+        return state[0] + 1, body_fun(*state)
+
+    # Outside a trace nothing can differentiate it, and one program serves for all bounds.
+    if current.trace is None or any(bound.is_traced for bound in bounds):
+        return while_loop(lambda state: state[0] < bounds[1], step, (start, init_val))[1]
+    trips = max(int(bounds[1]) - int(bounds[0]), 0)
+    return scan(lambda state, _: (step(state), None), (start, init_val), length=trips)[0][1]
+
+
+def scan(
+    f: Function,
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[Any, Any]:
+    """`for x in xs: carry, y = f(carry, x)`. Gives the last carry and the stacked `y`s.
+
+    With `reverse` it goes from the last row to the first. `unroll` is accepted and has no effect.
+    """
+    stacks = flatten(xs)[0]
+    trips = _common_length(stacks, length)
+    body, state = _trace_body(f, init, tree_map(row_spec, xs))
+    leaves = flatten(state)[0]
+    count = len(leaves)
+    specs = [*map(leaf_spec, leaves), *body.specs[count:]]
+
+    def build(builder: TensorBuilder, initial: Values, inputs: Values, captured: Values) -> Values:
+        def step(index: Value, *values: Value) -> Values:
+            index = builder.subtract(builder.scalar(trips - 1), index) if reverse else index
+            rows = [read_row(builder, stack, index) for stack in inputs]
+            results = _inline(builder, body, [*values[:count], *rows, *captured], specs)
+            outputs = zip(values[count:], results[count:], strict=True)
+            return [*results[:count], *[write_row(builder, s, index, y) for s, y in outputs]]
+
+        outputs = [empty_stack(builder, spec.type, trips) for spec in specs[count:]]
+        return counted_loop(builder, trips, [*initial, *outputs], step)
+
+    carry, ys = body.structure.unflatten(_run(build, leaves, stacks, body.captured))
+    return carry, ys
+
+
+def _common_length(stacks: Sequence[Any], length: int | None) -> int:
+    shapes = [leaf_spec(stack).shape for stack in stacks]
+    if not all(shapes):
+        raise PlaitValueError("scan cannot go along a scalar")
+    lengths = {shape[0] for shape in shapes} | ({int(length)} if length is not None else set())
+    if not lengths:
+        raise PlaitValueError("scan needs arrays to go along, or a length")
+    if len(lengths) > 1 or min(lengths) < 0:
+        raise PlaitValueError(f"scan needs one length, not {sorted(lengths)}")
+    return lengths.pop()
+
+
+def _trace_body(body: Function, state: Any, *others: Any) -> tuple[Traced, Any]:
+    """Trace a function that gives (its next state, anything), and give the first state too.
+
+    A Python number in the first state takes the dtype that the body gives it, as in promotion.
+    """
+    leaves, structure = flatten(state)
+    while True:
+        traced = trace(body, structure.unflatten(leaves), *others)
+        before, after = list(map(leaf_spec, leaves)), traced.specs
+        parts = traced.structure.children()
+        if len(parts) != 2 or traced.structure.type not in (tuple, list):
+            raise PlaitTypeError(
+                f"{name_of(body)} must give (carry, output), not {_results(traced)}"
+            )
+        if parts[0] != structure or not all(
+            fits(a, b) or fits(b, a) for a, b in zip(before, after, strict=False)
+        ):
+            raise PlaitTypeError(
+                f"{name_of(body)} must give the types that it takes, {structure.unflatten(before)}, "
+                f"not {parts[0].unflatten(after[: parts[0].num_leaves])}"
+            )
+        promoted = [
+            a.weak and a is not b and fits(a, b) for a, b in zip(before, after, strict=False)
+        ]
+        if not any(promoted):
+            return traced, structure.unflatten(leaves)
+        leaves = [
+            as_array(leaf).astype(spec.dtype) if flag else leaf
+            for leaf, spec, flag in zip(leaves, after, promoted, strict=False)
+        ]
+
+
+def _results(traced: Traced) -> Any:
+    return traced.structure.unflatten(traced.specs)
+
+
+def _inline(
+    builder: TensorBuilder, traced: Traced, arguments: Values, specs: Sequence[Spec]
+) -> Values:
+    """Build a traced function's ops. Its weak results take the dtypes in `specs`."""
+    results = dependence.call(builder, traced.region, arguments)
+    return [builder.convert(v, spec.type.element) for v, spec in zip(results, specs, strict=True)]
+
+
+def _run(build: Callable[..., Iterable[Value]], *groups: Sequence[Any]) -> list[Array]:
+    """Apply `build(builder, *groups)`, which works on IR values, to groups of arrays."""
+    builder, operands = TensorBuilder(), [leaf for group in groups for leaf in group]
+
+    def body(*values: Value) -> Iterable[Value]:
+        remaining = iter(values)
+        return build(builder, *[[next(remaining) for _ in group] for group in groups])
+
+    return call(builder.region([leaf_spec(leaf).type for leaf in operands], body), operands)

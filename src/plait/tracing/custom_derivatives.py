@@ -1,0 +1,123 @@
+"""`custom_vjp`: a function together with its own rule for reverse mode."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Sequence
+from functools import update_wrapper
+from typing import Any
+
+from plait.autodiff.markers import CUSTOM_VJP
+from plait.errors import PlaitTypeError
+from plait.ir import Region, Value
+from plait.lazy.traces import current
+from plait.numpy import zeros_like
+from plait.numpy.binding import bind
+from plait.tracing.arguments import Function, function_of, leaves_like, positions, shown
+from plait.tracing.trace import Traced, leaf_spec, name_of, trace
+from plait.tracing.trees import flatten, tree_map
+
+# The rules may call the function itself. They are traced this deep, which makes derivatives up
+# to this order available.
+_CUSTOM_ORDERS = 3
+
+
+class _Nesting(threading.local):
+    depth = 0
+
+
+class custom_vjp:
+    """A function whose reverse derivative is given by `defvjp`. Use it as a decorator."""
+
+    def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = ()) -> None:
+        update_wrapper(self, fun, updated=())
+        self._fun = fun
+        self._nondiff_argnums = tuple(nondiff_argnums)
+        self._rules: tuple[Function, Function] | None = None
+        self._nesting = _Nesting()
+
+    def defvjp(self, fwd: Function, bwd: Function) -> None:
+        """`fwd(*arguments)` gives `(result, residuals)`.
+
+        `bwd(*nondiff_arguments, residuals, cotangent)` gives a tuple, with a cotangent or None
+        for each of the other arguments.
+        """
+        self._rules = fwd, bwd
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if self._rules is None:
+            raise PlaitTypeError(f"{name_of(self._fun)} is a custom_vjp with no defvjp")
+        if current.trace is None:
+            return self._fun(*arguments, **keywords)
+        bound = inspect.signature(self._fun).bind(*arguments, **keywords)
+        bound.apply_defaults()
+        if bound.kwargs:
+            raise PlaitTypeError(
+                f"{name_of(self._fun)} is a custom_vjp, so its arguments need positions"
+            )
+        static = sorted(positions(self._nondiff_argnums, bound.args))
+        dynamic = [i for i in range(len(bound.args)) if i not in static]
+        partial, chosen = function_of(self._fun, dynamic, bound.args, {})
+        traces = [trace(partial, *chosen)]
+        if self._nesting.depth < _CUSTOM_ORDERS:
+            fwd, bwd = function_of(self._rules[0], dynamic, bound.args, {})[0], self._rules[1]
+            bwd = functools.partial(bwd, *[bound.args[i] for i in static])
+            self._nesting.depth += 1
+            try:
+                traces += _trace_rules(traces[0], fwd, bwd, tuple(chosen))
+            finally:
+                self._nesting.depth -= 1
+        return _bind_custom(traces, flatten(chosen)[0])
+
+
+def _trace_rules(
+    primal: Traced, fwd: Function, bwd: Function, chosen: tuple[Any, ...]
+) -> list[Traced]:
+    def forward(*arguments: Any) -> Any:
+        pair = fwd(*arguments)
+        if not isinstance(pair, (tuple, list)) or len(pair) != 2:
+            raise PlaitTypeError(f"{name_of(fwd)} must give (result, residuals), not {shown(pair)}")
+        return leaves_like(
+            pair[0], primal.structure, primal.specs, f"{name_of(fwd)}'s result"
+        ), pair[1]
+
+    def backward(arguments: tuple[Any, ...], residuals: Any, cotangent: Any) -> Any:
+        found = bwd(residuals, cotangent)
+        if not isinstance(found, (tuple, list)) or len(found) != len(arguments):
+            raise PlaitTypeError(
+                f"{name_of(bwd)} must give a tuple of {len(arguments)} cotangents, not {shown(found)}"
+            )
+        filled = tree_map(_zeros_for_none, tuple(found), arguments, is_leaf=lambda x: x is None)
+        leaves, structure = flatten(arguments)
+        return leaves_like(
+            filled, structure, list(map(leaf_spec, leaves)), f"{name_of(bwd)}'s result"
+        )
+
+    traced = trace(forward, *chosen)
+    _, residuals = traced.structure.unflatten(traced.specs)
+    return [traced, trace(backward, chosen, residuals, primal.structure.unflatten(primal.specs))]
+
+
+def _zeros_for_none(cotangent: Any, argument: Any) -> Any:
+    return tree_map(zeros_like, argument) if cotangent is None else cotangent
+
+
+def _bind_custom(traces: Sequence[Traced], leaves: Sequence[Any]) -> Any:
+    """What any of the functions captures becomes an operand, and an argument of every region."""
+
+    def region_of(traced: Traced) -> Region:
+        arguments = traced.region.arguments
+        own = len(arguments) - len(traced.captured)
+        captures = [
+            arguments[own + i] if other is traced else Value(array.spec.type)
+            for other in traces
+            for i, array in enumerate(other.captured)
+        ]
+        ordered = [*arguments[: len(leaves)], *captures, *arguments[len(leaves) : own]]
+        return Region(ordered, traced.region.ops, traced.region.results)
+
+    operands = [*leaves, *(array for traced in traces for array in traced.captured)]
+    results = bind(CUSTOM_VJP, operands, regions=list(map(region_of, traces)))
+    return traces[0].structure.unflatten(results)
