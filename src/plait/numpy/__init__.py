@@ -37,6 +37,7 @@ from numpy import (
     unsignedinteger,
 )
 
+from plait.numpy import fft, linalg
 from plait.numpy.arguments import broadcast_shapes
 from plait.numpy.arithmetic import (
     abs,
@@ -104,6 +105,7 @@ from plait.numpy.comparisons import (
     signbit,
     where,
 )
+from plait.numpy.contractions import einsum
 from plait.numpy.conversion import array, asarray, from_dlpack
 from plait.numpy.creation import (
     arange,
@@ -147,6 +149,8 @@ from plait.numpy.indexing import (
     take_along_axis,
     unravel_index,
 )
+from plait.numpy.inspection import __array_namespace_info__
+from plait.numpy.padding import pad
 from plait.numpy.products import (
     cross,
     dot,
@@ -186,6 +190,17 @@ from plait.numpy.reductions import (
     sum,
     var,
 )
+from plait.numpy.sets import (
+    argwhere,
+    flatnonzero,
+    isin,
+    nonzero,
+    unique,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
 from plait.numpy.shapes import (
     append,
     array_split,
@@ -222,6 +237,18 @@ from plait.numpy.shapes import (
     unstack,
     vsplit,
     vstack,
+)
+from plait.numpy.signals import convolve, correlate, gradient, interp, polyval, trapezoid
+from plait.numpy.sorting import argsort, digitize, searchsorted, sort, top_k
+from plait.numpy.statistics import (
+    average,
+    bincount,
+    corrcoef,
+    cov,
+    histogram,
+    median,
+    percentile,
+    quantile,
 )
 from plait.numpy.transcendental import (
     acos,
@@ -282,35 +309,39 @@ right_shift = bitwise_right_shift
 true_divide = divide
 
 __all__ = [
-    "Array", "__array_api_version__", "abs", "absolute", "acos", "acosh", "add", "all", "allclose",
-    "amax", "amin", "angle", "any", "append", "arange", "arccos", "arccosh", "arcsin", "arcsinh",
-    "arctan", "arctan2", "arctanh", "argmax", "argmin", "around", "array", "array_equal",
-    "array_split", "asarray", "ascontiguousarray", "asin", "asinh", "astype", "atan", "atan2",
-    "atanh", "atleast_1d", "atleast_2d", "atleast_3d", "bfloat16", "bitwise_and", "bitwise_count",
-    "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
-    "bool", "bool_", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "can_cast", "cbrt",
-    "ceil", "clip", "column_stack", "complex64", "complex128", "complexfloating", "concat",
-    "concatenate", "conj", "conjugate", "copy", "copysign", "cos", "cosh", "count_nonzero", "cross",
-    "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "deg2rad", "degrees", "delete",
-    "diag", "diagonal", "diff", "divide", "divmod", "dot", "dstack", "dtype", "e", "empty",
-    "empty_like", "equal", "errstate", "exp", "exp2", "expand_dims", "expm1", "eye", "fabs",
-    "fill_diagonal", "finfo", "flip", "fliplr", "flipud", "float16", "float32", "float64",
-    "floating", "floor", "floor_divide", "fmax", "fmin", "fmod", "from_dlpack", "full", "full_like",
-    "greater", "greater_equal", "heaviside", "hsplit", "hstack", "hypot", "identity", "iinfo",
-    "imag", "indices", "inexact", "inf", "inner", "int8", "int16", "int32", "int64", "integer",
-    "intp", "invert", "isclose", "isdtype", "isfinite", "isinf", "isnan", "isneginf", "isposinf",
-    "issubdtype", "ix_", "kron", "left_shift", "less", "less_equal", "linspace", "log", "log1p",
-    "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor",
-    "logspace", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min",
-    "minimum", "mod", "moveaxis", "multiply", "nan", "nan_to_num", "nanmax", "nanmean", "nanmin",
-    "nanprod", "nanstd", "nansum", "nanvar", "ndarray", "ndim", "negative", "newaxis", "nextafter",
-    "not_equal", "number", "ones", "ones_like", "outer", "permute_dims", "pi", "positive", "pow",
-    "power", "prod", "promote_types", "ptp", "rad2deg", "radians", "ravel", "real", "reciprocal",
-    "remainder", "repeat", "reshape", "result_type", "right_shift", "rint", "roll", "rot90",
-    "round", "select", "shape", "sign", "signbit", "signedinteger", "sin", "sinc", "sinh", "size",
-    "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "take",
-    "take_along_axis", "tan", "tanh", "tensordot", "tile", "trace", "transpose", "tri", "tril",
-    "triu", "true_divide", "trunc", "uint8", "uint16", "uint32", "uint64", "unravel_index",
-    "unsignedinteger", "unstack", "var", "vdot", "vecdot", "vsplit", "vstack", "where", "zeros",
-    "zeros_like",
+    "Array", "__array_api_version__", "__array_namespace_info__", "abs", "absolute", "acos",
+    "acosh", "add", "all", "allclose", "amax", "amin", "angle", "any", "append", "arange", "arccos",
+    "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort",
+    "argwhere", "around", "array", "array_equal", "array_split", "asarray", "ascontiguousarray",
+    "asin", "asinh", "astype", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d", "atleast_3d",
+    "average", "bfloat16", "bincount", "bitwise_and", "bitwise_count", "bitwise_invert",
+    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool", "bool_",
+    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "can_cast", "cbrt", "ceil", "clip",
+    "column_stack", "complex64", "complex128", "complexfloating", "concat", "concatenate", "conj",
+    "conjugate", "convolve", "copy", "copysign", "corrcoef", "correlate", "cos", "cosh",
+    "count_nonzero", "cov", "cross", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum",
+    "deg2rad", "degrees", "delete", "diag", "diagonal", "diff", "digitize", "divide", "divmod",
+    "dot", "dstack", "dtype", "e", "einsum", "empty", "empty_like", "equal", "errstate", "exp",
+    "exp2", "expand_dims", "expm1", "eye", "fabs", "fft", "fill_diagonal", "finfo", "flatnonzero",
+    "flip", "fliplr", "flipud", "float16", "float32", "float64", "floating", "floor",
+    "floor_divide", "fmax", "fmin", "fmod", "from_dlpack", "full", "full_like", "gradient",
+    "greater", "greater_equal", "heaviside", "histogram", "hsplit", "hstack", "hypot", "identity",
+    "iinfo", "imag", "indices", "inexact", "inf", "inner", "int8", "int16", "int32", "int64",
+    "integer", "interp", "intp", "invert", "isclose", "isdtype", "isfinite", "isin", "isinf",
+    "isnan", "isneginf", "isposinf", "issubdtype", "ix_", "kron", "left_shift", "less",
+    "less_equal", "linalg", "linspace", "log", "log1p", "log2", "log10", "logaddexp", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "logspace", "matmul", "matrix_transpose", "max",
+    "maximum", "mean", "median", "meshgrid", "min", "minimum", "mod", "moveaxis", "multiply", "nan",
+    "nan_to_num", "nanmax", "nanmean", "nanmin", "nanprod", "nanstd", "nansum", "nanvar", "ndarray",
+    "ndim", "negative", "newaxis", "nextafter", "nonzero", "not_equal", "number", "ones",
+    "ones_like", "outer", "pad", "percentile", "permute_dims", "pi", "polyval", "positive", "pow",
+    "power", "prod", "promote_types", "ptp", "quantile", "rad2deg", "radians", "ravel", "real",
+    "reciprocal", "remainder", "repeat", "reshape", "result_type", "right_shift", "rint", "roll",
+    "rot90", "round", "searchsorted", "select", "shape", "sign", "signbit", "signedinteger", "sin",
+    "sinc", "sinh", "size", "sort", "split", "sqrt", "square", "squeeze", "stack", "std",
+    "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile",
+    "top_k", "trace", "transpose", "trapezoid", "tri", "tril", "triu", "true_divide", "trunc",
+    "uint8", "uint16", "uint32", "uint64", "unique", "unique_all", "unique_counts",
+    "unique_inverse", "unique_values", "unravel_index", "unsignedinteger", "unstack", "var", "vdot",
+    "vecdot", "vsplit", "vstack", "where", "zeros", "zeros_like",
 ]  # fmt: skip

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.errors import PlaitError, PlaitIndexError, PlaitTypeError, PlaitValueError
-from plait.lazy.traces import TracerError
+from plait.lazy.traces import TracerError, current
 from plait.numpy.arguments import Shape, broadcast_shapes
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import asarray
@@ -78,7 +78,7 @@ def _entry(item: Any) -> Any:
             raise _not_an_index(item) from None
         if array.dtype != BOOL and not is_integer(array.dtype):
             raise PlaitIndexError(f"an index array holds integers or booleans, not {array.dtype}")
-        is_number = array.dtype != BOOL and not array.shape and not array.is_traced
+        is_number = array.dtype != BOOL and not array.shape and _is_visible(array)
         return int(array) if is_number else array
     try:
         return operator.index(item)
@@ -150,14 +150,17 @@ def checked_index(index: int, axis: int, extent: int) -> int:
     return index % extent
 
 
+def _is_visible(x: Array) -> bool:
+    """Whether to look at an index. A trace computes none, so that it stays part of the program."""
+    return current.trace is None or (x.view.base if x.view else x).node.value is not None
+
+
 def check_indices(indices: Array, axis: int, extent: int) -> None:
-    """Raise for an index out of range, unless it is traced and so cannot be seen."""
-    if indices.size and not indices.is_traced:
-        values = peek(indices)
+    """Raise for an index that can be seen to be out of range."""
+    if indices.size:
+        values = peek(indices) if _is_visible(indices) else np.zeros(())
         checked_index(int(values.min()), axis, extent)
         checked_index(int(values.max()), axis, extent)
-    elif indices.size:
-        checked_index(0, axis, extent)
 
 
 def with_integer_arrays(subscript: Subscript) -> Subscript:

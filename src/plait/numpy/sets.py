@@ -1,0 +1,100 @@
+"""Sets, and other results whose shape depends on values. Those are evaluated at once."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.errors import PlaitValueError
+from plait.numpy.arguments import checked_axis
+from plait.numpy.arithmetic import minimum
+from plait.numpy.arrays import Array
+from plait.numpy.conversion import as_array, asarray
+from plait.numpy.reductions import any
+from plait.numpy.shapes import ravel
+from plait.numpy.sorting import searchsorted, sort
+from plait.numpy.subscripts import known
+
+_MOST_COMPARED = 32  # Up to so many candidates, comparing with each beats a binary search.
+
+
+class UniqueAll(NamedTuple):
+    values: Array
+    indices: Array
+    inverse_indices: Array
+    counts: Array
+
+
+class UniqueCounts(NamedTuple):
+    values: Array
+    counts: Array
+
+
+class UniqueInverse(NamedTuple):
+    values: Array
+    inverse_indices: Array
+
+
+def nonzero(x: Any, /) -> tuple[Array, ...]:
+    x = as_array(x)
+    if not x.ndim:
+        raise PlaitValueError("nonzero needs an array with at least one dimension")
+    return tuple(map(asarray, np.nonzero(known(x, "nonzero"))))
+
+
+def flatnonzero(x: Any, /) -> Array:
+    return nonzero(ravel(x))[0]
+
+
+def argwhere(x: Any, /) -> Array:
+    return asarray(np.argwhere(known(as_array(x), "argwhere")))
+
+
+def unique(
+    x: Any,
+    /,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+) -> Any:
+    """The sorted distinct elements, and whichever other arrays are asked for."""
+    x = as_array(x)
+    axis = None if axis is None else checked_axis(axis, x.ndim)
+    found = np.unique(
+        known(x, "unique"), return_index, return_inverse, return_counts, axis, equal_nan=equal_nan
+    )
+    return tuple(map(asarray, found)) if isinstance(found, tuple) else asarray(found)
+
+
+def unique_all(x: Any, /) -> UniqueAll:
+    return UniqueAll(*unique(x, True, True, True, equal_nan=False))
+
+
+def unique_counts(x: Any, /) -> UniqueCounts:
+    return UniqueCounts(*unique(x, return_counts=True, equal_nan=False))
+
+
+def unique_inverse(x: Any, /) -> UniqueInverse:
+    return UniqueInverse(*unique(x, return_inverse=True, equal_nan=False))
+
+
+def unique_values(x: Any, /) -> Array:
+    values: Array = unique(x, equal_nan=False)
+    return values
+
+
+def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
+    """Whether each element of `x1` is among those of `x2`."""
+    x = as_array(x1)
+    if as_array(x2).spec.weak:
+        found = x == x2
+    elif (candidates := ravel(x2)).size <= _MOST_COMPARED:
+        found = any(x[..., None] == candidates, axis=-1)
+    else:
+        table = sort(candidates)
+        found = table[minimum(searchsorted(table, x), table.size - 1)] == x
+    return ~found if invert else found

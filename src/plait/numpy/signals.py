@@ -1,0 +1,160 @@
+"""Functions of sampled signals: convolution, interpolation, slopes and areas."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from plait.dialects import stablehlo as hlo
+from plait.errors import PlaitValueError
+from plait.numpy.arguments import Axes, checked_axes, checked_axis, one_of
+from plait.numpy.arithmetic import clip, conj
+from plait.numpy.arrays import Array
+from plait.numpy.binding import apply, composite
+from plait.numpy.comparisons import isfinite, isnan, select, where
+from plait.numpy.conversion import as_array
+from plait.numpy.creation import zeros
+from plait.numpy.data_types import BOOL, FLOAT64, INT64, inexact_dtype, result_type, working_dtype
+from plait.numpy.primitives import converted
+from plait.numpy.products import promoted
+from plait.numpy.reductions import diff, sum
+from plait.numpy.shapes import atleast_1d, concat, flip, moveaxis, ravel
+from plait.numpy.sorting import argsort, searchsorted
+
+
+def convolve(a: Any, v: Any, /, mode: str = "full") -> Array:
+    """The convolution of two vectors. `mode` is "full", "same" or "valid"."""
+    x, y = _vectors(a, v, mode)
+    signal, taps = (x, y) if x.size >= y.size else (y, x)
+    return _slide(signal, flip(taps), mode=mode)
+
+
+def correlate(a: Any, v: Any, /, mode: str = "valid") -> Array:
+    x, y = _vectors(a, v, mode)
+    if x.size >= y.size:
+        return _slide(x, conj(y), mode=mode)
+    return flip(_slide(conj(y), x, mode=mode))
+
+
+def _vectors(a: Any, v: Any, mode: str) -> list[Array]:
+    one_of(mode, "mode", ("full", "same", "valid"))
+    x, y = promoted(atleast_1d(a), atleast_1d(v))
+    if x.ndim != 1 or y.ndim != 1 or not x.size or not y.size:
+        raise PlaitValueError(f"the shapes {x.shape} and {y.shape} must be vectors with elements")
+    return [x, y]
+
+
+@composite
+def _slide(signal: Array, taps: Array, *, mode: str) -> Array:
+    """The dot product of the taps with each window of the signal."""
+    reach = taps.size - 1
+    padding = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}
+    dtype = INT64 if signal.dtype == BOOL else working_dtype(signal.dtype)
+    result = apply(
+        hlo.CONVOLUTION,
+        *[converted(x, dtype)[None, None] for x in (signal, taps)],
+        window_strides=(1,),
+        padding=(padding[mode],),
+        lhs_dilation=(1,),
+        rhs_dilation=(1,),
+        window_reversal=(False,),
+        input_batch_dimension=0,
+        input_feature_dimension=1,
+        input_spatial_dimensions=(2,),
+        kernel_output_feature_dimension=0,
+        kernel_input_feature_dimension=1,
+        kernel_spatial_dimensions=(2,),
+        output_batch_dimension=0,
+        output_feature_dimension=1,
+        output_spatial_dimensions=(2,),
+        feature_group_count=1,
+        batch_group_count=1,
+    )
+    return converted(ravel(result), signal.dtype)
+
+
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: float | None = None
+) -> Array:
+    """Linear interpolation between the points (xp, fp). `xp` must rise."""
+    x, knots, heights = converted(as_array(x), FLOAT64), as_array(xp), as_array(fp)
+    if knots.ndim != 1 or knots.shape != heights.shape or not knots.size:
+        raise PlaitValueError(
+            f"xp of shape {knots.shape} and fp of shape {heights.shape} must be vectors of one "
+            "length, with elements"
+        )
+    knots = converted(knots, FLOAT64)
+    heights = converted(heights, result_type(heights.dtype, FLOAT64))
+    if period is not None:
+        return interp(x % abs(period), *_one_period(knots, heights, abs(period)))
+    low = clip(searchsorted(knots, x, "right") - 1, 0, max(knots.size - 2, 0))
+    high = low + int(knots.size > 1)
+    width = knots[high] - knots[low]
+    slope = (heights[high] - heights[low]) / where(width == 0, 1, width)
+    cases = [
+        (isnan(x), x),
+        (x < knots[0], heights[0] if left is None else left),
+        (x > knots[-1], heights[-1] if right is None else right),
+        (x == knots[-1], heights[-1]),
+        (x == knots[low], heights[low] + (x - knots[low]) * where(isfinite(slope), slope, 0)),
+    ]
+    return select(*zip(*cases, strict=True), heights[low] + (x - knots[low]) * slope)
+
+
+def _one_period(knots: Array, heights: Array, period: float) -> tuple[Array, Array]:
+    """The points within one period, and one more from each of its neighbours."""
+    order = argsort(knots % period)
+    knots, heights = (knots % period)[order], heights[order]
+    wider = concat([knots[-1:] - period, knots, knots[:1] + period])
+    return wider, concat([heights[-1:], heights, heights[:1]])
+
+
+def gradient(f: Any, /, *spacings: Any, axis: Axes = None) -> Array | tuple[Array, ...]:
+    """Central differences along each axis, and one-sided ones at its ends.
+
+    A spacing is a number, or the coordinates along its axis.
+    """
+    f = as_array(f)
+    axes = checked_axes(axis, f.ndim)
+    if len(spacings) not in (0, 1, len(axes)):
+        raise PlaitValueError(f"gradient got {len(spacings)} spacings for {len(axes)} axes")
+    spacings = spacings if len(spacings) > 1 else (spacings or (1.0,)) * len(axes)
+    rows = converted(f, inexact_dtype(f.dtype))
+    slopes = [
+        moveaxis(_slopes(moveaxis(rows, d, -1), as_array(spacing)), -1, d)
+        for d, spacing in zip(axes, spacings, strict=True)
+    ]
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+def _slopes(f: Array, spacing: Array) -> Array:
+    if f.shape[-1] < 2 or spacing.shape not in ((), f.shape[-1:]):
+        raise PlaitValueError(
+            f"gradient needs 2 or more samples, and a coordinate for each; an axis has "
+            f"{f.shape[-1]} and its spacing has shape {spacing.shape}"
+        )
+    steps = diff(spacing * 1.0) if spacing.ndim else spacing
+    between = diff(f) / steps
+    if spacing.ndim:
+        before, after = steps[:-1], steps[1:]
+        inner = (between[..., :-1] * after + between[..., 1:] * before) / (before + after)
+    else:
+        inner = (f[..., 2:] - f[..., :-2]) / (2 * steps)
+    return concat([between[..., :1], inner, between[..., -1:]], -1, dtype=f.dtype)
+
+
+def trapezoid(y: Any, /, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
+    y = as_array(y)
+    axis = checked_axis(axis, y.ndim)
+    if x is not None:
+        dx = diff(moveaxis(x, axis if as_array(x).ndim > 1 else 0, -1))
+    rows = moveaxis(y, axis, -1)
+    return sum(dx * (rows[..., 1:] + rows[..., :-1]) / 2.0, -1)
+
+
+def polyval(p: Any, x: Any, /) -> Array:
+    """The polynomial with the coefficients `p`, highest power first, at `x`."""
+    coefficients, x = promoted(p, x)
+    result = zeros(x.shape, x.dtype)
+    for coefficient in coefficients:
+        result = result * x + coefficient
+    return result
