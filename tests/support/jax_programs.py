@@ -13,7 +13,6 @@ import jax.scipy.linalg as jsl
 import jax.scipy.special as jsp
 import numpy as np
 from jax import lax
-
 from support.xla import run_on_xla
 
 

@@ -264,11 +264,11 @@ def argmax(g, b):
     return b.create(hlo.REDUCE, operands, {"dimensions": (d,)}, [body])
 
 
-def _window(g, rank):
+def _window(g, rank, padding=1):
     return {
         "window_dimensions": g.several(rank, 1, 3),
         "window_strides": g.several(rank, 1, 2),
-        "padding": tuple(g.several(2, 0, 1) for _ in range(rank)),
+        "padding": tuple(g.several(2, 0, padding) for _ in range(rank)),
     }
 
 
@@ -282,14 +282,19 @@ def reduce_window(g, b):
     return b.create(hlo.REDUCE_WINDOW, operands, _window(g, rank) | dilations, [body])
 
 
-def select_and_scatter(g, b):
+def select_and_scatter(g, b, padding=0):
     x = g.tensor(lambda type: 0 < type.rank < 4 and type.size and _can_sum(type) and _is_real(type))
-    element, window = x.tensor.element, _window(g, x.tensor.rank)
+    element, window = x.tensor.element, _window(g, x.tensor.rank, padding)
     source = g.like(tuple(map(window_count, x.shape, *window.values())), element)
     direction = g.choose(["GE", "LE"])
     choose = b.region([TensorType((), element)] * 2, lambda p, q: [b.compare(direction, p, q)])
     regions = choose, b.combiner(hlo.ADD, element)
     return b.create(hlo.SELECT_AND_SCATTER, [x, source, b.scalar(0, element)], window, regions)
+
+
+def padded_select_and_scatter(g, b):
+    """XLA on CPU differs from the specification here: it can select the padding."""
+    return select_and_scatter(g, b, padding=1)
 
 
 def sort(g, b):
@@ -413,7 +418,8 @@ INDEXING = (dynamic_slice, dynamic_update_slice, gather, scatter)
 REDUCTIONS = (reduce, reduce, argmax, reduce_window, select_and_scatter, sort)
 PRODUCTS = (dot, convolution)
 CONTROL = (loop, branch)
-ALL_STEPS = ELEMENTWISE + VIEWS + INDEXING + REDUCTIONS + PRODUCTS + CONTROL
+XLA_STEPS = ELEMENTWISE + VIEWS + INDEXING + REDUCTIONS + PRODUCTS + CONTROL
+ALL_STEPS = (*XLA_STEPS, padded_select_and_scatter)
 
 
 def random_program(seed, length=10, steps=ALL_STEPS, elements=ELEMENTS, empty=False):

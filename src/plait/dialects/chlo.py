@@ -13,13 +13,14 @@ from plait.dialects.stablehlo.constraints import (
     check_dimension,
     check_dimensions,
     check_indices,
+    check_kind,
     check_scalar,
     common_shape,
     declared_element,
     fits,
     without,
 )
-from plait.dialects.stablehlo.elementwise import INEXACT, INTEGER, REAL, uniform
+from plait.dialects.stablehlo.elementwise import INEXACT, INTEGER, LOGICAL, REAL, uniform
 from plait.dialects.stablehlo.linear_algebra import DOT_DIMENSIONS, contracted_shape
 from plait.dialects.stablehlo.schema import (
     DENSE,
@@ -87,6 +88,7 @@ def _constant_like(op: Signature, x: TensorType) -> TensorType:
 
 def _top_k(op: Signature, x: TensorType) -> list[TensorType]:
     k = op.attributes["k"]
+    check_kind(x, LOGICAL + REAL)
     check(x.rank and fits(k, x.shape[-1]), "k is {}, which does not fit the end of {}", k, x)
     values = x.with_shape((*x.shape[:-1], k))
     return [values, values.with_element(I32)]

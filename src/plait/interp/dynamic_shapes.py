@@ -11,9 +11,10 @@ from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.constraints import check, replaced
 from plait.dialects.stablehlo.shapes import PADDINGS, SLICE_BOUNDS
 from plait.interp import indexing, linear_algebra, views
-from plait.interp.numbers import Array
-from plait.ir import Builder, Op, OpDef, Signature, TensorType, Type, Value
+from plait.interp.numbers import Array, check_size
+from plait.ir import Op, OpDef, Signature, TensorType, Type, Value
 from plait.ir.builder import result_types
+from plait.ir.types import shapes_agree
 
 _STATIC_RULES = views.RULES | indexing.RULES | linear_algebra.RULES
 
@@ -23,10 +24,18 @@ def _actual_type(value: Value, operand: Any) -> Type:
     return type.with_shape(operand.shape) if isinstance(type, TensorType) else type
 
 
-def check_shapes(op: Op, operands: Sequence[Any]) -> None:
-    """Apply an op's type rule to the shapes that its operands turned out to have."""
-    types = tuple(map(_actual_type, op.operands, operands))
-    result_types(op.kind, Signature(types, op.attributes, op.regions, op.types))
+def _refined(declared: Type, inferred: Type) -> Type:
+    if isinstance(declared, TensorType) and isinstance(inferred, TensorType):
+        return declared.with_shape(map(max, declared.shape, inferred.shape))
+    return declared
+
+
+def specialised(op: Op, operands: Sequence[Any]) -> Op:
+    """The op, checked again and with its types refined, now that its operands' shapes are known."""
+    actual = tuple(map(_actual_type, op.operands, operands))
+    signature = Signature(actual, op.attributes, op.regions, op.types)
+    types = list(map(_refined, result_types(op.kind, signature), op.kind.rule(signature)))
+    return Op(op.kind, tuple(map(Value, actual)), types, op.attributes, op.regions, op.location)
 
 
 def integers(vector: Array) -> tuple[int, ...]:
@@ -35,27 +44,20 @@ def integers(vector: Array) -> tuple[int, ...]:
 
 def shape_from(op: Op, vector: Array) -> TensorType:
     """The type of an op's result, given its shape as an operand."""
-    shape = integers(vector)
-    check(min(shape, default=0) >= 0, "{}: the shape {} is negative", op.kind, shape)
-    return _fitting(op, op.result.tensor.with_shape(shape))
-
-
-def _fitting(op: Op, actual: TensorType) -> TensorType:
-    declared = op.result.type
-    check(declared.admits(actual), "{}: the result is a {}, not a {}", op.kind, actual, declared)
-    if actual.nbytes >= 1 << 63:
-        raise MemoryError
-    return actual
+    shape, declared = integers(vector), op.result.tensor
+    is_valid = min(shape, default=0) >= 0 and shapes_agree(shape, declared.shape)
+    check(is_valid, "{}: the shape {} does not fit {}", op.kind, shape, declared)
+    check_size(shape)
+    return declared.with_shape(shape)
 
 
 def _static(
     op: Op, kind: OpDef, *operands: Array, type: TensorType | None = None, **attributes: Any
 ) -> Any:
-    values = [Value(_actual_type(v, x)) for v, x in zip(op.operands, operands, strict=False)]
-    declared = [type or op.result.type]
-    (result,) = Builder().create(kind, values, {**op.attributes, **attributes}, types=declared)
-    assert result.op is not None
-    return _STATIC_RULES[kind](result.op, *operands)
+    static = Op(kind, op.operands, [type or op.result.type], {**op.attributes, **attributes})
+    static = specialised(static, operands)
+    check_size(static.result.shape)
+    return _STATIC_RULES[kind](static, *operands)
 
 
 def _shaped(kind: OpDef) -> Callable[..., Any]:

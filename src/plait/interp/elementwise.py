@@ -174,7 +174,8 @@ def _bitcast_convert(op: Op, x: Array) -> Any:
             return np.ascontiguousarray(x[..., None]).view(target.dtype)
         return np.ascontiguousarray(x).view(target.dtype)[..., 0]
     narrow, wide = sorted((source.bits, target.bits))
-    bits, shifts = bits_of(x).astype(np.uint64), np.arange(0, wide, narrow, dtype=np.uint64)
+    bits: Array = bits_of(x).astype(np.uint64)
+    shifts = np.arange(0, wide, narrow, dtype=np.uint64)
     if source.bits > target.bits:
         bits = (bits[..., None] >> shifts) & ((1 << narrow) - 1)
     else:

@@ -73,7 +73,7 @@ def _call(name: str, first: Array, *others: Any, **options: Any) -> Any:
 
 
 def _workspace(a: Array) -> int:
-    return _BLOCK * (max(a.shape) + _BLOCK + 1)
+    return _BLOCK * (int(max(a.shape)) + _BLOCK + 1)
 
 
 def _is_finite(a: Array) -> bool:

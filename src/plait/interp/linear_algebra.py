@@ -90,7 +90,7 @@ def _convolution(op: Op, x: Array, kernel: Array) -> Any:
     """A matrix product of the kernel with the windows of each input of the batch."""
     x = x.transpose(convolution_layout(op.attributes, "input"))
     kernel = kernel.transpose(convolution_layout(op.attributes, "kernel"))
-    kernel = np.flip(kernel, [2 + d for d, flag in enumerate(op["window_reversal"]) if flag])
+    kernel = np.flip(kernel, tuple([2 + d for d, on in enumerate(op["window_reversal"]) if on]))
     x = padded(x, 0, ((0, 0), (0, 0), *op["padding"]), (1, 1, *op["lhs_dilation"]))
     if op["batch_group_count"] > 1:  # Groups of the batch become groups of features.
         x = np.concatenate(np.split(x, op["batch_group_count"]), axis=1)
@@ -110,14 +110,10 @@ def _convolution(op: Op, x: Array, kernel: Array) -> Any:
     return result.transpose(np.argsort(convolution_layout(op.attributes, "output")))
 
 
-def _stack_type(x: Array) -> TensorType:
-    return TensorType(x.shape, element_of(x.dtype))
-
-
 def _cholesky(op: Op, a: Array) -> Array:
     """A matrix that is not positive definite gives NaNs."""
     routine = partial(lapack.potrf, uplo="L" if op["lower"] else "U")
-    types = [_stack_type(a), TensorType(a.shape[:-2], I32)]
+    types = [op.result.tensor, TensorType(a.shape[:-2], I32)]
     factor, status = lapack.batched(routine, [widened(a)], types)
     factor[status != 0] = np.nan
     return np.tril(factor) if op["lower"] else np.triu(factor)
@@ -131,7 +127,7 @@ def _triangular_solve(op: Op, a: Array, b: Array) -> Array:
         trans_x={"NO_TRANSPOSE": "N", "TRANSPOSE": "T", "ADJOINT": "C"}[op["transpose_a"]],
         diag="U" if op["unit_diagonal"] else "N",
     )
-    return lapack.batched(routine, [widened(a), widened(b)], [_stack_type(b)])[0]
+    return lapack.batched(routine, [widened(a), widened(b)], [op.result.tensor])[0]
 
 
 def _fft(op: Op, x: Array) -> Any:
@@ -140,7 +136,7 @@ def _fft(op: Op, x: Array) -> Any:
     how, lengths, dtype = op["fft_type"], op["fft_length"], result_element(op).dtype
     axes = range(-len(lengths), 0)
     if not x.size or 0 in lengths:
-        return np.zeros([max(extent, 0) for extent in op.result.shape], dtype)
+        return np.zeros(op.result.shape, dtype)
     if how == "IRFFT":
         return fft.irfftn(x, lengths, axes)
     return {"FFT": fft.fftn, "IFFT": fft.ifftn, "RFFT": fft.rfftn}[how](x, axes=axes)

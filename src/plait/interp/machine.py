@@ -22,8 +22,8 @@ from plait.interp import (
     sorting,
     views,
 )
-from plait.interp.numbers import Array
-from plait.ir import Function, Module, Op, OpDef, Region, TensorType, Trait, Value
+from plait.interp.numbers import Array, check_size
+from plait.ir import DYNAMIC, Function, Module, Op, OpDef, Region, TensorType, Trait, Value
 
 # Each is called with the op and its operands, and gives the result, or a sequence of several.
 RULES: dict[OpDef, Callable[..., Any]] = {
@@ -45,10 +45,6 @@ NESTING_RULES: dict[OpDef, Callable[..., Sequence[Any]]] = {
     **control.NESTING_RULES,
     hlo.CUSTOM_CALL: custom_calls.custom_call,
 }
-
-# NumPy refuses sizes near 2**63 with a ValueError; no machine comes near this many bytes.
-_IMPOSSIBLE_BYTES = 1 << 56
-_MAX_RANK = 32  # Windows double the rank, and NumPy stops at 64.
 
 
 def interpret(module: Module, function: Function, arguments: Sequence[Any]) -> tuple[Any, ...]:
@@ -106,7 +102,7 @@ class Frame:
 
     def evaluate(self, op: Op, operands: Sequence[Any]) -> Sequence[Any]:
         try:
-            _check_operands(op, operands)
+            op = _ready(op, operands)
             if rule := RULES.get(op.kind):
                 result = rule(op, *operands)
                 return (result,) if len(op.results) == 1 else result
@@ -118,7 +114,8 @@ class Frame:
         except RecursionError:
             raise PlaitError("calls are nested too deeply", op.location) from None
         except MemoryError:
-            raise _out_of_memory(op) from None
+            message = f"{op.kind}: there is not enough memory for {', '.join(map(str, op.types))}"
+            raise OutOfMemoryError(message, op.location) from None
 
     def vectorized(self, region: Region) -> Callable[..., list[Array]]:
         """A region on scalars, as a function on arrays of one shape."""
@@ -168,23 +165,16 @@ def _last_uses(region: Region) -> list[list[Value]]:
     return dead[::-1]
 
 
-def _check_operands(op: Op, operands: Sequence[Any]) -> None:
-    """Make the checks that had to wait for the real shapes, and those of NumPy's limits."""
-    for value in op.operands:
-        if isinstance(value.type, TensorType) and not value.type.is_static:
-            dynamic_shapes.check_shapes(op, operands)
+def _ready(op: Op, operands: Sequence[Any]) -> Op:
+    """The op to run, once the checks that need the real shapes have been made."""
+    for value in op.operands + op.results:
+        if isinstance(value.type, TensorType) and DYNAMIC in value.type.shape:
+            op = dynamic_shapes.specialised(op, operands)
             break
     for value in op.results:
         if isinstance(value.type, TensorType) and value.type.shape:
-            if value.type.rank > _MAX_RANK:
-                raise PlaitError(f"{op.kind}: a tensor may have at most {_MAX_RANK} dimensions")
-            if value.type.nbytes > _IMPOSSIBLE_BYTES:
-                raise _out_of_memory(op)
-
-
-def _out_of_memory(op: Op) -> OutOfMemoryError:
-    types = ", ".join(map(str, op.types))
-    return OutOfMemoryError(f"{op.kind}: there is not enough memory to make {types}", op.location)
+            check_size(value.type.shape)
+    return op
 
 
 def _detached(results: Iterable[Any], arguments: Iterable[Any]) -> tuple[Any, ...]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import ml_dtypes
@@ -29,6 +31,14 @@ WORKING_DTYPES = {element.dtype: _working_dtype(element) for element in ELEMENTS
 # A sum or a product of up to this many terms is done as it is written: in order, rounding at each
 # step. A longer one is done in double precision, since its error would grow with its length.
 SHORT = 16
+
+_MAX_ELEMENTS = 1 << 48
+
+
+def check_size(shape: Iterable[int]) -> None:
+    """Refuse a tensor that no machine could hold. NumPy would raise errors of several kinds."""
+    if math.prod(filter(None, shape)) > _MAX_ELEMENTS:
+        raise MemoryError
 
 
 def result_element(op: Op) -> ElementType:

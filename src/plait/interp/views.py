@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.constraints import dilated, window_count
-from plait.interp.numbers import Array, convert
+from plait.interp.numbers import Array, check_size, convert
 from plait.ir import Op, OpDef
 
 
@@ -41,6 +41,7 @@ def padded(
         shape.append(size)
         sources.append(slice(first, first + count))
         targets.append(slice(start, start + dilated(count, step), step))
+    check_size(shape)
     result = np.full(shape, filler, x.dtype)
     result[tuple(targets)] = x[tuple(sources)]
     return result
@@ -52,10 +53,12 @@ def windows(
     """A view whose first dimensions choose a window of `x`, and whose last run along it."""
     spans = list(map(dilated, sizes, dilations))
     counts = list(map(window_count, x.shape, spans, strides))
+    check_size((*counts, *sizes))
     if 0 in counts or 0 in sizes:
         return np.empty((*counts, *sizes), x.dtype)
     steps = [slice(None, None, step) for step in (*strides, *dilations)]
-    return sliding_window_view(x, spans)[tuple(steps)]
+    raw = x.view(f"V{x.itemsize}")  # NumPy's stride tricks do not know every 8-bit float.
+    return sliding_window_view(raw, spans)[tuple(steps)].view(x.dtype)
 
 
 def _iota(op: Op) -> Array:

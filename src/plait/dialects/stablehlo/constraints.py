@@ -122,7 +122,7 @@ def check_indices(name: str, tensor: TensorType) -> None:
 def check_index_vector(name: str, tensor: TensorType, length: int) -> None:
     """The tensor holds one integer for each of `length` dimensions."""
     check_indices(name, tensor)
-    is_vector = shapes_agree(tensor.shape, (length,))
+    is_vector = tensor.shape == (length,)
     check(is_vector, "{} must be a vector of {} integers, not a {}", name, length, tensor)
 
 

@@ -15,7 +15,7 @@ from plait.dialects.stablehlo.constraints import (
 from plait.dialects.stablehlo.schema import Rule, one_of, optional
 from plait.errors import PlaitError
 from plait.ir import Kind, Signature, TensorType
-from plait.ir.types import BOOL, C64, C128, F32, F64
+from plait.ir.types import BOOL, C64, C128, F32, F64, shapes_agree
 
 INTEGER = (Kind.SIGNED, Kind.UNSIGNED)
 LOGICAL = (Kind.BOOL, *INTEGER)
@@ -29,9 +29,10 @@ COMPARISON = {
     "comparison_direction": one_of("EQ", "NE", "LT", "LE", "GT", "GE"),
     "compare_type": optional(one_of("FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED", "NOTYPE")),
 }
+# torch-mlir writes SIGNED for every integer type. The element type decides, not the attribute.
 _COMPARE_TYPES = {
-    Kind.BOOL: ("UNSIGNED",),
-    Kind.UNSIGNED: ("UNSIGNED",),
+    Kind.BOOL: ("UNSIGNED", "SIGNED"),
+    Kind.UNSIGNED: ("UNSIGNED", "SIGNED"),
     Kind.SIGNED: ("SIGNED",),
     Kind.FLOAT: ("FLOAT", "TOTALORDER"),
     Kind.COMPLEX: ("FLOAT",),
@@ -108,7 +109,7 @@ def bitcast_convert(op: Signature, x: TensorType) -> TensorType:
     if source.bits > target.bits:
         return TensorType((*x.shape, ratio), target)
     message = "to make {}, the last dimension of {} must be {}"
-    check(x.shape[-1:] == (ratio,), message, target, x, ratio)
+    check(shapes_agree(x.shape[-1:], (ratio,)), message, target, x, ratio)
     return TensorType(x.shape[:-1], target)
 
 

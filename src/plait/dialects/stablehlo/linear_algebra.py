@@ -121,12 +121,14 @@ def dynamic_conv(
     _check_convolution(op, x, kernel)
     check_indices("the padding", padding)
     shape = (x.rank - 2, 2)
-    check(shapes_agree(padding.shape, shape), "the padding must have shape {}", shape)
+    check(padding.shape == shape, "the padding must have shape {}", shape)
     return _convolved(op, x, kernel, (DYNAMIC,) * (x.rank - 2))
 
 
 def _check_convolution(op: Signature, x: TensorType, kernel: TensorType) -> None:
     check(x.rank == kernel.rank >= 2, "{} and {} must have one rank of at least 2", x, kernel)
+    if not all(t.element.kind is Kind.FLOAT and t.element.bits <= 8 for t in (x, kernel)):
+        check_same_element(x, kernel)
     _check_precision(op)
     for side in LAYOUTS:
         layout = convolution_layout(op.attributes, side)
