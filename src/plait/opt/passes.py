@@ -26,7 +26,7 @@ def share_equal_ops(module: Module) -> Module:
 
 
 def expand_composites(module: Module) -> Module:
-    """Expand CHLO ops and complex arithmetic into simpler ops."""
+    """Rewrite composite and legacy ops, such as batch norms and `map`, as simpler ones."""
     from plait.opt import expand
 
     return expand.expand_composites(module)

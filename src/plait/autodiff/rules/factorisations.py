@@ -30,6 +30,7 @@ from plait.autodiff.rules.indexing import take_along
 from plait.autodiff.stacks import counted_loop
 from plait.autodiff.terms import Term
 from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.lapack import column_major
 from plait.interp.call_options import backend_options
 from plait.ir import Op, Type, Typed, Value
 from plait.ir.types import I64
@@ -214,7 +215,10 @@ def _batch_call(builder: RuleBuilder, op: Op, batch: Batch) -> Values | None:
     if not _routine(op):
         return None
     types = [result.tensor.with_shape((batch.size, *result.shape)) for result in op.results]
-    return builder.create(op.kind, widened(builder, batch), op.attributes, (), types)
+    operands = widened(builder, batch)
+    attributes = {name: op[name] for name in ("call_target_name", _OPTIONS)}
+    layouts = column_major([operand.tensor for operand in operands], types)
+    return builder.create(op.kind, operands, {**attributes, **layouts}, (), types)
 
 
 RULES = Rules(tangent={hlo.CUSTOM_CALL: _call_tangent}, batch={hlo.CUSTOM_CALL: _batch_call})
