@@ -16,11 +16,22 @@ from typing import NamedTuple
 from plait.dialects.sdy import Factor, FactorKind, ShardingRule
 from plait.dialects.sdy.factors import TensorFactors
 from plait.ir import OpDef, TensorType, Type
-from plait.spmd.layout import Digits, Layout, after, count, independent_prefix, joined, split
+from plait.spmd.layout import (
+    Digits,
+    Layout,
+    after,
+    count,
+    independent_prefix,
+    joined,
+    shape_of,
+    split,
+)
 from plait.spmd.routes import find_route
 
-# How many bytes a device can send in the time of one step of an op's loop nest.
-_BYTES_PER_STEP = 1 / 16
+# What work costs, in bytes sent. Multiplications are priced so high that devices next to never
+# repeat each other's: dividing them is what the user sharded the operands for.
+_PER_ELEMENT = 1 / 16
+_PER_MULTIPLICATION = 1
 
 Assignment = tuple[Digits, ...]  # By factor.
 
@@ -38,6 +49,7 @@ class Problem(NamedTuple):
     results: tuple[Party, ...]
     reducer: OpDef | None  # What combines the results of a split reduction.
     exact: frozenset[int]  # Factors that must not be padded.
+    is_product: bool  # Whether it multiplies once for each combination of its factors.
     devices: int
     held: Digits
 
@@ -148,9 +160,16 @@ def _division(problem: Problem, assignment: Assignment) -> Division:
 
     operands = tuple(map(layout, rule.operands))
     results = tuple([layout(t).with_partial(partial, problem.reducer) for t in rule.results])
-    steps = math.prod(-(-f.size // count(d)) for f, d in zip(rule.factors, assignment, strict=True))
-    cost = _bytes_sent(problem, operands, results) + _BYTES_PER_STEP * steps
+    cost = _bytes_sent(problem, operands, results) + _work(problem, assignment, operands + results)
     return Division(assignment, operands, results, cost)
+
+
+def _work(problem: Problem, assignment: Assignment, layouts: Sequence[Layout]) -> float:
+    if problem.is_product:
+        splits = zip(problem.rule.factors, map(count, assignment), strict=True)
+        return _PER_MULTIPLICATION * math.prod(-(-factor.size // k) for factor, k in splits)
+    tiles = zip(problem.operands + problem.results, layouts, strict=True)
+    return _PER_ELEMENT * sum(math.prod(at.local_shape(shape_of(x.type))) for x, at in tiles)
 
 
 def _bytes_sent(problem: Problem, operands: Sequence[Layout], results: Sequence[Layout]) -> float:

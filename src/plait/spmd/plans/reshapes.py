@@ -53,12 +53,10 @@ def _runs(before: tuple[int, ...], after: tuple[int, ...]) -> Iterator[_Run]:
 
 def _leading_rule(op: Op, runs: list[_Run]) -> ShardingRule:
     """The rule that splits only the first dimension of each run."""
-    rule, rest = RuleBuilder(op), op.result.tensor.size
+    rule = RuleBuilder(op)
     for before, after in runs:
         extent = min(op.operands[0].shape[before.start], op.result.shape[after.start])
         rule.add([before.start], [after.start], extent, FactorKind.PERMUTATION)
-        rest //= extent
-    rule.add([], [], rest)
     return keeping_whole(rule.build(), lambda index, _: index >= len(runs))
 
 

@@ -1,0 +1,190 @@
+"""`shard_map`: a function that is written for one device and runs on each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextvars import ContextVar
+from functools import partial, wraps
+from itertools import compress
+from typing import Any, NamedTuple
+
+import optree
+
+from plait.autodiff.dependence import call as inline
+from plait.autodiff.dependence import through_region
+from plait.autodiff.markers import erase_markers
+from plait.autodiff.rules.sharded import device_groups, manual_computation, shared_axes, tile_type
+from plait.dialects import sdy
+from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.errors import PlaitTypeError, PlaitValueError
+from plait.ir import Region, TensorType, Value
+from plait.ir.types import I32
+from plait.lazy.nodes import spec_of_type
+from plait.numpy.arrays import Array
+from plait.numpy.binding import call
+from plait.numpy.conversion import as_array
+from plait.opt.rewrite import count_uses
+from plait.tracing.meshes import Mesh, P, sdy_mesh, sharding_of
+from plait.tracing.trace import name_of, trace_leaves
+from plait.tracing.trees import NAMESPACE, flatten
+
+
+class ManualAxis(NamedTuple):
+    mesh: sdy.Mesh
+    coordinate: Array  # This device's, as a traced array of shape (1,).
+
+
+# The axes of the `shard_map`s whose functions are being traced, by name.
+manual_axes: ContextVar[Mapping[str, ManualAxis] | None] = ContextVar("manual_axes", default=None)
+
+
+def shard_map(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    mesh: Mesh,
+    in_specs: Any,
+    out_specs: Any,
+    axis_names: Collection[str] | None = None,
+    check_vma: bool = True,
+) -> Any:
+    """Call `function` on each device's tiles of the arguments, and join its results.
+
+    The specs are trees of `P` that are prefixes of the arguments and of the results. With
+    `axis_names`, only those axes are manual, and plait still shards over the others. `check_vma`
+    refuses a result that may differ along an axis that its spec leaves out. With no function, this
+    gives a decorator.
+    """
+    region = _ManualRegion(mesh, axis_names)
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def mapped(*arguments: Any) -> Any:
+            return region.apply(function, arguments, in_specs, out_specs, check_vma)
+
+        return mapped
+
+    return decorate if function is None else decorate(function)
+
+
+class _ManualRegion:
+    def __init__(self, mesh: Mesh, names: Collection[str] | None) -> None:
+        self.mesh, self.layout = mesh, sdy_mesh(mesh)
+        chosen = [names] if isinstance(names, str) else names or mesh.shape
+        sharding_of(mesh, (tuple(chosen),), 1)
+        self.axes = tuple([name for name in mesh.shape if name in chosen])
+
+    def apply(
+        self,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        in_specs: Any,
+        out_specs: Any,
+        check: bool,
+    ) -> Any:
+        """The body takes its coordinates along the axes, then the tiles, then what it captures."""
+        leaves, structure = flatten(arguments)
+        arrays = [as_array(leaf) for leaf in leaves]
+        specs = _leaf_specs(
+            "in_specs", tuple(in_specs) if type(in_specs) is list else in_specs, arguments
+        )
+        shardings = [self._split(spec, x.shape) for spec, x in zip(specs, arrays, strict=True)]
+        types = [TensorType((1,), I32)] * len(self.axes)
+        types += [
+            tile_type(x.spec.type, s, self.axes) for x, s in zip(arrays, shardings, strict=True)
+        ]
+        body = partial(self._run, lambda *tiles: function(*structure.unflatten(tiles)))
+        traced = trace_leaves(body, [*map(spec_of_type, types)], name_of(function))
+        shardings = [*(self._sharding(P(name), 1) for name in self.axes), *shardings]
+        shardings += [self._sharding(P(), x.ndim) for x in traced.captured]
+        specs = _leaf_specs("out_specs", out_specs, traced.structure.unflatten(traced.specs))
+        outs = [self._sharding(p, len(s.shape)) for p, s in zip(specs, traced.specs, strict=True)]
+        if check:
+            self._check_replication(erase_markers(traced.region), shardings, outs)
+        operands = [*arrays, *traced.captured]
+        whole = self._whole(traced.region, [x.spec.type for x in operands], shardings, outs)
+        return traced.structure.unflatten(call(whole, operands))
+
+    def _run(self, function: Callable[..., Any], *tracers: Array) -> Any:
+        outer = manual_axes.get() or {}
+        for name in outer.keys() & self.axes:
+            raise PlaitValueError(f'axis "{name}" is already manual in an enclosing shard_map')
+        own = {
+            name: ManualAxis(self.layout, x) for name, x in zip(self.axes, tracers, strict=False)
+        }
+        token = manual_axes.set({**outer, **own})
+        try:
+            return function(*tracers[len(self.axes) :])
+        finally:
+            manual_axes.reset(token)
+
+    def _sharding(self, spec: P, rank: int) -> sdy.Sharding:
+        """Dimensions stay open if the mesh has other axes, so that those can still split them."""
+        sharding = sharding_of(self.mesh, (spec,), rank)
+        for axis in sharding.all_axes():
+            if axis.name not in self.axes:
+                raise PlaitValueError(f"{spec} names {axis}, which is not in axis_names")
+        is_open = len(self.axes) < len(self.mesh.shape)
+        return sharding.with_dims(sdy.DimSharding(dim.axes, is_open) for dim in sharding.dims)
+
+    def _split(self, spec: P, shape: tuple[int, ...]) -> sdy.Sharding:
+        sharding = self._sharding(spec, len(shape))
+        for extent, dim in zip(shape, sharding.dims, strict=True):
+            if extent % (tiles := sdy.size_of(dim.axes)):
+                raise PlaitValueError(
+                    f"shard_map cannot split an array of shape {shape} as {spec}: "
+                    f"{tiles} devices do not divide {extent}"
+                )
+        return sharding
+
+    def _check_replication(
+        self, body: Region, ins: Sequence[sdy.Sharding], outs: Sequence[sdy.Sharding]
+    ) -> None:
+        for name in self.axes:
+            (line, *_) = device_groups(self.layout, [name])
+            is_split = [not shared_axes(sharding, [name]) for sharding in ins]
+            varies = through_region(body, is_split, partial(_can_vary, set(line)))
+            for index, sharding in compress(enumerate(outs), varies):
+                if len(line) > 1 and shared_axes(sharding, [name]):
+                    raise PlaitValueError(
+                        f'result {index} of shard_map may differ along "{name}", but its out_specs '
+                        f'leave "{name}" out; name the axis, combine it with a collective such as '
+                        "psum, or pass check_vma=False"
+                    )
+
+    def _whole(
+        self,
+        body: Region,
+        types: Sequence[TensorType],
+        ins: Sequence[sdy.Sharding],
+        outs: Sequence[sdy.Sharding],
+    ) -> Region:
+        """The region that applies the manual computation to whole arrays."""
+        builder, uses = TensorBuilder(), count_uses(body)
+        is_used = [argument in uses for argument in body.arguments]
+        trimmed = Region(compress(body.arguments, is_used), body.ops, body.results)
+
+        def build(*values: Value) -> Sequence[Value]:
+            counts = [builder.iota(TensorType((self.mesh.shape[a],), I32), 0) for a in self.axes]
+            operands = [*compress(zip([*counts, *values], ins, strict=True), is_used)]
+            return manual_computation(
+                builder, self.axes, operands, outs, lambda *tiles: inline(builder, trimmed, tiles)
+            )
+
+        return builder.region(types, build)
+
+
+def _can_vary(line: set[int], value: Value) -> bool:
+    """Whether a value can differ along the axis that these devices lie on."""
+    op = value.made_by(hlo.ALL_REDUCE, hlo.ALL_GATHER)
+    return op is None or not any(line.issubset(group) for group in op["replica_groups"])
+
+
+def _leaf_specs(role: str, specs: Any, tree: Any) -> list[P]:
+    if not all(isinstance(spec, P) for spec in flatten(specs)[0]):
+        raise PlaitTypeError(f"{role} must be a plait.P or a tree of them, not {specs!r}")
+    try:
+        return optree.broadcast_prefix(specs, tree, namespace=NAMESPACE)
+    except ValueError as error:
+        raise PlaitValueError(f"{role} does not fit: {error}") from None
