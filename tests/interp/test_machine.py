@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from support.evaluation import apply, evaluate
@@ -19,7 +21,19 @@ def run(text, *arguments):
 
 def test_no_op_lacks_a_rule():
     kinds = [*hlo.OPS.values(), *chlo.OPS.values(), *func.OPS.values()]
-    assert [kind for kind in kinds if not can_evaluate(kind)] == []
+    assert [kind for kind in kinds if not can_evaluate(kind)] == [hlo.SEND, hlo.RECV]
+
+
+def test_transfers_are_read_but_not_run():
+    channel = "channel_handle = #stablehlo.channel_handle<handle = 1, type = 2>"
+    module = plait.parse(f"""func.func @main(%x: tensor<f64>, %t: !stablehlo.token) {{
+      %sent = "stablehlo.send"(%x, %t) {{{channel}, is_host_transfer = true}}
+          : (tensor<f64>, !stablehlo.token) -> !stablehlo.token
+      return
+    }}""")
+    assert channel in str(module)
+    with pytest.raises(PlaitError, match="send cannot be run: plait has no channels"):
+        interpret(module, module.entry(), [np.ones(()), None])
 
 
 def test_results_are_new_writable_arrays():
@@ -54,8 +68,6 @@ def test_a_failed_allocation_is_an_error(shape):
 
 
 def test_values_are_freed_after_their_last_use():
-    import tracemalloc
-
     def chain(b, x):
         for _ in range(50):
             x = b.add(x, x)

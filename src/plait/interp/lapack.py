@@ -49,8 +49,8 @@ def batched(
         parts = routine(*[x[index] for x in operands])
         for result, part in zip(results, parts, strict=True):
             if part is not None:
-                if np.shape(part) != result.shape[len(index) :]:
-                    raise PlaitError(f"a result has shape {np.shape(part)} for each matrix")
+                if (shape := getattr(part, "shape", ())) != result.shape[len(batch) :]:
+                    raise PlaitError(f"it gives a result of shape {shape} for each matrix")
                 result[index] = part
     return results
 

@@ -108,7 +108,8 @@ class Frame:
                 return (result,) if len(op.results) == 1 else result
             if nesting_rule := NESTING_RULES.get(op.kind):
                 return nesting_rule(self, op, *operands)
-            raise PlaitError(f"{op.kind} cannot be interpreted")
+            reason = hlo.UNRUNNABLE.get(op.kind, "it is not an op on one device's tensors")
+            raise PlaitError(f"{op.kind} cannot be run: {reason}")
         except PlaitError as error:
             raise error.at(op.location) from error.__cause__
         except RecursionError:

@@ -7,6 +7,7 @@ from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitError
+from plait.interp import evaluate_op
 from plait.ir import DYNAMIC, TOKEN, Kind, TensorType, Value
 from plait.ir.types import ELEMENTS, F32, F64
 
@@ -133,8 +134,6 @@ def test_every_op_of_jaxlib_is_defined_or_refused():
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("element", ELEMENTS.values(), ids=str)
 def test_identities_change_nothing(element):
-    from plait.interp import evaluate_op
-
     x = np.array([1, 1] if element.name == "f8E8M0FNU" else [1, 0, -1]).astype(element.dtype)
     kinds = [hlo.MULTIPLY, hlo.MAXIMUM, hlo.MINIMUM]
     kinds += [] if element.name == "f8E8M0FNU" else [hlo.ADD]  # That type has no zero.

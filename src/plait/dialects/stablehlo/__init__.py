@@ -323,18 +323,26 @@ COLLECTIVE_PERMUTE = _collective(
     "collective_permute", collectives.collective_permute, 1, source_target_pairs=PAIRS
 )
 
+# Transfers are read, printed and sharded, but never run.
+
+_CHANNEL = {"channel_id": optional(INT), "is_host_transfer": optional(FLAG)}
+
+SEND = _op("send", control.send, at_least(1), _CHANNEL, Trait.EFFECT, tensors_only=False)
+RECV = _op("recv", control.recv, 1, _CHANNEL, Trait.EFFECT, tensors_only=False)
+
 OPS = {kind.name: kind for kind in list(globals().values()) if isinstance(kind, OpDef)}
 
 _HOST = "plait has no host queues; pass the data as arguments and results"
 _QUANTISED = "plait has no quantised types; export the model with floats or plain integers"
 _ASYNCHRONOUS = "plait has no asynchronous ops; export the program with plain collectives"
 
+# The ops that plait reads but will not run, and why.
+UNRUNNABLE = dict.fromkeys([SEND, RECV], "plait has no channels; pass the data as arguments")
+
 # The ops that plait will not read, and why.
 REFUSED = {
     "stablehlo.infeed": _HOST,
     "stablehlo.outfeed": _HOST,
-    "stablehlo.send": _HOST,
-    "stablehlo.recv": _HOST,
     "stablehlo.uniform_quantize": _QUANTISED,
     "stablehlo.uniform_dequantize": _QUANTISED,
     "stablehlo.async_start": _ASYNCHRONOUS,

@@ -77,6 +77,17 @@ def token(op: Signature, *earlier: Type) -> Type:
     return TOKEN
 
 
+def send(op: Signature, *operands: Type) -> Type:
+    check(operands[-1] == TOKEN, "its last operand must be a token, not a {}", operands[-1])
+    return TOKEN
+
+
+def recv(op: Signature, earlier: Type) -> Sequence[Type]:
+    results = declared_types(op)
+    check(results[-1:] == (token(op, earlier),), "its last result must be a token")
+    return results
+
+
 def rng(op: Signature, a: TensorType, b: TensorType, shape: TensorType) -> TensorType:
     check_scalar("a", a)
     check_scalar("b", b)
