@@ -25,7 +25,8 @@ _NAMES_BY_HOME = {
     "tracing.derivatives": "checkpoint custom_vjp grad jvp stop_gradient value_and_grad vjp",
     "tracing.batching": "vmap",
     "tracing.control": "cond fori_loop scan while_loop",
-    "tracing.meshes": "Mesh from_shards process_count process_index shard shard_map",
+    "tracing.meshes": "Mesh P from_shards local_shards process_count process_index shard",
+    "tracing.manual": "shard_map",
     "tracing.pipelines": "pipeline",
 }
 _HOMES = {name: home for home, names in _NAMES_BY_HOME.items() for name in names.split()}

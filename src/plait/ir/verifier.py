@@ -21,7 +21,9 @@ def verify(module: Module) -> None:
 def verify_references(module: Module) -> None:
     """The checks that a `Builder` cannot make: symbols exist, and calls fit their callees."""
     for op in module.walk():
-        for name in op.references() if op.attributes else ():
+        # As in MLIR, what a custom call names is its own business.
+        is_checked = op.attributes and "call_target_name" not in op.attributes
+        for name in op.references() if is_checked else ():
             if name not in module.functions and name not in module.symbols:
                 raise PlaitError(f"{op.kind}: @{name} is not defined", op.location)
         if isinstance(callee := op.attributes.get("callee"), SymbolRef):

@@ -52,7 +52,8 @@ def define(element: Element) -> Node:
     op = element.value.op
     assert op is not None
     if op.kind in _REDUCTIONS:
-        return Reduced(_REDUCTIONS[op.kind](op, element.indices), op.results.index(element.value))
+        reduce, number = _REDUCTIONS[op.kind](op, element.indices), op.results.index(element.value)
+        return Reduced(reduce, number) if summed_count(op) else reduce.initial[number]
     return _DEFINITIONS.get(op.kind, _pointwise)(op, element.indices)
 
 

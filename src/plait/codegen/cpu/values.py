@@ -159,8 +159,6 @@ class Fold:
 
     def run(self) -> State:
         loops = self.reduces[0].loops
-        if not trips(loops):
-            return self.initial
         if self.along is None:
             return self._loops(self.scope, loops, [x.splat(self.lanes) for x in self.initial])
         self.width = choose_width(
