@@ -77,7 +77,12 @@ def test_split_parts_stand_alone_and_keep_their_lines(capsys):
 
 
 def test_hardware_is_optimised_by_default_and_can_be_proved(capsys):
-    text = "package p\ntop fn f(x: bits[8]) -> bits[8] {\n  a: bits[8] = not(x)\n  ret b: bits[8] = not(a)\n}\n"
+    text = """package p
+top fn f(x: bits[8]) -> bits[8] {
+  a: bits[8] = not(x)
+  ret b: bits[8] = not(a)
+}
+"""
     Path("f.ir").write_text(text)
     assert main(["opt", "f.ir", "--prove"]) == 0
     assert capsys.readouterr().out == str(plait.transform(plait.parse(text), "optimize"))

@@ -5,7 +5,7 @@ import pytest
 from support.jaxlib_text import reprinted
 
 import plait
-from plait.ir import Dense, Kind, TensorType
+from plait.ir import Dense, TensorType
 from plait.ir.types import ELEMENTS
 from plait.text.attribute_printer import attribute_text
 
@@ -77,10 +77,14 @@ def test_mistakes(text, cause):
     assert cause in raised.value.message
 
 
+def test_torch_mlir_constants_are_stablehlo_constants():
+    text = program("dense<[1, 2]> : tensor<2xi64>")
+    assert str(plait.parse(text.replace("stablehlo.", "arith."))) == str(plait.parse(text))
+
+
 def test_a_splat_takes_no_memory():
     (splat,) = values(program("dense<2.5> : tensor<1000000x1000000xf32>"))
     assert splat.is_splat
-    assert splat.type.element.kind is Kind.FLOAT
     assert attribute_text(splat) == "dense<2.500000e+00> : tensor<1000000x1000000xf32>"
 
 

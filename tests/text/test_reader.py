@@ -43,7 +43,7 @@ def test_layout_does_not_matter(text, tmp_path):
     ("old", "new", "place", "cause"),
     [
         ("tanh %0", "tanhh %0", (3, 8), "did you mean stablehlo.tanh?"),
-        ("stablehlo.tanh %0", "arith.negf %0", (3, 8), "it reads the dialects func, stablehlo"),
+        ("stablehlo.tanh %0", "math.tanh %0", (3, 8), "it reads func, StableHLO"),
         ("stablehlo.tanh %0", "stablehlo.infeed %0", (3, 8), "no host queues"),
         ("stablehlo.tanh %0", "stablehlo.sort %0", (3, 3), "only the generic form"),
         ("tanh %0", "tanh %nil", (3, 23), "%nil is not defined"),

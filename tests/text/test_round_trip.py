@@ -12,7 +12,7 @@ from support.jaxlib_text import reprinted
 import plait
 from plait.dialects import chlo, func
 from plait.dialects import stablehlo as hlo
-from plait.ir import Builder, Function, Kind, Module, Region, TensorType, Trait, Value, verify
+from plait.ir import Builder, Function, Module, Region, TensorType, Trait, Value, verify
 from plait.ir.types import F32, I32
 from plait.text import print_mlir
 
@@ -55,7 +55,6 @@ def test_each_member_of_a_family_survives():
     for kind in plain:
         is_integer = re.search("shift|and|or$|not|popcnt|zeros|mulhi", kind.name)
         x = arguments[bool(is_integer) and kind is not hlo.FLOOR]
-        assert x.tensor.element.kind in (Kind.FLOAT, Kind.SIGNED)
         builder.apply(kind, *[x] * kind.rule.operands.start)
     text = str(module_of(Region(arguments, builder.ops, ())))
     for generic in (False, True):

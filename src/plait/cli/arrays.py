@@ -132,7 +132,7 @@ def _restored(array: Any, wanted: np.dtype[Any]) -> NDArray[Any]:
 
 
 def named_results(results: Sequence[Any], prefix: str = "result") -> Arrays:
-    arrays = {}
+    arrays: Arrays = {}
     for index, result in enumerate(results):
         if isinstance(result, tuple):
             arrays |= named_results(result, f"{prefix}{index}_")

@@ -37,7 +37,8 @@ def listed(items: Iterable[object]) -> str:
 
 
 def attribute_text(value: Any) -> str:
-    return _writer(type(value))(value)
+    kind: type = type(value)
+    return _writer(kind)(value)
 
 
 def dictionary_text(attributes: Attributes) -> str:

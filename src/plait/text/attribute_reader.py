@@ -8,6 +8,9 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from plait.errors import PlaitError
 from plait.ir import (
     DYNAMIC,
@@ -32,7 +35,8 @@ MAX_ALIAS_GROWTH = 1 << 16  # Aliases made of aliases can double in size with ev
 
 ALIAS_NAME = re.compile(r"[#!][A-Za-z_][\w$.]*+", re.ASCII)
 _ALIAS_USE = re.compile(rf"{STRING}|{ALIAS_NAME.pattern}", re.ASCII)
-_TENSOR = r"tensor<(?:\d{1,12}x){0,8}+\w++>"  # Most types are so plain, and are read at a stroke.
+# Most types are as plain as this, and are read at a stroke.
+_TENSOR = r"tensor<(?:\d{1,12}x){0,8}+(?:u?i|b?f)\d++>"
 _PLAIN_TENSOR = re.compile(_TENSOR, re.ASCII)
 _PLAIN_SIGNATURE = re.compile(rf"\(({_TENSOR}(?:, {_TENSOR})*+)\) -> ({_TENSOR})", re.ASCII)
 _EXTENT = re.compile(r"(\d{1,20}|\?)\s*x", re.ASCII)
@@ -65,7 +69,7 @@ class _Alias(NamedTuple):
 def _plain_tensor(text: str) -> TensorType | None:
     """The type, or None if it needs a closer look."""
     *extents, element = text.removeprefix("tensor<").removesuffix(">").split("x")
-    if element not in ELEMENTS or not all(map(str.isdigit, extents)):
+    if element not in ELEMENTS:
         return None
     shape = tuple(map(int, extents))
     return TensorType(shape, ELEMENTS[element]) if 0 < math.prod(shape) <= MAX_ELEMENTS else None
@@ -83,6 +87,7 @@ class AttributeReader(Scanner):
         super().__init__(text, filename)
         self.dialects: dict[str, Dialect] = {}  # Those met so far.
         self._aliases: dict[str, _Alias] = {}
+        self._decoded: dict[str, NDArray[np.uint8]] = {}  # Resources, which constants may share.
 
     def dialect(self, prefix: str) -> Dialect | None:
         if prefix not in self.dialects and prefix in DIALECT_NAMES:
@@ -286,7 +291,9 @@ class AttributeReader(Scanner):
             raise self.error(message, start)
         data, end = self._resources[name]
         try:
-            return from_bytes(read_hex(self.text, min(data + _ALIGNMENT_DIGITS, end), end), type)
+            if name not in self._decoded:
+                self._decoded[name] = read_hex(self.text, min(data + _ALIGNMENT_DIGITS, end), end)
+            return from_bytes(self._decoded[name], type)
         except PlaitError as error:
             raise error.at(self.location(start)) from None
 

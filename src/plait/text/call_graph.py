@@ -12,31 +12,29 @@ MAX_CALL_DEPTH = 100  # Counts each call and each region on the way in.
 
 def verify_calls(module: Module) -> None:
     functions = module.functions
-    reaches = {name: _reach(function.body, 1, {}) for name, function in functions.items()}
-    callees = {name: [c for c in reach if c in functions] for name, reach in reaches.items()}
+    calls: dict[str, dict[str, int]] = {name: {} for name in functions}
+    depths = {name: _measure(function.body, 1, calls[name]) for name, function in functions.items()}
     try:
-        order = list(graphlib.TopologicalSorter(callees).static_order())
+        order = list(graphlib.TopologicalSorter(calls).static_order())
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
         path = " calls ".join(f"@{name}" for name in cycle[:10])
         message = f"recursion is not supported: {path}"
         raise PlaitError(message, functions[cycle[0]].location) from None
-    depths: dict[str | None, int] = {}
-    for name in order:
-        depths[name] = max(
-            [depth + depths.get(callee, 0) for callee, depth in reaches[name].items()]
-        )
+    for name in filter(functions.__contains__, order):
+        through_calls = [depth + depths.get(callee, 0) for callee, depth in calls[name].items()]
+        depths[name] = max([depths[name], *through_calls])
         if depths[name] > MAX_CALL_DEPTH:
             message = f"calls and regions in @{name} nest deeper than the limit of {MAX_CALL_DEPTH}"
             raise PlaitError(message, functions[name].location)
 
 
-def _reach(region: Region, depth: int, reach: dict[str | None, int]) -> dict[str | None, int]:
-    """Add the greatest depth at which each symbol is named. None stands for the ops themselves."""
-    reach[None] = max(depth, reach.get(None, 0))
+def _measure(region: Region, depth: int, calls: dict[str, int]) -> int:
+    """Give the depth of the innermost region, and note the deepest use of each symbol."""
+    deepest = depth
     for op in region.ops:
         for name in op.references() if op.attributes else ():
-            reach[name] = max(depth, reach.get(name, 0))
+            calls[name] = max(depth, calls.get(name, 0))
         for nested in op.regions:
-            _reach(nested, depth + 1, reach)
-    return reach
+            deepest = max(deepest, _measure(nested, depth + 1, calls))
+    return deepest

@@ -29,7 +29,9 @@ from plait.text.attribute_reader import AttributeReader
 from plait.text.literals import read_literal, write_literal
 from plait.text.syntax import UNIT, DenseArray, Parts
 
-_MOST_LISTED = 1 << 20  # A splat could stand for a list too long to make.
+ALGORITHM = "#stablehlo.dot_algorithm"
+
+_MOST_LISTED = 1 << 16  # A splat could stand for a list too long to make.
 _OMITTED = "plait.omitted"  # Names the defaults that were filled in, so as not to print them.
 _PRECISIONS = ("DEFAULT", "HIGH", "HIGHEST")
 _DEVICE_TO_DEVICE = 1  # The type of a channel between devices.
@@ -86,7 +88,7 @@ class Packing(NamedTuple):
 
     def read_fields(self, reader: AttributeReader) -> Structure:
         """Up to and including the `>`. The last field may have a comma after it."""
-        fields = dict.fromkeys(self.lists, ()) | dict.fromkeys(self.numbers, 0)
+        fields: dict[str, Any] = dict.fromkeys(self.lists, ()) | dict.fromkeys(self.numbers, 0)
         while not reader.accept(">"):
             start, name = reader.position, reader.word()
             if name not in fields:
@@ -235,6 +237,14 @@ def _precision_config(dialect: str) -> Codec:
     )
 
 
+def _algorithm(value: Any) -> Opaque:
+    if isinstance(value, Opaque) and re.fullmatch(
+        f"{re.escape(ALGORITHM)}<.*>", value.text, re.DOTALL
+    ):
+        return value
+    raise PlaitError(f"algorithm must be a {ALGORITHM}")
+
+
 def _scalar_constant(value: Any) -> Any:
     """The constant of rank 0 that a typed number such as `1.0 : f32` stands for."""
     text = f"{attribute_text(value)} : i1" if isinstance(value, bool) else attribute_text(value)
@@ -293,6 +303,8 @@ def _codecs(kind: OpDef) -> Mapping[str, Codec]:
         codecs[name] = _enum(dialect, _ENUM_MNEMONICS[name])
     if kind in _PRODUCTS:
         codecs["precision_config"] = _precision_config(dialect)
+    if kind is hlo.DOT_GENERAL:
+        codecs["algorithm"] = _UNCHANGED._replace(decode=_algorithm)
     if kind is chlo.CONSTANT_LIKE:
         codecs["value"] = Codec(_scalar_constant, _scalar_attribute)
     return codecs

@@ -12,7 +12,7 @@ from plait.ir import Attributes, Op, OpDef, Region, Signature, Trait, Type, Valu
 from plait.ir.builder import result_types
 from plait.text.attribute_reader import AttributeReader
 from plait.text.scanner import SPACE
-from plait.text.syntax import DIALECT_NAMES, Parts, Terminator, Trivia, syntax_of
+from plait.text.syntax import Parts, Terminator, Trivia, syntax_of
 
 _NAME = r"%[\w$.-]++"
 _VALUE_NAME = re.compile(_NAME, re.ASCII)
@@ -218,11 +218,8 @@ class Reader(AttributeReader):
         kind, is_generic = self._op_kind()
         syntax = syntax_of(kind)
         self.scope = Scope(syntax.terminator, Trait.ISOLATED in kind.traits)
-        if is_generic:
-            read = Reader.generic_parts
-        elif syntax.read is not None:
-            read = syntax.read
-        else:
+        read = Reader.generic_parts if is_generic else syntax.read
+        if read is None:
             raise self.error(f'{kind} has only the generic form, "{kind}"(...)', start)
         try:
             op = self._checked(kind, read(self), groups, location)
@@ -257,7 +254,7 @@ class Reader(AttributeReader):
             return dialect.ops[name], found[1] is not None
         message = f"plait does not support the op {name[:80]}"
         if dialect is None:
-            message += f"; it reads the dialects {', '.join(DIALECT_NAMES)}"
+            message += "; it reads func, StableHLO, CHLO, sdy and mpmd"
         elif name in dialect.refused:
             message += f": {dialect.refused[name]}"
         elif close := difflib.get_close_matches(name[:80], dialect.ops, 1, cutoff=0.9):

@@ -44,11 +44,11 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 
 def decode(data: bytes, filename: str) -> str:
-    if data.startswith(_BYTECODE_MAGIC):
-        raise PlaitError(_IS_BYTECODE, Location(filename))
     try:
         return str(memoryview(data), "utf-8-sig")
     except UnicodeDecodeError as error:
+        if _BYTECODE_MAGIC in data:  # `jax.export` serialises it behind a header of its own.
+            raise PlaitError(_IS_BYTECODE, Location(filename)) from None
         line = data.count(b"\n", 0, error.start) + 1
         message = f"this is not UTF-8 text: line {line} has the byte {error.object[error.start]:#x}"
         raise PlaitError(message, Location(filename)) from None

@@ -24,7 +24,7 @@ from plait.ir import (
 )
 from plait.text import hlo_attributes
 from plait.text.attribute_printer import attribute_text, listed, string_text, symbol_text
-from plait.text.hlo_attributes import Structure, layouts_text, plain_text, read_layouts
+from plait.text.hlo_attributes import ALGORITHM, Structure, layouts_text, plain_text, read_layouts
 from plait.text.hlo_forms import (
     OPERANDS,
     SHARED_TYPE,
@@ -43,7 +43,6 @@ from plait.text.syntax import Dialect, OpSyntax, Parts
 _Read = tuple[Sequence[Value], dict[str, Any]]
 
 _FLOAT_FORMAT = re.compile(r"e(\d{1,9})m(\d{1,9})\b", re.ASCII)
-_ALGORITHM = "#stablehlo.dot_algorithm"
 _WINDOW_KEYWORDS = {
     "stride": "window_strides",
     "pad": "padding",
@@ -186,7 +185,7 @@ def _read_dot(reader: Reader) -> _Read:
         elif keyword == "precision":
             attributes["precision_config"] = clause_value(reader)
         elif keyword == "algorithm" and reader.peek("<"):
-            attributes["algorithm"] = Opaque(_ALGORITHM + reader.balanced())
+            attributes["algorithm"] = Opaque(ALGORITHM + reader.balanced())
         else:
             raise reader.error(f"a dot has no clause {keyword!r}", start)
     return operands, attributes
@@ -207,7 +206,7 @@ def _write_dot(printer: Printer, op: Op) -> str:
     if precisions := op.attributes.get("precision_config"):
         texts.append(f"precision = [{listed(precisions)}]")
     if op.kind is hlo.DOT_GENERAL and "algorithm" in op.attributes:
-        texts.append(f"algorithm = {attribute_text(op['algorithm']).removeprefix(_ALGORITHM)}")
+        texts.append(f"algorithm = {attribute_text(op['algorithm']).removeprefix(ALGORITHM)}")
     return listed(texts)
 
 

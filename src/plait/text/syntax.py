@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from plait.text.op_reader import Reader
     from plait.text.printer import Printer
 
-DIALECT_NAMES = ("func", "stablehlo", "chlo", "sdy", "mpmd")
+DIALECT_NAMES = ("func", "stablehlo", "chlo", "arith", "sdy", "mpmd")
 
 UNIT = Opaque("unit")  # The value of an attribute that is only a name, as in `{inferred}`.
 
