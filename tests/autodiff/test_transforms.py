@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 from support.derivative_cases import CASES, module_of
 
+from plait.autodiff.dependence import call
+from plait.autodiff.markers import erase_markers
 from plait.autodiff.transforms import RULES, jvp, vjp, vmap
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.autodiff.markers import erase_markers
-from plait.autodiff.dependence import call
 from plait.interp import interpret
-from plait.ir import Function, Module, Region, TensorType, verify
+from plait.ir import Function, Module, TensorType, verify
 from plait.ir.types import element_of
+from plait.opt.expand import EXPANSIONS
 
 STEP = 1e-6
 BUILT = {}
@@ -128,8 +129,9 @@ def test_derivatives_match_finite_differences(name):
 
 @pytest.mark.parametrize(
     "name",
-    ["pow", "reduce prod", "window max", "gather windows", "scatter set", "convolution batch groups",
-     "real solve", "real eigh", "real qr (5, 3)", "real svd (2, 4)", "scan", "nested loops", "branch"],
+    ["pow", "reduce prod", "window max", "gather windows", "scatter set", "scan", "nested loops",
+     "branch", "convolution batch groups", "real solve", "real eigh", "real qr (5, 3)",
+     "real svd (2, 4)"],
 )  # fmt: skip
 def test_second_derivatives(name):
     region, arguments = case(name)
@@ -162,7 +164,31 @@ def test_batching_matches_a_loop(name):
             np.testing.assert_allclose(got, np.stack(want), rtol=1e-9, atol=1e-12, strict=True)
 
 
-def test_print():
-    ops = hlo.OPS | chlo.OPS
-    print(" ".join(n for n, k in ops.items() if k not in {**RULES.tangent, **RULES.forward}))
-    print(" ".join(n for n, k in ops.items() if k not in RULES.batch))
+def lacking(*tables):
+    """The ops with no rule, but for those that `expand-composites` or static shapes remove."""
+    kinds = {*hlo.OPS.values(), *chlo.OPS.values()}.difference(EXPANSIONS, *tables)
+    names = {kind.name.partition(".")[2] for kind in kinds}
+    return {name for name in names if "dynamic_" not in name} - {"set_dimension_size"}
+
+
+def test_the_ops_without_rules():
+    structural = {"tuple", "get_tuple_element", "create_token", "after_all", "send", "recv"}
+    sources = {"constant", "iota", "partition_id", "replica_id"}
+    collectives = {"all_gather", "all_reduce", "all_to_all", "reduce_scatter"}
+    collectives |= {"collective_broadcast", "collective_permute"}
+    discrete = {"and", "or", "xor", "not", "popcnt", "count_leading_zeros", "mulhi", "compare"}
+    discrete |= {"shift_left", "shift_right_arithmetic", "shift_right_logical"}
+    discrete |= {"is_finite", "is_inf", "is_neg_inf", "is_pos_inf"}
+    assert lacking(RULES.batch) - collectives == structural | sources
+    without_derivative = lacking(RULES.tangent, RULES.forward) - collectives
+    assert without_derivative == structural | sources | discrete | {"bessel_i1e"}
+    assert RULES.forward.keys() == RULES.reverse.keys()
+
+
+def test_an_op_that_no_rule_can_batch_runs_in_a_loop():
+    region, (x, start) = case("reduce from a value")
+    mapped = vmap(region, [False, True], 2)
+    assert hlo.WHILE in [op.kind for op in mapped.ops]
+    np.testing.assert_array_equal(
+        *run(mapped, x, [start, 9]), [np.maximum(x.max(0), start), [9] * 6]
+    )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from plait.dialects import stablehlo as hlo
+from plait.errors import PlaitError
 from plait.ir import (
     Attributes,
     Builder,
@@ -89,6 +90,8 @@ class _Flattener:
 
     def _visit(self, op: Op) -> Sequence[Value]:
         """The leaves of all of the op's results."""
+        if reason := hlo.UNRUNNABLE.get(op.kind):  # These cannot do without their tokens.
+            raise PlaitError(f"{op.kind}: {reason}", op.location)
         operands = self._flat(op.operands)
         if op.kind in (hlo.TUPLE, hlo.AFTER_ALL):
             return operands

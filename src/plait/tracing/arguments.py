@@ -11,7 +11,7 @@ from plait.ir import Kind
 from plait.lazy.nodes import Spec
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import as_array
-from plait.tracing.trace import leaf_spec
+from plait.tracing.trace import leaf_spec, name_of
 from plait.tracing.trees import Structure, flatten, tree_map
 
 Function = Callable[..., Any]
@@ -47,6 +47,12 @@ def function_of(
 def shown(tree: Any) -> str:
     """A tree for a message, with each array as its dtype and shape."""
     return repr(tree_map(leaf_spec, tree))
+
+
+def pair_of(result: Any, fun: Function, wanted: str) -> tuple[Any, Any]:
+    if not isinstance(result, (tuple, list)) or len(result) != 2:
+        raise PlaitTypeError(f"{name_of(fun)} must give {wanted}, not {shown(result)}")
+    return result[0], result[1]
 
 
 def fits(given: Spec, wanted: Spec) -> bool:

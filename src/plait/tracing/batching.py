@@ -40,10 +40,8 @@ def vmap(
 
         def on_example(*rows: Array) -> Any:
             given = dict(zip(stacks, rows, strict=True))
-            arguments, keywords = structure.unflatten(
-                [given.get(i, x) for i, x in enumerate(leaves)]
-            )
-            return fun(*arguments, **keywords)
+            example: Any = structure.unflatten([given.get(i, x) for i, x in enumerate(leaves)])
+            return fun(*example[0], **example[1])
 
         traced = trace_leaves(on_example, list(map(row_spec, stacks.values())), name_of(fun))
         wanted = _axis_of_each("out_axes", out_axes, traced.structure.unflatten(traced.specs))

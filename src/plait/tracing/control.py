@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
+from itertools import starmap
 from typing import Any
 
 from plait.autodiff import dependence
@@ -33,7 +34,8 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
     specs = [b if fits(a, b) else a for a, b in zip(first.specs, second.specs, strict=False)]
     if first.structure != second.structure or not all(map(fits, second.specs, specs)):
         raise PlaitTypeError(
-            f"cond's branches must give the same types, not {_results(first)} and {_results(second)}"
+            "cond's branches must give the same types, "
+            f"not {_results(first)} and {_results(second)}"
         )
 
     def build(builder: TensorBuilder, test: Values, given: Values, *captures: Values) -> Values:
@@ -144,31 +146,30 @@ def _trace_body(body: Function, state: Any, *others: Any) -> tuple[Traced, Any]:
 
     A Python number in the first state takes the dtype that the body gives it, as in promotion.
     """
+    traced = trace(body, state, *others)
+    if traced.structure.type not in (tuple, list) or traced.structure.num_children != 2:
+        raise PlaitTypeError(f"{name_of(body)} must give (carry, output), not {_results(traced)}")
     leaves, structure = flatten(state)
-    while True:
-        traced = trace(body, structure.unflatten(leaves), *others)
-        before, after = list(map(leaf_spec, leaves)), traced.specs
-        parts = traced.structure.children()
-        if len(parts) != 2 or traced.structure.type not in (tuple, list):
-            raise PlaitTypeError(
-                f"{name_of(body)} must give (carry, output), not {_results(traced)}"
-            )
-        if parts[0] != structure or not all(
-            fits(a, b) or fits(b, a) for a, b in zip(before, after, strict=False)
-        ):
-            raise PlaitTypeError(
-                f"{name_of(body)} must give the types that it takes, {structure.unflatten(before)}, "
-                f"not {parts[0].unflatten(after[: parts[0].num_leaves])}"
-            )
-        promoted = [
-            a.weak and a is not b and fits(a, b) for a, b in zip(before, after, strict=False)
-        ]
-        if not any(promoted):
-            return traced, structure.unflatten(leaves)
-        leaves = [
-            as_array(leaf).astype(spec.dtype) if flag else leaf
-            for leaf, spec, flag in zip(leaves, after, promoted, strict=False)
-        ]
+    pairs = list(zip(map(leaf_spec, leaves), traced.specs, strict=False))
+    if traced.structure.child(0) != structure or not all(
+        fits(a, b) or fits(b, a) for a, b in pairs
+    ):
+        raise PlaitTypeError(
+            f"{name_of(body)} must give the types that it takes, {shown(state)}, "
+            f"not {_results(traced)[0]}"
+        )
+    if not any(starmap(_is_promoted, pairs)):
+        return traced, state
+    promoted = [
+        as_array(leaf).astype(after.dtype) if _is_promoted(before, after) else leaf
+        for leaf, (before, after) in zip(leaves, pairs, strict=True)
+    ]
+    return _trace_body(body, structure.unflatten(promoted), *others)
+
+
+def _is_promoted(before: Spec, after: Spec) -> bool:
+    is_unchanged = after.weak and after.dtype == before.dtype
+    return before.weak and fits(before, after) and not is_unchanged
 
 
 def _results(traced: Traced) -> Any:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import threading
 from collections.abc import Sequence
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from typing import Any
 
 from plait.autodiff.markers import CUSTOM_VJP
@@ -15,7 +14,7 @@ from plait.ir import Region, Value
 from plait.lazy.traces import current
 from plait.numpy import zeros_like
 from plait.numpy.binding import bind
-from plait.tracing.arguments import Function, function_of, leaves_like, positions, shown
+from plait.tracing.arguments import Function, function_of, leaves_like, pair_of, positions, shown
 from plait.tracing.trace import Traced, leaf_spec, name_of, trace
 from plait.tracing.trees import flatten, tree_map
 
@@ -51,19 +50,14 @@ class custom_vjp:
             raise PlaitTypeError(f"{name_of(self._fun)} is a custom_vjp with no defvjp")
         if current.trace is None:
             return self._fun(*arguments, **keywords)
-        bound = inspect.signature(self._fun).bind(*arguments, **keywords)
-        bound.apply_defaults()
-        if bound.kwargs:
-            raise PlaitTypeError(
-                f"{name_of(self._fun)} is a custom_vjp, so its arguments need positions"
-            )
-        static = sorted(positions(self._nondiff_argnums, bound.args))
-        dynamic = [i for i in range(len(bound.args)) if i not in static]
-        partial, chosen = function_of(self._fun, dynamic, bound.args, {})
-        traces = [trace(partial, *chosen)]
+        arguments = _by_position(self._fun, arguments, keywords)
+        static = sorted(positions(self._nondiff_argnums, arguments))
+        dynamic = [i for i in range(len(arguments)) if i not in static]
+        fun, chosen = function_of(self._fun, dynamic, arguments, {})
+        fwd, _ = function_of(self._rules[0], dynamic, arguments, {})
+        bwd = partial(self._rules[1], *[arguments[i] for i in static])
+        traces = [trace(fun, *chosen)]
         if self._nesting.depth < _CUSTOM_ORDERS:
-            fwd, bwd = function_of(self._rules[0], dynamic, bound.args, {})[0], self._rules[1]
-            bwd = functools.partial(bwd, *[bound.args[i] for i in static])
             self._nesting.depth += 1
             try:
                 traces += _trace_rules(traces[0], fwd, bwd, tuple(chosen))
@@ -72,28 +66,31 @@ class custom_vjp:
         return _bind_custom(traces, flatten(chosen)[0])
 
 
+def _by_position(fun: Function, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, ...]:
+    """All of the arguments, defaults included, as the rules take them."""
+    bound = inspect.signature(fun).bind(*arguments, **keywords)
+    bound.apply_defaults()
+    if bound.kwargs:
+        raise PlaitTypeError(f"{name_of(fun)} is a custom_vjp, so its arguments need positions")
+    return bound.args
+
+
 def _trace_rules(
     primal: Traced, fwd: Function, bwd: Function, chosen: tuple[Any, ...]
 ) -> list[Traced]:
+    leaves, structure = flatten(chosen)
+
     def forward(*arguments: Any) -> Any:
-        pair = fwd(*arguments)
-        if not isinstance(pair, (tuple, list)) or len(pair) != 2:
-            raise PlaitTypeError(f"{name_of(fwd)} must give (result, residuals), not {shown(pair)}")
-        return leaves_like(
-            pair[0], primal.structure, primal.specs, f"{name_of(fwd)}'s result"
-        ), pair[1]
+        result, residuals = pair_of(fwd(*arguments), fwd, "(result, residuals)")
+        what = f"{name_of(fwd)}'s result"
+        return leaves_like(result, primal.structure, primal.specs, what), residuals
 
     def backward(arguments: tuple[Any, ...], residuals: Any, cotangent: Any) -> Any:
-        found = bwd(residuals, cotangent)
+        found, what = bwd(residuals, cotangent), f"{name_of(bwd)}'s result"
         if not isinstance(found, (tuple, list)) or len(found) != len(arguments):
-            raise PlaitTypeError(
-                f"{name_of(bwd)} must give a tuple of {len(arguments)} cotangents, not {shown(found)}"
-            )
+            raise PlaitTypeError(f"{what} must be {len(arguments)} cotangents, not {shown(found)}")
         filled = tree_map(_zeros_for_none, tuple(found), arguments, is_leaf=lambda x: x is None)
-        leaves, structure = flatten(arguments)
-        return leaves_like(
-            filled, structure, list(map(leaf_spec, leaves)), f"{name_of(bwd)}'s result"
-        )
+        return leaves_like(filled, structure, list(map(leaf_spec, leaves)), what)
 
     traced = trace(forward, *chosen)
     _, residuals = traced.structure.unflatten(traced.specs)

@@ -17,7 +17,7 @@ from plait.lazy.traces import current
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, bind, call
 from plait.numpy.conversion import as_array
-from plait.tracing.arguments import Function, function_of, leaves_like, positions, shown
+from plait.tracing.arguments import Function, function_of, leaves_like, pair_of, positions, shown
 from plait.tracing.custom_derivatives import custom_vjp
 from plait.tracing.trace import Traced, leaf_spec, name_of, trace
 from plait.tracing.trees import flatten, tree_map
@@ -60,9 +60,8 @@ def value_and_grad(
         value, pullback, *aux = vjp(partial, *chosen, has_aux=has_aux)
         _check_scalar(value, name_of(fun), holomorphic)
         gradients = pullback(np.ones((), value.dtype))
-        return (value, *aux) if has_aux else value, (
-            gradients[0] if isinstance(argnums, int) else gradients
-        )
+        result = (value, *aux) if has_aux else value
+        return result, gradients[0] if isinstance(argnums, int) else gradients
 
     return both
 
@@ -87,13 +86,7 @@ def _trace_with_aux(fun: Function, primals: Sequence[Any], has_aux: bool) -> Tra
     @wraps(fun)
     def paired(*arguments: Any) -> tuple[Any, Any]:
         result = fun(*arguments)
-        if not has_aux:
-            return result, None
-        if not isinstance(result, (tuple, list)) or len(result) != 2:
-            raise PlaitTypeError(
-                f"with has_aux, {name_of(fun)} must give a pair, not {shown(result)}"
-            )
-        return result[0], result[1]
+        return pair_of(result, fun, "a pair, (result, aux)") if has_aux else (result, None)
 
     return trace(paired, *primals)
 

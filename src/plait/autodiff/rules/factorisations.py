@@ -208,7 +208,7 @@ def _call_tangent(builder: RuleBuilder, op: Op, tangents: Derivatives) -> Deriva
     rule = _TANGENTS.get(_routine(op))
     if rule is None or tangents[0] is None:
         raise not_differentiable(op)
-    return [term and term.value for term in rule(builder, op, Term(builder, tangents[0]))]
+    return [t.value if t else None for t in rule(builder, op, Term(builder, tangents[0]))]
 
 
 def _batch_call(builder: RuleBuilder, op: Op, batch: Batch) -> Values | None:

@@ -129,6 +129,8 @@ def _transpose_scatter(builder: RuleBuilder, op: Op, linear: Flags, ct: Value) -
         )
         return [builder.select(is_first, a, b) for a, b in zip(first, second, strict=True)]
 
+    if not op.operands[1].tensor.size:
+        return None, None, None
     x = op.operands[0]
     inputs = [x, builder.full(x.tensor.with_element(BOOL), 1), ct]  # The second is not padding.
     fillers = [builder.scalar(0, value.tensor.element) for value in inputs]

@@ -76,7 +76,7 @@ def cancel_equal_integers(builder: TensorBuilder, op: Op) -> Value | None:
 
 def cancel_involution(builder: TensorBuilder, op: Op) -> Value | None:
     inner = op.operands[0].made_by(op.kind)
-    return inner and inner.operands[0]
+    return inner.operands[0] if inner else None
 
 
 def multiply_by_exact_reciprocal(builder: TensorBuilder, op: Op) -> Value | None:
@@ -119,7 +119,7 @@ def select_known_choice(builder: TensorBuilder, op: Op) -> Value | None:
 def select_without_not(builder: TensorBuilder, op: Op) -> Value | None:
     condition, if_true, if_false = op.operands
     negation = condition.made_by(hlo.NOT)
-    return negation and builder.select(negation.operands[0], if_false, if_true)
+    return builder.select(negation.operands[0], if_false, if_true) if negation else None
 
 
 def drop_conversion_to_same_type(builder: TensorBuilder, op: Op) -> Value | None:
@@ -138,7 +138,7 @@ def drop_round_trip(builder: TensorBuilder, op: Op) -> Value | None:
 
 def part_of_known_complex(builder: TensorBuilder, op: Op) -> Value | None:
     pair = op.operands[0].made_by(hlo.COMPLEX)
-    return pair and pair.operands[op.kind is hlo.IMAG]
+    return pair.operands[op.kind is hlo.IMAG] if pair else None
 
 
 RULES: Rules[TensorBuilder] = {

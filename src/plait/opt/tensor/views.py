@@ -40,9 +40,10 @@ def merge_reshapes(builder: TensorBuilder, op: Op) -> Value | None:
 
 def merge_transposes(builder: TensorBuilder, op: Op) -> Value | None:
     inner = op.operands[0].made_by(hlo.TRANSPOSE)
-    return inner and builder.transpose(
-        inner.operands[0], [inner["permutation"][d] for d in op["permutation"]]
-    )
+    if inner is None:
+        return None
+    order = [inner["permutation"][d] for d in op["permutation"]]
+    return builder.transpose(inner.operands[0], order)
 
 
 def merge_broadcasts(builder: TensorBuilder, op: Op) -> Value | None:
@@ -65,9 +66,9 @@ def transpose_of_broadcast(builder: TensorBuilder, op: Op) -> Value | None:
 
 def merge_reversals(builder: TensorBuilder, op: Op) -> Value | None:
     inner = op.operands[0].made_by(hlo.REVERSE)
-    return inner and builder.reverse(
-        inner.operands[0], sorted({*op["dimensions"]} ^ {*inner["dimensions"]})
-    )
+    if inner is None:
+        return None
+    return builder.reverse(inner.operands[0], sorted({*op["dimensions"]} ^ {*inner["dimensions"]}))
 
 
 def drop_empty_reversal(builder: TensorBuilder, op: Op) -> Value | None:
