@@ -61,6 +61,7 @@ class DeviceBuilder(TensorBuilder):
         self.grid = grid
         self.held: Digits = ()  # The manual axes in force, along which nothing may be moved.
         self.cause: Op | None = None
+        self.loops: tuple[Op, ...] = ()
         self.transfers: list[Transfer] = []
         self.device_id = Op(hlo.PARTITION_ID, (), (TensorType((), U32),))
         self._first_channel = first_channel
@@ -238,4 +239,6 @@ class DeviceBuilder(TensorBuilder):
     def record(self, kind: OpDef, nbytes: int, group: int, digits: Digits, need: Need) -> None:
         sent, axes = elements_sent(_MOVES[kind], nbytes, group), self.grid.axis_names(digits)
         source, target = self._describe(need.source), self._describe(need.target)
-        self.transfers.append(Transfer(kind, sent, axes, need.tensor, source, target, self.cause))
+        self.transfers.append(
+            Transfer(kind, sent, axes, need.tensor, source, target, self.cause, self.loops)
+        )

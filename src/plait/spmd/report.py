@@ -18,6 +18,7 @@ class Transfer(NamedTuple):
     source: str  # The sharding that it had,
     target: str  # and the one that it was needed in. They are equal for an exchange of halos.
     cause: Op | None  # The op of the whole program that needed it; None for the program's results.
+    loops: tuple[Op, ...]  # Those of the whole program that it is inside, outermost first.
 
 
 class Fallback(NamedTuple):

@@ -44,7 +44,9 @@ def while_(p: Partitioner, op: Op) -> Results:
     """The condition is replicated, so all devices make the same number of trips."""
     layouts, (condition, body) = _carried(p, op), op.regions
     initial = p.fetch_all(op.operands, layouts)
+    p.builder.loops += (op,)
     regions = p.region(condition, layouts), p.region(body, layouts, layouts)
+    p.builder.loops = p.builder.loops[:-1]
     return p.emit(op, initial, layouts, regions)
 
 

@@ -1,0 +1,92 @@
+"""Jobs under mpiexec, on this host alone."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent)
+EXAMPLE = Path(__file__).parents[2] / "examples" / "sharded_training.py"
+LOOPBACK = {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "UCX_TLS": "self,sm"}
+
+pytestmark = pytest.mark.skipif(MPIEXEC is None, reason="the mpi extra is not installed")
+
+EVERY_COLLECTIVE = """
+import hashlib, ml_dtypes, numpy as np, plait, plait.numpy as xp
+mesh = plait.Mesh({"x": 4, "y": 2})
+
+@plait.jit
+def work(a, b):
+    a = plait.shard(a, mesh, None, ("y", "x"))
+    gram = a @ a.T
+    moved = plait.shard(xp.exp(a), mesh, "x", "y")
+    return (
+        plait.shard(gram, mesh), plait.shard(a @ (a + 1).T, mesh, "x"), xp.sum(a), xp.argmax(a),
+        moved, xp.roll(moved, 3, axis=0), plait.shard(moved, mesh, "y", "x"),
+        plait.shard(xp.sum(plait.shard(b, mesh, "x"), axis=0), mesh),
+    )
+
+a = np.random.default_rng(0).standard_normal((71, 16))
+results = [np.asarray(r) for r in work(a, a.astype(ml_dtypes.bfloat16))]
+np.testing.assert_allclose(results[0], a @ a.T)
+np.testing.assert_allclose(results[5], np.roll(np.exp(a), 3, axis=0))
+print(hashlib.sha256(b"".join(r.tobytes() for r in results)).hexdigest())
+"""
+
+FAILING = """
+import os, signal, sys, numpy as np, plait
+x = plait.shard(np.ones(4), plait.Mesh({"x": 4}), "x")
+if plait.process_index() == 1:
+    %s
+print(np.asarray(x))
+"""
+
+
+def run(ranks, *arguments):
+    launcher = [MPIEXEC, "-n", str(ranks)] if ranks > 1 else []
+    environment = os.environ | LOOPBACK | {"PLAIT_BACKEND": "interpreter"}
+    command = [*launcher, sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+
+
+def output_of(ranks, *arguments):
+    job = run(ranks, *arguments)
+    assert job.returncode == 0, job.stderr
+    return job.stdout
+
+
+def test_results_have_the_same_bits_on_any_number_of_ranks():
+    alone = output_of(1, "-c", EVERY_COLLECTIVE).strip()
+    for ranks in (2, 4):
+        assert "".join(output_of(ranks, "-c", EVERY_COLLECTIVE).split()) == alone * ranks
+
+
+def test_the_example_trains_alike_on_two_ranks():
+    alone = output_of(1, EXAMPLE)
+    first, *_, last = [float(line.split()[-1]) for line in alone.splitlines()]
+    assert last < first / 2
+    assert output_of(2, EXAMPLE) == alone
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raise ValueError('no data')", "ValueError: no data"),
+        ("sys.exit(0)", "rank 1 has ended, but rank 0 still needs it"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", ""),
+    ],
+)
+def test_a_rank_that_fails_ends_the_job(fault, message):
+    job = run(2, "-c", FAILING % fault)
+    assert job.returncode != 0
+    assert message in job.stderr
+    assert "[1." not in job.stdout
+
+
+def test_ranks_must_divide_the_devices():
+    job = run(3, "-c", FAILING % "pass")
+    assert job.returncode != 0
+    assert "3 ranks do not divide the mesh's 4 devices" in job.stderr

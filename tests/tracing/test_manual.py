@@ -1,0 +1,163 @@
+"""`shard_map` and the collectives, with their derivatives, against JAX's."""
+
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import plait
+import plait.numpy as xp
+from plait import P
+from plait import collectives as cc
+
+MESH = plait.Mesh({"i": 2, "j": 4})
+JAX_MESH = jax.sharding.Mesh(np.array(jax.devices()).reshape(2, 4), ("i", "j"))
+PLAIT = SimpleNamespace(top=plait, xp=xp, cc=cc, P=P, mesh=MESH, scan=plait.scan)
+JAX = SimpleNamespace(top=jax, xp=jnp, cc=jax.lax, P=jax.P, mesh=JAX_MESH, scan=jax.lax.scan)
+RING = [(k, (k + 1) % 4) for k in range(4)]
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape)
+
+
+def ring_sum(m, x):
+    def turn(total, _):
+        return m.cc.ppermute(m.xp.sin(total), "j", RING) + x, None
+
+    return m.scan(turn, x, None, length=3)[0]
+
+
+# The function of a tile of shape (4, 4), and the spec of its result.
+CASES = {
+    "psum": (lambda m, x: m.cc.psum(x, "j"), ("i",)),
+    "psum of both": (lambda m, x: m.cc.psum(x, ("i", "j")), ()),
+    "pmean": (lambda m, x: x * m.cc.pmean(x, "i"), ("i", "j")),
+    "psum of a constant": (lambda m, x: x * m.cc.psum(1.0, "j"), ("i", "j")),
+    "all_gather": (lambda m, x: m.cc.all_gather(x, ("j", "i"), axis=1), ("i", "j")),
+    "tiled all_gather": (lambda m, x: m.cc.all_gather(x, "j", axis=1, tiled=True), ("i", "j")),
+    "psum_scatter": (lambda m, x: m.cc.psum_scatter(x, "j", scatter_dimension=1), (("j", "i"),)),
+    "tiled psum_scatter": (lambda m, x: m.cc.psum_scatter(x, "i", tiled=True), ("i", "j")),
+    "all_to_all": (lambda m, x: m.cc.all_to_all(x, "j", 1, 1), ("i", "j")),
+    "tiled all_to_all": (lambda m, x: m.cc.all_to_all(x, "i", 1, 0, tiled=True), ("i", "j")),
+    "ppermute": (lambda m, x: m.cc.ppermute(x, "j", RING[:3]), ("i", "j")),
+    "axis_index": (lambda m, x: x * m.cc.axis_index(("j", "i")), ("i", "j")),
+    "in a loop": (ring_sum, ("i", "j")),
+}
+
+
+def mapped(m, name):
+    local, spec = CASES[name]
+    return m.top.shard_map(
+        lambda x, w: local(m, m.xp.tanh(x * w)),
+        mesh=m.mesh,
+        in_specs=(m.P("i", "j"), m.P(None, "j")),
+        out_specs=m.P(*spec),
+    )
+
+
+def value_and_gradients(m, name):
+    def everything(x, w):
+        f = mapped(m, name)
+        return f(x, w), *m.top.grad(lambda x, w: m.xp.sum(m.xp.sin(f(x, w))), (0, 1))(x, w)
+
+    return m.top.jit(everything)(normal(8, 16), normal(1, 16))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_values_and_gradients_are_jaxs(name):
+    for got, want in zip(*(value_and_gradients(m, name) for m in (PLAIT, JAX)), strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-12)
+
+
+def test_all_to_all_into_a_new_place():
+    def exchange(m):
+        specs = {"in_specs": m.P("j"), "out_specs": m.P("j")}
+        return m.top.shard_map(lambda x: m.cc.all_to_all(x, "j", 0, 2), mesh=m.mesh, **specs)
+
+    np.testing.assert_array_equal(*(exchange(m)(normal(16, 2, 3)) for m in (PLAIT, JAX)))
+
+
+@pytest.mark.parametrize("name", ["psum", "all_gather", "psum_scatter", "all_to_all", "ppermute"])
+def test_jvp_and_vmap(name):
+    f, xs, w = mapped(PLAIT, name), normal(2, 8, 16), normal(1, 16)
+    np.testing.assert_allclose(plait.vmap(f, (0, None))(xs, w), [f(x, w) for x in xs])
+    _, tangent = plait.jvp(lambda x: f(x, w), (xs[0],), (xs[1],))
+    difference = (f(xs[0] + 1e-6 * xs[1], w) - f(xs[0] - 1e-6 * xs[1], w)) / 2e-6
+    np.testing.assert_allclose(tangent, difference, atol=1e-6)
+
+
+def test_trees_captured_arrays_and_second_derivatives():
+    def total(scale):
+        @plait.shard_map(mesh=MESH, in_specs=P("j"), out_specs={"sum": P(), "most": P()})
+        def summarise(pair):
+            cube = xp.sum(pair[0] * pair[1]) * scale**3
+            return {"sum": cc.psum(cube, "j"), "most": cc.pmax(xp.max(pair[0]), "j")}
+
+        return sum(summarise((normal(8), np.arange(8.0))).values())
+
+    product = normal(8) @ np.arange(8.0)
+    np.testing.assert_allclose(total(xp.asarray(2.0)), 8 * product + normal(8).max())
+    np.testing.assert_allclose(plait.grad(plait.grad(total))(2.0), 12 * product)
+
+
+def test_gradients_taken_inside_are_each_devices_own():
+    @plait.shard_map(mesh=MESH, in_specs=(P(), P("j")), out_specs=P())
+    def gradient(w, x):
+        return cc.pmean(plait.grad(lambda w: xp.mean((x @ w) ** 2))(w), "j")
+
+    w, x = normal(3), normal(8, 3)
+    np.testing.assert_allclose(gradient(w, x), 2 * x.T @ (x @ w) / 8)
+
+
+def test_other_axes_are_still_sharded_and_maps_nest():
+    def rows(x):
+        inner = plait.shard_map(
+            lambda x: cc.psum(x * x, ("i", "j")),
+            mesh=MESH,
+            in_specs=P(None, "j"),
+            out_specs=P(),
+            axis_names={"j"},
+        )
+        return inner(xp.sin(plait.shard(x, MESH, None, "j")))
+
+    f = plait.shard_map(
+        rows, mesh=MESH, in_specs=P("i"), out_specs=P(), axis_names={"i"}, check_vma=False
+    )
+    x = normal(4, 8)
+    np.testing.assert_allclose(f(x), (np.sin(x) ** 2).reshape(2, 2, 4, 2).sum((0, 2)))
+    np.testing.assert_allclose(plait.grad(lambda x: xp.sum(f(x)))(x), np.sin(2 * x))
+
+
+def over_j(function, out=("j",), length=8):
+    return plait.shard_map(function, mesh=MESH, in_specs=P("j"), out_specs=P(*out))(normal(length))
+
+
+def uneven_loop(x):
+    return plait.while_loop(
+        lambda s: s[0] < cc.axis_index("j"), lambda s: (s[0] + 1, cc.psum(s[1], "j")), (0, x)
+    )[1]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: cc.psum(1.0, "j"), "unknown axis 'j'"),
+        (lambda: over_j(lambda x: cc.psum(x, "k")), "unknown axis 'k'"),
+        (lambda: over_j(lambda x: cc.psum(x, ("j", "j"))), "used twice"),
+        (lambda: over_j(lambda x: x, out=()), 'may differ along "j"'),
+        (lambda: over_j(lambda x: x, length=6), "4 devices do not divide 6"),
+        (lambda: over_j(lambda x: cc.psum_scatter(x, "j")), "one element for each"),
+        (lambda: over_j(lambda x: cc.all_gather(x, "j", axis=2)), "out of range"),
+        (lambda: over_j(lambda x: cc.ppermute(x, "j", [(0, 1), (2, 1)])), "receive once"),
+        (lambda: over_j(lambda x: over_j(lambda y: y)), "already manual"),
+        (lambda: plait.block(over_j(uneven_loop)), "same way"),
+        (lambda: plait.shard_map(abs, mesh=MESH, in_specs="j", out_specs=P())(1), "plait.P"),
+        (lambda: plait.shard_map(abs, mesh=MESH, in_specs=(P(), P()), out_specs=P())(1), "not fit"),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    with pytest.raises(plait.PlaitError, match=message):
+        mistake()
