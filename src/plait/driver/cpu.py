@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from plait.codegen.cpu.layouts import with_good_layouts
 from plait.codegen.elements import can_lower
+from plait.codegen.target import host_target
 from plait.driver.executable import Runner
 from plait.driver.passes import Pass, run_pass
 from plait.ir import Module
@@ -26,7 +28,7 @@ PASSES: dict[str, Pass] = {
 def plan_kernels(module: Module) -> tuple[Module, Plan]:
     for name, run in PASSES.items():
         module = run_pass(name, run, module)
-    return module, fuse(module.entry().body, can_lower)
+    return module, with_good_layouts(fuse(module.entry().body, can_lower), host_target())
 
 
 def cpu_runner(module: Module, donated: frozenset[int]) -> Runner:

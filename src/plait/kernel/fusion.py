@@ -39,11 +39,17 @@ class _Fuser:
         self.region, self.can_lower = region, can_lower
         self.ops = [*_free_ops_behind(region.captures()), *region.ops]
         self.cones = costs.cones(self.ops, region.results, self._fuses)
+        self.reduced_with: dict[Value, set[Value]] = defaultdict(set)
+        for op in self.ops:
+            if op.kind is hlo.REDUCE and (cone := self.cones.get(op.results[0])):
+                for source in cone.sources:
+                    self.reduced_with[source] |= cone.sources
         self.steps: list[Step | Group] = []  # Last first.
         self.groups: list[Group] = []
         self.requests: dict[Op, dict[Group, list[Element]]] = defaultdict(dict)
         # For each value that must be in memory, the position of the earliest step that needs it.
         self.needed = dict.fromkeys(region.results, -1)
+        self.aliases: dict[Value, Value] = {}
         self.overwritten: dict[Value, int] = {}
 
     def plan(self) -> Plan:
@@ -52,7 +58,11 @@ class _Fuser:
             is_needed = any(result in self.needed for result in op.results)
             if requests or is_needed or op.has_effects():
                 self._place(op, requests, is_needed)
-        steps = [s.launch() if isinstance(s, Group) else s for s in reversed(self.steps)]
+        steps: list[Step] = []
+        for planned in reversed(self.steps):
+            step = planned.launch() if isinstance(planned, Group) else planned
+            steps += [*self._aliases_for(reads(step)), step]
+        steps += self._aliases_for(self.region.results)
         local = {*self.region.arguments, *(result for op in self.ops for result in op.results)}
         used = [*(value for step in steps for value in reads(step)), *self.region.results]
         return Plan(
@@ -83,7 +93,8 @@ class _Fuser:
         elif not op.has_effects() and not any(result.tensor.size for result in op.results):
             self._add(*map(Allocate, op.results))
         elif op.kind is hlo.OPTIMIZATION_BARRIER:
-            self._add(*map(Alias, op.results, op.operands))
+            for result, operand in zip(op.results, op.operands, strict=True):
+                self._alias(result, operand, requests)
         elif op.kind is hlo.CONCATENATE and decisions.writes_by_parts(
             op, is_needed or _is_direct(requests)
         ):
@@ -118,7 +129,7 @@ class _Fuser:
         if not reason and not is_needed:
             return
         if op.kind is hlo.RESHAPE:
-            self._add(Alias(op.result, op.operands[0]))
+            self._alias(op.result, op.operands[0], requests)
         else:
             self._store(
                 op, requests, reason or "it is a result, or a step outside kernels reads it"
@@ -138,6 +149,21 @@ class _Fuser:
         for step in steps:
             self.needed.update(dict.fromkeys(reads(step), len(self.steps)))
             self.steps.append(step)
+
+    def _alias(self, value: Value, source: Value, requests: Requests) -> None:
+        """An alias does no work, so its source is needed no sooner than it is."""
+        users = [self.needed.get(x, -1) for x in (value, source)] + [g.position for g in requests]
+        self.needed[source], self.aliases[value] = max(users), source
+
+    def _aliases_for(self, values: Iterable[Value]) -> list[Step]:
+        found: list[Step] = []
+        for value in values:
+            chain: list[Step] = []
+            while source := self.aliases.pop(value, None):
+                chain.append(Alias(value, source))
+                value = source
+            found += reversed(chain)
+        return found
 
     def _new_group(self, kernel: Kernel) -> Group:
         group = Group(kernel.loops, len(self.steps), kernel.ordered)
@@ -231,6 +257,8 @@ class _Fuser:
         ):
             return None
         large = {x for x in cone.sources if 2 * x.tensor.size >= op.results[0].tensor.size}
+        if op.kind is hlo.REDUCE:  # Sums of x * x and y * y can share one pass with that of x * y.
+            large = large.union(*[self.reduced_with[x] for x in large])
         for group in reversed(self.groups[-_SIBLINGS_TRIED:]):
             if (
                 group.position > latest

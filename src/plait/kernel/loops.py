@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from plait.index import Div, Index, Mod, Var
+from plait.index import Div, Index, Mod, Var, delinearise, linearise
 from plait.kernel.nodes import (
     Effect,
     Kernel,
@@ -80,6 +80,18 @@ def _merge_one_pair(kernel: Kernel) -> Kernel | None:
             both, (position,) = loops_over([outer.extent * inner.extent], itertools.chain(*lists))
             return _renamed(kernel, {outer: Index(), inner: position}, {outer: (), inner: both})
     return None
+
+
+def regroupings(kernel: Kernel) -> Iterator[Kernel]:
+    """Where a reshape reads the loops' position as two other digits, loop over those instead."""
+    shape, total = [variable.extent for variable in kernel.loops], trips(kernel.loops)
+    position = linearise([Index.of(variable) for variable in kernel.loops], shape)
+    atoms = [atom for index in all_indices(kernel.nodes()) for atom, _ in index.terms]
+    divisors = {a.divisor for a in atoms if isinstance(a, (Div, Mod)) and a.argument == position}
+    for divisor in sorted(d for d in divisors if total % d == 0):
+        loops, (outer, inner) = loops_over([total // divisor, divisor], kernel.loops)
+        values = dict(zip(kernel.loops, delinearise(outer * divisor + inner, shape), strict=True))
+        yield simplify_loops(Kernel(loops, as_stores(substitute(kernel.stores, values))))
 
 
 def _loop_lists(kernel: Kernel, nodes: Iterable[Node]) -> list[Loops]:

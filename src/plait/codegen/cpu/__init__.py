@@ -6,6 +6,7 @@ from plait.codegen.cpu.matrix import emit_matrix_kernel
 from plait.codegen.cpu.nest import emit_nest
 from plait.codegen.cpu.schedule import schedule_nest
 from plait.codegen.cpu.tiling import tile_product
+from plait.codegen.cpu.transposing import emit_transposing
 from plait.codegen.cpu.unit import SYMBOL, KernelText
 from plait.codegen.target import Target
 from plait.kernel.loops import simplify_loops
@@ -19,4 +20,5 @@ def generate(kernel: Kernel, target: Target, threads: int) -> KernelText:
     kernel = simplify_loops(kernel)
     if tiling := tile_product(kernel, target, threads):
         return emit_matrix_kernel(tiling, target)
-    return emit_nest(schedule_nest(kernel), target)
+    schedule = schedule_nest(kernel)
+    return (emit_transposing if schedule.turned else emit_nest)(schedule, target)

@@ -14,22 +14,23 @@ from plait.codegen.cpu import memory
 from plait.codegen.cpu.analysis import slope
 from plait.codegen.cpu.scope import Row, Scope
 from plait.codegen.cpu.stores import emit_stores
+from plait.codegen.cpu.streams import fetch, streams_of
 from plait.codegen.cpu.tiling import Tiling, is_consecutive
-from plait.codegen.cpu.unit import KernelCode, KernelText
+from plait.codegen.cpu.transposing import square_size, turn_strip
+from plait.codegen.cpu.unit import Bounds, KernelCode, KernelText
 from plait.codegen.cpu.values import evaluate, hoist
 from plait.codegen.cpu.vectors import Run, State, Width, choose_width, vector_loop
 from plait.codegen.elements import register_scalar
 from plait.codegen.llvm import Val
 from plait.codegen.target import Target
-from plait.index import Index, Var
+from plait.index import Index
 from plait.kernel.loops import trips
-from plait.kernel.nodes import Load, Loops, Reduced, substitute
+from plait.kernel.nodes import Load, Loops, Reduced, substitute, walk
 
-# Runs one step of the sum: given the scope, the panel's row and the state, it gives the next state.
+# One step of the sum: given the scope, the panel's row and the state, it gives the next state.
 Step = Callable[[Scope, Val, State], State]
-Bounds = tuple[Val, Val]
 
-_ROWS_AHEAD = 8  # How far ahead of a panel's reader its rows are fetched.
+_BYTES_AHEAD = 4096  # How much of a panel is fetched before its reader comes to it.
 
 
 def emit_matrix_kernel(tiling: Tiling, target: Target) -> KernelText:
@@ -44,236 +45,216 @@ class _Matrix:
         self.itemsize = t.product.element.dtype.itemsize
         self.lanes = target.vector_bytes // self.itemsize
         self.is_cut = t.depth < trips(t.product.loops)
-        row_bytes = t.width * self.itemsize
-        self.sums = code.stack((t.block_rows if self.is_cut else t.height) * row_bytes)
-        self.panel = code.stack((t.depth + self.lanes) * row_bytes) if t.packs else None
+        self.sums = code.stack(
+            (t.block_rows if self.is_cut else t.height) * t.width * self.itemsize
+        )
+        self.panel = code.stack((t.depth + self.lanes) * t.width * self.itemsize * t.packs)
 
     def emit(self) -> KernelText:
         t, code = self.tiling, self.code
+        if t.packs and t.column.extent < t.width:
+            self._clear(self.panel, t.depth)  # Stray subnormals would be slow.
+
+        def task(*counters: Val) -> None:
+            scope = Scope(code)
+            for variable, counter in zip(t.batch, counters, strict=False):
+                scope = scope.inside(variable, counter)
+            rows = code.part(counters[-2], t.block_rows, t.row.extent)
+            self._task(scope, rows, code.part(counters[-1], t.width, t.column.extent))
+
         counts = [v.extent for v in t.batch]
         counts += [-(-t.row.extent // t.block_rows), -(-t.column.extent // t.width)]
-        if self.panel is not None and t.column.extent < t.width:
-            self._clear(self.panel, code.size(t.depth))  # Stray subnormals would be slow.
+        work = trips([*t.batch, t.row, t.column, *t.product.loops]) / self.lanes
+        return code.done(code.each_task(counts, task), work / (2 if t.height > 2 else 0.5))
 
-        def task(number: Val) -> None:
-            counters = []
-            for count in reversed(counts[1:]):
-                counters.append(code.binary("urem", number, code.size(count)))
-                number = code.binary("udiv", number, code.size(count))
-            panel, block, *batch = *counters, number
-            scope = Scope(code)
-            for variable, counter in zip(t.batch, reversed(batch), strict=True):
-                scope = scope.inside(variable, counter)
-            rows = self._part(block, t.block_rows, t.row.extent)
-            self._task(scope, rows, self._part(panel, t.width, t.column.extent))
+    def _task(self, scope: Scope, rows: Bounds, columns: Bounds) -> None:
+        t, code = self.tiling, self.code
+        left = self._moved_back(columns[0], t.width, t.column.extent)
 
-        code.loop(code.first_task, code.end_task, 1, task)
-        work = trips([*t.batch, t.row, t.column, *t.product.loops])
-        tasks = trips(t.batch) * counts[-2] * counts[-1]
-        return code.done(tasks, work / self.lanes / (2 if t.height > 2 else 0.5))
+        def each_tile(action: Callable[[Val, Val, Val], None]) -> None:
+            def tile(start: Val) -> None:
+                top = self._moved_back(start, t.height, t.row.extent)
+                action(start, top, self._row(self.sums, start - rows[0] if self.is_cut else 0))
 
-    def _part(self, number: Val, size: int, extent: int) -> Bounds:
-        start = number * self.code.size(size)
-        return start, self.code.intrinsic(
-            "smin", start + self.code.size(size), self.code.size(extent)
-        )
+            code.loop(*rows, t.height, tile)
+
+        def finish(start: Val, top: Val, sums: Val) -> None:
+            self._fetch_tile(scope, top + t.height, left)
+            origin = code.offset(self._row(sums, -top), -left, self.scalar)
+            self._epilogue(scope, (start, top + t.height), columns, origin)
+
+        def block(scope: Scope, part: Bounds) -> None:
+            def multiply(start: Val, top: Val, sums: Val) -> None:
+                self._multiply(scope, part, top, left, sums)
+                if not self.is_cut:
+                    finish(start, top, sums)
+
+            if t.packs:
+                self._pack(scope, part, left)
+            each_tile(multiply)
+
+        if self.is_cut:
+            self._clear(self.sums, t.block_rows)
+        self._each_block(scope, t.product.loops[: t.cut], block)
+        if self.is_cut:
+            each_tile(finish)
 
     def _moved_back(self, start: Val, size: int, extent: int) -> Val:
         if extent % size == 0:
             return start
         return self.code.intrinsic("smin", start, self.code.size(max(0, extent - size)))
 
-    def _task(self, scope: Scope, rows: Bounds, columns: Bounds) -> None:
-        t, code = self.tiling, self.code
-        left_edge = self._moved_back(columns[0], t.width, t.column.extent)
+    def _row(self, memory: Val, number: Val | int) -> Val:
+        """A row of the panel or of the sums."""
+        return self.code.offset(memory, number * self.tiling.width, self.scalar)
 
-        def each_tile(action: Callable[[Val, Val, Val], None]) -> None:
-            def tile(start: Val) -> None:
-                place = (start - rows[0]) * t.width if self.is_cut else 0
-                top = self._moved_back(start, t.height, t.row.extent)
-                action(start, top, code.offset(self.sums, place, self.scalar))
+    def _clear(self, memory: Val, rows: int) -> None:
+        code = self.code
+        zeros = code.constant(0, self.scalar, self.tiling.width)
+        code.loop(0, code.size(rows), 1, lambda n: code.store(zeros, self._row(memory, n)))
 
-            code.loop(*rows, t.height, tile)
-
-        def finish(start: Val, top: Val, sums: Val) -> None:
-            origin = code.offset(sums, -(top * t.width + left_edge), self.scalar)
-            self._epilogue(scope, (start, top + t.height), columns, origin)
-
-        def block(scope: Scope, part: Bounds) -> None:
-            def multiply(start: Val, top: Val, sums: Val) -> None:
-                self._multiply(scope, part, top, left_edge, sums)
-                if not self.is_cut:
-                    finish(start, top, sums)
-
-            if t.packs:
-                self._pack(scope, part, left_edge)
-            each_tile(multiply)
-
-        if self.is_cut:
-            self._clear(self.sums, code.size(t.block_rows))
-        self._each_block(scope, t.product.loops[: t.cut], block)
-        if self.is_cut:
-            each_tile(finish)
+    # The loops of the sum
 
     def _each_block(
         self, scope: Scope, outer: Loops, body: Callable[[Scope, Bounds], None]
     ) -> None:
         t, code = self.tiling, self.code
         extent = t.product.loops[t.cut].extent
+
+        def trip(counter: Val) -> None:
+            self._each_block(scope.inside(outer[0], counter), outer[1:], body)
+
         if outer:
-
-            def trip(counter: Val) -> None:
-                self._each_block(scope.inside(outer[0], counter), outer[1:], body)
-
-            code.loop(0, code.size(outer[0].extent), 1, trip)
+            code.loop(*code.whole(outer[0].extent), 1, trip)
         elif t.cut_trips == extent:
-            body(scope, (code.size(0), code.size(extent)))
+            body(scope, code.whole(extent))
         else:
-            blocks = code.size(-(-extent // t.cut_trips))
-            code.loop(0, blocks, 1, lambda n: body(scope, self._part(n, t.cut_trips, extent)))
+            blocks = code.whole(-(-extent // t.cut_trips))
+            code.loop(*blocks, 1, lambda n: body(scope, code.part(n, t.cut_trips, extent)))
 
     def _each_step(
-        self,
-        scope: Scope,
-        loops: Loops,
-        part: Bounds,
-        step: Step,
-        state: State = (),
-        row: Val | None = None,
+        self, scope: Scope, loops: Loops, part: Bounds, step: Step, state: State = ()
     ) -> State:
         """Run over a block of the sum's loops. `part` bounds the first of them."""
-        code, row = self.code, self.code.size(0) if row is None else row
-        if not loops:
-            return step(scope, row, state)
-        variable, inner = loops[0], loops[1:]
-        whole = self._whole(inner[0]) if inner else part
 
-        def trip(counter: Val, *state: Val) -> State:
-            number = row * variable.extent + (counter - part[0])
-            return self._each_step(
-                scope.inside(variable, counter), inner, whole, step, state, number
-            )
+        def nest(scope: Scope, depth: int, row: Val, state: State) -> State:
+            if depth == len(loops):
+                return step(scope, row, state)
+            variable = loops[depth]
+            start, stop = self.code.whole(variable.extent) if depth else part
 
-        return code.loop(*part, 1, trip, state)
+            def trip(counter: Val, *state: Val) -> State:
+                number = row * variable.extent + (counter - start)
+                return nest(scope.inside(variable, counter), depth + 1, number, state)
 
-    def _whole(self, variable: Var) -> Bounds:
-        return self.code.size(0), self.code.size(variable.extent)
+            return self.code.loop(start, stop, 1, trip, state)
 
-    def _panel_row(self, row: Val) -> Val:
-        assert self.panel is not None
-        return self.code.offset(self.panel, row * self.tiling.width, self.scalar)
+        return nest(scope, 0, self.code.size(0), state)
 
-    def _clear(self, pointer: Val, rows: Val) -> None:
-        code, width = self.code, self.tiling.width
-        zeros = code.constant(0, self.scalar, width)
-        code.loop(
-            0, rows, 1, lambda n: code.store(zeros, code.offset(pointer, n * width, self.scalar))
-        )
+    # The panel
 
-    def _pack(self, scope: Scope, part: Bounds, left_edge: Val) -> None:
+    def _pack(self, scope: Scope, part: Bounds, left: Val) -> None:
         t, code = self.tiling, self.code
-        loops = t.product.loops[t.cut :]
-        if not is_consecutive(t.right, t.column) and is_consecutive(t.right, loops[-1]):
-            if loops[-1].extent >= self.lanes // 2:
-                self._pack_transposed(scope, part, left_edge)
-                return
-        count = min(t.width, t.column.extent)
-        width = Width(t.width if count == t.width else 0, self.lanes)
+        loops, count = t.product.loops[t.cut :], min(t.width, t.column.extent)
+        is_plain = is_consecutive(t.right, t.column)
+        if (
+            not is_plain
+            and is_consecutive(t.right, loops[-1])
+            and 2 * loops[-1].extent >= self.lanes
+        ):
+            self._pack_transposed(scope, part, left)
+            return
 
         def step(scope: Scope, row: Val, state: State) -> State:
-            target = Row(t.column, code.offset(self._panel_row(row), -left_edge, self.scalar))
+            target = Row(t.column, code.offset(self._row(self.panel, row), -left, self.scalar))
 
             def copy(scope: Scope) -> None:
                 memory.write_row(scope, target, evaluate(scope, [t.right])[0], t.right.element)
 
             hoist(scope, [t.right], t.column)
-            if width.wide and is_consecutive(t.right, t.column):
-                scope = scope.across(t.column, left_edge, t.width)
-                self._fetch_ahead(scope)
-                copy(scope)
+            if is_plain and count == t.width:
+                copy(self._across_panel(scope, left))
             else:
-                run = Run(scope, t.column, left_edge, left_edge + count, {})
+                run = Run(scope, t.column, left, left + count, {})
                 vector_loop(run, Width(self.lanes, self.lanes), [t.right], copy, ragged=True)
             return state
 
         self._each_step(scope, loops, part, step)
 
-    def _fetch_ahead(self, scope: Scope) -> None:
-        """A panel's rows lie far apart, where the processor does not look ahead by itself."""
-        t = self.tiling
-        if isinstance(t.right, Load) and (stride := slope(t.right.address, t.product.loops[-1])):
-            evaluate(scope, t.right.children)
-            for column in range(0, t.width, 64 // self.itemsize):
-                ahead = t.right.address + (stride * _ROWS_AHEAD + column)
-                self.code.prefetch(memory.pointer_to(scope, t.right.buffer, ahead, self.scalar))
-
-    def _pack_transposed(self, scope: Scope, part: Bounds, left_edge: Val) -> None:
-        """Pack a factor that is stored with the sum's loop last, a square of vectors at a time."""
-        t, code, lanes = self.tiling, self.code, self.lanes
+    def _pack_transposed(self, scope: Scope, part: Bounds, left: Val) -> None:
+        t, code = self.tiling, self.code
         *outer, last = t.product.loops[t.cut :]
-        start, stop = self._whole(last) if outer else part
+        start, stop = code.whole(last.extent) if outer else part
 
         def strip(column: Val) -> None:
             def step(scope: Scope, row: Val, state: State) -> State:
-                def square(scope: Scope, state: State) -> State:
-                    rows = [self._column(scope, left_edge + column + n) for n in range(lanes)]
-                    corner = self._panel_row(row * last.extent + (scope.counters[last] - start))
-                    for n, vector in enumerate(memory.transposed(rows)):
-                        code.store(vector, code.offset(corner, column + n * t.width, self.scalar))
-                    return state
+                def place(counter: Val) -> Val:
+                    line = self._row(self.panel, row * last.extent + (counter - start))
+                    return code.offset(line, column, self.scalar)
 
-                return Run(scope, last, start, stop, {}).masked_trips(lanes, square)
+                turn_strip(
+                    Run(scope, last, start, stop, {}), t.right, t.column, left + column, place
+                )
+                return state
 
             self._each_step(scope, tuple(outer), part, step)
 
-        code.loop(0, min(t.width, t.column.extent), lanes, strip)
+        code.loop(0, min(t.width, t.column.extent), square_size(t.right, code.target), strip)
 
-    def _column(self, scope: Scope, column: Val) -> Val:
+    def _across_panel(self, scope: Scope, left: Val) -> Scope:
+        """The scope of a whole row of the right factor. Rows lie far apart, so it fetches ahead."""
         t = self.tiling
-        if t.column.extent < t.width:
-            column = self.code.intrinsic("smin", column, t.column.high)
-        return evaluate(scope.inside(t.column, column), [t.right])[0]
+        scope = scope.across(t.column, left, t.width)
+        if isinstance(t.right, Load) and (stride := slope(t.right.address, t.product.loops[-1])):
+            evaluate(scope, t.right.children)
+            fetch(scope, streams_of([t.right]), _BYTES_AHEAD // t.width * stride)
+        return scope
 
-    def _multiply(self, scope: Scope, part: Bounds, top: Val, left_edge: Val, sums: Val) -> None:
+    # A tile
+
+    def _multiply(self, scope: Scope, part: Bounds, top: Val, left: Val, sums: Val) -> None:
         """The inner loop: a tile of sums in registers, each step adding a column times a row."""
-        t, code = self.tiling, self.code
+        t, code, loops = self.tiling, self.code, self.tiling.product.loops[self.tiling.cut :]
         # `top + n` is a row, so the bounds that simplified the indices still hold.
         rows = [substitute([t.left], {t.row: Index(n, {t.row: 1})})[0] for n in range(t.height)]
         scope = scope.inside(t.row, top)
-        for variable in t.product.loops[t.cut :][:1]:
-            hoist(scope, rows, variable)
+        hoist(scope, rows, loops[0])
 
         def step(scope: Scope, row: Val, totals: State) -> State:
             if t.packs:
-                right = code.load(self._panel_row(row), self.scalar, t.width)
+                right = code.load(self._row(self.panel, row), self.scalar, t.width)
             else:
-                across = scope.across(t.column, left_edge, t.width)
-                self._fetch_ahead(across)
-                (right,) = evaluate(across, [t.right])
-            return [
-                _multiply_add(evaluate(scope, [left])[0], right, total)
-                for left, total in zip(rows, totals, strict=True)
-            ]
+                (right,) = evaluate(self._across_panel(scope, left), [t.right])
+            pairs = zip(rows, totals, strict=True)
+            return [_multiply_add(evaluate(scope, [x])[0], right, total) for x, total in pairs]
 
+        code.free_vector_registers()
         zeros = [code.constant(0, self.scalar, t.width)] * t.height
-        for n, total in enumerate(
-            self._each_step(scope, t.product.loops[t.cut :], part, step, zeros)
-        ):
-            place = code.offset(sums, n * t.width, self.scalar)
-            code.store(
-                total + code.load(place, self.scalar, t.width) if self.is_cut else total, place
-            )
+        for n, total in enumerate(self._each_step(scope, loops, part, step, zeros)):
+            if self.is_cut:
+                total += code.load(self._row(sums, n), self.scalar, t.width)
+            code.store(total, self._row(sums, n))
+
+    def _fetch_tile(self, scope: Scope, top: Val, left: Val) -> None:
+        """Fetch the memory that a tile's epilogue will touch."""
+        t = self.tiling
+        streams = streams_of(walk(t.stores, lambda x: () if isinstance(x, Reduced) else x.children))
+
+        def row(counter: Val) -> None:
+            fetch(scope.inside(t.row, counter).across(t.column, left, t.width), streams)
+
+        if streams and t.height < t.row.extent:
+            self.code.loop(top, top + t.height, 1, row)
 
     def _epilogue(self, scope: Scope, rows: Bounds, columns: Bounds, origin: Val) -> None:
         """`origin` is where the sum of row 0 and column 0 would be, if the tile reached so far."""
         t, code = self.tiling, self.code
-        total = Reduced(t.product, 0)
         width = choose_width(t.stores, t.column, code.target, is_hot=True)
         width = Width(min(width.wide, t.width), width.narrow)
 
         def row(counter: Val) -> None:
             inner = scope.inside(t.row, counter)
-            inner.rows[total] = Row(t.column, code.offset(origin, counter * t.width, self.scalar))
+            inner.rows[Reduced(t.product, 0)] = Row(t.column, self._row(origin, counter))
             hoist(inner, t.stores, t.column)
             run = Run(inner, t.column, *columns, {})
             vector_loop(run, width, t.stores, lambda scope: emit_stores(scope, t.stores))
@@ -282,8 +263,6 @@ class _Matrix:
 
 
 def _multiply_add(left: Val, right: Val, total: Val) -> Val:
-    return (
-        total.code.intrinsic("fmuladd", left, right, total)
-        if total.is_float
-        else left * right + total
-    )
+    if total.is_float:
+        return total.code.intrinsic("fmuladd", left, right, total)
+    return left * right + total

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from plait.codegen.cpu.schedule import Schedule, worth_keeping
 from plait.codegen.cpu.scope import Scope
 from plait.codegen.cpu.stores import emit_stores
-from plait.codegen.cpu.unit import KernelCode, KernelText
+from plait.codegen.cpu.streams import ALONG_ROWS, fetch_for
+from plait.codegen.cpu.unit import Bounds, KernelCode, KernelText
 from plait.codegen.cpu.values import hoist
 from plait.codegen.cpu.vectors import MOST_LANES, Run, choose_width, vector_loop
 from plait.codegen.llvm import Val
@@ -26,7 +27,7 @@ def emit_nest(schedule: Schedule, target: Target) -> KernelText:
 
 class _Nest:
     def __init__(self, schedule: Schedule, target: Target) -> None:
-        self.kernel, self.vector, self.cycles = schedule
+        self.kernel, self.vector, self.cycles, _ = schedule
         self.code = KernelCode(target, is_hot=self.cycles > _LEAST_HOT_CYCLES)
 
     def emit(self) -> KernelText:
@@ -89,7 +90,7 @@ class _Nest:
         scope: Scope,
         loops: Loops,
         stores: Sequence[Store],
-        bounds: tuple[Val, Val] | None = None,
+        bounds: Bounds | None = None,
     ) -> None:
         """Emit the stores that need none of `loops`, and then the first loop around the others."""
         inner = [s for s in stores if loops and _is_inside(s, loops)]
@@ -99,9 +100,11 @@ class _Nest:
         if not inner:
             return
         variable, code = loops[0], self.code
-        start, stop = bounds or (code.size(0), code.size(variable.extent))
+        start, stop = bounds or code.whole(variable.extent)
 
         def body(scope: Scope) -> None:
+            if variable is self.vector and len(loops) == 1:
+                fetch_for(scope, inner, ALONG_ROWS)
             self._level(scope, loops[1:], inner)
 
         if variable is self.vector:

@@ -11,8 +11,15 @@ from plait.codegen.cpu.analysis import Steady, needed_before, slope, steady_part
 from plait.index import Index, Var
 from plait.kernel import costs
 from plait.kernel.group import SHORT_LOOP
-from plait.kernel.loops import simplify_loops, trips, unroll_last_loop, unroll_reductions
+from plait.kernel.loops import (
+    regroupings,
+    simplify_loops,
+    trips,
+    unroll_last_loop,
+    unroll_reductions,
+)
 from plait.kernel.nodes import (
+    TRUE,
     Apply,
     Effect,
     Kernel,
@@ -29,6 +36,7 @@ from plait.kernel.nodes import (
 LONGEST_SHUFFLED_STRIDE = 4
 _LANES = 16  # As in the unit of cost.
 _GATHER, _SCATTER, _DIVISION = 14.0, 20.0, 4.0
+_TURN, _MOST_TRANSPOSED_LOADS = 5.0, 3
 _ACROSS_LANES = 16.0  # Folding a vector into a scalar.
 _LATENCY = 4.0  # Of a step that waits for the one before.
 _LEAST_TUNED_COST = 2000.0
@@ -41,25 +49,58 @@ class Schedule(NamedTuple):
     kernel: Kernel
     vector: Var | None  # With none, reductions may still fill the lanes with their own loops.
     cycles: float
+    turned: Var | None = None  # The loop along which some loads run, if tiles are transposed.
 
 
 def schedule_nest(kernel: Kernel) -> Schedule:
     best = _with_best_vector(kernel)
-    if best.cycles > _LEAST_TUNED_COST:
-        for unrolled in _unrollings(kernel):
-            other = _with_best_vector(unrolled)
-            best = other if other.cycles * _LEAST_GAIN < best.cycles else best
+    for other in _alternatives(kernel) if best.cycles > _LEAST_TUNED_COST else ():
+        if other.cycles * _LEAST_GAIN < best.cycles:
+            best = other
     return best
 
 
-def _unrollings(kernel: Kernel) -> Iterator[Kernel]:
+def _alternatives(kernel: Kernel) -> Iterator[Schedule]:
     flat = unroll_reductions(kernel, _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES)
     if flat != kernel:
-        yield simplify_loops(flat)
-    last = flat.loops[-1] if flat.loops else None
-    if last and last.extent <= SHORT_LOOP and last not in flat.ordered:
-        if last.extent * len(flat.nodes()) <= 2 * _MOST_UNROLLED_NODES:
-            yield simplify_loops(unroll_last_loop(flat))
+        flat = simplify_loops(flat)
+        yield _with_best_vector(flat)
+    nodes = flat.nodes()
+    is_short = (
+        flat.loops and flat.loops[-1].extent <= SHORT_LOOP and flat.loops[-1] not in flat.ordered
+    )
+    if is_short and flat.loops[-1].extent * len(nodes) <= 2 * _MOST_UNROLLED_NODES:
+        yield _with_best_vector(simplify_loops(unroll_last_loop(flat)))
+    is_plain = all(store.effect is Effect.WRITE for store in flat.stores)
+    if is_plain and flat.loops and not any(isinstance(node, Reduce) for node in nodes):
+        for regrouped in (flat, *regroupings(flat)):
+            yield from _transposings(regrouped)
+
+
+def _transposings(kernel: Kernel) -> Iterator[Schedule]:
+    *rows, column = kernel.loops
+    if any(store.variables != frozenset(kernel.loops) for store in kernel.stores):
+        return
+    for row in rows:
+        loads = transposed_loads(kernel, column, row)
+        if loads and min(row.extent, column.extent) >= _LANES // 2:
+            cycles = _nest_cost(kernel.stores, kernel.loops, column)
+            saved = sum(_node_cost(load, column, ()) - _TURN for load in loads)
+            yield Schedule(kernel, column, cycles - saved * _repeats(kernel.loops, column), row)
+
+
+def transposed_loads(kernel: Kernel, column: Var, row: Var) -> list[Load]:
+    """The loads that jump as `column` moves, and are consecutive as `row` does."""
+    loads = [
+        node
+        for node in kernel.nodes()
+        if isinstance(node, Load)
+        and node.guard is TRUE
+        and node.variables == frozenset(kernel.loops)
+        if slope(node.address, row) == 1
+        and abs(slope(node.address, column) or 0) > LONGEST_SHUFFLED_STRIDE
+    ]
+    return [load for load in loads if load.element.bits <= 64][:_MOST_TRANSPOSED_LOADS]
 
 
 def _with_best_vector(kernel: Kernel) -> Schedule:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from plait.codegen.cpu.analysis import slope, varying
 from plait.codegen.target import Target
@@ -58,24 +59,29 @@ class Tiling:
         return self.cut_trips * trips(self.product.loops[self.cut + 1 :])
 
 
+class Sides(NamedTuple):
+    product: Reduce
+    rows: Loops
+    columns: Loops
+    right_side: int  # Which of the two factors depends on the columns.
+
+    @property
+    def left(self) -> Node:
+        return self.product.inputs[0].operands[1 - self.right_side]
+
+
 def tile_product(kernel: Kernel, target: Target, threads: int) -> Tiling | None:
     """None if the kernel is better off as an ordinary loop nest."""
-    reduces = [node for node in kernel.nodes() if isinstance(node, Reduce)]
-    if len(reduces) != 1 or not reduces[0].is_product or kernel.ordered:
-        return None
-    if reduces[0].variables != frozenset(kernel.loops):
-        return None
-    lanes = target.vector_bytes // reduces[0].element.dtype.itemsize
-    sides = _sides(kernel.loops, reduces[0], lanes)
+    sides = sides_of(kernel, target)
     if sides is None:
         return None
-    rows, columns, right_side = sides
-    taken = [*kernel.loops, *reduces[0].loops]
+    rows, columns, lanes = sides.rows, sides.columns, _lanes(sides.product, target)
+    taken = [*kernel.loops, *sides.product.loops]
     row, row_indices = _flattened(rows, taken)
     column, column_indices = _flattened(columns, [*taken, row])
     stores = as_stores(substitute(kernel.stores, row_indices | column_indices))
     (product,) = [node for node in walk(stores) if isinstance(node, Reduce)]
-    left, right = product.inputs[0].operands[:: 1 if right_side else -1]
+    left, right = product.inputs[0].operands[:: 1 if sides.right_side else -1]
     if row.extent <= 2 and not is_consecutive(right, column):
         return None
 
@@ -112,11 +118,19 @@ def is_consecutive(factor: Node, variable: Var) -> bool:
     return bool(loads) and all(x.guard is TRUE and slope(x.address, variable) == 1 for x in loads)
 
 
-def _sides(loops: Loops, product: Reduce, lanes: int) -> tuple[Loops, Loops, int] | None:
-    """The loops of the rows and of the columns, and which factor has the columns.
+def _lanes(product: Reduce, target: Target) -> int:
+    return target.vector_bytes // product.element.dtype.itemsize
 
-    The columns fill the lanes, so they are the result's last dimensions where those are enough.
-    """
+
+def sides_of(kernel: Kernel, target: Target) -> Sides | None:
+    """The columns fill the lanes, so they are the result's last loops where those are enough."""
+    reduces = [node for node in kernel.nodes() if isinstance(node, Reduce)]
+    if len(reduces) != 1 or not reduces[0].is_product or kernel.ordered:
+        return None
+    (product,), loops = reduces, kernel.loops
+    if product.variables != frozenset(loops):
+        return None
+    lanes = _lanes(product, target)
     factors = product.inputs[0].operands
     own = [
         tuple([v for v in loops if v in factors[n].variables - factors[1 - n].variables])
@@ -128,7 +142,7 @@ def _sides(loops: Loops, product: Reduce, lanes: int) -> tuple[Loops, Loops, int
             columns = run[-1:] if run and run[-1].extent % (4 * lanes) == 0 else run
             is_worthwhile = position == len(loops) - 1 or trips(own[1 - side]) >= 4
             if trips(columns) >= _FEWEST_COLUMNS and is_worthwhile:
-                return own[1 - side], columns, side
+                return Sides(product, own[1 - side], columns, side)
     return None
 
 
@@ -143,7 +157,7 @@ def _flattened(loops: Loops, taken: list[Var]) -> tuple[Var, dict[Var, Index]]:
 def _tile(rows: int, columns: int, lanes: int, registers: int, scattered: bool) -> tuple[int, int]:
     """The tile that wastes least. It leaves registers for a row of the panel and a factor."""
     options = []
-    for vectors in (8, 4, 2, 1):
+    for vectors in (16, 8, 4, 2, 1):
         # Rows at unrelated addresses each take a register of the other kind.
         most = min((registers - vectors - 2) // vectors, 8 if scattered else _MOST_ROWS)
         if most < 1 or (vectors > 1 and vectors * lanes > columns + lanes // 2):

@@ -6,10 +6,14 @@ counted backwards from the pointer, and then the place in the frame of each of i
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from plait.codegen.llvm import Code, Val
 from plait.codegen.target import Target
+
+Bounds = tuple[Val, Val]
 
 SYMBOL = "kernel"
 _LARGEST_FIXED_SIZE = 64
@@ -51,6 +55,33 @@ class KernelCode(Code):
             with self.at_entry():
                 self._sizes[number] = self._argument(-1 - len(self._sizes))
         return self._sizes[number]
+
+    def whole(self, extent: int) -> Bounds:
+        return self.size(0), self.size(extent)
+
+    def part(self, number: Val, size: int, extent: int) -> Bounds:
+        """One of the blocks of `size` into which `extent` is cut."""
+        start = number * self.size(size)
+        return start, self.intrinsic("smin", start + self.size(size), self.size(extent))
+
+    def each_task(self, counts: Sequence[int], body: Callable[..., None]) -> int:
+        """Call `body` with each task's place in a grid. Gives the number of tasks."""
+
+        def task(number: Val) -> None:
+            counters = []
+            for count in reversed(counts[1:]):
+                counters.append(self.binary("urem", number, self.size(count)))
+                number = self.binary("udiv", number, self.size(count))
+            body(number, *reversed(counters))
+
+        self.loop(self.first_task, self.end_task, 1, task)
+        return math.prod(counts)
+
+    def free_vector_registers(self) -> None:
+        """LLVM would otherwise keep constants in them across a loop that needs every one."""
+        prefix = "v" if "neon" in self.features else "xmm"
+        clobbers = ",".join(f"~{{{prefix}{n}}}" for n in range(self.target.registers))
+        self.do(f'call void asm sideeffect "", "{clobbers}"()')
 
     def zeros(self) -> Val:
         """An address from which any vector can be loaded."""

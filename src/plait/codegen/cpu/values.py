@@ -10,6 +10,7 @@ from plait.codegen.cpu import memory
 from plait.codegen.cpu.analysis import invariants, needed_before, varying
 from plait.codegen.cpu.schedule import reduction_vector
 from plait.codegen.cpu.scope import Row, Scope
+from plait.codegen.cpu.streams import ALONG_ROWS, DOWN_COLUMNS, fetch_for
 from plait.codegen.cpu.vectors import Run, State, choose_width, each_run
 from plait.codegen.llvm import Code, Val
 from plait.dialects import stablehlo as hlo
@@ -219,11 +220,12 @@ class Fold:
                 state = self._merged(state, self._narrowed(partial, narrow))
             return rest.masked_trips(narrow, trip, state) if run.has_tail(self.width) else state
 
-        whole = Run(scope, variable, self.code.size(0), self.code.size(variable.extent), {})
+        whole = Run(scope, variable, *self.code.whole(variable.extent), {})
         return each_run(whole, self.inputs, run, state)
 
     def _step(self, scope: Scope, state: State) -> State:
         following = self._combined(state, evaluate(scope, self.inputs))
+        fetch_for(scope, self.inputs, ALONG_ROWS if self.along else DOWN_COLUMNS)
         for node, row in self.saved.items():
             memory.write_row(scope, row, evaluate(scope, [node])[0], node.element)
         if self.after_step:

@@ -1,0 +1,60 @@
+"""Prefetching. Processors stop looking ahead at each page, and cannot follow many rows at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from plait.codegen.cpu.analysis import varying
+from plait.codegen.cpu.memory import pointer_to
+from plait.codegen.cpu.scope import Scope
+from plait.index import Index
+from plait.kernel.nodes import Load, Node, Store
+from plait.system import cache_bytes
+
+LINE_BYTES = 64
+ALONG_ROWS = 2048  # How many bytes ahead to fetch, when a loop runs along memory,
+DOWN_COLUMNS = 256  # and when it comes back to this row only after many others.
+_MOST_STREAMS = 8
+_LONGEST_STRIDE = 4
+
+
+class Stream(NamedTuple):
+    buffer: int
+    address: Index
+    itemsize: int
+
+    @property
+    def nbytes(self) -> int:
+        return (self.address.high - self.address.low + 1) * self.itemsize
+
+
+def streams_of(nodes: Iterable[Node]) -> list[Stream]:
+    """The loads and stores that outrun the cache. Of a stencil's, only the foremost is kept."""
+    found: dict[object, Stream] = {}
+    for node in nodes:
+        if isinstance(node, (Load, Store)):
+            buffer = node.buffer if isinstance(node, Load) else node.buffers[0]
+            key = buffer, node.address.terms
+            if key not in found or found[key].address.constant < node.address.constant:
+                found[key] = Stream(buffer, node.address, node.element.dtype.itemsize)
+    return [x for x in found.values() if x.nbytes >= cache_bytes(2) // 2][:_MOST_STREAMS]
+
+
+def fetch(scope: Scope, streams: Iterable[Stream], ahead: int = 0) -> None:
+    """Fetch what lies `ahead` bytes past what this trip's lanes touch."""
+    for buffer, address, itemsize in streams:
+        is_known = address.variables <= scope.known and all(
+            x.source in scope.values for x in address.lookups
+        )
+        step = scope.slope(address) if is_known else None
+        if step is not None and 0 < step <= _LONGEST_STRIDE:
+            for line in range(0, scope.lanes * step * itemsize, LINE_BYTES):
+                place = address + (ahead + line) // itemsize
+                scope.code.prefetch(pointer_to(scope, buffer, place, f"i{8 * itemsize}"))
+
+
+def fetch_for(scope: Scope, roots: Iterable[Node], ahead: int) -> None:
+    """In a whole trip of a vector loop, fetch ahead of all that the roots touch."""
+    if scope.vector is not None and scope.mask is None:
+        fetch(scope, streams_of(varying(roots, scope.vector)), ahead)

@@ -1,0 +1,95 @@
+"""Kernels that read some input across its rows, done in tiles that are turned in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from plait.codegen.cpu import memory
+from plait.codegen.cpu.schedule import Schedule, transposed_loads
+from plait.codegen.cpu.scope import Row, Scope
+from plait.codegen.cpu.stores import emit_stores
+from plait.codegen.cpu.streams import fetch, streams_of
+from plait.codegen.cpu.unit import KernelCode, KernelText
+from plait.codegen.cpu.values import evaluate, hoist
+from plait.codegen.cpu.vectors import Run, State, choose_width, vector_loop
+from plait.codegen.elements import memory_scalar, to_memory
+from plait.codegen.llvm import Val
+from plait.codegen.target import Target
+from plait.index import Var
+from plait.kernel.nodes import Node
+
+_TILE_ROWS, _TILE_COLUMNS = 64, 128
+_LARGEST_SQUARE = 16
+
+
+def square_size(node: Node, target: Target) -> int:
+    return min(_LARGEST_SQUARE, target.vector_bytes // max(4, node.element.dtype.itemsize))
+
+
+def turn_strip(rows: Run, node: Node, column: Var, left: Val, place: Callable[[Val], Val]) -> None:
+    """Copy a square's width of columns, from `left` on, of a node that is consecutive down them.
+
+    `place(row)` is where that row's part goes. Up to a square's height past the last is written.
+    """
+    code, size = rows.scope.code, square_size(node, rows.scope.code.target)
+
+    def square(scope: Scope, state: State) -> State:
+        last = code.size(column.high)
+        columns = [
+            scope.inside(column, code.intrinsic("smin", left + n, last)) for n in range(size)
+        ]
+        vectors = [to_memory(evaluate(x, [node])[0], node.element) for x in columns]
+        for n, vector in enumerate(memory.transposed(vectors)):
+            code.store(vector, place(scope.counters[rows.variable] + n))
+        return state
+
+    rows.masked_trips(size, square)
+
+
+def emit_transposing(schedule: Schedule, target: Target) -> KernelText:
+    kernel, column, row = schedule.kernel, schedule.vector, schedule.turned
+    assert column is not None and row is not None
+    code = KernelCode(target)
+    outer = [v for v in kernel.loops if v not in (row, column)]
+    tiles = {
+        node: code.stack(_TILE_ROWS * _TILE_COLUMNS * node.element.dtype.itemsize)
+        for node in transposed_loads(kernel, column, row)
+    }
+    width = choose_width(kernel.stores, column, target, is_hot=True)
+    streams = streams_of(node for node in kernel.nodes() if node not in tiles)
+
+    def task(*counters: Val) -> None:
+        scope = Scope(code)
+        for variable, counter in zip(outer, counters, strict=False):
+            scope = scope.inside(variable, counter)
+        top, bottom = code.part(counters[-2], _TILE_ROWS, row.extent)
+        left, right = code.part(counters[-1], _TILE_COLUMNS, column.extent)
+
+        def place(node: Node, y: Val, x: Val) -> Val:
+            position = (y - top) * _TILE_COLUMNS + (x - left)
+            return code.offset(tiles[node], position, memory_scalar(node.element))
+
+        def fill(node: Node) -> None:
+            def strip(x: Val) -> None:
+                rows = Run(scope, row, top, bottom, {})
+                turn_strip(rows, node, column, x, lambda y: place(node, y, x))
+
+            code.loop(left, right, square_size(node, target), strip)
+
+        def line(y: Val) -> None:
+            inner = scope.inside(row, y)
+            inner.rows |= {node: Row(column, place(node, y, code.size(0))) for node in tiles}
+            hoist(inner, kernel.stores, column)
+            fetch(scope.inside(row, y + 4).across(column, left, _TILE_COLUMNS), streams)
+            run = Run(inner, column, left, right, {})
+            vector_loop(run, width, kernel.stores, lambda at: emit_stores(at, kernel.stores))
+
+        for node in tiles:
+            fill(node)
+        code.loop(top, bottom, 1, line)
+
+    counts = [v.extent for v in outer] + [
+        -(-row.extent // _TILE_ROWS),
+        -(-column.extent // _TILE_COLUMNS),
+    ]
+    return code.done(code.each_task(counts, task), schedule.cycles)
