@@ -77,3 +77,7 @@ def test_a_power_of_one_half_is_not_a_square_root():
 
 def test_logistic_keeps_tiny_results():
     assert apply(hlo.LOGISTIC, [-720.0, 720.0]).tolist() == [np.exp(-720.0), 1]
+
+
+def test_zeta_at_its_poles():
+    np.testing.assert_array_equal(apply(chlo.ZETA, [2.0, 3.0], [-1.0, -1.0]), [np.inf, np.nan])

@@ -11,7 +11,7 @@ from plait.dialects import chlo, func
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.constraints import check
 from plait.interp.numbers import Array, convert
-from plait.ir import FunctionType, Op, OpDef
+from plait.ir import FunctionType, Op, OpDef, TensorType
 
 if TYPE_CHECKING:
     from plait.interp.machine import Frame
@@ -45,14 +45,22 @@ def _scan(frame: Frame, op: Op, *operands: Array) -> Sequence[Any]:
     (body,), axis, count = op.regions, op["dimension"], chlo.scan_input_count(op.attributes)
     inputs, carries = [np.moveaxis(x, axis, 0) for x in operands[:count]], operands[count:]
     length = len(inputs[0]) if inputs else op["scan_dim_size"]
-    stacked = body.results[: len(body.results) - len(carries)]
-    outputs = [np.empty((length, *value.shape), value.tensor.element.dtype) for value in stacked]
-    for i in reversed(range(length)) if op.attributes.get("is_reverse") else range(length):
+    direction = -1 if op.attributes.get("is_reverse") else 1
+    outputs: list[list[Array]] = [[] for _ in op.results[len(carries) :]]
+    for i in range(length)[::direction]:
         results = frame.run(body, [*(x[i] for x in inputs), *carries])
-        for output, result in zip(outputs, results, strict=False):
-            output[i] = result
+        for steps, result in zip(outputs, results, strict=False):
+            steps.append(result)
         carries = tuple(results[len(outputs) :])
-    return [*(np.moveaxis(output, 0, axis) for output in outputs), *carries]
+    stacked = [
+        np.stack(steps[::direction], axis) if steps else _empty(result.tensor)
+        for steps, result in zip(outputs, op.results, strict=False)
+    ]
+    return [*stacked, *carries]
+
+
+def _empty(type: TensorType) -> Array:
+    return np.empty([max(extent, 0) for extent in type.shape], type.element.dtype)
 
 
 def _alone(frame: Frame, op: Op, *operands: Array) -> Sequence[Any]:

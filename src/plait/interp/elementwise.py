@@ -253,7 +253,7 @@ RULES: dict[OpDef, Rule] = {
     chlo.LGAMMA: _rounded(special.lgamma),
     chlo.DIGAMMA: _rounded(special.digamma),
     chlo.POLYGAMMA: _rounded(special.polygamma),
-    chlo.ZETA: _rounded(special.from_scipy("zeta")),
+    chlo.ZETA: _rounded(special.zeta),
     chlo.NEXT_AFTER: lambda op, x, y: np.nextafter(x, y),
     chlo.MULHI: _multiply_high,
 }

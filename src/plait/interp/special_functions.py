@@ -45,8 +45,14 @@ def digamma(x: Array) -> Any:
     return np.where(x == 0, np.nan, from_scipy("digamma")(x))
 
 
+def zeta(x: Array, q: Array) -> Any:
+    """At a pole, only an even power tends to the same infinity from both sides."""
+    is_pole = (q <= 0) & (q == np.floor(q)) & (x != 1)
+    return np.where(is_pole & (x % 2 != 0), np.nan, from_scipy("zeta")(x, q))
+
+
 def polygamma(n: Array, x: Array) -> Any:
     sign = np.where(n % 2 == 1, 1, -1)
-    higher = sign * from_scipy("gamma")(n + 1) * from_scipy("zeta")(n + 1, x)
+    higher = sign * from_scipy("gamma")(n + 1) * zeta(n + 1, x)
     is_order = (n >= 0) & (n == np.floor(n))
     return np.where(is_order, np.where(n == 0, digamma(x), higher), np.nan)
