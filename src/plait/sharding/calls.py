@@ -16,8 +16,8 @@ from plait.sharding.editing import HOLDERS, Edit, copied, ops_of, with_signature
 from plait.sharding.table import ShardingTable, write_results
 
 ORIGINAL_NAME = "sdy.original_func_name"  # On a copy of a function.
-MAX_CALL_DEPTH = 64
-MAX_EXPANDED_OPS = 2_000_000
+MAX_CALL_DEPTH = 100
+MAX_EXPANDED_OPS = 1_000_000
 
 
 def entry_functions(module: Module) -> list[Function]:
@@ -120,7 +120,7 @@ def argument_shardings(function: Function) -> tuple[Sharding, ...]:
     return _for_all([sdy.argument_sharding(function, i) for i in range(len(arguments))], arguments)
 
 
-def result_shardings(function: Function) -> tuple[Sharding, ...]:
+def returned_shardings(function: Function) -> tuple[Sharding, ...]:
     results = function.body.results
     return _for_all(
         [sdy.function_result_sharding(function, i) for i in range(len(results))], results
@@ -142,7 +142,7 @@ def propagate_sharding_from_func_to_call(module: Module) -> Module:
     """Give each call that has no shardings those of its callee's results."""
     edit = Edit()
     for call in ops_of(module, func.CALL):
-        written = result_shardings(module.functions[call["callee"].name])
+        written = returned_shardings(module.functions[call["callee"].name])
         if written and not sdy.result_shardings(call):
             write_results(edit, call, written)
     return edit.apply(module)
@@ -186,7 +186,7 @@ def unflatten_call_graph(module: Module, *, dedup_functions_fully: bool = False)
     keys = []
     for call in calls:
         callee = module.functions[call["callee"].name]
-        variant = families[callee.name], argument_shardings(callee), result_shardings(callee)
+        variant = families[callee.name], argument_shardings(callee), returned_shardings(callee)
         key = families[callee.name] if dedup_functions_fully else variant
         counts[variant] += 1
         if key not in chosen or counts[variant] > counts[chosen[key][1]]:

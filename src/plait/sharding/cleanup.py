@@ -122,6 +122,8 @@ def update_non_divisible_shardings(module: Module) -> Module:
 
 
 def _even(sharding: Sharding, value: Value) -> Sharding:
+    if not shape_of(value.type):
+        return sharding
     dims = tuple(
         dim
         if size == DYNAMIC or size % size_of(dim.axes) == 0

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from plait.dialects import func, sdy
 from plait.ir import Builder, Function, Module, Op, Rebuilder, Value
+from plait.opt.dead_code import remove_dead_functions
 from plait.sharding.calls import (
     ORIGINAL_NAME,
     Symbols,
@@ -14,7 +15,11 @@ from plait.sharding.calls import (
     expandable,
     original_name,
 )
-from plait.sharding.edges import add_data_flow_edges, sink_named_computation_edges
+from plait.sharding.edges import (
+    add_data_flow_edges,
+    sink_func_data_flow_edges,
+    sink_named_computation_edges,
+)
 from plait.sharding.editing import copied, ops_of, remade, with_signature, without
 from plait.sharding.flows import computation_flows
 
@@ -25,13 +30,12 @@ def import_func_calls(
     module: Module, *, add_data_flow_edges_on_named_computations: bool = True
 ) -> Module:
     """Replace each call with an `sdy.named_computation` that holds a copy of the callee's body."""
+    module = sink_func_data_flow_edges(module)
     importer = _Importer(module)
     for function in expandable(module):
         if calls_in(function):
             importer.functions[function.name] = function.with_body(importer.region(function.body))
-    module = module.with_functions(
-        function for name, function in importer.functions.items() if name not in importer.imported
-    )
+    module = remove_dead_functions(module.with_functions(importer.functions.values()))
     if add_data_flow_edges_on_named_computations:
         return add_data_flow_edges(module, {sdy.NAMED_COMPUTATION: computation_flows})
     return module
@@ -41,7 +45,6 @@ class _Importer(Rebuilder[Builder]):
     def __init__(self, module: Module) -> None:
         super().__init__(Builder())
         self.functions = dict(module.functions)
-        self.imported: set[str] = set()
 
     def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
         if op.kind is not func.CALL or self.functions[op["callee"].name].is_declaration:
@@ -55,8 +58,7 @@ class _Importer(Rebuilder[Builder]):
         attributes = without(op.attributes, "callee", sdy.SHARDING)
         attributes |= {name: value for name, value in optional.items() if value}
         attributes["name"] = original_name(callee)
-        body = copied(callee.body) if callee.name in self.imported else callee.body
-        self.imported.add(callee.name)
+        body = copied(callee.body)
         return self.builder.append(remade(op, sdy.NAMED_COMPUTATION, operands, attributes, (body,)))
 
 

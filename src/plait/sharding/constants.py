@@ -12,9 +12,10 @@ from collections.abc import Hashable, Iterable
 from plait.dialects import func, sdy
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy.shardings import rank_of
+from plait.errors import PlaitError
 from plait.ir import Module, Op, Region, Trait, Value
 from plait.ir.attributes import attribute_key
-from plait.sharding.calls import Symbols, expandable
+from plait.sharding.calls import MAX_EXPANDED_OPS, Symbols, expandable
 from plait.sharding.editing import Edit, Use, all_regions, copied, remade
 from plait.sharding.priorities import Role, role_of
 
@@ -52,6 +53,7 @@ class _Splitter:
         self.constants: set[Op | None] = set()
         self.copyable: set[Op | None] = set()
         self.clients: defaultdict[Op | None, dict[_Client, None]] = defaultdict(dict)
+        self.copies = 0
         self.groups: defaultdict[Value, list[Op]] = defaultdict(list)
         self.made: dict[Value | tuple[Value, _Client], Value] = {}
 
@@ -89,6 +91,7 @@ class _Splitter:
         self._request(region, region.results)
         for op in reversed(region.ops):
             if op in self.copyable:
+                self._count_copies(op)
                 for client in self.clients[op]:
                     for value in op.operands:
                         self._request_for(value, client)
@@ -96,6 +99,12 @@ class _Splitter:
                 self._request(op, op.operands)
             for nested in reversed(op.regions):
                 self._find_clients(nested)
+
+    def _count_copies(self, op: Op) -> None:
+        self.copies += len(self.clients[op])
+        if self.copies > MAX_EXPANDED_OPS:
+            message = f"sharding this would take over {MAX_EXPANDED_OPS} copies of constants"
+            raise PlaitError(message, op.location)
 
     def _request(self, user: Op | Region, values: tuple[Value, ...]) -> None:
         for position in reversed(range(len(values))):

@@ -79,8 +79,11 @@ def add_func_data_flow_edges(module: Module) -> Module:
 
 def sink_func_data_flow_edges(module: Module) -> Module:
     """Remove each `sdy.func_data_flow_edge`, and write its sharding on the call or the function."""
+    edges = ops_of(module, sdy.FUNC_DATA_FLOW_EDGE)
+    if not edges:
+        return module
     table, edit = ShardingTable(module), Edit()
-    for edge in (op for op in table.ops if op.kind is sdy.FUNC_DATA_FLOW_EDGE):
+    for edge in edges:
         (value,) = edge.operands
         edit.remove(edge, edge.operands)
         if sharding := table[edge.result]:

@@ -28,7 +28,7 @@ _STRATEGIES: dict[str, Sequence[Strategy]] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     """How to propagate. The defaults are the pipeline's."""
 
@@ -93,7 +93,13 @@ def basic_propagate(
     allow_sideways: bool = False,
 ) -> Module:
     """Propagate the axes that conflict with nothing, through every op in both directions."""
-    options = Options("basic", False, False, conservative_propagation, allow_sideways)
+    options = Options(
+        strategy="basic",
+        op_priorities=False,
+        user_priorities=False,
+        conservative=conservative_propagation,
+        allow_sideways=allow_sideways,
+    )
     return _propagate(module, options, keep_sharding_rules)
 
 
@@ -106,7 +112,13 @@ def aggressive_propagate(
     allow_sideways: bool = False,
 ) -> Module:
     """Propagate shardings, and where two factors want one axis, give it to one of them."""
-    options = Options(propagation_strategy, False, False, conservative_propagation, allow_sideways)
+    options = Options(
+        strategy=propagation_strategy,
+        op_priorities=False,
+        user_priorities=False,
+        conservative=conservative_propagation,
+        allow_sideways=allow_sideways,
+    )
     return _propagate(module, options, keep_sharding_rules)
 
 

@@ -15,7 +15,7 @@ from plait.dialects.sdy.shardings import shape_of
 from plait.errors import PlaitError
 from plait.ir import Function, Module, Op, Value
 from plait.sharding.agreement import agreed_axes, spread_over_factors
-from plait.sharding.calls import argument_shardings, result_shardings
+from plait.sharding.calls import argument_shardings, returned_shardings
 from plait.sharding.editing import Edit, Use, Wrapper, ops_of
 from plait.sharding.flows import FLOWS
 from plait.sharding.projection import Projection, project
@@ -49,7 +49,7 @@ def insert_func_call_reshards(module: Module) -> Module:
     edit = Edit()
     for call in ops_of(module, func.CALL):
         written = sdy.result_shardings(call)
-        given = result_shardings(module.functions[call["callee"].name])
+        given = returned_shardings(module.functions[call["callee"].name])
         given = given or tuple(map(_replicated_like, written, call.results))
         if not call.results or given == written:
             continue
@@ -101,7 +101,18 @@ def remove_needless_collectives(module: Module) -> Module:
             edit.remove(op, op.operands)
         elif operand.op is not None and _undoes(op, operand.op):
             edit.remove(op, operand.op.operands)
+        elif op.kind is sdy.ALL_REDUCE and (earlier := operand.made_by(sdy.SHARDED_TO_UNREDUCED)):
+            _gather_instead(op, earlier, edit)
     return edit.apply(module)
+
+
+def _gather_instead(op: Op, earlier: Op, edit: Edit) -> None:
+    """To sum pieces that were each padded with zeros is to gather them."""
+    target = op["out_sharding"]
+    padded = merged(target.mesh.in_order(axis for axes in earlier["axes"] for axis in axes))
+    if padded == op["reduction_axes"]:
+        edit.change(op, {"gathering_axes": earlier["axes"], "out_sharding": target}, sdy.ALL_GATHER)
+        edit.redirect(Use(op, 0), earlier.operands[0])
 
 
 def _undoes(op: Op, earlier: Op) -> bool:

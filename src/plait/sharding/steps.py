@@ -29,7 +29,7 @@ class Behaviour(NamedTuple):
     role: Role = Role.FORWARDING
     shares_operands: bool = False  # Whether something else uses one of them too.
     only_direction: Direction | None = None  # If set, it holds at every stage.
-    is_edge: bool = True  # Edges only copy shardings, so they never need to be conservative.
+    is_edge: bool = True  # An edge only copies shardings, so it need never be conservative.
 
 
 @dataclass(slots=True, eq=False)
@@ -87,11 +87,11 @@ class StepFinder:
         if op.kind is sdy.PROPAGATION_BARRIER:
             allowed = Direction[op["allowed_direction"]]
             identity = identity_rule(op.result.shape)
-            return Step(op, tensors, Behaviour(identity, Role.ELEMENTWISE, False, allowed))
+            return Step(op, tensors, Behaviour(identity, Role.ELEMENTWISE, only_direction=allowed))
         if (rule := self.rule(op)) is None:
             return None
         shares_operands = not self.shared.isdisjoint(op.operands)
-        return Step(op, tensors, Behaviour(rule, role_of(op), shares_operands, None, False))
+        return Step(op, tensors, Behaviour(rule, role_of(op), shares_operands, is_edge=False))
 
     def _edge(self, op: Op, sources: Sequence[Value], boundary: Boundary | None = None) -> Step:
         rule = identity_rule(shape_of(op.result.type), len(sources))

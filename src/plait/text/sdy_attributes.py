@@ -100,7 +100,8 @@ def read_mesh(reader: Scanner) -> Mesh:
         check_mesh(mesh)
     except PlaitError as error:
         raise reader.error(error.message, start) from None
-    return mesh
+    is_default_order = shape and device_ids == tuple(range(len(device_ids)))
+    return Mesh(shape) if is_default_order else mesh
 
 
 def read_axis(reader: Scanner, mesh: Mesh) -> Axis:
@@ -169,13 +170,11 @@ def _read_new_sharding(reader: AttributeReader, fallback: Mesh | None) -> Shardi
     reduction = "SUM"
     while reader.accept(","):
         start, word = reader.position, reader.word()
-        if word not in ("replicated", "unreduced") or word in lists or "unreduced" in lists:
+        if word not in ("replicated", "unreduced") or word in lists:
             raise reader.error("expected replicated={...}, unreduced={...} or both", start)
         reader.expect("=")
         reduction = read_reduction(reader) if word == "unreduced" else reduction
         lists[word] = read_axes(reader, mesh)
-        if not lists[word]:
-            raise reader.error(f"the list of {word} axes is empty; leave it out", start)
     reader.expect(">")
     return Sharding(mesh, dims, lists.get("replicated", ()), lists.get("unreduced", ()), reduction)
 

@@ -25,9 +25,8 @@ def check_mesh(mesh: Mesh) -> None:
         require(len(ids) <= 1, "a mesh with no axes can have only one device id")
     elif ids:
         require(len(ids) == mesh.size, f"the mesh has {mesh.size} devices but {len(ids)} ids")
-        in_order = list(range(mesh.size))
-        require(sorted(ids) == in_order, f"the device ids must be 0 to {mesh.size - 1}, each once")
-        require(ids != in_order, "the device ids are in the default order; leave them out")
+        is_permutation = sorted(ids) == list(range(mesh.size))
+        require(is_permutation, f"the device ids must be 0 to {mesh.size - 1}, each once")
 
 
 @lru_cache(maxsize=4096)

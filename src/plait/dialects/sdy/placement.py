@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy import ops
 from plait.dialects.sdy.meshes import Mesh
 from plait.dialects.sdy.shardings import PerValue, Sharding
@@ -87,7 +88,7 @@ def value_shardings(function: Function) -> dict[Value, Sharding]:
         found.update(zip(op.results, shardings, strict=False))
         if op.kind in COMPUTATIONS:
             found.update(zip(op.regions[0].arguments, body_argument_shardings(op), strict=False))
-        elif op.kind.name == "stablehlo.while":
+        elif op.kind is hlo.WHILE:
             for region in op.regions:
                 found.update(zip(region.arguments, shardings, strict=False))
     return found

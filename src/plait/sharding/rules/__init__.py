@@ -8,7 +8,8 @@ from functools import partial
 from plait.dialects import chlo, sdy
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy import ShardingRule
-from plait.ir import Op, OpDef, TensorType, Trait
+from plait.dialects.sdy.shardings import shape_of
+from plait.ir import DYNAMIC, Op, OpDef, TensorType, Trait
 from plait.sharding.rules import arithmetic, custom_calls, indexing, movement
 from plait.sharding.rules.builder import RuleBuilder, elementwise, identity_rule
 
@@ -32,12 +33,16 @@ RULES: dict[OpDef, Describe] = {
         for kind in (*hlo.OPS.values(), *chlo.OPS.values())
         if Trait.ELEMENTWISE in kind.traits
     },
+    **dict.fromkeys(chlo.PLAIN_OPS, movement.broadcast),
     **_RESIZING,
     hlo.ALL_GATHER: movement.all_gather,
     hlo.ALL_REDUCE: elementwise,
     hlo.ALL_TO_ALL: movement.all_to_all,
     hlo.BATCH_NORM_INFERENCE: arithmetic.batch_norm_inference,
+    hlo.BATCH_NORM_GRAD: arithmetic.batch_norm_with_statistics,
+    hlo.BATCH_NORM_TRAINING: arithmetic.batch_norm_with_statistics,
     hlo.BITCAST_CONVERT: movement.bitcast_convert,
+    hlo.BROADCAST: movement.broadcast,
     hlo.BROADCAST_IN_DIM: movement.broadcast_in_dim,
     hlo.CHOLESKY: arithmetic.cholesky,
     hlo.CLAMP: elementwise,
@@ -49,6 +54,7 @@ RULES: dict[OpDef, Describe] = {
     hlo.DYNAMIC_UPDATE_SLICE: movement.dynamic_update_slice,
     hlo.FFT: arithmetic.fft,
     hlo.GATHER: indexing.gather,
+    hlo.MAP: elementwise,
     hlo.REDUCE: arithmetic.reduce,
     hlo.REDUCE_SCATTER: movement.reduce_scatter,
     hlo.RESHAPE: movement.reshape,
@@ -59,6 +65,7 @@ RULES: dict[OpDef, Describe] = {
     hlo.SORT: arithmetic.sort,
     hlo.TRANSPOSE: movement.transpose,
     hlo.TRIANGULAR_SOLVE: arithmetic.triangular_solve,
+    chlo.CONSTANT_LIKE: elementwise,
     chlo.TOP_K: arithmetic.top_k,
     sdy.SHARDING_CONSTRAINT: elementwise,
 }
@@ -77,19 +84,23 @@ def rule_for(op: Op, *, conservative: bool = False) -> ShardingRule | None:
     if written is not None:
         return written
     if op.kind is hlo.CUSTOM_CALL:
-        describe = custom_calls.TARGETS.get(op["call_target_name"])
+        describe = custom_calls.description_of(op)
     else:
         describe = (_CONSERVATIVE_RULES if conservative else RULES).get(op.kind)
-    if describe is None or not _has_known_shapes(op):
+    if describe is None or not op.results:
         return None
+    shapes = [shape_of(value.type) for value in op.operands + op.results]
+    if not _is_describable(op, shapes):
+        return None
+    if describe is elementwise and shapes.count(shapes[0]) == len(shapes):  # Most ops.
+        return identity_rule(shapes[0], len(op.operands), len(op.results))
     rule = RuleBuilder(op)
     describe(op, rule)
     return rule.build()
 
 
-def _has_known_shapes(op: Op) -> bool:
-    if not op.results or not isinstance(first := op.results[0].type, TensorType):
-        return False
-    if op.kind is hlo.RESHAPE and first.size == 0:
+def _is_describable(op: Op, shapes: list[tuple[int, ...]]) -> bool:
+    if op.kind is hlo.RESHAPE and 0 in shapes[0]:
         return False  # Any factors at all multiply to zero.
-    return all(v.type.is_static for v in op.operands + op.results if isinstance(v.type, TensorType))
+    is_tensor = isinstance(op.results[0].type, TensorType)
+    return is_tensor and not any(DYNAMIC in shape for shape in shapes)

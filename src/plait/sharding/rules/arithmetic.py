@@ -151,6 +151,18 @@ def batch_norm_inference(op: Op, rule: RuleBuilder) -> None:
         rule.add([dim, *per_feature], [dim], size)
 
 
+def batch_norm_with_statistics(op: Op, rule: RuleBuilder) -> None:
+    """Training, and its gradient, sum over everything but the features."""
+    shape, feature = op.operands[0].shape, op["feature_index"]
+    for dim, size in enumerate(shape):
+        in_vectors = 0 if dim == feature else None
+        operands, results = (
+            [dim if value.shape == shape else in_vectors for value in values]
+            for values in (op.operands, op.results)
+        )
+        rule.add(operands, results, size, PASS_THROUGH if dim == feature else NEED_REPLICATION)
+
+
 def rng_bit_generator(op: Op, rule: RuleBuilder) -> None:
     for dim, size in enumerate(op.operands[0].shape):
         rule.add([dim], [dim], size, NEED_REPLICATION, blocked=True)

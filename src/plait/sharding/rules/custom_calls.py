@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from plait.dialects.sdy import ShardingRule
-from plait.ir import Op
+from plait.dialects.sdy.shardings import rank_of
+from plait.ir import Op, TensorType, Value
 from plait.sharding.rules.arithmetic import top_k
 from plait.sharding.rules.builder import NEED_REPLICATION, RuleBuilder, elementwise
 
-_ELEMENTWISE = """
+_ELEMENTWISE_NAMES = """
     annotate_device_placement Cholesky CompactWyHelper InspectSharding LayoutConstraint mhlo.erf
     InvertDiagBlocksLowerTriangular InvertDiagBlocksUpperTriangular MoveToDevice MoveToHost
     X64Combine X64SplitHigh X64SplitLow xla.megascale.provide_metadata _SPMDInternalOp_MultiPad
     _SPMDInternalOp_MultiRotate _SPMDInternalOp_MultiSlice _SPMDInternalOp_RotateRight
     _SPMDInternalOp_Wrap
 """
+_ELEMENTWISE = frozenset(_ELEMENTWISE_NAMES.split())
 
 
 def _eigh(op: Op, rule: RuleBuilder) -> None:
@@ -56,23 +58,41 @@ def _approximate_top_k(op: Op, rule: RuleBuilder) -> None:
             rule.add([], [dim, dim], after, NEED_REPLICATION, blocked=True)
 
 
-TARGETS: dict[str, Callable[[Op, RuleBuilder], None]] = {
-    **dict.fromkeys(_ELEMENTWISE.split(), elementwise),
-    "ApproxTopK": _approximate_top_k,
-    "Eigh": _eigh,
-    "mhlo.topk": top_k,
-    "PartialReduce": _approximate_top_k,
-    "ProductOfElementaryHouseholderReflectors": _householder_product,
-    "Qr": _qr,
-    "QrDecompositionBlock": _qr,
+# Each target's rule, and the ranks of its operands and results less that of the first operand.
+# None stands for a scalar.
+_TARGETS: dict[str, tuple[Callable[[Op, RuleBuilder], None], list[int | None]]] = {
+    "ApproxTopK": (_approximate_top_k, [0, 0, None, None, 0, 0]),
+    "Eigh": (_eigh, [0, 0, -1]),
+    "mhlo.topk": (top_k, [0, 0, 0]),
+    "PartialReduce": (_approximate_top_k, [0, 0, None, None, 0, 0]),
+    "ProductOfElementaryHouseholderReflectors": (_householder_product, [0, -1, 0]),
+    "Qr": (_qr, [0, 0, -1]),
+    "QrDecompositionBlock": (_qr, [0, 0, -1]),
 }
+
+
+def description_of(op: Op) -> Callable[[Op, RuleBuilder], None] | None:
+    """No type rule vouches for a custom call, so one with unexpected ranks gets no rule."""
+    target = op["call_target_name"]
+    ranks = [rank_of(value.type) for value in op.operands + op.results]
+    if not op.operands or not op.results or not all(map(_is_tensor, op.operands + op.results)):
+        return None
+    if target in _ELEMENTWISE:
+        return elementwise if set(ranks) <= {0, rank_of(op.results[0].type)} else None
+    describe, offsets = _TARGETS.get(target, (None, []))
+    expected = [0 if offset is None else ranks[0] + offset for offset in offsets]
+    return describe if ranks == expected and ranks[0] >= (2 if -1 in offsets else 1) else None
+
+
+def _is_tensor(value: Value) -> bool:
+    return isinstance(value.type, TensorType)
 
 
 def generator_state_rule(op: Op) -> ShardingRule | None:
     """The rule of an op that makes a random generator's state, if that calls for a special one."""
-    if op.attributes.get("call_target_name") != "X64Combine":
+    if op.attributes.get("call_target_name") != "X64Combine" or not description_of(op):
         return None
     rule = RuleBuilder(op)
-    for dim, size in enumerate(op.result.shape):
+    for dim, size in enumerate(op.results[0].shape):
         rule.add_shared(dim, size, NEED_REPLICATION, blocked=True)
     return rule.build()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from plait.dialects import sdy
+from plait.dialects import chlo, sdy
 from plait.dialects import stablehlo as hlo
 from plait.ir import Op, Value
 from plait.sharding.rules.builder import (
@@ -25,6 +25,17 @@ def broadcast_in_dim(op: Op, rule: RuleBuilder) -> None:
             rule.add([source], [], 1)
             source = None
         rule.add([source], [dim], size)
+
+
+def broadcast(op: Op, rule: RuleBuilder) -> None:
+    """Each operand is broadcast as NumPy would, unless the op has `broadcast_dimensions`."""
+    shape = op.result.shape
+    sources = []
+    for operand in op.operands:
+        targets = chlo.broadcast_dimensions(op.attributes, len(operand.shape), len(shape))
+        sources.append({t: d for d, t in enumerate(targets) if operand.shape[d] == shape[t]})
+    for dim, size in enumerate(shape):
+        rule.add([source.get(dim) for source in sources], [dim], size)
 
 
 def transpose(op: Op, rule: RuleBuilder) -> None:
