@@ -1,3 +1,6 @@
+import functools
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -65,17 +68,41 @@ def test_an_unbounded_loop_off_the_gradients_path_is_no_error():
     assert_array_equal(plait.grad(loss, has_aux=True)(2.0), (4, 16))
 
 
-def test_the_gradient_of_a_scan_stores_only_what_it_reads():
-    def loss(xs):
-        return plait.scan(lambda c, x: (xp.sin(c) + x, c * x), xs[0], xs)[1].sum()
+def by_scan(xs):
+    return plait.scan(lambda c, x: (xp.sin(c) + x, xp.sin(c) + x), xp.zeros(3), xs)[1].sum()
 
-    text = str(plait.jit(plait.grad(loss)).lower(np.ones((50, 3))))
-    assert "50x50" not in text
-    assert not any(
-        "stablehlo.add" in line and "50x3" in line
-        for line in text.splitlines()
-        if line.startswith("      ")
-    )
+
+def by_indexing(xs):
+    return plait.fori_loop(1, len(xs), lambda i, y: y.at[i].add(xp.sin(y[i - 1])), xs).sum()
+
+
+def test_the_gradient_of_a_loop_over_rows_is_linear_in_time_and_memory():
+    xs = np.linspace(0, 1, 150).reshape(50, 3)
+    assert_allclose(plait.grad(by_scan)(xs), plait.grad(by_indexing)(xs))
+    for loss in (by_scan, by_indexing):
+        module = plait.jit(plait.grad(loss)).lower(xs)
+        in_loops = [op for loop in module.walk() for r in loop.regions for op in r.ops]
+        large = {(op.kind.name, op.result.shape) for op in in_loops if op.result.tensor.size > 50}
+        assert {name for name, _ in large} == {"stablehlo.dynamic_update_slice"}
+        assert all(math.prod(shape) <= 150 for _, shape in large)
+
+
+def test_compositions_match_unrolled_loops():
+    def cell(w, h, x):
+        return plait.cond(x[0] > 0, lambda: xp.tanh(w @ h + x), lambda: h * x)
+
+    def scanned(w, xs):
+        return plait.scan(lambda h, x: (cell(w, h, x), None), xs[0], xs)[0].sum()
+
+    def unrolled(w, xs):
+        return functools.reduce(functools.partial(cell, w), xs, xs[0]).sum()
+
+    def curvature(f):
+        mean = plait.grad(lambda w: plait.vmap(f, (None, 0))(w, batch).mean())
+        return plait.grad(lambda w: xp.sum(mean(w) ** 2))(batch[0, :2])
+
+    batch = np.random.default_rng(0).normal(size=(2, 3, 2))
+    assert_allclose(curvature(scanned), curvature(unrolled))
 
 
 def test_a_branch_not_taken_does_not_spoil_a_gradient():

@@ -148,6 +148,7 @@ def test_xla_runs_what_is_lowered_to_the_same_result():
         solved = plait.vmap(lambda x: xp.linalg.solve(w + x, x))(xs)
         return plait.scan(step, xs[0], xs)[1].sum() + pooled.sum() + solved.sum()
 
+    jnp.linalg.solve(W, X)  # JAX links its LAPACK calls only when it first lowers one.
     gradient = plait.jit(plait.grad(loss, (0, 1)))
     close(run_on_xla(str(gradient.lower(W, W.T)), (W, W.T)), gradient(W, W.T))
 

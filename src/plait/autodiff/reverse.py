@@ -6,7 +6,7 @@ tangents, and the transposes of those, last first, carry cotangents back.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import compress
 
@@ -26,18 +26,31 @@ from plait.opt.tensor.constants import splat_of
 
 
 class Tape(Rebuilder[RuleBuilder]):
-    """Builds a closed region's `results`, and can then `pull` cotangents back through it."""
+    """Builds a closed region's `results`, and can then `pull` cotangents back through it.
+
+    Where `known` has a value for one of the region's, later ops use it, so the op may be dead.
+    """
 
     def __init__(
-        self, builder: RuleBuilder, region: Region, arguments: Values, active: Flags
+        self,
+        builder: RuleBuilder,
+        region: Region,
+        arguments: Values,
+        active: Flags,
+        known: Mapping[Value, Value] | None = None,
     ) -> None:
         super().__init__(builder)
         self._region = region
+        self._known = known or {}
         self._active = set(compress(region.arguments, active))
         self._steps: list[tuple[Op, Pullback]] = []
         self.results = self.inline(region, arguments)
 
     def visit(self, op: Op, operands: tuple[Value, ...]) -> Values:
+        pairs = zip(op.results, self._record(op, operands), strict=True)
+        return [self._known.get(original, built) for original, built in pairs]
+
+    def _record(self, op: Op, operands: tuple[Value, ...]) -> Values:
         inputs = inputs_of(op)
         active = [value in self._active for value in inputs]
         if not any(active) or not any(flags := dependent_results(op, active, is_differentiable)):

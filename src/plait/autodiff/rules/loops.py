@@ -1,13 +1,12 @@
 """Rules for `while`.
 
-Reverse mode needs a loop whose number of trips is known. The forward loop stacks the state at the
-start of each trip, and the backward loop computes each trip again from that. Stacks that the
-backward loop does not read are dead values, and are removed.
+Reverse mode needs a loop whose number of trips is known. The forward loop stacks each trip's state
+and costly results, and the backward loop computes the rest of each trip again from those. Stacks
+that the backward loop does not read are dead values, and are removed.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 from itertools import compress
 
@@ -89,22 +88,11 @@ def _trip_count(op: Op, inputs: Values) -> int | None:
 def _reverse(
     builder: RuleBuilder, op: Op, inputs: Values, active: Flags
 ) -> tuple[Values, Pullback]:
-    trips, count = _trip_count(op, inputs), len(op.operands)
+    trips = _trip_count(op, inputs)
     if trips is None:
         return call(builder, Region(inputs_of(op), [op], op.results), inputs), partial(_refuse, op)
-    body, captures = closed_regions(op)[1], inputs[count:]
-
-    def step(index: Value, *values: Value) -> Values:
-        state, stacks = values[:count], values[count:]
-        stacked = [
-            write_row(builder, stack, index, x) for stack, x in zip(stacks, state, strict=True)
-        ]
-        return [*call(builder, body, [*state, *captures]), *stacked]
-
-    stacks = [empty_stack(builder, value.tensor, trips) for value in inputs[:count]]
-    results = counted_loop(builder, trips, [*inputs[:count], *stacks], step)
-    active = [*dependent_results(op, active, is_differentiable), *active[count:]]
-    return results[:count], _Backward(builder, op, inputs, active, results[count:], trips)
+    loop = _RecordedLoop(builder, op, inputs, active, trips)
+    return loop.results, loop.pull
 
 
 def _refuse(op: Op, cotangents: Derivatives) -> Derivatives:
@@ -115,40 +103,62 @@ def _refuse(op: Op, cotangents: Derivatives) -> Derivatives:
     )
 
 
-@dataclass(frozen=True)
-class _Backward:
-    """The pullback of a counted loop. It carries the state's cotangents and the captures' sums."""
+def _worth_storing(body: Region, count: int) -> list[Value]:
+    """The state, products, and what is picked from the state, which may then need no stack."""
+    captures = set(body.arguments[count:])
+    picks = [op for op in body.ops if op.kind in (hlo.DYNAMIC_SLICE, hlo.GATHER)]
+    return [
+        *body.arguments[:count],
+        *(op.result for op in body.ops if op.kind in (hlo.DOT_GENERAL, hlo.CONVOLUTION)),
+        *(op.result for op in picks if op.operands[0] not in captures),
+    ]
 
-    builder: RuleBuilder
-    loop: Op
-    inputs: Values
-    active: Flags
-    stacks: Values
-    trips: int
 
-    def __call__(self, cotangents: Derivatives) -> Derivatives:
-        cotangents = [*cotangents, *[None] * (len(self.inputs) - len(cotangents))]
+class _RecordedLoop:
+    """Builds a counted loop that stacks values of each trip, and can then build its pullback."""
+
+    def __init__(
+        self, builder: RuleBuilder, op: Op, inputs: Values, active: Flags, trips: int
+    ) -> None:
+        self.builder, self.inputs, self.trips = builder, inputs, trips
+        self.body, self.count = closed_regions(op)[1], len(op.operands)
+        self.active = [*dependent_results(op, active, is_differentiable), *active[self.count :]]
+        fixed = {self.body.arguments[i] for i in range(self.count) if is_invariant(op, i)}
+        self.stored = [v for v in _worth_storing(self.body, self.count) if v not in fixed]
+        empty = [empty_stack(builder, value.tensor, trips) for value in self.stored]
+        results = counted_loop(builder, trips, [*inputs[: self.count], *empty], self._step)
+        self.results, self.stacks = results[: self.count], results[self.count :]
+
+    def _step(self, index: Value, *values: Value) -> Values:
+        body, count = self.body, self.count
+        exposing = Region(body.arguments, body.ops, [*body.results, *self.stored])
+        results = call(self.builder, exposing, [*values[:count], *self.inputs[count:]])
+        rows = zip(values[count:], results[count:], strict=True)
+        return [*results[:count], *[write_row(self.builder, s, index, row) for s, row in rows]]
+
+    def pull(self, cotangents: Derivatives) -> Derivatives:
+        """The backward loop carries the state's cotangents, and the sums of the captures'."""
+        cotangents = [*cotangents, *[None] * (len(self.inputs) - self.count)]
         carried = list(map(bool, cotangents))
-        while True:  # Each attempt may show that cotangents reach more of the state.
+        while True:  # Each attempt may show that cotangents reach more of the inputs.
             reached = list(carried)
             initial = _chosen(self.builder, cotangents, self.inputs, carried)
-            results = counted_loop(
-                self.builder, self.trips, initial, partial(self._step, carried, reached)
-            )
+            step = partial(self._step_back, carried, reached)
+            results = counted_loop(self.builder, self.trips, initial, step)
             if reached == carried:
                 return spread(results, carried)
             carried = reached
 
-    def _step(self, carried: Flags, reached: list[bool], index: Value, *values: Value) -> Values:
-        builder, count, given = self.builder, len(self.stacks), spread(values, carried)
+    def _step_back(
+        self, carried: Flags, reached: list[bool], index: Value, *values: Value
+    ) -> Values:
+        builder, count, given = self.builder, self.count, spread(values, carried)
         trip = builder.subtract(builder.scalar(self.trips - 1), index)
-        state = [
-            self.inputs[i] if is_invariant(self.loop, i) else read_row(builder, stack, trip)
-            for i, stack in enumerate(self.stacks)
-        ]
-        tape = Tape(
-            builder, closed_regions(self.loop)[1], [*state, *self.inputs[count:]], self.active
-        )
+        known = {
+            v: read_row(builder, s, trip) for v, s in zip(self.stored, self.stacks, strict=True)
+        }
+        arguments = [known.get(a, x) for a, x in zip(self.body.arguments, self.inputs, strict=True)]
+        tape = Tape(builder, self.body, arguments, self.active, known)
         found = tape.pull(given[:count], [*[None] * count, *given[count:]])
         reached[:] = either(carried, list(map(bool, found)))
         return _chosen(builder, found, self.inputs, carried)
@@ -162,9 +172,8 @@ def _batch(builder: RuleBuilder, op: Op, batch: Batch) -> Values:
     (stops_vary,) = through_region(condition, flags, is_batchable)
 
     def run(region: Region, state: Values) -> Batch:
-        return map_region(
-            builder, region, Batch([*state, *batch.values[count:]], flags, batch.size)
-        )
+        arguments = Batch([*state, *batch.values[count:]], flags, batch.size)
+        return map_region(builder, region, arguments)
 
     def test(*state: Value) -> Value:
         (running,) = run(condition, state).values
