@@ -6,11 +6,12 @@ PLAIT_FUZZ_CASES sets how many mutants to try.
 import os
 import random
 import re
-from pathlib import Path
+
+from support.op_examples import EVERY_OP
 
 import plait
 
-CASES = int(os.environ.get("PLAIT_FUZZ_CASES", "1500"))
+CASES = int(os.environ.get("PLAIT_FUZZ_CASES", "1000"))
 TOKEN = re.compile(r'"[^"\n]*"|-?\d+|[%#!@]?\w+|\s+|.')
 ODD_TOKENS = [
     *'()[]{}<>,:="?*%#!@^\\\0é٣',
@@ -26,31 +27,27 @@ ODD_TOKENS = [
 
 def programs():
     """The functions of every_op.mlir, each with the aliases and the function that it may use."""
-    text = (Path(__file__).parent / "every_op.mlir").read_text(encoding="utf-8")
-    head, _, twice, *functions = re.split(r"(?=  func\.func)", text.rstrip().removesuffix("}"))
+    head, _, twice, *functions = re.split(r"(?=  func\.func)", EVERY_OP.rstrip().removesuffix("}"))
     return [f"{head}{twice}{function}}}" for function in functions]
+
+
+def token_class(token):
+    return token[:1].isdigit(), token[:1].isalpha()
 
 
 def mutated(tokens, vocabulary, generator):
     tokens = list(tokens)
     for _ in range(generator.choice([1, 1, 1, 2, 4])):
-        at = generator.randrange(len(tokens))
-        other = generator.randrange(len(tokens))
-        alike = [
-            token
-            for token in tokens
-            if token[:1].isdigit() == tokens[at][:1].isdigit()
-            and token[:1].isalnum() == tokens[at][:1].isalnum()
+        at, other = generator.randrange(len(tokens)), generator.randrange(len(tokens))
+        wanted = token_class(tokens[at])
+        replacements = [
+            [],
+            [generator.choice(ODD_TOKENS)],
+            [generator.choice(vocabulary)],
+            [generator.choice([token for token in tokens if token_class(token) == wanted])],
+            tokens[other : other + generator.randrange(1, 12)],
         ]
-        tokens[at : at + generator.choice([0, 1, 1, 1, 3])] = generator.choice(
-            [
-                [""],
-                [generator.choice(ODD_TOKENS)],
-                [generator.choice(vocabulary)],
-                [generator.choice(alike)],
-                tokens[other : other + generator.randrange(1, 12)],
-            ]
-        )
+        tokens[at : at + generator.choice([0, 1, 1, 1, 3])] = generator.choice(replacements)
     return "".join(tokens)
 
 

@@ -55,6 +55,7 @@ def test_layout_does_not_matter(text, tmp_path):
         ("%0 :", "%0 {a, a} :", (3, 30), "'a' is given twice"),
         ("%0 :", "%0 {a = #b} :", (3, 31), "the alias #b is not defined"),
         ("%0 :", '%0 {a = "\\q"} :', (3, 31), "unknown escape"),
+        ("%0 :", "%0 {sdy.sharding = 1} :", (3, 3), "sdy.sharding"),
         ("%0 :", "%0 {a = @f} :", (3, 3), "@f is not defined"),
         ("  return %1 : tensor<2xf32>\n", "", (4, 1), "expected func.return"),
         ("  return", "  sdy.return", (4, 3), "must end with func.return"),

@@ -2,23 +2,18 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import pytest
 from support.jaxlib_text import reprinted
+from support.op_examples import EVERY_OP, OPS, examples, family_examples
 
 import plait
-from plait.dialects import chlo, func
 from plait.dialects import stablehlo as hlo
-from plait.ir import Builder, Function, Module, Region, TensorType, Trait, Value, verify
-from plait.ir.types import F32, I32
+from plait.ir import Builder, Function, Module, Region, TensorType, Value, verify
+from plait.ir.types import F32
 from plait.text import print_mlir
-
-EVERY_OP = (Path(__file__).parent / "every_op.mlir").read_text(encoding="utf-8")
-OPS = hlo.OPS | chlo.OPS | func.OPS
-FAMILIES = [k for k in OPS.values() if Trait.ELEMENTWISE in k.traits or k in chlo.PLAIN_OPS]
 
 
 def module_of(body):
@@ -35,8 +30,7 @@ def test_every_op_survives(form):
 
 
 def test_no_op_goes_untested():
-    tested = {op.kind for op in plait.parse(EVERY_OP).walk()} | set(FAMILIES)
-    assert [name for name, kind in OPS.items() if kind not in tested] == []
+    assert [name for name, kind in OPS.items() if kind not in examples()] == []
 
 
 def test_ops_are_pretty_where_jaxlib_has_them_so():
@@ -48,17 +42,12 @@ def test_ops_are_pretty_where_jaxlib_has_them_so():
 
 
 def test_each_member_of_a_family_survives():
-    types = [TensorType((2,), element) for element in (F32, I32)]
-    arguments, builder = [Value(type) for type in types], Builder()
-    special = {op.kind for op in plait.parse(EVERY_OP).walk()}
-    plain = [kind for kind in FAMILIES if kind not in special | {chlo.BROADCAST_SELECT}]
-    for kind in plain:
-        is_integer = re.search("shift|and|or$|not|popcnt|zeros|mulhi", kind.name)
-        x = arguments[bool(is_integer) and kind is not hlo.FLOOR]
-        builder.apply(kind, *[x] * kind.rule.operands.start)
-    text = str(module_of(Region(arguments, builder.ops, ())))
+    ops = family_examples()
+    arguments = dict.fromkeys(operand for op in ops for operand in op.operands)
+    text = str(module_of(Region(arguments, ops, ())))
     for generic in (False, True):
-        assert [op.kind for op in plait.parse(reprinted(text, generic=generic)).walk()] == plain
+        read = plait.parse(reprinted(text, generic=generic)).walk()
+        assert [(op.kind, op.types) for op in read] == [(op.kind, op.types) for op in ops]
 
 
 def layer_with_locations():

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Sequence
 
 from plait import __version__
-from plait.cli import opt, run
+from plait.cli import hardware, opt, run
 from plait.cli.conventions import Status, report
 from plait.errors import PlaitError
 from plait.runtime import mpi
@@ -43,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"plait {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for commands in (run, opt):
+    for commands in (run, opt, hardware):
         commands.add_commands(subparsers)
     return parser
 

@@ -187,6 +187,8 @@ class AttributeReader(Scanner):
             start, name = self.position, self.word_or_string()
             if name in entries:
                 raise self.error(f"the attribute {name!r} is given twice", start)
+            if "." in name:  # Its dialect must check `sdy.sharding`, whatever the value is.
+                self.dialect(name.partition(".")[0])
             entries[name] = self.attribute() if self.accept("=") else UNIT
 
         self.bracketed("{", entry)

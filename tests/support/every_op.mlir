@@ -12,6 +12,9 @@ module @every_op attributes {mhlo.num_partitions = 2 : i32} {
     %0 = stablehlo.add %x, %x : !m
     return %0 : !m
   }
+  func.func private @comparator(%x: !s) -> !s {
+    stablehlo.return %x : !s
+  }
   func.func @elementwise(%x: !m, %s: !s) {
     %p = stablehlo.compare LT, %x, %x, FLOAT : (!m, !m) -> tensor<2x4xi1>
     %q = stablehlo.compare NE, %s, %s : (!s, !s) -> tensor<i1>
@@ -27,7 +30,8 @@ module @every_op attributes {mhlo.num_partitions = 2 : i32} {
     %8 = stablehlo.exponential %x {result_accuracy = #stablehlo.result_accuracy<ulps = 2, mode = #stablehlo.result_accuracy_mode<TOLERANCE>>} : !m
     %9 = "stablehlo.map"(%x) <{dimensions = array<i64: 0, 1>}> ({
     ^bb0(%a: !s):
-      stablehlo.return %a : !s
+      %t = stablehlo.sine %a : !s
+      stablehlo.return %t : !s
     }) : (!m) -> !m
     return
   }
@@ -64,15 +68,17 @@ module @every_op attributes {mhlo.num_partitions = 2 : i32} {
     }
     %2 = "stablehlo.reduce_window"(%x, %s) <{padding = dense<[[0, 0], [1, 0]]> : tensor<2x2xi64>, window_dimensions = array<i64: 1, 2>, window_strides = array<i64: 1, 1>}> ({
     ^bb0(%a: !s, %b: !s):
-      stablehlo.return %a : !s
+      %t = stablehlo.maximum %a, %b : !s
+      stablehlo.return %t : !s
     }) : (!m, !s) -> !m
-    %3 = "stablehlo.select_and_scatter"(%x, %x, %s) <{window_dimensions = array<i64: 1, 1>}> ({
+    %3 = "stablehlo.select_and_scatter"(%x, %x, %s) <{padding = dense<[[0, 0], [0, 1]]> : tensor<2x2xi64>, window_dimensions = array<i64: 1, 2>}> ({
     ^bb0(%a: !s, %b: !s):
       %t = stablehlo.compare GE, %a, %b : (!s, !s) -> tensor<i1>
       stablehlo.return %t : tensor<i1>
     }, {
     ^bb0(%a: !s, %b: !s):
-      stablehlo.return %b : !s
+      %t = stablehlo.add %a, %b : !s
+      stablehlo.return %t : !s
     }) : (!m, !m, !s) -> !m
     %4 = "stablehlo.sort"(%x) <{is_stable = true}> ({
     ^bb0(%a: !s, %b: !s):
@@ -127,6 +133,8 @@ module @every_op attributes {mhlo.num_partitions = 2 : i32} {
     %7 = stablehlo.get_tuple_element %6[1] : (tuple<!m, !i>) -> !i
     %8 = stablehlo.create_token : !stablehlo.token
     %9 = stablehlo.after_all %8, %8 : !stablehlo.token
+    %10 = "stablehlo.send"(%x, %9) <{channel_handle = #stablehlo.channel_handle<handle = 3, type = 2>, is_host_transfer = true}> : (!m, !stablehlo.token) -> !stablehlo.token
+    %11:2 = "stablehlo.recv"(%10) <{channel_handle = #stablehlo.channel_handle<handle = 4, type = 1>}> : (!stablehlo.token) -> (!m, !stablehlo.token)
     return
   }
   func.func @random(%s: !s, %state: tensor<2xui64>) {
