@@ -1,0 +1,91 @@
+"""`plait eval`, `plait verilog` and `plait equiv`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from plait.cli.conventions import (
+    Status,
+    Subparsers,
+    add_command,
+    progress,
+    read_module,
+    read_source,
+    write_text,
+)
+
+_EVAL_EXAMPLES = """
+    plait eval alu.ir --input 'bits[3]:4; bits[8]:0x2a; bits[8]:7'
+    plait eval alu.ir --input-file vectors.txt --backend interpreter
+"""
+_VERILOG_EXAMPLES = """
+    plait verilog alu.ir --optimize -o alu.v
+    plait verilog fir.mlir --stages 3
+"""
+_EQUIV_EXAMPLES = """
+    plait equiv alu.ir rewritten.ir --timeout 10
+"""
+
+
+def add_commands(subparsers: Subparsers) -> None:
+    summary = "call an XLS function, and print its result"
+    parser = add_command(subparsers, "eval", _eval, summary, _EVAL_EXAMPLES)
+    _add_function(parser, "XLS IR")
+    inputs = parser.add_mutually_exclusive_group().add_argument
+    inputs("--input", default="", metavar="'ARG; ARG'", help="the arguments, as XLS values")
+    inputs("--input-file", metavar="FILE", help="the arguments of one call on each line")
+    parser.add_argument("--backend", default="", help="cpu or interpreter")
+
+    summary = "write an XLS function, or one on integer tensors, as Verilog"
+    parser = add_command(subparsers, "verilog", _verilog, summary, _VERILOG_EXAMPLES)
+    _add_function(parser, "XLS IR or StableHLO")
+    add = parser.add_argument
+    add("--stages", type=int, default=0, metavar="N", help="pipeline stages; 0 is combinational")
+    add("--optimize", action="store_true", help="run the optimiser first")
+    add("-o", "--output", metavar="OUT", help="write here, and not to standard output")
+
+    summary = "prove two functions equal, or print an input on which they differ"
+    parser = add_command(subparsers, "equiv", _equiv, summary, _EQUIV_EXAMPLES)
+    _add_function(parser, "XLS IR or StableHLO")
+    add = parser.add_argument
+    add("other", metavar="OTHER", help="the file to compare it with")
+    add("--timeout", type=float, default=60, metavar="SECONDS", help="then the answer is unknown")
+
+
+def _add_function(parser: argparse.ArgumentParser, formats: str) -> None:
+    parser.add_argument("file", metavar="FILE", help=f"{formats}; - reads standard input")
+    parser.add_argument("--entry", "--top", metavar="NAME", help="the function; by default the top")
+
+
+def _eval(options: argparse.Namespace) -> int:
+    from plait.driver.bits import evaluate, show_traces
+
+    module, calls = read_module(options.file), [options.input]
+    if options.input_file:
+        calls = [line for line in read_source(options.input_file).splitlines() if line.strip()]
+    for call in calls:
+        arguments = call.split(";") if call.strip() else []
+        show_traces(module, arguments, options.entry, lambda text: print(text, file=sys.stderr))
+        print(evaluate(module, arguments, options.entry, options.backend))
+    return Status.SUCCESS
+
+
+def _verilog(options: argparse.Namespace) -> int:
+    from plait.driver.bits import optimised_verilog, verilog
+
+    module, write = read_module(options.file), optimised_verilog if options.optimize else verilog
+    with progress("writing Verilog"):
+        text = write(module, options.entry, options.stages)
+    write_text(text, options.output)
+    return Status.SUCCESS
+
+
+def _equiv(options: argparse.Namespace) -> int:
+    from plait.driver.bits import equivalence
+
+    first, second = read_module(options.file), read_module(options.other)
+    with progress("proving"):
+        verdict = equivalence(first, second, options.entry, options.timeout)
+    print(verdict)
+    return Status.SUCCESS if verdict.is_equal else Status.FAILED_CHECK

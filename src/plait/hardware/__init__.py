@@ -1,0 +1,1 @@
+"""From functions to hardware: schedules, Verilog, proofs, and array programs as circuits."""

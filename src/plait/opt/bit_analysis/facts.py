@@ -1,0 +1,279 @@
+"""Known bits and ranges: what is true of a value for every input."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from plait.dialects import bits
+from plait.dialects.bits import constant, width
+from plait.dialects.bits.layout import mask, signed, trailing_zeros
+from plait.ir import Op, OpDef, Value
+
+
+class Range(NamedTuple):
+    """The integers from `low` to `high`, both included."""
+
+    low: int
+    high: int
+
+    def plus(self, other: Range) -> Range:
+        return Range(self.low + other.low, self.high + other.high)
+
+    def times(self, other: Range) -> Range:
+        corners = [a * b for a in self for b in other]
+        return Range(min(corners), max(corners))
+
+    def scaled(self, factor: int) -> Range:
+        return self.times(Range(factor, factor))
+
+    def within(self, other: Range) -> bool:
+        return other.low <= self.low and self.high <= other.high
+
+
+def full_range(width: int, is_signed: bool) -> Range:
+    low = -(1 << width >> 1) if is_signed else 0
+    return Range(low, low + mask(width))
+
+
+def hull(ranges: Iterable[Range]) -> Range:
+    lows, highs = zip(*ranges, strict=True)
+    return Range(min(lows), max(highs))
+
+
+class Facts(NamedTuple):
+    width: int
+    zeros: int  # A mask of the bits that are known to be 0.
+    ones: int
+    unsigned: Range
+    signed: Range
+
+    @property
+    def unknown(self) -> int:
+        return mask(self.width) & ~(self.zeros | self.ones)
+
+    @property
+    def ranges(self) -> tuple[Range, Range]:
+        """Indexed by whether the value is read as signed."""
+        return self.unsigned, self.signed
+
+    @property
+    def unsigned_bits(self) -> int:
+        """The fewest bits that zero-extend to the value."""
+        return self.unsigned.high.bit_length()
+
+    @property
+    def signed_bits(self) -> int:
+        """The fewest bits that sign-extend to the value."""
+        return max(self.signed.high, ~self.signed.low).bit_length() + 1
+
+    @property
+    def low_zeros(self) -> int:
+        return trailing_zeros(~self.zeros)
+
+    @property
+    def is_natural(self) -> bool:
+        """Whether it is the same number signed and unsigned."""
+        return self.signed.low >= 0
+
+
+def infer(width: int, *ranges: Range, zeros: int = 0, ones: int = 0) -> Facts:
+    """The facts about a value that, modulo `2 ** width`, lies in each of the ranges."""
+    full, half = mask(width), 1 << width >> 1
+    zeros, ones = zeros & full, ones & full
+    low, high = ones, full & ~zeros
+    # Adding `half` orders signed numbers as unsigned ones.
+    biased_low, biased_high = low & ~half | zeros & half, (high | half) & ~(ones & half)
+    for first, last in ranges:
+        if first >> width == last >> width:
+            low, high = max(low, first & full), min(high, last & full)
+        if (first + half) >> width == (last + half) >> width:
+            biased_low = max(biased_low, (first + half) & full)
+            biased_high = min(biased_high, (last + half) & full)
+    if not (biased_low ^ biased_high) & half:
+        low, high = max(low, biased_low ^ half), min(high, biased_high ^ half)
+    if not (low ^ high) & half:
+        biased_low, biased_high = max(biased_low, low ^ half), min(biased_high, high ^ half)
+    settled = full & ~mask((low ^ high).bit_length())
+    zeros, ones = zeros | settled & ~low, ones | settled & low
+    return Facts(width, zeros, ones, Range(low, high), Range(biased_low - half, biased_high - half))
+
+
+def exactly(number: int, width: int) -> Facts:
+    negative = signed(number, width)
+    ranges = Range(number, number), Range(negative, negative)
+    return Facts(width, mask(width) & ~number, number, *ranges)
+
+
+class Knowledge:
+    """The facts about each value. Show it each op in order; of others it assumes nothing."""
+
+    def __init__(self) -> None:
+        self._facts: dict[Value, Facts] = {}
+
+    def __getitem__(self, value: Value) -> Facts:
+        if (facts := self._facts.get(value)) is None:
+            number = constant(value)
+            facts = infer(width(value)) if number is None else exactly(number, width(value))
+            self._facts[value] = facts
+        return facts
+
+    def learn(self, op: Op) -> None:
+        if transfer := TRANSFERS.get(op.kind):
+            self._facts[op.result] = transfer(op, *[self[operand] for operand in op.operands])
+
+
+def _not(op: Op, x: Facts) -> Facts:
+    ranges = [Range(~high, ~low) for low, high in x.ranges]
+    return infer(x.width, *ranges, zeros=x.ones, ones=x.zeros)
+
+
+def _sign_bits_survive(operands: Iterable[Facts]) -> Range:
+    return full_range(max(x.signed_bits for x in operands), True)
+
+
+def _and(op: Op, *operands: Facts) -> Facts:
+    return infer(
+        operands[0].width,
+        Range(0, min(x.unsigned.high for x in operands)),
+        _sign_bits_survive(operands),
+        zeros=functools.reduce(operator.or_, [x.zeros for x in operands]),
+        ones=functools.reduce(operator.and_, [x.ones for x in operands]),
+    )
+
+
+def _or(op: Op, *operands: Facts) -> Facts:
+    return infer(
+        operands[0].width,
+        _sign_bits_survive(operands),
+        zeros=functools.reduce(operator.and_, [x.zeros for x in operands]),
+        ones=functools.reduce(operator.or_, [x.ones for x in operands]),
+    )
+
+
+def _xor(op: Op, *operands: Facts) -> Facts:
+    known = ~functools.reduce(operator.or_, [x.unknown for x in operands])
+    ones = functools.reduce(operator.xor, [x.ones for x in operands])
+    range = _sign_bits_survive(operands)
+    return infer(operands[0].width, range, zeros=known & ~ones, ones=known & ones)
+
+
+def _add(op: Op, x: Facts, y: Facts) -> Facts:
+    ranges = map(Range.plus, x.ranges, y.ranges)
+    return infer(x.width, *ranges, zeros=mask(min(x.low_zeros, y.low_zeros)))
+
+
+def _neg(op: Op, x: Facts) -> Facts:
+    return infer(x.width, *[range.scaled(-1) for range in x.ranges], zeros=mask(x.low_zeros))
+
+
+def _multiply(op: Op, x: Facts, y: Facts) -> Facts:
+    is_signed, wide = op.kind is bits.SMUL, width(op.result)
+    ranges = [x.ranges[is_signed].times(y.ranges[is_signed])]
+    if wide <= min(x.width, y.width):  # Then the other reading gives the same bits.
+        ranges.append(x.ranges[not is_signed].times(y.ranges[not is_signed]))
+    return infer(wide, *ranges, zeros=mask(x.low_zeros + y.low_zeros))
+
+
+def _udiv(op: Op, x: Facts, y: Facts) -> Facts:
+    if y.unsigned.low == 0:
+        return infer(x.width)
+    low, high = x.unsigned.low // y.unsigned.high, x.unsigned.high // y.unsigned.low
+    return infer(x.width, Range(low, high))
+
+
+def _umod(op: Op, x: Facts, y: Facts) -> Facts:
+    return infer(x.width, Range(0, min(x.unsigned.high, max(y.unsigned.high - 1, 0))))
+
+
+def _shll(op: Op, x: Facts, places: Facts) -> Facts:
+    least, most = (min(count, x.width) for count in places.unsigned)
+    ranges = [range.times(Range(1 << least, 1 << most)) for range in x.ranges]
+    return infer(x.width, *ranges, zeros=mask(x.low_zeros + least))
+
+
+def _shift_right(op: Op, x: Facts, places: Facts) -> Facts:
+    corners = [end >> count for end in x.ranges[op.kind is bits.SHRA] for count in places.unsigned]
+    return infer(x.width, Range(min(corners), max(corners)))
+
+
+def _verdict(always: bool, never: bool) -> Facts:
+    return infer(1, ones=always, zeros=never)
+
+
+def _eq(op: Op, x: Facts, y: Facts) -> Facts:
+    apart = any(a.high < b.low or b.high < a.low for a, b in zip(x.ranges, y.ranges, strict=True))
+    return _verdict(False, apart or bool(x.ones & y.zeros or x.zeros & y.ones))
+
+
+def _less(op: Op, x: Facts, y: Facts) -> Facts:
+    left, right = x.ranges[op.kind is bits.SLT], y.ranges[op.kind is bits.SLT]
+    return _verdict(left.high < right.low, left.low >= right.high)
+
+
+def _slice(op: Op, x: Facts) -> Facts:
+    start = op["start"]
+    ranges = [Range(low >> start, high >> start) for low, high in x.ranges]
+    return infer(op["width"], *ranges, zeros=x.zeros >> start, ones=x.ones >> start)
+
+
+def _concat(op: Op, *parts: Facts) -> Facts:
+    zeros = ones = low = high = 0
+    for part in parts:
+        zeros, ones = zeros << part.width | part.zeros, ones << part.width | part.ones
+        low, high = low << part.width | part.unsigned.low, high << part.width | part.unsigned.high
+    ranges = [Range(low, high)]
+    if parts:
+        below = width(op.result) - parts[0].width
+        rest = Range(low & mask(below), high & mask(below))
+        ranges.append(parts[0].signed.scaled(1 << below).plus(rest))
+    return infer(width(op.result), *ranges, zeros=zeros, ones=ones)
+
+
+def _sign_ext(op: Op, x: Facts) -> Facts:
+    zeros, ones = signed(x.zeros, x.width), signed(x.ones, x.width)
+    return infer(width(op.result), x.signed, zeros=zeros, ones=ones)
+
+
+def _either(op: Op, selector: Facts, *arms: Facts) -> Facts:
+    return infer(
+        arms[0].width,
+        hull(arm.unsigned for arm in arms),
+        hull(arm.signed for arm in arms),
+        zeros=functools.reduce(operator.and_, [arm.zeros for arm in arms]),
+        ones=functools.reduce(operator.and_, [arm.ones for arm in arms]),
+    )
+
+
+def _one_hot_sel(op: Op, selector: Facts, *arms: Facts) -> Facts:
+    return _or(op, *[_either(op, selector, arm, exactly(0, arm.width)) for arm in arms])
+
+
+TRANSFERS: dict[OpDef, Callable[..., Facts]] = {
+    bits.NOT: _not,
+    bits.AND: _and,
+    bits.OR: _or,
+    bits.XOR: _xor,
+    bits.NEG: _neg,
+    bits.ADD: _add,
+    bits.SUB: lambda op, x, y: _add(op, x, _neg(op, y)),
+    bits.UMUL: _multiply,
+    bits.SMUL: _multiply,
+    bits.UDIV: _udiv,
+    bits.UMOD: _umod,
+    bits.SHLL: _shll,
+    bits.SHRL: _shift_right,
+    bits.SHRA: _shift_right,
+    bits.EQ: _eq,
+    bits.ULT: _less,
+    bits.SLT: _less,
+    bits.BIT_SLICE: _slice,
+    bits.CONCAT: _concat,
+    bits.SIGN_EXT: _sign_ext,
+    bits.SEL: _either,
+    bits.PRIORITY_SEL: _either,
+    bits.ONE_HOT_SEL: _one_hot_sel,
+    bits.GATE: _one_hot_sel,
+}

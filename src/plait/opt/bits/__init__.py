@@ -1,0 +1,53 @@
+"""The optimiser for functions on bits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from plait.ir import Module, Region
+from plait.opt.bits.builder import CircuitBuilder
+from plait.opt.bits.chains import flatten_chains
+from plait.opt.bits.lowering import lower
+from plait.opt.bits.rules import RESHAPING
+from plait.opt.bits.sharing import share_units
+from plait.opt.bits.sums import reassociate
+from plait.opt.bits.unused_bits import drop_unused_bits
+from plait.opt.rewrite import rewrite
+from plait.opt.select_lifting import Decision, lift_selects
+
+Step = Callable[[Module], Module]
+
+
+def optimise(module: Module, log: list[Decision] | None = None) -> Module:
+    """Make a design smaller, and no more than a little slower.
+
+    Parameters keep their names and types. `log` receives the decisions of select lifting.
+    """
+    for _, step in steps(log):
+        module = step(module)
+    return module
+
+
+def steps(log: list[Decision] | None = None) -> list[tuple[str, Step]]:
+    """The optimiser's steps, in order. Each needs `lower` to have come first."""
+    return [
+        ("lower", lower),
+        ("narrow", _on_bodies(drop_unused_bits)),
+        ("simplify", _on_bodies(_simplify)),
+        ("select-lifting", lambda module: lift_selects(module, log)),
+        ("simplify", _on_bodies(_simplify)),
+        # Sharing needs multipliers whole, so it comes before they become shifts and additions.
+        ("share", _on_bodies(share_units)),
+        ("reassociate", _on_bodies(reassociate)),
+        ("flatten-chains", _on_bodies(flatten_chains)),
+        ("narrow", _on_bodies(drop_unused_bits)),
+    ]
+
+
+def _on_bodies(change: Callable[[Region], Region]) -> Step:
+    return lambda module: module.map_bodies(change)
+
+
+def _simplify(body: Region) -> Region:
+    # Rules see operands that are already simplified, so one sweep does nearly all there is to do.
+    return rewrite(body, CircuitBuilder, RESHAPING, rounds=1)

@@ -1,0 +1,38 @@
+"""The optimiser's builder, which knows the facts about each value and keeps names alive."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from plait.dialects.bits.builder import BitsBuilder
+from plait.ir import Op, OpDef, Value
+from plait.opt.bit_analysis.facts import Knowledge
+
+
+class CircuitBuilder(BitsBuilder):
+    """Builds one function's body."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.facts = Knowledge()
+        # For each pair of values, the `<` that a minimum or a maximum of them first used.
+        self.orderings: dict[tuple[OpDef, frozenset[Value]], Op] = {}
+        self._literals: dict[tuple[int, int], Value] = {}
+
+    def literal(self, number: int, width: int) -> Value:
+        if (number, width) not in self._literals:
+            self._literals[number, width] = super().literal(number, width)
+        return self._literals[number, width]
+
+    def append(self, op: Op) -> Sequence[Value]:
+        start = len(self.ops)
+        results = super().append(op)
+        self.hand_on_name(op, results[0], start)
+        return results
+
+    def hand_on_name(self, old: Op, replacement: Value, start: int) -> None:
+        """Of the ops made since `start`, name `replacement` and those of `old`'s kind after it."""
+        if old.result.name:
+            for op in self.ops[start:]:
+                if not op.result.name and (op.kind is old.kind or op.result is replacement):
+                    op.result.name = old.result.name

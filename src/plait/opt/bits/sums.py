@@ -1,0 +1,174 @@
+"""Reassociates sums, and turns multiplication by a constant into shifts and additions."""
+
+from __future__ import annotations
+
+import functools
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+import os
+
+from plait.dialects import bits
+from plait.dialects.bits import width
+from plait.dialects.bits.layout import mask, signed, trailing_zeros
+from plait.ir import Op, Region, Value
+from plait.opt.bit_analysis.costs import Timing
+from plait.opt.bit_analysis.facts import Range
+from plait.opt.bits.builder import CircuitBuilder
+from plait.opt.bits.linear_forms import LinearForm, linear_forms
+from plait.opt.bits.sweeps import Sweep
+
+_MAX_FACTORED_BITS = 40
+X = os.environ.get("X", "")
+
+
+def reassociate(body: Region) -> Region:
+    """Rebuild each weighted sum as a tree of the fewest and narrowest adders that plait can find.
+
+    Like terms merge, constants fold, and terms of equal weight are added before they are scaled.
+    Early and narrow terms are added first.
+    """
+    return _Reassociator(body).run()
+
+
+class _Term(NamedTuple):
+    """The integer `sign * value * 2 ** shift`."""
+
+    ready: float
+    value: Value
+    is_signed: bool
+    shift: int = 0
+    sign: int = 1
+
+    def scaled(self, power_of_two: int) -> _Term:
+        sign = self.sign if power_of_two > 0 else -self.sign
+        return self._replace(shift=self.shift + trailing_zeros(power_of_two), sign=sign)
+
+
+class _Reassociator(Sweep):
+    def __init__(self, body: Region) -> None:
+        super().__init__(body)
+        self.forms = linear_forms(body)
+        self.ready = Timing(body).ready if self.forms else {}
+
+    def replace(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+        form = self.forms.get(op)
+        if form is None:
+            return None
+        adder = _Adder(self.builder, width(op.result))
+        groups = self._by_odd_factor(form, adder.width)
+        terms = [term for factor, like in groups.items() for term in adder.times(like, factor)]
+        return adder.total(terms, form.offset)
+
+    def _by_odd_factor(self, form: LinearForm, wide: int) -> dict[int, list[_Term]]:
+        groups = defaultdict(list)
+        for (value, is_signed), weight in form.weights.items():
+            if weight := signed(weight & mask(wide), wide):
+                factor = abs(weight) >> trailing_zeros(weight)
+                term = _Term(self.ready[value], *self.mapped([value]), is_signed)
+                groups[factor].append(term.scaled(weight // factor))
+        return groups
+
+
+class _Adder:
+    """Adds terms modulo `2 ** width`."""
+
+    def __init__(self, builder: CircuitBuilder, width: int) -> None:
+        self.builder = builder
+        self.width = width
+
+    def total(self, terms: list[_Term], offset: int) -> Value:
+        b = self.builder
+        terms = [term for term in terms if term.shift < self.width]
+        if "b" in X and len(terms) > 2:
+            new = []
+            for t in terms:
+                v = b.resize(t.value, min(width(t.value), self.width - t.shift))
+                w = width(v)
+                if t.is_signed and w + t.shift < self.width:
+                    v = b.concat(b.invert(b.sign(v)), b.slice(v, 0, w - 1))
+                    offset -= t.sign << (w - 1 + t.shift)
+                if t.sign < 0:
+                    v = b.invert(v)
+                    offset -= mask(w) << t.shift
+                new.append(_Term(t.ready, v, False, t.shift))
+            terms = new
+        if offset := signed(offset & mask(self.width), self.width):
+            if "b" in X:
+                offset &= mask(self.width)
+            shift = trailing_zeros(offset)
+            magnitude = abs(offset) >> shift
+            term = _Term(0, b.literal(magnitude, magnitude.bit_length()), False)
+            terms.append(term.scaled(offset // magnitude))
+        if not terms:
+            return b.literal(0, self.width)
+        result = self.tree(terms)
+        value = self._aligned(result, 0, self.width)
+        return value if result.sign > 0 else b.apply(bits.NEG, value)
+
+    def times(self, terms: Sequence[_Term], factor: int) -> Sequence[_Term]:
+        """Terms whose sum is `factor`, which is odd, times that of these."""
+        if factor == 1:
+            return terms
+        term = self.tree(terms)
+        *inner, last = _cheapest_factors(factor)
+        for part in inner:
+            term = self.tree([term.scaled(digit) for digit in _signed_digits(part)])
+        return [term.scaled(digit) for digit in _signed_digits(last)]
+
+    def tree(self, terms: Sequence[_Term]) -> _Term:
+        order = itertools.count()
+
+        def entry(term: _Term) -> tuple[float, int, int, _Term]:
+            return term.ready, width(term.value) + term.shift, next(order), term
+
+        heap = sorted(map(entry, terms))
+        while len(heap) > 1:
+            first, second = heapq.heappop(heap)[-1], heapq.heappop(heap)[-1]
+            heapq.heappush(heap, entry(self._add(first, second)))
+        return heap[0][-1]
+
+    def _add(self, first: _Term, second: _Term) -> _Term:
+        if first.sign < second.sign:
+            first, second = second, first
+        shift, relative_sign = min(first.shift, second.shift), first.sign * second.sign
+        low, high = self._range(first, shift).plus(self._range(second, shift).scaled(relative_sign))
+        needed = max(high, ~low).bit_length() + (low < 0)
+        count = max(min(needed, self.width - shift), 1)
+        kind = bits.ADD if relative_sign > 0 else bits.SUB
+        value = self.builder.apply(kind, *[self._aligned(t, shift, count) for t in (first, second)])
+        ready = max(first.ready, second.ready) + _ADDER_STEP
+        return _Term(ready, value, low < 0, shift, first.sign)
+
+    def _range(self, term: _Term, shift: int) -> Range:
+        return self.builder.facts[term.value].ranges[term.is_signed].scaled(1 << term.shift - shift)
+
+    def _aligned(self, term: _Term, shift: int, count: int) -> Value:
+        extended = self.builder.resize(term.value, count, term.is_signed)
+        return self.builder.shifted_left(extended, term.shift - shift)
+
+
+_ADDER_STEP = 3
+
+
+def _signed_digits(number: int) -> Iterator[int]:
+    """The fewest positive and negative powers of two that sum to a positive number."""
+    while number:
+        digit = number & -number
+        if number & digit << 1 and number != 3 * digit:
+            digit = -digit
+        number -= digit
+        yield digit
+
+
+@functools.lru_cache(maxsize=1024)
+def _cheapest_factors(number: int) -> tuple[int, ...]:
+    """Factors to multiply by in turn. One of the form `2 ** k ± 1` takes a single adder."""
+    options = [(number,)]
+    if number.bit_length() <= _MAX_FACTORED_BITS:
+        simple = {(1 << k) + step for k in range(2, number.bit_length()) for step in (-1, 1)}
+        divisors = sorted(d for d in simple if d < number and number % d == 0)
+        options += [(d, *_cheapest_factors(number // d)) for d in divisors]
+    return min(options, key=lambda parts: sum(len(list(_signed_digits(p))) - 1 for p in parts))

@@ -1,0 +1,103 @@
+"""Rules for ops that only move bits. Their normal form is a flat `concat` of slices."""
+
+from __future__ import annotations
+
+from plait.dialects import bits
+from plait.dialects.bits import constant, width
+from plait.ir import Op, Value
+from plait.opt.bits.builder import CircuitBuilder
+from plait.opt.rewrite import Rules
+
+
+def same_width(b: CircuitBuilder, op: Op) -> Value | None:
+    """A slice of everything, or an extension by nothing."""
+    return op.operands[0] if op.operands[0].type == op.result.type else None
+
+
+def slice_of_slice(b: CircuitBuilder, op: Op) -> Value | None:
+    inner = op.operands[0].made_by(bits.BIT_SLICE)
+    return inner and b.slice(inner.operands[0], inner["start"] + op["start"], op["width"])
+
+
+def slice_of_concat(b: CircuitBuilder, op: Op) -> Value | None:
+    if (concat := op.operands[0].made_by(bits.CONCAT)) is None:
+        return None
+    start, stop, pieces = op["start"], op["start"] + op["width"], []
+    for part in reversed(concat.operands):
+        first, last = max(start, 0), min(stop, width(part))
+        if first < last:
+            pieces.append(b.slice(part, first, last - first))
+        start, stop = start - width(part), stop - width(part)
+    return b.concat(*reversed(pieces))
+
+
+def slice_of_extension(b: CircuitBuilder, op: Op) -> Value | None:
+    if (extension := op.operands[0].made_by(bits.SIGN_EXT)) is None:
+        return None
+    (narrow,) = extension.operands
+    start = min(op["start"], width(narrow) - 1)
+    kept = b.slice(narrow, start, min(op["width"], width(narrow) - start))
+    return b.resize(kept, op["width"], signed=True)
+
+
+def flat_concat(b: CircuitBuilder, op: Op) -> Value | None:
+    """Open nested concats, drop empty parts, and join neighbours that are one thing."""
+    parts: list[Value] = []
+    for operand in op.operands:
+        nested = operand.made_by(bits.CONCAT)
+        for part in nested.operands if nested else (operand,):
+            if parts and (joined := _joined(b, parts[-1], part)):
+                parts[-1] = joined
+            elif width(part):
+                parts.append(part)
+    return None if len(parts) > 1 and tuple(parts) == op.operands else b.concat(*parts)
+
+
+def _joined(b: CircuitBuilder, high: Value, low: Value) -> Value | None:
+    upper, lower, total = constant(high), constant(low), width(high) + width(low)
+    if upper is not None and lower is not None:
+        return b.literal(upper << width(low) | lower, total)
+    first, second = high.made_by(bits.BIT_SLICE), low.made_by(bits.BIT_SLICE)
+    if not first or not second or first.operands != second.operands:
+        return None
+    adjacent = first["start"] == second["start"] + width(low)
+    return b.slice(second.operands[0], second["start"], total) if adjacent else None
+
+
+def extension_of_extension(b: CircuitBuilder, op: Op) -> Value | None:
+    inner = op.operands[0].made_by(bits.SIGN_EXT)
+    return inner and b.resize(inner.operands[0], width(op.result), signed=True)
+
+
+def extension_of_natural(b: CircuitBuilder, op: Op) -> Value | None:
+    (narrow,) = op.operands
+    return b.resize(narrow, width(op.result)) if b.facts[narrow].is_natural else None
+
+
+def constant_shift(b: CircuitBuilder, op: Op) -> Value | None:
+    value, places = op.operands[0], constant(op.operands[1])
+    if places is None:
+        return None
+    if op.kind is bits.SHLL:
+        return b.shifted_left(value, places)
+    return b.shifted_right(value, places, signed=op.kind is bits.SHRA)
+
+
+def single_bit(b: CircuitBuilder, op: Op) -> Value | None:
+    return op.operands[0] if width(op.operands[0]) == 1 else None
+
+
+def applied_twice(b: CircuitBuilder, op: Op) -> Value | None:
+    inner = op.operands[0].made_by(op.kind)
+    return inner and inner.operands[0]
+
+
+RULES: Rules[CircuitBuilder] = {
+    bits.BIT_SLICE: [same_width, slice_of_slice, slice_of_concat, slice_of_extension],
+    bits.CONCAT: [flat_concat],
+    bits.SIGN_EXT: [same_width, extension_of_extension, extension_of_natural],
+    **dict.fromkeys(bits.SHIFTS, (constant_shift,)),
+    **dict.fromkeys((bits.REVERSE, bits.NEG), (single_bit, applied_twice)),
+    bits.XOR_REDUCE: [single_bit],
+    bits.NOT: [applied_twice],
+}
