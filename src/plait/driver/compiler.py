@@ -37,7 +37,7 @@ def compile(
 
         return compile_batch(module, chosen, entry)
     function = module.entry(entry)
-    rooted = _rooted_at(module, function.name)
+    rooted = rooted_at(module, function.name)
 
     def build(types: tuple[Type, ...]) -> Runner:
         from plait.opt.specialise import specialise
@@ -72,7 +72,7 @@ def _mentions_a_mesh(module: Module) -> bool:
     )
 
 
-def _rooted_at(module: Module, entry: str) -> Module:
+def rooted_at(module: Module, entry: str) -> Module:
     """The module with `entry` as its default entry and its only public function."""
     functions = [
         replace(function, visibility="public" if name == entry else "private")
