@@ -4,7 +4,8 @@ Names are imported on first use, so that `import plait` is quick.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+import os
+from typing import Any
 
 from plait.errors import CheckError, PlaitError
 
@@ -32,6 +33,11 @@ _NAMES_BY_HOME = {
 _HOMES = {name: home for home, names in _NAMES_BY_HOME.items() for name in names.split()}
 
 __all__ = ["CheckError", "PlaitError", *_HOMES]
+
+
+# Under mpiexec, the other ranks would wait for ever for one that has raised.
+if os.environ.get("PMI_SIZE", "1") != "1":
+    importlib.import_module("plait.runtime.mpi").end_job_on_exception()
 
 
 def __getattr__(name: str) -> Any:

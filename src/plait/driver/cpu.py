@@ -14,6 +14,7 @@ from plait.kernel.preparation import prepare
 from plait.opt.expand import expand_composites
 from plait.opt.tensor import optimise
 from plait.opt.tuples import flatten_tuples
+from plait.opt.unroll import unroll_short_loops
 from plait.runtime.machine_code import compiling
 from plait.runtime.program import Program
 
@@ -21,6 +22,7 @@ PASSES: dict[str, Pass] = {
     "expand-composites": expand_composites,  # First, since a composite becomes a call.
     "flatten-tuples": flatten_tuples,
     "optimize": optimise,
+    "unroll-short-loops": unroll_short_loops,
     "prepare-kernels": prepare,  # Last, since the optimiser would undo some of it.
 }
 

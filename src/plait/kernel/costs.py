@@ -91,6 +91,16 @@ def _cone(op: Op, found: Mapping[Value, Cone], uses: Mapping[Value, int]) -> Con
     return Cone(own, min(whole, _MOST_COST), sources, has_product)
 
 
+def reduced_together(ops: Sequence[Op], found: Mapping[Value, Cone]) -> dict[Value, set[Value]]:
+    """For each value in memory, those that some reduction reads beside it."""
+    partners: dict[Value, set[Value]] = {}
+    for op in ops:
+        if op.kind is hlo.REDUCE and (cone := found.get(op.results[0])):
+            for source in cone.sources:
+                partners.setdefault(source, set()).update(cone.sources)
+    return partners
+
+
 def _step_cost(op: Op) -> float:
     if is_pointwise(op):
         return op_cost(op.kind, op.operands[-1].tensor.element)

@@ -24,6 +24,7 @@ _LAUNCH_COST = 40_000
 _INSTRUCTION_COST = 600
 _SERIAL_COST = 400_000
 _ENOUGH_TASKS = 16
+_MOST_SEQUENTIAL_COST = 6.0
 
 _PLAIN_VIEWS = (hlo.RESHAPE, hlo.BROADCAST_IN_DIM, hlo.TRANSPOSE, hlo.REVERSE, hlo.SLICE)
 
@@ -35,7 +36,7 @@ def is_free(op: Op) -> bool:
     return op.kind in _PLAIN_VIEWS or op.kind in (hlo.CONSTANT, hlo.IOTA)
 
 
-def writes_by_parts(op: Op, is_stored: bool) -> bool:
+def writes_by_parts(op: Op, requests: Requests, is_needed: bool) -> bool:
     """Whether a concatenation is better written a part at a time than chosen at each element."""
     if cycled_source(op):
         return False
@@ -45,7 +46,11 @@ def writes_by_parts(op: Op, is_stored: bool) -> bool:
     )
     if is_interleaving:
         return len(op.operands) > _MOST_SMALL_PARTS
-    return is_stored or len(op.operands) > _MOST_PARTS
+    return is_needed or _is_direct(requests) or len(op.operands) > _MOST_PARTS
+
+
+def _is_direct(requests: Requests) -> bool:
+    return any(group.demands[e].direct for group, elements in requests.items() for e in elements)
 
 
 def updates_in_place(op: Op) -> bool:
@@ -61,10 +66,13 @@ def reason_to_store(op: Op, requests: Requests, cone: Cone) -> str:
         return "the views over it make its index too deep"
     if is_free(op):
         return ""
-    if op.kind is not hlo.DYNAMIC_SLICE and any(g.demands[e].direct for g, e in asked):
+    if op.kind is not hlo.DYNAMIC_SLICE and _is_direct(requests):
         return "a matrix product reads it many times"
     if any(group.size > MOST_INSTRUCTIONS for group in requests):
         return "the kernel that uses it is full"
+    is_large = op.results[0].tensor.size > SMALL_ELEMENTS
+    if is_large and cone.whole > _MOST_SEQUENTIAL_COST and any(g.is_sequential for g in requests):
+        return "its user takes elements one by one, which would leave lanes and threads idle"
     if is_matrix_product(op):
         is_alone = len(asked) == 1 and is_epilogue(*asked[0])
         return "" if is_alone else "a matrix product is only fused with one elementwise use"

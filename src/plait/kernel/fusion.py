@@ -11,14 +11,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from plait.dialects import stablehlo as hlo
-from plait.index import linearise
+from plait.index import Indices, linearise
 from plait.ir import ElementType, Op, OpDef, Region, Value
 from plait.kernel import costs, decisions, updates
 from plait.kernel.combiners import combiner_of, is_pointwise
-from plait.kernel.decisions import MOST_INSTRUCTIONS, Requests, is_free
-from plait.kernel.elements import define, element_of, has_definition, is_matrix_product
+from plait.kernel.decisions import MOST_INSTRUCTIONS, Requests, is_free, reason_to_store
+from plait.kernel.elements import define, has_definition
 from plait.kernel.group import Demand, Group
-from plait.kernel.nodes import Element, Kernel, Node, loops_over, write
+from plait.kernel.nodes import Element, Kernel, Loops, Node, loops_over, write
 from plait.kernel.plan import Alias, Allocate, Control, Inherit, Library, Literal, Plan, Step, reads
 
 # Whether the target generates code for an elementwise op on operands of these types.
@@ -26,6 +26,7 @@ CanLower = Callable[[OpDef, Sequence[ElementType]], bool]
 
 _SIBLINGS_TRIED = 8
 _BUFFER_INSTRUCTIONS = 8  # What each buffer adds to a kernel's size, so that it has few streams.
+_NEEDED = "it is a result, or a step outside kernels reads it"
 _READS_OF_PARTS = (hlo.SLICE, hlo.DYNAMIC_SLICE, hlo.GATHER)
 
 
@@ -39,11 +40,7 @@ class _Fuser:
         self.region, self.can_lower = region, can_lower
         self.ops = [*_free_ops_behind(region.captures()), *region.ops]
         self.cones = costs.cones(self.ops, region.results, self._fuses)
-        self.reduced_with: dict[Value, set[Value]] = defaultdict(set)
-        for op in self.ops:
-            if op.kind is hlo.REDUCE and (cone := self.cones.get(op.results[0])):
-                for source in cone.sources:
-                    self.reduced_with[source] |= cone.sources
+        self.reduced_with = costs.reduced_together(self.ops, self.cones)
         self.steps: list[Step | Group] = []  # Last first.
         self.groups: list[Group] = []
         self.requests: dict[Op, dict[Group, list[Element]]] = defaultdict(dict)
@@ -95,9 +92,7 @@ class _Fuser:
         elif op.kind is hlo.OPTIMIZATION_BARRIER:
             for result, operand in zip(op.results, op.operands, strict=True):
                 self._alias(result, operand, requests)
-        elif op.kind is hlo.CONCATENATE and decisions.writes_by_parts(
-            op, is_needed or _is_direct(requests)
-        ):
+        elif op.kind is hlo.CONCATENATE and decisions.writes_by_parts(op, requests, is_needed):
             for kernel in reversed(list(updates.concatenated_parts(op))):
                 self._add_kernel(kernel, op, "it is a concatenation, written part by part")
             self._add(Allocate(op.result))
@@ -119,9 +114,7 @@ class _Fuser:
 
     def _place_fusable(self, op: Op, requests: Requests, is_needed: bool) -> None:
         cone = self.cones[op.results[0]]
-        reason = self._overwrite_hazard(op, requests) or decisions.reason_to_store(
-            op, requests, cone
-        )
+        reason = self._overwrite_hazard(op, requests) or reason_to_store(op, requests, cone)
         if not reason and (is_free(op) or not is_needed):
             for group, elements in requests.items():
                 self._define(group, elements)
@@ -131,9 +124,7 @@ class _Fuser:
         if op.kind is hlo.RESHAPE:
             self._alias(op.result, op.operands[0], requests)
         else:
-            self._store(
-                op, requests, reason or "it is a result, or a step outside kernels reads it"
-            )
+            self._store(op, requests, reason or _NEEDED)
 
     def _overwrite_hazard(self, op: Op, requests: Requests) -> str:
         """Reading a part of a buffer late would force a copy of the whole before its update."""
@@ -177,6 +168,7 @@ class _Fuser:
             return
         group = self._new_group(kernel)
         group.is_open = op.kind in (hlo.CONCATENATE, hlo.DYNAMIC_UPDATE_SLICE)
+        group.is_sequential = not group.is_open
         for store in kernel.stores:
             self._ask(group, group.add_store(store, op.results, False, reason))
 
@@ -189,7 +181,7 @@ class _Fuser:
     # Groups
 
     def _ask(self, group: Group, node: Node, demand: Demand | None = None) -> None:
-        for element in group.ask(node, demand or Demand(group.loops, False, False)):
+        for element in group.ask(node, demand):
             value = element.value
             if value not in self.cones and value not in group.sources:
                 group.sources.add(value)
@@ -206,74 +198,59 @@ class _Fuser:
 
     def _store(self, op: Op, requests: Requests, reason: str) -> None:
         """Write the op's results from a kernel that runs before all that read them."""
-        readers = [self.needed[result] for result in op.results if result in self.needed]
-        asked = {element.value for elements in requests.values() for element in elements}
-        first = max(requests, key=lambda group: group.position, default=None)
-        if (
-            first
-            and first.position > max(readers, default=-1)
-            and self._can_host(first, op, requests)
-        ):
-            group, at = first, requests[first][0].indices
-        else:
-            loops, at = loops_over(op.results[0].shape)
-            latest = max([*readers, *(group.position for group in requests)])
-            group = self._sibling(op, Kernel(loops, ()), latest) or self._new_group(
-                Kernel(loops, ())
-            )
+        group, at = self._home(op, requests)
         group.sources |= self.cones[op.results[0]].sources
         group.expects_product |= self.cones[op.results[0]].has_product
-        for result in op.results:
-            if result in self.needed or result in asked:
-                element = element_of(result, at)
-                assert isinstance(element, Element)
-                store = write(0, linearise(at, result.shape), element)
-                list(
-                    group.ask(
-                        group.add_store(store, [result], True, reason),
-                        Demand(group.loops, False, False),
-                    )
+        asked = {element.value for elements in requests.values() for element in elements}
+        for result in [x for x in op.results if x in self.needed or x in asked]:
+            element = Element(result, at)
+            group.ask(
+                group.add_store(
+                    write(0, linearise(at, result.shape), element), [result], True, reason
                 )
-                group.size += _BUFFER_INSTRUCTIONS
-                self._define(group, [element])
+            )
+            group.size += _BUFFER_INSTRUCTIONS
+            self._define(group, [element])
+
+    def _home(self, op: Op, requests: Requests) -> tuple[Group, Indices]:
+        """The kernel that stores the op, and at which index: a user, a sibling or a new one."""
+        reader = max(self.needed.get(result, -1) for result in op.results)
+        user = max(requests, key=lambda group: group.position, default=None)
+        if user and user.position > reader and self._can_host(user, op, requests):
+            return user, requests[user][0].indices
+        loops, at = loops_over(op.results[0].shape)
+        sibling = self._sibling(op, loops, max(reader, user.position if user else -1))
+        return sibling or self._new_group(Kernel(loops, ())), at
 
     def _can_host(self, group: Group, op: Op, requests: Requests) -> bool:
         """Whether a kernel that uses the op can also store it, as it passes."""
         elements = requests[group]
         if not group.is_open or len({element.indices for element in elements}) != 1:
             return False
-        alone = decisions.reason_to_store(op, {group: elements}, self.cones[op.results[0]])
+        alone = reason_to_store(op, {group: elements}, self.cones[op.results[0]])
         if alone or self._overwrite_hazard(op, {group: elements}):
             return False
         return group.visits_once(elements[0], whole_nest=group.has_product or group.expects_product)
 
-    def _sibling(self, op: Op, kernel: Kernel, latest: int) -> Group | None:
+    def _sibling(self, op: Op, loops: Loops, latest: int) -> Group | None:
         """A kernel with the same loops and inputs, running before the step at `latest`."""
         cone = self.cones[op.results[0]]
-        if (
-            cone.has_product
-            or is_matrix_product(op)
-            or (op.operands[:1] and op.operands[0] in self.overwritten)
-        ):
+        if cone.has_product or not self.overwritten.keys().isdisjoint(op.operands):
             return None
         large = {x for x in cone.sources if 2 * x.tensor.size >= op.results[0].tensor.size}
         if op.kind is hlo.REDUCE:  # Sums of x * x and y * y can share one pass with that of x * y.
-            large = large.union(*[self.reduced_with[x] for x in large])
+            large = large.union(*[self.reduced_with.get(x, ()) for x in large])
         for group in reversed(self.groups[-_SIBLINGS_TRIED:]):
             if (
                 group.position > latest
                 and group.is_open
-                and group.loops == kernel.loops
+                and group.loops == loops
                 and group.size < MOST_INSTRUCTIONS / 2
                 and not (group.has_product or group.expects_product)
                 and not large.isdisjoint(group.sources)
             ):
                 return group
         return None
-
-
-def _is_direct(requests: Requests) -> bool:
-    return any(group.demands[e].direct for group, elements in requests.items() for e in elements)
 
 
 def _free_ops_behind(captures: Iterable[Value]) -> list[Op]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from plait.index import Var, linearise
@@ -19,8 +19,7 @@ class Demand:
     """How a kernel uses an element."""
 
     nest: Loops  # The loops around the place where it is computed.
-    direct: bool  # Whether the matrix kernel reads it, over and over.
-    in_reduction: bool
+    direct: bool = False  # Whether the matrix kernel reads it, over and over.
 
 
 class Group:
@@ -34,6 +33,7 @@ class Group:
         self.has_reduction = self.has_product = False
         self.expects_product = False  # Whether one lies behind what it stores.
         self.is_open = True  # Whether more stores may join it.
+        self.is_sequential = False  # Whether its elements are computed one after another.
         self._stores: list[Store] = []
         self._buffers: dict[Value, int] = {}
         self._makes: list[Value] = []
@@ -50,31 +50,29 @@ class Group:
         self._reasons += [reason] * len(targets)
         return store
 
-    def ask(self, root: Node, demand: Demand) -> Iterator[Element]:
+    def ask(self, root: Node, demand: Demand | None = None) -> list[Element]:
         """Note the elements that `root` uses, and give those that are new."""
-        pending = [(root, demand)]
+        new, pending = [], [(root, demand or Demand(self.loops))]
         while pending:
             node, demand = pending.pop()
             nest = demand.nest
             while nest and nest[-1] not in node.variables:
                 nest = nest[:-1]
-            demand = Demand(nest, demand.direct, demand.in_reduction)
-            if isinstance(node, Element):
-                if earlier := self.demands.get(node):
-                    earlier.nest = max(earlier.nest, nest, key=trips)
-                    earlier.direct |= demand.direct
-                    earlier.in_reduction |= demand.in_reduction
-                    continue
-                self.demands[node] = demand
-                yield node
-                pending += [(x, Demand(nest, False, demand.in_reduction)) for x in node.children]
-            elif isinstance(node, Reduce):
+            if isinstance(node, Reduce):
                 self.has_product |= node.is_product
                 self.has_reduction |= not node.is_product
-                inside = Demand(nest + node.loops, node.is_product, True)
-                pending += [(x, inside) for x in node.inputs] + [(x, demand) for x in node.initial]
+                pending += [(x, Demand(nest + node.loops, node.is_product)) for x in node.inputs]
+                pending += [(x, Demand(nest)) for x in node.initial]
+            elif not isinstance(node, Element):
+                pending += [(child, Demand(nest, demand.direct)) for child in node.children]
+            elif earlier := self.demands.get(node):
+                earlier.nest = max(earlier.nest, nest, key=trips)
+                earlier.direct |= demand.direct
             else:
-                pending += [(child, demand) for child in node.children]
+                self.demands[node] = Demand(nest, demand.direct)
+                new.append(node)
+                pending += [(child, Demand(nest)) for child in node.children]
+        return new
 
     def evaluations(self, element: Element) -> int:
         """How many times the kernel would compute the element's expression."""

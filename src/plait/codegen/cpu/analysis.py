@@ -8,7 +8,7 @@ from plait.index import Atom, Div, Index, Mod, Var
 from plait.kernel.loops import all_indices
 from plait.kernel.nodes import Node, Reduce, Store, Within, walk
 
-SHORTEST_RUN = 16
+SHORTEST_RUN = 6
 _SHORTEST_CUT_LOOP = 128  # In a shorter loop, masks test conditions more cheaply than runs do.
 
 # What stays the same along a run of a loop's trips: a quotient or a condition.
@@ -91,7 +91,7 @@ def steady_parts(roots: Iterable[Node], variable: Var, known: frozenset[Var]) ->
         if step and quotient.variables <= known and quotient.divisor >= SHORTEST_RUN * abs(step):
             found[quotient] = step
     for node in nodes if variable.extent >= _SHORTEST_CUT_LOOP else ():
-        if isinstance(node, Within) and node.variables <= known:
-            if step := slope(node.index, variable, found):
-                found[node] = step
+        is_known = node.variables <= known
+        if is_known and isinstance(node, Within) and (step := slope(node.index, variable, found)):
+            found[node] = step
     return found

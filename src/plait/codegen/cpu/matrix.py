@@ -157,29 +157,27 @@ class _Matrix:
         t, code = self.tiling, self.code
         loops, count = t.product.loops[t.cut :], min(t.width, t.column.extent)
         is_plain = is_consecutive(t.right, t.column)
-        if (
-            not is_plain
-            and is_consecutive(t.right, loops[-1])
-            and 2 * loops[-1].extent >= self.lanes
-        ):
-            self._pack_transposed(scope, part, left)
-            return
+        is_deep = 2 * loops[-1].extent >= self.lanes
 
-        def step(scope: Scope, row: Val, state: State) -> State:
+        def copy(scope: Scope, row: Val, state: State) -> State:
             target = Row(t.column, code.offset(self._row(self.panel, row), -left, self.scalar))
-
-            def copy(scope: Scope) -> None:
-                memory.write_row(scope, target, evaluate(scope, [t.right])[0], t.right.element)
-
-            hoist(scope, [t.right], t.column)
-            if is_plain and count == t.width:
-                copy(self._across_panel(scope, left))
-            else:
-                run = Run(scope, t.column, left, left + count, {})
-                vector_loop(run, Width(self.lanes, self.lanes), [t.right], copy, ragged=True)
+            memory.write_row(scope, target, evaluate(scope, [t.right])[0], t.right.element)
             return state
 
-        self._each_step(scope, loops, part, step)
+        def copy_row(scope: Scope, row: Val, state: State) -> State:
+            return copy(self._across_panel(scope, left), row, state)
+
+        def copy_strip(scope: Scope) -> None:
+            self._each_step(scope, loops, part, copy)
+
+        if is_plain and count == t.width:
+            self._each_step(scope, loops, part, copy_row)
+        elif not is_plain and is_deep and is_consecutive(t.right, loops[-1]):
+            self._pack_transposed(scope, part, left)
+        else:  # The columns are irregular, as an image's pixels are, so each strip is found once.
+            hoist(scope, [t.right], t.column)
+            run = Run(scope, t.column, left, left + count, {})
+            vector_loop(run, Width(0, self.lanes), [t.right], copy_strip)
 
     def _pack_transposed(self, scope: Scope, part: Bounds, left: Val) -> None:
         t, code = self.tiling, self.code

@@ -35,8 +35,8 @@ from plait.kernel.nodes import (
 
 LONGEST_SHUFFLED_STRIDE = 4
 _LANES = 16  # As in the unit of cost.
-_GATHER, _SCATTER, _DIVISION = 14.0, 20.0, 4.0
-_TURN, _MOST_TRANSPOSED_LOADS = 5.0, 3
+_GATHER, _SCATTER, _DIVISION = 18.0, 36.0, 4.0
+_TURN, _MOST_TRANSPOSED_LOADS = 5.0, 2
 _ACROSS_LANES = 16.0  # Folding a vector into a scalar.
 _LATENCY = 4.0  # Of a step that waits for the one before.
 _LEAST_TUNED_COST = 2000.0
@@ -150,7 +150,8 @@ def _nest_cost(
         elif isinstance(node, Store):
             step = slope(node.address, lanes_of, steady)
             is_interleaved = step == interleaved[node.buffers, node.address.terms]
-            cost = 2.0 if is_interleaved or step in (0, 1, -1) else _SCATTER
+            cost = 2.0 if is_interleaved or step in (0, 1, -1) else _SCATTER * _spread(step)
+            cost *= trips(node.scan.loops) if node.effect is Effect.SCAN else 1
         else:
             cost = _node_cost(node, lanes_of, steady)
         total += cost * _repeats(loops[:depth], vector)
@@ -160,10 +161,10 @@ def _nest_cost(
 @functools.lru_cache(1024)
 def _reduction_cost(reduce: Reduce, vector: Var | None) -> float:
     combining = sum(_node_cost(node, None, ()) for node in walk(reduce.combiner.results))
-    step = combining if vector else max(combining, _LATENCY)
     across = _ACROSS_LANES * max(1.0, combining) if vector in reduce.loops else 0.0
     body = _nest_cost(reduce.inputs, reduce.loops, vector, inner=True)
-    return body + step * _repeats(reduce.loops, vector) + across
+    steps = _repeats(reduce.loops, vector)
+    return max(body + combining * steps, 0.0 if vector else _LATENCY * steps) + across
 
 
 def _node_cost(node: Node, vector: Var | None, steady: Container[Steady]) -> float:
@@ -177,8 +178,15 @@ def _node_cost(node: Node, vector: Var | None, steady: Container[Steady]) -> flo
     if not isinstance(node, Load) or step in (0, 1, -1):
         return cost
     is_shuffled = step is not None and 0 < step <= LONGEST_SHUFFLED_STRIDE
+    if is_shuffled and step:
+        return cost + 2 * step
     # No instruction gathers bytes or pairs of them.
-    return cost + (2 * step if is_shuffled and step else _GATHER * (1 + (node.element.bits < 32)))
+    return cost + _GATHER * _spread(step) * (1 + (node.element.bits < 32))
+
+
+def _spread(step: int | None) -> float:
+    """Lanes cost more where each has a cache line of its own."""
+    return 2.0 if step is not None and abs(step) >= 2 * _LANES else 1.0
 
 
 def _divisions(index: Index) -> int:

@@ -18,7 +18,7 @@ from plait.codegen.target import Target
 from plait.index import Var
 from plait.kernel.nodes import Node
 
-_TILE_ROWS, _TILE_COLUMNS = 64, 128
+_TILE_ROWS, _TILE_COLUMNS = 128, 256
 _LARGEST_SQUARE = 16
 
 
@@ -38,6 +38,10 @@ def turn_strip(rows: Run, node: Node, column: Var, left: Val, place: Callable[[V
         columns = [
             scope.inside(column, code.intrinsic("smin", left + n, last)) for n in range(size)
         ]
+        for (
+            ahead
+        ) in columns:  # The next strip's lines lie too far apart for the processor to guess.
+            fetch(scope.inside(column, ahead.counters[column] + size), streams_of([node]))
         vectors = [to_memory(evaluate(x, [node])[0], node.element) for x in columns]
         for n, vector in enumerate(memory.transposed(vectors)):
             code.store(vector, place(scope.counters[rows.variable] + n))

@@ -34,6 +34,7 @@ from plait.kernel.nodes import (
     walk,
 )
 
+_MOST_FOLLOWED_ROWS = 8
 _BLOCK_STEPS = 128  # A float sum takes this many steps in sequence, and then starts afresh.
 
 
@@ -156,6 +157,7 @@ class Fold:
         self.initial = evaluate(scope, [x for reduce in reduces for x in reduce.initial])
         self.lanes = scope.lanes_of(reduces[0])
         self.along = None if self.lanes > 1 or after_step else reduction_vector(reduces)
+        self.goes_down_columns = self.lanes > 1 and trips(reduces[0].loops) > _MOST_FOLLOWED_ROWS
         self.saved: dict[Node, Row] = {}
 
     def run(self) -> State:
@@ -166,10 +168,10 @@ class Fold:
             self.inputs, self.along, self.code.target, self.code.is_hot, len(self.inputs)
         )
         for node in varying(self.inputs, self.along) if loops == (self.along,) else ():
-            if node in self.scope.keep and node not in self.scope.rows:
-                if node.variables <= self.scope.known | {self.along}:
-                    room = self.code.stack(self.along.extent * node.element.dtype.itemsize)
-                    self.saved[node] = Row(self.along, room)
+            is_new = node in self.scope.keep and node not in self.scope.rows
+            if is_new and node.variables <= self.scope.known | {self.along}:
+                room = self.code.stack(self.along.extent * node.element.dtype.itemsize)
+                self.saved[node] = Row(self.along, room)
         state = self._loops(self.scope, loops, self._neutral(self.width.narrow))
         self.scope.rows.update(self.saved)
         return self._combined(self.initial, self._narrowed(state, 1))
@@ -225,7 +227,7 @@ class Fold:
 
     def _step(self, scope: Scope, state: State) -> State:
         following = self._combined(state, evaluate(scope, self.inputs))
-        fetch_for(scope, self.inputs, ALONG_ROWS if self.along else DOWN_COLUMNS)
+        fetch_for(scope, self.inputs, DOWN_COLUMNS if self.goes_down_columns else ALONG_ROWS)
         for node, row in self.saved.items():
             memory.write_row(scope, row, evaluate(scope, [node])[0], node.element)
         if self.after_step:

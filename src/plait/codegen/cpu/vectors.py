@@ -119,13 +119,9 @@ def _value_and_length(scope: Scope, part: Steady, step: int) -> tuple[Val, Val]:
 
 
 def vector_loop(
-    whole: Run,
-    width: Width,
-    roots: Sequence[Node],
-    body: Callable[[Scope], None],
-    ragged: bool = False,
+    whole: Run, width: Width, roots: Sequence[Node], body: Callable[[Scope], None]
 ) -> None:
-    """A loop that carries nothing. A `ragged` range may start and stop anywhere."""
+    """A loop that carries nothing."""
 
     def trip(scope: Scope, state: State) -> State:
         body(scope)
@@ -133,6 +129,6 @@ def vector_loop(
 
     def run(run: Run, state: State) -> State:
         rest = run.whole_trips(width.wide, trip)[1] if width.wide else run
-        return rest.masked_trips(width.narrow, trip) if ragged or run.has_tail(width) else state
+        return rest.masked_trips(width.narrow, trip) if run.has_tail(width) else state
 
     each_run(whole, roots, run)
