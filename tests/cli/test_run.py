@@ -25,7 +25,9 @@ func.func @checked(%x: !t, %y: !t) {
   stablehlo.custom_call @check.expect_eq(%x, %y) {has_side_effect = true} : (!t, !t) -> ()
   return
 }
-func.func @endless() {
+"""
+ENDLESS = """\
+func.func @main() {
   stablehlo.while() cond {
     %0 = stablehlo.constant dense<true> : tensor<i1>
     stablehlo.return %0 : tensor<i1>
@@ -155,10 +157,11 @@ def test_bad_input_has_status_2_and_leaves_the_output_alone(arguments, message, 
 
 
 def test_a_terminal_shows_progress_and_ctrl_c_ends_the_run():
+    Path("endless.mlir").write_text(ENDLESS)
     script = (
         "import sys, time, plait, plait.cli\n"
         "plait.register_custom_call('wait', lambda *_, **__: time.sleep(0.05) or ())\n"
-        "sys.exit(plait.cli.main('run p.mlir --entry endless --backend interpreter'.split()))"
+        "sys.exit(plait.cli.main('run endless.mlir --backend interpreter'.split()))"
     )
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm"}

@@ -45,6 +45,7 @@ _EXAMPLES = """
 
 def add_commands(subparsers: Subparsers) -> None:
     parser = add_command(subparsers, "opt", run, "run passes on a file and print it", _EXAMPLES)
+    parser.description = "Run passes in order and print the result. Any other flag names a pass."
     parser.usage = "%(prog)s [FILE] [-PASS[=OPTIONS]]... [-split-input-file] [-o OUT] [--prove]"
     add = parser.add_argument
     add("file", metavar="FILE", nargs="?", default="-", help="MLIR or XLS text (default: stdin)")

@@ -47,6 +47,7 @@ def run(options: argparse.Namespace) -> int:
     from plait.cli import arrays
     from plait.driver.compiler import compile
 
+    mpi.start()  # First, so that a rank that fails can end the others.
     if options.output and not Path(options.output).absolute().parent.is_dir():
         raise PlaitError("cannot write it: its folder does not exist", Location(options.output))
     seconds: dict[str, float] = {}
