@@ -20,7 +20,7 @@ from plait.codegen.elements.complex_numbers import (
     safe_scale,
     square,
 )
-from plait.codegen.elements.machine import absolute, copy_sign, is_infinite, select
+from plait.codegen.elements.machine import absolute, copy_sign, is_infinite, is_nan, select
 from plait.codegen.elements.pairs import Pair, exact_product, exact_sum
 from plait.codegen.llvm import Val
 
@@ -42,12 +42,18 @@ def _product(x: Val, y: Val) -> Val:
     return x * select(x.eq(0), copy_sign(1.0, y), y)
 
 
+def _direction(angle: Val, real: Val) -> tuple[Val, Val]:
+    """The sine and cosine. An infinite real part gives an infinite result even with no angle."""
+    sine, cosine = trigonometry.sin_and_cos(angle)
+    return sine, select(is_infinite(real) & is_nan(cosine), 1.0, cosine)
+
+
 def exp(z: Complex) -> Complex:
     # The modulus may overflow although the parts do not, so a large one comes in two factors.
     large = z.real > 700
     first = exponentials.exp(select(large, z.real * 0.5, z.real))
     second = select(large, first, 1.0)
-    sine, cosine = trigonometry.sin_and_cos(select(z.real.eq(-math.inf), 0.0, z.imag))
+    sine, cosine = _direction(select(z.real.eq(-math.inf), 0.0, z.imag), z.real)
     return Complex(cosine * first * second, _product(_product(sine, first), second))
 
 
@@ -112,14 +118,15 @@ def cbrt(z: Complex) -> Complex:
 
 
 def sinh(z: Complex) -> Complex:
-    sine, cosine = trigonometry.sin_and_cos(z.imag)
+    sine, cosine = _direction(z.imag, z.real)
     real = _product(exponentials.sinh(z.real), cosine)
     return Complex(real, _product(sine, exponentials.cosh(z.real)))
 
 
 def cosh(z: Complex) -> Complex:
-    sine, cosine = trigonometry.sin_and_cos(z.imag)
-    imag = _product(sine, exponentials.sinh(z.real))
+    sine, cosine = _direction(z.imag, z.real)
+    growth = exponentials.sinh(z.real)
+    imag = select(z.real.eq(0), _product(growth, sine), _product(sine, growth))
     return Complex(cosine * exponentials.cosh(z.real), imag)
 
 
@@ -128,7 +135,8 @@ def tanh(z: Complex) -> Complex:
     secant_squared = tangent * tangent + 1.0
     divisor = secant_squared * s * s + 1.0
     real = secant_squared * machine.sqrt(s * s + 1.0) * s / divisor
-    real = select(absolute(z.real) > 22, copy_sign(1.0, z.real), real)
+    is_saturated = is_infinite(z.real) | ((absolute(z.real) > 22) & ~is_nan(tangent))
+    real = select(is_saturated, copy_sign(1.0, z.real), select(z.real.eq(0), z.real, real))
     return Complex(real, select(is_infinite(z.real) | z.imag.eq(0), 0.0, tangent / divisor))
 
 
@@ -154,7 +162,7 @@ def _roots_beside_one(z: Complex) -> tuple[Complex, Complex, Val]:
 def asin(z: Complex) -> Complex:
     below, above, height = _roots_beside_one(z)
     run = select(z.is_infinite(), absolute(z.imag), multiply(below, above).real)
-    return Complex(trigonometry.atan2(z.real, run), height)
+    return Complex(select(z.real.eq(0), z.real, trigonometry.atan2(z.real, run)), height)
 
 
 def acos(z: Complex) -> Complex:
@@ -162,7 +170,7 @@ def acos(z: Complex) -> Complex:
     far = z.is_infinite()
     rise, run = select(far, absolute(z.imag), below.real), select(far, z.real, above.real)
     angle = trigonometry.atan2(rise, run)
-    return Complex(select(far, angle, angle + angle), -height)
+    return Complex(select(z.real.eq(0), math.pi / 2, select(far, angle, angle + angle)), -height)
 
 
 def asinh(z: Complex) -> Complex:
@@ -182,7 +190,7 @@ def atanh(z: Complex) -> Complex:
     real = exponentials.log1p(ratio) * select(near_pole, x.like(1), 0.25)
     imag = trigonometry.atan2(y, ((1.0 - x) * (1.0 + x) - y * y) * 0.5) * 0.5
     imag = select(is_infinite(y), copy_sign(math.pi / 2, y), imag)
-    return Complex(copy_sign(select(z.is_infinite(), 0.0, real), z.real), imag)
+    return Complex(copy_sign(select(z.is_infinite() | x.eq(0), 0.0, real), z.real), imag)
 
 
 def atan(z: Complex) -> Complex:
