@@ -62,6 +62,25 @@ def test_complex_functions():
     check(applying("add multiply divide pow equal less"), z, z[::-1].copy())
 
 
+def test_complex_special_values_are_the_standards():
+    inf, nan = math.inf, math.nan
+    cases = [
+        (xp.exp, (inf, nan), (inf, nan)),
+        (xp.expm1, (-inf, inf), (-1, 0)),
+        (xp.sinh, (inf, inf), (inf, nan)),
+        (xp.cosh, (0, inf), (nan, 0)),
+        (xp.tanh, (0, nan), (0, nan)),
+        (xp.tanh, (30, nan), (nan, nan)),
+        (xp.acos, (0, nan), (math.pi / 2, nan)),
+        (xp.asinh, (nan, 0), (nan, 0)),
+        (xp.atanh, (0, nan), (0, nan)),
+    ]
+    compiled = plait.jit(lambda z: [case[0](z[i]) for i, case in enumerate(cases)])
+    results = compiled(np.array([complex(*given) for _, given, _ in cases]))
+    parts = [(complex(z).real, complex(z).imag) for z in results]
+    np.testing.assert_array_equal(parts, [wanted for *_, wanted in cases])
+
+
 def test_zeros_keep_numpys_signs():
     x, y = pairs([0.0, -0.0, 0.3, -0.3, 2.0, -2.0], "float64")
 

@@ -59,6 +59,13 @@ PROGRAMS = {
         x.cumsum(), m.cumsum(n, 1), m.cumprod(x, 0), m.diff(x, 2), m.diff(n > 3),
         m.cumulative_sum(x, axis=1, include_initial=True), m.diff(n, prepend=n[:, :1], append=0.5),
     ], MATRIX, WHOLE),
+    "ufunc methods": (lambda m, x, n: [
+        m.add.reduce(x), m.multiply.accumulate(n, 1), m.maximum.accumulate(n, axis=1),
+        m.minimum.reduce(x, None), m.subtract.outer(x[0], n), m.less.outer(n, 3),
+        m.nanargmax(m.where(x > 1, m.nan, x), 1), m.nanargmin(x), x.view("int64"),
+        m.partition(x, 2)[:, 2], m.argpartition(x, 1, 0)[1], x[m.triu_indices(4, 1)],
+        x[m.tril_indices(3, 1, 5)],
+    ], MATRIX, WHOLE),
     "products": (lambda m, c, a, v: [
         a @ v, v @ a.T, v @ v, c @ a.T, a @ c.mT, c[:, None] @ c.mT, m.dot(c, a.T), m.dot(v, 2),
         m.inner(a, c), m.outer(v, a), m.vdot(a, a), m.vecdot(c, a), m.tensordot(c, a),
@@ -103,6 +110,7 @@ DATA_DEPENDENT = {
     "nonzero": lambda m, n: [m.nonzero(n > 3), m.where(n > 8), m.argwhere(n == 1)],
     "mask": lambda m, n: n[n > 3],
     "unique": lambda m, n: [m.unique(n, return_counts=True), m.unique(n, axis=1), m.unique_all(n)],
+    "sets": lambda m, n: [f(n[0], n[1]) for f in (m.union1d, m.intersect1d, m.setdiff1d)],
     "bincount": lambda m, n: [m.bincount(n[0]), m.bincount(n[1], n[0], 12)],
     "repeat": lambda m, n: m.repeat(n[0], n[1]),
 }

@@ -62,6 +62,31 @@ def test_an_element_is_a_copy_and_a_row_is_not():
     check_lazy(program, normal(4, 3))
 
 
+def test_complex_parts_and_diagonals_are_views():
+    def program(m, x):
+        z = x + 1j * x.T
+        parts, diagonal = z.imag.reshape(-1), m.diagonal(z, 1)
+        z.real[1] = 5
+        z.imag *= 2
+        parts[::3] = -1
+        return z, parts, diagonal
+
+    check(program, normal(4, 4))
+
+
+def test_numpys_functions_that_write():
+    def program(m, x):
+        y = x * 1
+        m.add.at(y, ([0, 0], [1, 1]), 2)
+        m.copyto(y[1], x[2], where=x[0] > 0)
+        m.fill_diagonal(y, 7)
+        y[2].sort()
+        y[:, 0].fill(3)
+        return y
+
+    check(program, normal(3, 4))
+
+
 def test_writes_do_not_reach_what_came_before():
     source = normal(100_000)
     kept, x = source.copy(), xp.asarray(source)
@@ -115,7 +140,7 @@ def test_slicing_again_and_again_keeps_a_short_path():
     x = xp.arange(3000)
     for _ in range(2000):
         x = x[1:]
-    assert len(x.view.path) == 1 and int(x[0]) == 2000
+    assert len(x.as_view.path) == 1 and int(x[0]) == 2000
 
 
 def test_threads_may_write_to_different_parts():

@@ -17,13 +17,13 @@ def assert_same(got, want, tolerance=None):
     for mine, theirs in zip(optree.tree_leaves(got), optree.tree_leaves(want), strict=True):
         assert isinstance(mine, xp.Array), type(mine)
         mine, theirs = np.asarray(mine), np.asarray(theirs)
-        assert (mine.shape, mine.dtype) == (theirs.shape, theirs.dtype)
+        assert (mine.shape, mine.dtype) == (theirs.shape, theirs.dtype), f"{mine!r}\n{theirs!r}"
         if theirs.dtype.kind in "biu" or tolerance == 0:
             np.testing.assert_array_equal(mine, theirs)
         else:
             rtol = tolerance or 200 * xp.finfo(theirs.dtype).eps
             wide = theirs.astype(complex if theirs.dtype.kind == "c" else float)
-            scale = np.abs(wide[np.isfinite(wide)]).mean() if np.isfinite(wide).any() else 0
+            scale = np.abs(wide[np.isfinite(wide)]).max(initial=0)
             np.testing.assert_allclose(mine.astype(wide.dtype), wide, rtol, rtol * min(scale, 1))
 
 

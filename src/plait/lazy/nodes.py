@@ -157,7 +157,7 @@ class Node:
     `__array__`. A value that borrows another node's memory has that node as its operand.
     """
 
-    __slots__ = ("__weakref__", "operands", "origin", "spec", "value", "walked", "weight")
+    __slots__ = ("__weakref__", "operands", "origin", "since", "spec", "value", "walked", "weight")
 
     def __init__(
         self,
@@ -166,10 +166,12 @@ class Node:
         weight: float,
         origin: Origin = _GIVEN,
         operands: tuple[Node, ...] = (),
+        since: float = 0,
     ) -> None:
         self.spec = spec
         self.value = value
-        self.weight = weight  # An estimate, which counts a shared operand once for each use.
+        self.weight = weight  # Of its graph, or more.
+        self.since = since  # When the oldest pending node of its graph was recorded.
         self.origin = origin
         self.operands = operands
         self.walked = False  # Whether an evaluation has computed it and thrown it away.

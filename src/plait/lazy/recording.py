@@ -8,21 +8,37 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from plait.ir import Region
-from plait.lazy.cuts import FORCED, READY, consider_cut
+from plait.lazy.cuts import READY, consider_cut
 from plait.lazy.nodes import UNKNOWABLE, Group, Node, Step, pick
-from plait.lazy.traces import Trace, current
+from plait.lazy.traces import current
+
+_clock: float = 0  # The weight of all that has been recorded. A race only blurs an estimate.
 
 
-def record(step: Step, operands: tuple[Node, ...]) -> Node:
-    """The result of a step that has one."""
-    weight = step.weight
+def record(step: Step, operands: tuple[Node, ...], kind: type[Node] = Node) -> Node:
+    """The result of a step that has one.
+
+    Its graph's weight has two upper bounds: the sum over its operands, which counts shared nodes
+    many times, and all that has been recorded since its oldest pending node.
+    """
+    global _clock
+    own, inherited, since = step.weight, 0.0, _clock
     for operand in operands:
-        weight += operand.weight
-    node = Node(step.specs[0], None, weight, step, operands)
+        if operand.value is None:
+            inherited += operand.weight
+            if operand.since < since:
+                since = operand.since
+        else:
+            own += operand.weight
+    _clock += own
+    weight = own + inherited
+    if READY <= weight < UNKNOWABLE:
+        weight = min(weight, _clock - since)
+    node = kind(step.specs[0], None, weight, step, operands, since)
     if (trace := current.trace) is not None:
-        _add_to(trace, node)
-    elif weight >= READY:
-        consider_cut(node)
+        trace.add(node)
+    elif weight >= READY and kind is Node:
+        _consider_cut(node)
     return node
 
 
@@ -30,22 +46,24 @@ def record_all(step: Step, operands: tuple[Node, ...]) -> list[Node]:
     """The results of any step."""
     if len(step.specs) <= 1:
         return [record(step, operands) for _ in step.specs]
-    weight = step.weight + sum(operand.weight for operand in operands)
-    group = Group(step.specs[0], None, weight, step, operands)
-    picks = [Node(spec, None, weight, pick(i), (group,)) for i, spec in enumerate(step.specs)]
+    group = record(step, operands, Group)
+    assert isinstance(group, Group)
+    picks = [
+        Node(spec, None, group.weight, pick(i), (group,), group.since)
+        for i, spec in enumerate(step.specs)
+    ]
     group.picks = [weakref.ref(node) for node in picks]
     if (trace := current.trace) is not None:
-        for node in (group, *picks):
-            _add_to(trace, node)
-    elif weight >= READY:
-        consider_cut(picks[0])
+        for node in picks:
+            trace.add(node)
+    elif group.weight >= READY:
+        _consider_cut(picks[0])
     return picks
 
 
-def _add_to(trace: Trace, node: Node) -> None:
-    if node.weight != UNKNOWABLE:
-        node.weight = min(node.weight, FORCED)  # With no cuts, the estimate could double for ever.
-    trace.add(node)
+def _consider_cut(node: Node) -> None:
+    consider_cut(node)
+    node.since = max(node.since, _clock - node.weight)  # It may have been weighed exactly.
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,6 +38,8 @@ def integer(value: Any, what: str) -> int:
 
 def integers(values: Any, what: str) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
+    if type(values) is tuple and {int}.issuperset(map(type, values)):
+        return values
     is_several = isinstance(values, Iterable) and getattr(values, "ndim", 1) > 0
     return tuple([integer(value, what) for value in (values if is_several else (values,))])
 

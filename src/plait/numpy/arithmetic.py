@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+import plait.numpy as xp
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitValueError
@@ -39,6 +40,8 @@ from plait.numpy.ufuncs import (
     unary,
     unary_like,
 )
+from plait.numpy.views import view
+from plait.numpy.windows import Broadcast, Component
 
 _MULTIPLIED_POWERS = range(-2, 9)  # Beyond these, repeated products lose too much accuracy.
 
@@ -63,16 +66,37 @@ def widened(kernel: Kernel) -> Kernel:
     return wide
 
 
-def unchanged_dtype(specs: Sequence[Spec]) -> list[DType]:
+def _unchanged_dtype(specs: Sequence[Spec]) -> list[DType]:
     return [spec.dtype for spec in specs]
 
 
-add = binary_op(np.add, hlo.ADD)
+def _combining(reference: np.ufunc, kind: OpDef, reduction: str, update: str) -> Binary:
+    """A function that also has the methods `reduce`, `accumulate` and `at`, as NumPy's does."""
+
+    def reduce(x: Any, /, axis: Any = 0, **options: Any) -> Any:
+        return getattr(xp, reduction)(x, axis, **options)
+
+    def accumulate(x: Any, /, axis: int = 0) -> Array:
+        x = as_array(x)
+        return xp.reductions.cumulative(x, kind, axis, reduce(x, ()).dtype)
+
+    def at(x: Any, key: Any, value: Any, /) -> None:
+        if isinstance(x, np.ndarray):
+            reference.at(x, key, value)
+        else:
+            x[...] = getattr(x.at[key], update)(value)
+
+    function = binary_op(reference, kind)
+    function.__dict__.update(reduce=reduce, accumulate=accumulate, at=at)
+    return function
+
+
+add = _combining(np.add, hlo.ADD, "sum", "add")
+multiply = _combining(np.multiply, hlo.MULTIPLY, "prod", "multiply")
+maximum = _combining(np.maximum, hlo.MAXIMUM, "max", "max")
+minimum = _combining(np.minimum, hlo.MINIMUM, "min", "min")
 subtract = binary_op(np.subtract, hlo.SUBTRACT)
-multiply = binary_op(np.multiply, hlo.MULTIPLY)
 divide = binary_op(np.divide, hlo.DIVIDE)
-maximum = binary_op(np.maximum, hlo.MAXIMUM)
-minimum = binary_op(np.minimum, hlo.MINIMUM)
 nextafter = binary_op(np.nextafter, chlo.NEXT_AFTER)
 negative = unary_op(np.negative, hlo.NEGATE)
 bitwise_and = binary_op(np.bitwise_and, hlo.AND)
@@ -277,16 +301,18 @@ def from_parts(real_part: Array, imaginary_part: Array) -> Array:
     return apply(hlo.COMPLEX, real_part, imaginary_part)
 
 
-@unary_like(unchanged_dtype)
-def real(x: Array) -> Array:
-    return apply(hlo.REAL, x) if is_complex(x.dtype) else x
+def real(x: Any, /) -> Array:
+    x = as_array(x)
+    return view(x, Component(is_real=True), x.shape) if is_complex(x.dtype) else x
 
 
-@unary_like(unchanged_dtype)
-def imag(x: Array) -> Array:
-    return apply(hlo.IMAG, x) if is_complex(x.dtype) else expanded(scalar(0, x.dtype), x.shape)
+def imag(x: Any, /) -> Array:
+    x = as_array(x)
+    if is_complex(x.dtype):
+        return view(x, Component(is_real=False), x.shape)
+    return view(scalar(0, x.dtype), Broadcast(x.shape), x.shape)
 
 
-@unary_like(unchanged_dtype)
+@unary_like(_unchanged_dtype)
 def conj(x: Array) -> Array:
     return from_parts(real(x), -imag(x)) if is_complex(x.dtype) else x

@@ -52,7 +52,7 @@ def _is_operand(other: Any) -> bool:
     return isinstance(other, _OPERANDS) or hasattr(other, "__array__")
 
 
-def _method(name: str) -> Callable[..., Any]:
+def _method(name: str) -> Callable[..., Array]:
     """The namespace's function as a method. NumPy's functions call these with `out=None`."""
 
     def method(self: Array, *arguments: Any, out: Array | None = None, **options: Any) -> Any:
@@ -66,26 +66,26 @@ def _method(name: str) -> Callable[..., Any]:
 class Array:
     """A lazy array. Make one with `asarray` or another function of `plait.numpy`."""
 
-    __slots__ = ("__weakref__", "own_node", "view")
+    __slots__ = ("__weakref__", "as_view", "own_node")
     __array_priority__ = 100
 
     def __init__(self, node: Node | None, view: View | None = None) -> None:
         self.own_node = node  # None for a view. `x.own_node or x.node` is the quick `x.node`.
-        self.view = view
+        self.as_view = view
 
     @property
     def node(self) -> Node:
         """The node for the value that the array has now."""
-        return self.own_node or self.view.read()  # type: ignore[union-attr]
+        return self.own_node or self.as_view.read()  # type: ignore[union-attr]
 
     @property
     def spec(self) -> Spec:
-        return (self.own_node or self.view).spec  # type: ignore[union-attr]
+        return (self.own_node or self.as_view).spec  # type: ignore[union-attr]
 
     @property
     def is_traced(self) -> bool:
         """Whether its value depends on the arguments of a function that is being traced."""
-        return (self.view.base if self.view else self).node.weight == UNKNOWABLE
+        return (self.as_view.base if self.as_view else self).node.weight == UNKNOWABLE
 
     # Attributes.
 
@@ -129,9 +129,17 @@ class Array:
     def real(self) -> Array:
         return xp.real(self)
 
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
     @property
     def imag(self) -> Array:
         return xp.imag(self)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        self.imag[...] = value
 
     # Indexing.
 
@@ -154,7 +162,9 @@ class Array:
     def __iter__(self) -> Iterator[Array]:
         length = len(self)
         if current.trace is None:
-            evaluate(((self.view.base if self.view else self).node,))  # Once, not for each row.
+            evaluate(
+                ((self.as_view.base if self.as_view else self).node,)
+            )  # Once, not for each row.
         return (self[i] for i in range(length))
 
     def __contains__(self, value: Any) -> bool:
@@ -209,9 +219,11 @@ class Array:
     diagonal, dot, trace = _method("diagonal"), _method("dot"), _method("trace")
     max, min, prod, sum = _method("max"), _method("min"), _method("prod"), _method("sum")
     mean, std, var = _method("mean"), _method("std"), _method("var")
-    nonzero, searchsorted = _method("nonzero"), _method("searchsorted")
     ravel, squeeze, swapaxes = _method("ravel"), _method("squeeze"), _method("swapaxes")
-    repeat, take = _method("repeat"), _method("take")
+    repeat, searchsorted, take = _method("repeat"), _method("searchsorted"), _method("take")
+
+    def nonzero(self) -> tuple[Array, ...]:
+        return xp.nonzero(self)
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
         return xp.reshape(self, shape[0] if len(shape) == 1 else shape, order=order, copy=copy)
@@ -221,6 +233,10 @@ class Array:
 
     def flatten(self, order: str = "C") -> Array:
         return xp.reshape(self, -1, order=order, copy=True)
+
+    def view(self, dtype: Any = None) -> Array:
+        """The same array; or, given a dtype, a copy of its bits read as that."""
+        return self[...] if dtype is None else xp.creation.reinterpreted(self, dtype)
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -296,8 +312,8 @@ class Array:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy or (dtype is not None and dtype != self.dtype):
             return np.array(xp.views.peek(self), dtype, copy=copy, order="C")
-        if self.view is not None and (whole := self.view.base.node).value is not None:
-            return look(exported(whole), self.view.path)
+        if self.as_view is not None and (whole := self.as_view.base.node).value is not None:
+            return look(exported(whole), self.as_view.path)
         return exported(self.node)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:

@@ -81,17 +81,19 @@ def composite(function: Callable[P, Array]) -> Callable[P, Array]:
     Positional arguments are arrays. Keyword arguments are static, and equal ones (1 and True are
     equal) must mean the same. The function may close over nothing but small constants.
     """
-    return _recorder(function, lambda specs, options: traced_step(function, specs, options))
+    return _recorder(function, traced_step)
 
 
 def built(function: Callable[..., Value]) -> Callable[..., Array]:
     """As `composite`, for a function that takes a `TensorBuilder` and IR values."""
+    return _recorder(function, built_step)
 
-    def step(specs: Sequence[Spec], options: dict[str, Any]) -> Step:
-        builder, types = TensorBuilder(), [spec.type for spec in specs]
-        return Step(builder.region(types, lambda *values: [function(builder, *values, **options)]))
 
-    return _recorder(function, step)
+def built_step(
+    function: Callable[..., Value], specs: Sequence[Spec], options: dict[str, Any]
+) -> Step:
+    builder, types = TensorBuilder(), [spec.type for spec in specs]
+    return Step(builder.region(types, lambda *values: [function(builder, *values, **options)]))
 
 
 def traced_step(
@@ -107,12 +109,10 @@ def traced_step(
     return Step(body, weak)
 
 
-def _recorder(
-    function: Callable[..., Any], make_step: Callable[[Sequence[Spec], dict[str, Any]], Step]
-) -> Callable[..., Array]:
+def _recorder(function: Callable[..., Any], make_step: Callable[..., Step]) -> Callable[..., Array]:
     @lru_cache(maxsize=512)
     def step_for(*specs: Spec, **options: Any) -> Step:
-        return make_step(specs, options)
+        return make_step(function, specs, options)
 
     @wraps(function)
     def recorder(*operands: Any, **options: Any) -> Array:

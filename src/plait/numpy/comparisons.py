@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from typing import Any, overload
 
 import numpy as np
 
@@ -47,14 +47,13 @@ def _compare(direction: str, x: Array, y: Array) -> Array:
 def _comparison(reference: np.ufunc, direction: str) -> Binary:
     plain = binary(reference, partial(_compare, direction), reference.__name__)
 
+    @wraps(plain)
     def compare(x1: Any, x2: Any, /, *, out: Array | None = None) -> Array:
         try:
             return plain(x1, x2, out=out)
         except PlaitOverflowError:  # `bytes < 1000` is true, not an error.
             return plain(_in_own_dtype(x1), _in_own_dtype(x2), out=out)
 
-    for name in ("__name__", "__qualname__", "__module__", "__doc__"):
-        setattr(compare, name, getattr(plain, name))
     return compare
 
 
@@ -129,6 +128,10 @@ def _selection(specs: Sequence[Spec]) -> list[DType]:
 _select = planner("where", partial(apply, hlo.SELECT), _selection)
 
 
+@overload
+def where(condition: Any, /) -> tuple[Array, ...]: ...
+@overload
+def where(condition: Any, x1: Any, x2: Any, /) -> Array: ...
 def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
     """`x1` where the condition holds and `x2` elsewhere. With neither, it is `nonzero`."""
     if x1 is None and x2 is None:
@@ -170,9 +173,9 @@ def nan_to_num(
 def isclose(
     a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Array:
-    a, b = as_array(a), as_array(b) * 1.0
-    close = ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b)) | (a == b)
-    return close | (isnan(a) & isnan(b)) if equal_nan else close
+    x, y = as_array(a), as_array(b) * 1.0
+    close = ((abs(x - y) <= atol + rtol * abs(y)) & isfinite(y)) | (x == y)
+    return close | (isnan(x) & isnan(y)) if equal_nan else close
 
 
 def allclose(

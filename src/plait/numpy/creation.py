@@ -30,7 +30,7 @@ from plait.numpy.data_types import (
     promote_types,
     result_type,
 )
-from plait.numpy.primitives import converted, expanded, iota, scalar
+from plait.numpy.primitives import bitcast, converted, expanded, iota, scalar
 from plait.numpy.shapes import broadcast_to, ravel, reshape, stack
 
 
@@ -39,6 +39,14 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
     check_device(device)
     result = converted(as_array(x), dtype_of(dtype))
     return Array(result.node) if copy else result
+
+
+def reinterpreted(x: Array, dtype: Any) -> Array:
+    wanted = dtype_of(dtype)
+    kinds = {x.dtype.kind, wanted.kind}
+    if wanted.itemsize != x.itemsize or (wanted != x.dtype and kinds & {"b", "c"}):
+        raise PlaitTypeError(f"only real numbers of one width share bits: not {x.dtype}, {wanted}")
+    return bitcast(x, dtype=wanted)
 
 
 def copy(x: Any, /) -> Array:
@@ -178,6 +186,14 @@ def triu(x: Any, /, k: int = 0) -> Array:
     return _kept(_diagonal_numbers(*_matrix_shape(x)) >= integer(k, "k"), x)
 
 
+def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
+    return tri(n, m, k, bool).nonzero()
+
+
+def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
+    return (~tri(n, m, k - 1, bool)).nonzero()
+
+
 def _matrix_shape(x: Array) -> Shape:
     if x.ndim < 2:
         raise PlaitValueError(f"an array of shape {x.shape} is not a matrix or a stack of them")
@@ -185,8 +201,7 @@ def _matrix_shape(x: Array) -> Shape:
 
 
 def _kept(mask: Array, x: Array) -> Array:
-    result: Array = where(mask, x, scalar(0, x.dtype))
-    return result
+    return where(mask, x, scalar(0, x.dtype))
 
 
 def meshgrid(*arrays: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Array, ...]:

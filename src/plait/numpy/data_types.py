@@ -21,7 +21,9 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
-PYTHON_SCALARS = {kind: spec_of((), np.dtype(kind), True) for kind in (bool, int, float, complex)}
+PYTHON_SCALARS: dict[type, Spec] = {
+    kind: spec_of((), np.dtype(kind), True) for kind in (bool, int, float, complex)
+}
 
 _RANKS = {Kind.BOOL: 0, Kind.SIGNED: 1, Kind.UNSIGNED: 1, Kind.FLOAT: 2, Kind.COMPLEX: 3}
 _KINDS_BY_NAME = {

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.lapack import column_major
 from plait.errors import PlaitValueError
 from plait.ir import TensorType, Typed
 from plait.ir.types import I32, element_of
@@ -82,11 +83,12 @@ def _lapack(
     """Call a routine on each matrix. `results` has the shapes and dtypes that one call gives."""
     a = operands[0]
     name = _COMPLEX_ROUTINES.get(routine, routine) if is_complex(a.dtype) else routine
+    types = [TensorType(a.shape[:-2] + shape, element_of(dtype)) for shape, dtype in results]
     attributes = {
+        **column_major([x.spec.type for x in operands], types),
         "call_target_name": f"lapack_{_PREFIXES[a.dtype.name]}{name}_ffi",
         "mhlo.backend_config": {key: Typed(ord(letter), "ui8") for key, letter in letters.items()},
     }
-    types = [TensorType(a.shape[:-2] + shape, element_of(dtype)) for shape, dtype in results]
     if not a.size:
         return [zeros(type.shape, type.element.dtype) for type in types]
     return bind(hlo.CUSTOM_CALL, operands, attributes, types=types)
@@ -182,8 +184,7 @@ def _pivots(x: Any) -> tuple[Array, Array]:
 
 def det(x: Any, /) -> Array:
     parity, pivots = _pivots(x)
-    result: Array = parity * pivots.prod(axis=-1)
-    return result
+    return parity * pivots.prod(axis=-1)
 
 
 def slogdet(x: Any, /) -> SlogdetResult:

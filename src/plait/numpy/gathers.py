@@ -29,8 +29,7 @@ def _from_start(index: Array, extent: int) -> Array:
         index = minimum(index, extent)
     is_narrow = np.can_cast(index.dtype, _INT32) and extent < 2**31
     wide = converted(index, _INT32 if is_narrow else INT64)
-    result: Array = wide if index.dtype.kind == "u" else where(wide < 0, wide + extent, wide)
-    return result
+    return wide if index.dtype.kind == "u" else where(wide < 0, wide + extent, wide)
 
 
 def _index_vectors(x: Array, indices: tuple[Array, ...], axes: Shape) -> Array:

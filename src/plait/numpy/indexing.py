@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitIndexError, PlaitValueError
 from plait.ir import OpDef
+from plait.lazy.nodes import concrete
 from plait.lazy.programs import TINY
 from plait.lazy.traces import current
 from plait.numpy.arguments import (
@@ -25,10 +28,10 @@ from plait.numpy.arguments import (
 from plait.numpy.arithmetic import clip
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply
-from plait.numpy.comparisons import where
-from plait.numpy.conversion import as_array, asarray
+from plait.numpy.comparisons import select, where
+from plait.numpy.conversion import as_array, asarray, to_numpy
 from plait.numpy.creation import arange, eye, meshgrid, ones, zeros
-from plait.numpy.data_types import BOOL, INT64, is_integer, result_type
+from plait.numpy.data_types import BOOL, INT64, PYTHON_SCALARS, is_integer, result_type
 from plait.numpy.gathers import gathered, gathered_along, scattered
 from plait.numpy.primitives import converted, expanded, padded, scalar
 from plait.numpy.shapes import broadcast_to, expand_dims, moveaxis, ravel, reshape
@@ -40,29 +43,68 @@ from plait.numpy.subscripts import (
     result_shape,
     with_integer_arrays,
 )
-from plait.numpy.views import can_write_at_once, check_writable, peek, write, write_at_once
+from plait.numpy.ufuncs import store
+from plait.numpy.views import (
+    check_writable,
+    is_ready_to_write,
+    overwrite,
+    peek,
+    quick_view,
+    view,
+    write,
+    write_at_once,
+)
+from plait.numpy.windows import Diagonal
+
+_BASIC = frozenset([int, slice, NoneType, EllipsisType])
+
+
+def _is_element(x: Array, key: Any) -> bool:
+    """Whether the key is a plain, valid index of one element of a value that exists.
+
+    Loops over elements are common enough to deserve a path that makes no view.
+    """
+    if x.own_node is None or type(x.own_node.value) is not np.ndarray or current.trace:
+        return False
+    indices, shape = key if type(key) is tuple else (key,), x.shape
+    return len(indices) == len(shape) and all(map(_is_within, indices, shape))
+
+
+def _is_within(index: Any, extent: int) -> bool:
+    return type(index) is int and -extent <= index < extent
 
 
 def get_item(x: Array, key: Any) -> Array:
+    if _is_element(x, key):
+        return Array(concrete(np.array(x.node.value[key])))
+    if _BASIC.issuperset(map(type, key if type(key) is tuple else (key,))):
+        return quick_view(_indexed, x, key)
+    return _indexed(x, key)
+
+
+def _indexed(x: Array, key: Any) -> Array:
     subscript = read_subscript(x, key)
-    part = subscript.part
-    if not subscript.arrays:
-        return Array(part.node) if subscript.is_element else part
+    if subscript.arrays:
+        return _gather(subscript)
+    return Array(subscript.part.node) if subscript.is_element else subscript.part
+
+
+def _gather(subscript: Subscript) -> Array:
+    """NumPy does it if it is tiny, or has a mask: that gives a new length to compile for."""
+    part, first = subscript.part, subscript.arrays[0]
     has_mask = any(array.dtype == BOOL for array in subscript.arrays)
+    is_seen = current.trace is None
+    if is_seen and has_mask and subscript.axes == (0,) and first.size:
+        return asarray(peek(part)[peek(first)])
     subscript = with_integer_arrays(subscript)
     shape = result_shape(subscript)
     if 0 in shape:
-        return zeros(shape, x.dtype)
-    # A mask gives a new length each time, which is not worth compiling for.
-    if (has_mask or max(x.size, np.prod(shape)) <= TINY) and _can_be_seen(part, *subscript.arrays):
+        return zeros(shape, part.dtype)
+    if is_seen and (has_mask or max(part.size, math.prod(shape)) <= TINY):
         values = peek(moveaxis(part, subscript.axes, range(len(subscript.axes))))
         taken = values[tuple(map(peek, subscript.arrays))]
         return asarray(np.moveaxis(taken, *_index_axes(subscript, shape)))
     return gathered(part, *subscript.arrays, axes=subscript.axes, position=subscript.position)
-
-
-def _can_be_seen(*arrays: Array) -> bool:
-    return current.trace is None and not any(x.is_traced for x in arrays)
 
 
 def _index_axes(subscript: Subscript, shape: Shape) -> tuple[range, range]:
@@ -72,6 +114,9 @@ def _index_axes(subscript: Subscript, shape: Shape) -> tuple[range, range]:
 
 
 def set_item(x: Array, key: Any, value: Any) -> None:
+    if type(value) in PYTHON_SCALARS and _is_element(x, key):
+        overwrite(x, (), key, to_numpy(value, x.dtype))
+        return
     check_writable(x)
     _update(read_subscript(x, key), asarray(value, x.dtype), None)
 
@@ -120,7 +165,7 @@ def _scatter(subscript: Subscript, value: Array, kind: OpDef | None) -> None:
     value = _fitted(value, shape)
     if 0 in shape:
         return
-    if kind is None and can_write_at_once(part, value) and _can_be_seen(*arrays):
+    if kind is None and is_ready_to_write(part, value):
         first, placed = _index_axes(subscript, shape)
         updates = moveaxis(broadcast_to(value, shape), placed, first)
         write_at_once(moveaxis(part, axes, range(len(axes))), tuple(map(peek, arrays)), updates)
@@ -229,7 +274,7 @@ def delete(x: Any, indices: Any, /, axis: int | None = None) -> Array:
     x = ravel(x) if axis is None else as_array(x)
     axis = checked_axis(0 if axis is None else axis, x.ndim)
     kept = ones(x.shape[axis], BOOL).at[indices].set(False)
-    return x[(*[slice(None)] * axis, kept)]
+    return take(x, kept.nonzero()[0], axis)
 
 
 def ix_(*vectors: Any) -> tuple[Array, ...]:
@@ -239,14 +284,12 @@ def ix_(*vectors: Any) -> tuple[Array, ...]:
 
 
 def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    """A copy of the diagonal, along a new last axis."""
-    matrices = moveaxis(Array(as_array(x).node), (axis1, axis2), (-2, -1))
-    *batch, rows, columns = matrices.shape
-    offset = integer(offset, "offset")
-    row, column = max(-offset, 0), max(offset, 0)
-    length = max(0, min(rows - row, columns - column))
-    flat = reshape(matrices, (*batch, rows * columns))
-    return Array(flat[..., row * columns + column :: columns + 1][..., :length].node)
+    """A read-only view of a diagonal, along a new last axis."""
+    matrices = moveaxis(x, (axis1, axis2), (-2, -1))
+    row, column = max(-integer(offset, "offset"), 0), max(offset, 0)
+    length = max(0, min(matrices.shape[-2] - row, matrices.shape[-1] - column))
+    squares = matrices[..., row : row + length, column : column + length]
+    return view(squares, Diagonal(), squares.shape[:-1])
 
 
 def diag(x: Any, /, k: int = 0) -> Array:
@@ -258,8 +301,11 @@ def diag(x: Any, /, k: int = 0) -> Array:
         raise PlaitValueError(f"diag needs a vector or a matrix, not an array of shape {x.shape}")
     zero = scalar(0, x.dtype)
     columns = padded(x, zero, low=(max(k, 0),), high=(max(-k, 0),))
-    result: Array = where(eye(columns.size, k=k, dtype=BOOL), columns, zero)
-    return result
+    return where(eye(columns.size, k=k, dtype=BOOL), columns, zero)
+
+
+def copyto(destination: Array, source: Any, /, *, where: Any = True) -> None:
+    store(select([where], [source], destination), destination)
 
 
 def fill_diagonal(x: Array, value: Any, /) -> None:
@@ -269,7 +315,7 @@ def fill_diagonal(x: Array, value: Any, /) -> None:
 
 def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
     flat, extents = converted(_index_array(indices), INT64), checked_shape(shape)
-    if flat.size and not flat.is_traced and bool(((flat < 0) | (flat >= np.prod(extents))).any()):
+    if flat.size and not flat.is_traced and bool(((flat < 0) | (flat >= math.prod(extents))).any()):
         raise PlaitValueError(f"an index is out of bounds for an array of shape {extents}")
     coordinates = []
     for extent in reversed(extents):

@@ -74,7 +74,7 @@ def _is_significant(values: Array, a: Array, rtol: Any) -> Array:
     """Which singular values of `a` are more than rounding errors."""
     share = max(a.shape[-2:]) * finfo(a.dtype).eps if rtol is None else rtol
     largest = values.max(axis=-1, initial=0)
-    return values > (largest * share)[..., None]
+    return values > expand_dims(largest * share, -1)
 
 
 def matrix_rank(x: Any, /, *, rtol: Any = None, tol: Any = None) -> Array:
@@ -85,8 +85,7 @@ def matrix_rank(x: Any, /, *, rtol: Any = None, tol: Any = None) -> Array:
 
 
 def _inverted(values: Array, kept: Array) -> Array:
-    result: Array = where(kept, 1 / where(kept, values, 1), 0)
-    return result
+    return where(kept, 1 / where(kept, values, 1), 0)
 
 
 def pinv(x: Any, /, *, rtol: Any = None, rcond: Any = None) -> Array:

@@ -69,7 +69,7 @@ def claim(array: Array) -> Any:
     The caller must hold no reference to the array's node, and must give the array a new one.
     """
     evaluate((array.node,))
-    if type(array.node.value) is np.ndarray and array.view is None:
+    if type(array.node.value) is np.ndarray and array.as_view is None:
         is_alone = _references(array) == _SOLE_OWNER
         if is_alone and array.node.value.flags.writeable:
             return array.node.value

@@ -19,7 +19,11 @@ _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 def pad(x: Any, pad_width: Any, /, mode: str = "constant", *, constant_values: Any = 0) -> Array:
     """Add elements around an array. Widths and values are one, a pair, or a pair for each axis."""
     one_of(mode, "mode", _MODES)
-    x, values = Array(as_array(x).node), asarray(constant_values, as_array(x).dtype)
+    return _padded(Array(as_array(x).node), pad_width, mode, constant_values)
+
+
+def _padded(x: Array, pad_width: Any, mode: str, constant_values: Any) -> Array:
+    values = asarray(constant_values, x.dtype)
     try:
         widths = [checked_shape(pair) for pair in np.broadcast_to(pad_width, (x.ndim, 2))]
     except ValueError as error:

@@ -195,7 +195,7 @@ def _arg_reduce(x: Array, *, kind: OpDef, axis: int | None, shape: Shape) -> Arr
 
 
 @built
-def running(builder: TensorBuilder, x: Value, *, kind: OpDef, axis: int) -> Value:
+def _running(builder: TensorBuilder, x: Value, *, kind: OpDef, axis: int) -> Value:
     """A cumulative reduction: a window as long as the axis, padded to end at each element."""
     if not x.tensor.size:
         return x
@@ -211,14 +211,14 @@ def running(builder: TensorBuilder, x: Value, *, kind: OpDef, axis: int) -> Valu
     return builder.create(hlo.REDUCE_WINDOW, [x, start], attributes, [body])[0]
 
 
-def _cumulative(
-    x: Array, kind: OpDef, axis: int | None, dtype: Any, include_initial: bool
+def cumulative(
+    x: Array, kind: OpDef, axis: int | None, dtype: Any, include_initial: bool = False
 ) -> Array:
     if axis is None and x.ndim > 1:
         raise PlaitValueError(f"an array of shape {x.shape} needs an axis to accumulate along")
     x, dtype = x if x.ndim else ravel(x), _total_dtype(x, dtype)
     axis = checked_axis(axis or 0, x.ndim)
-    result = converted(running(_accumulable(x, dtype), kind=kind, axis=axis), dtype)
+    result = converted(_running(_accumulable(x, dtype), kind=kind, axis=axis), dtype)
     if not include_initial:
         return result
     initial = full(with_extent(x.shape, axis, 1), int(kind is hlo.MULTIPLY), dtype)
@@ -228,13 +228,13 @@ def _cumulative(
 def cumulative_sum(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
-    return _cumulative(as_array(x), hlo.ADD, axis, dtype, include_initial)
+    return cumulative(as_array(x), hlo.ADD, axis, dtype, include_initial)
 
 
 def cumulative_prod(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
-    return _cumulative(as_array(x), hlo.MULTIPLY, axis, dtype, include_initial)
+    return cumulative(as_array(x), hlo.MULTIPLY, axis, dtype, include_initial)
 
 
 def cumsum(x: Any, /, axis: int | None = None, dtype: Any = None) -> Array:
@@ -252,11 +252,11 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
         raise PlaitValueError(f"the order of a difference cannot be {n}")
     parts = [as_array(part) for part in (prepend, x, append) if part is not None]
     edge = with_extent(x.shape, axis, 1)
-    x = concat([part if part.ndim else expanded(part, edge) for part in parts], axis)
+    result = concat([part if part.ndim else expanded(part, edge) for part in parts], axis)
     for _ in range(n):
-        later, earlier = along(x, axis, 1, None), along(x, axis, None, -1)
-        x = later != earlier if x.dtype == BOOL else later - earlier
-    return x
+        later, earlier = along(result, axis, 1, None), along(result, axis, None, -1)
+        result = later != earlier if result.dtype == BOOL else later - earlier
+    return result
 
 
 # Reductions that leave out NaN.
@@ -264,8 +264,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
 
 def _without_nan(x: Any, filler: float) -> Array:
     x = as_array(x)
-    result: Array = where(isnan(x), filler, x) if is_inexact(x.dtype) else x
-    return result
+    return where(isnan(x), filler, x) if is_inexact(x.dtype) else x
 
 
 def nansum(x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
@@ -290,6 +289,15 @@ def nanmax(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
 def nanmin(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     least = min(_without_nan(x, math.inf), axis, keepdims=keepdims)
     return _nan_where_all_are(x, axis, keepdims, least)
+
+
+def nanargmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    """Where every element is NaN it gives 0."""
+    return argmax(x == nanmax(x, axis, keepdims=True), axis, keepdims=keepdims)
+
+
+def nanargmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    return argmax(x == nanmin(x, axis, keepdims=True), axis, keepdims=keepdims)
 
 
 def nanmean(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:

@@ -10,9 +10,11 @@ from plait.errors import PlaitValueError
 from plait.numpy.arguments import checked_axis
 from plait.numpy.arithmetic import minimum
 from plait.numpy.arrays import Array
+from plait.numpy.comparisons import equal
 from plait.numpy.conversion import as_array, asarray
+from plait.numpy.products import promoted
 from plait.numpy.reductions import any
-from plait.numpy.shapes import ravel
+from plait.numpy.shapes import concat, ravel
 from plait.numpy.sorting import searchsorted, sort
 from plait.numpy.subscripts import known
 
@@ -64,9 +66,8 @@ def unique(
     """The sorted distinct elements, and whichever other arrays are asked for."""
     x = as_array(x)
     axis = None if axis is None else checked_axis(axis, x.ndim)
-    found = np.unique(
-        known(x, "unique"), return_index, return_inverse, return_counts, axis, equal_nan=equal_nan
-    )
+    wanted = return_index, return_inverse, return_counts
+    found = np.unique(known(x, "unique"), *wanted, axis, equal_nan=equal_nan)  # type: ignore[call-overload]
     return tuple(map(asarray, found)) if isinstance(found, tuple) else asarray(found)
 
 
@@ -83,15 +84,28 @@ def unique_inverse(x: Any, /) -> UniqueInverse:
 
 
 def unique_values(x: Any, /) -> Array:
-    values: Array = unique(x, equal_nan=False)
-    return values
+    return as_array(unique(x, equal_nan=False))
+
+
+def union1d(x1: Any, x2: Any, /) -> Array:
+    return as_array(unique(concat([x1, x2], axis=None)))
+
+
+def intersect1d(x1: Any, x2: Any, /) -> Array:
+    values: Array = unique(promoted(x1, x2)[0])
+    return values[isin(values, x2)]
+
+
+def setdiff1d(x1: Any, x2: Any, /) -> Array:
+    values: Array = unique(x1)
+    return values[isin(values, x2, invert=True)]
 
 
 def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
     """Whether each element of `x1` is among those of `x2`."""
     x = as_array(x1)
     if as_array(x2).spec.weak:
-        found = x == x2
+        found = equal(x, x2)
     elif (candidates := ravel(x2)).size <= _MOST_COMPARED:
         found = any(x[..., None] == candidates, axis=-1)
     else:

@@ -25,10 +25,10 @@ from plait.numpy.arguments import (
 )
 from plait.numpy.arrays import Array
 from plait.numpy.binding import built
-from plait.numpy.conversion import as_array
+from plait.numpy.conversion import as_array, asarray
 from plait.numpy.data_types import dtype_of, promote
 from plait.numpy.primitives import converted, expanded, joined
-from plait.numpy.views import can_reshape, view
+from plait.numpy.views import can_reshape, quick_view, view
 from plait.numpy.windows import Broadcast, Reshape, Slice, Transpose
 
 
@@ -48,16 +48,18 @@ def size(x: Any, /) -> int:
 
 
 def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
-    x = as_array(x)
-    shape = _completed(integers(shape, "an extent"), x)
+    x, shape = as_array(x), integers(shape, "an extent")
     if order != "C":
         one_of(order, "order", "CF")
         return reshape(x.T, shape[::-1], copy=copy).T
-    if copy or not can_reshape(x, shape):
-        if copy is False:
-            raise PlaitValueError(f"this view of shape {x.shape} needs a copy to become {shape}")
-        x = Array(x.node)
-    return view(x, Reshape(shape), shape)
+    if copy is False and not can_reshape(x, _completed(shape, x)):
+        raise PlaitValueError(f"this view of shape {x.shape} needs a copy to become {shape}")
+    return quick_view(_reshaped, Array(x.node) if copy else x, shape)
+
+
+def _reshaped(x: Array, shape: Shape) -> Array:
+    shape = _completed(shape, x)
+    return view(x if can_reshape(x, shape) else Array(x.node), Reshape(shape), shape)
 
 
 def _completed(shape: Shape, x: Array) -> Shape:
@@ -110,7 +112,10 @@ def atleast_3d(x: Any, /) -> Array:
 
 
 def permute_dims(x: Any, /, axes: Sequence[int]) -> Array:
-    x = as_array(x)
+    return quick_view(_permuted, as_array(x), integers(axes, "an axis"))
+
+
+def _permuted(x: Array, axes: Shape) -> Array:
     order = checked_axes(axes, x.ndim)
     if len(order) != x.ndim:
         raise PlaitValueError(f"the axes {axes} do not match an array of shape {x.shape}")
@@ -275,7 +280,7 @@ def column_stack(arrays: Any, /) -> Array:
 
 
 def append(x: Any, values: Any, axis: int | None = None) -> Array:
-    return concat([x, values], axis)
+    return concat([x, asarray(values)], axis)
 
 
 def roll(x: Any, /, shift: Any, axis: Axes = None) -> Array:

@@ -10,7 +10,7 @@ from plait.numpy.arguments import Axes, checked_axes, checked_axis, one_of
 from plait.numpy.arithmetic import clip, conj
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, composite
-from plait.numpy.comparisons import isfinite, isnan, select, where
+from plait.numpy.comparisons import isfinite, select, where
 from plait.numpy.conversion import as_array
 from plait.numpy.creation import zeros
 from plait.numpy.data_types import BOOL, FLOAT64, INT64, inexact_dtype, result_type, working_dtype
@@ -88,16 +88,12 @@ def interp(
         return interp(x % abs(period), *_one_period(knots, heights, abs(period)))
     low = clip(searchsorted(knots, x, "right") - 1, 0, max(knots.size - 2, 0))
     high = low + int(knots.size > 1)
-    width = knots[high] - knots[low]
+    width, offset = knots[high] - knots[low], x - knots[low]
     slope = (heights[high] - heights[low]) / where(width == 0, 1, width)
-    cases = [
-        (isnan(x), x),
-        (x < knots[0], heights[0] if left is None else left),
-        (x > knots[-1], heights[-1] if right is None else right),
-        (x == knots[-1], heights[-1]),
-        (x == knots[low], heights[low] + (x - knots[low]) * where(isfinite(slope), slope, 0)),
-    ]
-    return select(*zip(*cases, strict=True), heights[low] + (x - knots[low]) * slope)
+    inside = heights[low] + offset * where((offset == 0) & ~isfinite(slope), 0, slope)
+    first, last = heights[0] if left is None else left, heights[-1] if right is None else right
+    places = [x < knots[0], x > knots[-1], x == knots[-1]]
+    return select(places, [first, last, heights[-1]], inside)
 
 
 def _one_period(knots: Array, heights: Array, period: float) -> tuple[Array, Array]:

@@ -50,6 +50,15 @@ def argsort(
     return _sorted(x, places, axis=axis, descending=bool(descending))
 
 
+def partition(x: Any, /, kth: Any, axis: int | None = -1) -> Array:
+    """A sorted array, which is partitioned at every index."""
+    return sort(x, axis)
+
+
+def argpartition(x: Any, /, kth: Any, axis: int | None = -1) -> Array:
+    return argsort(x, axis)
+
+
 def _with_axis(x: Any, axis: int | None) -> tuple[Array, int]:
     x = ravel(x) if axis is None else as_array(x)
     return x, checked_axis(-1 if axis is None else axis, x.ndim)
@@ -124,5 +133,4 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Array:
     if edges.size < 2:
         return rising
     falling = edges.size - searchsorted(flip(edges), x, side)
-    result: Array = where(edges[0] <= edges[-1], rising, falling)
-    return result
+    return where(edges[0] <= edges[-1], rising, falling)

@@ -23,7 +23,7 @@ from plait.numpy.arithmetic import (
 )
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply
-from plait.numpy.comparisons import isinf, isnan, where
+from plait.numpy.comparisons import isfinite, isinf, isnan, where
 from plait.numpy.conversion import as_array
 from plait.numpy.data_types import is_complex
 from plait.numpy.primitives import bitcast, converted
@@ -32,7 +32,6 @@ from plait.numpy.ufuncs import binary_like, unary_like
 sqrt = unary_op(np.sqrt, hlo.SQRT)
 cbrt = unary_op(np.cbrt, hlo.CBRT)
 exp = unary_op(np.exp, hlo.EXPONENTIAL)
-expm1 = unary_op(np.expm1, hlo.EXPONENTIAL_MINUS_ONE)
 log = unary_op(np.log, hlo.LOG)
 log1p = unary_op(np.log1p, hlo.LOG_PLUS_ONE)
 sin = unary_op(np.sin, hlo.SINE)
@@ -48,6 +47,14 @@ tanh = unary_op(np.tanh, hlo.TANH)
 asinh = unary_op(np.arcsinh, chlo.ASINH)
 acosh = unary_op(np.arccosh, chlo.ACOSH)
 atanh = unary_op(np.arctanh, chlo.ATANH)
+
+
+@unary_like(np.expm1)
+def expm1(x: Array) -> Array:
+    result = apply(hlo.EXPONENTIAL_MINUS_ONE, x)
+    if is_complex(x.dtype):  # At zeros, infinities and NaN, the Array API follows `exp`.
+        result = where(isfinite(x) & (x != 0), result, exp(x) - 1)
+    return result
 
 
 @unary_like(np.exp2)
@@ -116,8 +123,7 @@ def rad2deg(x: Array) -> Array:
 def sinc(x: Any, /) -> Array:
     angle = as_array(x) * math.pi
     safe = where(angle == 0, 1, angle)
-    result: Array = where(angle == 0, 1, sin(safe) / safe)
-    return result
+    return where(angle == 0, 1, sin(safe) / safe)
 
 
 def angle(z: Any, /, deg: bool = False) -> Array:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from plait.lazy.recording import record
 from plait.numpy.arguments import broadcast_shapes
 from plait.numpy.arrays import Array
 from plait.numpy.binding import traced_step
-from plait.numpy.conversion import node_of, to_numpy
+from plait.numpy.conversion import as_array, node_of, to_numpy
 from plait.numpy.data_types import BFLOAT16, PYTHON_SCALARS, DType, promote
 from plait.numpy.primitives import converted, expanded
 from plait.numpy.views import write
@@ -27,6 +27,7 @@ from plait.numpy.views import write
 # Gives the dtype to which each operand is converted. Raises `TypeError` if there is none.
 Typing = Callable[[Sequence[Spec]], Sequence[DType]]
 Kernel = Callable[..., Array]
+F = TypeVar("F", bound=Kernel)
 
 _FLOAT16 = np.dtype(np.float16)
 
@@ -139,6 +140,11 @@ def binary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Binary:
         result = Array(record(step, (a, b)))
         return result if out is None else store(result, out)
 
+    def outer(x1: Any, x2: Any, /) -> Array:
+        x, y = as_array(x1), as_array(x2)
+        return function(x[(..., *[None] * y.ndim)], y)
+
+    function.__dict__["outer"] = outer
     return _named(function, name)
 
 
@@ -156,7 +162,7 @@ def _typing(reference: np.ufunc | Typing) -> Typing:
     return typed_as(reference) if isinstance(reference, np.ufunc) else reference
 
 
-def _named(function: Any, name: str) -> Any:
+def _named(function: F, name: str) -> F:
     function.__name__ = function.__qualname__ = name
     function.__module__ = xp.__name__  # So that it pickles by name.
     function.__doc__ = f"Elementwise `{name}`, with NumPy's promotion and broadcasting."

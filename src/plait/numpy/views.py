@@ -11,6 +11,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,15 +22,28 @@ from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitValueError
 from plait.ir import Value
 from plait.lazy.evaluation import evaluate
-from plait.lazy.nodes import Node, Spec, concrete, spec_of
+from plait.lazy.nodes import Node, Spec, Step, concrete, spec_of
 from plait.lazy.programs import TINY
+from plait.lazy.recording import record
 from plait.lazy.traces import Trace, current
 from plait.numpy.arguments import Shape
 from plait.numpy.arrays import Array
-from plait.numpy.binding import built
+from plait.numpy.binding import built, built_step
+from plait.numpy.data_types import real_dtype
 from plait.numpy.memory import borrowed, claim, copied, value_of
-from plait.numpy.windows import Broadcast, Path, Reshape, Slice, Window, extended, look
+from plait.numpy.windows import (
+    Broadcast,
+    Component,
+    Path,
+    ReadOnly,
+    Reshape,
+    Slice,
+    Window,
+    extended,
+    look,
+)
 
+_ROUTES_KEPT = 4096
 _SMALL_SHARE = 8  # A window is small if its base is at least this many times its size.
 _LARGEST_COPIED = 1 << 18  # Bytes. Borrowing so few is not worth making the next write copy all.
 
@@ -46,15 +60,27 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_writers)
 
 
-class View:
-    """A base array, which is not itself a view, and the path from it."""
+class Route:
+    """A path from a base of some shape and dtype, and the spec of what lies at its end."""
 
-    __slots__ = ("_last_read", "base", "path", "spec")
+    __slots__ = ("path", "spec", "step")
 
-    def __init__(self, base: Array, path: Path, spec: Spec) -> None:
-        self.base = base
+    def __init__(self, path: Path, spec: Spec) -> None:
         self.path = path
         self.spec = spec
+        self.step: Step | None = None  # Reads the view. It is made when it is first needed.
+
+
+class View:
+    """A base array, which is not itself a view, and the route from it."""
+
+    __slots__ = ("_last_read", "base", "path", "route", "spec")
+
+    def __init__(self, base: Array, route: Route) -> None:
+        self.base = base
+        self.route = route
+        self.path = route.path
+        self.spec = route.spec
         self._last_read: tuple[weakref.ref[Node], Trace | None, Node] | None = None
 
     def read(self) -> Node:
@@ -84,7 +110,9 @@ class View:
             # Small windows move about, so where they start is left out of the graph's key.
             starts, sizes = [r.start for r in first.ranges], tuple(map(len, first.ranges))
             return _read_block(Array(whole), *starts, sizes=sizes, path=self.path[1:]).node
-        return _read(Array(whole), path=self.path).node
+        route = self.route
+        route.step = route.step or _reading_step(whole.spec, self.path)
+        return record(route.step, (whole,))
 
 
 def _is_block(window: Slice) -> bool:
@@ -97,7 +125,9 @@ def _follow(builder: TensorBuilder, x: Value, *, path: Path) -> Value:
     return x
 
 
-_read = built(_follow)
+@lru_cache(maxsize=2048)
+def _reading_step(whole: Spec, path: Path) -> Step:
+    return built_step(_follow, [whole], {"path": path})
 
 
 @built
@@ -114,7 +144,7 @@ def _written(builder: TensorBuilder, x: Value, part: Value, *, path: Path, shape
         wholes.append(window.read(builder, wholes[-1]))
     part = Broadcast(shape).read(builder, part)
     for window, whole in reversed(list(zip(path, wholes, strict=False))):
-        assert not isinstance(window, Broadcast)
+        assert not isinstance(window, ReadOnly)
         part = window.written(builder, whole, part)
     return part
 
@@ -122,24 +152,42 @@ def _written(builder: TensorBuilder, x: Value, part: Value, *, path: Path, shape
 def view(x: Array, window: Window, shape: Shape) -> Array:
     """The view of `x` through a window, whose shape the caller has worked out."""
     base, path = _base_and_path(x)
-    return Array(None, View(base, extended(path, window), spec_of(shape, x.dtype, False)))
+    dtype = real_dtype(x.dtype) if isinstance(window, Component) else x.dtype
+    return Array(None, View(base, Route(extended(path, window), spec_of(shape, dtype, False))))
+
+
+_routes: dict[tuple[Route | Spec, str, str], Route] = {}
+
+
+def quick_view(make: Callable[[Array, Any], Array], x: Array, request: Any) -> Array:
+    """`make(x, request)`. If that is a view, its route is remembered by the request's `repr`."""
+    base, start = (x, x.spec) if x.as_view is None else (x.as_view.base, x.as_view.route)
+    key = start, make.__name__, repr(request)
+    if route := _routes.get(key):
+        return Array(None, View(base, route))
+    result = make(x, request)
+    if result.as_view is not None and result.as_view.base is base:
+        if len(_routes) >= _ROUTES_KEPT:
+            _routes.clear()
+        _routes[key] = result.as_view.route
+    return result
 
 
 def _base_and_path(x: Array) -> tuple[Array, Path]:
-    return (x, ()) if x.view is None else (x.view.base, x.view.path)
+    return (x, ()) if x.as_view is None else (x.as_view.base, x.as_view.path)
 
 
 def can_reshape(x: Array, shape: Shape) -> bool:
     """Whether NumPy would reshape such a view without a copy. Strides alone decide that."""
-    if x.view is None or all(isinstance(window, Reshape) for window in x.view.path):
+    if x.as_view is None or all(isinstance(window, Reshape) for window in x.as_view.path):
         return True
     if [n for n in x.shape if n != 1] == [n for n in shape if n != 1]:
         return True
-    base = x.view.base.shape
-    strides = np.cumprod((1, *base[:0:-1]))[::-1] if base else ()
-    phantom = as_strided(np.empty(1, np.uint8), base, strides)  # Its elements are never read.
+    base = x.as_view.base
+    strides = np.cumprod((base.itemsize, *base.shape[:0:-1]))[::-1][: base.ndim]
+    phantom = as_strided(np.empty(1, base.dtype), base.shape, strides)  # It is never read.
     try:
-        look(phantom, (*x.view.path, Reshape(shape)))
+        look(phantom, (*x.as_view.path, Reshape(shape)))
     except ValueError:
         return False
     return True
@@ -147,24 +195,24 @@ def can_reshape(x: Array, shape: Shape) -> bool:
 
 def peek(x: Array) -> NDArray[Any]:
     """`value_of` for an array. A view of a value that exists costs nothing."""
-    if x.view is not None and (whole := x.view.base.node).value is not None:
-        return look(value_of(whole), x.view.path)
+    if x.as_view is not None and (whole := x.as_view.base.node).value is not None:
+        return look(value_of(whole), x.as_view.path)
     return value_of(x.node)
 
 
 def check_writable(x: Array) -> None:
-    if x.view is not None and any(isinstance(window, Broadcast) for window in x.view.path):
-        raise PlaitValueError("the destination is a broadcast view, which is read-only")
+    if x.as_view is not None and any(isinstance(window, ReadOnly) for window in x.as_view.path):
+        raise PlaitValueError("the destination is a broadcast or a diagonal, which is read-only")
 
 
 def write(x: Array, value: Array) -> None:
     """Set every element of `x`. The value has its dtype, and can be broadcast to its shape."""
     check_writable(x)
     base, path = _base_and_path(x)
-    if not x.size or (value.view and value.view.base is base and value.view.path == path):
+    if not x.size or (value.as_view and value.as_view.base is base and value.as_view.path == path):
         return  # The second half of `x[i] += 1` assigns a view to itself.
     is_part = x.size * 2 <= base.size or (x.size < base.size <= TINY)
-    if is_part and can_write_at_once(base, value):
+    if is_part and is_ready_to_write(base, value):
         write_at_once(x, ..., value)
         return
     with _writing:
@@ -173,24 +221,26 @@ def write(x: Array, value: Array) -> None:
         base.own_node = value.node
 
 
-def can_write_at_once(x: Array, value: Array) -> bool:
-    is_sharded = _base_and_path(x)[0].spec.sharding is not None
-    return current.trace is None and not (is_sharded or x.is_traced or value.is_traced)
+def is_ready_to_write(x: Array, value: Array) -> bool:
+    """Evaluate both arrays for `write_at_once`, unless they are traced or `x` is sharded."""
+    if current.trace is not None:
+        return False
+    base, source = _base_and_path(x)[0], _base_and_path(value)[0]
+    evaluate([base.node] if source.node.value is not None else [base.node, value.node])
+    return base.spec.sharding is None
 
 
 def write_at_once(x: Array, index: Any, value: Array) -> None:
     """Do `x[index] = value` with NumPy, in place if nothing else can see the old elements."""
     base, path = _base_and_path(x)
-    if value.view is None or value.view.base.node.value is None:
-        evaluate((value.node, base.node))
     part = peek(value)
-    if value.view is not None and part.size <= TINY:
-        part = part.copy()  # Or a view of this same array would count as another reader.
-    _overwrite(base, lambda memory: look(memory, path).__setitem__(index, part))
+    if _base_and_path(value)[0] is base:
+        part = part.copy()  # Or it would count as another reader.
+    overwrite(base, path, index, part)
 
 
-def _overwrite(base: Array, change: Callable[[NDArray[Any]], None]) -> None:
+def overwrite(base: Array, path: Path, index: Any, part: NDArray[Any]) -> None:
     with _writing:
         memory = claim(base)
         base.own_node = concrete(memory)
-        change(memory)
+        look(memory, path)[index] = part

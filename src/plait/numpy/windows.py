@@ -1,7 +1,7 @@
-"""The four ways in which a view can look at an array. A view's path is a tuple of them.
+"""The ways in which a view can look at an array. A view's path is a tuple of them.
 
-Each can be applied to a NumPy array, read as IR, and undone as IR: `written` gives the whole
-array after a new value has been put in the window.
+Each can be applied to a NumPy array, and read as IR. Unless it is read-only, `written` gives the
+whole array after a new value has been put in the window.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.ir import Value
 from plait.ir.types import BOOL
@@ -86,9 +87,37 @@ class Transpose:
 
 
 @dataclass(frozen=True, slots=True)
-class Broadcast:
-    """The one window that cannot be written through."""
+class Component:
+    """The real or the imaginary parts of complex numbers."""
 
+    is_real: bool
+
+    def of(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array.real if self.is_real else array.imag
+
+    def read(self, builder: TensorBuilder, x: Value) -> Value:
+        return builder.apply(hlo.REAL if self.is_real else hlo.IMAG, x)
+
+    def written(self, builder: TensorBuilder, x: Value, part: Value) -> Value:
+        other = Component(not self.is_real).read(builder, x)
+        return builder.apply(hlo.COMPLEX, *((part, other) if self.is_real else (other, part)))
+
+
+@dataclass(frozen=True, slots=True)
+class Diagonal:
+    """Of the last two axes, which have one extent."""
+
+    def of(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array.diagonal(0, -2, -1)
+
+    def read(self, builder: TensorBuilder, x: Value) -> Value:
+        *batch, size, _ = x.shape
+        flat = builder.reshape(x, [*batch, size * size])
+        return builder.slice(flat, [0] * len(flat.shape), flat.shape, [1] * len(batch) + [size + 1])
+
+
+@dataclass(frozen=True, slots=True)
+class Broadcast:
     shape: Shape
 
     def of(self, array: NDArray[Any]) -> NDArray[Any]:
@@ -99,7 +128,8 @@ class Broadcast:
         return builder.broadcast(x, self.shape, range(rank - len(x.shape), rank))
 
 
-Window = Slice | Reshape | Transpose | Broadcast
+ReadOnly = Diagonal | Broadcast
+Window = Slice | Reshape | Transpose | Component | ReadOnly
 Path = tuple[Window, ...]
 
 

@@ -8,7 +8,6 @@ from types import MethodType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.driver.compiler import build_runner, choose_backend
@@ -19,11 +18,12 @@ from plait.lazy.nodes import Node, Spec, concrete, placeholder, spec_of_type
 from plait.lazy.programs import module_of
 from plait.lazy.traces import current
 from plait.numpy.arrays import Array
-from plait.numpy.conversion import asarray, node_of
-from plait.numpy.data_types import dtype_of
+from plait.numpy.conversion import asarray, node_of, to_numpy
+from plait.numpy.data_types import PYTHON_SCALARS, dtype_of
 from plait.numpy.memory import claim, exported
 from plait.tracing.signatures import Call, Parameters
 from plait.tracing.trace import Traced, name_of, trace_leaves
+from plait.tracing.trees import flatten
 
 _SIGNATURES_KEPT = 256
 
@@ -62,32 +62,23 @@ class Jitted:
         self._parameters = parameters
         self._traced: dict[Hashable, Traced] = {}
         self._compiled: dict[Hashable, _Compiled] = {}
-        # For calls whose arguments are all plain arrays, by their specs alone.
-        self._flat: dict[tuple[Any, ...], _Compiled] = {}
+        self._quick: dict[Hashable, _Compiled] = {}  # The same programs, by keys that cost less.
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if keywords or current.trace is not None or not self._parameters.are_plain:
+        if current.trace is not None or not self._parameters.are_plain:
             return self._call(arguments, keywords)
         key: list[Any] = []
-        values = []
-        for x in arguments:
-            if type(x) is Array and (node := x.own_node) and node.value is not None:
-                values.append(node.value)
-                key.append(node.spec)
-            elif type(x) is np.ndarray and _is_ready(x):
-                values.append(x)
-                key.append((x.shape, x.dtype))
-            else:
+        if keywords or (values := _ready_values(arguments, key)) is None:
+            leaves, structure = flatten((arguments, keywords) if keywords else arguments)
+            key = [structure, bool(keywords)]
+            if (values := _ready_values(leaves, key)) is None:
                 return self._call(arguments, keywords)
-        if (compiled := self._flat.get(tuple(key))) is not None:
+        if (compiled := self._quick.get(tuple(key))) is not None:
             return compiled.run(values)
         return self._call(arguments, keywords, tuple(key))
 
     def _call(
-        self,
-        arguments: tuple[Any, ...],
-        keywords: dict[str, Any],
-        flat_key: tuple[Any, ...] | None = None,
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any], quick_key: Hashable = None
     ) -> Any:
         call = self._parameters.split(arguments, keywords)
         if current.trace is not None:
@@ -97,8 +88,8 @@ class Jitted:
         if (compiled := self._compiled.get(key)) is None:
             compiled = _Compiled(self._trace(call), call, name_of(self._function))
             _remember(self._compiled, key, compiled)
-        if flat_key is not None:
-            _remember(self._flat, flat_key, compiled)
+        if quick_key is not None:
+            _remember(self._quick, quick_key, compiled)
         if not call.donated:
             return compiled.run([_value(x) for x in call.leaves])
         return _run_donating(compiled, call)
@@ -167,15 +158,30 @@ def _wrapped(value: Any, spec: Spec) -> Array:
     return Array(Node(spec, value, spec.weight) if type(value) is np.ndarray else concrete(value))
 
 
-def _is_ready(x: NDArray[Any]) -> bool:
-    flags = x.flags
-    return flags.c_contiguous and flags.aligned and x.dtype.isnative
+def _ready_values(leaves: Iterable[Any], key: list[Any]) -> list[Any] | None:
+    """The leaves' values, if a runner can take them all as they are. Their types extend `key`."""
+    values = []
+    for x in leaves:
+        if type(x) is Array and (node := x.own_node) and node.value is not None:
+            values.append(node.value)
+            key.append(node.spec)
+        elif (
+            type(x) is np.ndarray and x.flags.c_contiguous and x.flags.aligned and x.dtype.isnative
+        ):
+            values.append(x)
+            key.append((x.shape, x.dtype))
+        elif spec := PYTHON_SCALARS.get(type(x)):
+            values.append(to_numpy(x, spec.dtype))
+            key.append(spec)
+        else:
+            return None
+    return values
 
 
 def _value(leaf: Any) -> Any:
     """What the runner is given for a leaf. A NumPy array is copied only if its layout needs it."""
     if isinstance(leaf, np.ndarray) and not isinstance(leaf, np.ma.MaskedArray):
-        return np.require(leaf, dtype_of(leaf.dtype), "CAE")
+        return np.require(leaf, dtype_of(leaf.dtype), ["C", "A", "E"])
     return node_of(leaf).value
 
 
@@ -190,7 +196,7 @@ def _run_donating(compiled: _Compiled, call: Call) -> Any:
             values[i] = claim(leaf if type(leaf) is Array else asarray(leaf))
     for i in call.donated:
         leaf = call.leaves[i]
-        if type(leaf) is Array and leaf.view is None:
+        if type(leaf) is Array and leaf.as_view is None:
             leaf.own_node = placeholder(leaf.spec, _donation_error)
     return compiled.run(values)
 
