@@ -1,5 +1,5 @@
 import pytest
-from support.shardy import T, dataflow, layouts, main, run, shardy
+from support.shardy import T, count, dataflow, layouts, main, per_value, run, shardy
 
 import plait
 from plait.dialects import sdy
@@ -60,6 +60,12 @@ def test_an_argument_is_cleaned(name, size, before, after):
         func.func @main(%v: tensor<{size}xf32> {{sdy.sharding = #sdy.sharding<@m, [{before}]>}}) {{
           return }}"""
     assert layouts(run(text, name)) == {"v": f"[{after}]"}
+
+
+def test_a_partial_result_is_never_summed_over_an_axis_that_splits_it():
+    dot = f"stablehlo.dot %x, %x {per_value(PARTIAL)} : ({T}, {T}) -> {T}"
+    text = main({"x": '[{}, {"a", "b"}]'}, f"%r = {dot}", "%r")
+    assert count(run(text, "sdy-propagation-pipeline"), sdy.RESHARD) > 0
 
 
 def test_a_group_needs_one_shape():

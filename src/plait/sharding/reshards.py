@@ -10,7 +10,7 @@ from dataclasses import replace
 from plait.dialects import func, sdy
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy import Axes, FactorKind, Mesh, Sharding, ShardingRule, merged, size_of
-from plait.dialects.sdy.meshes import common_prefix, difference
+from plait.dialects.sdy.meshes import common_prefix, difference, prefix_avoiding
 from plait.dialects.sdy.shardings import shape_of
 from plait.errors import PlaitError
 from plait.ir import Function, Module, Op, Value
@@ -222,20 +222,33 @@ class _Site:
         else:
             sizes = [math.prod(shape_of(value.type)) for value in self.values]
             chosen = agreed_axes(self.rule, self.tensors, sizes)
+        for tensor in self.tensors:
+            for factor in tensor.factors:
+                chosen[factor] = prefix_avoiding(chosen[factor], tensor.reserved)
         self._reshard([self._laid_out(tensor, chosen) for tensor in self.tensors], chosen)
 
     def fix_lightly(self) -> None:
         """Change only what a partitioner would otherwise get wrong or do badly."""
         held = [self._axes_of(factor) for factor in range(len(self.rule.factors))]
         result = self.shardings[len(self.op.operands)]
+        is_partial = result is not None and bool(result.unreduced)
+        if is_partial and not self._can_sum_in_place(held):
+            self.make_compatible()
+            return
         targets = list(self.shardings)
         if result and self.op.kind in _PRODUCTS and self._wants_reduce_scatter(held):
             targets[-1] = self._laid_out(self.tensors[-1], [axes[0] for axes in held])
-        is_partial = result is not None and bool(result.unreduced)
         self._reshard(targets, [axes[0] if is_partial else () for axes in held])
 
     def _axes_of(self, factor: int) -> list[Axes]:
         return [tensor.factors[factor].axes for tensor in self.tensors if factor in tensor.factors]
+
+    def _can_sum_in_place(self, held: list[list[Axes]]) -> bool:
+        """Whether the operands agree on the summed axes, and the result is not split by those."""
+        splitting = self.tensors[-1].axes_off(None)
+        return all(
+            {difference(held[factor][0], splitting)} == set(held[factor]) for factor in self.summed
+        )
 
     def _wants_reduce_scatter(self, held: list[list[Axes]]) -> bool:
         """Whether a product's result has its summed axes where one large operand has others.
