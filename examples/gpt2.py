@@ -43,11 +43,12 @@ def find_model(name):
 
 def load_model(folder):
     settings = json.loads((folder / "config.json").read_bytes())
-    weights = {
-        name.removeprefix("transformer."): xp.asarray(array, xp.float32)
-        for name, array in load_file(folder / "model.safetensors").items()
-        if not name.endswith((".attn.bias", ".attn.masked_bias"))  # Stored masks, not weights.
-    }
+    weights = {}
+    for name, array in load_file(folder / "model.safetensors").items():
+        if name.endswith((".c_attn.weight", ".c_fc.weight", ".c_proj.weight")):
+            array = array.T  # Then each output is the product with one row, read in order.
+        if not name.endswith((".attn.bias", ".attn.masked_bias")):  # Those are masks.
+            weights[name.removeprefix("transformer.")] = xp.asarray(array, xp.float32)
     return Config(*[settings[field] for field in Config._fields]), weights
 
 
@@ -77,7 +78,7 @@ def forward(config, weights, cache, tokens, start, count):
     """
 
     def linear(name, x):
-        return x @ weights[f"{name}.weight"] + weights[f"{name}.bias"]
+        return x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
 
     def normalise(name, x):
         centred = x - x.mean(-1, keepdims=True)

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from jax import lax
+from support.derivative_cases import quickly
 
 import plait
 import plait.numpy as xp
@@ -60,7 +61,7 @@ def test_values_and_gradients_match_jax(name):
     ours, theirs, x = CASES[name]
     got, pullback = plait.vjp(ours, x)
     cotangent = RNG.normal(size=got.shape)
-    want, wanted = jax.jit(lambda x: (theirs(x), *jax.vjp(theirs, x)[1](cotangent)))(x)
+    want, wanted = quickly(lambda x: (theirs(x), *jax.vjp(theirs, x)[1](cotangent)))(x)
     np.testing.assert_allclose(got, want, 1e-10, 1e-12, strict=True)
     np.testing.assert_allclose(pullback(cotangent)[0], wanted, 1e-10, 1e-12, strict=True)
 

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from support.derivative_cases import quickly
 
 import plait
 import plait.numpy as xp
@@ -47,7 +48,7 @@ ROUNDED = {
 def test_numbers_are_those_of_jax(name):
     draw, seed = (EXACT | ROUNDED)[name], -(2**40) - 5
     got = np.asarray(draw(random, random.key(seed)))
-    want = np.asarray(jax.jit(lambda k: draw(jax.random, k))(jax.random.PRNGKey(seed)))
+    want = np.asarray(quickly(lambda seed: draw(jax.random, jax.random.PRNGKey(seed)))(seed))
     if name in EXACT:
         np.testing.assert_array_equal(got, want, strict=True)
     else:
@@ -57,8 +58,8 @@ def test_numbers_are_those_of_jax(name):
 def test_compiled_and_batched_draws_equal_single_ones():
     keys = random.split(random.key(1), 3)
     batched = plait.jit(plait.vmap(lambda k: random.uniform(k, (70, 1001), xp.float32)))(keys)
-    for row, key in zip(np.asarray(batched), np.asarray(keys), strict=True):
-        np.testing.assert_array_equal(row, jax.random.uniform(key, (70, 1001), np.float32))
+    single = quickly(lambda k: jax.random.uniform(k, (70, 1001), np.float32))
+    np.testing.assert_array_equal(batched, [single(key) for key in np.asarray(keys)])
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ from safetensors.numpy import save_file
 from support.example_scripts import load_example
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from plait.numpy.memory import value_of
+
 gpt2 = load_example("gpt2.py")
 
 WIDTH, HEADS, WORDS = 12, 3, 30
@@ -75,7 +77,7 @@ def test_logits_match_at_every_step(folder):
 
 def test_the_cache_is_updated_in_place(folder):
     def addresses(cache):
-        return {np.asarray(part).ctypes.data for layer in cache for part in layer}
+        return {value_of(part.node).ctypes.data for layer in cache for part in layer}
 
     config, weights = gpt2.load_model(folder)
     _, cache = gpt2.forward(config, weights, gpt2.empty_cache(config, 16), np.array([1]), 0, 1)

@@ -28,6 +28,12 @@ def between(low, high, *shape):
     return np.random.default_rng(len(shape)).uniform(low, high, shape)
 
 
+def quickly(function):
+    """`jax.jit` for a function that runs once, with as little compiling as can be."""
+    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    return jax.jit(function, compiler_options=options)
+
+
 @functools.cache
 def module_of(name):
     function, arguments = CASES[name]

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from support.derivative_cases import quickly
 from support.xla import run_on_xla
 
 import plait
@@ -78,7 +79,7 @@ def test_gradients_of_the_namespace_match_jax(name):
     def scalar(m):
         return lambda x: m.sum(m.sin(FUNCTIONS[name](m, x)))
 
-    close(plait.grad(scalar(xp))(X), jax.jit(jax.grad(scalar(jnp)))(X))
+    close(plait.grad(scalar(xp))(X), quickly(jax.grad(scalar(jnp)))(X))
 
 
 def test_stop_gradient():

@@ -16,8 +16,8 @@ _FREE = (
     hlo.SLICE,
     hlo.TRANSPOSE,
 )
-# These might fail, or never end, where a loop of no trips would not have run them.
-_NEVER_HOISTED = (hlo.WHILE, hlo.IF, hlo.CASE, hlo.CUSTOM_CALL)
+# Nothing crosses a barrier. The rest might fail, or never end, where no trip would have run them.
+_NEVER_HOISTED = (hlo.WHILE, hlo.IF, hlo.CASE, hlo.CUSTOM_CALL, hlo.OPTIMIZATION_BARRIER)
 
 
 def is_invariant(loop: Op, position: int) -> bool:
