@@ -10,15 +10,16 @@ from typing import Any
 from plait.driver.executable import Executable, Runner
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.ir import Module, TensorType, TupleType, Type
+from plait.opt.dead_code import remove_dead_functions
 
-BACKENDS = ("cpu", "interpreter")
+BACKENDS = ("cpu", "cuda", "interpreter")
 
 
 def choose_backend(backend: str | None = None) -> str:
     chosen = backend or os.environ.get("PLAIT_BACKEND") or "cpu"
     if chosen not in BACKENDS:
         source = "the back end" if backend else "PLAIT_BACKEND"
-        raise PlaitValueError(f"{source} must be {' or '.join(BACKENDS)}, not {chosen!r}")
+        raise PlaitValueError(f"{source} must be one of {', '.join(BACKENDS)}, not {chosen!r}")
     return chosen
 
 
@@ -42,7 +43,8 @@ def compile(
     def build(types: tuple[Type, ...]) -> Runner:
         from plait.opt.specialise import specialise
 
-        return build_runner(specialise(rooted, types), chosen)
+        is_placed = any(type.plain is not type for type in function.type.arguments)
+        return build_runner(rooted if is_placed else specialise(rooted, types), chosen)
 
     return Executable(function, build, eager=all(map(_is_static, function.type.arguments)))
 
@@ -73,12 +75,12 @@ def _mentions_a_mesh(module: Module) -> bool:
 
 
 def rooted_at(module: Module, entry: str) -> Module:
-    """The module with `entry` as its default entry and its only public function."""
+    """The module with `entry` as its default entry and only the functions that it reaches."""
     functions = [
         replace(function, visibility="public" if name == entry else "private")
         for name, function in module.functions.items()
     ]
-    return replace(module.with_functions(functions), default_entry=entry)
+    return remove_dead_functions(replace(module.with_functions(functions), default_entry=entry))
 
 
 def _is_static(type: Type) -> bool:

@@ -26,7 +26,7 @@ class Executable:
         self, function: Function, build: Callable[[tuple[Type, ...]], Runner], eager: bool
     ) -> None:
         self._function = function
-        self._types = function.type.arguments
+        self._types = tuple([type.plain for type in function.type.arguments])
         self._build = build
         self._runners: dict[tuple[Type, ...], Runner] = {}
         self._only = build(self._types) if eager else None

@@ -16,12 +16,15 @@ def local_runner(module: Module, backend: str, donated: frozenset[int] = frozens
     function = module.entry()
     if backend == "interpreter":
         return lambda arguments: interpret(module, function, arguments)
-    from plait.driver.cpu import cpu_runner
+    if backend == "cuda":
+        from plait.driver.cuda import cuda_runner as flat_runner
+    else:
+        from plait.driver.cpu import cpu_runner as flat_runner
 
     type = function.type
     if all(isinstance(t, TensorType) for t in type.arguments + type.results):
-        return cpu_runner(module, donated)
-    flat = cpu_runner(module, frozenset())
+        return flat_runner(module, donated)
+    flat = flat_runner(module, frozenset())
     return lambda arguments: _nested(type.results, iter(flat(tuple(_leaves(arguments)))))
 
 

@@ -88,6 +88,11 @@ class Type:
 
     __slots__ = ()
 
+    @property
+    def plain(self) -> Type:
+        """The type without any word on where its values live."""
+        return self
+
     def admits(self, other: Type) -> bool:
         """Whether the two could be one type, once everything about them is known."""
         return self == other

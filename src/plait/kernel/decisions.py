@@ -24,6 +24,7 @@ _LAUNCH_COST = 40_000
 _INSTRUCTION_COST = 600
 _SERIAL_COST = 400_000
 _ENOUGH_TASKS = 16
+_HIDDEN_COST = 3.0
 _MOST_SEQUENTIAL_COST = 6.0
 
 _PLAIN_VIEWS = (hlo.RESHAPE, hlo.BROADCAST_IN_DIM, hlo.TRANSPOSE, hlo.REVERSE, hlo.SLICE)
@@ -118,7 +119,9 @@ def _recomputing_cost(op: Op, requests: Requests, cone: Cone) -> float:
     traffic = sum(costs.traffic_cost(x) * min(x.tensor.size / size, 64) for x in cone.sources)
     copies = sum(len({e.indices for e in elements}) for elements in requests.values())
     code = (copies - 1) * min(cone.whole, MOST_INSTRUCTIONS) if across else 0
-    return within * cone.own + across * (cone.whole + traffic) + code * _INSTRUCTION_COST
+    # Under a plain broadcast, a little arithmetic hides behind the traffic of the larger result.
+    repeated = cone.own - _HIDDEN_COST * (copies == len(requests))
+    return within * repeated + across * (cone.whole + traffic) + code * _INSTRUCTION_COST
 
 
 def _storing_cost(op: Op, requests: Requests) -> float:

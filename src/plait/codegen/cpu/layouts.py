@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from plait.codegen.cpu.analysis import slope
+from plait.codegen.analysis import slope
 from plait.codegen.cpu.tiling import sides_of
 from plait.codegen.target import Target
 from plait.index import Index, linearise

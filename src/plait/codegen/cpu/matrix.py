@@ -9,9 +9,10 @@ so the inner loop never needs a mask.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
+from plait.codegen.analysis import slope
 from plait.codegen.cpu import memory
-from plait.codegen.cpu.analysis import slope
 from plait.codegen.cpu.scope import Row, Scope
 from plait.codegen.cpu.stores import emit_stores
 from plait.codegen.cpu.streams import fetch, streams_of
@@ -19,8 +20,9 @@ from plait.codegen.cpu.tiling import Tiling, is_consecutive
 from plait.codegen.cpu.transposing import square_size, turn_strip
 from plait.codegen.cpu.unit import Bounds, KernelCode, KernelText
 from plait.codegen.cpu.values import evaluate, hoist
-from plait.codegen.cpu.vectors import Run, State, Width, choose_width, vector_loop
+from plait.codegen.cpu.vectors import Run, Width, choose_width, vector_loop
 from plait.codegen.elements import register_scalar
+from plait.codegen.folding import State
 from plait.codegen.llvm import Val
 from plait.codegen.target import Target
 from plait.index import Index
@@ -33,6 +35,14 @@ Step = Callable[[Scope, Val, State], State]
 _BYTES_AHEAD = 4096  # How much of a panel is fetched before its reader comes to it.
 
 
+class _Tile(NamedTuple):
+    top: Val
+    left: Val
+    rows: Bounds  # The part that no neighbour has.
+    columns: Bounds
+    sums: Val
+
+
 def emit_matrix_kernel(tiling: Tiling, target: Target) -> KernelText:
     return _Matrix(tiling, target).emit()
 
@@ -40,14 +50,13 @@ def emit_matrix_kernel(tiling: Tiling, target: Target) -> KernelText:
 class _Matrix:
     def __init__(self, tiling: Tiling, target: Target) -> None:
         self.tiling = t = tiling
-        self.code = code = KernelCode(target)
+        self.code = code = KernelCode(target, walk(t.stores))
         self.scalar = register_scalar(t.product.element)
         self.itemsize = t.product.element.dtype.itemsize
         self.lanes = target.vector_bytes // self.itemsize
         self.is_cut = t.depth < trips(t.product.loops)
-        self.sums = code.stack(
-            (t.block_rows if self.is_cut else t.height) * t.width * self.itemsize
-        )
+        held = t.block_rows * t.block_columns if self.is_cut else t.height * t.width
+        self.sums = code.stack(held * self.itemsize)
         self.panel = code.stack((t.depth + self.lanes) * t.width * self.itemsize * t.packs)
 
     def emit(self) -> KernelText:
@@ -60,44 +69,45 @@ class _Matrix:
             for variable, counter in zip(t.batch, counters, strict=False):
                 scope = scope.inside(variable, counter)
             rows = code.part(counters[-2], t.block_rows, t.row.extent)
-            self._task(scope, rows, code.part(counters[-1], t.width, t.column.extent))
+            self._task(scope, rows, code.part(counters[-1], t.block_columns, t.column.extent))
 
         counts = [v.extent for v in t.batch]
-        counts += [-(-t.row.extent // t.block_rows), -(-t.column.extent // t.width)]
+        counts += [-(-t.row.extent // t.block_rows), -(-t.column.extent // t.block_columns)]
         work = trips([*t.batch, t.row, t.column, *t.product.loops]) / self.lanes
         return code.done(code.each_task(counts, task), work / (2 if t.height > 2 else 0.5))
 
     def _task(self, scope: Scope, rows: Bounds, columns: Bounds) -> None:
         t, code = self.tiling, self.code
-        left = self._moved_back(columns[0], t.width, t.column.extent)
 
-        def each_tile(action: Callable[[Val, Val, Val], None]) -> None:
-            def tile(start: Val) -> None:
-                top = self._moved_back(start, t.height, t.row.extent)
-                action(start, top, self._row(self.sums, start - rows[0] if self.is_cut else 0))
+        def each_tile(action: Callable[[_Tile], None]) -> None:
+            def tile(y: Val, x: Val) -> None:
+                top = self._moved_back(y, t.height, t.row.extent)
+                left = self._moved_back(x, t.width, t.column.extent)
+                own = (y, top + t.height), (x, code.intrinsic("smin", x + t.width, columns[1]))
+                place = (y - rows[0]) * t.width + (x - columns[0]) * t.block_rows
+                sums = code.offset(self.sums, place, self.scalar) if self.is_cut else self.sums
+                action(_Tile(top, left, *own, sums))
 
-            code.loop(*rows, t.height, tile)
+            def panel(x: Val) -> None:
+                code.loop(*rows, t.height, lambda y: tile(y, x))
 
-        def finish(start: Val, top: Val, sums: Val) -> None:
-            self._fetch_tile(scope, top + t.height, left)
-            origin = code.offset(self._row(sums, -top), -left, self.scalar)
-            self._epilogue(scope, (start, top + t.height), columns, origin)
+            code.loop(*columns, t.width, panel)
 
         def block(scope: Scope, part: Bounds) -> None:
-            def multiply(start: Val, top: Val, sums: Val) -> None:
-                self._multiply(scope, part, top, left, sums)
+            def multiply(tile: _Tile) -> None:
+                self._multiply(scope, part, tile)
                 if not self.is_cut:
-                    finish(start, top, sums)
+                    self._epilogue(scope, tile)
 
             if t.packs:
-                self._pack(scope, part, left)
+                self._pack(scope, part, self._moved_back(columns[0], t.width, t.column.extent))
             each_tile(multiply)
 
         if self.is_cut:
-            self._clear(self.sums, t.block_rows)
+            self._clear(self.sums, t.block_rows * t.block_columns // t.width)
         self._each_block(scope, t.product.loops[: t.cut], block)
         if self.is_cut:
-            each_tile(finish)
+            each_tile(lambda tile: self._epilogue(scope, tile))
 
     def _moved_back(self, start: Val, size: int, extent: int) -> Val:
         if extent % size == 0:
@@ -205,24 +215,26 @@ class _Matrix:
         scope = scope.across(t.column, left, t.width)
         if isinstance(t.right, Load) and (stride := slope(t.right.address, t.product.loops[-1])):
             evaluate(scope, t.right.children)
-            fetch(scope, streams_of([t.right]), _BYTES_AHEAD // t.width * stride)
+            is_streamed = t.block_columns > t.width
+            ahead = _BYTES_AHEAD // 8 if is_streamed else _BYTES_AHEAD // t.width * stride
+            fetch(scope, streams_of([t.right]), ahead)
         return scope
 
     # A tile
 
-    def _multiply(self, scope: Scope, part: Bounds, top: Val, left: Val, sums: Val) -> None:
+    def _multiply(self, scope: Scope, part: Bounds, tile: _Tile) -> None:
         """The inner loop: a tile of sums in registers, each step adding a column times a row."""
         t, code, loops = self.tiling, self.code, self.tiling.product.loops[self.tiling.cut :]
         # `top + n` is a row, so the bounds that simplified the indices still hold.
         rows = [substitute([t.left], {t.row: Index(n, {t.row: 1})})[0] for n in range(t.height)]
-        scope = scope.inside(t.row, top)
+        scope = scope.inside(t.row, tile.top)
         hoist(scope, rows, loops[0])
 
         def step(scope: Scope, row: Val, totals: State) -> State:
             if t.packs:
                 right = code.load(self._row(self.panel, row), self.scalar, t.width)
             else:
-                (right,) = evaluate(self._across_panel(scope, left), [t.right])
+                (right,) = evaluate(self._across_panel(scope, tile.left), [t.right])
             pairs = zip(rows, totals, strict=True)
             return [_multiply_add(evaluate(scope, [x])[0], right, total) for x, total in pairs]
 
@@ -230,8 +242,8 @@ class _Matrix:
         zeros = [code.constant(0, self.scalar, t.width)] * t.height
         for n, total in enumerate(self._each_step(scope, loops, part, step, zeros)):
             if self.is_cut:
-                total += code.load(self._row(sums, n), self.scalar, t.width)
-            code.store(total, self._row(sums, n))
+                total += code.load(self._row(tile.sums, n), self.scalar, t.width)
+            code.store(total, self._row(tile.sums, n))
 
     def _fetch_tile(self, scope: Scope, top: Val, left: Val) -> None:
         """Fetch the memory that a tile's epilogue will touch."""
@@ -244,9 +256,11 @@ class _Matrix:
         if streams and t.height < t.row.extent:
             self.code.loop(top, top + t.height, 1, row)
 
-    def _epilogue(self, scope: Scope, rows: Bounds, columns: Bounds, origin: Val) -> None:
-        """`origin` is where the sum of row 0 and column 0 would be, if the tile reached so far."""
+    def _epilogue(self, scope: Scope, tile: _Tile) -> None:
         t, code = self.tiling, self.code
+        self._fetch_tile(scope, tile.top + t.height, tile.left)
+        # Where the sum of row 0 and column 0 would be, if the tile reached so far.
+        origin = code.offset(self._row(tile.sums, -tile.top), -tile.left, self.scalar)
         width = choose_width(t.stores, t.column, code.target, is_hot=True)
         width = Width(min(width.wide, t.width), width.narrow)
 
@@ -254,10 +268,10 @@ class _Matrix:
             inner = scope.inside(t.row, counter)
             inner.rows[Reduced(t.product, 0)] = Row(t.column, self._row(origin, counter))
             hoist(inner, t.stores, t.column)
-            run = Run(inner, t.column, *columns, {})
+            run = Run(inner, t.column, *tile.columns, {})
             vector_loop(run, width, t.stores, lambda scope: emit_stores(scope, t.stores))
 
-        code.loop(*rows, 1, row)
+        code.loop(*tile.rows, 1, row)
 
 
 def _multiply_add(left: Val, right: Val, total: Val) -> Val:

@@ -85,7 +85,7 @@ def pointer_to(scope: Scope, buffer: int, address: Index, scalar: str) -> Val:
     """The first lane's address. Neighbours share all of it but a constant displacement."""
     code = scope.code
     base = code.offset(code.buffer(buffer), scope.scalar(address - address.constant), scalar)
-    return code.offset(base, address.constant, scalar)
+    return code.offset(base, address.constant - code.origin(buffer), scalar)
 
 
 def _lowest(scope: Scope, buffer: int, address: Index, scalar: str, step: int | None) -> Val:
@@ -97,7 +97,7 @@ def _each_lane(scope: Scope, buffer: int, address: Index, scalar: str) -> Val:
     if step is not None and abs(step) * scope.lanes < 1 << 31:
         steps = code.vector([lane * step for lane in range(scope.lanes)], "i32")
         return code.offset(pointer_to(scope, buffer, address, scalar), steps, scalar)
-    return code.offset(code.buffer(buffer), scope.lanewise(address), scalar)
+    return code.offset(code.buffer(buffer), scope.lanewise(address - code.origin(buffer)), scalar)
 
 
 def _both(mask: Val | None, guard: Val | None, lanes: int) -> Val | None:

@@ -28,7 +28,7 @@ def emit_nest(schedule: Schedule, target: Target) -> KernelText:
 class _Nest:
     def __init__(self, schedule: Schedule, target: Target) -> None:
         self.kernel, self.vector, self.cycles, _ = schedule
-        self.code = KernelCode(target, is_hot=self.cycles > _LEAST_HOT_CYCLES)
+        self.code = KernelCode(target, self.kernel.nodes(), is_hot=self.cycles > _LEAST_HOT_CYCLES)
 
     def emit(self) -> KernelText:
         scope = Scope(self.code, worth_keeping(self.kernel))

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
-from plait.codegen.cpu.analysis import Steady, needed_before, slope, steady_parts, varying
+from plait.codegen.analysis import Steady, needed_before, slope, steady_parts, varying
 from plait.index import Index, Var
 from plait.kernel import costs
 from plait.kernel.group import SHORT_LOOP

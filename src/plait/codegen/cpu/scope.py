@@ -10,7 +10,7 @@ import copy
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from plait.codegen.cpu.analysis import Steady, quotient_of, slope
+from plait.codegen.analysis import Steady, quotient_of, slope
 from plait.codegen.cpu.unit import KernelCode
 from plait.codegen.llvm import Val
 from plait.index import Atom, Div, Index, Lookup, Mod, Var

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from plait.codegen.analysis import needed_before
 from plait.codegen.cpu import memory
-from plait.codegen.cpu.analysis import needed_before
 from plait.codegen.cpu.scope import Scope
-from plait.codegen.cpu.values import Fold, combine, evaluate, guard_of
+from plait.codegen.cpu.values import Fold, evaluate, guard_of
+from plait.codegen.folding import combine
 from plait.codegen.llvm import Val
 from plait.kernel.nodes import TRUE, Effect, Store
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from plait.codegen.cpu.analysis import varying
+from plait.codegen.analysis import varying
 from plait.codegen.cpu.memory import pointer_to
 from plait.codegen.cpu.scope import Scope
 from plait.index import Index

@@ -10,7 +10,7 @@ import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from plait.codegen.cpu.analysis import slope, varying
+from plait.codegen.analysis import slope, varying
 from plait.codegen.target import Target
 from plait.index import Index, Var, delinearise
 from plait.kernel.loops import as_stores, trips
@@ -31,8 +31,9 @@ from plait.system import cache_bytes
 _MOST_ROWS = 12
 _MOST_BLOCK_ROWS = 512
 _MOST_PANEL_BYTES = 128 << 10  # The panel and the sums live on the stack.
-_FEWEST_TILES_TO_PACK = 4
+_MOST_TILES_UNPACKED = 4
 _FEWEST_COLUMNS = 8
+_STREAMED_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Tiling:
     column: Var
     height: int  # A tile of sums, which stays in registers, has this many rows
     width: int  # and columns. A panel is that many columns of `right`.
-    block_rows: int  # The rows that one task multiplies with one panel.
+    block_rows: int  # What one task computes: these rows
+    block_columns: int  # of these columns, which are one panel if it is packed.
     cut: int  # Which of the product's loops is cut so that a panel fits in the cache,
     cut_trips: int  # and into blocks of how many trips.
     packs: bool  # Whether a panel is first copied to consecutive memory.
@@ -89,28 +91,25 @@ def tile_product(kernel: Kernel, target: Target, threads: int) -> Tiling | None:
     batch = tuple([v for v in kernel.loops if v not in rows + columns])
     panels = trips(batch) * -(-column.extent // width)
     block_rows = _block_rows(row.extent, height, panels, threads)
+    itemsize = product.element.dtype.itemsize
     panel_bytes = min(_MOST_PANEL_BYTES, cache_bytes(2) // 4)
-    cut, cut_trips = _cut(product.loops, panel_bytes // (width * product.element.dtype.itemsize))
+    cut, cut_trips = _cut(product.loops, panel_bytes // (width * itemsize))
     in_place = is_consecutive(right, column) and column.extent >= width
     is_dense = (
         in_place and isinstance(right, Load) and slope(right.address, product.loops[-1]) == width
     )
-    packs = not (is_dense or (in_place and block_rows < _FEWEST_TILES_TO_PACK * height + 1))
-    return Tiling(
-        stores,
-        product,
-        left,
-        right,
-        batch,
-        row,
-        column,
-        height,
-        width,
-        block_rows,
-        cut,
-        cut_trips,
-        packs,
-    )
+    packs = not (is_dense or (in_place and row.extent <= _MOST_TILES_UNPACKED * height))
+    block_columns = width
+    is_large = trips([column, *product.loops]) * itemsize > 2 * cache_bytes(2)
+    if is_large and not (packs or is_dense):
+        # With few rows, the time goes to reading `right`, which is quickest a few rows at a time.
+        cut, cut_trips = _cut(product.loops, _STREAMED_ROWS * (1 if height <= 2 else 2))
+        block_rows = -(-row.extent // height) * height
+        most = max(1, _MOST_PANEL_BYTES // (block_rows * width * itemsize))
+        across = -(-column.extent // width)
+        block_columns = width * -(-across // (threads * -(-across // (threads * most))))
+    sizes = height, width, block_rows, block_columns, cut, cut_trips
+    return Tiling(stores, product, left, right, batch, row, column, *sizes, packs)
 
 
 def is_consecutive(factor: Node, variable: Var) -> bool:

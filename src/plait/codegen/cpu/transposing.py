@@ -11,8 +11,9 @@ from plait.codegen.cpu.stores import emit_stores
 from plait.codegen.cpu.streams import fetch, streams_of
 from plait.codegen.cpu.unit import KernelCode, KernelText
 from plait.codegen.cpu.values import evaluate, hoist
-from plait.codegen.cpu.vectors import Run, State, choose_width, vector_loop
+from plait.codegen.cpu.vectors import Run, choose_width, vector_loop
 from plait.codegen.elements import memory_scalar, to_memory
+from plait.codegen.folding import State
 from plait.codegen.llvm import Val
 from plait.codegen.target import Target
 from plait.index import Var
@@ -53,7 +54,7 @@ def turn_strip(rows: Run, node: Node, column: Var, left: Val, place: Callable[[V
 def emit_transposing(schedule: Schedule, target: Target) -> KernelText:
     kernel, column, row = schedule.kernel, schedule.vector, schedule.turned
     assert column is not None and row is not None
-    code = KernelCode(target)
+    code = KernelCode(target, kernel.nodes())
     outer = [v for v in kernel.loops if v not in (row, column)]
     tiles = {
         node: code.stack(_TILE_ROWS * _TILE_COLUMNS * node.element.dtype.itemsize)

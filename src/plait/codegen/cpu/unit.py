@@ -7,11 +7,12 @@ counted backwards from the pointer, and then the place in the frame of each of i
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from plait.codegen.llvm import Code, Val
 from plait.codegen.target import Target
+from plait.kernel.nodes import Load, Node, Store
 
 Bounds = tuple[Val, Val]
 
@@ -28,21 +29,29 @@ class KernelText(NamedTuple):
 
 
 class KernelCode(Code):
-    def __init__(self, target: Target, is_hot: bool = True) -> None:
+    def __init__(self, target: Target, nodes: Iterable[Node] = (), is_hot: bool = True) -> None:
         super().__init__(SYMBOL, target.features)
         self.target = target
         self.is_hot = is_hot  # Whether it runs for long enough to be worth unrolling.
         self._frame, self._arguments = self.parameter("ptr"), self.parameter("ptr")
         self.first_task, self.end_task = self.parameter("i64"), self.parameter("i64")
+        self._origins = _origins(nodes)
         self._buffers: dict[int, Val] = {}
         self._sizes: dict[int, Val] = {}
 
     def buffer(self, number: int) -> Val:
+        """The address of the buffer's element at `origin`."""
         if number not in self._buffers:
+            first, itemsize = self._origins.get(number, (0, 0))
+            skipped = self.argument_size(first * itemsize) if first else 0
             with self.at_entry():
-                slot = self._argument(number)
-                self._buffers[number] = self.load(self.offset(self._frame, slot, "ptr"), "ptr")
+                start = self.load(self.offset(self._frame, self._argument(number), "ptr"), "ptr")
+                self._buffers[number] = self.offset(start, skipped)
         return self._buffers[number]
+
+    def origin(self, number: int) -> int:
+        """Where a buffer's addresses count from. It is an argument, so slices share their code."""
+        return self._origins[number][0]
 
     def size(self, number: int) -> Val:
         """A bound. Large ones are arguments, so that arrays of a new length reuse the code."""
@@ -97,3 +106,15 @@ class KernelCode(Code):
 
     def _argument(self, position: int) -> Val:
         return self.load(self.offset(self._arguments, position, "i64"), "i64")
+
+
+def _origins(nodes: Iterable[Node]) -> dict[int, tuple[int, int]]:
+    """For each buffer, the constant in the first of its addresses, and the size of an element."""
+    origins: dict[int, tuple[int, int]] = {}
+    for node in nodes:
+        if isinstance(node, Load):
+            origins.setdefault(node.buffer, (node.address.constant, node.element.dtype.itemsize))
+        elif isinstance(node, Store):
+            for buffer, value in zip(node.buffers, node.values, strict=True):
+                origins.setdefault(buffer, (node.address.constant, value.element.dtype.itemsize))
+    return origins

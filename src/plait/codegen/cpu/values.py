@@ -2,36 +2,31 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 from plait.codegen import elements
+from plait.codegen.analysis import invariants, varying
 from plait.codegen.cpu import memory
-from plait.codegen.cpu.analysis import invariants, needed_before, varying
 from plait.codegen.cpu.schedule import reduction_vector
 from plait.codegen.cpu.scope import Row, Scope
 from plait.codegen.cpu.streams import ALONG_ROWS, DOWN_COLUMNS, fetch_for
-from plait.codegen.cpu.vectors import Run, State, choose_width, each_run
-from plait.codegen.llvm import Code, Val
+from plait.codegen.cpu.vectors import Run, choose_width, each_run
+from plait.codegen.folding import Accumulators, State, in_rounds, pure
+from plait.codegen.llvm import Val
 from plait.dialects import stablehlo as hlo
 from plait.index import Var
 from plait.ir.types import I32, I64
 from plait.kernel.loops import trips
 from plait.kernel.nodes import (
     TRUE,
-    Apply,
-    Combiner,
-    Constant,
     Load,
     Loops,
     Node,
     Order,
-    Parameter,
     Position,
     Reduce,
     Reduced,
     Within,
-    walk,
 )
 
 _MOST_FOLLOWED_ROWS = 8
@@ -41,26 +36,11 @@ _BLOCK_STEPS = 128  # A float sum takes this many steps in sequence, and then st
 def evaluate(scope: Scope, roots: Sequence[Node]) -> list[Val]:
     """The roots' values. Reductions over the same loops that are ready together share them."""
 
-    def children(node: Node) -> Sequence[Node]:
-        if node in scope.values or node in scope.rows:
-            return ()
-        return needed_before(node.reduce) if isinstance(node, Reduced) else node.children
-
-    rounds: dict[Node, int] = {}
-    for node in walk(roots, children):
-        # Odd rounds are reductions, and even ones are what can be computed between them.
-        latest = max((rounds[child] for child in children(node)), default=0)
-        is_loop = isinstance(node, Reduced) and node not in scope.values and node not in scope.rows
-        rounds[node] = latest + latest % 2 + is_loop
-    for number, nodes in itertools.groupby(
-        sorted(rounds, key=rounds.__getitem__), rounds.__getitem__
-    ):
-        if number % 2:
-            _reduce_all(scope, [node.reduce for node in nodes if isinstance(node, Reduced)])
-            continue
+    for nodes, reduces in in_rounds(roots, lambda x: x in scope.values or x in scope.rows):
         for node in nodes:
             if node not in scope.values:
                 scope.values[node] = _compute(scope, node)
+        _reduce_all(scope, reduces)
     return [scope.values[root] for root in roots]
 
 
@@ -91,42 +71,12 @@ def _compute(scope: Scope, node: Node) -> Val:
             index = scope.lanewise(node.index)
             limit = code.size(min(node.limit, node.index.high + 1))
             return code.compare("ult", index, limit.resize(index.bits))
-    return _pure(code, node, [scope.values[operand] for operand in node.operands])
-
-
-def _pure(code: Code, node: Node, operands: Sequence[Val]) -> Val:
-    if isinstance(node, Constant):
-        return elements.constant(code, node.value, node.element)
-    assert isinstance(node, Apply), node
-    if node.kind is hlo.SELECT:  # A scalar condition is cheaper than a mask.
-        return code.select(*operands)
-    lanes = max(operand.lanes for operand in operands)
-    known = [x.value if isinstance(x, Constant) else None for x in node.operands]
-    spread = [
-        operand.splat(lanes)
-        if number is None
-        else elements.constant(code, number, x.element, lanes)
-        for operand, x, number in zip(operands, node.operands, known, strict=True)
-    ]
-    types = [x.element for x in node.operands]
-    return elements.lower(node.kind, spread, types, node.element, dict(node.attributes), known)
-
-
-def combine(combiner: Combiner, accumulators: State, news: State) -> list[Val]:
-    arguments, code = [*accumulators, *news], accumulators[0].code
-    values: dict[Node, Val] = {}
-    for node in walk(combiner.results):
-        if isinstance(node, Parameter):
-            values[node] = arguments[node.number]
-        else:
-            values[node] = _pure(code, node, [values[operand] for operand in node.operands])
-    lanes = max(argument.lanes for argument in arguments)
-    return [values[result].splat(lanes) for result in combiner.results]
+    return pure(code, node, [scope.values[operand] for operand in node.operands])
 
 
 def _reduce_all(scope: Scope, reduces: Iterable[Reduce]) -> None:
     siblings: dict[tuple[Loops, int, bool], list[Reduce]] = {}
-    for reduce in dict.fromkeys(reduces):
+    for reduce in reduces:
         key = reduce.loops, scope.lanes_of(reduce), reduce.combiner.order is Order.FIXED
         siblings.setdefault(key, []).append(reduce)
     for group in siblings.values():
@@ -134,8 +84,8 @@ def _reduce_all(scope: Scope, reduces: Iterable[Reduce]) -> None:
         scope.values.update(zip(results, Fold(scope, tuple(group)).run(), strict=True))
 
 
-class Fold:
-    """The loops of one or more reductions. The state is all of their accumulators in a row.
+class Fold(Accumulators):
+    """The loops of one or more reductions.
 
     If the reductions vary across the scope's lanes, each lane folds its own elements in order.
     Otherwise one of their own loops may fill the lanes, which are folded together at the end.
@@ -147,12 +97,8 @@ class Fold:
         reduces: tuple[Reduce, ...],
         after_step: Callable[[Scope, State], None] | None = None,
     ) -> None:
-        self.scope, self.code, self.reduces, self.after_step = (
-            scope,
-            scope.code,
-            reduces,
-            after_step,
-        )
+        super().__init__(reduces)
+        self.scope, self.code, self.after_step = scope, scope.code, after_step
         self.inputs = [x for reduce in reduces for x in reduce.inputs]
         self.initial = evaluate(scope, [x for reduce in reduces for x in reduce.initial])
         self.lanes = scope.lanes_of(reduces[0])
@@ -174,7 +120,7 @@ class Fold:
                 self.saved[node] = Row(self.along, room)
         state = self._loops(self.scope, loops, self._neutral(self.width.narrow))
         self.scope.rows.update(self.saved)
-        return self._combined(self.initial, self._narrowed(state, 1))
+        return self.combined(self.initial, self._narrowed(state, 1))
 
     def _loops(self, scope: Scope, loops: Loops, state: State) -> State:
         if not loops:
@@ -194,7 +140,7 @@ class Fold:
         def block(start: Val, *state: Val) -> State:
             end = self.code.intrinsic("smin", start + size, stop)
             partial = self.code.loop(start, end, 1, trip, self._neutral(state[0].lanes))
-            return self._combined(state, partial)
+            return self.combined(state, partial)
 
         return self.code.loop(0, stop, size, block, state)
 
@@ -219,14 +165,14 @@ class Fold:
                 state, rest = run.whole_trips(wide, trip, state)
             elif wide:
                 partial, rest = run.whole_trips(wide, trip, self._neutral(wide))
-                state = self._merged(state, self._narrowed(partial, narrow))
+                state = self.merged(state, self._narrowed(partial, narrow))
             return rest.masked_trips(narrow, trip, state) if run.has_tail(self.width) else state
 
         whole = Run(scope, variable, *self.code.whole(variable.extent), {})
         return each_run(whole, self.inputs, run, state)
 
     def _step(self, scope: Scope, state: State) -> State:
-        following = self._combined(state, evaluate(scope, self.inputs))
+        following = self.combined(state, evaluate(scope, self.inputs))
         fetch_for(scope, self.inputs, DOWN_COLUMNS if self.goes_down_columns else ALONG_ROWS)
         for node, row in self.saved.items():
             memory.write_row(scope, row, evaluate(scope, [node])[0], node.element)
@@ -236,41 +182,12 @@ class Fold:
             return following
         return [self.code.select(scope.mask, a, b) for a, b in zip(following, state, strict=True)]
 
-    def _by_reduce(self, values: State) -> list[State]:
-        remaining = iter(values)
-        return [[next(remaining) for _ in reduce.inputs] for reduce in self.reduces]
-
     def _neutral(self, lanes: int) -> State:
-        """A state that changes nothing. A choice may meet its initial value any number of times."""
-        neutral: list[Val] = []
-        for reduce, initial in zip(self.reduces, self._by_reduce(self.initial), strict=True):
-            identity = reduce.combiner.identity
-            neutral += initial if identity is None else [_pure(self.code, identity, ())]
-        return [value.splat(lanes) for value in neutral]
-
-    def _combined(self, earlier: State, later: State) -> State:
-        triples = zip(self.reduces, self._by_reduce(earlier), self._by_reduce(later), strict=True)
-        return [x for reduce, a, b in triples for x in combine(reduce.combiner, a, b)]
-
-    def _merged(self, first: State, second: State) -> State:
-        """Combine two states whose elements were interleaved."""
-        earlier: list[Val] = []
-        later: list[Val] = []
-        for reduce, a, b in zip(
-            self.reduces, self._by_reduce(first), self._by_reduce(second), strict=True
-        ):
-            if reduce.combiner.order is Order.BY_POSITION:
-                swap = b[1] < a[1]
-                pairs = list(zip(a, b, strict=True))
-                a = [self.code.select(swap, y, x) for x, y in pairs]
-                b = [self.code.select(swap, x, y) for x, y in pairs]
-            earlier += a
-            later += b
-        return self._combined(earlier, later)
+        return [value.splat(lanes) for value in self.neutral(self.initial)]
 
     def _narrowed(self, state: State, lanes: int) -> State:
         while (half := state[0].lanes // 2) >= lanes:
             low = [self.code.shuffle(x, range(half)) for x in state]
             high = [self.code.shuffle(x, range(half, 2 * half)) for x in state]
-            state = self._merged(low, high)
+            state = self.merged(low, high)
         return state

@@ -6,16 +6,16 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from plait.codegen.cpu.analysis import Steady, steady_parts, varying
+from plait.codegen.analysis import Steady, steady_parts, varying
 from plait.codegen.cpu.scope import Scope
 from plait.codegen.elements import register_scalar
+from plait.codegen.folding import State
 from plait.codegen.llvm import Val, bits_of
 from plait.codegen.target import Target
 from plait.index import Div, Index, Var
 from plait.kernel import costs
 from plait.kernel.nodes import Apply, Node, Reduce, Within
 
-State = Sequence[Val]
 Body = Callable[[Scope, State], State]
 
 MOST_LANES = 64

@@ -1,0 +1,82 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.agreement import assert_agree
+from support.kernels import assert_matches_numpy, launches, whole_numbers
+
+import plait
+from plait.codegen.cpu.tiling import tile_product
+from plait.codegen.target import host_target
+from plait.driver.cpu import plan_kernels
+from plait.kernel.loops import simplify_loops
+from plait.kernel.plan import Launch
+
+EXTENTS = st.sampled_from([1, 2, 5, 9, 16, 33, 64, 70, 130, 530])
+
+
+@settings(max_examples=40)
+@given(
+    st.tuples(EXTENTS, EXTENTS, st.sampled_from([4, 19, 64, 1100])),
+    st.tuples(st.booleans(), st.booleans(), st.booleans()),
+    st.sampled_from([np.float32, np.float32, np.float64, np.int32, np.int8]),
+)
+def test_products_in_every_layout_with_an_epilogue(extents, turned, dtype):
+    def function(m, a, b, bias):
+        product = (a.T if turned[0] else a) @ (b.T if turned[1] else b) + bias
+        return product.T if turned[2] else product
+
+    rows, columns, depth = extents
+    a = whole_numbers(*(rows, depth)[:: -1 if turned[0] else 1], dtype=dtype)
+    b = whole_numbers(*(depth, columns)[:: -1 if turned[1] else 1], dtype=dtype, seed=1)
+    assert_matches_numpy(function, a, b, whole_numbers(columns, dtype=dtype))
+
+
+@pytest.mark.parametrize("rows", [1, 7, 20])
+def test_a_few_rows_stream_a_large_factor(rows):
+    assert_matches_numpy(
+        lambda m, a, b: a @ b + 1, whole_numbers(rows, 333), whole_numbers(333, 5003)
+    )
+
+
+def test_heads_are_split_and_joined_without_a_copy():
+    def function(m, weights, values):
+        heads = m.permute_dims(m.reshape(values, (2, 50, 3, 24)), (0, 2, 1, 3))
+        return m.reshape(m.permute_dims(weights @ heads, (0, 2, 1, 3)), (2, 40, 72))
+
+    arrays = whole_numbers(2, 3, 40, 50), whole_numbers(2, 50, 72)
+    assert len(launches(function, *arrays)) == 1
+    assert_matches_numpy(function, *arrays)
+
+
+def test_a_left_factor_that_is_read_across_its_rows_is_copied_first():
+    def function(m, a, b):
+        return a.T @ b
+
+    arrays = whole_numbers(200, 300), whole_numbers(200, 260)
+    assert len(launches(function, *arrays)) == 2
+    assert_matches_numpy(function, *arrays)
+
+
+@pytest.mark.parametrize("layout", [("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW")])
+@pytest.mark.parametrize(("stride", "groups"), [(1, 1), (2, 2)])
+def test_convolutions_and_their_gradients_use_the_matrix_kernel(layout, stride, groups):
+
+    def convolve(x, w):
+        return jax.lax.conv_general_dilated(
+            x, w, (stride, stride), "SAME", dimension_numbers=layout, feature_group_count=groups
+        )
+
+    def function(x, w):
+        y, pull = jax.vjp(convolve, x, w)
+        return y, *pull(y % 3)
+
+    extents = {"N": 3, "H": 13, "W": 19, "C": 20, "O": 24, "I": 20 // groups}
+    x = whole_numbers(*[extents[d] for d in layout[0]])
+    w = whole_numbers(*[3 if d in "HW" else extents[d] for d in layout[1]])
+    module = plait.parse(jax.jit(function).lower(x, w).as_text())
+    assert_agree(plait.compile(module, "cpu")(x, w), function(x, w), ulps=0)
+    kernels = [step.kernel for step in plan_kernels(module)[1].steps if isinstance(step, Launch)]
+    tilings = [tile_product(simplify_loops(kernel), host_target(), 2) for kernel in kernels]
+    assert sum(tiling is not None for tiling in tilings) == 3

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.interp import interpret
+from plait.ir import Function, Module, TensorType, verify
+from plait.ir.types import I8, I32
+from plait.opt.unroll import trip_count, unroll_short_loops
+
+
+def counted_loop(start, stop, step, change, counter=I32):
+    b = TensorBuilder()
+
+    def main(x):
+        return b.while_loop(
+            [b.scalar(start, counter), x],
+            lambda i, _: b.compare("LT", i, stop),
+            lambda i, x: [b.add(i, step), change(b, x)],
+        )
+
+    return Module({"main": Function("main", b.region([TensorType((100,), I32)], main))})
+
+
+def triple(b, x):
+    return b.multiply(x, 3)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "change", "remains"),
+    [
+        ((2, 11, 2), triple, False),
+        ((0, 5000, 1), triple, True),
+        ((0, 3, 1), lambda b, x: b.reverse(x, [0]), True),
+    ],
+)
+def test_only_short_elementwise_loops_are_unrolled(bounds, change, remains):
+    before = counted_loop(*bounds, change)
+    after = unroll_short_loops(before)
+    verify(after)
+    assert any(op.kind is hlo.WHILE for op in after.walk()) == remains
+    x = np.arange(100, dtype=np.int32)
+    np.testing.assert_equal(*(interpret(m, m.entry(), [x]) for m in (before, after)))
+
+
+def test_a_counter_that_wraps_has_no_trip_count():
+    assert trip_count(counted_loop(0, 120, 100, triple, I8).entry().body.ops[-1]) is None

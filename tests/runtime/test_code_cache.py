@@ -1,0 +1,58 @@
+import os
+
+import pytest
+from support.processes import run_python, start_python
+
+from plait.codegen.llvm import Code
+from plait.runtime import code_cache, machine_code
+
+PROGRAM = "print(float(xp.sum(xp.arange(1000.0) * 2)), *plait.cache_info())"
+
+
+def test_a_second_process_compiles_nothing_and_damage_is_repaired(tmp_path):
+    def run():
+        result, compiles, hits = run_python(PROGRAM, PLAIT_CACHE_DIR=str(tmp_path)).split()
+        assert result == "999000.0"
+        return int(compiles), int(hits)
+
+    count, _ = run()
+    assert run() == (0, count)
+    first, second, *_ = sorted(tmp_path.iterdir())
+    first.write_bytes(second.read_bytes())  # Whole, but another kernel's.
+    second.write_bytes(second.read_bytes()[:-9])
+    assert run() == (2, count - 2)
+    assert run() == (0, count)
+
+
+def test_processes_share_a_folder(tmp_path):
+    processes = [start_python(PROGRAM, PLAIT_CACHE_DIR=str(tmp_path)) for _ in range(3)]
+    assert [p.communicate(timeout=300)[0].split()[0] for p in processes] == ["999000.0"] * 3
+    assert {path.suffix for path in tmp_path.iterdir()} == {".plait-code"}
+
+
+def test_a_folder_that_cannot_be_used_is_no_error(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("PLAIT_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    code_cache.keep("key", b"code")
+    assert code_cache.fetch("key") is None
+
+
+def test_trimming_takes_the_oldest_and_only_its_own(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLAIT_CACHE_DIR", str(tmp_path))
+    (tmp_path / "notes.txt").write_bytes(bytes(1000))
+    for age, key in enumerate("abc"):
+        code_cache.keep(key, bytes(68))
+        os.utime(tmp_path / f"{key}.plait-code", (0, 1000 - age))
+    code_cache.trim(tmp_path, 250)
+    assert sorted(path.stem for path in tmp_path.iterdir()) == ["a", "b", "notes"]
+
+
+@pytest.mark.parametrize(("kept", "compiles"), [(10**6, 0), (0, 1)])
+def test_the_memory_cache_is_bounded(kept, compiles, monkeypatch):
+    monkeypatch.setattr(machine_code, "_loaded", {})
+    monkeypatch.setattr(machine_code, "MOST_FUNCTIONS", kept)
+    text = Code("nothing").finish()
+    machine_code.load(text, "nothing")
+    before = machine_code.cache_info().compiles
+    machine_code.load(text, "nothing")
+    assert machine_code.cache_info().compiles - before == compiles

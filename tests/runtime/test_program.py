@@ -1,0 +1,100 @@
+"""Buffers across loops and branches: what is reused in place, and what must not be."""
+
+import itertools
+import signal
+import time
+import tracemalloc
+
+import numpy as np
+import pytest
+from support.agreement import assert_agree
+from support.kernels import whole_numbers
+from support.processes import start_python
+
+import plait
+import plait.numpy as xp
+from plait.driver.cpu import cpu_runner, plan_kernels
+from plait.runtime.assignment import assign_buffers
+from plait.runtime.instructions import Copy
+
+ROWS = [whole_numbers(300, dtype=np.int32, seed=seed) for seed in range(3)]
+UPDATES = [
+    lambda i, a, b, c, outer: a,
+    lambda i, a, b, c, outer: b,
+    lambda i, a, b, c, outer: outer,
+    lambda i, a, b, c, outer: a + c,
+    lambda i, a, b, c, outer: xp.flip(b) - a,
+    lambda i, a, b, c, outer: c.at[i].set(a[i] + c[i + 1]),
+    lambda i, a, b, c, outer: plait.cond(i % 2 == 0, lambda: b * 2, lambda: c),
+    lambda i, a, b, c, outer: plait.fori_loop(0, i, lambda _, x: xp.roll(x, 1) + b, a),
+]
+
+
+@pytest.mark.parametrize("picks", list(itertools.product(range(len(UPDATES)), repeat=3))[::13])
+def test_loops_that_permute_share_and_update_their_state(picks):
+    def function(a, b, c, trips):
+        outer = a * 3
+
+        def step(i, state):
+            return tuple(UPDATES[pick](i, *state, outer) for pick in picks)
+
+        return *plait.fori_loop(0, trips, step, (outer, b, b)), c
+
+    arguments = (*ROWS, np.asarray(5))
+    module = plait.jit(function).lower(*arguments)
+    expected = plait.compile(module, "interpreter")(*arguments)
+    for donated in (frozenset(), frozenset([0, 1, 2])):
+        given = tuple(x.copy() for x in arguments)
+        results = cpu_runner(module, donated)(given)
+        assert_agree(results, expected)
+        assert not any(np.shares_memory(*pair) for pair in itertools.combinations(results, 2))
+        if not donated:
+            assert_agree(given, arguments)
+            assert not any(np.shares_memory(*pair) for pair in itertools.product(results, given))
+
+
+def test_a_scan_copies_nothing_on_each_trip():
+    def function(xs):
+        return plait.scan(lambda total, x: (total + x, total), xp.zeros_like(xs[0]), xs)[1]
+
+    plan = plan_kernels(plait.jit(function).lower(whole_numbers(900, 500)))[1]
+    assert not any(isinstance(step, Copy) for step in assign_buffers(plan, frozenset())[0])
+
+
+def test_a_donated_argument_becomes_the_result():
+    x = whole_numbers(5000)
+    expected = x * 2 + 1
+    (result,) = cpu_runner(plait.jit(lambda x: x * 2 + 1).lower(x), frozenset([0]))((x,))
+    assert result is x
+    np.testing.assert_array_equal(result, expected)
+
+
+def test_a_chain_allocates_its_output_and_little_more():
+    x = np.ones(10_000_019, np.float32)
+    program = plait.compile(plait.jit(lambda x: xp.exp(x * 2 + 1) - x[::-1]).lower(x), "cpu")
+    tracemalloc.start()
+    program(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert x.nbytes <= peak < 1.05 * x.nbytes
+
+
+def test_ctrl_c_stops_an_endless_loop():
+    process = start_python("""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        spin = plait.jit(lambda x: plait.while_loop(lambda x: x > 0, lambda x: x | 1, x))
+        spin(np.asarray(0))
+        try:
+            print("spinning", flush=True)
+            spin(np.asarray(1))
+        except KeyboardInterrupt:
+            print("stopped")
+    """)
+    try:
+        assert process.stdout.readline() == "spinning\n"
+        time.sleep(0.3)
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=60)[0] == "stopped\n"
+    finally:
+        process.kill()

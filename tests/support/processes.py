@@ -1,0 +1,31 @@
+"""Runs Python code in a process of its own, for what is decided once per process."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+PRELUDE = "import numpy as np, plait, plait.numpy as xp\n"
+
+
+def start_python(code, **environment):
+    tests = str(Path(__file__).parents[1])
+    return subprocess.Popen(
+        [sys.executable, "-c", PRELUDE + textwrap.dedent(code)],
+        env=os.environ | {"PYTHONPATH": tests, "PLAIT_BACKEND": "cpu"} | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def run_python(code, **environment):
+    """What the code prints."""
+    process = start_python(code, **environment)
+    try:
+        output, errors = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors
+    return output.strip()
