@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from plait.errors import Location, PlaitError, PlaitTypeError
@@ -68,9 +71,22 @@ def parse(text: str, filename: str = "<text>") -> Module:
             from plait.text.xls import parse_xls
 
             return parse_xls(text, filename)
-        return ModuleReader(text, filename).module()
+        with _collector_paused():
+            return ModuleReader(text, filename).module()
     except PlaitError as error:
         raise with_excerpt(error.at(Location(filename)), text) from None
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading leaves no cycles to collect, and the search for them slows as the module grows."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def is_blank(text: str) -> bool:
