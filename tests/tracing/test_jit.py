@@ -65,6 +65,8 @@ def test_static_arguments_by_position_or_name():
     ]  # fmt: skip
     with pytest.raises(TypeError, match="hashable"):
         head(X, [2])
+    with pytest.raises(ValueError, match="'m'"):
+        plait.jit(lambda x, n: x, static_argnames="m")
 
 
 def test_results_alias_nothing():

@@ -34,7 +34,8 @@ def evaluate(nodes: Iterable[Node]) -> None:
     if graph.watched and (others := _also_wanted(graph)):
         roots = list(dict.fromkeys(roots + others))
         graph = Graph(roots)
-    for root, value in zip(roots, program_for(graph.key)(graph.inputs)):  # noqa: B905
+    for number, value in enumerate(program_for(graph.key).run(graph.inputs)):
+        root = roots[number]
         if root.value is None:
             if type(value) is not np.ndarray:
                 root.spec = spec_of_value(value)

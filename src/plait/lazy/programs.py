@@ -32,14 +32,29 @@ def _print(module: Module) -> str:
     return print_mlir(module)
 
 
-@lru_cache(maxsize=1024)
-def program_for(key: Key) -> Runner:
-    """The program of a pending graph. PLAIT_BACKEND is read here, when it is first needed."""
-    body = region_of(key)
-    module = module_of(body, [entry for entry in key if isinstance(entry, Spec)])
-    if os.environ.get("PLAIT_BACKEND") or not _is_tiny(body):
-        return build_runner(module, choose_backend())
-    return _interpreted_until_hot(module)
+class Program:
+    """A pending graph's module and its runner. A tiny one is interpreted until it is hot."""
+
+    __slots__ = ("_interpret", "_module", "_runs", "run")
+
+    def __init__(self, key: Key) -> None:
+        body = region_of(key)
+        self._module = module_of(body, [entry for entry in key if isinstance(entry, Spec)])
+        self._runs = 0
+        if os.environ.get("PLAIT_BACKEND") or not _is_tiny(body):
+            self.run: Runner = build_runner(self._module, choose_backend())
+        else:
+            self._interpret = build_runner(self._module, "interpreter")
+            self.run = self._count_and_interpret
+
+    def _count_and_interpret(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        self._runs += 1
+        if self._runs >= RUNS_BEFORE_COMPILING:
+            self.run = build_runner(self._module, "cpu")
+        return self._interpret(values)
+
+
+program_for = lru_cache(maxsize=1024)(Program)  # So PLAIT_BACKEND is read once for each key.
 
 
 def _is_tiny(body: Region) -> bool:
@@ -48,16 +63,3 @@ def _is_tiny(body: Region) -> bool:
     return all(op.kind is not hlo.WHILE for op in body.walk()) and all(
         isinstance(type, TensorType) and type.size <= TINY for type in types
     )
-
-
-def _interpreted_until_hot(module: Module) -> Runner:
-    runner, runs = build_runner(module, "interpreter"), 0
-
-    def run(values: tuple[Any, ...]) -> tuple[Any, ...]:
-        nonlocal runner, runs
-        runs += 1
-        if runs == RUNS_BEFORE_COMPILING:
-            runner = build_runner(module, "cpu")
-        return runner(values)
-
-    return run

@@ -154,10 +154,7 @@ def std(
     ddof: float = 0,
     keepdims: bool = False,
 ) -> Array:
-    x = as_array(x)
-    dtype = inexact_dtype(x.dtype) if dtype is None else dtype_of(dtype)
-    variance = var(x, axis, working_dtype(dtype), correction=correction or ddof, keepdims=keepdims)
-    return converted(sqrt(variance), real_dtype(dtype))
+    return sqrt(var(x, axis, dtype, correction=correction or ddof, keepdims=keepdims))
 
 
 def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:

@@ -135,10 +135,11 @@ def _module_name(function: str) -> str:
 class _Compiled:
     """The program for one signature. Arrays that the function closed over are its last inputs."""
 
-    __slots__ = ("_captured", "_runner", "_specs", "_unflatten")
+    __slots__ = ("_captured", "_nodes", "_runner", "_specs", "_unflatten")
 
     def __init__(self, traced: Traced, call: Call, name: str) -> None:
-        nodes = [x.node for x in traced.captured]
+        # While it holds the nodes, no assignment can overwrite their values.
+        self._nodes = nodes = [x.node for x in traced.captured]
         evaluate(nodes)
         specs = [*call.specs(), *[node.spec for node in nodes]]
         module = module_of(traced.region, specs, _module_name(name))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 from collections.abc import Callable, Hashable, Iterable
 from itertools import accumulate, pairwise
@@ -71,10 +70,8 @@ class Parameters:
     """Which of a function's parameters are static and which donated, by position and by name."""
 
     def __init__(self, function: Callable[..., Any], static: Choice, donated: Choice) -> None:
-        self._names: list[str] = []
-        with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
-            parameters = inspect.signature(function).parameters.values()
-            self._names = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
+        self._parameters = _parameters_of(function)
+        self._names = [p.name for p in self._parameters if p.kind < p.VAR_POSITIONAL]
         self._static, self._donated = self._slots(static), self._slots(donated)
         if both := self._static & self._donated:
             raise PlaitValueError(f"the argument {min(both, key=str)!r} is both static and donated")
@@ -84,10 +81,21 @@ class Parameters:
         positions = integers(choice[0], "an argument's position")
         names = [choice[1]] if isinstance(choice[1], str) else choice[1]
         slots: set[Slot] = {*positions, *names}
+        for slot in slots:
+            if not self._exists(slot):
+                raise PlaitValueError(
+                    f"jit was told of an argument {slot!r} that the function lacks"
+                )
         for position, name in enumerate(self._names):
             if position in slots or name in slots:
                 slots |= {position, name}
         return slots
+
+    def _exists(self, slot: Slot) -> bool:
+        if isinstance(slot, str):
+            return any(p.name == slot or p.kind is p.VAR_KEYWORD for p in self._parameters)
+        is_open = any(p.kind is p.VAR_POSITIONAL for p in self._parameters)
+        return is_open or -len(self._names) <= slot < len(self._names)
 
     def split(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Call:
         def is_in(slot: Slot, slots: set[Slot]) -> bool:
@@ -111,6 +119,14 @@ class Parameters:
             name = slot if isinstance(slot, str) else known.get(slot, f"arg{slot}")
             names += [name] if len(span) == 1 else [f"{name}_{i}" for i in range(len(span))]
         return names
+
+
+def _parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Some built-in functions do not say.
+        signature = inspect.signature(lambda *arguments, **keywords: None)
+    return list(signature.parameters.values())
 
 
 def _spans(structure: Structure) -> list[range]:
