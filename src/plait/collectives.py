@@ -113,10 +113,10 @@ def axis_size(axis_name: AxisName) -> int:
 
 def axis_index(axis_name: AxisName) -> Array:
     """This device's coordinate, as an int32."""
-    line, index = _Line(axis_name), 0
+    line, index = _Line(axis_name), as_array(0)
     for name, axis in zip(line.names, line.axes, strict=True):
         index = index * line.mesh.axis(name).size + axis.coordinate[0]
-    return as_array(index)
+    return index
 
 
 def psum(x: Any, axis_name: AxisName) -> Any:

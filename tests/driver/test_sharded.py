@@ -233,5 +233,5 @@ def test_a_sharded_result_is_resharded_for_the_next_call():
 
 
 def test_only_modules_can_be_partitioned():
-    with pytest.raises(plait.PlaitError, match="expected a plait.Module"):
+    with pytest.raises(plait.PlaitError, match="not str"):
         plait.partition("func.func")

@@ -76,6 +76,7 @@ def test_the_example_trains_alike_on_two_ranks():
     [
         ("raise ValueError('no data')", "ValueError: no data"),
         ("sys.exit(0)", "rank 1 has ended, but rank 0 still needs it"),
+        ("plait.block(x + 1)", "something else than another rank"),
         ("os.kill(os.getpid(), signal.SIGKILL)", ""),
     ],
 )
@@ -84,6 +85,12 @@ def test_a_rank_that_fails_ends_the_job(fault, message):
     assert job.returncode != 0
     assert message in job.stderr
     assert "[1." not in job.stdout
+
+
+def test_a_rank_that_raises_before_mpi_starts_ends_the_job():
+    job = run(2, "-c", "import plait; 1 / plait.process_index(); plait.Mesh({'x': 2})")
+    assert job.returncode != 0
+    assert "ZeroDivisionError" in job.stderr
 
 
 def test_ranks_must_divide_the_devices():

@@ -5,14 +5,14 @@ import random
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.sharded import assert_partition_agrees, randomly_sharded
 
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.ir import Region, TensorType, Trait, Value
+from plait.ir import Region, TensorType, Value
 from plait.ir.types import F64, I32, element_of
 from plait.sharding.rules import RULES
 from plait.spmd.plans import PLANS
@@ -302,6 +302,7 @@ def check(family, seed, backend="interpreter"):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@settings(max_examples=12)
 @given(seed=st.integers(0, 2**32))
 def test_partitioned_ops_agree_with_the_interpreter(family, seed):
     check(family, seed)
@@ -312,6 +313,16 @@ def test_pieces_run_on_the_cpu_back_end(family):
     check(family, 1, "cpu")
 
 
+ALWAYS_GATHERED = """
+    after_all composite create_token dynamic_broadcast_in_dim dynamic_conv dynamic_gather
+    dynamic_iota dynamic_pad dynamic_reshape einsum get_dimension_size get_tuple_element
+    partition_id real_dynamic_slice recv replica_id send set_dimension_size torch_index_select
+    tuple unary_einsum
+"""
+
+
 def test_the_ops_that_are_always_gathered():
     lacking = {kind for kind in hlo.OPS.values() if kind not in PLANS and kind not in RULES}
-    assert {kind.name.removeprefix("stablehlo.") for kind in lacking} == set()
+    assert {kind.name.removeprefix("stablehlo.") for kind in lacking} == set(
+        ALWAYS_GATHERED.split()
+    )

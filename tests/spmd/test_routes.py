@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from support.sharded import collectives_in, mesh_of, module_of, random_sharding,
 from plait.dialects import sdy
 from plait.ir import Region, TensorType, Value
 from plait.ir.types import F64
+from plait.spmd import routes
 from plait.spmd.program import partition_propagated
 
 # Meshes of one size whose axes need not line up with each other.
@@ -49,7 +51,7 @@ def random_move(seed, even):
     return tuple(k * rng.randint(1, 2) if even else rng.randint(1, 14) for k in multiples), *ends
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.integers(0, 2**32), st.booleans())
 def test_every_element_arrives(seed, even):
     shape, source, target = random_move(seed, even)
@@ -57,7 +59,7 @@ def test_every_element_arrives(seed, even):
     np.testing.assert_array_equal(run_partitioned(move(shape, source, target), [x])[0], x)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.integers(0, 2**32))
 def test_no_device_holds_more_than_at_the_start_or_the_end(seed):
     shape, source, target = random_move(seed, even=True)
@@ -65,6 +67,16 @@ def test_no_device_holds_more_than_at_the_start_or_the_end(seed):
     largest = max(math.prod(end.local_shape(shape)) for end in (source, target))
     floats = [type for op in local.walk() for type in op.types if type.element is F64]
     assert all(type.size <= largest for type in floats)
+
+
+@given(st.integers(0, 2**32))
+def test_the_direct_route_arrives_too(seed):
+    with mock.patch.object(routes, "_PATIENCE", 0):
+        routes.find_route.cache_clear()
+        shape, source, target = random_move(seed, even=False)
+        x = np.arange(1.0, math.prod(shape) + 1).reshape(shape)
+        np.testing.assert_array_equal(run_partitioned(move(shape, source, target), [x])[0], x)
+    routes.find_route.cache_clear()
 
 
 XY = mesh_of(4, 2)

@@ -15,6 +15,7 @@ from plait.driver.local import local_runner
 from plait.driver.passes import run_pass
 from plait.errors import PlaitError, PlaitTypeError
 from plait.ir import Function, Module, Region, TensorType, Type, Value
+from plait.opt.tuples import flatten_tuples
 from plait.runtime.collectives import Devices, Shards
 from plait.runtime.mpi_devices import spread_devices
 from plait.runtime.sharded_array import ShardedArray
@@ -22,7 +23,7 @@ from plait.runtime.sharded_program import ShardedProgram
 from plait.sharding.pipelines import propagation_pipeline
 from plait.spmd.builder import COLLECTIVES
 from plait.spmd.grid import layout_of
-from plait.spmd.program import partition_propagated
+from plait.spmd.program import all_shardings, partition_propagated
 from plait.spmd.report import Partition
 
 
@@ -36,18 +37,26 @@ def partition(module: Module) -> Module:
 
 
 def partition_with_report(module: Module) -> Partition:
+    if any(s.mesh.size > 1 and (s.is_split or s.unreduced) for s in all_shardings(module)):
+        module = _propagated(module)
+    parts = partition_propagated(module)
+    run_pass("partition", lambda _: parts.module, module)  # For PLAIT_DUMP.
+    return parts
+
+
+def _propagated(module: Module) -> Module:
+    signature = module.entry().type
+    if all(isinstance(type, TensorType) for type in signature.arguments + signature.results):
+        module = flatten_tuples(module)
     # Tiles may be padded, so arguments and results stay split where the mesh does not divide them.
     options = {"update_non_divisible_input_output_shardings": False}
-    propagated = run_pass("sdy-propagation-pipeline", propagation_pipeline, module, **options)
-    parts = partition_propagated(propagated)
-    run_pass("partition", lambda _: parts.module, propagated)
-    return parts
+    return run_pass("sdy-propagation-pipeline", propagation_pipeline, module, **options)
 
 
 def sharded_runner(module: Module, backend: str) -> Runner:
     """Its arguments may be `ShardedArray`s, and those of its results that are split will be."""
     parts = partition_with_report(module)
-    if _is_one_devices_work(parts):
+    if is_one_devices_work(parts):
         run = local_runner(parts.module, backend)
         return lambda arguments: run(tuple(map(_gathered, arguments)))
     try:
@@ -57,7 +66,7 @@ def sharded_runner(module: Module, backend: str) -> Runner:
     return ShardedRunner(module.entry(), parts, devices, backend)
 
 
-def _is_one_devices_work(parts: Partition) -> bool:
+def is_one_devices_work(parts: Partition) -> bool:
     is_split = any(s.is_split or s.unreduced for s in parts.arguments + parts.results)
     kinds = {op.kind for op in parts.module.walk()}
     return not is_split and kinds.isdisjoint({hlo.PARTITION_ID, *COLLECTIVES})
@@ -86,10 +95,11 @@ class ShardedRunner:
         self._results = list(zip(whole.type.results, parts.results, strict=True))
         self._devices = devices
         self._backend = backend
+        self._errand = f"run {len(whole.body.ops)} ops of type {whole.type}".encode()
         self._program = device_program(parts, devices, backend)
 
     def __call__(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-        self._devices.roll_call()
+        self._devices.roll_call(self._errand)
         given = zip(arguments, self._arguments, strict=True)
         made = self._program([self._shards(argument, *wanted) for argument, wanted in given])
         results = zip(made, self._results, strict=True)

@@ -45,8 +45,8 @@ class Devices:
         """For each (source, target) pair whose target is here, a copy of the source's array."""
         return {target: shards[source].copy() for source, target in pairs}
 
-    def roll_call(self) -> None:
-        """Check that no process has ended, before starting what all must take part in."""
+    def roll_call(self, errand: bytes) -> None:
+        """Before something that all processes must take part in, check that all are about to."""
 
     def give_up(self) -> None:
         """Note that this process has left such a thing unfinished."""

@@ -6,11 +6,14 @@ others would wait for it for ever.
 
 from __future__ import annotations
 
+import array
 import atexit
 import itertools
 import os
+import signal
 import sys
 import time
+import zlib
 from collections.abc import Sequence
 from functools import cache
 from types import TracebackType
@@ -24,8 +27,10 @@ if TYPE_CHECKING:
 # What the launchers of MPICH and of Open MPI tell each process.
 _INDEX = ("PMI_RANK", "OMPI_COMM_WORLD_RANK")
 _COUNT = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+_INDEX_HERE = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK")
 _COUNT_HERE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
+_SAME_CALLS = "every rank must make the same calls on sharded arrays, and reading one is a call"
 _SECONDS_FOR_LAST_WORDS = 0.2  # The launcher drops any output that it has not read by the abort.
 
 
@@ -43,15 +48,50 @@ def process_count() -> int:
     return _from_launcher(_COUNT, 1)
 
 
+def process_index_here() -> int:
+    """This process's place among those of the job on this host."""
+    return _from_launcher(_INDEX_HERE, 0)
+
+
 def processes_here() -> int:
     """How many of the job's processes share this host's cores."""
     return _from_launcher(_COUNT_HERE, 1)
 
 
+def start() -> None:
+    """Under `mpiexec`, meet the other processes, all of which must call this too."""
+    if process_count() > 1:
+        job()
+
+
 def abort(status: int) -> None:
-    """End every process of the job. Without a job, do nothing."""
+    """End every process of the job, if it has been started."""
     if job.cache_info().currsize:
         job().abort(status)
+
+
+@cache
+def end_job_on_exception() -> None:
+    """From now on, an exception that nothing catches ends every process, once it is reported."""
+    report = sys.excepthook
+
+    def report_and_abort(
+        kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
+        report(kind, error, traceback)
+        abort(1)
+        # Until MPI has started, only a death by a signal makes MPICH's launcher end the others.
+        _flush_output()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+    sys.excepthook = report_and_abort
+
+
+def _flush_output() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    time.sleep(_SECONDS_FOR_LAST_WORDS)
 
 
 @cache
@@ -76,8 +116,7 @@ class Job:
         self._attendance = library.COMM_WORLD.Dup()
         self._communicators: dict[tuple[int, ...], Any] = {}
         self.has_given_up = False
-        self._report = sys.excepthook
-        sys.excepthook = self._report_and_abort
+        end_job_on_exception()
         atexit.register(self._leave)
 
     def _communicator(self, ranks: tuple[int, ...]) -> Any:
@@ -95,9 +134,9 @@ class Job:
         counts = _byte_counts(into, rows)
         self._communicator(ranks).Alltoallv((_bytes(sent), counts), (_bytes(into), counts))
 
-    def send(self, array: Array, rank: int, tag: int = 0) -> Any:
+    def send(self, sent: Array, rank: int, tag: int = 0) -> Any:
         """Start sending. The request that this gives goes to `wait`."""
-        return self._world.Isend(_bytes(array), rank, tag)
+        return self._world.Isend(_bytes(sent), rank, tag)
 
     def receive(self, into: Array, rank: int, tag: int = 0) -> Any:
         return self._world.Irecv(_bytes(into), rank, tag)
@@ -105,43 +144,39 @@ class Job:
     def wait(self, requests: list[Any]) -> None:
         self._library.Request.Waitall(requests)
 
-    def roll_call(self) -> None:
+    def roll_call(self, errand: bytes) -> None:
         """Meet the other processes. One that is exiting answers too, so none waits in vain."""
-        if (absent := self._first_absent(process_count())) < process_count():
+        absent, agreed = self._meet(process_count(), errand)
+        if not agreed:
             self.has_given_up = True
+            me = f"rank {process_index()}"
             raise PlaitError(
-                f"rank {absent} has ended, but rank {process_index()} still needs it: every rank "
-                "must make the same calls on sharded arrays, and reading one is such a call"
+                f"rank {absent} has ended, but {me} still needs it: {_SAME_CALLS}"
+                if absent < process_count()
+                else f"{me} is about to do something else than another rank: {_SAME_CALLS}"
             )
 
-    def _first_absent(self, answer: int) -> int:
-        cell = memoryview(bytearray(8)).cast("q")
-        cell[0] = answer
-        self._attendance.Allreduce(self._library.IN_PLACE, cell, self._library.MIN)
-        return cell[0]
+    def _meet(self, answer: int, errand: bytes) -> tuple[int, bool]:
+        """The least answer, and whether all came on the same errand."""
+        checksum = zlib.crc32(errand)
+        cells = array.array("q", [answer, checksum, -checksum])
+        self._attendance.Allreduce(self._library.IN_PLACE, cells, self._library.MIN)
+        return cells[0], cells[1] == -cells[2]
 
     def _leave(self) -> None:
         if self._library.Is_finalized():
             return
         if self.has_given_up:
             self.abort(1)
-        self._first_absent(process_index())
-
-    def _report_and_abort(
-        self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
-    ) -> None:
-        self._report(kind, error, traceback)
-        self.abort(1)
+        self._meet(process_index(), b"exit")
 
     def abort(self, status: int) -> None:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        time.sleep(_SECONDS_FOR_LAST_WORDS)
+        _flush_output()
         self._library.COMM_WORLD.Abort(status)
 
 
-def _bytes(array: Array) -> Array:
-    return array.reshape(-1).view("u1")
+def _bytes(x: Array) -> Array:
+    return x.reshape(-1).view("u1")
 
 
 def _byte_counts(table: Array, rows: list[int]) -> tuple[list[int], list[int]]:

@@ -83,8 +83,8 @@ class Ranks(Devices):
         self._job.wait(requests)
         return received
 
-    def roll_call(self) -> None:
-        self._job.roll_call()
+    def roll_call(self, errand: bytes) -> None:
+        self._job.roll_call(errand)
 
     def give_up(self) -> None:
         self._job.has_given_up = True

@@ -37,7 +37,7 @@ class ShardedArray:
         type: TensorType, sharding: sdy.Sharding, devices: Devices, read: Callable[[Index], Array]
     ) -> ShardedArray:
         """`read` is asked once for each tile that this process holds."""
-        layout, places = layout_of(sharding, type), _places(type, sharding)
+        layout, places = layout_of(sharding, type), tile_places(type, sharding)
         shape, tiles = layout.local_shape(type.shape), {}
         for place in {places[device] for device in devices.local}:
             tiles[place] = _padded(read(_index(place)), shape)
@@ -58,14 +58,14 @@ class ShardedArray:
 
     def local_tiles(self) -> list[tuple[Index, Array]]:
         """Each different tile in this process, without padding, and where it lies in the whole."""
-        places = _places(self.type, self.sharding)
+        places = tile_places(self.type, self.sharding)
         tiles = {places[device]: x for device, x in self.shards.items()}
         return [(_index(place), _unpadded(x, place)) for place, x in tiles.items()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """The whole array. Under `mpiexec`, every rank must ask for it."""
-        self.devices.roll_call()
-        layout, places = layout_of(self.sharding, self.type), _places(self.type, self.sharding)
+        self.devices.roll_call(f"gather {self.type}".encode())
+        layout, places = layout_of(self.sharding, self.type), tile_places(self.type, self.sharding)
         # Each group holds one copy of the array. Other processes may wait in any of them.
         for group in grid_of(self.sharding.mesh).groups(layout.digits):
             if self.devices.members_here(group):
@@ -73,11 +73,11 @@ class ShardedArray:
         whole, filled = np.empty(self.shape, self.dtype), set()
         for device, tile in tiles.items():
             place = places[device]
-            tile, index = _unpadded(tile, place), (*_index(place), ...)
+            tile, index = _unpadded(tile, place), _index(place)
             if layout.reducer and place in filled:
                 type = self.type.with_shape(tile.shape)
                 op = Op(layout.reducer, (Value(type), Value(type)), (type,))
-                (tile,) = evaluate_op(op, (whole[index], tile))
+                (tile,) = evaluate_op(op, (np.asarray(whole[index]), tile))
             whole[index] = tile
             filled.add(place)
         return whole if dtype is None else whole.astype(dtype, copy=False)
@@ -90,7 +90,7 @@ Place = tuple[tuple[int, int], ...]  # The start and the limit along each dimens
 
 
 @lru_cache(maxsize=1024)
-def _places(type: TensorType, sharding: sdy.Sharding) -> tuple[Place, ...]:
+def tile_places(type: TensorType, sharding: sdy.Sharding) -> tuple[Place, ...]:
     """By device id, the part of the whole that it holds."""
     layout, grid = layout_of(sharding, type), grid_of(sharding.mesh)
     by_dim = []
@@ -126,4 +126,4 @@ def _padded(tile: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _unpadded(tile: Array, place: Place) -> Array:
-    return tile[(*(slice(limit - start) for start, limit in place), ...)]
+    return np.asarray(tile[tuple([slice(limit - start) for start, limit in place])])

@@ -99,7 +99,7 @@ class ShardedProgram:
             )
             for index in in_place:
                 state[index] = {device: x.copy() for device, x in state[index].items()}
-            while _agreed(op, test(state + for_test)[0]):
+            while self._agreed(op, test(state + for_test)[0]):
                 state += for_body
                 state = advance(state)
             return state
@@ -110,7 +110,7 @@ class ShardedProgram:
         runs = [self._script(script) for script in scripts]
 
         def run(inputs: list[Shards]) -> list[Shards]:
-            index = _agreed(op, inputs[0])
+            index = self._agreed(op, inputs[0])
             if op.kind is hlo.IF:
                 index = 1 - index
             elif not 0 <= index < len(scripts):
@@ -119,6 +119,14 @@ class ShardedProgram:
             return runs[index](inputs[start : start + len(scripts[index].captures)])
 
         return run
+
+    def _agreed(self, op: Op, choices: Shards) -> int:
+        everyone = tuple(range(self.devices.count))
+        first, *others = set(map(int, self.devices.share(everyone, choices)))
+        if others:
+            message = f"{op.kind}: it holds collectives, so all devices must go the same way in it"
+            raise PlaitError(message, op.location)
+        return first
 
 
 def _for_each(runner: PieceRunner, inputs: list[Shards], count: int, local: range) -> list[Shards]:
@@ -137,14 +145,6 @@ def _for_distinct(runner: PieceRunner, inputs: list[Shards], count: int) -> list
         for shards, made in zip(results, outcomes[key], strict=True):
             shards[device] = made
     return results
-
-
-def _agreed(op: Op, choices: Shards) -> int:
-    first, *others = {int(choice) for choice in choices.values()}
-    if others:
-        message = f"{op.kind}: it holds collectives, so all devices must go the same way through it"
-        raise PlaitError(message, op.location)
-    return first
 
 
 def _copy(value: Any) -> Any:

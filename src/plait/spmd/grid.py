@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
-from plait.ir import Type
+from plait.ir import Type, require
 from plait.spmd.layout import Digit, Digits, Layout, boundaries, joined, refined, shape_of
 
 Groups = tuple[tuple[int, ...], ...]  # Of device ids. A permutation's groups are (source, target).
 Integers = NDArray[np.int64]
 
+MOST_DEVICES = 1 << 20
 _REDUCERS = {"SUM": hlo.ADD, "MAX": hlo.MAXIMUM, "MIN": hlo.MINIMUM}
 
 
@@ -44,6 +45,7 @@ class Grid:
     """A mesh's devices. A device's position is its place in the mesh, which need not be its id."""
 
     def __init__(self, mesh: sdy.Mesh) -> None:
+        require(mesh.size <= MOST_DEVICES, f"a mesh may have at most {MOST_DEVICES:,} devices")
         self.mesh = mesh
         self.size = mesh.size
         self.ids: Integers = np.array(mesh.device_ids) if mesh.device_ids else np.arange(mesh.size)
@@ -68,7 +70,7 @@ class Grid:
         for digit in digits:
             offsets = np.add.outer(offsets, np.arange(digit.size) * digit.stride).ravel()
         firsts = np.sort(self.positions[self.tiles(digits) == 0])
-        return self.ids[np.add.outer(firsts, offsets)]
+        return self.ids.take(np.add.outer(firsts, offsets))
 
     def pairs(self, digits: Digits, sources: Integers, targets: Integers) -> Groups:
         """The permutation that sends these tiles to those, within each group along `digits`."""

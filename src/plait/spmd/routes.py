@@ -12,9 +12,9 @@ import enum
 import heapq
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from plait.spmd.layout import (
     Digits,
@@ -28,6 +28,10 @@ from plait.spmd.layout import (
     split,
     unused,
 )
+
+# Steps to try in search of the cheapest route, before settling for the most direct one. Only moves
+# of many axes at once need more.
+_PATIENCE = 1000
 
 
 class Move(enum.Enum):
@@ -79,7 +83,10 @@ def find_route(
     """
     multiples = map(math.lcm, source.counts, target.counts)
     padded = tuple([-(-n // k) * k for n, k in zip(shape, multiples, strict=True)])
-    return _Search(padded, source, target, devices, held).run()
+    search = _Search(padded, source, target, devices, held)
+    route = search.run(lambda _: (), _PATIENCE) or search.run(search.work_left, math.inf)
+    assert route is not None
+    return route
 
 
 class _Search:
@@ -95,25 +102,40 @@ class _Search:
         self.changing = [d for d in range(len(shape)) if source.dims[d] != target.dims[d]]
         self.largest_tile = max(self._tile(source), self._tile(target))
 
-    def run(self) -> Route:
-        """A*: gathering alone must send whatever the tile has yet to grow by."""
-        order = itertools.count()
-        queue: list[tuple[float, int, int, float, tuple[Step, ...]]] = [(0, 0, next(order), 0, ())]
+    def run(self, urgency: Callable[[Layout], tuple[int, ...]], patience: float) -> Route | None:
+        """Take up the most urgent layout first, and among equals the one that promises least cost.
+
+        The promise is a lower bound: gathering must send whatever the tile has yet to grow by.
+        """
+        queue: list[tuple[Any, int, tuple[Step, ...]]] = [((), 0, ())]
         seen: set[Layout] = set()
-        while True:
-            *_, sent, steps = heapq.heappop(queue)
+        tried = 0
+        while tried < patience:
+            _, sent, steps = heapq.heappop(queue)
             layout = steps[-1].layout if steps else self.source
             if layout == self.target:
                 return Route(self.shape, steps, sent * math.prod(self.shape) / self.devices**2)
             if layout in seen:
                 continue
             seen.add(layout)
-            for step in filter(self._fits, self._steps(layout)):
-                total = sent + round(
-                    elements_sent(step.move, self._tile(layout), count(step.digits))
-                )
-                bound = total + max(0, self._tile(self.target) - self._tile(step.layout))
-                heapq.heappush(queue, (bound, len(steps), next(order), total, (*steps, step)))
+            tile = self._tile(layout)
+            for step in filter(self._fits, dict.fromkeys(self._steps(layout))):
+                total = sent + round(elements_sent(step.move, tile, count(step.digits)))
+                promise = total + max(0, self._tile(self.target) - self._tile(step.layout))
+                tried += 1
+                rank = urgency(step.layout), promise, len(steps), tried
+                heapq.heappush(queue, (rank, total, (*steps, step)))
+        return None
+
+    def work_left(self, layout: Layout) -> tuple[int, ...]:
+        """Tiles to gain, sums to finish, tiles to put in order, and tiles to gather."""
+        lacking = math.prod(self._lacking(layout, dim) for dim in self.changing)
+        if lacking > 1 or layout.partial:
+            return lacking, count(layout.partial)
+        is_ordered = all(
+            after(self.target.dims[d], layout.dims[d]) is not None for d in self.changing
+        )
+        return 0, not is_ordered, math.prod(layout.counts) * is_ordered
 
     def _tile(self, layout: Layout) -> int:
         """A tile's size, in units that make every cost a whole number, so that ties are exact."""

@@ -52,8 +52,7 @@ class Mesh:
         except PlaitError as error:
             raise PlaitValueError(error.message) from None
         object.__setattr__(self, "_layout", layout)
-        if process_count() > 1:
-            mpi.job()  # From here on, a rank that fails ends the job.
+        mpi.start()  # From here on, the other ranks notice if this one ends.
 
     @property
     def shape(self) -> dict[str, int]:

@@ -1,0 +1,103 @@
+"""Whole programs with random shardings: through propagation, the partitioner and the runtime."""
+
+import random
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.agreement import assert_agree
+from support.jax_programs import exported
+from support.random_programs import random_program
+from support.sharded import (
+    MESH_SHAPES,
+    mesh_of,
+    module_of,
+    random_sharding,
+    randomly_sharded,
+    run_partitioned,
+)
+
+import plait
+from plait.dialects import sdy
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.interp import interpret
+from plait.ir import TensorType
+from plait.ir.types import F32
+from plait.spmd.program import partition_propagated
+
+
+def with_sharded_arguments(module, seed):
+    rng, main = random.Random(seed), module.entry()
+    mesh = mesh_of(*rng.choice(MESH_SHAPES))
+    shardings = [random_sharding(rng, mesh, type.rank) for type in main.type.arguments]
+    attributes = {i: {sdy.SHARDING: sharding} for i, sharding in enumerate(shardings)}
+    functions = {**module.functions, main.name: replace(main, argument_attributes=attributes)}
+    return replace(module, functions=functions)
+
+
+@given(st.integers(0, 2**32))
+def test_random_programs_whose_shardings_disagree(seed):
+    module, inputs = random_program(seed, length=6, empty=seed % 4 == 0)
+    sharded = randomly_sharded(random.Random(seed), module.entry().body)
+    assert_agree(run_partitioned(sharded, inputs), interpret(module, module.entry(), inputs))
+
+
+@given(st.integers(0, 2**32))
+def test_random_programs_whose_shardings_are_inferred(seed):
+    module, inputs = random_program(seed, length=6, empty=seed % 4 == 0)
+    run = plait.compile(with_sharded_arguments(module, seed), "interpreter")
+    assert_agree(run(*inputs), interpret(module, module.entry(), inputs))
+
+
+@pytest.mark.parametrize("name", ["gather", "scatter", "sorting", "fourier", "factorisations"])
+def test_programs_from_jax(name, seed=0):
+    text, inputs, _ = exported(name)
+    module = plait.parse(text)
+    run = plait.compile(with_sharded_arguments(module, seed), "interpreter")
+    assert_agree(run(*inputs), interpret(module, module.entry(), inputs))
+
+
+def layers(data, model):
+    builder, mesh = TensorBuilder(), mesh_of(data, model)
+
+    def body(x, *weights):
+        for w in weights:
+            x = builder.reverse(builder.dot(x, w, ([1], [0])), [0])
+        return [x]
+
+    region = builder.region([TensorType((8192, 8192), F32)] * 9, body)
+    return module_of(region, [sdy.Sharding.of(mesh, [(axis,) for axis in mesh.axes])] * 9)
+
+
+def python_calls(function, *arguments):
+    calls = []
+    sys.setprofile(lambda *_: calls.append(None))
+    try:
+        function(*arguments)
+    finally:
+        sys.setprofile(None)
+    return len(calls)
+
+
+def test_the_work_of_partitioning_does_not_grow_with_the_devices():
+    few, many = (python_calls(partition_propagated, layers(*m)) for m in [(2, 4), (512, 8)])
+    assert many < 1.5 * few
+
+
+def test_an_absurd_mesh_is_refused():
+    with pytest.raises(plait.PlaitError, match="at most 1,048,576 devices"):
+        plait.partition(layers(2**20, 2**20))
+
+
+def test_tuples_inside_a_sharded_program():
+    module = plait.parse("""
+    sdy.mesh @mesh = <["x"=2]>
+    func.func @main(%x: tensor<4xf64> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>}) -> tensor<4xf64> {
+      %pair = stablehlo.tuple %x, %x : tuple<tensor<4xf64>, tensor<4xf64>>
+      %y = stablehlo.get_tuple_element %pair[1] : (tuple<tensor<4xf64>, tensor<4xf64>>) -> tensor<4xf64>
+      return %y : tensor<4xf64>
+    }""")  # noqa: E501
+    np.testing.assert_array_equal(plait.compile(module)(np.arange(4.0))[0], np.arange(4.0))
