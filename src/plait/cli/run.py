@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> int:
         module = read_module(options.file)
     if module.syntax == "xls":
         raise PlaitError("this is XLS IR; `plait eval` runs it")
-    types = module.entry(options.entry).type.arguments
+    types = [type.plain for type in module.entry(options.entry).type.arguments]
     arguments = arrays.load(options.inputs, types) if options.inputs else arrays.random(types)
     with _step("compiling", seconds):
         program = compile(module, options.backend, options.entry)

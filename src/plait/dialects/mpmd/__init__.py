@@ -1,0 +1,51 @@
+"""Shardy's MPMD dialect: a program cut into fragments, each of which runs on one mesh."""
+
+from plait.dialects.mpmd.ops import (
+    ASSIGN,
+    BROADCAST,
+    CALL,
+    CALL_COUNTER,
+    FOR,
+    FRAGMENT,
+    FRAGMENT_CALL,
+    FRAGMENTS,
+    INPUT_GRADIENTS,
+    MESH_SHAPE,
+    NAMED_COMPUTATION,
+    NAMED_TENSOR,
+    OPS,
+    REDUCE,
+    REDUCERS,
+    TOPOLOGY,
+    TRANSFER,
+    UNASSIGN,
+    WEIGHT_GRADIENTS,
+)
+from plait.dialects.mpmd.types import MeshTensorType, Origin, Topology
+from plait.dialects.mpmd.verifier import topology_of
+
+__all__ = [
+    "ASSIGN",
+    "BROADCAST",
+    "CALL",
+    "CALL_COUNTER",
+    "FOR",
+    "FRAGMENT",
+    "FRAGMENTS",
+    "FRAGMENT_CALL",
+    "INPUT_GRADIENTS",
+    "MESH_SHAPE",
+    "NAMED_COMPUTATION",
+    "NAMED_TENSOR",
+    "OPS",
+    "REDUCE",
+    "REDUCERS",
+    "TOPOLOGY",
+    "TRANSFER",
+    "UNASSIGN",
+    "WEIGHT_GRADIENTS",
+    "MeshTensorType",
+    "Origin",
+    "Topology",
+    "topology_of",
+]

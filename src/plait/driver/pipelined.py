@@ -1,0 +1,113 @@
+"""The route of a module with a topology: cut it into fragments, compile each, and run them all."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from plait.dialects import mpmd, sdy
+from plait.driver.executable import Runner
+from plait.driver.local import local_runner
+from plait.driver.passes import run_pass
+from plait.driver.sharded import device_program, partition_with_report
+from plait.errors import PlaitError
+from plait.ir import Function, Module, Op
+from plait.mpmd.export import fragment_function, require_tensors
+from plait.mpmd.fragments import body_of, describe, regrouped
+from plait.mpmd.passes import PIPELINES
+from plait.mpmd.timeline import simulate
+from plait.opt.dead_code import remove_dead_functions
+from plait.runtime.collectives import Devices, Shards
+from plait.runtime.pipeline import FragmentRunner, Pipeline, sites_of
+from plait.spmd.program import all_shardings
+
+
+def lowered(module: Module) -> Module:
+    """The module after Shardy's four pipelines, unless it has been through them already."""
+    if not _is_lowered(module.entry()):
+        for name, run in PIPELINES.items():
+            module = run_pass(name, run, module)
+    return module
+
+
+def _is_lowered(function: Function) -> bool:
+    body = function.body
+    return all(op.kind in (mpmd.FRAGMENT_CALL, mpmd.TRANSFER) for op in body.ops) and all(
+        isinstance(value.type, mpmd.MeshTensorType) for value in body.arguments
+    )
+
+
+def pipelined_runner(module: Module, backend: str, kept: frozenset[int] = frozenset()) -> Runner:
+    """Under `mpiexec`, a rank compiles only its own meshes' fragments. See `Pipeline` on `kept`."""
+    module = lowered(module)
+    function = module.entry()
+    try:
+        _check_signature(function)
+        sites = sites_of(mpmd.topology_of(function))
+    except PlaitError as error:
+        raise error.at(function.location) from None
+    # A rank that has several meshes takes their fragments in the order that they would start.
+    body = regrouped(function.body, [[op] for op in simulate(module).fragments()])
+    return Pipeline(body, sites, _Compiler(module, backend), kept)
+
+
+def _check_signature(function: Function) -> None:
+    for type in function.type.arguments + function.type.results:
+        if not isinstance(type, mpmd.MeshTensorType) or not type.tensor.is_static:
+            raise PlaitError(f"a pipeline takes and gives tensors of known shape, not {type.plain}")
+
+
+class _Compiler:
+    """Compiles each function once, however many fragments call it."""
+
+    def __init__(self, module: Module, backend: str) -> None:
+        self._module, self._backend = module, backend
+        self._topology = mpmd.topology_of(module.entry())
+        self._runners: dict[Hashable, FragmentRunner] = {}
+        self._local_runners: dict[Hashable, Runner] = {}  # Unlike those, these serve any mesh.
+
+    def __call__(self, call: Op, devices: Devices, donated: frozenset[int]) -> FragmentRunner:
+        require_tensors(call)
+        key = call["function"], tuple([v.type for v in call.operands]), call.types, donated
+        if key not in self._runners:
+            self._runners[key] = self._compile(call, devices, donated)
+        return self._runners[key]
+
+    def _compile(self, call: Op, devices: Devices, donated: frozenset[int]) -> FragmentRunner:
+        module = self._alone(call)
+        if any(all_shardings(module)) or any(op.kind.name in sdy.OPS for op in module.walk()):
+            parts = partition_with_report(module)
+            if parts.devices > 1:
+                _check_devices(call, parts.devices, devices.count)
+                return device_program(parts, devices, self._backend)
+            module = parts.module
+        key = call["function"], donated
+        if key not in self._local_runners:
+            self._local_runners[key] = local_runner(module, self._backend, donated)
+        return _replicated(self._local_runners[key], devices)
+
+    def _alone(self, call: Op) -> Module:
+        """The module whose entry is the fragment's body."""
+        module, name = self._module, call["function"].name
+        mesh = self._topology.mesh(call["mesh_name"])
+        entry = replace(fragment_function(name, call, body_of(call, module), mesh), visibility="")
+        others = [replace(f, visibility="private") for f in module.functions.values()]
+        return remove_dead_functions(
+            replace(module.with_functions([*others, entry]), default_entry=name)
+        )
+
+
+def _check_devices(call: Op, used: int, available: int) -> None:
+    if used != available:
+        message = f"{describe(call)} is sharded over {used} devices, but that mesh has {available}"
+        raise PlaitError(message, call.location)
+
+
+def _replicated(runner: Runner, devices: Devices) -> FragmentRunner:
+    """With nothing sharded, one run serves all of a mesh's devices in this process."""
+
+    def run(operands: list[Shards]) -> list[Shards]:
+        results = runner(tuple([shards[devices.local[0]] for shards in operands]))
+        return [dict.fromkeys(devices.local, result) for result in results]
+
+    return run

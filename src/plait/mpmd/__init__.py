@@ -1,0 +1,1 @@
+"""Pipelines: cutting a program into fragments on several meshes, and ordering them."""

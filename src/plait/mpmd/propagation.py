@@ -1,0 +1,174 @@
+"""Propagates shardings across fragments and transfers, and writes them into mesh tensors' types.
+
+The pipeline is flattened into one ordinary function, so that the ordinary propagation sees all of
+it. Only the shardings between fragments are kept: each fragment is partitioned by itself later.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from plait.dialects import mpmd, sdy
+from plait.dialects.mpmd import MeshTensorType
+from plait.errors import PlaitError
+from plait.ir import Attributes, Builder, Function, Module, Op, Rebuilder, Region, Type, Value
+from plait.mpmd.fragments import describe, is_pipeline, mesh_type, without_boundaries
+from plait.sharding.pipelines import propagation_pipeline
+from plait.spmd.program import all_shardings
+
+
+def propagate_shardings(module: Module) -> Module:
+    """Give each mesh tensor the sharding that propagation finds for it.
+
+    It needs only fragments and transfers in the function. Shardings cross a transfer between
+    meshes of one shape. Those on arguments and results move from attributes into types.
+    """
+    for function in list(module.functions.values()):
+        if is_pipeline(function) and _is_flat(function):
+            module = _propagated(module, function)
+    return module
+
+
+def _is_flat(function: Function) -> bool:
+    return all(op.kind in (mpmd.FRAGMENT, mpmd.TRANSFER) for op in function.body.ops)
+
+
+def _propagated(module: Module, function: Function) -> Module:
+    flattener = _Flattener(function)
+    others = [f for f in module.functions.values() if f.visibility == "private"]
+    flat = replace(module.with_functions([*others, flattener.flat()]), default_entry=function.name)
+    if not any(all_shardings(flat)):
+        return module
+    flat = propagation_pipeline(flat)
+    body = _Typist(function, flattener.shardings_in(flat.entry())).typed()
+    typed = replace(
+        function,
+        body=body,
+        argument_attributes=_without_shardings(function.argument_attributes),
+        result_attributes=_without_shardings(function.result_attributes),
+    )
+    functions = {**module.functions, function.name: typed}
+    return replace(module, functions=functions, symbols={**module.symbols, **flat.symbols})
+
+
+def _declared(value: Value) -> sdy.Sharding | None:
+    return value.type.sharding if isinstance(value.type, MeshTensorType) else None
+
+
+class _Flattener:
+    """Makes the flat function. It also returns each result of a fragment, to learn its sharding."""
+
+    def __init__(self, function: Function) -> None:
+        self._function, self._topology = function, mpmd.topology_of(function)
+        self._rebuilder = Rebuilder(Builder())
+        self._flat: dict[Value, Value] = {}
+        self._arguments: dict[Value, Value] = {}  # Its own, then what comes from unlike meshes.
+        self._made = [v for op in function.body.ops if op.kind is mpmd.FRAGMENT for v in op.results]
+
+    def flat(self) -> Function:
+        function, body = self._function, self._function.body
+        for value in body.arguments:
+            self._add_argument(value)
+        for op in body.ops:
+            self._rebuilder.builder.location = op.location
+            self._add_transfer(op) if op.kind is mpmd.TRANSFER else self._add_fragment(op)
+        results = [self._flat[value] for value in (*body.results, *self._made)]
+        given = {
+            index: {sdy.SHARDING: sharding}
+            for index, value in enumerate(self._arguments)
+            if (sharding := _declared(value) or sdy.argument_sharding(function, index))
+        }
+        region = Region(self._arguments.values(), self._rebuilder.builder.ops, results)
+        return replace(function, body=region, attributes={}, argument_attributes=given)
+
+    def shardings_in(self, flat: Function) -> dict[Value, sdy.Sharding | None]:
+        found = {v: sdy.argument_sharding(flat, i) for i, v in enumerate(self._arguments)}
+        for index, value in enumerate(self._made, len(self._function.body.results)):
+            found[value] = sdy.function_result_sharding(flat, index)
+        return found
+
+    def _add_argument(self, value: Value) -> None:
+        self._flat[value] = self._arguments[value] = Value(value.type.plain, value.name)
+
+    def _add_transfer(self, op: Op) -> None:
+        source, target = (self._topology.mesh(mesh_type(v).mesh) for v in (*op.operands, op.result))
+        if source.same_layout(target):
+            wanted = next(iter(sdy.result_shardings(op)), _declared(op.result))
+            self._flat[op.result] = self._constrained(self._flat[op.operands[0]], wanted)
+        else:
+            self._add_argument(op.result)
+
+    def _add_fragment(self, op: Op) -> None:
+        given = op.attributes.get("in_shardings") or [None] * len(op.operands)
+        operands = map(self._constrained, [self._flat[value] for value in op.operands], given)
+        results = self._rebuilder.inline(op.regions[0], list(operands))
+        wanted = op.attributes.get("out_shardings") or map(_declared, op.results)
+        self._flat.update(zip(op.results, map(self._constrained, results, wanted), strict=True))
+
+    def _constrained(self, value: Value, sharding: sdy.Sharding | None) -> Value:
+        if sharding is None:
+            return value
+        return self._rebuilder.builder.apply(sdy.SHARDING_CONSTRAINT, value, sharding=sharding)
+
+
+class _Typist(Rebuilder[Builder]):
+    """Rebuilds the pipeline with shardings in its types."""
+
+    def __init__(self, function: Function, found: dict[Value, sdy.Sharding | None]) -> None:
+        super().__init__(Builder())
+        self._function, self._found = function, found
+        self._topology = mpmd.topology_of(function)
+        self._wanted = [
+            sdy.function_result_sharding(function, index)
+            for index in range(len(function.body.results))
+        ]
+
+    def typed(self) -> Region:
+        body = self._function.body
+        for value, wanted in zip(body.results, self._wanted, strict=True):
+            if wanted and wanted.is_closed and value.op:
+                self._found[value] = wanted
+        arguments = [Value(self._type(v, self._found[v]), v.name) for v in body.arguments]
+        results = list(map(self._returned, self.inline(body, arguments), self._wanted))
+        return Region(arguments, self.builder.ops, results)
+
+    def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        if op.kind is mpmd.TRANSFER:
+            sharding = self._found.get(op.result, _declared(op.result) or _declared(operands[0]))
+            return [self.builder.apply(op.kind, *operands, type=self._type(op.result, sharding))]
+        if op.kind is not mpmd.FRAGMENT:
+            return self.keep(op, operands)
+        types = [self._type(value, self._found[value]) for value in op.results]
+        attributes, names = without_boundaries(op.attributes), [v.name for v in op.results]
+        return self.builder.create(op.kind, operands, attributes, op.regions, types, names)
+
+    def _returned(self, value: Value, wanted: sdy.Sharding | None) -> Value:
+        """A value that is returned twice, or is an argument, may have to be resharded."""
+        if not (wanted and wanted.is_closed) or (type := self._type(value, wanted)) == value.type:
+            return value
+        return self.builder.apply(mpmd.TRANSFER, value, type=type)
+
+    def _type(self, value: Value, sharding: sdy.Sharding | None) -> Type:
+        """Partial sums are finished before they leave a fragment."""
+        if not isinstance(value.type, MeshTensorType):
+            return value.type
+        if sharding is None or not sharding.is_split:
+            return replace(value.type, sharding=None)
+        mesh = self._topology.mesh(value.type.mesh)
+        if sharding.mesh.shape != mesh.shape:
+            maker = value.made_by(mpmd.FRAGMENT)
+            raise PlaitError(
+                f"{f'a result of {describe(maker)}' if maker else 'a value'} is sharded over "
+                f'{sharding.mesh}, but the mesh "{value.type.mesh}" is {mesh}',
+                maker.location if maker else self._function.location,
+            )
+        return replace(value.type, sharding=sdy.Sharding.of(sharding.mesh, sharding.axes_by_dim))
+
+
+def _without_shardings(by_position: Mapping[int, Attributes]) -> dict[int, Attributes]:
+    stripped = {
+        index: {name: value for name, value in attributes.items() if name != sdy.SHARDING}
+        for index, attributes in by_position.items()
+    }
+    return {index: attributes for index, attributes in stripped.items() if attributes}

@@ -1,0 +1,229 @@
+"""Runs fragments on their meshes: one thread for each mesh, or one sequence for each MPI rank.
+
+All follow one order of the ops, in which each value is made before it is used. Sending never
+blocks, so whoever has the earliest unfinished op can always run it, and nothing deadlocks.
+"""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.dialects import mpmd
+from plait.errors import PlaitError
+from plait.ir import Op, Region, Value
+from plait.mpmd.fragments import describe, mesh_type
+from plait.runtime import mpi
+from plait.runtime.collectives import Array, Devices, Shards
+from plait.runtime.mpi_devices import Ranks
+from plait.runtime.pipeline_posts import Closed, Post, RankPost, ThreadPost
+from plait.runtime.pipeline_routes import Holding, Route, deal_ranks
+from plait.runtime.sharded_array import ShardedArray
+
+FragmentRunner = Callable[[list[Shards]], list[Shards]]
+# Compiles a fragment for its mesh's devices. It may overwrite the operands at some positions.
+FragmentCompiler = Callable[[Op, Devices, frozenset[int]], FragmentRunner]
+Held = dict[Value, Shards]
+
+
+class Site(NamedTuple):
+    """Where a mesh's devices are."""
+
+    devices: Devices
+    ranks: tuple[int, ...]  # The rank of each device.
+
+
+def sites_of(topology: mpmd.Topology) -> dict[str, Site]:
+    sizes, sites = [mesh.size for _, mesh in topology.meshes], {}
+    dealt = deal_ranks(sizes, mpi.process_count())
+    for name, size, ranks in zip(topology.names, sizes, dealt, strict=True):
+        devices = Ranks(size, ranks) if mpi.process_count() > 1 else Devices(size)
+        sites[name] = Site(devices, tuple([ranks[d * len(ranks) // size] for d in range(size)]))
+    return sites
+
+
+class _Step(NamedTuple):
+    """`run` reads and adds to the values that its thread holds."""
+
+    run: Callable[[Held, Post], None]
+    reads: tuple[Value, ...]
+
+
+class Pipeline:
+    """Call it with whole arrays. A rank reads only the arguments that its own meshes hold.
+
+    Every rank gets each result whole, except that those in `kept` go only to the ranks of their
+    own mesh, and are None elsewhere.
+    """
+
+    def __init__(
+        self,
+        body: Region,
+        sites: dict[str, Site],
+        compile_fragment: FragmentCompiler,
+        kept: frozenset[int] = frozenset(),
+    ) -> None:
+        self._body, self._sites, self._compile_fragment = body, sites, compile_fragment
+        self._is_spread = mpi.process_count() > 1
+        self._errand = f"run a pipeline of {len(body.ops)} ops of type {body.type}".encode()
+        self._steps: defaultdict[str, list[_Step]] = defaultdict(list)  # By thread.
+        self._on_the_way: dict[Value, Route] = {}
+        self._donors = _donors(body)
+        for op in body.ops:
+            self._add_transfer(op) if op.kind is mpmd.TRANSFER else self._add_fragment(op)
+        self._deliveries = [self._add_delivery(v, i in kept) for i, v in enumerate(body.results)]
+        self._dead = {thread: _last_reads(steps) for thread, steps in self._steps.items()}
+
+    # Planning.
+
+    def _thread_of(self, value: Value) -> str:
+        return "" if self._is_spread else mesh_type(value).mesh
+
+    def _holding(self, value: Value) -> Holding:
+        type = mesh_type(value)
+        return Holding(type.tensor, type.sharding, self._sites[type.mesh].ranks)
+
+    def _await(self, value: Value) -> None:
+        """A thread waits for a transfer only when it first needs the value."""
+        if route := self._on_the_way.pop(value, None):
+            step = _Step(lambda held, post: held.update({value: route.finish(post)}), ())
+            self._steps[self._thread_of(value)].append(step)
+
+    def _add_send(self, value: Value, target: Holding) -> Route:
+        self._await(value)
+        route = Route(self._holding(value), target)
+        step = _Step(lambda held, post: route.start(post, held.get(value, {})), (value,))
+        self._steps[self._thread_of(value)].append(step)
+        return route
+
+    def _add_transfer(self, op: Op) -> None:
+        self._on_the_way[op.result] = self._add_send(op.operands[0], self._holding(op.result))
+
+    def _add_delivery(self, value: Value, is_kept: bool) -> Route:
+        type = mesh_type(value)
+        ranks = set(self._sites[type.mesh].ranks) if is_kept else range(mpi.process_count())
+        return self._add_send(value, Holding(type.tensor, None, tuple(sorted(ranks))))
+
+    def _add_fragment(self, op: Op) -> None:
+        devices = self._sites[op["mesh_name"]].devices
+        if not devices.local:
+            return
+        donated = frozenset(i for i, v in enumerate(op.operands) if self._donors.get(v) is op)
+        runner = self._compile_fragment(op, devices, donated)
+
+        def run(held: Held, post: Post) -> None:
+            try:
+                held.update(zip(op.results, runner([held[v] for v in op.operands]), strict=True))
+            except Exception as error:
+                _blame(error, op)
+                raise
+
+        for value in op.operands:
+            self._await(value)
+        self._steps["" if self._is_spread else op["mesh_name"]].append(_Step(run, op.operands))
+
+    # Running.
+
+    def __call__(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        held: dict[str, Held] = {thread: {} for thread in self._steps}
+        # Gathering a sharded argument takes every rank, even one that has no use for it.
+        arrays = [np.asarray(a) if isinstance(a, ShardedArray) else a for a in arguments]
+        for value, array in zip(self._body.arguments, arrays, strict=True):
+            if (thread := self._thread_of(value)) in held:
+                held[thread][value] = self._shards(value, array)
+        results = self._run_on_rank(held) if self._is_spread else self._run_on_threads(held)
+        return _unaliased(results, arrays)
+
+    def _shards(self, value: Value, array: Any) -> Shards:
+        type = mesh_type(value)
+        devices = self._sites[type.mesh].devices
+        if type.sharding is None:
+            return dict.fromkeys(devices.local, array)
+        return ShardedArray.build(type.tensor, type.sharding, devices, lambda i: array[i]).shards
+
+    def _work(self, thread: str, held: Held, post: Post) -> None:
+        for step, dead in zip(self._steps[thread], self._dead[thread], strict=True):
+            step.run(held, post)
+            for value in dead:
+                held.pop(value, None)
+
+    def _results(self, post: Post) -> list[Array | None]:
+        return [next(iter(route.finish(post).values()), None) for route in self._deliveries]
+
+    def _run_on_threads(self, held: dict[str, Held]) -> list[Array | None]:
+        post = ThreadPost()
+
+        def work(thread: str) -> None:
+            try:
+                self._work(thread, held.pop(thread), post)
+            except Closed:
+                pass
+            except BaseException:
+                post.close()
+                raise
+
+        with ThreadPoolExecutor(max(len(self._steps), 1), "plait-stage") as threads:
+            try:
+                list(threads.map(work, self._steps))
+            except BaseException:  # Such as Ctrl-C, which only this thread sees.
+                post.close()
+                raise
+        return self._results(post)
+
+    def _run_on_rank(self, held: dict[str, Held]) -> list[Array | None]:
+        mpi.job().roll_call(self._errand)
+        post = RankPost()
+        try:
+            for thread in self._steps:
+                self._work(thread, held.pop(thread), post)
+            results = self._results(post)
+            post.flush()
+        except BaseException as error:
+            # The others are waiting for this rank, so no handler could put things right.
+            report = str(error) if isinstance(error, PlaitError) else traceback.format_exc()
+            print(f"rank {mpi.process_index()}: {report}", file=sys.stderr)
+            mpi.abort(1)
+            raise
+        return results
+
+
+def _donors(body: Region) -> dict[Value, Op]:
+    """The last fragment to read each value that a fragment made and only fragments read."""
+    last: dict[Value, Op] = {}
+    shared = set(body.results)
+    for op in body.ops:
+        last.update(dict.fromkeys(op.operands, op))
+        uses = Counter(op.operands)
+        shared.update(v for v in uses if uses[v] > 1 or op.kind is mpmd.TRANSFER)
+    return {v: op for v, op in last.items() if v.made_by(*mpmd.FRAGMENTS) and v not in shared}
+
+
+def _last_reads(steps: Sequence[_Step]) -> list[set[Value]]:
+    """For each step, the values that can be freed after it."""
+    dead: list[set[Value]] = [set() for _ in steps]
+    for value, index in {v: i for i, step in enumerate(steps) for v in step.reads}.items():
+        dead[index].add(value)
+    return dead
+
+
+def _blame(error: Exception, fragment: Op) -> None:
+    if isinstance(error, PlaitError):
+        error.message = f"in {describe(fragment)}: {error.message}"
+        error.at(fragment.location)
+    else:
+        error.add_note(f"in {describe(fragment)}")
+
+
+def _unaliased(results: Sequence[Array | None], arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """A transfer within a process makes no copy, so its result may be another value's memory."""
+    seen, unique = set(map(id, arguments)), []
+    for result in results:
+        unique.append(result.copy() if result is not None and id(result) in seen else result)
+        seen.add(id(result))
+    return tuple(unique)

@@ -1,0 +1,248 @@
+"""`pipeline`: a training step whose layers are spread over several meshes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+from itertools import cycle, zip_longest
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from plait.dialects import mpmd, sdy
+from plait.driver.compiler import choose_backend
+from plait.driver.executable import Runner
+from plait.driver.pipelined import pipelined_runner
+from plait.errors import PlaitTypeError, PlaitValueError
+from plait.ir import Builder, Kind, Module, Rebuilder, Region, Value
+from plait.lazy.evaluation import evaluate
+from plait.lazy.nodes import Spec, concrete, spec_of
+from plait.lazy.programs import module_of
+from plait.lazy.traces import current
+from plait.mpmd.costs import balance, estimated_cost
+from plait.mpmd.fragments import fresh
+from plait.mpmd.pipelines import import_pipeline, optimize_pipeline
+from plait.mpmd.schedules import SCHEDULES, read_schedule
+from plait.mpmd.training import Batch, Stage, microbatch_sizes, training_step
+from plait.numpy.arrays import Array
+from plait.runtime import mpi
+from plait.runtime.pipeline_routes import deal_ranks
+from plait.tracing.jit import _value
+from plait.tracing.meshes import Mesh, sdy_mesh
+from plait.tracing.trace import Traced, leaf_spec, name_of, trace_leaves
+from plait.tracing.trees import Structure, flatten, tree_map
+
+Layer = Callable[[Any, Any], Any]
+
+_SIGNATURES_KEPT = 32
+_ONE_DEVICE = sdy.Mesh((("device", 1),))
+
+
+def pipeline(
+    layers: Sequence[Layer],
+    loss: Layer,
+    *,
+    meshes: int | Sequence[Mesh],
+    microbatches: int,
+    schedule: str | Sequence[str] = "1F1B",
+    chunks: int | None = None,
+) -> Step:
+    """A training step, `step(params, x, y) -> (loss, grads)`, that runs as a pipeline.
+
+    `layers[i](params[i], h)` gives the next `h`, and `loss(h, y)` is a mean over rows. The layers
+    are cut into stages of about equal cost, `chunks` for each mesh: two for "Circular", otherwise
+    one. `schedule` is a name, or for each mesh its order, such as "F0 F1 B0 B1".
+    """
+    if not isinstance(layers, Sequence) or not all(map(callable, [*layers, loss])):
+        raise PlaitTypeError("pipeline needs a list of layers and a loss, all of them functions")
+    layouts = (
+        list(map(sdy_mesh, meshes))
+        if isinstance(meshes, Sequence) and meshes
+        else [_ONE_DEVICE] * _count(meshes, "meshes", len(layers))
+    )
+    if isinstance(schedule, (list, tuple)):
+        schedule = "; ".join(map(str, schedule))
+    is_circular = read_schedule(schedule, len(layouts)) is SCHEDULES["Circular"]
+    stages = len(layouts) * _count(1 + is_circular if chunks is None else chunks, "chunks")
+    if len(layers) < stages:
+        raise PlaitValueError(
+            f"{len(layers)} layers cannot fill {stages} stages: there are {len(layouts)} meshes "
+            f"with {stages // len(layouts)} chunks each"
+        )
+    topology = mpmd.Topology(tuple([(f"m{index}", mesh) for index, mesh in enumerate(layouts)]))
+    count = _count(microbatches, "microbatches")
+    mpi.start()  # From here on, the other ranks notice if this one ends.
+    return Step(_Model(tuple(layers), loss, topology, stages, count, str(schedule)))
+
+
+def _count(number: Any, name: str, most: float = math.inf) -> int:
+    if not isinstance(number, Integral) or isinstance(number, bool):
+        raise PlaitTypeError(f"{name} must be an integer, not {number!r}")
+    if not 1 <= int(number) <= most:
+        limit = "at least 1" if most == math.inf else f"from 1 to the number of layers, {most}"
+        raise PlaitValueError(f"{name} must be {limit}, not {number}")
+    return int(number)
+
+
+class _Model(NamedTuple):
+    layers: tuple[Layer, ...]
+    loss: Layer
+    topology: mpmd.Topology
+    stages: int
+    microbatches: int
+    schedule: str
+
+
+class Step:
+    """What `pipeline` returns. Under `mpiexec`, every rank must make the same calls."""
+
+    def __init__(self, model: _Model) -> None:
+        self._model = model
+        self._program_for = lru_cache(_SIGNATURES_KEPT)(partial(_Program, model))
+
+    def __call__(self, params: Sequence[Any], x: Any, y: Any) -> tuple[Array, Any]:
+        """The whole batch's loss, and its gradient for each layer's parameters."""
+        program, leaves = self._prepare(params, x, y)
+        return program.run(program.to_all_ranks, leaves)
+
+    def local(self, params: Sequence[Any], x: Any, y: Any) -> tuple[Array, Any]:
+        """As a call, but gradients stay on their ranks: for other ranks' arrays, they are None."""
+        program, leaves = self._prepare(params, x, y)
+        return program.run(program.to_own_ranks, leaves)
+
+    def local_layers(self, params: Sequence[Any], x: Any, y: Any) -> list[int]:
+        """The layers that this rank runs. Of the others' parameters it needs shapes and dtypes."""
+        return self._prepare(params, x, y)[0].local_layers
+
+    def lower(self, params: Sequence[Any], x: Any, y: Any) -> Module:
+        """The scheduled module. Only the shapes and dtypes of the arguments matter."""
+        return self._prepare(params, x, y)[0].module
+
+    def _prepare(self, params: Sequence[Any], x: Any, y: Any) -> tuple[_Program, list[Any]]:
+        if current.trace is not None:
+            raise PlaitTypeError("a pipeline's step is compiled already, and cannot be traced")
+        count = len(self._model.layers)
+        if not isinstance(params, (list, tuple)) or len(params) != count:
+            raise PlaitValueError(f"params must be a list of {count} entries, one for each layer")
+        leaves, structure = flatten((params, x, y))
+        return self._program_for(structure, tuple(map(leaf_spec, leaves))), leaves
+
+
+class _Program:
+    """The step for one signature."""
+
+    def __init__(self, model: _Model, structure: Structure, specs: tuple[Spec, ...]) -> None:
+        params, x, y = structure.unflatten(specs)
+        self._params, self._count = structure.child(0), structure.child(0).num_leaves
+        sizes = microbatch_sizes(_rows(specs[self._count :]), model.microbatches)
+        traces = {size: _trace(model, params, x, y, size) for size in dict.fromkeys(sizes)}
+        costs = [estimated_cost(layer.region) for layer in traces[sizes[0]]]
+        runs = balance([*costs[:-2], sum(costs[-2:])], model.stages)  # The loss joins the last.
+        counts = [child.num_leaves for child in self._params.children()]
+        stages = {size: _stages(layers, runs, counts) for size, layers in traces.items()}
+        batch = Batch(*([spec.type for spec in _leaves(tree)] for tree in (x, y)), sizes)
+        main = training_step(stages, batch, model.topology, model.schedule)
+        module = module_of(main.body, specs, "pipeline")
+        main = replace(module.entry(), attributes=main.attributes)
+        self.module = optimize_pipeline(import_pipeline(module.with_functions([main])))
+        self.local_layers = _local_layers(model.topology, runs)
+        self._captured = [x for layers in traces.values() for t in layers for x in t.captured]
+        self._is_needed = [i in self.local_layers for i, n in enumerate(counts) for _ in range(n)]
+
+    @cached_property
+    def to_all_ranks(self) -> Runner:
+        return pipelined_runner(self.module, choose_backend())
+
+    @cached_property
+    def to_own_ranks(self) -> Runner:
+        return pipelined_runner(self.module, choose_backend(), frozenset(range(1, self._count + 1)))
+
+    def run(self, runner: Runner, leaves: list[Any]) -> tuple[Array, Any]:
+        leaves = [*leaves, *self._captured]
+        evaluate([leaf.node for leaf in leaves if type(leaf) is Array])
+        # Another rank's parameter is not touched, since it may be only a stand-in.
+        values = [
+            _value(leaf) if is_needed or type(leaf) is Array else None
+            for leaf, is_needed in zip_longest(leaves, self._is_needed, fillvalue=True)
+        ]
+        loss, *gradients = runner(tuple(values))
+        arrays = [None if value is None else Array(concrete(value)) for value in gradients]
+        return Array(concrete(loss)), self._params.unflatten(arrays)
+
+
+def _leaves(tree: Any) -> list[Any]:
+    return flatten(tree)[0]
+
+
+def _rows(batch: Sequence[Spec]) -> int:
+    rows = {spec.shape[0] if spec.shape else 0 for spec in batch}
+    if len(rows) != 1 or 0 in rows:
+        shapes = ", ".join(str(spec.shape) for spec in batch) or "none"
+        raise PlaitValueError(
+            f"x and y must have the same number of rows, at least one; their shapes are {shapes}"
+        )
+    return rows.pop()
+
+
+def _trace(model: _Model, params: Sequence[Any], x: Any, y: Any, rows: int) -> list[Traced]:
+    """Each layer and then the loss, for a microbatch with so many rows."""
+    h, y = tree_map(lambda s: spec_of((rows, *s.shape[1:]), s.dtype, s.weak), (x, y))
+    traces = []
+    for layer, weights in zip(model.layers, params, strict=True):
+        traces.append(_trace_one(layer, weights, h))
+        h = traces[-1].structure.unflatten(traces[-1].specs)
+    loss = _trace_one(model.loss, h, y)
+    if [(spec.shape, spec.type.element.kind) for spec in loss.specs] != [((), Kind.FLOAT)]:
+        given = ", ".join(str(spec.type) for spec in loss.specs) or "nothing"
+        raise PlaitTypeError(f"the loss must be one floating-point number, not {given}")
+    return [*traces, loss]
+
+
+def _trace_one(function: Layer, *arguments: Any) -> Traced:
+    specs, structure = flatten(arguments)
+    plain = [spec_of(spec.shape, spec.dtype, spec.weak) for spec in specs]
+    return trace_leaves(
+        lambda *leaves: function(*structure.unflatten(leaves)), plain, name_of(function), bake=True
+    )
+
+
+def _stages(traces: Sequence[Traced], runs: Sequence[range], counts: Sequence[int]) -> list[Stage]:
+    """`counts` says how many parameters each layer has."""
+    *layers, loss = traces
+    return [
+        _stage([(layers[i], counts[i]) for i in run], loss if run is runs[-1] else None)
+        for run in runs
+    ]
+
+
+def _stage(layers: Sequence[tuple[Traced, int]], loss: Traced | None) -> Stage:
+    rebuilder = Rebuilder(Builder())
+    weights, constants, targets = list[Value](), list[Value](), list[Value]()
+
+    def apply(traced: Traced, given: Sequence[Value]) -> Sequence[Value]:
+        captured = fresh(traced.region.arguments[len(given) :])
+        constants.extend(captured)
+        return rebuilder.inline(traced.region, [*given, *captured])
+
+    first, count = layers[0]
+    h = inputs = fresh(_own_arguments(first)[count:])
+    for layer, count in layers:
+        weights += (own := fresh(layer.region.arguments[:count]))
+        h = list(apply(layer, [*own, *h]))
+    if loss is not None:
+        targets = fresh(_own_arguments(loss)[len(h) :])
+        h = list(apply(loss, [*h, *targets]))
+    body = Region([*weights, *constants, *inputs, *targets], rebuilder.builder.ops, h)
+    return Stage(body, len(weights), len(constants))
+
+
+def _own_arguments(traced: Traced) -> Sequence[Value]:
+    arguments = traced.region.arguments
+    return arguments[: len(arguments) - len(traced.captured)]
+
+
+def _local_layers(topology: mpmd.Topology, runs: Sequence[range]) -> list[int]:
+    ranks = deal_ranks([mesh.size for _, mesh in topology.meshes], mpi.process_count())
+    stages = zip(runs, cycle(ranks))
+    return [layer for run, owners in stages if mpi.process_index() in owners for layer in run]
