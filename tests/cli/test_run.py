@@ -133,7 +133,7 @@ def test_a_failed_check_has_status_1_and_shows_its_line(capsys):
     [
         ("absent.mlir", "absent.mlir: error: cannot read it: No such file"),
         ("p.mlir --entry other", "no function named 'other'"),
-        ("p.mlir --backend gpu", "must be cpu or interpreter"),
+        ("p.mlir --backend gpu", "interpreter, not 'gpu'"),
         ("p.mlir --inputs x.npy", "x.npy: error: arg1, a tensor<3x4xf32>, is missing"),
         ("p.mlir --inputs x.npy x.npy x.npy", "has no argument arg2"),
         ("p.mlir --inputs x.npy in.npz", "in.npz: error: this is not a .npy file"),

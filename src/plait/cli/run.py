@@ -36,7 +36,7 @@ def add_commands(subparsers: Subparsers) -> None:
     parser.add_argument(
         "--output", metavar="OUT.npz", help="save the results, named result0, result1, ..."
     )
-    parser.add_argument("--backend", metavar="NAME", help="cpu (the default) or interpreter")
+    parser.add_argument("--backend", metavar="NAME", help="cpu (the default), cuda or interpreter")
     parser.add_argument("--entry", metavar="NAME", help="the function to run (default: main)")
     parser.add_argument(
         "--time", action="store_true", help="show how long reading, compiling and running take"
