@@ -61,7 +61,7 @@ def sigmoid(x: Any) -> Array:
 
 
 def silu(x: Any) -> Array:
-    return sigmoid(x) * x
+    return xp.multiply(x, sigmoid(x))
 
 
 def softplus(x: Any) -> Array:
@@ -69,11 +69,11 @@ def softplus(x: Any) -> Array:
 
 
 def gelu(x: Any, approximate: bool = True) -> Array:
-    """`x` times the normal distribution's probability of less, or that by a formula with tanh."""
-    x = _inexact(x)
+    """`x` times the normal distribution function of `x`, by default approximated with tanh."""
+    z = _inexact(x)
     if approximate:
-        return x * (0.5 + 0.5 * xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
-    return 0.5 * x * apply(chlo.ERFC, x * -math.sqrt(0.5))
+        return z * (0.5 + 0.5 * xp.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * (z * z * z))))
+    return 0.5 * z * apply(chlo.ERFC, z * -math.sqrt(0.5))
 
 
 def _largest(x: Array, axis: Axes) -> Array:
@@ -88,8 +88,8 @@ def softmax(x: Any, axis: Axes = -1) -> Array:
 
 
 def log_softmax(x: Any, axis: Axes = -1) -> Array:
-    x = _inexact(x)
-    shifted = x - _largest(x, axis)
+    logits = _inexact(x)
+    shifted = logits - _largest(logits, axis)
     return shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
 
 
@@ -187,9 +187,8 @@ def _reduce_window(builder: TensorBuilder, x: Value, *, kind: OpDef, **window: A
     element, ones = x.tensor.element, (1,) * x.tensor.rank
     operands = x, builder.constant(hlo.identity(kind, element))
     attributes = {**window, "base_dilations": ones, "window_dilations": ones}
-    return builder.create(
-        hlo.REDUCE_WINDOW, operands, attributes, [builder.combiner(kind, element)]
-    )[0]
+    body = builder.combiner(kind, element)
+    return builder.create(hlo.REDUCE_WINDOW, operands, attributes, [body])[0]
 
 
 def _sizes(given: Sizes, count: int, what: str) -> Shape:
@@ -247,8 +246,7 @@ def _by_segment(kind: OpDef, data: Array, ids: Array, count: int | None) -> Arra
         count = max(int(xp.max(ids)) + 1, 0) if ids.size else 0
     shape = (*checked_shape(count), *data.shape[1:])
     empty = xp.full(shape, hlo.identity(kind, data.spec.type.element))
-    ids = ids.astype(xp.int64)
-    past_the_end = xp.where(ids < 0, count, ids)  # A negative index would count from the end.
-    return (
-        scattered(empty, data, past_the_end, axes=(0,), position=0, kind=kind) if count else empty
-    )
+    if not count:
+        return empty
+    rows = xp.where(ids < 0, count, ids.astype(xp.int64))  # Or they would count from the end.
+    return scattered(empty, data, rows, axes=(0,), position=0, kind=kind)

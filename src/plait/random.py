@@ -94,8 +94,8 @@ def gumbel(key: Any, shape: Any = (), dtype: Any = xp.float64) -> Array:
 
 def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Array:
     """Booleans that are true with probability `p`."""
-    p = as_array(p)
-    return uniform(key, _result_shape(shape, p.shape), p.dtype) < p
+    chance = as_array(p)
+    return uniform(key, _result_shape(shape, chance.shape), chance.dtype) < chance
 
 
 def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = xp.int64) -> Array:

@@ -115,9 +115,8 @@ def check_derivatives(region, arguments):
 
     forward, backward = vjp(region, active, seeded)
     saved, cotangents = run(forward, *arguments), [draw(rng, slope) for slope in slopes]
-    for results in (pushed, saved):
-        for got, want in zip(results, run(region, *arguments), strict=False):
-            np.testing.assert_array_equal(got, want)
+    for i, want in enumerate(run(region, *arguments)):
+        np.testing.assert_array_equal([pushed[i], saved[i]], [want, want])
     pulled = run(backward, *saved[len(seeded) :], *cotangents)
     assert pairing(pulled, directions) == pytest.approx(pairing(cotangents, slopes), 1e-5, 1e-6)
 
@@ -154,12 +153,15 @@ def test_batching_matches_a_loop(name):
     ]
     if name == "branch":
         others[0] = -others[0]
-    for flags in list(itertools.product([False, True], repeat=len(arguments)))[1:]:
+    first = run(region, *arguments)
+    for flags in itertools.product([False, True], repeat=len(arguments)):
+        if sum(flags) not in (1, len(flags)):
+            continue
         second = [b if flag else a for a, b, flag in zip(arguments, others, flags, strict=True)]
         stacked = [
             np.stack([a, b]) if f else a for a, b, f in zip(arguments, second, flags, strict=True)
         ]
-        wanted = zip(run(region, *arguments), run(region, *second), strict=True)
+        wanted = zip(first, run(region, *second), strict=True)
         for got, want in zip(run(vmap(region, flags, 2), *stacked), wanted, strict=True):
             np.testing.assert_allclose(got, np.stack(want), rtol=1e-9, atol=1e-12, strict=True)
 

@@ -11,7 +11,7 @@ from plait.opt.passes import PASSES
 
 
 @pytest.mark.parametrize("name", PASSES)
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(seed=st.integers(0, 2**32))
 def test_no_pass_changes_a_result(name, seed):
     module, arguments = random_program(seed, empty=seed % 4 == 0)

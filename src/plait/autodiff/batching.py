@@ -19,6 +19,19 @@ def map_region(builder: RuleBuilder, region: Region, batch: Batch) -> Batch:
     return Batch(results, [result in mapper.batched for result in region.results], batch.size)
 
 
+def batched_region(
+    builder: RuleBuilder, region: Region, flags: Flags, size: int, finish: Callable[[Batch], Values]
+) -> Region:
+    """A region that takes batches where flagged, and gives `finish` of the batch of results."""
+    types = [
+        v.tensor.with_shape((size, *v.shape)) if flag else v.type
+        for v, flag in zip(region.arguments, flags, strict=True)
+    ]
+    return builder.region(
+        types, lambda *values: finish(map_region(builder, region, Batch(values, flags, size)))
+    )
+
+
 def widened(builder: RuleBuilder, batch: Batch, wanted: Flags | None = None) -> list[Value]:
     """The values, repeated where needed so that those `wanted` (by default all) are batched."""
     wanted = [True] * len(batch.flags) if wanted is None else wanted

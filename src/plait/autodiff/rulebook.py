@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import compress
 from typing import Any
 
 from plait.dialects.stablehlo.builder import TensorBuilder
@@ -31,6 +32,10 @@ class RuleBuilder(TensorBuilder):
 
     def or_zeros(self, derivative: Value | None, like: Value) -> Value:
         return derivative or self.zeros_like(like)
+
+    def written_out(self, derivatives: Derivatives, like: Values, flags: Flags) -> list[Value]:
+        """The derivatives that are flagged, with real zeros, as a region must give them."""
+        return list(map(self.or_zeros, compress(derivatives, flags), compress(like, flags)))
 
     def total(self, *terms: Value | None) -> Value | None:
         result = None

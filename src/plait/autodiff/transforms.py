@@ -5,16 +5,16 @@ Derivatives of complex values follow JAX: a pullback is the transpose, without a
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial, reduce
 from itertools import compress
 from operator import or_
 from typing import NamedTuple
 
-from plait.autodiff.batching import map_region, widened
+from plait.autodiff.batching import batched_region, widened
 from plait.autodiff.dependence import call, spread
 from plait.autodiff.forward import push_forward
 from plait.autodiff.reverse import Tape
-from plait.autodiff.rulebook import Batch, Flags, RuleBuilder, Rules, Values
+from plait.autodiff.rulebook import Flags, RuleBuilder, Rules, Values
 from plait.autodiff.rules import (
     branches,
     convolution,
@@ -66,7 +66,9 @@ def jvp(region: Region, active: Flags) -> Region:
 
     def body(*values: Value) -> Values:
         given = spread(values[count:], active)
-        results, tangents = push_forward(builder, _tidy(region), values[:count], given)
+        results, tangents = push_forward(
+            builder, without_dead_values(region), values[:count], given
+        )
         return [*results, *map(builder.or_zeros, tangents, results)]
 
     types = region.type.arguments
@@ -79,16 +81,15 @@ def vjp(region: Region, active: Flags, seeded: Flags) -> Passes:
     arguments = [Value(v.type, v.name) for v in region.arguments]
     cotangents = [Value(v.type) for v in compress(region.results, seeded)]
     with builder.nested() as forward_ops:
-        tape = Tape(builder, _tidy(region), arguments, active)
+        tape = Tape(builder, without_dead_values(region), arguments, active)
     with builder.nested() as backward_ops:
-        pulled = compress(tape.pull(spread(cotangents, seeded)), active)
-        results = list(map(builder.or_zeros, pulled, compress(arguments, active)))
+        results = builder.written_out(tape.pull(spread(cotangents, seeded)), arguments, active)
     remade = [op for op in forward_ops if op.kind in _REMADE]
-    backward = _tidy(Region(cotangents, [*remade, *backward_ops], results))
+    backward = without_dead_values(Region(cotangents, [*remade, *backward_ops], results))
     residuals = backward.captures()
     return Passes(
         _tidy(Region(arguments, forward_ops, [*tape.results, *residuals])),
-        _tidy(Region([*residuals, *backward.arguments], backward.ops, backward.results)),
+        _copy(Region([*residuals, *backward.arguments], backward.ops, backward.results)),
     )
 
 
@@ -98,19 +99,15 @@ def vmap(region: Region, batched: Flags, size: int, widen: Flags | None = None) 
     The results flagged in `widen`, by default all, are batched even if they are the same for all.
     """
     builder = RuleBuilder(RULES)
-
-    def body(*values: Value) -> Values:
-        return widened(builder, map_region(builder, region, Batch(values, batched, size)), widen)
-
-    types = [
-        v.tensor.with_shape((size, *v.shape)) if flag else v.type
-        for v, flag in zip(region.arguments, batched, strict=True)
-    ]
-    return _tidy(builder.region(types, body))
+    finish = partial(widened, builder, wanted=widen)
+    return _tidy(batched_region(builder, region, batched, size, finish))
 
 
 def _tidy(region: Region) -> Region:
-    """A copy without dead values. Rules share regions between ops, and copying parts them."""
+    return _copy(without_dead_values(region))
+
+
+def _copy(region: Region) -> Region:
+    """Rules share regions between ops, and in a copy each op has its own."""
     builder = Builder()
-    copy = builder.region(region.type.arguments, lambda *values: call(builder, region, values))
-    return without_dead_values(copy)
+    return builder.region(region.type.arguments, lambda *values: call(builder, region, values))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import compress
 
 from plait.autodiff.batching import map_region, widened
 from plait.autodiff.dependence import (
@@ -41,10 +40,7 @@ def _forward(
 
     def build(branch: Region) -> Values:
         results, found = push_forward(builder, branch, inputs[1:], tangents[1:])
-        return [
-            *results,
-            *map(builder.or_zeros, compress(found, active), compress(results, active)),
-        ]
+        return [*results, *builder.written_out(found, results, active)]
 
     results = _branch(builder, op, inputs[0], build)
     return results[: len(active)], spread(results[len(active) :], active)
@@ -58,7 +54,7 @@ def _reverse(
     def pullback(cotangents: Derivatives) -> Derivatives:
         def build(branch: Region) -> Iterable[Value]:
             found = Tape(builder, branch, captures, active[1:]).pull(cotangents)
-            return map(builder.or_zeros, compress(found, active[1:]), compress(inputs, active))
+            return builder.written_out(found, captures, active[1:])
 
         return spread(_branch(builder, op, selector, build), active)
 

@@ -94,9 +94,8 @@ def _of_input(
         feature_group_count=groups,
         batch_group_count=1,
     ).convolve(builder, ct, swapped)
-    return _merge(
-        builder, _swap(builder, _split(builder, result, 1, geometry.batch_group_count)), 0
-    )
+    by_group = _split(builder, result, 1, geometry.batch_group_count)
+    return _merge(builder, _swap(builder, by_group), 0)
 
 
 def _of_kernel(

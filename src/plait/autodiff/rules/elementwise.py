@@ -159,9 +159,8 @@ def _transpose_subtract(builder: RuleBuilder, op: Op, linear: Flags, ct: Value) 
 
 def _transpose_scaling(builder: RuleBuilder, op: Op, linear: Flags, ct: Value) -> Derivatives:
     """An op that scales its one linear operand is its own transpose."""
-    (result,) = builder.repeat(
-        op, *[ct if f else v for v, f in zip(op.operands, linear, strict=True)]
-    )
+    operands = [ct if flag else x for x, flag in zip(op.operands, linear, strict=True)]
+    (result,) = builder.repeat(op, *operands)
     return [result if flag else None for flag in linear]
 
 

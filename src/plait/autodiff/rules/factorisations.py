@@ -136,9 +136,8 @@ def _eigenvalues(builder: RuleBuilder, op: Op, da: Term) -> Sequence[Term | None
     if "V" in (_letter(op, "compute_left"), _letter(op, "compute_right")):
         raise not_differentiable(op, " when it gives eigenvectors")
     *_, left, right, _ = _run_again(builder, op, op.types, compute_left="V", compute_right="V")
-    change = column_sums(left.conj() * (da.typed_as(right) @ right)) / column_sums(
-        left.conj() * right
-    )
+    moved = da.typed_as(right) @ right
+    change = column_sums(left.conj() * moved) / column_sums(left.conj() * right)
     return *([change] if da.is_complex else [change.real, change.imag]), None, None, None
 
 
@@ -146,10 +145,9 @@ def _svd(builder: RuleBuilder, op: Op, da: Term) -> Sequence[Term | None]:
     *batch, rows, columns = da.value.shape
     if _letter(op, "mode") == "A" and rows != columns:
         raise not_differentiable(op, " with full_matrices=True unless the matrix is square")
-    count, types = min(rows, columns), list(op.types)
-    types[2:4] = [
-        da.value.tensor.with_shape((*batch, *s)) for s in [(rows, count), (count, columns)]
-    ]
+    count, types, matrix = min(rows, columns), list(op.types), da.value.tensor
+    types[2] = matrix.with_shape((*batch, rows, count))
+    types[3] = matrix.with_shape((*batch, count, columns))
     _, values, u, v_adjoint, _ = _run_again(builder, op, types, mode="S")
     v = v_adjoint.adjoint()
     inner = u.adjoint() @ da @ v

@@ -36,9 +36,8 @@ def _attributes(indexing: Indexing, names: Sequence[str]) -> dict[str, Any]:
 
 
 def _gather(builder: RuleBuilder, x: Value, indices: Value, how: Indexing, sizes: Shape) -> Value:
-    return builder.apply(
-        hlo.GATHER, x, indices, slice_sizes=sizes, **_attributes(how, GATHER_NAMES)
-    )
+    attributes = _attributes(how, GATHER_NAMES)
+    return builder.apply(hlo.GATHER, x, indices, slice_sizes=sizes, **attributes)
 
 
 def _scatter(
@@ -50,14 +49,12 @@ def _scatter(
     how: Indexing,
 ) -> Value:
     """With no `kind`, updates replace what was there."""
-    element = x.tensor.element
-    scalars = [TensorType((), element)] * 2
-    body = (
-        builder.combiner(kind, element) if kind else builder.region(scalars, lambda _, new: [new])
-    )
-    return builder.create(
-        hlo.SCATTER, [x, indices, updates], _attributes(how, SCATTER_NAMES), [body]
-    )[0]
+    element, attributes = x.tensor.element, _attributes(how, SCATTER_NAMES)
+    if kind is None:
+        body = builder.region([TensorType((), element)] * 2, lambda _, new: [new])
+    else:
+        body = builder.combiner(kind, element)
+    return builder.create(hlo.SCATTER, [x, indices, updates], attributes, [body])[0]
 
 
 def _clamped(
@@ -239,9 +236,8 @@ def _gather_batch(builder: RuleBuilder, batch: Batch, how: Indexing, sizes: Shap
 
 
 def _batch_gather(builder: RuleBuilder, op: Op, batch: Batch) -> Value:
-    return _gather_batch(
-        builder, batch, Indexing.of(op.attributes, GATHER_NAMES), op["slice_sizes"]
-    )
+    how = Indexing.of(op.attributes, GATHER_NAMES)
+    return _gather_batch(builder, batch, how, op["slice_sizes"])
 
 
 def _batch_scatter(builder: RuleBuilder, op: Op, batch: Batch) -> Values:

@@ -8,7 +8,6 @@ that the backward loop does not read are dead values, and are removed.
 from __future__ import annotations
 
 from functools import partial
-from itertools import compress
 
 from plait.autodiff.batching import map_region, widened
 from plait.autodiff.dependence import (
@@ -34,13 +33,6 @@ from plait.opt.tensor.constants import splat_of
 from plait.opt.tensor.loops import is_invariant
 
 
-def _chosen(
-    builder: RuleBuilder, derivatives: Derivatives, like: Values, flags: Flags
-) -> list[Value]:
-    """The derivatives that are flagged, with zeros written out, as a loop must carry them."""
-    return list(map(builder.or_zeros, compress(derivatives, flags), compress(like, flags)))
-
-
 def _forward(
     builder: RuleBuilder, op: Op, inputs: Values, tangents: Derivatives
 ) -> tuple[Values, Derivatives]:
@@ -54,9 +46,9 @@ def _forward(
     def step(*state: Value) -> Values:
         given = [*spread(state[count:], active), *tangents[count:]]
         results, found = push_forward(builder, body, [*state[:count], *captures], given)
-        return [*results, *_chosen(builder, found, results, active)]
+        return [*results, *builder.written_out(found, results, active)]
 
-    initial = [*inputs[:count], *_chosen(builder, tangents, inputs, active)]
+    initial = [*inputs[:count], *builder.written_out(tangents, inputs, active)]
     results = builder.while_loop(initial, test, step)
     return results[:count], spread(results[count:], active)
 
@@ -142,7 +134,7 @@ class _RecordedLoop:
         carried = list(map(bool, cotangents))
         while True:  # Each attempt may show that cotangents reach more of the inputs.
             reached = list(carried)
-            initial = _chosen(self.builder, cotangents, self.inputs, carried)
+            initial = self.builder.written_out(cotangents, self.inputs, carried)
             step = partial(self._step_back, carried, reached)
             results = counted_loop(self.builder, self.trips, initial, step)
             if reached == carried:
@@ -161,7 +153,7 @@ class _RecordedLoop:
         tape = Tape(builder, self.body, arguments, self.active, known)
         found = tape.pull(given[:count], [*[None] * count, *given[count:]])
         reached[:] = either(carried, list(map(bool, found)))
-        return _chosen(builder, found, self.inputs, carried)
+        return builder.written_out(found, self.inputs, carried)
 
 
 def _batch(builder: RuleBuilder, op: Op, batch: Batch) -> Values:

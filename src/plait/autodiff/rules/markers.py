@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
-from plait.autodiff.batching import map_region, widened
+from plait.autodiff.batching import batched_region, widened
 from plait.autodiff.dependence import call, is_differentiable
 from plait.autodiff.forward import push_forward
 from plait.autodiff.markers import CHECKPOINT, CUSTOM_VJP, STOP_GRADIENT
@@ -14,7 +13,7 @@ from plait.autodiff.rulebook import Batch, Derivatives, Flags, Pullback, RuleBui
 from plait.autodiff.rules.elementwise import batch_elementwise
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitValueError
-from plait.ir import Op, Region
+from plait.ir import Op
 from plait.opt.tensor.constants import array_of
 
 
@@ -82,24 +81,15 @@ def _refuse_captured_derivatives(op: Op, active: Flags) -> None:
 
 
 def _batch_marker(builder: RuleBuilder, op: Op, batch: Batch) -> Values:
-    def for_batch(region: Region, flags: Flags, finish: Callable[[Batch], Values]) -> Region:
-        types = [
-            v.tensor.with_shape((batch.size, *v.shape)) if flag else v.type
-            for v, flag in zip(region.arguments, flags, strict=True)
-        ]
-        return builder.region(
-            types,
-            lambda *values: finish(map_region(builder, region, Batch(values, flags, batch.size))),
-        )
-
     def summed_where_shared(cotangents: Batch) -> Values:
         pairs = zip(widened(builder, cotangents), batch.flags, strict=False)
         return [ct if flag else builder.reduce(ct, hlo.ADD, [0]) for ct, flag in pairs]
 
-    regions = [for_batch(r, batch.flags, partial(widened, builder)) for r in op.regions[:2]]
+    widen = partial(widened, builder)
+    regions = [batched_region(builder, r, batch.flags, batch.size, widen) for r in op.regions[:2]]
     for backward in op.regions[2:]:
         flags = [*batch.flags, *[True] * (len(backward.arguments) - len(batch.flags))]
-        regions.append(for_batch(backward, flags, summed_where_shared))
+        regions.append(batched_region(builder, backward, flags, batch.size, summed_where_shared))
     return builder.create(op.kind, batch.values, regions=regions)
 
 

@@ -44,9 +44,9 @@ def _transpose_dot(builder: RuleBuilder, op: Op, linear: Flags, ct: Value) -> De
 
 def _batch_dot(builder: RuleBuilder, op: Op, batch: Batch) -> Value:
     (x, y), (has_x, has_y) = batch.values, batch.flags
-    x_batch, y_batch, x_summed, y_summed = map(
-        shifted, map(op.__getitem__, DOT_DIMENSIONS), [*batch.flags] * 2
-    )
+    x_batch, y_batch, x_summed, y_summed = (op[name] for name in DOT_DIMENSIONS)
+    x_batch, x_summed = shifted(x_batch, has_x), shifted(x_summed, has_x)
+    y_batch, y_summed = shifted(y_batch, has_y), shifted(y_summed, has_y)
     if has_x and has_y:
         x_batch, y_batch, position = (0, *x_batch), (0, *y_batch), 0
     else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import accumulate, pairwise
 
-from plait.autodiff.batching import shifted, widened, with_attributes
+from plait.autodiff.batching import shifted, widened
 from plait.autodiff.rulebook import Batch, Derivatives, Flags, RuleBuilder, Rules, Values, linear
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.constraints import dilated
@@ -39,12 +39,8 @@ def _transpose_broadcast(builder: RuleBuilder, op: Op, linear: Flags, ct: Value)
 
 def _transpose_slice(builder: RuleBuilder, op: Op, linear: Flags, ct: Value) -> Derivatives:
     starts, strides = op["start_indices"], op["strides"]
-    after = [
-        extent - start - dilated(n, stride)
-        for extent, start, n, stride in zip(
-            op.operands[0].shape, starts, ct.shape, strides, strict=True
-        )
-    ]
+    spans = zip(op.operands[0].shape, starts, map(dilated, ct.shape, strides), strict=True)
+    after = [extent - start - span for extent, start, span in spans]
     zero = builder.scalar(0, ct.tensor.element)
     return [builder.pad(ct, zero, starts, after, [stride - 1 for stride in strides])]
 
@@ -79,6 +75,18 @@ def _batch_reshape(builder: RuleBuilder, op: Op, batch: Batch) -> Value:
     return builder.reshape(batch.values[0], (batch.size, *op.result.shape))
 
 
+def _batch_transpose(builder: RuleBuilder, op: Op, batch: Batch) -> Value:
+    return builder.transpose(batch.values[0], (0, *shifted(op["permutation"])))
+
+
+def _batch_reverse(builder: RuleBuilder, op: Op, batch: Batch) -> Value:
+    return builder.reverse(batch.values[0], shifted(op["dimensions"]))
+
+
+def _batch_concatenate(builder: RuleBuilder, op: Op, batch: Batch) -> Value:
+    return builder.concatenate(widened(builder, batch), op["dimension"] + 1)
+
+
 def _batch_broadcast(builder: RuleBuilder, op: Op, batch: Batch) -> Value:
     dimensions = (0, *shifted(op["broadcast_dimensions"]))
     return builder.broadcast(batch.values[0], (batch.size, *op.result.shape), dimensions)
@@ -95,9 +103,8 @@ def _batch_pad(builder: RuleBuilder, op: Op, batch: Batch) -> Value:
     if not batch.flags[1]:
         return builder.pad(x, filler, *amounts)
     padded = builder.pad(x, builder.scalar(0, x.tensor.element), *amounts)
-    is_inside = builder.pad(
-        builder.full(x.tensor.with_element(BOOL), 1), builder.scalar(0, BOOL), *amounts
-    )
+    everywhere = builder.full(x.tensor.with_element(BOOL), True)
+    is_inside = builder.pad(everywhere, builder.scalar(False, BOOL), *amounts)
     return builder.select(is_inside, padded, builder.broadcast(filler, padded.shape, [0]))
 
 
@@ -116,14 +123,12 @@ RULES = Rules(
     transpose=_TRANSPOSES,
     batch={
         hlo.RESHAPE: _batch_reshape,
-        hlo.TRANSPOSE: with_attributes(
-            lambda op: {"permutation": (0, *shifted(op["permutation"]))}
-        ),
-        hlo.REVERSE: with_attributes(lambda op: {"dimensions": shifted(op["dimensions"])}),
+        hlo.TRANSPOSE: _batch_transpose,
+        hlo.REVERSE: _batch_reverse,
         hlo.BROADCAST_IN_DIM: _batch_broadcast,
         hlo.SLICE: _batch_slice,
         hlo.PAD: _batch_pad,
-        hlo.CONCATENATE: with_attributes(lambda op: {"dimension": op["dimension"] + 1}),
+        hlo.CONCATENATE: _batch_concatenate,
         hlo.OPTIMIZATION_BARRIER: _batch_barrier,
     },
 )

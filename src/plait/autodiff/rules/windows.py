@@ -40,13 +40,11 @@ def _fold_windows(
     base_dilations, window_dilations = (op.attributes.get(name, ones) for name in DILATIONS)
     low, high = ([pair[side] for pair in op["padding"]] for side in (0, 1))
     gaps = [n - 1 for n in base_dilations]
-    values: Values = [
-        builder.pad(x, f, low, high, gaps) for x, f in zip(inputs, fillers, strict=True)
-    ]
+    values: Values
+    values = [builder.pad(x, f, low, high, gaps) for x, f in zip(inputs, fillers, strict=True)]
     for d in reversed(range(len(ones))):
-        values = _fold_along(
-            builder, values, d, op["window_dimensions"][d], window_dilations[d], combine
-        )
+        window = op["window_dimensions"][d]
+        values = _fold_along(builder, values, d, window, window_dilations[d], combine)
         strides = replaced(ones, d, op["window_strides"][d])
         values = [builder.slice(x, [0] * len(ones), x.shape, strides) for x in values]
     return values
@@ -90,10 +88,8 @@ def _window_tangent(builder: RuleBuilder, op: Op, tangents: Derivatives) -> Deri
         return builder.repeat(op, tangent, builder.scalar(0, tangent.tensor.element))
 
     def expand(*operands: Value) -> Values:
-        (inputs, initial), combine = (
-            promoted_operands(builder, op, operands),
-            _combine_as(builder, op),
-        )
+        inputs, initial = promoted_operands(builder, op, operands)
+        combine = _combine_as(builder, op)
         folded = _fold_windows(builder, op, inputs, initial, combine)
         return combine([builder.broadcast(x, folded[0].shape, ()) for x in initial], folded)
 
@@ -123,16 +119,15 @@ def _scatter_tangent(builder: RuleBuilder, op: Op, tangents: Derivatives) -> Val
 
 def _transpose_scatter(builder: RuleBuilder, op: Op, linear: Flags, ct: Value) -> Derivatives:
     def select(first: Values, second: Values) -> Values:
-        (prefers_first,) = apply_to_elements(builder, op.regions[0], [first[0], second[0]])
-        is_first = builder.select(
-            second[1], builder.apply(hlo.AND, first[1], prefers_first), first[1]
-        )
-        return [builder.select(is_first, a, b) for a, b in zip(first, second, strict=True)]
+        (a, has_a, _), (b, has_b, _) = first, second
+        (prefers_a,) = apply_to_elements(builder, op.regions[0], [a, b])
+        is_first = builder.select(has_b, builder.apply(hlo.AND, has_a, prefers_a), has_a)
+        return [builder.select(is_first, *pair) for pair in zip(first, second, strict=True)]
 
     if not op.operands[1].tensor.size:
         return None, None, None
     x = op.operands[0]
-    inputs = [x, builder.full(x.tensor.with_element(BOOL), 1), ct]  # The second is not padding.
+    inputs = [x, builder.full(x.tensor.with_element(BOOL), 1), ct]  # Padding is False.
     fillers = [builder.scalar(0, value.tensor.element) for value in inputs]
     return None, _fold_windows(builder, op, inputs, fillers, select)[2], None
 

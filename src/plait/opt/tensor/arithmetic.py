@@ -53,13 +53,10 @@ def drop_neutral_operand(builder: TensorBuilder, op: Op) -> Value | None:
 def absorb_into_constant(builder: TensorBuilder, op: Op) -> Value | None:
     """For integers and booleans, x * 0 and x & 0 are 0, and x | ~0 is ~0."""
     element = op.result.tensor.element
-    for operand in () if element.is_inexact else op.operands:
-        splat = splat_of(operand)
-        if splat is not None and splat == (
-            hlo.identity(hlo.AND, element) if op.kind is hlo.OR else 0
-        ):
-            return operand
-    return None
+    if element.is_inexact:
+        return None
+    absorbing = hlo.identity(hlo.AND if op.kind is hlo.OR else hlo.OR, element)
+    return next((x for x in op.operands if splat_of(x) == absorbing), None)
 
 
 def drop_repeated_operand(builder: TensorBuilder, op: Op) -> Value | None:

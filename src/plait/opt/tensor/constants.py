@@ -79,18 +79,15 @@ def evaluate_small_op(builder: TensorBuilder, op: Op) -> Value | None:
 def compute_before_broadcast(builder: TensorBuilder, op: Op) -> Value | None:
     """f(broadcast(x), broadcast(y)) is broadcast(f(x, y)), which computes fewer elements."""
     result = op.result.tensor
-    broadcasts = [operand.made_by(hlo.BROADCAST_IN_DIM) for operand in op.operands if operand.shape]
-    layouts = {b and (b.operands[0].shape, b["broadcast_dimensions"]) for b in broadcasts}
-    if (
-        not layouts
-        or None in layouts
-        or any(v.shape not in ((), result.shape) for v in op.operands)
-    ):
+    layouts = set()
+    for operand in op.operands:
+        if repeated_scalar(operand) is None:
+            if (broadcast := operand.made_by(hlo.BROADCAST_IN_DIM)) is None:
+                return None
+            layouts.add((broadcast.operands[0].shape, broadcast["broadcast_dimensions"]))
+    if len(layouts) > 1 or not result.shape:
         return None
-    layouts.discard(((), ()))
-    if len(layouts) > 1:
-        return None
-    shape, dimensions = next(iter(layouts), None) or ((), ())
+    shape, dimensions = layouts.pop() if layouts else ((), ())
     operands = [_before_broadcast(builder, operand, shape) for operand in op.operands]
     (small,) = builder.create(op.kind, operands, op.attributes, types=[result.with_shape(shape)])
     return builder.broadcast(small, result.shape, dimensions)
