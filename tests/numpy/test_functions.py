@@ -98,6 +98,7 @@ PROGRAMS = {
         m.interp(x, m.sort(v), v), m.interp(v, m.sort(v), v * v, -1, 1), m.interp(x, v[:1], v[:1]),
         m.interp(x * 5, v, v, period=3), m.gradient(x), m.gradient(v, m.cumsum(v * v)),
         m.trapezoid(x, v), m.trapezoid(x, dx=2, axis=0), m.polyval(v, x),
+        m.polyval(m.ones(9, m.uint8), 2),
     ], MATRIX, VECTOR),
     "fourier": (lambda m, x: [
         m.fft.fft(x), m.fft.ifft(x, 7, 0, "ortho"), m.fft.rfft(x, 3), m.fft.irfft(x + 1j),

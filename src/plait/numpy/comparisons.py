@@ -143,7 +143,7 @@ def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
 
 def select(conditions: Sequence[Any], choices: Sequence[Any], default: Any = 0) -> Array:
     """The choice that goes with the first condition that holds."""
-    if len(conditions) != len(choices) or not choices:
+    if len(conditions) != len(choices) or not len(choices):
         raise PlaitValueError(f"select got {len(conditions)} conditions for {len(choices)} choices")
     dtype = promote([as_array(x).spec for x in (*choices, default)])
     result = converted(as_array(default), dtype)

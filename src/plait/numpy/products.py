@@ -13,7 +13,7 @@ from plait.numpy.arguments import Shape, broadcast_shapes, checked_axes, checked
 from plait.numpy.arithmetic import conj
 from plait.numpy.arrays import Array
 from plait.numpy.binding import built, composite
-from plait.numpy.conversion import as_array
+from plait.numpy.conversion import as_array, asarray
 from plait.numpy.data_types import promote, working_dtype
 from plait.numpy.indexing import diagonal
 from plait.numpy.primitives import converted, expanded
@@ -81,12 +81,12 @@ def tensordot(x1: Any, x2: Any, /, axes: int | Sequence[Any] = 2) -> Array:
 
 
 def dot(a: Any, b: Any, /) -> Array:
-    x, y = as_array(a), as_array(b)
+    x, y = asarray(a), asarray(b)
     return tensordot(x, y, (-1, max(y.ndim - 2, 0))) if x.ndim and y.ndim else x * y
 
 
 def inner(a: Any, b: Any, /) -> Array:
-    x, y = as_array(a), as_array(b)
+    x, y = asarray(a), asarray(b)
     return tensordot(x, y, (-1, -1)) if x.ndim and y.ndim else x * y
 
 

@@ -92,7 +92,7 @@ def union1d(x1: Any, x2: Any, /) -> Array:
 
 
 def intersect1d(x1: Any, x2: Any, /) -> Array:
-    values: Array = unique(promoted(x1, x2)[0])
+    values: Array = unique(promoted(x1, ravel(x2))[0])
     return values[isin(values, x2)]
 
 

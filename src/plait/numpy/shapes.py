@@ -40,8 +40,9 @@ def ndim(x: Any, /) -> int:
     return as_array(x).ndim
 
 
-def size(x: Any, /) -> int:
-    return as_array(x).size
+def size(x: Any, /, axis: int | None = None) -> int:
+    extents = shape(x)
+    return math.prod(extents) if axis is None else extents[checked_axis(axis, len(extents))]
 
 
 # Views.

@@ -11,7 +11,7 @@ from plait.numpy.arithmetic import clip, conj
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, composite
 from plait.numpy.comparisons import isfinite, select, where
-from plait.numpy.conversion import as_array
+from plait.numpy.conversion import as_array, asarray
 from plait.numpy.creation import zeros
 from plait.numpy.data_types import BOOL, FLOAT64, INT64, inexact_dtype, result_type, working_dtype
 from plait.numpy.primitives import converted
@@ -149,7 +149,7 @@ def trapezoid(y: Any, /, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
 
 def polyval(p: Any, x: Any, /) -> Array:
     """The polynomial with the coefficients `p`, highest power first, at `x`."""
-    coefficients, x = promoted(p, x)
+    coefficients, x = promoted(p, asarray(x))
     result = zeros(x.shape, x.dtype)
     for coefficient in coefficients:
         result = result * x + coefficient

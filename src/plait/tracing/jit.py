@@ -91,7 +91,7 @@ class Jitted:
         if quick_key is not None:
             _remember(self._quick, quick_key, compiled)
         if not call.donated:
-            return compiled.run([_value(x) for x in call.leaves])
+            return compiled.run([runner_value(x) for x in call.leaves])
         return _run_donating(compiled, call)
 
     def _trace(self, call: Call) -> Traced:
@@ -179,7 +179,7 @@ def _ready_values(leaves: Iterable[Any], key: list[Any]) -> list[Any] | None:
     return values
 
 
-def _value(leaf: Any) -> Any:
+def runner_value(leaf: Any) -> Any:
     """What the runner is given for a leaf. A NumPy array is copied only if its layout needs it."""
     if isinstance(leaf, np.ndarray) and not isinstance(leaf, np.ma.MaskedArray):
         return np.require(leaf, dtype_of(leaf.dtype), ["C", "A", "E"])
@@ -188,7 +188,7 @@ def _value(leaf: Any) -> Any:
 
 def _run_donating(compiled: _Compiled, call: Call) -> Any:
     """Donated memory that something else can still see is copied first, so donation is safe."""
-    values = [None if i in call.donated else _value(x) for i, x in enumerate(call.leaves)]
+    values = [None if i in call.donated else runner_value(x) for i, x in enumerate(call.leaves)]
     for i in call.donated:
         leaf = call.leaves[i]
         if type(leaf) is Array and leaf.spec.sharding:
