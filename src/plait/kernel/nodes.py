@@ -32,7 +32,8 @@ class Node(metaclass=Interned):
     ) -> None:
         self.element, self.operands, self.indices = element, operands, indices
         self.children = operands + tuple([x.source for index in indices for x in index.lookups])
-        self.variables = frozenset().union(*[x.variables for x in (*operands, *indices)])
+        used = [x.variables for x in operands] + [index.variables for index in indices]
+        self.variables = frozenset().union(*used)
 
     def rebuilt(self, operands: tuple[Node, ...], indices: Indices) -> Node:
         """The same kind of node on other operands and indices, simplified."""

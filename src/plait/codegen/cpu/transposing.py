@@ -56,7 +56,7 @@ def emit_transposing(schedule: Schedule, target: Target) -> KernelText:
     assert column is not None and row is not None
     code = KernelCode(target, kernel.nodes())
     outer = [v for v in kernel.loops if v not in (row, column)]
-    tiles = {
+    tiles: dict[Node, Val] = {
         node: code.stack(_TILE_ROWS * _TILE_COLUMNS * node.element.dtype.itemsize)
         for node in transposed_loads(kernel, column, row)
     }
