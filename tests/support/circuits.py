@@ -1,6 +1,6 @@
 """Runs functions on bits in every way there is, and compares what comes out.
 
-To fuzz for longer than the tests do: `PYTHONPATH=tests python -m support.circuits FIRST_SEED COUNT`.
+To fuzz for longer: `PYTHONPATH=tests python -m support.circuits FIRST_SEED COUNT`.
 """
 
 import random
@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from support.random_circuits import HUGE, NARROW, WIDE, random_module, random_number
 
 import plait
 from plait.dialects import bits
@@ -23,7 +24,6 @@ from plait.ir import Region, TupleType, verify
 from plait.opt.bits import steps
 from plait.opt.dead_code import remove_dead_code
 from plait.text.xls import parse_value, value_text
-from support.random_circuits import HUGE, NARROW, WIDE, random_module, random_number
 
 
 def needs(program):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +12,7 @@ from plait.codegen.llvm import Code, Val
 from plait.dialects import bits
 from plait.dialects.bits import width
 from plait.dialects.bits.calls import callee_name, invariants
-from plait.dialects.bits.columns import Cell, Column, cells, columns, container_bits
+from plait.dialects.bits.columns import Column, cells, columns, container_bits
 from plait.dialects.bits.layout import leaf_range, leaf_types, mask
 from plait.errors import PlaitError
 from plait.ir import BitsType, Function, Module, Op, TupleType, Type
@@ -21,7 +23,7 @@ SYMBOL = "batch"
 _LANES = 16
 _LOOP_LIMIT = 2_000  # Ops; a longer loop stays a loop.
 _MOST_VECTOR_OPS = 4_000  # Past this, vector code would take too long to compile.
-_MOST_STRIDED_LEAVES = 256
+_MOST_VECTOR_PORTS = 96  # Leaves of the arguments and the result, each of which is a shuffle.
 # LLVM writes wide arithmetic out word by word, in time that grows with the square of the width.
 _MAX_WIDTH = 8_192
 _MAX_PRODUCT_WIDTH = 2_048
@@ -54,7 +56,7 @@ def _suits_vectors(module: Module) -> bool:
     leaves = [*ports, *(leaf for op in ops for leaf in leaf_types(op.result.type))]
     return (
         len(ops) <= _MOST_VECTOR_OPS
-        and len(ports) <= _MOST_STRIDED_LEAVES
+        and len(ports) <= _MOST_VECTOR_PORTS
         and all(leaf.width <= 64 for leaf in leaves if isinstance(leaf, BitsType))
         and all(op.kind is not bits.DYNAMIC_COUNTED_FOR for op in ops)
     )
@@ -98,33 +100,46 @@ class _Emitter:
         earlier = self.code.load(self.failures, "i8", self.lanes)
         self.code.store(earlier | condition.resize(8), self.failures)
 
-    def address(self, column: Column, base: Val, row: Val, cell: Cell) -> Val:
-        """One address if the lanes are side by side, and else one for each."""
-        first = self.code.offset(base, row * column.row_bytes + cell.byte)
-        if column.row_bytes == column.element_bytes:
-            return first
-        strides = [lane * column.row_bytes for lane in range(self.lanes)]
-        return self.code.offset(first, self.code.vector(strides, "i32"))
-
     def load(self, type: Type, bases: Sequence[Val], row: Val) -> Leaves:
-        layout, places, leaves = columns(type), cells(type), []
-        for leaf in leaf_types(type):
-            value = self.number(0, leaf.width if isinstance(leaf, BitsType) else 0)
-            if isinstance(leaf, BitsType):
-                cell = next(places)
-                address = self.address(layout[cell.column], bases[cell.column], row, cell)
-                value = self.code.load(address, value.scalar, self.lanes)
-                if leaf.width < value.bits:
-                    self.fail_if((value & constant(value, ~mask(leaf.width))).ne(0))
-                    value = contained(value, leaf.width)
-            leaves.append(value)
-        return leaves
+        blocks = list(map(functools.partial(self.load_column, row), columns(type), bases))
+        values = (blocks[cell.column][cell.element] for cell in cells(type))
+        is_bits = [isinstance(leaf, BitsType) for leaf in leaf_types(type)]
+        return [next(values) if has_data else self.number(0, 0) for has_data in is_bits]
+
+    def load_column(self, row: Val, column: Column, base: Val) -> list[Val]:
+        """Each element of a row, from as many rows as there are lanes."""
+        code, count, zero = self.code, column.row_elements, self.number(0, column.width)
+        first = code.offset(base, row * column.row_bytes)
+        if self.lanes == 1:
+            offsets = range(0, column.row_bytes, column.element_bytes)
+            values = [code.load(code.offset(first, offset), zero.scalar) for offset in offsets]
+        else:  # One wide load and some shuffles take much less time than gathers.
+            block = code.load(first, zero.scalar, count * self.lanes)
+            values = [code.shuffle(block, range(i, block.lanes, count)) for i in range(count)]
+        if column.width < zero.bits:
+            excess = functools.reduce(operator.or_, values) & constant(zero, ~mask(column.width))
+            self.fail_if(excess.ne(0))
+        return [contained(value, column.width) for value in values]
 
     def store(self, type: Type, bases: Sequence[Val], row: Val, leaves: Leaves) -> None:
-        layout, typed = columns(type), zip(leaves, leaf_types(type), strict=True)
+        typed = zip(leaves, leaf_types(type), strict=True)
         values = [value for value, leaf in typed if isinstance(leaf, BitsType)]
+        blocks: list[list[Val]] = [[] for _ in bases]
         for value, cell in zip(values, cells(type), strict=True):
-            self.code.store(value, self.address(layout[cell.column], bases[cell.column], row, cell))
+            blocks[cell.column].append(value)
+        for column, base, block in zip(columns(type), bases, blocks, strict=True):
+            first = self.code.offset(base, row * column.row_bytes)
+            for index, value in enumerate(block if self.lanes == 1 else [self.interleaved(block)]):
+                self.code.store(value, self.code.offset(first, index * column.element_bytes))
+
+    def interleaved(self, vectors: Sequence[Val]) -> Val:
+        """One vector, with lane 0 of each of these, then lane 1 of each, and so on."""
+        count = len(vectors)
+        while len(vectors) > 1:
+            pairs = [vectors[i : i + 2] for i in range(0, len(vectors), 2)]
+            vectors = [self.code.shuffle(p[0], range(2 * p[0].lanes), p[-1]) for p in pairs]
+        order = [i * self.lanes + lane for lane in range(self.lanes) for i in range(count)]
+        return self.code.shuffle(vectors[0], order)
 
     def run(self, function: Function, arguments: Sequence[Leaves]) -> Leaves:
         values = dict(zip(function.body.arguments, arguments, strict=True))

@@ -62,16 +62,39 @@ def _multiply(op: Op, *operands: Val) -> Val:
 def _divide(op: Op, *operands: Val) -> Val:
     is_signed, count = op.kind in (bits.SDIV, bits.SMOD), width(op.result)
     dividend, divisor = _signed_operands(op, operands) if is_signed else operands
-    if dividend.bits == 128:  # LLVM calls a library at this width, and not at the next.
-        dividend, divisor = dividend.resize(192, is_signed), divisor.resize(192, is_signed)
     code, is_zero = dividend.code, divisor.eq(0)
     traps = is_zero | divisor.eq(-1) if is_signed else is_zero  # The most negative over -1 does.
-    opcode = bits.mnemonic(op.kind).replace("mod", "rem")
-    result = code.binary(opcode, dividend, code.select(traps, divisor.like(1), divisor))
+    divisor = code.select(traps, divisor.like(1), divisor)
+    if count <= 64:
+        result = code.binary(bits.mnemonic(op.kind).replace("mod", "rem"), dividend, divisor)
+    else:  # LLVM would call a library that the process may not have.
+        result = _long_division(dividend, divisor, is_signed)[op.kind in (bits.UMOD, bits.SMOD)]
     if op.kind is bits.SDIV:
         limit = _all(result, count - 1) + (dividend < 0).resize(result.bits)
         return code.select(traps, code.select(is_zero, limit, -dividend), result)
     return code.select(is_zero, result.like(-1), result) if op.kind is bits.UDIV else result
+
+
+def _long_division(dividend: Val, divisor: Val, is_signed: bool) -> tuple[Val, Val]:
+    """The quotient and the remainder, a bit at a time."""
+    code, count = dividend.code, dividend.bits
+    if is_signed:
+        magnitudes = [code.select(x < 0, -x, x) for x in (dividend, divisor)]
+        quotient, remainder = _long_division(magnitudes[0], magnitudes[1], False)
+        quotient = code.select((dividend ^ divisor) < 0, -quotient, quotient)
+        return quotient, code.select(dividend < 0, -remainder, remainder)
+
+    def step(_: Val, pending: Val, remainder: Val) -> list[Val]:
+        """Bits of the dividend leave `pending` at the top, as those of the quotient enter."""
+        remainder = remainder << 1 | pending >> (count - 1)
+        fits = code.compare("uge", remainder, divisor)
+        return [
+            pending << 1 | fits.resize(count),
+            code.select(fits, remainder - divisor, remainder),
+        ]
+
+    quotient, remainder = code.loop(0, count, 1, step, [dividend, dividend.like(0)])
+    return quotient, remainder
 
 
 def _clamped(value: Val, most: int, to: int) -> Val:

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 from plait.dialects.bits import TRACE
 from plait.dialects.bits.layout import join
 from plait.driver.batch import BatchFunction
-from plait.driver.compiler import rooted_at as rooted_at
-from plait.driver.compiler import choose_backend
+from plait.driver.compiler import choose_backend, rooted_at
 from plait.driver.passes import run_pass, transform
 from plait.errors import CheckError, PlaitError, PlaitTypeError, PlaitValueError
 from plait.hardware.netlist import netlist

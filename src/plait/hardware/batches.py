@@ -74,9 +74,10 @@ class Rows:
         self._names = names
 
     def _places(self, row: int) -> Iterator[tuple[int, slice, int]]:
-        for index, byte, bit in self._cells:
-            start = row * self._layout[index].row_bytes + byte
-            yield index, slice(start, start + self._layout[index].element_bytes), bit
+        for index, element, bit in self._cells:
+            column = self._layout[index]
+            start = row * column.row_bytes + element * column.element_bytes
+            yield index, slice(start, start + column.element_bytes), bit
 
     def __getitem__(self, row: int) -> int:
         whole = 0

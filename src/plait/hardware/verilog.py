@@ -72,7 +72,7 @@ class _Writer:
     def _wire(self, op: Op) -> str:
         value = op.result
         expression = EXPRESSIONS[op.kind](op, *map(self._text, op.operands))
-        name = self.namespace.claim(value.name or f"{bits.mnemonic(op.kind)}_{len(self.names)}")
+        name = self.namespace.claim(value.name or bits.mnemonic(op.kind))
         self.names[value] = self.current[value] = name
         line = f"  wire {_declared(value, name)} = {expression};"
         if len(line) <= _COLUMNS:

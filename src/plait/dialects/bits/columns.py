@@ -40,15 +40,19 @@ class Column(NamedTuple):
         return container_bits(self.width) // 8
 
     @property
+    def row_elements(self) -> int:
+        return math.prod(self.extents)
+
+    @property
     def row_bytes(self) -> int:
-        return math.prod(self.extents) * self.element_bytes
+        return self.row_elements * self.element_bytes
 
 
 class Cell(NamedTuple):
     """Where one leaf of a value is."""
 
     column: int
-    byte: int  # Within the column's row.
+    element: int  # Within the column's row.
     bit: int  # Within the value as one integer.
 
 
@@ -65,13 +69,13 @@ def cells(type: Type) -> Iterator[Cell]:
     if isinstance(type, BitsType):
         yield Cell(0, 0, 0)
     elif isinstance(type, ArrayType):
-        inner, strides = list(cells(type.element)), [c.row_bytes for c in columns(type.element)]
+        inner, strides = list(cells(type.element)), [c.row_elements for c in columns(type.element)]
         for index in range(type.length):
             offset = offset_of(type, index)
-            yield from (Cell(c, byte + index * strides[c], bit + offset) for c, byte, bit in inner)
+            yield from (Cell(c, at + index * strides[c], bit + offset) for c, at, bit in inner)
     else:
         first = 0
         for index, member in enumerate(members(type)):
             offset = offset_of(type, index)
-            yield from (Cell(first + c, byte, bit + offset) for c, byte, bit in cells(member))
+            yield from (Cell(first + c, at, bit + offset) for c, at, bit in cells(member))
             first += len(columns(member))

@@ -7,6 +7,11 @@ from collections import Counter
 from collections.abc import Iterable
 
 
+def is_chosen(hint: str) -> bool:
+    """Whether it is a name of the user's, and not one like `add.7` that fits only that op."""
+    return bool(hint) and "." not in hint
+
+
 def identifier(hint: str) -> str:
     """The hint in ASCII letters, digits and underscores."""
     name = re.sub(r"\W", "_", hint, flags=re.ASCII)

@@ -5,6 +5,9 @@ Area counts an AND or an OR as 1, and an XOR or a two-way multiplexer as 2. Dela
 
 from __future__ import annotations
 
+import functools
+import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -18,7 +21,17 @@ _HALF_ADDER = 4
 _FULL_ADDER = 9
 
 _FREE_DELAY = 2  # Less than the estimates can tell apart.
-_MOST_SLOWDOWN = 0.2
+
+
+class Trade(NamedTuple):
+    """By what share the longest path may grow, for the share of the area that a change saves."""
+
+    rate: float
+    most: float
+
+
+CAUTIOUS = Trade(rate=1, most=0.2)
+EAGER = Trade(rate=4, most=1)
 
 
 class Cost(NamedTuple):
@@ -60,9 +73,9 @@ class Timing:
             ready[op.result] = cost(op).delay + max(inputs, default=0)
         return ready[value] if value in ready else self.ready[value]
 
-    def affords(self, path: float, saving: float) -> bool:
-        """Whether a path so long is a fair price: no larger a share of delay than of area."""
-        slowdown = min(saving / max(self.area, 1), _MOST_SLOWDOWN)
+    def affords(self, path: float, saving: float, trade: Trade = CAUTIOUS) -> bool:
+        """Whether a path so long is a fair price for this much area."""
+        slowdown = min(trade.rate * saving / max(self.area, 1), trade.most)
         return path <= self.longest * (1 + slowdown) + _FREE_DELAY
 
 
@@ -73,8 +86,16 @@ def _levels(count: int) -> int:
 
 def _wires(value: Value) -> int:
     """How many of a value's bits are not plainly constant."""
+    if select := value.made_by(bits.SEL, bits.PRIORITY_SEL):
+        first = constant(select.operands[1])
+        if first is not None and len(numbers := _constants(select)) == len(select.operands) - 1:
+            return functools.reduce(operator.or_, [first ^ n for n in numbers]).bit_count()
     parts = concat.operands if (concat := value.made_by(bits.CONCAT)) else (value,)
     return sum(bit_count(part.type) for part in parts if constant(part) is None)
+
+
+def _constants(select: Op) -> list[int]:
+    return [number for number in map(constant, select.operands[1:]) if number is not None]
 
 
 def _fewest_and_most(op: Op) -> tuple[int, int]:
@@ -141,7 +162,7 @@ def _shifter(op: Op) -> Cost:
 
 
 def _select(op: Op) -> Cost:
-    arms = set(op.operands[1:])
+    arms = [arm for arm, _ in itertools.groupby(op.operands[1:])]  # Equal neighbours are one.
     counts = [count for count in map(_wires, arms) if count]
     constants = len(arms) - len(counts)
     multiplexers = sum(counts) - max(counts, default=0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plait.dialects.bits.builder import BitsBuilder
+from plait.dialects.bits.names import is_chosen
 from plait.ir import Op, OpDef, Value
 from plait.opt.bit_analysis.facts import Knowledge
 
@@ -32,7 +33,8 @@ class CircuitBuilder(BitsBuilder):
 
     def hand_on_name(self, old: Op, replacement: Value, start: int) -> None:
         """Of the ops made since `start`, name `replacement` and those of `old`'s kind after it."""
-        if old.result.name:
-            for op in self.ops[start:]:
-                if not op.result.name and (op.kind is old.kind or op.result is replacement):
-                    op.result.name = old.result.name
+        name = old.result.name
+        heir = replacement if is_chosen(name) else None
+        for op in self.ops[start:] if name else ():
+            if not op.result.name and (op.kind is old.kind or op.result is heir):
+                op.result.name = name

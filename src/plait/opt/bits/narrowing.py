@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plait.dialects import bits
-from plait.dialects.bits import constant, width
+from plait.dialects.bits import width
 from plait.dialects.bits.layout import mask, trailing_zeros
 from plait.ir import Op, OpDef, Value
 from plait.opt.bits.builder import CircuitBuilder

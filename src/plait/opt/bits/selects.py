@@ -112,6 +112,8 @@ def fewer_cases(b: CircuitBuilder, op: Op) -> Value | None:
     for index, arm in enumerate(arms):
         if constant(arm) != 0 and not b.facts[selector].zeros >> index & 1:
             positions.setdefault(arm, []).append(index)
+    if positions and constant(selector) is not None:
+        return b.combine(bits.OR, list(positions))
     if len(positions) == len(arms) > 1:
         return None
     tests = [b.any(b.gather(selector, indices)) for indices in positions.values()]

@@ -12,7 +12,7 @@ from plait.dialects import bits
 from plait.dialects.bits import width
 from plait.dialects.bits.builder import BitsBuilder
 from plait.ir import BitsType, Op, Region, Trait, Value
-from plait.opt.bit_analysis.costs import Timing, area
+from plait.opt.bit_analysis.costs import Timing, area, cost
 from plait.opt.bits.exclusion import Choice, find_guards
 from plait.opt.bits.sweeps import Sweep
 from plait.opt.bits.units import RECASTS, family
@@ -38,7 +38,7 @@ def share_units(body: Region) -> Region:
     """Merge exclusive adders, multipliers, shifters and the like, where that pays.
 
     Unlike select lifting, this reaches ops at any distance from the select, with no operand in
-    common, of different widths, and of related kinds: an `add` with a `sub`, a `shll` with a `shra`.
+    common, of different widths, and of related kinds, such as an `add` and a `sub`.
     """
     for _ in range(_MAX_ROUNDS):
         pairs = _Planner(body).plan()
@@ -58,10 +58,19 @@ def _merge(b: BitsBuilder, pair: _Pair, inputs: Sequence[Value]) -> tuple[Value,
     jobs = recast(b, first, ours, second), recast(b, second, theirs, first)
     steer = _steering(b, pair, selector)
     chosen = [
-        b.select(steer, both) for both in zip(jobs[0].operands, jobs[1].operands, strict=True)
+        _choice(b, steer, *both) for both in zip(jobs[0].operands, jobs[1].operands, strict=True)
     ]
     output = b.apply(jobs[0].kind, *chosen, type=BitsType(jobs[0].width))
     return jobs[0].read(b, output, first), jobs[1].read(b, output, second)
+
+
+def _choice(b: BitsBuilder, steer: Value, first: Value, second: Value) -> Value:
+    """Of two extensions of one value, only the added bits need choosing."""
+    extensions = [value.made_by(bits.SIGN_EXT, bits.CONCAT) for value in (first, second)]
+    ours, theirs = (op.operands[-1] if op else None for op in extensions)
+    if ours is None or ours is not theirs or first is second:
+        return b.select(steer, [first, second])
+    return b.concat(b.select(steer, [b.above(v, width(ours)) for v in (first, second)]), ours)
 
 
 def _fits_better_swapped(pair: _Pair) -> bool:
@@ -92,7 +101,7 @@ class _Planner:
         self.positions = {op: position for position, op in enumerate(body.ops)}
         self.earliest = len(body.ops)  # No op before this depends on a merged one.
         self.budget = _MAX_SEARCH
-        self.multiplexers = {op.operands: op.results for op in body.ops if op.kind is bits.SEL}
+        self.multiplexers = {op.operands: op for op in body.ops if op.kind is bits.SEL}
 
     @functools.cached_property
     def timing(self) -> Timing:
@@ -128,14 +137,20 @@ class _Planner:
         """The area that merging saves; nothing, if the delay is too high a price."""
         trial = BitsBuilder(folder=self._existing)
         results = _merge(trial, pair, pair.inputs)
-        saving = area([pair.first, pair.second]) - area(trial.ops)
-        remaining = max(self.timing.remaining[op.result] for op in (pair.first, pair.second))
+        freed, arms = [pair.first, pair.second], (pair.first.result, pair.second.result)
+        remaining = max(self.timing.remaining[arm] for arm in arms)
+        for order in (1, -1):  # A choice between the two results goes as well.
+            if select := self.multiplexers.get((pair.choice.selector, *arms[::order])):
+                freed.append(select)
+                remaining -= cost(select).delay
+        saving = area(freed) - area(trial.ops)
         path = self.timing.ready_after(trial.ops, results[0]) + remaining
         return saving if self.timing.affords(path, saving) else 0
 
     def _existing(self, op: Op) -> Sequence[Value] | None:
         """A multiplexer that the design already has costs nothing."""
-        return self.multiplexers.get(op.operands) if op.kind is bits.SEL else None
+        same = self.multiplexers.get(op.operands) if op.kind is bits.SEL else None
+        return same.results if same else None
 
     def _is_free(self, pair: _Pair) -> bool:
         return pair.first not in self.pairs and pair.second not in self.pairs

@@ -8,7 +8,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
-import os
 
 from plait.dialects import bits
 from plait.dialects.bits import width
@@ -21,7 +20,7 @@ from plait.opt.bits.linear_forms import LinearForm, linear_forms
 from plait.opt.bits.sweeps import Sweep
 
 _MAX_FACTORED_BITS = 40
-X = os.environ.get("X", "")
+_ADDER_DELAY = 3  # What one more adder in a chain adds, since their carries overlap.
 
 
 def reassociate(body: Region) -> Region:
@@ -82,22 +81,13 @@ class _Adder:
     def total(self, terms: list[_Term], offset: int) -> Value:
         b = self.builder
         terms = [term for term in terms if term.shift < self.width]
-        if "b" in X and len(terms) > 2:
-            new = []
-            for t in terms:
-                v = b.resize(t.value, min(width(t.value), self.width - t.shift))
-                w = width(v)
-                if t.is_signed and w + t.shift < self.width:
-                    v = b.concat(b.invert(b.sign(v)), b.slice(v, 0, w - 1))
-                    offset -= t.sign << (w - 1 + t.shift)
-                if t.sign < 0:
-                    v = b.invert(v)
-                    offset -= mask(w) << t.shift
-                new.append(_Term(t.ready, v, False, t.shift))
-            terms = new
-        if offset := signed(offset & mask(self.width), self.width):
-            if "b" in X:
-                offset &= mask(self.width)
+        offset = signed(offset & mask(self.width), self.width)
+        # Sign extension costs an adder cell for each bit. A constant costs less, and may be there.
+        if len(terms) > 2 and (offset or sum(term.is_signed for term in terms) > 1):
+            naturals = [self._natural(term) for term in terms]
+            terms = [term for term, _ in naturals]
+            offset = (offset + sum(rest for _, rest in naturals)) & mask(self.width)
+        if offset:
             shift = trailing_zeros(offset)
             magnitude = abs(offset) >> shift
             term = _Term(0, b.literal(magnitude, magnitude.bit_length()), False)
@@ -107,6 +97,18 @@ class _Adder:
         result = self.tree(terms)
         value = self._aligned(result, 0, self.width)
         return value if result.sign > 0 else b.apply(bits.NEG, value)
+
+    def _natural(self, term: _Term) -> tuple[_Term, int]:
+        """A term that is never negative, and the constant that makes up the difference."""
+        b, rest = self.builder, 0
+        count = min(width(term.value), self.width - term.shift)
+        value = b.slice(term.value, 0, count)
+        if term.is_signed and count + term.shift < self.width:
+            value = b.concat(b.invert(b.sign(value)), b.slice(value, 0, count - 1))
+            rest -= term.sign << count - 1
+        if term.sign < 0:
+            value, rest = b.invert(value), rest - mask(count)
+        return _Term(term.ready, value, False, term.shift), rest << term.shift
 
     def times(self, terms: Sequence[_Term], factor: int) -> Sequence[_Term]:
         """Terms whose sum is `factor`, which is odd, times that of these."""
@@ -139,7 +141,7 @@ class _Adder:
         count = max(min(needed, self.width - shift), 1)
         kind = bits.ADD if relative_sign > 0 else bits.SUB
         value = self.builder.apply(kind, *[self._aligned(t, shift, count) for t in (first, second)])
-        ready = max(first.ready, second.ready) + _ADDER_STEP
+        ready = max(first.ready, second.ready) + _ADDER_DELAY
         return _Term(ready, value, low < 0, shift, first.sign)
 
     def _range(self, term: _Term, shift: int) -> Range:
@@ -148,9 +150,6 @@ class _Adder:
     def _aligned(self, term: _Term, shift: int, count: int) -> Value:
         extended = self.builder.resize(term.value, count, term.is_signed)
         return self.builder.shifted_left(extended, term.shift - shift)
-
-
-_ADDER_STEP = 3
 
 
 def _signed_digits(number: int) -> Iterator[int]:

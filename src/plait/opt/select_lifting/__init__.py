@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from plait.dialects.bits.builder import BitsBuilder
+from plait.dialects.bits.names import is_chosen
 from plait.ir import Builder, Module, Op, Rebuilder, Region, Value
 from plait.opt.dead_code import without_dead_ops
 from plait.opt.select_lifting.candidates import Candidate
@@ -93,5 +94,5 @@ class _Applier(Rebuilder[B], Generic[B]):
         # The lift is built on the old values, where it was judged, and then moved to the new.
         with self.builder.nested() as ops:
             lifted = self.lifter.lift(self.builder, self.accepted[op])
-        lifted.name = op.result.name
+        lifted.name = op.result.name if is_chosen(op.result.name) else ""
         return self.inline(Region((), ops, [lifted]), ())

@@ -10,7 +10,7 @@ from plait.dialects import bits
 from plait.dialects.bits import width
 from plait.dialects.bits.builder import BitsBuilder
 from plait.ir import BitsType, Op, Region, Value
-from plait.opt.bit_analysis.costs import Timing, area
+from plait.opt.bit_analysis.costs import CAUTIOUS, EAGER, Timing, area
 from plait.opt.bit_analysis.hotness import hotness
 from plait.opt.rewrite import count_uses
 from plait.opt.select_lifting.candidates import Candidate, find_candidates
@@ -54,12 +54,13 @@ class CircuitLifter:
         uses = Counter(candidate.replaced)
         freed = [arm.op for arm, count in uses.items() if arm.op and self.uses[arm] == count]
         saving = area([select, *freed]) - area(trial.ops)
-        if saving <= 0:
+        if saving < 1:
             return False, "the arms have other users" if len(freed) < len(
                 uses
             ) else "it saves no area"
         path = self.timing.ready_after(trial.ops, lifted) + self.timing.remaining[select.result]
-        if not self.timing.affords(path, saving):
+        # A whole lift leaves no select behind it, so its saving is the surer.
+        if not self.timing.affords(path, saving, EAGER if candidate.is_whole else CAUTIOUS):
             return (
                 False,
                 f"the longest path would grow from {self.timing.longest:g} gates to {path:g}",
