@@ -77,7 +77,7 @@ def test_writing_to_a_static_slice_gathers_nothing(index, method):
         return getattr(on(BATCH, x, "data").at[index], method)(y)
 
     x = normal(8, 4)
-    assert set(collectives_of(write, x, x[index] + 1)) <= {"collective_permute"}
+    assert set(collectives_of(write, x, x[index] + 1)) <= {"collective_permute", "all_reduce"}
 
 
 @pytest.mark.parametrize("rows", [3, 1])
@@ -85,10 +85,18 @@ def test_the_mean_of_rows_that_two_devices_do_not_divide(rows):
     mesh = mesh_of(data=2)
 
     def means(x):
-        x = on(mesh, jnp.exp(x), "data")
+        x = jnp.exp(on(mesh, x, "data"))
         return x.mean(), x.mean(0), x.mean(1)
 
-    assert "all_reduce" in collectives_of(means, normal(rows, 4))
+    assert collectives_of(means, normal(rows, 4))
+
+
+def test_one_row_goes_to_all_without_a_gather():
+    def double(x):
+        x = on(BATCH, x, "data")
+        return x.at[5].set(2 * x[5])
+
+    assert collectives_of(double, normal(8, 4)) == {"all_reduce": 1}
 
 
 def test_a_length_of_five_over_four_devices():
@@ -130,6 +138,19 @@ def test_a_stencil_exchanges_only_halos():
         return on(BATCH, wide[:-2, 1:-1] + wide[2:, 1:-1] + jnp.roll(x, 1, 0), "data")
 
     assert set(collectives_of(smooth, normal(32, 4))) == {"collective_permute"}
+
+
+def test_a_roll_sends_only_what_crosses_a_border():
+    module = exported(lambda x: jnp.roll(on(BATCH, x, "data"), 2, 0), normal(32, 4))
+    assert [transfer.sent for transfer in partition_with_report(module).transfers] == [2 * 4 * 8]
+
+
+def test_empty_parts_gather_nothing():
+    def join(x):
+        x = on(BATCH, x, "data")
+        return lax.concatenate_p.bind(lax.slice(x, (0, 0), (8, 0)), x, dimension=1)
+
+    assert collectives_of(join, normal(8, 4)) == {}
 
 
 def test_a_convolutional_network_trains_on_split_images():

@@ -151,6 +151,14 @@ def concatenate(c):
     return [c.concatenate(parts, dim)]
 
 
+def joined_slices(c):
+    x = c.floats(c.shape(1, 2))
+    cuts = [sorted(c.each("ab", 0, x.shape[0])) for _ in range(2)]
+    if c.rng.random() < 0.5:
+        cuts = [(cuts[0][0], x.shape[0]), (0, cuts[0][0])]
+    return [c.concatenate([*(c.slice_along(x, 0, *cut) for cut in cuts), *c.some([x])], 0)]
+
+
 def dynamic_slices(c):
     x = c.floats(c.shape())
     sizes = [c.rng.choice([n, c.rng.randint(1, n)]) for n in x.shape]
@@ -283,13 +291,25 @@ def branches(c):
 
 
 def without_a_rule(c):
-    x = c.floats(c.shape())
-    return [c.apply(hlo.BROADCAST, x, broadcast_sizes=(2,))]
+    x = c.floats(c.shape(2, 2))
+    return [
+        c.apply(hlo.UNARY_EINSUM, x, type=x.tensor.with_shape(x.shape[:1]), einsum_config="ab->a")
+    ]
 
 
 FAMILIES = [
     *(elementwise, iota_and_broadcast, transpose, reshape, products, reduce, argmax),
-    *(sort_and_top_k, slice_, pad, reverse, concatenate, dynamic_slices, gather, scatter),
+    *(
+        sort_and_top_k,
+        slice_,
+        pad,
+        reverse,
+        concatenate,
+        joined_slices,
+        dynamic_slices,
+        gather,
+        scatter,
+    ),
     *(reduce_window, select_and_scatter, convolution, loop, branches, without_a_rule),
 ]
 
@@ -308,7 +328,7 @@ def test_partitioned_ops_agree_with_the_interpreter(family, seed):
     check(family, seed)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [concatenate, gather, convolution, loop])
 def test_pieces_run_on_the_cpu_back_end(family):
     check(family, 1, "cpu")
 

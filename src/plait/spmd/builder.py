@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.dialects import stablehlo as hlo
+from plait.dialects.sdy.shardings import shape_of
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.ir import ElementType, Op, OpDef, Region, TensorType, Type, Value
 from plait.ir.types import I64, U32
 from plait.spmd.grid import Grid, Groups, Integers
-from plait.spmd.layout import Digits, Layout, count, shape_of
+from plait.spmd.layout import Digits, Layout, count
 from plait.spmd.report import Transfer
 from plait.spmd.routes import Move, elements_sent
 
@@ -174,6 +175,12 @@ class DeviceBuilder(TensorBuilder):
             index_vector_dim=1,
             slice_sizes=with_extent(x.shape, dim, 1),
         )
+
+    def take_or_zeros(self, x: Value, dim: int, indices: Value) -> Value:
+        """`take`, but an index out of range gives what adds nothing to a sum."""
+        is_held = self.within(indices, 0, x.shape[dim])
+        nothing = self.neutral(hlo.ADD, x.tensor.element)
+        return self.select_along(dim, is_held, self.take(x, dim, indices), nothing)
 
     def as_index(self, x: Value) -> Value:
         """Integers of any type as 64-bit ones, saturated so that arithmetic cannot overflow."""

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from plait.dialects.sdy import Factor, FactorKind, ShardingRule
 from plait.dialects.sdy.factors import TensorFactors
+from plait.dialects.sdy.shardings import shape_of
 from plait.ir import OpDef, TensorType, Type
 from plait.spmd.layout import (
     Digits,
@@ -23,7 +24,6 @@ from plait.spmd.layout import (
     count,
     independent_prefix,
     joined,
-    shape_of,
     split,
 )
 from plait.spmd.routes import find_route

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
+from plait.dialects.sdy.shardings import shape_of
 from plait.ir import Type, require
-from plait.spmd.layout import Digit, Digits, Layout, boundaries, joined, refined, shape_of
+from plait.spmd.layout import Digit, Digits, Layout, boundaries, joined, refined
 
 Groups = tuple[tuple[int, ...], ...]  # Of device ids. A permutation's groups are (source, target).
 Integers = NDArray[np.int64]

@@ -186,6 +186,22 @@ def _total_of_longest(keys: Integers, lengths: Integers) -> int:
     return int(longest.sum())
 
 
+def fetch_rolled(builder: DeviceBuilder, tile: Tile, dim: int, start: int) -> Value:
+    """The tiles of an evenly split dimension, read from index `start` and round the end."""
+    x, digits, need = tile.value, tile.layout.dims[dim], Need(tile.type, tile.layout, tile.layout)
+    targets, (nearest, cut) = np.arange(count(digits)), divmod(start, x.shape[dim])
+    parts = []
+    for distance, low, high in ((nearest, cut, x.shape[dim]), (nearest + 1, 0, cut)):
+        if low < high:
+            part, sources = builder.slice_along(x, dim, low, high), np.roll(targets, -distance)
+            if sources[0]:
+                part = builder.permute(
+                    part, digits, builder.grid.pairs(digits, sources, targets), need
+                )
+            parts.append(part)
+    return builder.concatenate(parts, dim)
+
+
 def dilated(builder: DeviceBuilder, tile: Tile, dim: int, factor: int, filler: Value) -> Tile:
     """The tensor with `factor - 1` fillers between neighbours along a dimension."""
     if factor == 1 or not tile.shape[dim]:

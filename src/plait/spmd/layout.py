@@ -11,6 +11,7 @@ import math
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from plait.dialects.sdy.shardings import shape_of
 from plait.ir import OpDef, TensorType, Type
 
 
@@ -80,11 +81,6 @@ class Layout(NamedTuple):
         if isinstance(type, TensorType) and any(self.dims):
             return type.with_shape(self.local_shape(type.shape))
         return type
-
-
-def shape_of(type: Type) -> tuple[int, ...]:
-    """Tuples and tokens count as scalars: they are never split."""
-    return type.shape if isinstance(type, TensorType) else ()
 
 
 def count(digits: Iterable[Digit]) -> int:

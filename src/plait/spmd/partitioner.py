@@ -8,7 +8,7 @@ combined at once, unless their only user can do better.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -46,6 +46,7 @@ class Partitioner:
         self.fallbacks: list[Fallback] = []
         self._plan_of = plan_of
         self._wanted: dict[Value, Layout] = {}
+        self._users: dict[Value, Op | None] = {}
 
     # The walk.
 
@@ -54,21 +55,16 @@ class Partitioner:
         for argument, given in zip(region.arguments, arguments, strict=True):
             self.store.define(argument, given)
         outer = self.builder.cause, self.builder.location
-        users = _only_users(region)
+        self._wanted.update(_wanted_layouts(region))
+        self._users.update(_only_users(region))
         for op in region.ops:
             self.builder.cause, self.builder.location = op, op.location
-            for result, made in zip(op.results, self._visit(op), strict=True):
+            for result, made in zip(op.results, self._plan_of(op)(self, op), strict=True):
                 if isinstance(made, Tile):
                     made.value.name = made.value.name or result.name
-                    made = self._settled(result, made, users.get(result))
+                    made = self._settled(result, made, self.only_user(result))
                 self.store.define(result, made)
         self.builder.cause, self.builder.location = outer
-
-    def _visit(self, op: Op) -> Results:
-        for result, sharding in zip(op.results, sdy.result_shardings(op), strict=False):
-            if isinstance(result.type, TensorType) and result.type.is_static:
-                self._wanted[result] = layout_of(sharding, result.type)
-        return self._plan_of(op)(self, op)
 
     def _settled(self, result: Value, tile: Tile, user: Op | None) -> Tile:
         layout = tile.layout
@@ -108,8 +104,12 @@ class Partitioner:
     # What plans ask.
 
     def wanted(self, result: Value) -> Layout | None:
-        """The layout that propagation chose."""
+        """The layout that propagation chose for the result of an op."""
         return self._wanted.get(result)
+
+    def only_user(self, result: Value) -> Op | None:
+        """The op that uses a result, if nothing else does."""
+        return self._users.get(result)
 
     def known(self, value: Value, depth: int = _DEEPEST_KNOWN) -> NDArray[Any] | None:
         """The value, if it is small and plainly made from constants."""
@@ -186,10 +186,25 @@ class Partitioner:
         return [Tile(x, v.type, layout) for x, (v, layout) in zip(values, pairs, strict=True)]
 
 
+def _wanted_layouts(region: Region) -> Iterator[tuple[Value, Layout]]:
+    for op in region.ops:
+        for result, sharding in zip(op.results, sdy.result_shardings(op), strict=False):
+            if isinstance(result.type, TensorType) and result.type.is_static:
+                yield result, _useful(layout_of(sharding, result.type), result.shape)
+
+
+def _useful(layout: Layout, shape: tuple[int, ...]) -> Layout:
+    """Splitting a dimension of extent 1 would save nothing, and leave it on a single device."""
+    if 1 not in shape:
+        return layout
+    pairs = zip(layout.dims, shape, strict=True)
+    return layout._replace(dims=tuple([digits if extent > 1 else () for digits, extent in pairs]))
+
+
 def _only_users(region: Region) -> dict[Value, Op | None]:
-    """For each value, the op of this region that is its one use; None if it has other uses."""
+    """For each value that a region's ops make, the op that is its one use; else None."""
     users: dict[Value, Op | None] = dict.fromkeys(region.results)
     for op in region.ops:
         for value in op.inputs():
             users[value] = None if value in users else op
-    return users
+    return {value: users.get(value) for op in region.ops for value in op.results}

@@ -46,6 +46,6 @@ _ANY_SHAPES = (hlo.WHILE, hlo.IF, hlo.CASE, hlo.OPTIMIZATION_BARRIER, *sdy.OPS.v
 
 
 def plan_of(op: Op) -> Plan:
-    if op.kind not in _ANY_SHAPES and not by_rule.has_elements(op):
-        return by_rule.replicated
-    return PLANS.get(op.kind, by_rule.by_rule)
+    if op.kind in _ANY_SHAPES or by_rule.has_elements(op):
+        return PLANS.get(op.kind, by_rule.by_rule)
+    return by_rule.degenerate

@@ -8,11 +8,12 @@ from functools import lru_cache
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy import Factor, FactorKind, ShardingRule
+from plait.dialects.sdy.shardings import shape_of
 from plait.ir import Op, OpDef, TensorType
 from plait.sharding.rules import rule_for
 from plait.spmd.builder import Tile
 from plait.spmd.division import Division, keeping_whole
-from plait.spmd.layout import Layout, shape_of
+from plait.spmd.layout import Layout
 from plait.spmd.partitioner import Partitioner, Results
 
 
@@ -28,6 +29,19 @@ def replicated(p: Partitioner, op: Op) -> list[Tile]:
         p.fall_back(op, "it has no sharding rule")
     operands = [p.store.fetch(value) for value in op.operands]
     return p.emit(op, operands, [Layout.replicated(type) for type in op.types])
+
+
+def degenerate(p: Partitioner, op: Op) -> Results:
+    """An op on tensors that are empty, or whose shapes are not known."""
+    types = [type for type in op.types if isinstance(type, TensorType) and type.is_static]
+    if len(op.results) != 1 or not types or op.has_effects():
+        return replicated(p, op)
+    if types[0].size == 0:
+        return [Tile(p.builder.full(types[0], 0), types[0], Layout.replicated(types[0]))]
+    parts = [value for value in op.operands if op.kind is hlo.CONCATENATE and value.tensor.size]
+    if 0 < len(parts) < len(op.operands):
+        return p.expand(op, lambda whole: whole.concatenate(parts, op["dimension"]))
+    return replicated(p, op)
 
 
 def by_rule(p: Partitioner, op: Op) -> Results:
@@ -112,4 +126,4 @@ def custom_call(p: Partitioner, op: Op) -> Results:
     if rule is not None and rule.is_custom:
         return by_rule(p, op)
     plan = {"mhlo.topk": top_k, "mhlo.erf": by_rule}.get(op["call_target_name"], replicated)
-    return plan(p, op)
+    return plan(p, op) if rule_for(op) else replicated(p, op)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from plait.dialects import sdy
+from plait.dialects.sdy.shardings import shape_of
 from plait.ir import Op, Type, Value
 from plait.spmd.builder import Need, Tile
 from plait.spmd.grid import digits_of, grid_of, layout_of
-from plait.spmd.layout import Layout, count, shape_of
+from plait.spmd.layout import Layout, count
 from plait.spmd.partitioner import Partitioner, Results
 from plait.spmd.plans.by_rule import by_rule, replicated
 from plait.spmd.resharding import renumber

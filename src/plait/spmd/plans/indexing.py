@@ -67,9 +67,7 @@ def dynamic_slice(p: Partitioner, op: Op) -> Results:
             indices = builder.positions(
                 _start_in_tile(builder, table, dim, starts[dim], size), size
             )
-            is_held = builder.within(indices, 0, x.shape[dim])
-            nothing = builder.neutral(hlo.ADD, x.tensor.element)
-            x = builder.select_along(dim, is_held, builder.take(x, dim, indices), nothing)
+            x = builder.take_or_zeros(x, dim, indices)
     return p.emit(op, [x, *starts], [layout], slice_sizes=local_sizes)
 
 

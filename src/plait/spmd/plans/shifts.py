@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy import ShardingRule
 from plait.ir import Op, Value
 from plait.sharding.rules.builder import RuleBuilder
-from plait.spmd.builder import Tile
-from plait.spmd.halos import Windows, dilated, fetch_windows
-from plait.spmd.layout import Layout
+from plait.spmd.builder import Tile, with_extent
+from plait.spmd.halos import Windows, dilated, fetch_rolled, fetch_windows
+from plait.spmd.layout import Layout, count
 from plait.spmd.partitioner import Partitioner, Results
+from plait.spmd.resharding import reshard
 
 
 def aligned_rule(op: Op) -> ShardingRule:
@@ -35,21 +37,45 @@ def _common_layout(p: Partitioner, op: Op) -> tuple[Layout, tuple[int, ...]]:
 
 
 def slice_(p: Partitioner, op: Op) -> Results:
-    (operand,), (layout, blocks) = op.operands, _common_layout(p, op)
+    if _is_read_in_place(p, op):
+        return [lambda layout: reshard(p.builder, _sliced(p, op), layout).value]
+    return [_sliced(p, op)]
+
+
+def _is_read_in_place(p: Partitioner, op: Op) -> bool:
+    """Whether a concatenation takes a slice straight from its source, as in a roll."""
+    (source,), user = op.operands, p.only_user(op.result)
+    if user is None or user.kind is not hlo.CONCATENATE or set(op["strides"]) != {1}:
+        return False
+    dim, layout = user["dimension"], p.store.layouts(source)[0]
+    cuts_only_there = with_extent(op.result.shape, dim, source.shape[dim]) == source.shape
+    return cuts_only_there and bool(layout.dims[dim]) and layout == p.wanted(user.result)
+
+
+def _sliced(p: Partitioner, op: Op) -> Tile:
+    (operand,), (layout, _) = op.operands, _common_layout(p, op)
     starts, limits, strides = list(op["start_indices"]), list(op["limit_indices"]), op["strides"]
     cut = [d for d, n in enumerate(op.result.shape) if layout.dims[d] and n != operand.shape[d]]
-    tile = fetch_for_windows(p, operand, layout, cut)
+    tile, partial = fetch_for_windows(p, operand, layout, cut), []
     for dim in cut:
-        block, stride = blocks[dim], strides[dim]
-        windows = Windows(
-            dim, layout.dims[dim], starts[dim], block * stride, (block - 1) * stride + 1
-        )
-        used = range(starts[dim], limits[dim])
-        tile = tile._replace(value=fetch_windows(p.builder, tile, windows, used=used))
+        chosen, digits = range(starts[dim], limits[dim], strides[dim]), layout.dims[dim]
+        if len(chosen) == 1 and tile.layout.dims[dim]:
+            # One element is no use split, so all the devices get it.
+            index = p.builder.offset(digits, -tile.value.shape[dim], chosen.start)
+            x = p.builder.take_or_zeros(tile.value, dim, p.builder.positions(index, 1))
+            partial += digits
+        else:
+            block = -(-len(chosen) // count(digits))
+            width = (block - 1) * chosen.step + 1
+            windows = Windows(dim, digits, chosen.start, block * chosen.step, width)
+            x = fetch_windows(p.builder, tile, windows, used=chosen)
+        tile = tile._replace(value=x)
     for dim, digits in enumerate(layout.dims):
         if digits:
             starts[dim], limits[dim] = 0, tile.value.shape[dim]
-    return [Tile(p.builder.slice(tile.value, starts, limits, strides), op.result.type, layout)]
+    kept = Layout(tuple([() if set(digits) & set(partial) else digits for digits in layout.dims]))
+    x = p.builder.slice(tile.value, starts, limits, strides)
+    return Tile(x, op.result.type, kept.with_partial(partial, hlo.ADD))
 
 
 def pad(p: Partitioner, op: Op) -> Results:
@@ -82,16 +108,37 @@ def reverse(p: Partitioner, op: Op) -> Results:
 
 def concatenate(p: Partitioner, op: Op) -> Results:
     """Each operand is shifted to its place in the result, and each index picks one of them."""
-    builder, dim, (layout, blocks) = p.builder, op["dimension"], _common_layout(p, op)
-    tiles = [fetch_for_windows(p, operand, layout, [dim]) for operand in op.operands]
+    builder, dim = p.builder, op["dimension"]
+    sources = [_source_of(p, operand, dim) for operand in op.operands]
+    has_slices = tuple([source for source, _ in sources]) != op.operands
+    layout = (has_slices and p.wanted(op.result)) or _common_layout(p, op)[0]
+    tiles = [fetch_for_windows(p, source, layout, [dim]) for source, _ in sources]
     if not (digits := layout.dims[dim]):
         return p.emit(op, tiles, [layout])
-    block, start = blocks[dim], 0
+    if _is_roll(sources, dim) and op.result.shape[dim] % count(digits) == 0:
+        rolled = fetch_rolled(
+            builder, p.store.fetch(sources[0][0], layout), dim, sources[0][1].start
+        )
+        return [Tile(rolled, op.result.type, layout)]
+    block, place = layout.local_shape(op.result.shape)[dim], 0
     indices = builder.positions(builder.offset(digits, block), block)
     result = builder.scalar(0, op.result.tensor.element)
-    for tile in tiles:
-        part = fetch_windows(builder, tile, Windows(dim, digits, -start, block, block))
-        if start:
-            part = builder.select_along(dim, builder.compare("GE", indices, start), part, result)
-        result, start = part, start + tile.shape[dim]
+    for tile, (_, used) in zip(tiles, sources, strict=True):
+        windows = Windows(dim, digits, used.start - place, block, block)
+        part = fetch_windows(builder, tile, windows, used=used)
+        if place:
+            part = builder.select_along(dim, builder.compare("GE", indices, place), part, result)
+        result, place = part, place + len(used)
     return [Tile(result, op.result.type, layout)]
+
+
+def _is_roll(sources: list[tuple[Value, range]], dim: int) -> bool:
+    source, tail = sources[0]
+    return sources == [(source, range(tail.start, source.shape[dim])), (source, range(tail.start))]
+
+
+def _source_of(p: Partitioner, operand: Value, dim: int) -> tuple[Value, range]:
+    """The value that an operand of a concatenation is read from, and at which indices."""
+    if (op := operand.made_by(hlo.SLICE)) and _is_read_in_place(p, op):
+        return op.operands[0], range(op["start_indices"][dim], op["limit_indices"][dim])
+    return operand, range(operand.shape[dim])
