@@ -63,9 +63,7 @@ def test_dead_ops_go_and_effects_stay():
 
     def body(x):
         b.add(x, x)
-        b.create(
-            hlo.CUSTOM_CALL, [x], {"call_target_name": "log", "has_side_effect": True}, types=[]
-        )
+        b.create(hlo.CUSTOM_CALL, [x], {"call_target_name": "check.expect_eq"}, types=[])
         return [x]
 
     assert [op.kind for op in without_dead_ops(b.region([ROW], body)).ops] == [hlo.CUSTOM_CALL]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from plait.codegen.cpu.layouts import with_good_layouts
+from plait.codegen.cpu.layouts import fit_to_caches
 from plait.codegen.elements import can_lower
 from plait.codegen.target import host_target
 from plait.driver.executable import Runner
@@ -30,7 +30,7 @@ PASSES: dict[str, Pass] = {
 def plan_kernels(module: Module) -> tuple[Module, Plan]:
     for name, run in PASSES.items():
         module = run_pass(name, run, module)
-    return module, with_good_layouts(fuse(module.entry().body, can_lower), host_target())
+    return module, fit_to_caches(fuse(module.entry().body, can_lower), host_target())
 
 
 def cpu_runner(module: Module, donated: frozenset[int]) -> Runner:

@@ -94,6 +94,7 @@ class Op:
         return (
             Trait.EFFECT in self.kind.traits
             or bool(self.attributes.get("has_side_effect"))
+            or ("call_target_name" in self.attributes and not self.results)
             or any(name not in pure_functions for name in self.references())
             or any(op.has_effects(pure_functions) for r in self.regions for op in r.ops)
         )

@@ -11,6 +11,7 @@ from plait.dialects import stablehlo as hlo
 from plait.ir import ElementType, Kind, Op, OpDef, Trait, Value
 from plait.kernel.combiners import is_pointwise
 from plait.kernel.elements import is_matrix_product, is_reduction, summed_count
+from plait.kernel.nodes import Node
 from plait.system import cache_bytes
 
 LOAD = 1.0
@@ -27,6 +28,7 @@ _CYCLES: dict[OpDef, float] = {
     **dict.fromkeys((hlo.EXPONENTIAL, hlo.DIVIDE, hlo.RSQRT), 9.0),
     **dict.fromkeys((hlo.POWER, hlo.ATAN2, hlo.REMAINDER, chlo.LGAMMA, chlo.DIGAMMA), 48.0),
 }
+_DIVISION_INSTRUCTIONS = 3
 _MOST_SOURCES = 16
 _MOST_COST = 1e6
 
@@ -114,3 +116,11 @@ def _step_cost(op: Op) -> float:
 def code_size(op: Op) -> float:
     """Roughly how many instructions one copy of the op takes."""
     return 1.5 * _step_cost(op) + 8 * is_reduction(op)
+
+
+def index_size(element: Node, definition: Node) -> float:
+    """The instructions for the divisions that a view adds to an index."""
+    before, after = (
+        {p for i in x.indices if i.depth for p in i.parts()} for x in (element, definition)
+    )
+    return _DIVISION_INSTRUCTIONS * len(after - before)

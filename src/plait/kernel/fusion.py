@@ -193,7 +193,7 @@ class _Fuser:
         for element in elements:
             assert element.value.op is not None
             definition = group.definitions[element] = define(element)
-            group.size += costs.code_size(element.value.op)
+            group.size += costs.code_size(element.value.op) + costs.index_size(element, definition)
             self._ask(group, definition, group.demands[element])
 
     def _store(self, op: Op, requests: Requests, reason: str) -> None:

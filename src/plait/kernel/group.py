@@ -41,10 +41,7 @@ class Group:
 
     def add_store(self, store: Store, targets: Sequence[Value], makes: bool, reason: str) -> Store:
         """Add a store to `targets`, whatever numbers it has for them."""
-        numbers = tuple([self._buffers.setdefault(v, len(self._buffers)) for v in targets])
-        store = Store(
-            numbers, store.address, store.values, store.guard, store.effect, store.combiner
-        )
+        store = store.to(tuple([self._buffers.setdefault(v, len(self._buffers)) for v in targets]))
         self._stores.append(store)
         self._makes += targets if makes else ()
         self._reasons += [reason] * len(targets)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from plait.index import Div, Index, Mod, Var, delinearise, linearise
 from plait.kernel.nodes import (
@@ -38,7 +38,7 @@ def simplify_loops(kernel: Kernel) -> Kernel:
     """Split loops where that removes divisions, then merge those that always run together."""
     for _ in range(_MOST_SPLITS):
         nodes = kernel.nodes()
-        if not (found := _find_split(all_indices(nodes))):
+        if not (found := _find_split(all_indices(nodes), kernel.ordered)):
             break
         variable, factor = found
         taken = [v for loops in _loop_lists(kernel, nodes) for v in loops]
@@ -49,7 +49,7 @@ def simplify_loops(kernel: Kernel) -> Kernel:
     return kernel
 
 
-def _find_split(indices: Iterable[Index]) -> tuple[Var, int] | None:
+def _find_split(indices: Iterable[Index], whole: Container[Var] = ()) -> tuple[Var, int] | None:
     """A variable, and the extent of an inner loop whose multiples some division passes whole."""
     for index in indices:
         for atom, _ in index.terms:
@@ -59,7 +59,7 @@ def _find_split(indices: Iterable[Index]) -> tuple[Var, int] | None:
                 factor = atom.divisor // math.gcd(weight, atom.divisor)
                 if isinstance(variable, Var) and 1 < factor < variable.extent:
                     is_exact = variable.extent % factor == 0 and atom.divisor % weight == 0
-                    if is_exact:
+                    if is_exact and variable not in whole:
                         return variable, factor
     return None
 

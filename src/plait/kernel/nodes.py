@@ -242,6 +242,9 @@ class Store(Node):
         if effect is Effect.SCAN:
             self.variables -= frozenset(self.scan.loops)
 
+    def to(self, buffers: tuple[int, ...]) -> Store:
+        return Store(buffers, self.address, self.values, self.guard, self.effect, self.combiner)
+
     @property
     def scan(self) -> Reduce:
         assert isinstance(self.values[0], Reduced)
@@ -262,9 +265,10 @@ class Kernel(NamedTuple):
     loops: Loops
     stores: tuple[Store, ...]
     ordered: frozenset[Var] = frozenset()
+    stages: tuple[Kernel, ...] = ()  # Nests that first fill scratch buffers, numbered -1, -2...
 
     def nodes(self) -> list[Node]:
-        return list(walk(self.stores))
+        return list(walk([store for nest in (*self.stages, self) for store in nest.stores]))
 
 
 def walk(

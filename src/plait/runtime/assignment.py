@@ -135,7 +135,11 @@ class _Block:
         size = output.tensor.nbytes
         spare = {b: None for b in inputs.values() if b.nbytes == size and self._is_done(b)}
         (store,) = [s for s in launch.kernel.stores if launch.buffers[s.buffers[0]] is output]
-        if not spare or store.address.variables != frozenset(launch.kernel.loops):
+        if (
+            not spare
+            or launch.kernel.stages
+            or store.address.variables != frozenset(launch.kernel.loops)
+        ):
             return []
         for node in launch.kernel.nodes():
             if isinstance(node, Reduce):

@@ -3,6 +3,7 @@
 A program is an array of `int64`. It starts with the number of slots and the position of the arena
 among the call's arrays; then, for each slot, the position of an array and an offset into it; then
 the instructions, each an `Opcode` and its fields. The frame of slots lies at the arena's start.
+A program that needs no arena gives `NO_ARENA`, and its frame is made anew on the stack.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ from plait.codegen.target import Target
 from plait.runtime.machine_code import MachineCode, load
 
 HEADER_WORDS = 2
+NO_ARENA = -1
+MOST_STACK_SLOTS = 256
 _CYCLES_BETWEEN_BREAKS = 50_000_000  # Then Python gets a turn, and so notices Ctrl-C.
 _COPY_BLOCK = 1 << 14
 
@@ -61,7 +64,8 @@ def _dispatch_text() -> str:
         array = code.load(code.offset(arrays, position * 8 + _TUPLE_ITEMS), "ptr")
         return code.load(code.offset(array, _ARRAY_ADDRESS), "ptr")
 
-    slots, frame = word(0), address(word(1))
+    slots, on_stack, room = word(0), word(1).eq(NO_ARENA), code.stack(8 * MOST_STACK_SLOTS)
+    (frame,) = code.either(on_stack, lambda: [room], lambda: [address(word(1))])
 
     def slot(number: Val) -> Val:
         return code.offset(frame, number, "ptr")
@@ -108,7 +112,7 @@ def _dispatch_text() -> str:
             return act()
         return code.either(word(at).eq(opcodes[0]), act, lambda: step(at, fuel, opcodes[1:]))
 
-    code.loop(0, code.select(resume.eq(0), slots, zero), 1, fill)
+    code.loop(0, code.select(resume.eq(0) | on_stack, slots, zero), 1, fill)
     start = code.select(resume.eq(0), slots * 2 + HEADER_WORDS, resume)
     at, _ = code.repeat(
         [start, code.constant(_CYCLES_BETWEEN_BREAKS, "i64")],

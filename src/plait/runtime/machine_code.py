@@ -6,6 +6,7 @@ import functools
 import hashlib
 import itertools
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 import llvmlite
@@ -47,6 +48,16 @@ def _linker() -> llvm.LLJIT:
     return llvm.create_lljit_compiler(target_machine(host_target()))
 
 
+def cached_code(key: str, generate: Callable[[], bytes]) -> bytes:
+    """The code that the cache folder has under `key`, or else new code, which is then kept."""
+    code = code_cache.fetch(key)
+    _counts["compiles" if code is None else "disk_hits"] += 1
+    if code is None:
+        code = generate()
+        code_cache.keep(key, code)
+    return code
+
+
 def load(text: str, symbol: str, optimise: bool = False) -> MachineCode:
     """The function `symbol` of an LLVM module, compiled for this machine."""
     target = host_target()
@@ -55,11 +66,7 @@ def load(text: str, symbol: str, optimise: bool = False) -> MachineCode:
     with compiling:
         function = _loaded.pop(key, None)
         if function is None:
-            code = code_cache.fetch(key)
-            _counts["compiles" if code is None else "disk_hits"] += 1
-            if code is None:
-                code = object_code(text, target, optimise)
-                code_cache.keep(key, code)
+            code = cached_code(key, lambda: object_code(text, target, optimise))
             function = MachineCode(code, symbol)
         _loaded[key] = function
         if len(_loaded) > MOST_FUNCTIONS:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,14 +18,14 @@ from plait.kernel.plan import Plan
 from plait.runtime import arena, buffers
 from plait.runtime.assembly import Assembly
 from plait.runtime.assignment import assign_buffers
-from plait.runtime.dispatcher import HEADER_WORDS, dispatcher
+from plait.runtime.dispatcher import HEADER_WORDS, MOST_STACK_SLOTS, NO_ARENA, dispatcher
 from plait.runtime.instructions import Buffer, Call
 
 _BYTE = np.dtype(np.uint8)
 
 
 class Program:
-    """Each call has its own arrays: the arguments, the new results, the arena and the constants."""
+    """Each call has its own arrays: the arguments, the constants, the new results and the arena."""
 
     def __init__(self, module: Module, plan: Plan, donated: frozenset[int] = frozenset()) -> None:
         instructions, results = assign_buffers(plan, donated)
@@ -43,21 +44,19 @@ class Program:
         self._constants = tuple([buffer.constant for buffer in constants])
 
         first = len(plan.region.arguments)
-        self._arena = first + len(fresh)
         homes = {buffer: buffer.argument for buffer in used if buffer.argument is not None}
-        homes |= {buffer: first + n for n, buffer in enumerate(fresh)}
-        homes |= {buffer: self._arena + 1 + n for n, buffer in enumerate(constants)}
-        offsets, size = arena.pack(instructions, homes)
+        homes |= {buffer: first + n for n, buffer in enumerate([*constants, *fresh])}
+        offsets, self.temporary_bytes = arena.pack(instructions, homes)
         frame = -(-8 * len(used) // buffers.ALIGNMENT) * buffers.ALIGNMENT
-        self.temporary_bytes = size
         self._makers = [_maker(t.shape, t.element.dtype) for t in fresh.values()]
-        self._makers.append(_maker((frame + size,), _BYTE))
+        self._count, self._arena = len(fresh), NO_ARENA
+        if offsets or self._module or len(used) > MOST_STACK_SLOTS:
+            self._arena = first + len(constants) + len(fresh)
+            self._makers.append(_maker((frame + self.temporary_bytes,), _BYTE))
 
         words = [len(used), self._arena]
-        for buffer in used:
-            words += (
-                (homes[buffer], 0) if buffer in homes else (self._arena, frame + offsets[buffer])
-            )
+        for b in used:
+            words += (homes[b], 0) if b in homes else (self._arena, frame + offsets[b])
         self._assembly = Assembly(instructions, self._slots, HEADER_WORDS + 2 * len(used))
         self._words = np.array(words + self._assembly.words, np.int64)
         self._address, self._end = self._words.ctypes.data, len(self._words)
@@ -65,16 +64,17 @@ class Program:
 
     def __call__(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         try:
-            made = tuple([make() for make in self._makers])
+            made = tuple(map(operator.call, self._makers))
         except PlaitError as error:
             raise error.at(self._location) from None
-        arrays = arguments + made + self._constants
+        arrays = arguments + self._constants + made
         word = self._dispatch(self._address, arrays, 0)
         while word != self._end:
             if call := self._assembly.calls.get(word):
                 self._call_library(call, arrays)
             word = self._dispatch(self._address, arrays, word)
-        return self._with_reused(made[:-1], arguments) if self._reused else made[:-1]
+        results = made[: self._count]
+        return self._with_reused(results, arguments) if self._reused else results
 
     def _with_reused(self, made: tuple[Any, ...], arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         results = list(made)

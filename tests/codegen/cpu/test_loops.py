@@ -54,6 +54,19 @@ def test_the_cost_model_turns_tiles_and_unrolls_short_axes():
     assert [len(schedule_of(n).kernel.stores) for n in ("interleaved", "short rows")] == [3, 3]
 
 
+@pytest.mark.parametrize("pads", [0, 1])
+def test_a_large_stencil_runs_in_strips(pads):
+    def function(m, u):
+        for _ in range(5):
+            u = m.pad(u, pads)
+            u = (u[:-2, 1:-1] ^ u[2:, 1:-1]) + u[1:-1, :-2] * u[1:-1, 2:]
+        return u
+
+    x = whole_numbers(4001, 611, dtype=np.int32)
+    assert any(launch.kernel.stages for launch in launches(function, x))
+    assert_matches_numpy(function, x)
+
+
 def test_a_softmax_keeps_its_exponentials():
     def softmax(m, x):
         return m.exp(x) / m.sum(m.exp(x), axis=1, keepdims=True)

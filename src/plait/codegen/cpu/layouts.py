@@ -1,10 +1,11 @@
-"""Copies a matrix product's left factor first, where its layout would starve the inner loop."""
+"""Fits a plan to a CPU's caches: stencils run in strips, and awkward factors are copied first."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from plait.codegen.analysis import slope
+from plait.codegen.cpu.strips import in_strips
 from plait.codegen.cpu.tiling import sides_of
 from plait.codegen.target import Target
 from plait.index import Index, linearise
@@ -18,13 +19,13 @@ _SHORTEST_STRIDE_BYTES = 512
 _LEAST_BYTES = 128 << 10
 
 
-def with_good_layouts(plan: Plan, target: Target) -> Plan:
+def fit_to_caches(plan: Plan, target: Target) -> Plan:
     steps: list[Step] = []
     for step in plan.steps:
         if isinstance(step, Control):
-            step = replace(step, plans=tuple([with_good_layouts(p, target) for p in step.plans]))
+            step = replace(step, plans=tuple([fit_to_caches(p, target) for p in step.plans]))
         steps += _with_left_factor_copied(step, target) if isinstance(step, Launch) else [step]
-    return replace(plan, steps=tuple(steps))
+    return replace(plan, steps=tuple(in_strips(steps, plan.region.results)))
 
 
 def _with_left_factor_copied(launch: Launch, target: Target) -> list[Launch]:

@@ -17,101 +17,85 @@ from plait.kernel.loops import trips
 from plait.kernel.nodes import Effect, Loops, Reduce, Store
 
 _ENOUGH_TASKS = 256
-_LEAST_HOT_CYCLES = 1000.0  # A kernel that takes less is compiled to be short, not to be quick.
-_LEAST_WORK_PER_REPEAT = 64
+_LEAST_HOT_CYCLES = 400.0  # A kernel that takes less is compiled to be short, not to be quick.
+_LEAST_CYCLES_PER_REPEAT = 16
 
 
 def emit_nest(schedule: Schedule, target: Target) -> KernelText:
-    return _Nest(schedule, target).emit()
+    kernel = schedule.kernel
+    code = KernelCode(target, kernel.nodes(), is_hot=schedule.cycles > _LEAST_HOT_CYCLES)
+    scope = Scope(code, worth_keeping(kernel))
+    if shared := _shared_loops(schedule):
+        return code.done(_emit_tasks(scope, schedule, shared), schedule.cycles)
+    emit_loops(scope, schedule)
+    return code.done(1, schedule.cycles)
 
 
-class _Nest:
-    def __init__(self, schedule: Schedule, target: Target) -> None:
-        self.kernel, self.vector, self.cycles, _ = schedule
-        self.code = KernelCode(target, self.kernel.nodes(), is_hot=self.cycles > _LEAST_HOT_CYCLES)
+def _shared_loops(schedule: Schedule) -> Loops:
+    """The outer loops whose trips make the tasks."""
+    kernel, loops = schedule.kernel, schedule.kernel.loops
+    reduces = [node for node in kernel.nodes() if isinstance(node, Reduce)]
+    for depth, variable in enumerate(loops):
+        # Each task that takes a part of this loop would repeat the reductions above it.
+        repeated = sum(trips(r.loops) for r in reduces if r.variables <= frozenset(loops[:depth]))
+        cycles = schedule.cycles / trips(loops[:depth])
+        if variable in kernel.ordered or repeated * _LEAST_CYCLES_PER_REPEAT > cycles:
+            return loops[:depth]
+        if variable is schedule.vector or trips(loops[: depth + 1]) >= _ENOUGH_TASKS:
+            return loops[: depth + 1]
+    return loops
 
-    def emit(self) -> KernelText:
-        scope = Scope(self.code, worth_keeping(self.kernel))
-        shared = self._shared_loops()
-        if not shared:
-            self._level(scope, self.kernel.loops, self.kernel.stores)
-            return self.code.done(1, self.cycles)
-        return self.code.done(self._tasks(scope, shared), self.cycles)
 
-    def _shared_loops(self) -> Loops:
-        """The outer loops whose trips make the tasks."""
-        loops = self.kernel.loops
-        reduces = [node for node in self.kernel.nodes() if isinstance(node, Reduce)]
-        for depth, variable in enumerate(loops):
-            # Each task that takes a part of this loop would repeat the reductions above it.
-            above = [r for r in reduces if r.variables <= frozenset(loops[:depth])]
-            repeated = sum(trips(reduce.loops) for reduce in above)
-            if variable in self.kernel.ordered or repeated * _LEAST_WORK_PER_REPEAT > self._work(
-                depth
-            ):
-                return loops[:depth]
-            if variable is self.vector or trips(loops[: depth + 1]) >= _ENOUGH_TASKS:
-                return loops[: depth + 1]
-        return loops
+def _emit_tasks(scope: Scope, schedule: Schedule, shared: Loops) -> int:
+    """A task is a trip of the last shared loop, or a block of trips if it fills the lanes."""
+    code, (*outer, last) = scope.code, shared
+    block = MOST_LANES if last is schedule.vector else 1
+    blocks = -(-last.extent // block)
+    hoist(scope, schedule.kernel.stores, last)
 
-    def _work(self, depth: int) -> float:
-        """Roughly how many operations on elements one trip of the first `depth` loops takes."""
-        return 4 * self.cycles / trips(self.kernel.loops[:depth])
+    def neighbours(task: Val) -> list[Val]:
+        """Run this task and those after it that differ only in the last loop."""
+        inner, first, count = scope, task, code.end_task - task
+        if outer:
+            *counters, first = code.digits(task, [*(v.extent for v in outer), blocks])
+            count = code.intrinsic("smin", count, code.size(blocks) - first)
+            for variable, counter in zip(outer, counters, strict=True):
+                inner = inner.inside(variable, counter)
+        stop = code.intrinsic("smin", (first + count) * block, code.size(last.extent))
+        emit_loops(inner, schedule, (first * block, stop))
+        return [task + count]
 
-    def _tasks(self, scope: Scope, shared: Loops) -> int:
-        """A task is a trip of the last shared loop, or a block of trips if it fills the lanes."""
-        code, (*outer, last) = self.code, shared
-        block = MOST_LANES if last is self.vector else 1
-        blocks = -(-last.extent // block)
-        hoist(scope, self.kernel.stores, last)
+    code.repeat([code.first_task], lambda task: task < code.end_task, neighbours)
+    return trips(outer) * blocks
 
-        def neighbours(task: Val) -> list[Val]:
-            """Run this task and those after it that differ only in the last loop."""
-            inner, rest, first = scope, code.binary("udiv", task, code.size(blocks)), task
-            count = code.end_task - task
-            if outer:
-                first = task - rest * code.size(blocks)
-                count = code.intrinsic("smin", count, code.size(blocks) - first)
-            for n, variable in enumerate(outer):
-                counter = code.binary("udiv", rest, trips(outer[n + 1 :]))
-                inner = inner.inside(
-                    variable, code.binary("urem", counter, variable.extent) if n else counter
-                )
-            stop = code.intrinsic("smin", (first + count) * block, code.size(last.extent))
-            loops = self.kernel.loops[len(outer) :]
-            self._level(inner, loops, self.kernel.stores, (first * block, stop))
-            return [task + count]
 
-        code.repeat([code.first_task], lambda task: task < code.end_task, neighbours)
-        return trips(outer) * blocks
+def emit_loops(scope: Scope, schedule: Schedule, bounds: Bounds | None = None) -> None:
+    """Emit the loops that `scope` is not inside yet. `bounds` limits the first of them."""
+    code, vector = scope.code, schedule.vector
 
-    def _level(
-        self,
-        scope: Scope,
-        loops: Loops,
-        stores: Sequence[Store],
-        bounds: Bounds | None = None,
-    ) -> None:
+    def level(scope: Scope, loops: Loops, stores: Sequence[Store], bounds: Bounds | None) -> None:
         """Emit the stores that need none of `loops`, and then the first loop around the others."""
-        inner = [s for s in stores if loops and _is_inside(s, loops)]
+        inner = [store for store in stores if loops and _is_inside(store, loops)]
         if inner:
             hoist(scope, stores, loops[0])
         emit_stores(scope, [store for store in stores if store not in inner])
         if not inner:
             return
-        variable, code = loops[0], self.code
+        variable = loops[0]
         start, stop = bounds or code.whole(variable.extent)
 
         def body(scope: Scope) -> None:
-            if variable is self.vector and len(loops) == 1:
+            if variable is vector and len(loops) == 1:
                 fetch_for(scope, inner, ALONG_ROWS)
-            self._level(scope, loops[1:], inner)
+            level(scope, loops[1:], inner, None)
 
-        if variable is self.vector:
+        if variable is vector:
             width = choose_width(inner, variable, code.target, code.is_hot)
             vector_loop(Run(scope, variable, start, stop, {}), width, inner, body)
         else:
             code.loop(start, stop, 1, lambda counter: body(scope.inside(variable, counter)))
+
+    level(scope, schedule.kernel.loops[len(scope.known) :], schedule.kernel.stores, bounds)
 
 
 def _is_inside(store: Store, loops: Loops) -> bool:

@@ -72,7 +72,12 @@ def _alternatives(kernel: Kernel) -> Iterator[Schedule]:
     if is_short and flat.loops[-1].extent * len(nodes) <= 2 * _MOST_UNROLLED_NODES:
         yield _with_best_vector(simplify_loops(unroll_last_loop(flat)))
     is_plain = all(store.effect is Effect.WRITE for store in flat.stores)
-    if is_plain and flat.loops and not any(isinstance(node, Reduce) for node in nodes):
+    if (
+        is_plain
+        and flat.loops
+        and not flat.ordered
+        and not any(isinstance(node, Reduce) for node in nodes)
+    ):
         for regrouped in (flat, *regroupings(flat)):
             yield from _transposings(regrouped)
 

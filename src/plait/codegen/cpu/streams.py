@@ -35,6 +35,8 @@ def streams_of(nodes: Iterable[Node]) -> list[Stream]:
     for node in nodes:
         if isinstance(node, (Load, Store)):
             buffer = node.buffer if isinstance(node, Load) else node.buffers[0]
+            if buffer < 0:  # Scratch memory is in the cache already.
+                continue
             key = buffer, node.address.terms
             if key not in found or found[key].address.constant < node.address.constant:
                 found[key] = Stream(buffer, node.address, node.element.dtype.itemsize)

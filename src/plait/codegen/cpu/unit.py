@@ -35,19 +35,24 @@ class KernelCode(Code):
         self.is_hot = is_hot  # Whether it runs for long enough to be worth unrolling.
         self._frame, self._arguments = self.parameter("ptr"), self.parameter("ptr")
         self.first_task, self.end_task = self.parameter("i64"), self.parameter("i64")
-        self._origins = _origins(nodes)
+        self.nodes = list(nodes)
+        self._origins = _origins(self.nodes)
         self._buffers: dict[int, Val] = {}
         self._sizes: dict[int, Val] = {}
 
     def buffer(self, number: int) -> Val:
         """The address of the buffer's element at `origin`."""
         if number not in self._buffers:
-            first, itemsize = self._origins.get(number, (0, 0))
-            skipped = self.argument_size(first * itemsize) if first else 0
             with self.at_entry():
                 start = self.load(self.offset(self._frame, self._argument(number), "ptr"), "ptr")
-                self._buffers[number] = self.offset(start, skipped)
+                self.place(number, start)
         return self._buffers[number]
+
+    def place(self, number: int, start: Val) -> None:
+        first, itemsize = self._origins.get(number, (0, 0))
+        self._buffers[number] = self.offset(
+            start, self.argument_size(first * itemsize) if first else 0
+        )
 
     def origin(self, number: int) -> int:
         """Where a buffer's addresses count from. It is an argument, so slices share their code."""
@@ -73,17 +78,17 @@ class KernelCode(Code):
         start = number * self.size(size)
         return start, self.intrinsic("smin", start + self.size(size), self.size(extent))
 
+    def digits(self, number: Val, counts: Sequence[int]) -> list[Val]:
+        """A task's place in a grid."""
+        later = []
+        for count in reversed(counts[1:]):
+            later.append(self.binary("urem", number, self.size(count)))
+            number = self.binary("udiv", number, self.size(count))
+        return [number, *reversed(later)]
+
     def each_task(self, counts: Sequence[int], body: Callable[..., None]) -> int:
         """Call `body` with each task's place in a grid. Gives the number of tasks."""
-
-        def task(number: Val) -> None:
-            counters = []
-            for count in reversed(counts[1:]):
-                counters.append(self.binary("urem", number, self.size(count)))
-                number = self.binary("udiv", number, self.size(count))
-            body(number, *reversed(counters))
-
-        self.loop(self.first_task, self.end_task, 1, task)
+        self.loop(self.first_task, self.end_task, 1, lambda task: body(*self.digits(task, counts)))
         return math.prod(counts)
 
     def free_vector_registers(self) -> None:

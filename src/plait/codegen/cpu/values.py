@@ -9,7 +9,7 @@ from plait.codegen.analysis import invariants, varying
 from plait.codegen.cpu import memory
 from plait.codegen.cpu.schedule import reduction_vector
 from plait.codegen.cpu.scope import Row, Scope
-from plait.codegen.cpu.streams import ALONG_ROWS, DOWN_COLUMNS, fetch_for
+from plait.codegen.cpu.streams import ALONG_ROWS, DOWN_COLUMNS, fetch, fetch_for, streams_of
 from plait.codegen.cpu.vectors import Run, choose_width, each_run
 from plait.codegen.folding import Accumulators, State, in_rounds, pure
 from plait.codegen.llvm import Val
@@ -26,6 +26,7 @@ from plait.kernel.nodes import (
     Position,
     Reduce,
     Reduced,
+    Store,
     Within,
 )
 
@@ -174,6 +175,8 @@ class Fold(Accumulators):
     def _step(self, scope: Scope, state: State) -> State:
         following = self.combined(state, evaluate(scope, self.inputs))
         fetch_for(scope, self.inputs, DOWN_COLUMNS if self.goes_down_columns else ALONG_ROWS)
+        if self.saved and scope.mask is None:
+            self._fetch_next_row(scope)
         for node, row in self.saved.items():
             memory.write_row(scope, row, evaluate(scope, [node])[0], node.element)
         if self.after_step:
@@ -181,6 +184,13 @@ class Fold(Accumulators):
         if self.along is None or scope.mask is None:
             return following
         return [self.code.select(scope.mask, a, b) for a, b in zip(following, state, strict=True)]
+
+    def _fetch_next_row(self, scope: Scope) -> None:
+        """The costly pass over a row leaves memory idle, so it fetches for the other passes."""
+        assert self.along is not None
+        fetch(scope, streams_of(x for x in self.code.nodes if isinstance(x, Store)))
+        for stream in streams_of(varying(self.inputs, self.along)):
+            fetch(scope, [stream], self.along.extent * stream.itemsize)
 
     def _neutral(self, lanes: int) -> State:
         return [value.splat(lanes) for value in self.neutral(self.initial)]

@@ -33,7 +33,9 @@ def choose_width(
 ) -> Width:
     nodes = list(varying(roots, variable))
     bits = max((bits_of(register_scalar(node.element)) for node in nodes), default=32)
-    native = max(2, min(MOST_LANES, 8 * target.vector_bytes // max(8, bits)))
+    # The widest vectors slow some processors' clocks, which a short kernel never earns back.
+    room = target.vector_bytes if is_hot else min(32, target.vector_bytes)
+    native = max(2, min(MOST_LANES, 8 * room // max(8, bits)))
     narrow = min(native, 1 << (variable.extent - 1).bit_length())
     if not is_hot or variable.extent < narrow:
         return Width(narrow if variable.extent % narrow == 0 else 0, narrow)
