@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from support.circuits import compiled, function_of, fuzz, interpreted, random_inputs
 
 import plait
 from plait.codegen.bits_ops import LOWERINGS
 from plait.dialects import bits
 from plait.hardware.expressions import EXPRESSIONS
-from support.circuits import compiled, function_of, fuzz, interpreted, random_inputs
 
 both_back_ends = pytest.mark.parametrize("backend", ["cpu", "interpreter"])
 CHECKED = function_of(

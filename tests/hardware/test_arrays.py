@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from support.circuits import flattened
 
 import plait
 from plait.hardware.arrays import circuit_of
 from plait.ir import verify
-from support.circuits import flattened
 
 WEIGHTS = np.arange(-6, 6, dtype=np.int8).reshape(3, 4) * 19
 TABLE = np.arange(20, dtype=np.int8) * 11
@@ -88,7 +88,7 @@ def test_a_traced_function_keeps_its_names():
 @pytest.mark.parametrize(
     ("function", "shape", "message"),
     [
-        (lambda x: jnp.sqrt(x).astype("int8"), (2,), "stablehlo.convert has a tensor<2xf32>"),
+        (lambda x: jnp.sqrt(x).astype("int8"), (2,), "stablehlo.sqrt has a tensor<2xf32>"),
         (lambda x: x @ x, (128, 128), "stablehlo.dot_general takes the design past"),
         (lambda x: x + x, (1000, 1000), "stablehlo.add has a .* past hardware's limit"),
         (

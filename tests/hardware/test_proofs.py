@@ -1,5 +1,7 @@
 import pytest
 import z3
+from support.circuits import function_of, interpreted, random_inputs
+from support.random_circuits import random_module
 
 import plait
 from plait.dialects import bits
@@ -7,8 +9,6 @@ from plait.dialects.bits.layout import bit_count
 from plait.driver.bits import equivalence, transform_proved
 from plait.hardware.formulas import MEANINGS, Encoder, number
 from plait.opt.bits import sums
-from support.circuits import function_of, interpreted, random_inputs
-from support.random_circuits import random_module
 
 PAIR = "x: bits[8], y: bits[8]"
 

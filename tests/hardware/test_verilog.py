@@ -1,10 +1,6 @@
 from pathlib import Path
 
 import pytest
-
-import plait
-from plait.dialects import bits
-from plait.driver.bits import report
 from support.circuits import (
     by_verilog,
     function_of,
@@ -16,6 +12,10 @@ from support.circuits import (
     simulated,
 )
 from support.example_scripts import load_example
+
+import plait
+from plait.dialects import bits
+from plait.driver.bits import report
 
 DESIGNS = Path(__file__).parents[2] / "examples" / "hardware" / "designs"
 

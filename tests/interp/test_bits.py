@@ -1,11 +1,11 @@
 """The corners of XLS's semantics, on the interpreter and in generated code."""
 
 import pytest
+from support.circuits import function_of
 
 import plait
 from plait.dialects import bits
 from plait.interp.bits import SEMANTICS
-from support.circuits import function_of
 
 CORNERS = [
     ("bits[8] = udiv(x, y)", 7, 0, 255),

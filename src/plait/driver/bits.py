@@ -180,4 +180,8 @@ def _steps(passes: Sequence[str]) -> Iterator[tuple[str, optimiser.Step]]:
             for name, step in optimiser.steps():
                 yield f"the step {name} of optimize", functools.partial(run_pass, name, step)
         else:
-            yield f"the pass {request}", lambda module, request=request: transform(module, request)
+            yield f"the pass {request}", functools.partial(_transformed, request)
+
+
+def _transformed(request: str, module: Module) -> Module:
+    return transform(module, request)

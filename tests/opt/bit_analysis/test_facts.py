@@ -1,12 +1,12 @@
 import pytest
+from support.circuits import random_inputs
+from support.random_circuits import NARROW, random_module
 
 from plait.dialects import bits
 from plait.dialects.bits.layout import signed
 from plait.interp.bits import evaluate_bits
 from plait.opt.bit_analysis.facts import TRANSFERS, Knowledge, Range, infer
 from plait.opt.bits.lowering import lower
-from support.circuits import random_inputs
-from support.random_circuits import NARROW, random_module
 
 
 @pytest.mark.parametrize("seed", range(15))

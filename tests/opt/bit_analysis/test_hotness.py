@@ -2,12 +2,12 @@ import itertools
 import random
 
 import pytest
+from support.circuits import function_of
+from support.random_circuits import Maker
 
 from plait.interp.bits import interpret_bits
 from plait.ir import BitsType
 from plait.opt.bit_analysis.hotness import hotness
-from support.circuits import function_of
-from support.random_circuits import Maker
 
 TESTS = "same: bits[1] = eq(x, y); less: bits[1] = slt(x, y)"
 

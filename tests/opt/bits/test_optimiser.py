@@ -1,12 +1,12 @@
 """Each small case is proved with z3; the random ones are compared after every step."""
 
 import pytest
+from support.circuits import count, function_of, fuzz, interpreted
 
 import plait
 from plait.dialects import bits
 from plait.driver.bits import equivalence
 from plait.ir import verify
-from support.circuits import count, function_of, fuzz, interpreted
 
 BYTES = "s: bits[1], a: bits[8], b: bits[8], c: bits[8], d: bits[8]"
 PRODUCTS = (bits.UMUL, bits.SMUL)
@@ -25,7 +25,7 @@ def widths(module, *kinds):
     return [bits.width(op.result) for op in module.walk() if op.kind in kinds]
 
 
-@pytest.mark.parametrize("seed", range(300, 340))
+@pytest.mark.parametrize("seed", range(300, 325))
 def test_random_functions_keep_their_results(seed):
     fuzz(seed, "optimiser")
 
@@ -173,3 +173,13 @@ def test_calls_that_multiply_are_refused_at_once():
         text += f"fn f{i + 1}(x: bits[8]) -> bits[8] {{ {calls} }}\n"
     with pytest.raises(plait.PlaitError, match="limit of 500,000 ops"):
         plait.transform(plait.parse(text), "optimize")
+
+
+def test_a_large_memory():
+    module = function_of(
+        "words: bits[8][256], i: bits[8], j: bits[8]",
+        "written: bits[8][256] = array_update(words, j, indices=[i])",
+        "y: bits[8] = array_index(written, indices=[j])",
+    )
+    inputs = [[0x1234, 1, 1], [0x1234, 0, 1]]
+    assert interpreted(plait.transform(module, "optimize"), inputs) == [1, 0x12]

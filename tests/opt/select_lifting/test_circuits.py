@@ -1,11 +1,11 @@
 import pytest
+from support.circuits import count, function_of, fuzz
 
 import plait
 from plait.dialects import bits
 from plait.driver.bits import equivalence
 from plait.ir import verify
 from plait.opt.select_lifting import lift_selects
-from support.circuits import count, function_of, fuzz
 
 PARAMETERS = "s: bits[3], x: bits[4], a: bits[4], b: bits[4], c: bits[4]"
 SELECTORS = {

@@ -32,8 +32,7 @@ def test_one_op_does_the_work_of_two(first, second):
     module = choice(first, second)
     result = lift_selects(module)
     verify(result)
-    assert [op.kind for op in result.walk()][0] is hlo.SELECT
-    assert len(list(result.walk())) == 2
+    assert [op.kind is hlo.SELECT for op in result.walk()] == [True, False]
     x, a, b = np.array([[0, -1, np.inf, 2], [-0.0, np.nan, 1, 2], [5, 6, np.inf, 0]], np.float32)
     arguments = np.array([True, False, False, True]), x, a, b
     before, after = (plait.compile(m, "interpreter")(*arguments) for m in (module, result))

@@ -1,11 +1,11 @@
 """Reading and printing XLS packages."""
 
 import pytest
+from support.circuits import function_of, fuzz
 
 import plait
 from plait.dialects import bits
 from plait.text.xls.syntax import SYNTAX
-from support.circuits import function_of, fuzz
 
 PACKAGE = '''\
 package demo

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from plait.dialects import bits
+from plait.dialects import stablehlo as hlo
 from plait.hardware.arrays import control, elementwise, indexing, reductions
 from plait.hardware.arrays.unroller import Rule, Unroller, Wires, check_type, wires_of
-from plait.ir import ArrayType, BitsType, Function, Module, OpDef, Region, TupleType, Type, Value
+from plait.ir import (
+    ArrayType,
+    BitsType,
+    Function,
+    Module,
+    Op,
+    OpDef,
+    Region,
+    Trait,
+    TupleType,
+    Type,
+    Value,
+)
 from plait.opt import tensor
 from plait.opt.dead_code import without_dead_ops
 from plait.opt.expand import expand_composites
@@ -38,21 +49,27 @@ def circuit_of(module: Module) -> Module:
     result = outputs[0] if len(outputs) == 1 else unroller.builder.apply(bits.TUPLE, *outputs)
     body = without_dead_ops(Region(parameters, unroller.builder.ops, [result]))
     circuit = Function(_module_name(module, function), body, "public", location=function.location)
-    return replace(
-        Module({circuit.name: circuit}, name=circuit.name, location=module.location),
+    return Module(
+        {circuit.name: circuit},
+        name=circuit.name,
         default_entry=circuit.name,
         syntax="xls",
         printer=print_xls,
+        location=module.location,
     )
 
 
 def _check_types(function: Function) -> None:
-    """Blame an op that computes, in preference to a constant or a parameter that only feeds it."""
-    for op in sorted(function.body.walk(), key=lambda op: not op.operands):
+    """Blame an op that computes, in preference to one that only carries its operands to it."""
+    for op in sorted(function.body.walk(), key=_only_carries):
         for value in (*op.operands, *op.results):
             check_type(value.type, op.kind.name, op.location)
     for argument, name in zip(function.body.arguments, _parameter_names(function), strict=True):
         check_type(argument.type, f"the parameter {name}", function.location)
+
+
+def _only_carries(op: Op) -> bool:
+    return not op.operands or op.kind is hlo.CONVERT or Trait.VIEW in op.kind.traits
 
 
 def _module_name(module: Module, function: Function) -> str:
@@ -86,7 +103,7 @@ def _packed(unroller: Unroller, wires: Wires) -> Value:
     if wires.size == 0:
         return unroller.builder.apply(bits.TUPLE)
     if wires.ndim == 0:
-        value: Value = wires[()]
+        value: Value = wires.item()
         return value
     rows = [_packed(unroller, wires[index, ...]) for index in range(len(wires))]
     return unroller.builder.apply(bits.ARRAY, *rows)

@@ -13,7 +13,7 @@ from plait.ir import Op, OpDef, Region, Value
 
 def _while(unroller: Unroller, op: Op, *initial: Wires) -> Sequence[Wires]:
     (condition, body), state = op.regions, list(initial)
-    while goes_on := bits.constant(unroller.run(condition, state)[0][()]):
+    while goes_on := bits.constant(unroller.run(condition, state)[0].item()):
         unroller.spend(op, 1)
         state = unroller.run(body, state)
     if goes_on is None:
@@ -36,7 +36,7 @@ def _branches(unroller: Unroller, op: Op, index: Value, regions: Sequence[Region
 
 RULES: dict[OpDef, Rule] = {
     hlo.WHILE: _while,
-    hlo.IF: lambda unroller, op, test: _branches(unroller, op, test[()], op.regions[::-1]),
-    hlo.CASE: lambda unroller, op, index: _branches(unroller, op, index[()], op.regions),
+    hlo.IF: lambda unroller, op, test: _branches(unroller, op, test.item(), op.regions[::-1]),
+    hlo.CASE: lambda unroller, op, index: _branches(unroller, op, index.item(), op.regions),
     hlo.OPTIMIZATION_BARRIER: lambda unroller, op, *operands: operands,
 }

@@ -28,7 +28,7 @@ _VIEWS = (
 class _Start(NamedTuple):
     """Where a window starts along one dimension."""
 
-    index: Value  # Unsigned. A negative index has been made zero.
+    place: Value  # Unsigned. A negative index has been made zero.
     is_negative: Value
     last: int  # The last start at which the window fits.
     stride: int
@@ -63,7 +63,7 @@ def _starts(
 
 
 def _reachable(unroller: Unroller, start: _Start) -> range:
-    low, high = unroller.builder.facts[start.index].unsigned
+    low, high = unroller.builder.facts[start.place].unsigned
     return range(min(low, start.last), min(high, start.last) + 1)
 
 
@@ -76,7 +76,7 @@ def _read(unroller: Unroller, op: Op, flat: Wires, base: int, starts: Sequence[_
     unroller.spend(op, len(reachable) - 1)
     arms = [_read(unroller, op, flat, base + at * start.stride, starts[1:]) for at in reachable]
     return unroller.builder.select(
-        start.index, [arms[0]] * reachable.start + arms if arms[1:] else arms
+        start.place, [arms[0]] * reachable.start + arms if arms[1:] else arms
     )
 
 
@@ -89,8 +89,8 @@ def _placements(
 
     def lands(start: _Start, at: int) -> Value:
         if clamps and at == start.last:
-            return b.apply(bits.UGE, start.index, b.literal(at, width(start.index)))
-        here = b.equals(start.index, at)
+            return b.apply(bits.UGE, start.place, b.literal(at, width(start.place)))
+        here = b.equals(start.place, at)
         return here if clamps else b.apply(bits.AND, here, b.invert(start.is_negative))
 
     for place in itertools.product(*choices):
@@ -101,7 +101,7 @@ def _placements(
 def _window_starts(
     unroller: Unroller, op: Op, x: Wires, sizes: Sequence[int], indices: Sequence[Wires]
 ) -> list[_Start]:
-    numbered = list(enumerate(index[()] for index in indices))
+    numbered = list(enumerate(index.item() for index in indices))
     return _starts(unroller, x.shape, sizes, numbered, is_signed(op.operands[-1]))
 
 

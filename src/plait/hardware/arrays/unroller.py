@@ -61,7 +61,7 @@ class Unroller:
 
     def call(self, region: Region, *arguments: Value) -> list[Value]:
         """Run a region whose arguments and results are scalars."""
-        return [wires[()] for wires in self.run(region, [wires_of([a]) for a in arguments])]
+        return [wires.item() for wires in self.run(region, [wires_of([a]) for a in arguments])]
 
     def spend(self, op: Op, steps: int) -> None:
         """Call before the work, so that a design that is too large is refused quickly."""

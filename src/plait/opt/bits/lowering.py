@@ -32,7 +32,7 @@ def lower(module: Module, loop_limit: int = 100_000) -> Module:
     plan = _Plan(module, loop_limit)
     needed = {name for name, f in module.functions.items() if f.visibility != "private"}
     lowered: list[Function] = []
-    for function in reversed(module.functions.values()):
+    for function in reversed(list(module.functions.values())):
         if function.name in needed:
             lowered.append(_Lowerer(plan).function(function))
             needed.update(callee_name(op) for op in lowered[-1].body.ops if op.kind in bits.LOOPS)

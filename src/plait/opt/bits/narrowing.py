@@ -31,7 +31,7 @@ def some_bits(b: CircuitBuilder, op: Op, operands: Sequence[Value], start: int, 
     narrowed, data = list(operands), DATA_OPERANDS[op.kind]
     narrowed[data] = [b.slice(v, start, min(stop, width(v)) - start) for v in operands[data]]
     if op.kind in (bits.UMUL, bits.SMUL):
-        return b.multiply(*narrowed, to=stop, signed=op.kind is bits.SMUL)
+        return b.multiply(narrowed[0], narrowed[1], stop, signed=op.kind is bits.SMUL)
     return b.apply(op.kind, *narrowed)
 
 

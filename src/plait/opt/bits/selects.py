@@ -42,7 +42,7 @@ def two_way(b: CircuitBuilder, op: Op) -> Value | None:
     if width(selector) > 1:
         return b.choose(b.equals(selector, 0), *arms)
     negation = selector.made_by(bits.NOT)
-    return negation and b.choose(negation.operands[0], *arms)
+    return b.choose(negation.operands[0], *arms) if negation else None
 
 
 def repeated_selector(b: CircuitBuilder, op: Op) -> Value | None:

@@ -19,6 +19,7 @@ from plait.opt.bits.units import RECASTS, family
 
 _MAX_ROUNDS = 6  # Each merges pairs, so this many can merge 64 ops.
 _PARTNERS_TRIED = 6
+_MAX_ARMS = 64
 _MAX_SEARCH = 200_000  # Ops visited in a round, looking for cycles.
 
 
@@ -82,12 +83,11 @@ def _fits_better_swapped(pair: _Pair) -> bool:
 def _steering(b: BitsBuilder, pair: _Pair, selector: Value) -> Value:
     """A bit that is 0 when the first op is needed, and 1 when the second is."""
     kind, _, count = pair.choice
-    if kind is bits.SEL:
-        codes = range(1 << min(width(selector), count.bit_length()))
-        needs = [(code, pair.second_arms >> min(code, count - 1) & 1) for code in codes]
-        wanted = pair.first_arms | pair.second_arms
-        needs = [(code, need) for code, need in needs if wanted >> min(code, count - 1) & 1]
-        for position in range(width(selector) if len(codes) == 1 << width(selector) else 0):
+    if kind is bits.SEL and width(selector) <= count.bit_length():  # One of its bits may tell.
+        wanted, arm_of = pair.first_arms | pair.second_arms, functools.partial(min, count - 1)
+        codes = [code for code in range(1 << width(selector)) if wanted >> arm_of(code) & 1]
+        needs = [(code, pair.second_arms >> arm_of(code) & 1) for code in codes]
+        for position in range(width(selector)):
             if len(flips := {code >> position & 1 ^ need for code, need in needs}) == 1:
                 bit = b.bit(selector, position)
                 return b.invert(bit) if flips.pop() else bit
@@ -120,8 +120,11 @@ class _Planner:
         groups: dict[tuple[Hashable, Choice], list[Op]] = defaultdict(list)
         for op in self.body.ops:
             if op.kind in RECASTS and width(op.operands[-1]) > 1:
+                # Steering takes logic for each arm, which only a large enough op repays.
+                most_arms = min(cost(op).area, _MAX_ARMS)
                 for choice in guards.get(op.result, ()):
-                    groups[family(op), choice].append(op)
+                    if choice.arms <= most_arms:
+                        groups[family(op), choice].append(op)
         seen = set()
         for (_, choice), ops in groups.items():
             by_arms: dict[int, list[Op]] = defaultdict(list)

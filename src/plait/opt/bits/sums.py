@@ -66,7 +66,7 @@ class _Reassociator(Sweep):
         for (value, is_signed), weight in form.weights.items():
             if weight := signed(weight & mask(wide), wide):
                 factor = abs(weight) >> trailing_zeros(weight)
-                term = _Term(self.ready[value], *self.mapped([value]), is_signed)
+                term = _Term(self.ready[value], self.mapping[value], is_signed)
                 groups[factor].append(term.scaled(weight // factor))
         return groups
 
@@ -165,7 +165,7 @@ def _signed_digits(number: int) -> Iterator[int]:
 @functools.lru_cache(maxsize=1024)
 def _cheapest_factors(number: int) -> tuple[int, ...]:
     """Factors to multiply by in turn. One of the form `2 ** k ± 1` takes a single adder."""
-    options = [(number,)]
+    options: list[tuple[int, ...]] = [(number,)]
     if number.bit_length() <= _MAX_FACTORED_BITS:
         simple = {(1 << k) + step for k in range(2, number.bit_length()) for step in (-1, 1)}
         divisors = sorted(d for d in simple if d < number and number % d == 0)

@@ -16,7 +16,7 @@ def same_width(b: CircuitBuilder, op: Op) -> Value | None:
 
 def slice_of_slice(b: CircuitBuilder, op: Op) -> Value | None:
     inner = op.operands[0].made_by(bits.BIT_SLICE)
-    return inner and b.slice(inner.operands[0], inner["start"] + op["start"], op["width"])
+    return b.slice(inner.operands[0], inner["start"] + op["start"], op["width"]) if inner else None
 
 
 def slice_of_concat(b: CircuitBuilder, op: Op) -> Value | None:
@@ -66,7 +66,7 @@ def _joined(b: CircuitBuilder, high: Value, low: Value) -> Value | None:
 
 def extension_of_extension(b: CircuitBuilder, op: Op) -> Value | None:
     inner = op.operands[0].made_by(bits.SIGN_EXT)
-    return inner and b.resize(inner.operands[0], width(op.result), signed=True)
+    return b.resize(inner.operands[0], width(op.result), signed=True) if inner else None
 
 
 def extension_of_natural(b: CircuitBuilder, op: Op) -> Value | None:
@@ -89,7 +89,7 @@ def single_bit(b: CircuitBuilder, op: Op) -> Value | None:
 
 def applied_twice(b: CircuitBuilder, op: Op) -> Value | None:
     inner = op.operands[0].made_by(op.kind)
-    return inner and inner.operands[0]
+    return inner.operands[0] if inner else None
 
 
 RULES: Rules[CircuitBuilder] = {

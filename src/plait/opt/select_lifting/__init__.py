@@ -23,13 +23,14 @@ __all__ = ["Decision", "lift_selects"]
 
 _MAX_ROUNDS = 16  # A lift makes a new select, which the next round may lift again.
 
-B = TypeVar("B", bound=Builder, contravariant=True)
+B = TypeVar("B", bound=Builder)
+B_contra = TypeVar("B_contra", bound=Builder, contravariant=True)
 
 
-class Lifter(Protocol[B]):
+class Lifter(Protocol[B_contra]):
     def candidates(self, op: Op) -> list[Candidate]: ...
     def decide(self, candidate: Candidate) -> Decision: ...
-    def lift(self, builder: B, candidate: Candidate) -> Value: ...
+    def lift(self, builder: B_contra, candidate: Candidate) -> Value: ...
 
 
 def lift_selects(module: Module, log: list[Decision] | None = None) -> Module:
@@ -69,7 +70,7 @@ def _choose(
 ) -> tuple[dict[Op, Candidate], list[Decision]]:
     """For each select, the first candidate that is accepted."""
     accepted: dict[Op, Candidate] = {}
-    refusals = []
+    refusals: list[Decision] = []
     for op in region.walk():
         for candidate in lifter.candidates(op):
             if any(arm.op in accepted for arm in candidate.replaced):
