@@ -25,7 +25,12 @@ from plait.system import write_atomically
 Pass = Callable[..., Module]
 
 # Each has a table, `PASSES`. They are searched in order, so that few need importing.
-_HOMES = ("plait.opt.passes", "plait.sharding.passes", "plait.mpmd.passes")
+_HOMES = (
+    "plait.opt.passes",
+    "plait.sharding.passes",
+    "plait.mpmd.passes",
+    "plait.autoshard.passes",
+)
 _REQUEST = re.compile(r"([\w-]+)(?:\{(.*)\}|=(.*))?", re.DOTALL)
 _BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
 _dump_numbers = itertools.count()
