@@ -1,0 +1,19 @@
+"""Kernels as code for the threads of an NVIDIA GPU."""
+
+from __future__ import annotations
+
+from plait.codegen.cuda.geometry import choose_geometry, unrolled
+from plait.codegen.cuda.nest import emit_nest
+from plait.codegen.cuda.tiles import emit_tiles, find_tiling
+from plait.codegen.cuda.unit import SYMBOL, THREADS, WIDEST_ACCESS, KernelText, ptx
+from plait.kernel.nodes import Kernel
+
+__all__ = ["SYMBOL", "THREADS", "WIDEST_ACCESS", "KernelText", "generate", "ptx"]
+
+
+def generate(kernel: Kernel) -> KernelText:
+    """The code depends on the kernel alone, so every GPU sums in the same order."""
+    if tiling := find_tiling(kernel):
+        return emit_tiles(tiling)
+    kernel = unrolled(kernel)
+    return emit_nest(kernel, choose_geometry(kernel))

@@ -1,0 +1,99 @@
+"""One thread's part of an ordinary kernel: it finds its trip of the grid, computes and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from plait.codegen.cuda import memory
+from plait.codegen.cuda.geometry import Geometry
+from plait.codegen.cuda.scope import Scope
+from plait.codegen.cuda.teams import Team, clamped
+from plait.codegen.cuda.unit import KernelText, ThreadCode, index_bits
+from plait.codegen.cuda.values import evaluate, hoist
+from plait.codegen.folding import Accumulators, State
+from plait.codegen.llvm import Val
+from plait.kernel.loops import trips
+from plait.kernel.nodes import Effect, Kernel, Store
+
+
+def emit_nest(kernel: Kernel, geometry: Geometry) -> KernelText:
+    threads = geometry.teams * geometry.members
+    code = ThreadCode(index_bits(kernel, threads))
+    _Nest(code, kernel, geometry).emit()
+    return code.done(threads, trips(geometry.grid[:1]))
+
+
+class _Nest:
+    def __init__(self, code: ThreadCode, kernel: Kernel, geometry: Geometry) -> None:
+        self.code, self.kernel, self.geometry = code, kernel, geometry
+        self.team = Team(code, geometry)
+        self.rest = tuple([v for v in kernel.loops if v not in geometry.grid])
+
+    def emit(self) -> None:
+        code, team, grid, lanes = self.code, self.team, self.geometry.grid, self.geometry.lanes
+        total = code.length * trips(grid[1:])
+        whole, left_over = code.divide(total, lanes)
+        if team.size > 1:
+            position, is_real = clamped(team.number, whole)
+            self._trip(Scope(code).at(grid, position, lanes), [is_real])
+            return
+        with code.when(team.number < whole):
+            self._trip(Scope(code).at(grid, team.number, lanes), [])
+        if trips(grid) % lanes:
+            with code.when(code.compare("ult", team.number - whole, left_over)):
+                self._trip(Scope(code).at(grid, team.number + whole * (lanes - 1)), [])
+
+    def _trip(self, scope: Scope, allowed: Sequence[Val]) -> None:
+        stores, team = self.kernel.stores, self.team
+        if stores[0].effect is Effect.SCAN:
+            self._scan(scope, stores[0], allowed)
+            return
+        hoist(scope, stores, self.rest, team)
+        inner = [store for store in stores if self._is_inside(store)]
+        outer = [store for store in stores if store not in inner]
+        self._store(scope, outer, [*allowed, team.member.eq(0)])
+
+        def body(scope: Scope, is_real: Val | None, state: State) -> State:
+            self._store(scope, inner, allowed if is_real is None else [*allowed, is_real])
+            return state
+
+        if inner:
+            team.share(scope, self.rest, body)
+
+    def _is_inside(self, store: Store) -> bool:
+        """A store that accumulates runs on every trip, even on those that it cannot tell apart."""
+        is_repeated = store.effect is Effect.COMBINE or not store.variables.isdisjoint(self.rest)
+        return bool(self.rest) and is_repeated
+
+    def _store(self, scope: Scope, stores: Sequence[Store], allowed: Sequence[Val]) -> None:
+        # All is computed before anything is written, so an output may reuse an input's memory.
+        evaluate(scope, [child for store in stores for child in store.children])
+        for store in stores:
+            if store.effect is Effect.COMBINE:
+                may_collide = not self.kernel.ordered.isdisjoint(self.geometry.grid)
+                memory.update(scope, store, list(map(scope.value, store.values)), may_collide)
+                continue
+            values = [[scope.value(x, n) for n in scope.lanes_of(store)] for x in store.values]
+            unused = [
+                c for variable, c in scope.counters.items() if variable not in store.variables
+            ]
+            memory.write(scope, store, values, [*allowed, *(counter.eq(0) for counter in unused)])
+
+    def _scan(self, scope: Scope, store: Store, allowed: Sequence[Val]) -> None:
+        """The team moves along its row in step, a member to an element, and carries the total."""
+        code, team, scan = self.code, self.team, store.scan
+        length, combined = trips(scan.loops), Accumulators([scan]).combined
+        evaluate(scope, [store.guard, *scan.initial], team)
+        hoist(scope, scan.inputs, scan.loops, team)
+
+        def step(start: Val, *carried: Val) -> State:
+            position, is_real = clamped(start + team.member, code.index(length))
+            inner = scope.at(scan.loops, position)
+            evaluate(inner, scan.inputs)
+            prefix, total = team.running_totals(list(map(inner.value, scan.inputs)), combined)
+            memory.write(
+                inner, store, [[x] for x in combined(carried, prefix)], [*allowed, is_real]
+            )
+            return combined(carried, total)
+
+        code.loop(code.index(0), length, team.size, step, list(map(scope.value, scan.initial)))

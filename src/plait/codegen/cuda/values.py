@@ -1,0 +1,95 @@
+"""Computes nodes. A team folds the outermost reductions together; a thread folds the rest alone."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from plait.codegen import elements
+from plait.codegen.analysis import invariants
+from plait.codegen.cuda import memory
+from plait.codegen.cuda.scope import Scope
+from plait.codegen.cuda.teams import Team, chosen
+from plait.codegen.folding import Accumulators, State, in_rounds, pure
+from plait.codegen.llvm import Val
+from plait.dialects import stablehlo as hlo
+from plait.ir.types import I32, I64
+from plait.kernel.loops import trips
+from plait.kernel.nodes import Load, Loops, Node, Order, Position, Reduce, Reduced, Within
+
+
+def evaluate(scope: Scope, roots: Iterable[Node], team: Team | None = None) -> None:
+    """Give the roots values in `scope`, which must be the team's own if there is a team."""
+    for nodes, reduces in in_rounds(roots, scope.__contains__):
+        for node in nodes:
+            if isinstance(node, Load) and node not in scope:
+                scope[node] = memory.read(scope, node)
+            elif node not in scope:
+                scope[node] = [_compute(scope, node, lane) for lane in scope.lanes_of(node)]
+        for siblings in _siblings(scope, reduces):
+            is_fixed = siblings[0].combiner.order is Order.FIXED
+            _Fold(scope, siblings).run(None if is_fixed else team)
+
+
+def hoist(scope: Scope, roots: Iterable[Node], loops: Loops, team: Team | None = None) -> None:
+    """Before some loops, compute all that does not depend on them."""
+    evaluate(scope, invariants(roots, scope.known.difference(loops)), team)
+
+
+def _compute(scope: Scope, node: Node, lane: int) -> Val:
+    match node:
+        case Position():
+            index = scope.index(node.index, lane)
+            type = I32 if index.bits == 32 else I64
+            return elements.lower(hlo.CONVERT, [index], [type], node.element, {}, [None])
+        case Within():
+            limit = min(node.limit, node.index.high + 1)
+            return scope.code.compare("ult", scope.index(node.index, lane), limit)
+    return pure(scope.code, node, [scope.value(operand, lane) for operand in node.operands])
+
+
+def _siblings(scope: Scope, reduces: Iterable[Reduce]) -> Iterable[list[Reduce]]:
+    """The reductions that can share one pass."""
+    groups: dict[object, list[Reduce]] = defaultdict(list)
+    for reduce in reduces:
+        is_fixed = reduce.combiner.order is Order.FIXED
+        groups[reduce.loops, scope.lanes_of(reduce), is_fixed].append(reduce)
+    return groups.values()
+
+
+class _Fold:
+    """One pass of some reductions. Its state is their accumulators, once for each outer lane."""
+
+    def __init__(self, scope: Scope, reduces: Sequence[Reduce]) -> None:
+        self.scope, self.reduces, self.loops = scope, reduces, reduces[0].loops
+        self.lanes = scope.lanes_of(reduces[0])
+        self.inputs = [x for reduce in reduces for x in reduce.inputs]
+        self.accumulators = Accumulators([reduce for _ in self.lanes for reduce in reduces])
+
+    def run(self, team: Team | None) -> None:
+        starts = [x for reduce in self.reduces for x in reduce.initial]
+        initial = [self.scope.value(x, lane) for lane in self.lanes for x in starts]
+        state = self._together(team, initial) if team and self.loops else self._alone(initial)
+        results = [Reduced(r, n) for r in self.reduces for n in range(len(r.inputs))]
+        for n, result in enumerate(results):
+            self.scope[result] = state[n :: len(results)]
+
+    def _together(self, team: Team, initial: State) -> State:
+        partial = team.share(self.scope, self.loops, self._step, self.accumulators.neutral(initial))
+        return self.accumulators.combined(initial, team.merged(partial, self.accumulators.merged))
+
+    def _alone(self, initial: State) -> State:
+        def trip(position: Val, *state: Val) -> State:
+            return self._step(self.scope.at(self.loops, position), None, state)
+
+        code = self.scope.code
+        return code.loop(code.index(0), trips(self.loops), 1, trip, initial)
+
+    def _step(self, inner: Scope, is_real: Val | None, state: State) -> State:
+        evaluate(inner, self.inputs)
+        following = state
+        # The lanes lie either across the reductions, or along their own loop.
+        for step in range(inner.lanes if inner.vector in self.loops else 1):
+            news = [inner.value(x, lane + step) for lane in self.lanes for x in self.inputs]
+            following = self.accumulators.combined(following, news)
+        return chosen(is_real, following, state)

@@ -1,0 +1,119 @@
+"""This process's GPU: finding it, its memory, and the one stream on which all work is ordered."""
+
+from __future__ import annotations
+
+import functools
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numpy.typing import NDArray
+
+from plait.errors import OutOfMemoryError, PlaitError
+
+CAPABILITIES = (80, 90)  # Those that PTX is written for. The driver compiles it for later ones.
+
+
+_OR_THE_CPU = "or use the cpu back end"
+
+
+class Gpu:
+    def __init__(self, cupy: Any, number: int) -> None:
+        self.cupy, self.number = cupy, number
+        self._runtime = cupy.cuda.runtime
+        self._device = cupy.cuda.Device(number)
+        self.stream = cupy.cuda.Stream.null  # CUDA's default, which CuPy and PyTorch use too.
+        self._lock = threading.RLock()
+        found = int(self._device.compute_capability)
+        if found < CAPABILITIES[0]:
+            raise PlaitError(
+                f"GPU {number} has compute capability {found / 10}, and plait needs 8.0 or later: "
+                f"name another in CUDA_VISIBLE_DEVICES, {_OR_THE_CPU}"
+            )
+        self.capability = max(known for known in CAPABILITIES if known <= found)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Make this GPU and its stream CuPy's current ones, for one thread at a time."""
+        with self._lock, self._device, self.stream:
+            try:
+                yield
+            except self.cupy.cuda.memory.OutOfMemoryError as error:
+                raise OutOfMemoryError(
+                    f"GPU {self.number} has no memory left ({error}): "
+                    f"drop arrays that are not needed, work on smaller ones, {_OR_THE_CPU}"
+                ) from None
+
+    def synchronise(self) -> None:
+        with self.active():
+            self.stream.synchronize()
+
+    # The rest need the GPU to be active.
+
+    def allocate(self, nbytes: int) -> Any:
+        """Memory from CuPy's pool. Once dropped, it is reused only by work later in the stream."""
+        return self.cupy.cuda.alloc(nbytes)
+
+    def write(self, address: int, array: NDArray[Any]) -> None:
+        if array.nbytes:
+            kind = self._runtime.memcpyHostToDevice
+            self._runtime.memcpy(address, array.ctypes.data, array.nbytes, kind)
+
+    def read(self, address: int, array: NDArray[Any]) -> NDArray[Any]:
+        """Fill a contiguous array, once all earlier work is done."""
+        if array.nbytes:
+            kind = self._runtime.memcpyDeviceToHost
+            self._runtime.memcpy(array.ctypes.data, address, array.nbytes, kind)
+        return array
+
+    def copy(self, target: int, source: int, nbytes: int, stream: Any) -> None:
+        if nbytes:
+            kind = self._runtime.memcpyDeviceToDevice
+            self._runtime.memcpyAsync(target, source, nbytes, kind, stream.ptr)
+
+    def view(self, address: int, shape: tuple[int, ...], dtype: Any, owner: object) -> Any:
+        """A CuPy array over memory that `owner` keeps alive."""
+        cuda, nbytes = self.cupy.cuda, math.prod(shape) * dtype.itemsize
+        memory = cuda.UnownedMemory(address, nbytes, owner, self.number)
+        return self.cupy.ndarray(shape, dtype, cuda.MemoryPointer(memory, 0))
+
+    def capture(self, enqueue: Callable[[Any], None]) -> Any:
+        """The CUDA graph of what `enqueue` puts on the stream that it is given. Nothing runs."""
+        stream = self.cupy.cuda.Stream(non_blocking=True)
+        stream.begin_capture()
+        try:
+            enqueue(stream)
+        finally:
+            graph = stream.end_capture()
+        return graph
+
+
+@functools.cache
+def gpu() -> Gpu:
+    """The first GPU, or under `mpiexec` one for each of a host's ranks in turn."""
+    from plait.runtime.mpi import process_index_here
+
+    try:
+        import cupy
+    except ImportError as error:
+        reason = "it is not installed" if error.name == "cupy" else str(error).strip()
+        raise PlaitError(
+            f"the cuda back end needs CuPy ({reason}): pip install 'plait[cuda]', {_OR_THE_CPU}"
+        ) from None
+    try:
+        count, reason = cupy.cuda.runtime.getDeviceCount(), "none is visible"
+    except RuntimeError as error:
+        count, reason = 0, str(error)
+    if not count:
+        raise PlaitError(
+            f"the cuda back end found no GPU ({reason}): "
+            f"check nvidia-smi and CUDA_VISIBLE_DEVICES, {_OR_THE_CPU}"
+        )
+    return Gpu(cupy, process_index_here() % count)
+
+
+def is_in_use() -> bool:
+    """Until it is, no array can be on a GPU."""
+    return bool(gpu.cache_info().currsize)
