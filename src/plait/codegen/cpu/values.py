@@ -116,7 +116,7 @@ class Fold(Accumulators):
         )
         for node in varying(self.inputs, self.along) if loops == (self.along,) else ():
             is_new = node in self.scope.keep and node not in self.scope.rows
-            if is_new and node.variables <= self.scope.known | {self.along}:
+            if is_new and node.variables - {self.along} <= self.scope.known - {self.scope.vector}:
                 room = self.code.stack(self.along.extent * node.element.dtype.itemsize)
                 self.saved[node] = Row(self.along, room)
         state = self._loops(self.scope, loops, self._neutral(self.width.narrow))
