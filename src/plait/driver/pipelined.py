@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from plait.dialects import mpmd, sdy
 from plait.driver.executable import Runner
 from plait.driver.local import local_runner
 from plait.driver.passes import run_pass
-from plait.driver.sharded import device_program, partition_with_report
+from plait.driver.sharded import device_program, is_one_devices_work, partition_with_report
 from plait.errors import PlaitError
 from plait.ir import Function, Module, Op
-from plait.mpmd.export import fragment_function, require_tensors
-from plait.mpmd.fragments import body_of, describe, regrouped
+from plait.mpmd.export import boundary_attributes, require_tensors
+from plait.mpmd.fragments import describe, regrouped
 from plait.mpmd.passes import PIPELINES
+from plait.mpmd.propagation import check_tilings
 from plait.mpmd.timeline import simulate
 from plait.opt.dead_code import remove_dead_functions
-from plait.runtime.collectives import Devices, Shards
+from plait.runtime.collectives import Array, Devices, Shards
 from plait.runtime.pipeline import FragmentRunner, Pipeline, sites_of
-from plait.spmd.program import all_shardings
+from plait.spmd.program import all_shardings, home_mesh
 
 
 def lowered(module: Module) -> Module:
@@ -43,6 +44,7 @@ def pipelined_runner(module: Module, backend: str, kept: frozenset[int] = frozen
     function = module.entry()
     try:
         _check_signature(function)
+        check_tilings(function)
         sites = sites_of(mpmd.topology_of(function))
     except PlaitError as error:
         raise error.at(function.location) from None
@@ -62,7 +64,6 @@ class _Compiler:
 
     def __init__(self, module: Module, backend: str) -> None:
         self._module, self._backend = module, backend
-        self._topology = mpmd.topology_of(module.entry())
         self._runners: dict[Hashable, FragmentRunner] = {}
         self._local_runners: dict[Hashable, Runner] = {}  # Unlike those, these serve any mesh.
 
@@ -74,27 +75,31 @@ class _Compiler:
         return self._runners[key]
 
     def _compile(self, call: Op, devices: Devices, donated: frozenset[int]) -> FragmentRunner:
-        module = self._alone(call)
+        module = self._alone(call, None)
         if any(all_shardings(module)) or any(op.kind.name in sdy.OPS for op in module.walk()):
-            parts = partition_with_report(module)
-            if parts.devices > 1:
+            # Every operand and result gets a sharding, or propagation would choose another.
+            parts = partition_with_report(self._alone(call, home_mesh(module)))
+            if not is_one_devices_work(parts):
                 _check_devices(call, parts.devices, devices.count)
                 return device_program(parts, devices, self._backend)
-            module = parts.module
+            return _replicated(local_runner(parts.module, self._backend), devices)
         key = call["function"], donated
         if key not in self._local_runners:
             self._local_runners[key] = local_runner(module, self._backend, donated)
         return _replicated(self._local_runners[key], devices)
 
-    def _alone(self, call: Op) -> Module:
+    def _alone(self, call: Op, mesh: sdy.Mesh | None) -> Module:
         """The module whose entry is the fragment's body."""
         module, name = self._module, call["function"].name
-        mesh = self._topology.mesh(call["mesh_name"])
-        entry = replace(fragment_function(name, call, body_of(call, module), mesh), visibility="")
-        others = [replace(f, visibility="private") for f in module.functions.values()]
-        return remove_dead_functions(
-            replace(module.with_functions([*others, entry]), default_entry=name)
+        entry = replace(
+            module.functions[name],
+            visibility="public",
+            argument_attributes=boundary_attributes(call.operands, mesh),
+            result_attributes=boundary_attributes(call.results, mesh),
         )
+        others = [replace(f, visibility="private") for f in module.functions.values()]
+        alone = replace(module.with_functions([*others, entry]), default_entry=name)
+        return remove_dead_functions(alone)
 
 
 def _check_devices(call: Op, used: int, available: int) -> None:
@@ -107,7 +112,7 @@ def _replicated(runner: Runner, devices: Devices) -> FragmentRunner:
     """With nothing sharded, one run serves all of a mesh's devices in this process."""
 
     def run(operands: list[Shards]) -> list[Shards]:
-        results = runner(tuple([shards[devices.local[0]] for shards in operands]))
+        results: Sequence[Array] = runner(tuple([shards[devices.local[0]] for shards in operands]))
         return [dict.fromkeys(devices.local, result) for result in results]
 
     return run

@@ -18,7 +18,6 @@ from plait.ir import (
     Rebuilder,
     Region,
     SymbolRef,
-    Type,
     Value,
 )
 from plait.ir.equivalence import region_key
@@ -69,20 +68,15 @@ def lower_to_fragment_calls(module: Module) -> Module:
     return module.with_functions(lowerer.functions.values())
 
 
-def fragment_function(name: str, fragment: Op, body: Region, mesh: sdy.Mesh) -> Function:
-    """A fragment's body, as a function that is sharded as the fragment's operands and results."""
-    arguments = _sharding_attributes([value.type for value in fragment.operands])
-    results = _sharding_attributes(fragment.types)
-    attributes = {mpmd.MESH_SHAPE: mesh}
-    return Function(name, body, "private", attributes, arguments, results, fragment.location)
-
-
-def _sharding_attributes(types: Sequence[Type]) -> dict[int, Attributes]:
-    return {
-        index: {sdy.SHARDING: type.sharding}
-        for index, type in enumerate(types)
-        if isinstance(type, MeshTensorType) and type.sharding
-    }
+def boundary_attributes(
+    values: Sequence[Value], mesh: sdy.Mesh | None = None
+) -> dict[int, Attributes]:
+    """The shardings of a fragment's operands or results. With a mesh, replicated ones have one."""
+    attributes: dict[int, Attributes] = {}
+    for index, type in enumerate(map(mesh_type, values)):
+        if sharding := type.tiling or (mesh and sdy.Sharding.unsplit(mesh, type)):
+            attributes[index] = {sdy.SHARDING: sharding}
+    return attributes
 
 
 def require_tensors(fragment: Op) -> None:
@@ -118,7 +112,10 @@ class _Lowerer(Rebuilder[Builder]):
         key = region_key(body), shardings, mesh
         if key not in self._names:
             name = self._names[key] = self._new_name(fragment)
-            self.functions[name] = fragment_function(name, fragment, body, mesh)
+            boundary = boundary_attributes(fragment.operands), boundary_attributes(fragment.results)
+            self.functions[name] = Function(
+                name, body, "private", {mpmd.MESH_SHAPE: mesh}, *boundary, fragment.location
+            )
         return self._names[key]
 
     def _new_name(self, fragment: Op) -> str:

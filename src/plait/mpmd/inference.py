@@ -125,17 +125,26 @@ class _Placement:
                 self.uses[value].setdefault(mesh, wanted.get(mesh))
 
     def _settle_leaves(self) -> None:
-        """What no fragment needs is made near its operands: results, and what is to be sent."""
+        """Give a mesh to what no fragment needs directly: results, and what is to be sent."""
+        near = self._neighbourhoods()
+        leaves: list[tuple[Value, Sequence[Value]]] = [
+            (value, op.operands + op.results)
+            for op in reversed(self._body.ops)
+            if op.kind in _CROSSINGS
+            for value in op.operands
+        ]
+        for value, relatives in leaves + [(value, ()) for value in self._body.results]:
+            if not self.meshes_of([value]):
+                mesh = near.get(value) or (self.meshes_of(relatives) or self._names)[0]
+                self.uses[value][mesh] = None
+
+    def _neighbourhoods(self) -> dict[Value, str]:
+        """For each value, a mesh that has it or something that it is computed from."""
         near = {value: self.first(value) for value in self._body.arguments if self.uses[value]}
-        leaves = list(self._body.results)
         for op in self._body.ops:
             meshes = self.meshes_of(op.results) or [near[v] for v in op.inputs() if v in near][-1:]
             near.update((value, mesh) for value in op.results for mesh in meshes[:1])
-            if op.kind in _CROSSINGS:
-                leaves += op.operands
-        for value in leaves:
-            if not self.meshes_of([value]):
-                self.uses[value][near.get(value, self._names[0])] = None
+        return near
 
     def first(self, value: Value) -> str:
         return (self.meshes_of([value]) or self._names)[0]

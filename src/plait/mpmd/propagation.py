@@ -48,8 +48,23 @@ def _propagated(module: Module, function: Function) -> Module:
         argument_attributes=_without_shardings(function.argument_attributes),
         result_attributes=_without_shardings(function.result_attributes),
     )
+    check_tilings(typed)
     functions = {**module.functions, function.name: typed}
     return replace(module, functions=functions, symbols={**module.symbols, **flat.symbols})
+
+
+def check_tilings(function: Function) -> None:
+    """Each value must be split over the devices of the mesh that it is on."""
+    topology, body = mpmd.topology_of(function), function.body
+    for value in (*body.arguments, *(value for op in body.ops for value in op.results)):
+        if isinstance(type := value.type, MeshTensorType) and type.tiling:
+            mesh, maker = topology.mesh(type.mesh), value.made_by(*mpmd.FRAGMENTS)
+            if type.tiling.mesh.shape != mesh.shape:
+                raise PlaitError(
+                    f"{f'a result of {describe(maker)}' if maker else type.tensor} is sharded "
+                    f'over {type.tiling.mesh}, but the mesh "{type.mesh}" is {mesh}',
+                    maker.location if maker else function.location,
+                )
 
 
 def _declared(value: Value) -> sdy.Sharding | None:
@@ -118,7 +133,6 @@ class _Typist(Rebuilder[Builder]):
     def __init__(self, function: Function, found: dict[Value, sdy.Sharding | None]) -> None:
         super().__init__(Builder())
         self._function, self._found = function, found
-        self._topology = mpmd.topology_of(function)
         self._wanted = [
             sdy.function_result_sharding(function, index)
             for index in range(len(function.body.results))
@@ -150,20 +164,9 @@ class _Typist(Rebuilder[Builder]):
         return self.builder.apply(mpmd.TRANSFER, value, type=type)
 
     def _type(self, value: Value, sharding: sdy.Sharding | None) -> Type:
-        """Partial sums are finished before they leave a fragment."""
         if not isinstance(value.type, MeshTensorType):
             return value.type
-        if sharding is None or not sharding.is_split:
-            return replace(value.type, sharding=None)
-        mesh = self._topology.mesh(value.type.mesh)
-        if sharding.mesh.shape != mesh.shape:
-            maker = value.made_by(mpmd.FRAGMENT)
-            raise PlaitError(
-                f"{f'a result of {describe(maker)}' if maker else 'a value'} is sharded over "
-                f'{sharding.mesh}, but the mesh "{value.type.mesh}" is {mesh}',
-                maker.location if maker else self._function.location,
-            )
-        return replace(value.type, sharding=sdy.Sharding.of(sharding.mesh, sharding.axes_by_dim))
+        return replace(value.type, sharding=replace(value.type, sharding=sharding).tiling)
 
 
 def _without_shardings(by_position: Mapping[int, Attributes]) -> dict[int, Attributes]:

@@ -87,7 +87,7 @@ class Pipeline:
 
     def _holding(self, value: Value) -> Holding:
         type = mesh_type(value)
-        return Holding(type.tensor, type.sharding, self._sites[type.mesh].ranks)
+        return Holding(type.tensor, type.tiling, self._sites[type.mesh].ranks)
 
     def _await(self, value: Value) -> None:
         """A thread waits for a transfer only when it first needs the value."""
@@ -143,9 +143,9 @@ class Pipeline:
     def _shards(self, value: Value, array: Any) -> Shards:
         type = mesh_type(value)
         devices = self._sites[type.mesh].devices
-        if type.sharding is None:
+        if type.tiling is None:
             return dict.fromkeys(devices.local, array)
-        return ShardedArray.build(type.tensor, type.sharding, devices, lambda i: array[i]).shards
+        return ShardedArray.build(type.tensor, type.tiling, devices, lambda i: array[i]).shards
 
     def _work(self, thread: str, held: Held, post: Post) -> None:
         for step, dead in zip(self._steps[thread], self._dead[thread], strict=True):

@@ -59,12 +59,7 @@ def _read_mesh_tensor(reader: AttributeReader) -> MeshTensorType:
 
 def _read_sharding_on(reader: AttributeReader, mesh: str) -> Sharding:
     """Where it names an `@mesh` that is not defined, the topology's mesh stands in."""
-    start = reader.position
-    if reader.peek("#") and not reader.peek("#sdy.sharding"):
-        if not isinstance(aliased := reader.attribute(), Sharding):
-            raise reader.error("expected a sharding", start)
-        return aliased
-    named = _MESH_NAME.match(reader.text, start)
+    named = _MESH_NAME.match(reader.text, reader.position)
     is_undefined = named is not None and find_mesh(reader, named[1]) is None
     return read_sharding(reader, _layout(reader.text, mesh) if is_undefined else None)
 

@@ -147,7 +147,11 @@ def read_reduction(reader: Scanner) -> str:
 
 def read_sharding(reader: AttributeReader, fallback: Mesh | None = None) -> Sharding:
     """`<@mesh, [{"x", ?}p1, {}], replicated={"y"}>`. `fallback` stands for an undefined mesh."""
-    reader.accept("#sdy.sharding")
+    if not reader.accept("#sdy.sharding") and reader.peek("#"):
+        start, aliased = reader.position, reader.attribute()
+        if not isinstance(aliased, Sharding):
+            raise reader.error("expected a sharding", start)
+        return aliased
     plain = None if fallback else _PLAIN_SHARDING.match(reader.text, reader.position)
     if plain is None:
         return _read_new_sharding(reader, fallback)

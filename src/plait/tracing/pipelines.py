@@ -15,7 +15,7 @@ from plait.driver.compiler import choose_backend
 from plait.driver.executable import Runner
 from plait.driver.pipelined import pipelined_runner
 from plait.errors import PlaitTypeError, PlaitValueError
-from plait.ir import Builder, Kind, Module, Rebuilder, Region, Value
+from plait.ir import Builder, Kind, Module, Rebuilder, Region, TensorType, Value
 from plait.lazy.evaluation import evaluate
 from plait.lazy.nodes import Spec, concrete, spec_of
 from plait.lazy.programs import module_of
@@ -28,7 +28,7 @@ from plait.mpmd.training import Batch, Stage, microbatch_sizes, training_step
 from plait.numpy.arrays import Array
 from plait.runtime import mpi
 from plait.runtime.pipeline_routes import deal_ranks
-from plait.tracing.jit import _value
+from plait.tracing.jit import runner_value
 from plait.tracing.meshes import Mesh, sdy_mesh
 from plait.tracing.trace import Traced, leaf_spec, name_of, trace_leaves
 from plait.tracing.trees import Structure, flatten, tree_map
@@ -133,7 +133,8 @@ class _Program:
     """The step for one signature."""
 
     def __init__(self, model: _Model, structure: Structure, specs: tuple[Spec, ...]) -> None:
-        params, x, y = structure.unflatten(specs)
+        arguments: Any = structure.unflatten(specs)
+        params, x, y = arguments
         self._params, self._count = structure.child(0), structure.child(0).num_leaves
         sizes = microbatch_sizes(_rows(specs[self._count :]), model.microbatches)
         traces = {size: _trace(model, params, x, y, size) for size in dict.fromkeys(sizes)}
@@ -141,7 +142,7 @@ class _Program:
         runs = balance([*costs[:-2], sum(costs[-2:])], model.stages)  # The loss joins the last.
         counts = [child.num_leaves for child in self._params.children()]
         stages = {size: _stages(layers, runs, counts) for size, layers in traces.items()}
-        batch = Batch(*([spec.type for spec in _leaves(tree)] for tree in (x, y)), sizes)
+        batch = Batch(_types(x), _types(y), sizes)
         main = training_step(stages, batch, model.topology, model.schedule)
         module = module_of(main.body, specs, "pipeline")
         main = replace(module.entry(), attributes=main.attributes)
@@ -163,7 +164,7 @@ class _Program:
         evaluate([leaf.node for leaf in leaves if type(leaf) is Array])
         # Another rank's parameter is not touched, since it may be only a stand-in.
         values = [
-            _value(leaf) if is_needed or type(leaf) is Array else None
+            runner_value(leaf) if is_needed or type(leaf) is Array else None
             for leaf, is_needed in zip_longest(leaves, self._is_needed, fillvalue=True)
         ]
         loss, *gradients = runner(tuple(values))
@@ -171,8 +172,8 @@ class _Program:
         return Array(concrete(loss)), self._params.unflatten(arrays)
 
 
-def _leaves(tree: Any) -> list[Any]:
-    return flatten(tree)[0]
+def _types(tree: Any) -> list[TensorType]:
+    return [spec.type for spec in flatten(tree)[0]]
 
 
 def _rows(batch: Sequence[Spec]) -> int:

@@ -48,6 +48,13 @@ class MeshTensorType(Type):
     def plain(self) -> TensorType:
         return self.tensor
 
+    @property
+    def tiling(self) -> Sharding | None:
+        """How it is split while it passes between fragments, where partial sums are finished."""
+        if self.sharding is None or not self.sharding.is_split:
+            return None
+        return Sharding.of(self.sharding.mesh, self.sharding.axes_by_dim)
+
     def __str__(self) -> str:
         parts = [quoted(self.mesh), str(self.tensor)]
         if self.sharding is not None:
