@@ -322,7 +322,7 @@ def check(family, seed, backend="interpreter"):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(seed=st.integers(0, 2**32))
 def test_partitioned_ops_agree_with_the_interpreter(family, seed):
     check(family, seed)

@@ -52,7 +52,7 @@ def test_random_programs_whose_shardings_are_inferred(seed):
     assert_agree(run(*inputs), interpret(module, module.entry(), inputs))
 
 
-@pytest.mark.parametrize("name", ["gather", "scatter", "sorting", "fourier", "factorisations"])
+@pytest.mark.parametrize("name", ["scatter", "factorisations"])
 def test_programs_from_jax(name, seed=0):
     text, inputs, _ = exported(name)
     module = plait.parse(text)

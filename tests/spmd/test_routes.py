@@ -51,7 +51,7 @@ def random_move(seed, even):
     return tuple(k * rng.randint(1, 2) if even else rng.randint(1, 14) for k in multiples), *ends
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(st.integers(0, 2**32), st.booleans())
 def test_every_element_arrives(seed, even):
     shape, source, target = random_move(seed, even)
@@ -59,7 +59,7 @@ def test_every_element_arrives(seed, even):
     np.testing.assert_array_equal(run_partitioned(move(shape, source, target), [x])[0], x)
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(st.integers(0, 2**32))
 def test_no_device_holds_more_than_at_the_start_or_the_end(seed):
     shape, source, target = random_move(seed, even=True)

@@ -33,7 +33,7 @@ def ring_sum(m, x):
 # The function of a tile of shape (4, 4), and the spec of its result.
 CASES = {
     "psum": (lambda m, x: m.cc.psum(x, "j"), ("i",)),
-    "psum of both": (lambda m, x: m.cc.psum(x, ("i", "j")), ()),
+    "psum of both": (lambda m, x: m.cc.psum(x, ("j", "i")), ()),
     "pmean": (lambda m, x: x * m.cc.pmean(x, "i"), ("i", "j")),
     "psum of a constant": (lambda m, x: x * m.cc.psum(1.0, "j"), ("i", "j")),
     "all_gather": (lambda m, x: m.cc.all_gather(x, ("j", "i"), axis=1), ("i", "j")),

@@ -15,15 +15,13 @@ from plait.driver.local import local_runner
 from plait.driver.passes import run_pass
 from plait.errors import PlaitError, PlaitTypeError
 from plait.ir import Function, Module, Region, TensorType, Type, Value
-from plait.opt.tuples import flatten_tuples
 from plait.runtime.collectives import Devices, Shards
 from plait.runtime.mpi_devices import spread_devices
 from plait.runtime.sharded_array import ShardedArray
 from plait.runtime.sharded_program import ShardedProgram
-from plait.sharding.pipelines import propagation_pipeline
 from plait.spmd.builder import COLLECTIVES
 from plait.spmd.grid import layout_of
-from plait.spmd.program import all_shardings, partition_propagated
+from plait.spmd.program import partition_propagated, propagated
 from plait.spmd.report import Partition
 
 
@@ -37,20 +35,9 @@ def partition(module: Module) -> Module:
 
 
 def partition_with_report(module: Module) -> Partition:
-    if any(s.mesh.size > 1 and (s.is_split or s.unreduced) for s in all_shardings(module)):
-        module = _propagated(module)
-    parts = partition_propagated(module)
+    parts = partition_propagated(run_pass("propagate", propagated, module))
     run_pass("partition", lambda _: parts.module, module)  # For PLAIT_DUMP.
     return parts
-
-
-def _propagated(module: Module) -> Module:
-    signature = module.entry().type
-    if all(isinstance(type, TensorType) for type in signature.arguments + signature.results):
-        module = flatten_tuples(module)
-    # Tiles may be padded, so arguments and results stay split where the mesh does not divide them.
-    options = {"update_non_divisible_input_output_shardings": False}
-    return run_pass("sdy-propagation-pipeline", propagation_pipeline, module, **options)
 
 
 def sharded_runner(module: Module, backend: str) -> Runner:
@@ -106,19 +93,15 @@ class ShardedRunner:
         return tuple([self._result(shards, *declared) for shards, declared in results])
 
     def _shards(self, argument: Any, type: Type, sharding: sdy.Sharding) -> Shards:
-        if isinstance(argument, ShardedArray):
+        if isinstance(argument, ShardedArray) and argument.devices.count == self._devices.count:
             if argument.lies_as(sharding):
                 return argument.shards
-            if argument.devices.count == self._devices.count:
-                return _resharder(argument.type, argument.sharding, sharding, self._backend)(
-                    [argument.shards]
-                )[0]
-            argument = np.asarray(argument)
+            move = _resharder(argument.type, argument.sharding, sharding, self._backend)
+            return move([argument.shards])[0]
+        whole = _gathered(argument)
         if not isinstance(type, TensorType) or not layout_of(sharding, type).digits:
-            return dict.fromkeys(self._devices.local, argument)
-        return ShardedArray.build(
-            type, sharding, self._devices, lambda i: argument[(*i, ...)]
-        ).shards
+            return dict.fromkeys(self._devices.local, whole)
+        return ShardedArray.build(type, sharding, self._devices, whole.__getitem__).shards
 
     def _result(self, shards: Shards, type: Type, sharding: sdy.Sharding) -> Any:
         if isinstance(type, TensorType) and layout_of(sharding, type).digits:

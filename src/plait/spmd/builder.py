@@ -188,7 +188,7 @@ class DeviceBuilder(TensorBuilder):
             x = self.binary(hlo.MINIMUM, x, 2**62)
         return self.convert(x, I64)
 
-    def clamp(self, x: Value, lowest: int, highest: int) -> Value:
+    def clamp(self, x: Value, lowest: int, highest: Value | int) -> Value:
         return self.binary(hlo.MINIMUM, self.binary(hlo.MAXIMUM, x, lowest), highest)
 
     # Collectives.

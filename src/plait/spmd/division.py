@@ -90,15 +90,15 @@ def _assignments(problem: Problem) -> Iterator[Assignment]:
     rule = problem.rule
     parties = zip(rule.results + rule.operands, problem.results + problem.operands, strict=True)
     wishes = [(tensor, layout) for tensor, party in parties for layout in party.layouts]
-    projected = [_project(rule, tensor, layout) for tensor, layout in wishes]
+    projected = [project(rule, tensor, layout) for tensor, layout in wishes]
     for leader, (_, layout) in zip(projected, wishes, strict=True):
-        agreed = _merge(problem, [leader, *projected])
+        agreed = merge(problem, [leader, *projected])
         yield agreed
-        yield _merge(problem, [leader])
+        yield merge(problem, [leader])
         yield _relocate(problem, agreed, layout)
 
 
-def _project(rule: ShardingRule, tensor: TensorFactors, layout: Layout) -> Assignment:
+def project(rule: ShardingRule, tensor: TensorFactors, layout: Layout) -> Assignment:
     """The digits that a tensor's layout puts on each factor."""
     assignment: list[Digits] = [()] * len(rule.factors)
     for factors, digits in zip(tensor, layout.dims, strict=True):
@@ -110,7 +110,7 @@ def _project(rule: ShardingRule, tensor: TensorFactors, layout: Layout) -> Assig
     return tuple(assignment)
 
 
-def _merge(problem: Problem, wishes: Sequence[Assignment]) -> Assignment:
+def merge(problem: Problem, wishes: Sequence[Assignment]) -> Assignment:
     """Grant each wish as far as the earlier ones allow."""
     granted: list[Digits] = [()] * len(problem.rule.factors)
     for wish in wishes:
@@ -147,6 +147,15 @@ def _grant(problem: Problem, granted: list[Digits], index: int, more: Digits) ->
 
 
 def _division(problem: Problem, assignment: Assignment) -> Division:
+    operands, results = layouts_of(problem, assignment)
+    cost = _bytes_sent(problem, operands, results) + work(problem, assignment, operands + results)
+    return Division(assignment, operands, results, cost)
+
+
+def layouts_of(
+    problem: Problem, assignment: Assignment
+) -> tuple[tuple[Layout, ...], tuple[Layout, ...]]:
+    """Those that the operands are needed in, and those that the results come out in."""
     rule = problem.rule
     partial = [
         digit
@@ -158,13 +167,11 @@ def _division(problem: Problem, assignment: Assignment) -> Division:
     def layout(tensor: TensorFactors) -> Layout:
         return Layout(tuple([joined(d for f in dim for d in assignment[f]) for dim in tensor]))
 
-    operands = tuple(map(layout, rule.operands))
-    results = tuple([layout(t).with_partial(partial, problem.reducer) for t in rule.results])
-    cost = _bytes_sent(problem, operands, results) + _work(problem, assignment, operands + results)
-    return Division(assignment, operands, results, cost)
+    results = [layout(tensor).with_partial(partial, problem.reducer) for tensor in rule.results]
+    return tuple(map(layout, rule.operands)), tuple(results)
 
 
-def _work(problem: Problem, assignment: Assignment, layouts: Sequence[Layout]) -> float:
+def work(problem: Problem, assignment: Assignment, layouts: Sequence[Layout]) -> float:
     if problem.is_product:
         splits = zip(problem.rule.factors, map(count, assignment), strict=True)
         return _PER_MULTIPLICATION * math.prod(-(-factor.size // k) for factor, k in splits)

@@ -71,7 +71,8 @@ class Grid:
         for digit in digits:
             offsets = np.add.outer(offsets, np.arange(digit.size) * digit.stride).ravel()
         firsts = np.sort(self.positions[self.tiles(digits) == 0])
-        return self.ids.take(np.add.outer(firsts, offsets))
+        table: Integers = self.ids[np.add.outer(firsts, offsets)]
+        return table
 
     def pairs(self, digits: Digits, sources: Integers, targets: Integers) -> Groups:
         """The permutation that sends these tiles to those, within each group along `digits`."""

@@ -34,7 +34,8 @@ Plan = Callable[["Partitioner", Op], Results]
 # Ops that may run on partial sums, so that several sums need only one collective.
 LINEAR = (hlo.ADD, hlo.SUBTRACT, hlo.TRANSPOSE)
 
-_PRODUCTS = (hlo.DOT, hlo.DOT_GENERAL, hlo.CONVOLUTION)
+PRODUCTS = (hlo.DOT, hlo.DOT_GENERAL, hlo.CONVOLUTION)
+
 _LARGEST_KNOWN = 64
 _DEEPEST_KNOWN = 6
 
@@ -140,7 +141,7 @@ class Partitioner:
         operands = tuple([Party(v.type, self.store.layouts(v)) for v in op.operands])
         wishes = [[self._wanted[v].reduced] if v in self._wanted else [] for v in op.results]
         results = tuple([Party(v.type, tuple(w)) for v, w in zip(op.results, wishes, strict=True)])
-        context = op.kind in _PRODUCTS, self.builder.grid.size, self.builder.held
+        context = op.kind in PRODUCTS, self.builder.grid.size, self.builder.held
         return divide(Problem(rule, operands, results, reducer, frozenset(exact), *context))
 
     def divide(

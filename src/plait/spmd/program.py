@@ -10,6 +10,8 @@ from plait.errors import PlaitError
 from plait.ir import Attributes, Function, Module, Region, TensorType, Type, Typed, Value
 from plait.opt.dead_code import remove_dead_code, without_dead_ops
 from plait.opt.inline import inline_calls
+from plait.opt.tuples import flatten_tuples
+from plait.sharding.pipelines import propagation_pipeline
 from plait.spmd.builder import DeviceBuilder, Tile
 from plait.spmd.combining import combine_all_reduces
 from plait.spmd.grid import grid_of, layout_of
@@ -17,6 +19,17 @@ from plait.spmd.partitioner import Partitioner
 from plait.spmd.plans import plan_of
 from plait.spmd.report import Partition
 from plait.spmd.resharding import renumber
+
+
+def propagated(module: Module) -> Module:
+    """Infer the sharding of every value, unless nothing is split."""
+    if not any(s.mesh.size > 1 and (s.is_split or s.unreduced) for s in all_shardings(module)):
+        return module
+    signature = module.entry().type
+    if all(isinstance(type, TensorType) for type in signature.arguments + signature.results):
+        module = flatten_tuples(module)
+    # Tiles may be padded, so arguments and results stay split where the mesh does not divide them.
+    return propagation_pipeline(module, update_non_divisible_input_output_shardings=False)
 
 
 def partition_propagated(module: Module) -> Partition:
@@ -54,12 +67,8 @@ def partition_propagated(module: Module) -> Partition:
 
 def all_shardings(module: Module) -> Iterator[sdy.Sharding]:
     for function in module.functions.values():
-        for attributes in (
-            *function.argument_attributes.values(),
-            *function.result_attributes.values(),
-        ):
-            if sdy.SHARDING in attributes:
-                yield attributes[sdy.SHARDING]
+        for by_position in (function.argument_attributes, function.result_attributes):
+            yield from (a[sdy.SHARDING] for a in by_position.values() if sdy.SHARDING in a)
     for op in module.walk():
         yield from sdy.result_shardings(op)
         if op.kind in sdy.COMPUTATIONS:

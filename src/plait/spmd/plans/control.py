@@ -73,23 +73,18 @@ def written_collective(p: Partitioner, op: Op) -> Results:
 def manual_computation(p: Partitioner, op: Op) -> Results:
     """The body is per-device already along the manual axes, and is partitioned along the others."""
     builder, (body,), manual = p.builder, op.regions, op["manual_axes"]
-    shardings = op["in_shardings"] + op["out_shardings"]
-    mesh = next((s.mesh for s in shardings if s.mesh.shape), builder.grid.mesh)
+    ins, outs = op["in_shardings"], op["out_shardings"]
+    mesh = next((s.mesh for s in ins + outs if s.mesh.shape), builder.grid.mesh)
     outer_grid, outer_held = builder.grid, builder.held
     inner_grid = grid_of(mesh) if mesh.size == outer_grid.size else outer_grid
-    arguments = []
-    for operand, argument, sharding in zip(
-        op.operands, body.arguments, op["in_shardings"], strict=True
-    ):
+    arguments, results = [], []
+    for operand, argument, sharding in zip(op.operands, body.arguments, ins, strict=True):
         outside, inside = _both_sides(sharding, manual, operand.type, argument)
         tile = renumber(builder, p.store.fetch(operand, outside), outer_grid, inner_grid)
         arguments.append(Tile(tile.value, argument.type, inside))
     builder.grid, builder.held = inner_grid, outer_held + digits_of(mesh, map(mesh.axis, manual))
     p.inline(body, arguments)
-    results = []
-    for result, returned, sharding in zip(
-        op.results, body.results, op["out_shardings"], strict=True
-    ):
+    for result, returned, sharding in zip(op.results, body.results, outs, strict=True):
         outside, inside = _both_sides(sharding, manual, result.type, returned)
         results.append(Tile(p.store.fetch(returned, inside).value, result.type, outside))
     builder.grid, builder.held = outer_grid, outer_held

@@ -64,10 +64,8 @@ def dynamic_slice(p: Partitioner, op: Op) -> Results:
     x, local_sizes = table.value, layout.local_shape(sizes)
     for dim, size in enumerate(sizes):
         if table.layout.dims[dim] and not layout.dims[dim]:
-            indices = builder.positions(
-                _start_in_tile(builder, table, dim, starts[dim], size), size
-            )
-            x = builder.take_or_zeros(x, dim, indices)
+            start = _start_in_tile(builder, table, dim, starts[dim], size)
+            x = builder.take_or_zeros(x, dim, builder.positions(start, size))
     return p.emit(op, [x, *starts], [layout], slice_sizes=local_sizes)
 
 
@@ -92,9 +90,8 @@ def dynamic_update_slice(p: Partitioner, op: Op) -> Results:
             )
     x = patch.value
     for dim, is_written in masks.items():
-        x = builder.select_along(
-            dim, is_written, x, builder.dynamic_slice(table.value, starts, x.shape)
-        )
+        untouched = builder.dynamic_slice(table.value, starts, x.shape)
+        x = builder.select_along(dim, is_written, x, untouched)
     return p.emit(op, [table, x, *starts], division.results)
 
 
@@ -164,11 +161,8 @@ def _indices_in_tile(
     vectors = _index_vectors(builder, op, indices)
 
     def clamped(x: Value, shape: tuple[int, ...]) -> Value:
-        highest = builder.constant(
-            np.array([max(shape[d] - sizes[d], 0) for d in indexed], np.int64)
-        )
-        at_least_zero = builder.binary(hlo.MAXIMUM, x, 0)
-        return builder.binary(hlo.MINIMUM, at_least_zero, _like(builder, op, x, highest))
+        last_starts = np.array([max(shape[d] - sizes[d], 0) for d in indexed], np.int64)
+        return builder.clamp(x, 0, _like(builder, op, x, builder.constant(last_starts)))
 
     # A dimension that is taken whole starts at the start of every tile.
     whole = [dim for dim in indexed if sizes[dim] == table.shape[dim]]
@@ -207,7 +201,7 @@ def scatter(p: Partitioner, op: Op) -> Results:
         origin = _like(builder, op, vectors, _origin(builder, table, indexed))
         indices = builder.subtract(vectors, origin)
     operands: list[Tile | Value] = [*tiles[:count], indices, *tiles[count + 1 :]]
-    # Indices in the padding are neither.
+    # Indices in the padding are neither sorted nor unique.
     return p.emit(op, operands, division.results, indices_are_sorted=False, unique_indices=False)
 
 

@@ -10,7 +10,7 @@ from plait.ir import Op, Value
 from plait.sharding.rules.builder import RuleBuilder
 from plait.spmd.builder import Tile, with_extent
 from plait.spmd.halos import Windows, dilated, fetch_rolled, fetch_windows
-from plait.spmd.layout import Layout, count
+from plait.spmd.layout import Digits, Layout, count
 from plait.spmd.partitioner import Partitioner, Results
 from plait.spmd.resharding import reshard
 
@@ -56,7 +56,8 @@ def _sliced(p: Partitioner, op: Op) -> Tile:
     (operand,), (layout, _) = op.operands, _common_layout(p, op)
     starts, limits, strides = list(op["start_indices"]), list(op["limit_indices"]), op["strides"]
     cut = [d for d, n in enumerate(op.result.shape) if layout.dims[d] and n != operand.shape[d]]
-    tile, partial = fetch_for_windows(p, operand, layout, cut), []
+    tile = fetch_for_windows(p, operand, layout, cut)
+    partial: Digits = ()
     for dim in cut:
         chosen, digits = range(starts[dim], limits[dim], strides[dim]), layout.dims[dim]
         if len(chosen) == 1 and tile.layout.dims[dim]:
