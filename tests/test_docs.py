@@ -45,3 +45,8 @@ def test_docstring_examples_run():
     results = [doctest.testmod(module, optionflags=FLAGS) for module in modules]
     assert sum(result.attempted for result in results) > 0
     assert [m.__name__ for m, result in zip(modules, results, strict=True) if result.failed] == []
+
+
+def test_the_reference_lists_the_public_names():
+    listed = set(re.findall(r"`plait\.(\w+)`", (ROOT / "docs" / "api.md").read_text()))
+    assert listed == {*plait.__all__, "numpy", "random", "nn", "collectives"}

@@ -16,6 +16,7 @@ from plait.kernel.updates import scanned_dimension
 from plait.opt.rewrite import Rules, rewrite
 
 BLOCK_ELEMENTS = 16384  # What one task of a split reduction reads, where rows are short enough.
+_MOST_THIN_RESULTS = 32
 BLOCK_ROWS = 64  # The fewest rows in a block, so that the partial results stay small.
 
 
@@ -55,16 +56,42 @@ def _widen_sum(b: TensorBuilder, op: Op) -> Value | None:
     return b.convert(total, op.result.tensor.element)
 
 
-def _dot_of_vectors(b: TensorBuilder, op: Op) -> Value | None:
-    """A product with one result is a reduction, which can be cut into blocks."""
-    if op.result.tensor.size != 1 or summed_count(op) <= BLOCK_ELEMENTS:
+def _complex_product(b: TensorBuilder, op: Op) -> Value | None:
+    """Four real products, which the matrix kernel can take."""
+    result = op.result.tensor
+    if result.element.kind is not Kind.COMPLEX or result.size * summed_count(op) < BLOCK_ELEMENTS:
         return None
-    flat = []
-    for side, x in zip(("lhs", "rhs"), op.operands, strict=True):
-        summed = op[f"{side}_contracting_dimensions"]
-        order = [*summed, *(d for d in range(x.tensor.rank) if d not in summed)]
-        flat.append(b.reshape(b.transpose(x, order), [x.tensor.size]))
-    return b.reshape(b.reduce(b.multiply(*flat), hlo.ADD, [0]), op.result.shape)
+    types = [result.with_element(result.element.real)]
+    (p, q), (r, s) = ([b.apply(part, x) for part in (hlo.REAL, hlo.IMAG)] for x in op.operands)
+    pr, qs, ps, qr = (
+        b.create(op.kind, pair, op.attributes, types=types)[0]
+        for pair in ((p, r), (q, s), (p, s), (q, r))
+    )
+    return b.apply(hlo.COMPLEX, b.subtract(pr, qs), b.add(ps, qr))
+
+
+def _long_thin_product(b: TensorBuilder, op: Op) -> Value | None:
+    """A long sum that reuses little is an ordinary reduction, which can be cut into blocks."""
+    count, result = summed_count(op), op.result.tensor
+    is_thin = result.size <= _MOST_THIN_RESULTS or count in [x.tensor.size for x in op.operands]
+    if count <= 2 * BLOCK_ELEMENTS or not is_thin:
+        return None
+    sides = dict(zip(("lhs", "rhs"), op.operands, strict=True))
+    larger = max(sides, key=lambda side: sides[side].tensor.size)
+    summed = [sides["lhs"].shape[d] for d in op["lhs_contracting_dimensions"]]
+    # The sum's dimensions go last or first, as they lie in the larger factor.
+    is_last = sides[larger].tensor.rank - 1 in op[f"{larger}_contracting_dimensions"]
+    shape = (*result.shape, *summed) if is_last else (*summed, *result.shape)
+    reduced = range(result.rank, len(shape)) if is_last else range(len(summed))
+    kept = [d for d in range(len(shape)) if d not in reduced]
+    free = iter(kept[len(op["lhs_batching_dimensions"]) :])
+    factors = []
+    for side, x in sides.items():
+        places = dict(zip(op[f"{side}_batching_dimensions"], kept, strict=False))
+        places |= zip(op[f"{side}_contracting_dimensions"], reduced, strict=True)
+        dimensions = [places[d] if d in places else next(free) for d in range(x.tensor.rank)]
+        factors.append(b.broadcast(x, shape, dimensions))
+    return b.reduce(b.multiply(*factors), hlo.ADD, reduced)
 
 
 def _pad_image(b: TensorBuilder, op: Op) -> Value | None:
@@ -155,8 +182,8 @@ def _in_blocks(b: TensorBuilder, x: Value, filler: Value, d: int, rows: int) -> 
 
 
 _RULES: Rules[TensorBuilder] = {
-    hlo.DOT_GENERAL: [_widen_product, _dot_of_vectors],
-    hlo.CONVOLUTION: [_pad_image, _widen_product],
+    hlo.DOT_GENERAL: [_widen_product, _complex_product, _long_thin_product],
+    hlo.CONVOLUTION: [_pad_image, _widen_product, _complex_product],
     hlo.REDUCE: [_widen_sum, _split_reduction],
     hlo.REDUCE_WINDOW: [_widen_sum, _pad_windows],
 }

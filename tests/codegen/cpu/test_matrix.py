@@ -40,6 +40,17 @@ def test_a_few_rows_stream_a_large_factor(rows):
     )
 
 
+def test_complex_products():
+    a, b = (whole_numbers(40, 50, seed=n) + 1j * whole_numbers(40, 50, seed=n + 2) for n in (0, 1))
+    assert_matches_numpy(lambda m, a, b: a @ b.T, a, b)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (3, 3), (40, 1)])
+def test_long_thin_products_stay_accurate(rows, columns):
+    a, b = np.full((rows, 400_000), 0.1, np.float32), np.ones((400_000, columns), np.float32)
+    np.testing.assert_allclose(plait.jit(lambda a, b: a @ b)(a, b), 40_000, rtol=5e-6)
+
+
 def test_heads_are_split_and_joined_without_a_copy():
     def function(m, weights, values):
         heads = m.permute_dims(m.reshape(values, (2, 50, 3, 24)), (0, 2, 1, 3))
