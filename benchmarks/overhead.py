@@ -44,7 +44,7 @@ def cases(namespace: Any, jit: Callable[..., Any], wait: Callable[[Any], Any]) -
 
 def microseconds(call: Callable[[], Any]) -> float:
     timeit.timeit(call, number=WARM_UP)
-    return min(timeit.repeat(call, number=50, repeat=40)) / 50 * 1e6
+    return min(timeit.repeat(call, number=5, repeat=400)) / 5 * 1e6
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from functools import update_wrapper
 from types import MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,6 +25,11 @@ from plait.tracing.signatures import Call, Parameters
 from plait.tracing.trace import Traced, name_of, trace_leaves
 from plait.tracing.trees import flatten
 
+if TYPE_CHECKING:
+    from plait.tracing.meshes import Mesh
+
+Chooser = Callable[[Module], Module]  # Gives a module the shardings that it lacks.
+
 _SIGNATURES_KEPT = 256
 
 
@@ -36,19 +41,29 @@ def jit(
     static_argnames: str | Iterable[str] = (),
     donate_argnums: int | Iterable[int] = (),
     donate_argnames: str | Iterable[str] = (),
+    auto_shard: Mesh | None = None,
+    memory: str | int | None = None,
 ) -> Any:
     """Compile a function of arrays, or of nested tuples, lists and dicts of them.
 
     A static argument is an ordinary hashable Python value, and each new one traces the function
     again. A donated argument's memory may be reused for the results; the array cannot be used
     after the call. With no function, this gives a decorator.
+
+    With `auto_shard`, the shardings that the function leaves open are chosen on that mesh, so
+    that no device needs more than `memory`: bytes, or text such as "64MiB".
     """
+    chooser = None
+    if auto_shard is not None or memory is not None:
+        from plait.tracing.auto_sharding import sharding_chooser
+
+        chooser = sharding_chooser(auto_shard, memory)
 
     def decorate(function: Callable[..., Any]) -> Jitted:
         if not callable(function):
             raise PlaitTypeError(f"jit needs a function, not a {type(function).__name__}")
         static, donated = (static_argnums, static_argnames), (donate_argnums, donate_argnames)
-        return Jitted(function, Parameters(function, static, donated))
+        return Jitted(function, Parameters(function, static, donated), chooser)
 
     return decorate if function is None else decorate(function)
 
@@ -56,10 +71,13 @@ def jit(
 class Jitted:
     """What `jit` returns."""
 
-    def __init__(self, function: Callable[..., Any], parameters: Parameters) -> None:
+    def __init__(
+        self, function: Callable[..., Any], parameters: Parameters, chooser: Chooser | None = None
+    ) -> None:
         update_wrapper(self, function, updated=())
         self._function = function
         self._parameters = parameters
+        self._chooser = chooser
         self._traced: dict[Hashable, Traced] = {}
         self._compiled: dict[Hashable, _Compiled] = {}
         self._quick: dict[Hashable, _Compiled] = {}  # The same programs, by keys that cost less.
@@ -84,9 +102,10 @@ class Jitted:
         if current.trace is not None:
             return self._trace(call)(call.leaves)
         evaluate([x.node for x in call.leaves if type(x) is Array])
-        key = call.key()
+        # One choice of shardings serves every call, so results can be fed back as arguments.
+        key = call.key(with_shardings=self._chooser is None)
         if (compiled := self._compiled.get(key)) is None:
-            compiled = _Compiled(self._trace(call), call, name_of(self._function))
+            compiled = _Compiled(self._trace(call), call, name_of(self._function), self._chooser)
             _remember(self._compiled, key, compiled)
         if quick_key is not None:
             _remember(self._quick, quick_key, compiled)
@@ -113,7 +132,8 @@ class Jitted:
         constants = [builder.constant(exported(x.node)) for x in traced.captured]
         results = Rebuilder(builder).inline(traced.region, [*own, *constants])
         body = Region(own, builder.ops, results)
-        return module_of(body, call.specs(), _module_name(name_of(self._function)))
+        module = module_of(body, call.specs(), _module_name(name_of(self._function)))
+        return self._chooser(module) if self._chooser else module
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -137,12 +157,13 @@ class _Compiled:
 
     __slots__ = ("_captured", "_nodes", "_runner", "_specs", "_unflatten")
 
-    def __init__(self, traced: Traced, call: Call, name: str) -> None:
+    def __init__(self, traced: Traced, call: Call, name: str, chooser: Chooser | None) -> None:
         # While it holds the nodes, no assignment can overwrite their values.
         self._nodes = nodes = [x.node for x in traced.captured]
         evaluate(nodes)
         specs = [*call.specs(), *[node.spec for node in nodes]]
         module = module_of(traced.region, specs, _module_name(name))
+        module = chooser(module) if chooser else module
         self._runner = build_runner(module, choose_backend(), call.donated)
         self._captured = tuple([node.value for node in nodes])
         self._specs = [spec_of_type(spec.type) for spec in traced.specs]

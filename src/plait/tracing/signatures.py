@@ -31,10 +31,11 @@ class Call(NamedTuple):
     def specs(self) -> tuple[Spec, ...]:
         return tuple([x.node.spec if type(x) is Array else leaf_spec(x) for x in self.leaves])
 
-    def key(self) -> Hashable:
+    def key(self, with_shardings: bool = True) -> Hashable:
         """Equal for calls that one trace serves."""
         static = tuple([_static_key(slot, value) for slot, value in self.static])
-        return static, self.slots, self.structure, self.specs()
+        specs = self.specs() if with_shardings else tuple([(s.type, s.weak) for s in self.specs()])
+        return static, self.slots, self.structure, specs
 
     def binding(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function` as one that takes other leaves in place of these."""
