@@ -105,3 +105,11 @@ def test_what_has_no_verilog_is_refused():
         plait.verilog(module)
     with pytest.raises(plait.PlaitError, match="stages must be"):
         plait.verilog(module, stages=-1)
+
+
+@needs("iverilog")
+@pytest.mark.parametrize("op", ["shll", "shrl", "shra"])
+def test_a_huge_shift_amount(op):
+    module = function_of("x: bits[8], n: bits[40]", f"y: bits[8] = {op}(x, n)")
+    inputs = [[0x96, places] for places in (0, 3, 7, 8, 16, 2**31 - 1, 2**32, 2**40 - 1)]
+    assert by_verilog(module, inputs) == interpreted(module, inputs)

@@ -120,8 +120,10 @@ def report(module: Module, entry: str | None = None, stages: int = 0) -> Report:
     """What the optimiser and the scheduler make of a function."""
     _check_stages(stages)
     lifts: list[Decision] = []
-    optimised = optimiser.optimise(_circuit(module, entry), lifts)
-    return Report(lifts, schedule(netlist(optimised).body, stages).stages)
+    circuit = _circuit(module, entry)
+    for name, step in optimiser.steps(lifts):
+        circuit = run_pass(name, step, circuit)
+    return Report(lifts, schedule(netlist(circuit).body, stages).stages)
 
 
 def _check_stages(stages: int) -> None:

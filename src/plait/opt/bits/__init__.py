@@ -18,18 +18,21 @@ from plait.opt.select_lifting import Decision, lift_selects
 Step = Callable[[Module], Module]
 
 
-def optimise(module: Module, log: list[Decision] | None = None) -> Module:
+def optimise(module: Module) -> Module:
     """Make a design smaller, and no more than a little slower.
 
-    Parameters keep their names and types. `log` receives the decisions of select lifting.
+    Parameters keep their names and types.
     """
-    for _, step in steps(log):
+    for _, step in steps():
         module = step(module)
     return module
 
 
 def steps(log: list[Decision] | None = None) -> list[tuple[str, Step]]:
-    """The optimiser's steps, in order. Each needs `lower` to have come first."""
+    """The optimiser's steps, in order. Each needs `lower` to have come first.
+
+    `log` receives the decisions of select lifting.
+    """
     return [
         ("lower", lower),
         ("narrow", _on_bodies(drop_unused_bits)),

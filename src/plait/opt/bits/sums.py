@@ -82,8 +82,8 @@ class _Adder:
         b = self.builder
         terms = [term for term in terms if term.shift < self.width]
         offset = signed(offset & mask(self.width), self.width)
-        # Sign extension costs an adder cell for each bit. A constant costs less, and may be there.
-        if len(terms) > 2 and (offset or sum(term.is_signed for term in terms) > 1):
+        # Each bit of sign extension costs an adder cell. A constant can do its work for nothing.
+        if len(terms) > 2 and offset:
             naturals = [self._natural(term) for term in terms]
             terms = [term for term, _ in naturals]
             offset = (offset + sum(rest for _, rest in naturals)) & mask(self.width)
