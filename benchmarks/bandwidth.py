@@ -16,7 +16,7 @@ SCALES = (1, 10)
 
 
 def streaming_engine(results):
-    """It adds up the large inputs: element by element if the result is large, else to one number."""
+    """It adds the large inputs: element by element if the result is large, else to one number."""
     import numba
 
     @numba.njit(parallel=True)

@@ -1,4 +1,4 @@
-"""More whole JAX programs: solvers, small products in loops, depthwise layers and random numbers."""
+"""More JAX programs: solvers, small products in loops, depthwise layers and random numbers."""
 
 import jax
 import jax.numpy as jnp

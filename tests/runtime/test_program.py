@@ -1,5 +1,6 @@
 """Buffers across loops and branches: what is reused in place, and what must not be."""
 
+import functools
 import itertools
 import signal
 import time
@@ -14,6 +15,7 @@ from support.processes import start_python
 import plait
 import plait.numpy as xp
 from plait.driver.cpu import cpu_runner, plan_kernels
+from plait.runtime import dispatcher, program
 from plait.runtime.assignment import assign_buffers
 from plait.runtime.instructions import Copy
 
@@ -53,6 +55,16 @@ def test_loops_that_permute_share_and_update_their_state(picks):
             assert not any(np.shares_memory(*pair) for pair in itertools.product(results, given))
 
 
+def test_a_break_in_a_loop_does_not_repeat_the_library_call_before_it(monkeypatch):
+    def function(x):
+        return plait.while_loop(lambda x: x[0] < 9, lambda x: x + 1, xp.sort(x))
+
+    monkeypatch.setattr(dispatcher, "_CYCLES_BETWEEN_BREAKS", 1)
+    monkeypatch.setattr(program, "dispatcher", functools.cache(dispatcher.dispatcher.__wrapped__))
+    x = np.array([5, 0, 2])
+    assert cpu_runner(plait.jit(function).lower(x), frozenset())((x,))[0].tolist() == [9, 11, 14]
+
+
 def test_a_scan_copies_nothing_on_each_trip():
     def function(xs):
         return plait.scan(lambda total, x: (total + x, total), xp.zeros_like(xs[0]), xs)[1]
@@ -71,9 +83,9 @@ def test_a_donated_argument_becomes_the_result():
 
 def test_a_chain_allocates_its_output_and_little_more():
     x = np.ones(10_000_019, np.float32)
-    program = plait.compile(plait.jit(lambda x: xp.exp(x * 2 + 1) - x[::-1]).lower(x), "cpu")
+    chain = plait.compile(plait.jit(lambda x: xp.exp(x * 2 + 1) - x[::-1]).lower(x), "cpu")
     tracemalloc.start()
-    program(x)
+    chain(x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert x.nbytes <= peak < 1.05 * x.nbytes

@@ -45,7 +45,8 @@ RUN_WORDS = 9
 def dispatcher() -> tuple[Callable[[int, tuple[Any, ...], int], int], MachineCode]:
     """`dispatch(program, arrays, word)` runs from `word`, or from the start if that is 0.
 
-    It gives the word at which to carry on. It releases the interpreter lock meanwhile.
+    It gives the word at which to carry on, negated if it met no RETURN and is only taking a
+    break. It releases the interpreter lock meanwhile.
     """
     code = load(_dispatch_text(), "dispatch")
     word = ctypes.c_int64
@@ -119,7 +120,7 @@ def _dispatch_text() -> str:
         lambda at, fuel: word(at).ne(Opcode.RETURN) & (fuel > 0),
         step,
     )
-    return code.finish(at + word(at).eq(Opcode.RETURN).resize(64))
+    return code.finish(code.select(word(at).eq(Opcode.RETURN), at + 1, -at))
 
 
 def copy_kernel(nbytes: int, target: Target) -> KernelText:

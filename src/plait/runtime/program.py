@@ -72,7 +72,7 @@ class Program:
         while word != self._end:
             if call := self._assembly.calls.get(word):
                 self._call_library(call, arrays)
-            word = self._dispatch(self._address, arrays, word)
+            word = self._dispatch(self._address, arrays, abs(word))
         results = made[: self._count]
         return self._with_reused(results, arguments) if self._reused else results
 
