@@ -1,18 +1,13 @@
 """Jobs under mpiexec, on this host alone."""
 
-import os
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from support.mpi_jobs import needs_mpi, output_of, run
 
-MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent)
 EXAMPLE = Path(__file__).parents[2] / "examples" / "sharded_training.py"
-LOOPBACK = {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "UCX_TLS": "self,sm"}
 
-pytestmark = pytest.mark.skipif(MPIEXEC is None, reason="the mpi extra is not installed")
+pytestmark = needs_mpi
 
 EVERY_COLLECTIVE = """
 import hashlib, ml_dtypes, numpy as np, plait, plait.numpy as xp
@@ -43,19 +38,6 @@ if plait.process_index() == 1:
     %s
 print(np.asarray(x))
 """
-
-
-def run(ranks, *arguments):
-    launcher = [MPIEXEC, "-n", str(ranks)] if ranks > 1 else []
-    environment = os.environ | LOOPBACK | {"PLAIT_BACKEND": "interpreter"}
-    command = [*launcher, sys.executable, *map(str, arguments)]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
-
-
-def output_of(ranks, *arguments):
-    job = run(ranks, *arguments)
-    assert job.returncode == 0, job.stderr
-    return job.stdout
 
 
 def test_results_have_the_same_bits_on_four_ranks():

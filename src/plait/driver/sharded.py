@@ -15,7 +15,7 @@ from plait.driver.local import local_runner
 from plait.driver.passes import run_pass
 from plait.errors import PlaitError, PlaitTypeError
 from plait.ir import Function, Module, Region, TensorType, Type, Value
-from plait.runtime.collectives import Devices, Shards
+from plait.runtime.collectives import Devices, Shards, on_gpu
 from plait.runtime.mpi_devices import spread_devices
 from plait.runtime.sharded_array import ShardedArray
 from plait.runtime.sharded_program import ShardedProgram
@@ -89,6 +89,8 @@ class ShardedRunner:
         self._devices.roll_call(self._errand)
         given = zip(arguments, self._arguments, strict=True)
         made = self._program([self._shards(argument, *wanted) for argument, wanted in given])
+        if self._backend == "cuda":  # A collective leaves its results on the host.
+            made = [on_gpu(shards) for shards in made]
         results = zip(made, self._results, strict=True)
         return tuple([self._result(shards, *declared) for shards, declared in results])
 
@@ -101,7 +103,8 @@ class ShardedRunner:
         whole = _gathered(argument)
         if not isinstance(type, TensorType) or not layout_of(sharding, type).digits:
             return dict.fromkeys(self._devices.local, whole)
-        return ShardedArray.build(type, sharding, self._devices, whole.__getitem__).shards
+        read = np.asarray(whole).__getitem__
+        return ShardedArray.build(type, sharding, self._devices, read).shards
 
     def _result(self, shards: Shards, type: Type, sharding: sdy.Sharding) -> Any:
         if isinstance(type, TensorType) and layout_of(sharding, type).digits:

@@ -17,6 +17,7 @@ from plait.errors import PlaitError
 from plait.interp import evaluate_op
 from plait.interp.combiners import as_ufunc
 from plait.ir import Op, OpDef, Value
+from plait.runtime.cuda.arrays import DeviceArray, upload
 
 Array = NDArray[Any]
 Group = tuple[int, ...]  # Of device ids.
@@ -57,6 +58,27 @@ class Devices:
 
 def collective(op: Op, devices: Devices) -> Callable[[list[Shards]], list[Shards]]:
     """The function that runs an op on the devices in this process."""
+    run = _between_hosts(op, devices)
+    return lambda operands: run([on_host(shards) for shards in operands])
+
+
+def on_host(shards: Shards) -> Shards:
+    """Tiles on a GPU reach other devices through the host's memory."""
+    return _moved(shards, DeviceArray, np.asarray)
+
+
+def on_gpu(shards: Shards) -> Shards:
+    return _moved(shards, np.ndarray, upload)
+
+
+def _moved(shards: Shards, kind: type, move: Callable[[Any], Any]) -> Shards:
+    """Tiles that were one array still are."""
+    distinct = {id(x): x for x in shards.values() if isinstance(x, kind)}
+    moved = {key: move(x) for key, x in distinct.items()}
+    return {device: moved.get(id(x), x) for device, x in shards.items()} if moved else shards
+
+
+def _between_hosts(op: Op, devices: Devices) -> Callable[[list[Shards]], list[Shards]]:
     if op.kind in (hlo.COLLECTIVE_PERMUTE, hlo.COLLECTIVE_BROADCAST):
         run = _permute if op.kind is hlo.COLLECTIVE_PERMUTE else _broadcast
         _check_devices(op, devices)

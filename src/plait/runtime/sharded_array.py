@@ -13,7 +13,8 @@ from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.interp import evaluate_op
 from plait.ir import Op, TensorType, Value
-from plait.runtime.collectives import Array, Devices, Shards
+from plait.runtime.collectives import Array, Devices, Shards, on_host
+from plait.runtime.cuda.arrays import DeviceArray
 from plait.spmd.grid import grid_of, layout_of
 
 Index = tuple[slice, ...]
@@ -52,6 +53,10 @@ class ShardedArray:
     def nbytes(self) -> int:
         return self.type.nbytes
 
+    @property
+    def on_gpu(self) -> bool:
+        return DeviceArray in map(type, self.shards.values())
+
     def lies_as(self, sharding: sdy.Sharding) -> bool:
         """Whether each device holds the tile that this sharding would give it."""
         return _arrangement(self.type, self.sharding) == _arrangement(self.type, sharding)
@@ -59,17 +64,18 @@ class ShardedArray:
     def local_tiles(self) -> list[tuple[Index, Array]]:
         """Each different tile in this process, without padding, and where it lies in the whole."""
         places = tile_places(self.type, self.sharding)
-        tiles = {places[device]: x for device, x in self.shards.items()}
+        tiles = {places[device]: x for device, x in on_host(self.shards).items()}
         return [(_index(place), _unpadded(x, place)) for place, x in tiles.items()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """The whole array. Under `mpiexec`, every rank must ask for it."""
         self.devices.roll_call(f"gather {self.type}".encode())
         layout, places = layout_of(self.sharding, self.type), tile_places(self.type, self.sharding)
+        shards = on_host(self.shards)
         # Each group holds one copy of the array. Other processes may wait in any of them.
         for group in grid_of(self.sharding.mesh).groups(layout.digits):
             if self.devices.members_here(group):
-                tiles = dict(zip(group, self.devices.share(group, self.shards), strict=True))
+                tiles = dict(zip(group, self.devices.share(group, shards), strict=True))
         whole, filled = np.empty(self.shape, self.dtype), set()
         for device, tile in tiles.items():
             place = places[device]

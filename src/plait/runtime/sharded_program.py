@@ -16,7 +16,7 @@ from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitError
 from plait.ir import Op, Region, Value
 from plait.ir.equivalence import region_key
-from plait.runtime.collectives import Devices, Shards, collective
+from plait.runtime.collectives import Devices, Shards, collective, on_host
 from plait.spmd.pieces import Script, Step, cut
 
 PieceRunner = Callable[[tuple[Any, ...]], tuple[Any, ...]]
@@ -122,7 +122,7 @@ class ShardedProgram:
 
     def _agreed(self, op: Op, choices: Shards) -> int:
         everyone = tuple(range(self.devices.count))
-        first, *others = set(map(int, self.devices.share(everyone, choices)))
+        first, *others = set(map(int, self.devices.share(everyone, on_host(choices))))
         if others:
             message = f"{op.kind}: it holds collectives, so all devices must go the same way in it"
             raise PlaitError(message, op.location)

@@ -49,8 +49,8 @@ def partition_propagated(module: Module) -> Partition:
     local = replace(
         function,
         body=combine_all_reduces(without_dead_ops(body)),
-        argument_attributes=_without_shardings(function.argument_attributes),
-        result_attributes=_without_shardings(function.result_attributes),
+        argument_attributes=without_shardings(function.argument_attributes),
+        result_attributes=without_shardings(function.result_attributes),
     )
     others = [
         f for f in module.functions.values() if f.visibility == "private" and f is not function
@@ -134,7 +134,7 @@ def _first_free_channel(function: Function) -> int:
     return 1 + max((op.attributes.get("channel_id", 0) for op in function.body.walk()), default=0)
 
 
-def _without_shardings(by_position: Mapping[int, Attributes]) -> dict[int, Attributes]:
+def without_shardings(by_position: Mapping[int, Attributes]) -> dict[int, Attributes]:
     stripped = {
         index: {name: value for name, value in attributes.items() if name != sdy.SHARDING}
         for index, attributes in by_position.items()
