@@ -28,13 +28,19 @@ _MOST_BYTES = 1 << 62
 class Spec:
     """An array's shape and dtype. A weak dtype gives way in promotion, as a Python scalar does.
 
-    Only a value that is already spread over devices has a sharding.
+    Only a value that is already spread over devices has a sharding, and only one that is
+    already there is on the GPU.
     """
 
-    __slots__ = ("dtype", "nbytes", "shape", "sharding", "size", "type", "weak", "weight")
+    __slots__ = ("dtype", "nbytes", "on_gpu", "shape", "sharding", "size", "type", "weak", "weight")
 
     def __init__(
-        self, shape: tuple[int, ...], dtype: np.dtype[Any], weak: bool, sharding: Hashable
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        weak: bool,
+        sharding: Hashable,
+        on_gpu: bool,
     ) -> None:
         if math.prod(filter(None, shape)) * dtype.itemsize > _MOST_BYTES:
             raise PlaitValueError(f"an array of shape {shape} and dtype {dtype} is too big")
@@ -42,6 +48,7 @@ class Spec:
         self.dtype = dtype
         self.weak = weak
         self.sharding = sharding
+        self.on_gpu = on_gpu
         self.type = TensorType(shape, element_of(dtype))
         self.size = math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
@@ -53,15 +60,20 @@ class Spec:
 
 @lru_cache(maxsize=8192)
 def spec_of(
-    shape: tuple[int, ...], dtype: np.dtype[Any], weak: bool, sharding: Hashable = None, /
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    weak: bool,
+    sharding: Hashable = None,
+    on_gpu: bool = False,
+    /,
 ) -> Spec:
-    return Spec(shape, dtype, weak, sharding)
+    return Spec(shape, dtype, weak, sharding, on_gpu)
 
 
 def spec_of_value(value: Any, weak: bool = False) -> Spec:
     if type(value) is np.ndarray:
         return spec_of(value.shape, value.dtype, weak)
-    return spec_of(value.shape, value.dtype, weak, value.sharding)
+    return spec_of(value.shape, value.dtype, weak, value.sharding, value.on_gpu)
 
 
 def spec_of_type(type: TensorType, weak: bool = False) -> Spec:
@@ -153,8 +165,9 @@ _GIVEN = Origin(arity=0, weight=0)
 class Node:
     """A value: concrete once `value` is set, and until then `origin` applied to `operands`.
 
-    A value is a C-contiguous NumPy array, or a sharded one with `shape`, `dtype`, `sharding` and
-    `__array__`. A value that borrows another node's memory has that node as its operand.
+    A value is a C-contiguous NumPy array, or one that is sharded or on the GPU, with `shape`,
+    `dtype`, `sharding`, `on_gpu` and `__array__`. A value that borrows another node's memory has
+    that node as its operand.
     """
 
     __slots__ = ("__weakref__", "operands", "origin", "since", "spec", "value", "walked", "weight")
@@ -175,6 +188,10 @@ class Node:
         self.origin = origin
         self.operands = operands
         self.walked = False  # Whether an evaluation has computed it and thrown it away.
+
+    @property
+    def is_on_host(self) -> bool:
+        return self.value is not None and not self.spec.on_gpu
 
 
 class Group(Node):

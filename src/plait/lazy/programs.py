@@ -26,6 +26,10 @@ def module_of(body: Region, arguments: Iterable[Spec], name: str = "") -> Module
     return Module({"main": main}, name=name, printer=_print)
 
 
+def backend_for(arguments: Iterable[Spec]) -> str:
+    return "cuda" if any(spec.on_gpu for spec in arguments) else choose_backend()
+
+
 def _print(module: Module) -> str:
     from plait.text import print_mlir
 
@@ -39,10 +43,11 @@ class Program:
 
     def __init__(self, key: Key) -> None:
         body = region_of(key)
-        self._module = module_of(body, [entry for entry in key if isinstance(entry, Spec)])
+        arguments = [entry for entry in key if isinstance(entry, Spec)]
+        self._module, backend = module_of(body, arguments), backend_for(arguments)
         self._runs = 0
-        if os.environ.get("PLAIT_BACKEND") or not _is_tiny(body):
-            self.run: Runner = build_runner(self._module, choose_backend())
+        if os.environ.get("PLAIT_BACKEND") or backend != "cpu" or not _is_tiny(body):
+            self.run: Runner = build_runner(self._module, backend)
         else:
             self._interpret = build_runner(self._module, "interpreter")
             self.run = self._count_and_interpret

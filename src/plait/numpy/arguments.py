@@ -13,8 +13,6 @@ from plait.errors import PlaitError, PlaitIndexError, PlaitTypeError, PlaitValue
 Shape = tuple[int, ...]
 Axes = int | Sequence[int] | None
 
-DEVICE = "cpu"
-
 
 class AxisError(PlaitValueError, PlaitIndexError, np.exceptions.AxisError):
     """An axis is out of range."""
@@ -68,11 +66,6 @@ def checked_shape(shape: Any) -> Shape:
     if min(extents, default=0) < 0:
         raise PlaitValueError(f"the shape {extents} has a negative extent")
     return extents
-
-
-def check_device(device: Any) -> None:
-    if device is not None and device != DEVICE:
-        raise PlaitValueError(f"the only device is {DEVICE!r}, not {device!r}")
 
 
 def broadcast_shapes(*shapes: Any) -> Shape:

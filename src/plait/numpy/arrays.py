@@ -15,10 +15,13 @@ from plait.errors import PlaitTypeError, PlaitValueError
 from plait.lazy.evaluation import evaluate
 from plait.lazy.nodes import UNKNOWABLE, Node, Spec
 from plait.lazy.traces import current
-from plait.numpy.arguments import DEVICE, Shape, check_device, one_of
+from plait.numpy.arguments import Shape, one_of
 from plait.numpy.data_types import DType, is_complex, is_integer
+from plait.numpy.devices import CPU, device_of, placed
 from plait.numpy.memory import exported, value_of
 from plait.numpy.windows import look
+from plait.runtime.cuda.arrays import DLPACK_CUDA, on_device
+from plait.runtime.cuda.device import gpu
 
 if TYPE_CHECKING:
     from plait.numpy.indexing import Updater
@@ -115,7 +118,7 @@ class Array:
 
     @property
     def device(self) -> str:
-        return DEVICE
+        return device_of(self.as_view.base.node if self.as_view else self.node)
 
     @property
     def T(self) -> Array:
@@ -312,7 +315,7 @@ class Array:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy or (dtype is not None and dtype != self.dtype):
             return np.array(xp.views.peek(self), dtype, copy=copy, order="C")
-        if self.as_view is not None and (whole := self.as_view.base.node).value is not None:
+        if self.as_view is not None and (whole := self.as_view.base.node).is_on_host:
             return look(exported(whole), self.as_view.path)
         return exported(self.node)
 
@@ -333,6 +336,11 @@ class Array:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        if self.device != CPU:
+            evaluate([self.node])
+            return on_device(self.node.value, may_be_shared=False).__dlpack__(
+                stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+            )
         # Before version 1 the protocol cannot say "read-only", so such a consumer gets a copy.
         can_share = copy is False or (max_version is not None and max_version[0] >= 1)
         value = exported(self.node) if can_share else np.array(self)
@@ -341,8 +349,7 @@ class Array:
         )
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU, 0
+        return (_DLPACK_CPU, 0) if self.device == CPU else (DLPACK_CUDA, gpu().number)
 
     def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
-        check_device(device)
-        return self
+        return placed(self, device)

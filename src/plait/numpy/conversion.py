@@ -11,10 +11,19 @@ import plait.numpy as xp
 from plait.errors import PlaitError, PlaitTypeError, PlaitValueError
 from plait.lazy.nodes import Node, concrete
 from plait.lazy.traces import TracerError
-from plait.numpy.arguments import PlaitOverflowError, check_device
+from plait.numpy.arguments import PlaitOverflowError
 from plait.numpy.arrays import Array
 from plait.numpy.data_types import PYTHON_SCALARS, DType, dtype_of
+from plait.numpy.devices import (
+    CPU,
+    CUDA,
+    check_device,
+    default_device,
+    is_foreign_gpu_array,
+    placed,
+)
 from plait.numpy.memory import copied
+from plait.runtime.cuda import arrays as gpu_arrays
 
 
 def node_of(x: Any) -> Node:
@@ -56,13 +65,18 @@ def asarray(
     check_device(device)
     wanted = None if dtype is None else dtype_of(dtype)
     if type(obj) is Array:
+        if copy is False and device is not None and device != obj.device:
+            raise PlaitValueError(f"an array cannot move to {device!r} without a copy")
         if wanted is None or obj.dtype == wanted:
-            return xp.astype(obj, obj.dtype, copy=bool(copy))
+            return xp.astype(obj, obj.dtype, copy=bool(copy), device=device)
         if copy is False:
             raise PlaitValueError(f"{obj.dtype} cannot become {wanted} without a copy")
-        return xp.astype(obj, wanted)
+        return xp.astype(obj, wanted, device=device)
+    if is_foreign_gpu_array(obj):
+        shared = Array(concrete(gpu_arrays.from_dlpack(obj, copy)))
+        return asarray(shared, wanted, device=device, copy=copy)
     if copy is False:
-        return _borrowed(obj, wanted)
+        return asarray(_borrowed(obj, wanted), device=device, copy=False)
     if isinstance(obj, np.ma.MaskedArray):
         raise PlaitTypeError("plait arrays have no mask; fill the masked array first")
     try:
@@ -71,7 +85,8 @@ def asarray(
         if not isinstance(obj, (list, tuple)):
             raise
         return xp.stack([item if wanted is None else asarray(item, wanted) for item in obj])
-    return Array(concrete(copied(source, dtype_of(source.dtype) if wanted is None else wanted)))
+    result = Array(concrete(copied(source, dtype_of(source.dtype) if wanted is None else wanted)))
+    return result if (device or default_device()) == CPU else placed(result, CUDA)
 
 
 def _borrowed(obj: Any, wanted: DType | None) -> Array:
@@ -94,4 +109,6 @@ def array(obj: Any, /, dtype: Any = None, *, copy: bool | None = True, ndmin: in
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
     """An array from another library. As in `asarray`, it is copied unless `copy` is False."""
-    return asarray(x if type(x) is Array else np.from_dlpack(x), device=device, copy=copy)
+    if type(x) is Array or is_foreign_gpu_array(x):
+        return asarray(x, device=device, copy=copy)
+    return asarray(np.from_dlpack(x), device=device or CPU, copy=copy)

@@ -10,7 +10,6 @@ import numpy as np
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.numpy.arguments import (
     Shape,
-    check_device,
     checked_shape,
     integer,
     one_of,
@@ -30,14 +29,14 @@ from plait.numpy.data_types import (
     promote_types,
     result_type,
 )
+from plait.numpy.devices import default_device, placed
 from plait.numpy.primitives import bitcast, converted, expanded, iota, scalar
 from plait.numpy.shapes import broadcast_to, ravel, reshape, stack
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
     """Convert to a dtype. With `copy=False`, an array that already has it is itself the result."""
-    check_device(device)
-    result = converted(as_array(x), dtype_of(dtype))
+    result = placed(converted(as_array(x), dtype_of(dtype)), device)
     return Array(result.node) if copy else result
 
 
@@ -55,9 +54,8 @@ def copy(x: Any, /) -> Array:
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
-    check_device(device)
     value = asarray(fill_value, dtype, copy=True)
-    return Array(broadcast_to(value, shape).node)
+    return placed(Array(broadcast_to(value, shape).node), device or default_device())
 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
@@ -78,7 +76,7 @@ def full_like(
 ) -> Array:
     x = as_array(x)
     shape, dtype = x.shape if shape is None else shape, x.dtype if dtype is None else dtype
-    return full(shape, fill_value, dtype, device=device)
+    return full(shape, fill_value, dtype, device=x.device if device is None else device)
 
 
 def zeros_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
@@ -96,7 +94,6 @@ def empty_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any =
 def arange(
     start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
 ) -> Array:
-    check_device(device)
     bounds = (0, start, step) if stop is None else (start, stop, step)
     first, limit, stride = (x.item() if hasattr(x, "item") else x for x in bounds)
     if not all(isinstance(x, (int, float)) for x in (first, limit, stride)):
@@ -106,9 +103,10 @@ def arange(
     is_whole = all(isinstance(x, int) for x in (first, limit, stride))
     wanted = dtype_of((INT64 if is_whole else FLOAT64) if dtype is None else dtype)
     if is_whole and is_integer(wanted):
-        return _whole_range(first, stride, max(0, -((first - limit) // stride)), wanted)
+        length = max(0, -((first - limit) // stride))
+        return placed(_whole_range(first, stride, length, wanted), device)
     counts = iota(shape=(max(0, math.ceil((limit - first) / stride)),), dtype=FLOAT64, axis=0)
-    return converted(counts * float(stride) + float(first), wanted)
+    return placed(converted(counts * float(stride) + float(first), wanted), device)
 
 
 def _whole_range(first: int, stride: int, length: int, dtype: DType) -> Array:
@@ -129,7 +127,6 @@ def linspace(
     device: Any = None,
 ) -> Array:
     """Evenly spaced numbers. Bounds that are arrays add their axes after the first."""
-    check_device(device)
     (count,) = checked_shape(integer(num, "num"))
     first, last = (as_array(x * 1.0 if type(x) is int else x) * 1.0 for x in (start, stop))
     wanted = result_type(first, last) if dtype is None else dtype_of(dtype)
@@ -139,7 +136,7 @@ def linspace(
     result = where(counts == 0, first, counts * step + first)
     if endpoint and count > 1:
         result = where(counts == count - 1, last, result)
-    return converted(result if is_inexact(wanted) else floor(result), wanted)
+    return placed(converted(result if is_inexact(wanted) else floor(result), wanted), device)
 
 
 def logspace(
@@ -164,8 +161,8 @@ def _diagonal_numbers(rows: Any, columns: Any) -> Array:
 def eye(
     n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None
 ) -> Array:
-    check_device(device)
-    return converted(_diagonal_numbers(n_rows, n_cols) == integer(k, "k"), dtype_of(dtype))
+    is_one = _diagonal_numbers(n_rows, n_cols) == integer(k, "k")
+    return placed(converted(is_one, dtype_of(dtype)), device)
 
 
 def identity(n: int, dtype: Any = None) -> Array:

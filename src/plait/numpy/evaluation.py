@@ -6,6 +6,7 @@ from typing import Any
 
 from plait.lazy.evaluation import evaluate
 from plait.numpy.arrays import Array
+from plait.runtime.cuda.device import gpu, is_in_use
 
 
 def block(*arrays: Any) -> None:
@@ -26,3 +27,5 @@ def block(*arrays: Any) -> None:
             pending += [leaf.node for leaf in leaves if type(leaf) is Array]
     if pending:
         evaluate(pending)
+    if is_in_use():
+        gpu().synchronise()

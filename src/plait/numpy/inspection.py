@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from plait.numpy.arguments import DEVICE, check_device
+from plait.errors import PlaitError
 from plait.numpy.data_types import COMPLEX128, FLOAT64, INT64, DType, isdtype
+from plait.numpy.devices import CPU, DEVICES, check_device, default_device
+from plait.runtime.cuda.device import gpu
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _STANDARD_DTYPES = ("bool", *_INTEGERS, "float32", "float64", "complex64", "complex128")
@@ -19,10 +21,14 @@ class NamespaceInfo:
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 64}
 
     def default_device(self) -> str:
-        return DEVICE
+        return default_device()
 
     def devices(self) -> tuple[str, ...]:
-        return (DEVICE,)
+        try:
+            gpu()
+        except PlaitError:
+            return (CPU,)
+        return DEVICES
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         check_device(device)

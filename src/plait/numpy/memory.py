@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from plait.lazy.evaluation import evaluate
 from plait.lazy.nodes import Node, concrete
 from plait.runtime import buffers
+from plait.runtime.cuda.arrays import DeviceArray
 
 if TYPE_CHECKING:
     from plait.numpy.arrays import Array
@@ -69,6 +70,10 @@ def claim(array: Array) -> Any:
     The caller must hold no reference to the array's node, and must give the array a new one.
     """
     evaluate((array.node,))
+    if type(array.node.value) is DeviceArray:
+        is_alone = array.as_view is None and _references(array) == _SOLE_OWNER
+        value = array.node.value
+        return value if is_alone and not value.is_borrowed else value.copy()
     if type(array.node.value) is np.ndarray and array.as_view is None:
         is_alone = _references(array) == _SOLE_OWNER
         if is_alone and array.node.value.flags.writeable:

@@ -195,7 +195,7 @@ def can_reshape(x: Array, shape: Shape) -> bool:
 
 def peek(x: Array) -> NDArray[Any]:
     """`value_of` for an array. A view of a value that exists costs nothing."""
-    if x.as_view is not None and (whole := x.as_view.base.node).value is not None:
+    if x.as_view is not None and (whole := x.as_view.base.node).is_on_host:
         return look(value_of(whole), x.as_view.path)
     return value_of(x.node)
 
@@ -222,12 +222,12 @@ def write(x: Array, value: Array) -> None:
 
 
 def is_ready_to_write(x: Array, value: Array) -> bool:
-    """Evaluate both arrays for `write_at_once`, unless they are traced or `x` is sharded."""
+    """Evaluate both arrays for `write_at_once`, unless they are traced or `x` is not NumPy's."""
     if current.trace is not None:
         return False
     base, source = _base_and_path(x)[0], _base_and_path(value)[0]
     evaluate([base.node] if source.node.value is not None else [base.node, value.node])
-    return base.spec.sharding is None
+    return base.spec.sharding is None and not base.spec.on_gpu
 
 
 def write_at_once(x: Array, index: Any, value: Array) -> None:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.driver.compiler import build_runner, choose_backend
+from plait.driver.compiler import build_runner
 from plait.errors import PlaitError, PlaitTypeError, PlaitValueError
 from plait.ir import Module, Rebuilder, Region, Value
 from plait.lazy.evaluation import evaluate
 from plait.lazy.nodes import Node, Spec, concrete, placeholder, spec_of_type
-from plait.lazy.programs import module_of
+from plait.lazy.programs import backend_for, module_of
 from plait.lazy.traces import current
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import asarray, node_of, to_numpy
@@ -164,7 +164,7 @@ class _Compiled:
         specs = [*call.specs(), *[node.spec for node in nodes]]
         module = module_of(traced.region, specs, _module_name(name))
         module = chooser(module) if chooser else module
-        self._runner = build_runner(module, choose_backend(), call.donated)
+        self._runner = build_runner(module, backend_for(specs), call.donated)
         self._captured = tuple([node.value for node in nodes])
         self._specs = [spec_of_type(spec.type) for spec in traced.specs]
         self._unflatten = None if traced.structure.is_leaf() else traced.structure.unflatten

@@ -11,21 +11,22 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from plait.dialects import mpmd, sdy
-from plait.driver.compiler import choose_backend
 from plait.driver.executable import Runner
 from plait.driver.pipelined import pipelined_runner
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.ir import Builder, Kind, Module, Rebuilder, Region, TensorType, Value
 from plait.lazy.evaluation import evaluate
 from plait.lazy.nodes import Spec, concrete, spec_of
-from plait.lazy.programs import module_of
+from plait.lazy.programs import backend_for, module_of
 from plait.lazy.traces import current
 from plait.mpmd.costs import balance, estimated_cost
 from plait.mpmd.fragments import fresh
-from plait.mpmd.pipelines import import_pipeline, optimize_pipeline
+from plait.mpmd.pipelines import export_pipeline, import_pipeline, optimize_pipeline
+from plait.mpmd.propagation import propagate_shardings
 from plait.mpmd.schedules import SCHEDULES, read_schedule
 from plait.mpmd.training import Batch, Stage, microbatch_sizes, training_step
 from plait.numpy.arrays import Array
+from plait.numpy.evaluation import block
 from plait.runtime import mpi
 from plait.runtime.pipeline_routes import deal_ranks
 from plait.tracing.jit import runner_value
@@ -103,11 +104,13 @@ class Step:
 
     def __call__(self, params: Sequence[Any], x: Any, y: Any) -> tuple[Array, Any]:
         """The whole batch's loss, and its gradient for each layer's parameters."""
+        block(params, x, y)  # Only then do their specs say whether they are on a GPU.
         program, leaves = self._prepare(params, x, y)
         return program.run(program.to_all_ranks, leaves)
 
     def local(self, params: Sequence[Any], x: Any, y: Any) -> tuple[Array, Any]:
         """As a call, but gradients stay on their ranks: for other ranks' arrays, they are None."""
+        block(params, x, y)
         program, leaves = self._prepare(params, x, y)
         return program.run(program.to_own_ranks, leaves)
 
@@ -149,15 +152,20 @@ class _Program:
         self.module = optimize_pipeline(import_pipeline(module.with_functions([main])))
         self.local_layers = _local_layers(model.topology, runs)
         self._captured = [x for layers in traces.values() for t in layers for x in t.captured]
+        self._backend = backend_for(specs)
         self._is_needed = [i in self.local_layers for i, n in enumerate(counts) for _ in range(n)]
 
     @cached_property
+    def _exported(self) -> Module:
+        return export_pipeline(propagate_shardings(self.module))
+
+    @cached_property
     def to_all_ranks(self) -> Runner:
-        return pipelined_runner(self.module, choose_backend())
+        return pipelined_runner(self._exported, self._backend)
 
     @cached_property
     def to_own_ranks(self) -> Runner:
-        return pipelined_runner(self.module, choose_backend(), frozenset(range(1, self._count + 1)))
+        return pipelined_runner(self._exported, self._backend, frozenset(range(1, self._count + 1)))
 
     def run(self, runner: Runner, leaves: list[Any]) -> tuple[Array, Any]:
         leaves = [*leaves, *self._captured]

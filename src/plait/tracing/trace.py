@@ -26,6 +26,7 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import call
 from plait.numpy.conversion import node_of
 from plait.numpy.data_types import PYTHON_SCALARS, dtype_of
+from plait.numpy.devices import CUDA, default_device, is_foreign_gpu_array
 from plait.tracing.trees import Structure, flatten
 
 
@@ -77,6 +78,8 @@ def leaf_spec(leaf: Any) -> Spec:
     if type(leaf) in PYTHON_SCALARS:
         return node_of(leaf).spec
     if _is_foreign_array(leaf):
+        if default_device() == CUDA or is_foreign_gpu_array(leaf):
+            return spec_of(tuple(leaf.shape), dtype_of(leaf.dtype), False, None, True)
         return spec_of(tuple(leaf.shape), dtype_of(leaf.dtype), False)
     raise PlaitTypeError(
         f"cannot trace an argument of type {type(leaf).__name__}: it is not an array, a number, or "

@@ -1,0 +1,41 @@
+"""Whole programs give the interpreter's results."""
+
+import numpy as np
+import pytest
+from support import jax_programs
+from support.agreement import assert_agree
+from support.gpu_programs import PROGRAMS, gpu_program
+from support.random_programs import random_program
+
+import plait
+
+pytestmark = [
+    pytest.mark.usefixtures("any_gpu"),
+    pytest.mark.filterwarnings("ignore:.*no GPU form"),
+]
+
+
+def assert_runs_as_interpreted(module, arguments):
+    expected = plait.compile(module, "interpreter")(*arguments)
+    assert_agree(plait.compile(module, "cuda")(*arguments), expected)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_each_geometry(name):
+    assert_runs_as_interpreted(*gpu_program(name))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_programs(seed):
+    assert_runs_as_interpreted(*random_program(seed, empty=seed % 4 == 0))
+
+
+@pytest.mark.parametrize("name", ["control_flow", "fourier", "pooling", "sorting", "top_k"])
+def test_jax_programs(name):
+    text, arguments, _ = jax_programs.exported(name)
+    assert_runs_as_interpreted(plait.parse(text), arguments)
+
+
+def test_sums_have_the_same_bits_on_every_run():
+    run, x = plait.compile(gpu_program("everything")[0], "cuda"), jax_programs.normal(70_001)
+    assert len({np.asarray(run(x)[0]).tobytes() for _ in range(3)}) == 1

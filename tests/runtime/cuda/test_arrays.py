@@ -1,0 +1,150 @@
+"""Lazy arrays, jitted functions, meshes and pipelines on the GPU, and sharing with others."""
+
+import numpy as np
+import pytest
+from support.fake_cupy import Array as ForeignArray
+
+import plait
+import plait.numpy as xp
+from plait.runtime.cuda.arrays import DeviceArray
+
+X = np.arange(48.0).reshape(6, 8)
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def is_on_gpu(x):
+    plait.block(x)
+    return x.device == "cuda" and type(x.node.value) is DeviceArray
+
+
+def test_arrays_stay_on_the_gpu_until_they_are_read(fake_gpu):
+    x, double = xp.asarray(X, device="cuda"), plait.jit(lambda x: x * 2)
+    for _ in range(3):
+        x = double(x + 0.5)
+        x[0, 1:] = x[1, :-1]
+    assert (fake_gpu.counts["uploads"], fake_gpu.counts["downloads"]) == (2, 0)
+    expected = X
+    for _ in range(3):
+        expected = (expected + 0.5) * 2
+        expected[0, 1:] = expected[1, :-1]
+    np.testing.assert_array_equal(x, expected)
+
+
+def test_block_waits(fake_gpu):
+    y = plait.jit(xp.negative)(xp.asarray(X, device="cuda"))
+    assert fake_gpu.null.queue
+    plait.block(y)
+    assert not fake_gpu.null.queue
+
+
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda xp, **device: xp.zeros((2, 3), **device),
+        lambda xp, **device: xp.full((), 4, **device),
+        lambda xp, **device: xp.arange(5, **device),
+        lambda xp, **device: xp.linspace(0, 1, 5, **device),
+        lambda xp, **device: xp.eye(3, **device),
+        lambda xp, **device: xp.asarray(2.5, **device),
+        lambda xp, **device: xp.ones_like(xp.asarray(X, **device)),
+        lambda xp, **device: xp.asarray(X, **device)[1:, ::2] + xp.asarray(X[1:, :4]),
+    ],
+)
+def test_an_array_made_for_the_gpu_is_there(make):
+    x = make(xp, device="cuda")
+    assert x.device == "cuda"
+    assert is_on_gpu(x)
+    back = x.to_device("cpu")
+    assert back.device == "cpu"
+    np.testing.assert_array_equal(back, make(np), strict=True)
+
+
+@pytest.mark.usefixtures("any_gpu")
+def test_the_variable_makes_the_gpu_the_default(monkeypatch):
+    monkeypatch.setenv("PLAIT_BACKEND", "cuda")
+    info = xp.__array_namespace_info__()
+    assert (info.default_device(), info.devices()) == ("cuda", ("cpu", "cuda"))
+    assert all(map(is_on_gpu, [xp.asarray(X), xp.ones(3), plait.jit(xp.abs)(X)]))
+    assert xp.asarray(X, device="cpu").device == "cpu"
+
+
+@pytest.mark.usefixtures("any_gpu")
+def test_donation_reuses_memory_that_nothing_else_sees():
+    step = plait.jit(lambda x: x + 1, donate_argnums=0)
+    alone, seen = xp.asarray(X, device="cuda"), xp.asarray(X, device="cuda")
+    address, witness = alone.node.value.address, xp.copy(seen)
+    assert step(alone).node.value.address == address
+    np.testing.assert_array_equal(step(seen), X + 1)
+    np.testing.assert_array_equal(witness, X)
+
+
+def test_dlpack_exports_pass_on_the_consumers_stream(fake_gpu):
+    x = xp.asarray(X, device="cuda") + 1
+    assert x.__dlpack_device__() == (2, 0)
+    x.__dlpack__(stream=7, max_version=(1, 0))
+    assert fake_gpu.consumer_streams == [7]
+    shared, copy = np.from_dlpack(x), np.from_dlpack(x, copy=True)
+    assert shared.ctypes.data == x.node.value.address != copy.ctypes.data
+    plait.block(plait.jit(lambda x: x * 0, donate_argnums=0)(x))
+    np.testing.assert_array_equal([shared, copy], [X + 1] * 2)
+
+
+def test_dlpack_imports_share_only_when_asked(fake_gpu):
+    theirs = X.view(ForeignArray).copy()
+    shared, copy = xp.from_dlpack(theirs, copy=False), xp.from_dlpack(theirs)
+    assert shared.node.value.address == theirs.data.ptr != copy.node.value.address
+    assert is_on_gpu(plait.jit(lambda x: x + 1, donate_argnums=0)(shared))
+    np.testing.assert_array_equal([theirs, copy], [X, X])
+    with pytest.raises(ValueError, match="aligned to 16 bytes"):
+        xp.from_dlpack(theirs.ravel()[1:], copy=False)
+
+
+def test_jit_takes_another_librarys_array_where_it_is(fake_gpu):
+    class Theirs:
+        shape, dtype, array = X.shape, X.dtype, X.view(ForeignArray)
+        __dlpack__, __dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+        def __array__(self):
+            raise TypeError("it would need a copy to the host")
+
+    result = plait.jit(xp.negative)(Theirs())
+    assert is_on_gpu(result)
+    np.testing.assert_array_equal(result, -X)
+
+
+@pytest.mark.gpu
+def test_cupy_and_plait_order_their_streams(real_gpu):
+    cupy = real_gpu.cupy
+    with cupy.cuda.Stream(non_blocking=True):
+        ours = xp.from_dlpack(cupy.arange(1 << 24), copy=False)
+        assert int(cupy.from_dlpack(plait.jit(xp.flip)(ours))[0]) == (1 << 24) - 1
+    assert is_on_gpu(plait.jit(xp.abs)(cupy.asarray(X)))
+
+
+@pytest.mark.usefixtures("any_gpu")
+def test_a_sharded_program():
+    mesh = plait.Mesh({"x": 2, "y": 2})
+
+    @plait.jit
+    def work(a):
+        a = plait.shard(a, mesh, "x", "y")
+        return plait.shard(a / xp.sum(a, axis=0), mesh, "y", "x")
+
+    once = work(xp.asarray(X + 1, device="cuda"))
+    twice = work(once)
+    assert twice.device == "cuda"
+    expected = (X + 1) / (X + 1).sum(0)
+    np.testing.assert_allclose([once, twice], [expected] * 2)
+
+
+def test_a_pipeline(fake_gpu):
+    layers, params = [lambda w, h: xp.tanh(h @ w)] * 2, [np.eye(8) / 50] * 2
+    step = plait.pipeline(layers, lambda h, y: xp.mean((h - y) ** 2), meshes=2, microbatches=2)
+    loss, gradients = step(params, X, X)
+    assert not fake_gpu.counts["launches"]
+    gpu_loss, gpu_gradients = step(params, xp.asarray(X, device="cuda") * 1, X)
+    assert fake_gpu.counts["launches"]
+    np.testing.assert_allclose(gpu_loss, loss)
+    np.testing.assert_allclose(gpu_gradients, gradients)
