@@ -1,10 +1,11 @@
 """Times a pipelined training step on two ranks, beside one thread and beside PyTorch.
 
-    python benchmarks/pipeline.py [--width 512] [--rows 2048] [--steps 20]
+    python benchmarks/pipeline.py [--width 512] [--rows 2048] [--steps 10] [--rounds 3]
 
 The model is 8 dense layers with tanh, in float32, and the batch is cut into 8 microbatches. Each
 rank has one thread. The one-thread lines run the whole batch at once, with no pipeline. With two
-stages, 1F1B can be at most 16/9 = 1.78 times as fast as one thread.
+stages, 1F1B can be at most 16/9 = 1.78 times as fast as one thread. The cases take turns, and
+each line is the median step of its best round.
 """
 
 import argparse
@@ -109,7 +110,7 @@ def measure(library, ranks, schedule):
         settings = ["--library", library, "--schedule", schedule, "--meet", f"{folder}/meet"]
         command = [*launcher, sys.executable, *sys.argv, *settings]
         output = subprocess.check_output(command, env=os.environ | ONE_THREAD | LOOPBACK)
-    return map(float, output.split())
+    return tuple(map(float, output.split()))
 
 
 def main(options):
@@ -117,25 +118,26 @@ def main(options):
         ("plait, one thread", "plait", 1, ""),
         ("plait, 2 ranks, 1F1B", "plait", RANKS, "1F1B"),
         ("plait, 2 ranks, ZeroBubbleH1", "plait", RANKS, "ZeroBubbleH1"),
-        ("plait, 2 stages in one process, 1F1B", "plait", 1, "1F1B"),
+        ("plait, 2 threads of one process, 1F1B", "plait", 1, "1F1B"),
         ("PyTorch, one thread", "torch", 1, ""),
         ("PyTorch, 2 ranks, 1F1B", "torch", RANKS, "1F1B"),
     ]
     print("| | ms a step | rows a second | against plait's one thread |\n|---|---|---|---|")
-    baseline = None
-    for label, *case in cases:
-        seconds, checksum = measure(*case)
-        baseline = baseline or (seconds, checksum)
+    rounds = [[measure(*case) for _, *case in cases] for _ in range(options.rounds)]
+    best = [min(tries) for tries in zip(*rounds, strict=True)]
+    baseline = best[0]
+    for (label, *_), (seconds, checksum) in zip(cases, best, strict=True):
         np.testing.assert_allclose(checksum, baseline[1], rtol=1e-3, err_msg=label)
         figures = f"{seconds * 1e3:.1f} | {options.rows / seconds:,.0f}"
-        print(f"| {label} | {figures} | {baseline[0] / seconds:.2f} |", flush=True)
+        print(f"| {label} | {figures} | {baseline[0] / seconds:.2f} |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--width", type=int, default=512)
     parser.add_argument("--rows", type=int, default=2048)
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=3)
     for internal in ("--library", "--schedule", "--meet"):
         parser.add_argument(internal, help=argparse.SUPPRESS)
     parsed = parser.parse_args()

@@ -115,6 +115,29 @@ def test_a_reduction_sends_one_value_from_each_mesh():
     assert len(transfers(module)) == 2
 
 
+def test_a_broadcast_argument_starts_on_the_mesh_that_uses_it():
+    main = Body("x")
+    sent = main.broadcast("%x")
+    assert outline(imported(main, [main.layer("f", sent, sent)], "f@m2")) == "f"
+
+
+def test_a_computation_inside_another_must_be_on_its_mesh():
+    text = f"""func.func @main(%x: {T}) -> {T} attributes {{{topology(2)}}} {{
+      %0 = mpmd.named_computation<"outer"> (%x) (%a: {T}) {{
+        %1 = mpmd.named_computation<"inner"> (%a) (%b: {T}) {{
+          %2 = stablehlo.sine %b : {T}
+          mpmd.return %2 : {T}
+        }} : ({T}) -> {T}
+        mpmd.return %1 : {T}
+      }} : ({T}) -> {T}
+      return %0 : {T}
+    }}"""
+    module = transformed(plait.parse(text), IMPORT + "{name-to-mesh-assignment=outer@m0}")
+    assert [op.kind.name for op in module.walk()] == ["mpmd.fragment", "stablehlo.sine"]
+    with pytest.raises(plait.PlaitError, match='"inner" is assigned to the mesh "m1"'):
+        transformed(plait.parse(text), IMPORT + "{name-to-mesh-assignment=outer@m0,inner@m1}")
+
+
 def test_the_passes_can_be_run_one_by_one():
     text, twin = training(2, 2, "GPipe")
     module = transformed(

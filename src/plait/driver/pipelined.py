@@ -75,31 +75,40 @@ class _Compiler:
         return self._runners[key]
 
     def _compile(self, call: Op, devices: Devices, donated: frozenset[int]) -> FragmentRunner:
-        module = self._alone(call, None)
-        if any(all_shardings(module)) or any(op.kind.name in sdy.OPS for op in module.walk()):
-            # Every operand and result gets a sharding, or propagation would choose another.
-            parts = partition_with_report(self._alone(call, home_mesh(module)))
-            if not is_one_devices_work(parts):
-                _check_devices(call, parts.devices, devices.count)
-                return device_program(parts, devices, self._backend)
-            return _replicated(local_runner(parts.module, self._backend), devices)
+        module = fragment_module(self._module, call)
+        if _is_sharded(module):
+            parts = partition_with_report(module)
+            if is_one_devices_work(parts):
+                return _replicated(local_runner(parts.module, self._backend), devices)
+            _check_devices(call, parts.devices, devices.count)
+            return device_program(parts, devices, self._backend)
         key = call["function"], donated
         if key not in self._local_runners:
             self._local_runners[key] = local_runner(module, self._backend, donated)
         return _replicated(self._local_runners[key], devices)
 
-    def _alone(self, call: Op, mesh: sdy.Mesh | None) -> Module:
-        """The module whose entry is the fragment's body."""
-        module, name = self._module, call["function"].name
-        entry = replace(
-            module.functions[name],
-            visibility="public",
-            argument_attributes=boundary_attributes(call.operands, mesh),
-            result_attributes=boundary_attributes(call.results, mesh),
-        )
-        others = [replace(f, visibility="private") for f in module.functions.values()]
-        alone = replace(module.with_functions([*others, entry]), default_entry=name)
-        return remove_dead_functions(alone)
+
+def fragment_module(module: Module, call: Op) -> Module:
+    """The module whose entry is what a fragment call runs."""
+    alone = _alone(module, call, None)
+    # Every operand and result needs a sharding, or propagation would choose another.
+    return _alone(module, call, home_mesh(alone)) if _is_sharded(alone) else alone
+
+
+def _alone(module: Module, call: Op, mesh: sdy.Mesh | None) -> Module:
+    entry = replace(
+        module.functions[call["function"].name],
+        visibility="public",
+        argument_attributes=boundary_attributes(call.operands, mesh),
+        result_attributes=boundary_attributes(call.results, mesh),
+    )
+    others = [replace(f, visibility="private") for f in module.functions.values()]
+    alone = replace(module.with_functions([*others, entry]), default_entry=entry.name)
+    return remove_dead_functions(alone)
+
+
+def _is_sharded(module: Module) -> bool:
+    return any(all_shardings(module)) or any(op.kind.name in sdy.OPS for op in module.walk())
 
 
 def _check_devices(call: Op, used: int, available: int) -> None:

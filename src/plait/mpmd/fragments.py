@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 from typing import Any
 
-from plait.dialects import mpmd
+from plait.dialects import mpmd, sdy
 from plait.dialects.mpmd import MeshTensorType
 from plait.errors import Location
 from plait.ir import (
@@ -116,6 +117,23 @@ def outlined(ops: Sequence[Op], results: Sequence[Value]) -> tuple[tuple[Value, 
     return inputs, Region(arguments, builder.ops, returned)
 
 
+def inline_fragment(
+    rebuilder: Rebuilder[Builder], fragment: Op, arguments: Sequence[Value]
+) -> list[Value]:
+    """Add a copy of its body, with its `in_shardings` and `out_shardings` as constraints."""
+
+    def at_boundary(name: str, values: Sequence[Value]) -> list[Value]:
+        pairs = zip_longest(values, fragment.attributes.get(name, ()))
+        return [constrained(rebuilder.builder, value, sharding) for value, sharding in pairs]
+
+    results = rebuilder.inline(fragment.regions[0], at_boundary("in_shardings", arguments))
+    return at_boundary("out_shardings", results)
+
+
+def constrained(builder: Builder, value: Value, sharding: sdy.Sharding | None) -> Value:
+    return builder.apply(sdy.SHARDING_CONSTRAINT, value, sharding=sharding) if sharding else value
+
+
 def new_fragment(
     mesh: str,
     operands: Iterable[Value],
@@ -168,9 +186,9 @@ def _join(outer: Rebuilder[Builder], group: Sequence[Op], escaping: set[Value]) 
     inputs = Region((), group, ()).captures()
     outputs = [value for op in group for value in op.results if value in escaping]
     inner = Rebuilder(Builder())
-    inside = {value: Value(value.type.plain, value.name) for value in inputs}
+    inside = dict(zip(inputs, fresh(inputs), strict=True))
     for op in group:
-        results = inner.inline(op.regions[0], [inside[value] for value in op.operands])
+        results = inline_fragment(inner, op, [inside[value] for value in op.operands])
         inside.update(zip(op.results, results, strict=True))
     body = Region([inside[v] for v in inputs], inner.builder.ops, [inside[v] for v in outputs])
     outer.builder.location = next(filter(is_named, group), group[0]).location

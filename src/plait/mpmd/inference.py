@@ -235,6 +235,8 @@ class _Wrapper:
     def _wrap(self, op: Op, mesh: str) -> None:
         if op.kind.name in mpmd.OPS:
             raise PlaitError(f"{op.kind} has no mesh; map names to meshes first", op.location)
+        if any(isinstance(value.type, MeshTensorType) for value in op.inputs()):
+            raise PlaitError(f"{op.kind} cannot take a mesh tensor outside a fragment", op.location)
         inputs, body = outlined([op], op.results)
         operands = [self._fetch(value, mesh) for value in inputs]
         made = self._builder.append(new_fragment(mesh, operands, body, op.location))

@@ -35,15 +35,15 @@ def map_named_ops(module: Module, *, assignment: str | None = None) -> Module:
     def place(function: Function) -> Region:
         text = function.attributes.get(ASSIGNMENT, "") if assignment is None else assignment
         try:
-            places = read_assignment(text, mpmd.topology_of(function))
+            places = _read_assignment(text)
         except PlaitError as error:
             raise error.at(function.location) from None
-        return _Placer(places).region(function.body)
+        return _Placer(places, mpmd.topology_of(function)).region(function.body)
 
     return map_pipelines(module, place)
 
 
-def read_assignment(text: object, topology: Topology) -> dict[str, Place]:
+def _read_assignment(text: object) -> dict[str, Place]:
     if not isinstance(text, str):
         raise PlaitError(f'{ASSIGNMENT} must be a string such as "f@m0,g@m1"')
     places: dict[str, Place] = {}
@@ -51,10 +51,6 @@ def read_assignment(text: object, topology: Topology) -> dict[str, Place]:
         if not (found := _ENTRY.fullmatch(entry)):
             raise PlaitError(f"cannot read the assignment {entry!r}; write NAME@MESH[/STAGE]")
         name, mesh, memory_kind, stage = found.groups()
-        try:
-            topology.mesh(mesh)
-        except PlaitError as error:
-            raise PlaitError(f'"{name}" cannot be placed, since {error.message}') from None
         place = Place(mesh, memory_kind, None if stage is None else int(stage))
         if places.setdefault(name, place) != place:
             raise PlaitError(f'"{name}" is assigned twice')
@@ -86,17 +82,18 @@ def _unassign(builder: Builder, value: Value) -> Value:
 
 
 class _Placer(Rebuilder[Builder]):
-    def __init__(self, places: Mapping[str, Place]) -> None:
+    def __init__(self, places: Mapping[str, Place], topology: Topology) -> None:
         super().__init__(Builder())
-        self._places = places
+        self._places, self._topology = places, topology
         self._parent: Op | None = None  # The outermost op, loops aside, that is being rebuilt.
 
     def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
         if self._parent is not None:
             return self._nested(op, operands, self._parent)
         if op.kind is mpmd.NAMED_TENSOR:
-            if (place := self._places.get(op["name"])) is None:
+            if op["name"] not in self._places:
                 return operands
+            place = self._place(op["name"], op)
             return [_unassign(self.builder, _assign(self.builder, operands[0], place))]
         self._parent = None if op.kind is mpmd.FOR else op
         is_computation = op.kind is mpmd.NAMED_COMPUTATION
@@ -109,7 +106,15 @@ class _Placer(Rebuilder[Builder]):
         if origin.name not in self._places:
             message = f'{origin} has no mesh; add "{origin.name}@MESH" to {ASSIGNMENT}'
             raise PlaitError(message, computation.location)
-        return self._places[origin.name]
+        return self._place(origin.name, computation)
+
+    def _place(self, name: str, op: Op) -> Place:
+        try:
+            self._topology.mesh(self._places[name].mesh)
+        except PlaitError as error:
+            message = f'"{name}" cannot be placed, since {error.message}'
+            raise PlaitError(message, op.location) from None
+        return self._places[name]
 
     def _fragment(self, computation: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
         place = self._place_of(computation)

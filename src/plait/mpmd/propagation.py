@@ -13,7 +13,14 @@ from plait.dialects import mpmd, sdy
 from plait.dialects.mpmd import MeshTensorType
 from plait.errors import PlaitError
 from plait.ir import Attributes, Builder, Function, Module, Op, Rebuilder, Region, Type, Value
-from plait.mpmd.fragments import describe, is_pipeline, mesh_type, without_boundaries
+from plait.mpmd.fragments import (
+    constrained,
+    describe,
+    inline_fragment,
+    is_pipeline,
+    mesh_type,
+    without_boundaries,
+)
 from plait.sharding.pipelines import propagation_pipeline
 from plait.spmd.program import all_shardings
 
@@ -21,8 +28,9 @@ from plait.spmd.program import all_shardings
 def propagate_shardings(module: Module) -> Module:
     """Give each mesh tensor the sharding that propagation finds for it.
 
-    It needs only fragments and transfers in the function. Shardings cross a transfer between
-    meshes of one shape. Those on arguments and results move from attributes into types.
+    It needs a function of only fragments and transfers, as the import pipeline leaves, and passes
+    over any other. Shardings cross a transfer between meshes of one shape. Those on arguments and
+    results move from attributes into types.
     """
     for function in list(module.functions.values()):
         if is_pipeline(function) and _is_flat(function):
@@ -87,7 +95,10 @@ class _Flattener:
             self._add_argument(value)
         for op in body.ops:
             self._rebuilder.builder.location = op.location
-            self._add_transfer(op) if op.kind is mpmd.TRANSFER else self._add_fragment(op)
+            if op.kind is mpmd.TRANSFER:
+                self._add_transfer(op)
+            else:
+                self._add_fragment(op)
         results = [self._flat[value] for value in (*body.results, *self._made)]
         given = {
             index: {sdy.SHARDING: sharding}
@@ -110,21 +121,16 @@ class _Flattener:
         source, target = (self._topology.mesh(mesh_type(v).mesh) for v in (*op.operands, op.result))
         if source.same_layout(target):
             wanted = next(iter(sdy.result_shardings(op)), _declared(op.result))
-            self._flat[op.result] = self._constrained(self._flat[op.operands[0]], wanted)
+            self._flat[op.result] = constrained(
+                self._rebuilder.builder, self._flat[op.operands[0]], wanted
+            )
         else:
             self._add_argument(op.result)
 
     def _add_fragment(self, op: Op) -> None:
-        given = op.attributes.get("in_shardings") or [None] * len(op.operands)
-        operands = map(self._constrained, [self._flat[value] for value in op.operands], given)
-        results = self._rebuilder.inline(op.regions[0], list(operands))
-        wanted = op.attributes.get("out_shardings") or map(_declared, op.results)
-        self._flat.update(zip(op.results, map(self._constrained, results, wanted), strict=True))
-
-    def _constrained(self, value: Value, sharding: sdy.Sharding | None) -> Value:
-        if sharding is None:
-            return value
-        return self._rebuilder.builder.apply(sdy.SHARDING_CONSTRAINT, value, sharding=sharding)
+        results = inline_fragment(self._rebuilder, op, [self._flat[v] for v in op.operands])
+        for value, result in zip(op.results, results, strict=True):
+            self._flat[value] = constrained(self._rebuilder.builder, result, _declared(value))
 
 
 class _Typist(Rebuilder[Builder]):

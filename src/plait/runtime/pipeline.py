@@ -10,7 +10,7 @@ import sys
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from threading import Thread
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from plait.mpmd.fragments import describe, mesh_type
 from plait.runtime import mpi
 from plait.runtime.collectives import Array, Devices, Shards
 from plait.runtime.mpi_devices import Ranks
-from plait.runtime.pipeline_posts import Closed, Post, RankPost, ThreadPost
+from plait.runtime.pipeline_posts import Post, RankPost, ThreadPost
 from plait.runtime.pipeline_routes import Holding, Route, deal_ranks
 from plait.runtime.sharded_array import ShardedArray
 
@@ -71,12 +71,15 @@ class Pipeline:
     ) -> None:
         self._body, self._sites, self._compile_fragment = body, sites, compile_fragment
         self._is_spread = mpi.process_count() > 1
-        self._errand = f"run a pipeline of {len(body.ops)} ops of type {body.type}".encode()
+        self._errand = f"run {len(body.ops)} ops of type {body.type}, keep {len(kept)}".encode()
         self._steps: defaultdict[str, list[_Step]] = defaultdict(list)  # By thread.
         self._on_the_way: dict[Value, Route] = {}
         self._donors = _donors(body)
         for op in body.ops:
-            self._add_transfer(op) if op.kind is mpmd.TRANSFER else self._add_fragment(op)
+            if op.kind is mpmd.TRANSFER:
+                self._add_transfer(op)
+            else:
+                self._add_fragment(op)
         self._deliveries = [self._add_delivery(v, i in kept) for i, v in enumerate(body.results)]
         self._dead = {thread: _last_reads(steps) for thread, steps in self._steps.items()}
 
@@ -133,7 +136,7 @@ class Pipeline:
     def __call__(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         held: dict[str, Held] = {thread: {} for thread in self._steps}
         # Gathering a sharded argument takes every rank, even one that has no use for it.
-        arrays = [np.asarray(a) if isinstance(a, ShardedArray) else a for a in arguments]
+        arrays = [None if a is None else np.asarray(a) for a in arguments]
         for value, array in zip(self._body.arguments, arrays, strict=True):
             if (thread := self._thread_of(value)) in held:
                 held[thread][value] = self._shards(value, array)
@@ -157,23 +160,27 @@ class Pipeline:
         return [next(iter(route.finish(post).values()), None) for route in self._deliveries]
 
     def _run_on_threads(self, held: dict[str, Held]) -> list[Array | None]:
-        post = ThreadPost()
+        post, failures = ThreadPost(), list[BaseException]()
 
         def work(thread: str) -> None:
             try:
                 self._work(thread, held.pop(thread), post)
-            except Closed:
-                pass
-            except BaseException:
+            except BaseException as error:
+                failures.append(error)  # The first is the cause; any later one may be `Closed`.
                 post.close()
-                raise
 
-        with ThreadPoolExecutor(max(len(self._steps), 1), "plait-stage") as threads:
-            try:
-                list(threads.map(work, self._steps))
-            except BaseException:  # Such as Ctrl-C, which only this thread sees.
-                post.close()
-                raise
+        # They are daemons, so that Ctrl-C need not wait for a fragment that never ends.
+        threads = [Thread(target=work, args=[name], daemon=True) for name in self._steps]
+        try:
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
+        except BaseException:
+            post.close()
+            raise
+        if failures:
+            raise failures[0]
         return self._results(post)
 
     def _run_on_rank(self, held: dict[str, Held]) -> list[Array | None]:

@@ -23,7 +23,7 @@ class ThreadPost:
     def __init__(self) -> None:
         self._arrived: dict[Hashable, Array] = {}
         self._changed = threading.Condition()
-        self.is_closed = False
+        self._is_closed = False
 
     def send(self, key: Hashable, array: Array, rank: int) -> None:
         with self._changed:
@@ -32,14 +32,14 @@ class ThreadPost:
 
     def take(self, key: Hashable) -> Array:
         with self._changed:
-            self._changed.wait_for(lambda: key in self._arrived or self.is_closed)
-            if self.is_closed:
+            self._changed.wait_for(lambda: key in self._arrived or self._is_closed)
+            if self._is_closed:
                 raise Closed
             return self._arrived.pop(key)
 
     def close(self) -> None:
         with self._changed:
-            self.is_closed = True
+            self._is_closed = True
             self._changed.notify_all()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,8 +32,8 @@ def deal_ranks(sizes: Sequence[int], ranks: int) -> list[range]:
             f"{ranks} ranks cannot share meshes of {', '.join(map(str, sizes))} devices equally; "
             "start at most one process for each mesh, or one for each device"
         )
-    ends = np.cumsum([0, *sizes]) // share
-    return [range(ends[mesh], ends[mesh + 1]) for mesh in range(len(sizes))]
+    bounds = itertools.accumulate([size // share for size in sizes], initial=0)
+    return list(itertools.starmap(range, itertools.pairwise(bounds)))
 
 
 class Holding(NamedTuple):
@@ -74,7 +75,7 @@ class Route:
     def start(self, post: Post, shards: Shards) -> None:
         """Send this rank's part, and get ready for what comes to it."""
         for piece in self._outgoing:
-            tile = shards[piece.device]
+            tile = np.asarray(shards[piece.device])  # From a GPU, it goes through the host.
             if tile.shape != _extents(piece.box):
                 tile = np.ascontiguousarray(tile[_within(piece.box, self._held[piece.device])])
             post.send((self, piece), tile, piece.receiver)

@@ -8,20 +8,19 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from plait.dialects import mpmd
+from plait.dialects import func, mpmd
 from plait.dialects.mpmd import MeshTensorType, Origin, Topology
 from plait.dialects.mpmd.verifier import verify_pipelines
 from plait.dialects.sdy import Mesh, PerValue, Sharding
 from plait.errors import PlaitError
 from plait.ir import Attributes, Op, Opaque, SymbolRef, TensorType
-from plait.text import func
 from plait.text.attribute_printer import listed, optional_attributes_text, string_text, symbol_text
 from plait.text.attribute_reader import AttributeReader
 from plait.text.op_reader import Reader
 from plait.text.printer import Printer
 from plait.text.scanner import SPACE, Scanner
 from plait.text.sdy_attributes import find_mesh, read_mesh, read_sharding
-from plait.text.syntax import Dialect, OpSyntax, Parts
+from plait.text.syntax import Dialect, OpSyntax, Parts, syntax_of
 
 _BOUNDARIES = ("in_shardings", "out_shardings")
 _MESH_NAME = re.compile(r"(?:#sdy\.sharding)?<\s*@([\w$.]+)")
@@ -248,7 +247,7 @@ DIALECT = Dialect(
     {
         mpmd.ASSIGN: _MOVE,
         mpmd.BROADCAST: _MOVE,
-        mpmd.CALL: func.DIALECT.syntax[func.DIALECT.ops["func.call"]],
+        mpmd.CALL: syntax_of(func.CALL),
         mpmd.FOR: OpSyntax(_read_for, _write_for, terminator="mpmd.return"),
         mpmd.FRAGMENT: OpSyntax(_read_fragment, _write_fragment, terminator="mpmd.return"),
         mpmd.FRAGMENT_CALL: OpSyntax(

@@ -104,14 +104,12 @@ class Step:
 
     def __call__(self, params: Sequence[Any], x: Any, y: Any) -> tuple[Array, Any]:
         """The whole batch's loss, and its gradient for each layer's parameters."""
-        block(params, x, y)  # Only then do their specs say whether they are on a GPU.
-        program, leaves = self._prepare(params, x, y)
+        program, leaves = self._evaluated(params, x, y)
         return program.run(program.to_all_ranks, leaves)
 
     def local(self, params: Sequence[Any], x: Any, y: Any) -> tuple[Array, Any]:
         """As a call, but gradients stay on their ranks: for other ranks' arrays, they are None."""
-        block(params, x, y)
-        program, leaves = self._prepare(params, x, y)
+        program, leaves = self._evaluated(params, x, y)
         return program.run(program.to_own_ranks, leaves)
 
     def local_layers(self, params: Sequence[Any], x: Any, y: Any) -> list[int]:
@@ -122,9 +120,13 @@ class Step:
         """The scheduled module. Only the shapes and dtypes of the arguments matter."""
         return self._prepare(params, x, y)[0].module
 
-    def _prepare(self, params: Sequence[Any], x: Any, y: Any) -> tuple[_Program, list[Any]]:
+    def _evaluated(self, params: Sequence[Any], x: Any, y: Any) -> tuple[_Program, list[Any]]:
         if current.trace is not None:
             raise PlaitTypeError("a pipeline's step is compiled already, and cannot be traced")
+        block(params, x, y)  # Only then do their specs say where they are.
+        return self._prepare(params, x, y)
+
+    def _prepare(self, params: Sequence[Any], x: Any, y: Any) -> tuple[_Program, list[Any]]:
         count = len(self._model.layers)
         if not isinstance(params, (list, tuple)) or len(params) != count:
             raise PlaitValueError(f"params must be a list of {count} entries, one for each layer")
