@@ -29,6 +29,7 @@ _NAMES_BY_HOME = {
     "tracing.meshes": "Mesh P from_shards local_shards process_count process_index shard",
     "tracing.manual": "shard_map",
     "tracing.pipelines": "pipeline",
+    "report.explanation": "explain",
 }
 _HOMES = {name: home for home, names in _NAMES_BY_HOME.items() for name in names.split()}
 

@@ -55,7 +55,7 @@ def build_runner(module: Module, backend: str, donated: frozenset[int] = frozens
         from plait.driver.pipelined import pipelined_runner
 
         return pipelined_runner(module, backend)
-    if _mentions_a_mesh(module):
+    if mentions_a_mesh(module):
         from plait.driver.sharded import sharded_runner
 
         return sharded_runner(module, backend)
@@ -64,7 +64,7 @@ def build_runner(module: Module, backend: str, donated: frozenset[int] = frozens
     return local_runner(module, backend, donated)
 
 
-def _mentions_a_mesh(module: Module) -> bool:
+def mentions_a_mesh(module: Module) -> bool:
     entry = module.entry()
     boundary = [*entry.argument_attributes.values(), *entry.result_attributes.values()]
     return (

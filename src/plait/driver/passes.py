@@ -6,6 +6,7 @@ A pass is a function from a module to a module. Its keyword-only parameters are 
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import importlib
 import inspect
@@ -14,7 +15,8 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ from plait.ir import Module
 from plait.system import write_atomically
 
 Pass = Callable[..., Module]
+Observer = Callable[[str, Module], None]  # Is given the name and the result of each pass.
 
 # Each has a table, `PASSES`. They are searched in order, so that few need importing.
 _HOMES = (
@@ -34,6 +37,7 @@ _HOMES = (
 _REQUEST = re.compile(r"([\w-]+)(?:\{(.*)\}|=(.*))?", re.DOTALL)
 _BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
 _dump_numbers = itertools.count()
+_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 
 def all_passes() -> Mapping[str, Pass]:
@@ -59,6 +63,8 @@ def run_pass(name: str, run: Pass, module: Module, /, **options: Any) -> Module:
     """Run one pass. If PLAIT_DUMP names a folder, write the result and the time there."""
     start = time.perf_counter()
     module = run(module, **options)
+    if observer := _observer.get():
+        observer(name, module)
     if folder := os.environ.get("PLAIT_DUMP"):
         header = f"// after {name}, which took {(time.perf_counter() - start) * 1e3:.2f} ms\n"
         dump(
@@ -67,6 +73,16 @@ def run_pass(name: str, run: Pass, module: Module, /, **options: Any) -> Module:
             header + str(module),
         )
     return module
+
+
+@contextlib.contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    """Show `observer` each pass that this thread runs meanwhile."""
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
 
 
 def dump(folder: Path, name: str, text: str) -> None:
