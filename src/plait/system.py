@@ -41,11 +41,15 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+@functools.cache
 def memory_bytes() -> int:
-    """The machine's memory. Linux promises more than this, and kills whoever then uses it."""
-    if hasattr(os, "sysconf"):
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return sys.maxsize
+    """The machine's memory, or the container's. Linux promises more, and kills whoever uses it."""
+    if not hasattr(os, "sysconf"):
+        return sys.maxsize
+    found = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with contextlib.suppress(OSError, ValueError):  # With no limit, the file holds "max".
+        found = min(found, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return found
 
 
 @functools.cache

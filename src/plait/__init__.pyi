@@ -1,0 +1,45 @@
+# The public names, and where each lives. `__init__.py` imports them on first use.
+
+from . import collectives as collectives
+from . import nn as nn
+from . import numpy as numpy
+from . import random as random
+from .driver.bits import evaluate as evaluate
+from .driver.bits import verilog as verilog
+from .driver.compiler import compile as compile
+from .driver.passes import transform as transform
+from .driver.sharded import partition as partition
+from .errors import CheckError as CheckError
+from .errors import PlaitError as PlaitError
+from .interp.custom_calls import register_custom_call as register_custom_call
+from .ir import Module as Module
+from .numpy.evaluation import block as block
+from .report.explanation import explain as explain
+from .runtime.machine_code import cache_info as cache_info
+from .text import load as load
+from .text import parse as parse
+from .tracing.batching import vmap as vmap
+from .tracing.control import cond as cond
+from .tracing.control import fori_loop as fori_loop
+from .tracing.control import scan as scan
+from .tracing.control import while_loop as while_loop
+from .tracing.derivatives import checkpoint as checkpoint
+from .tracing.derivatives import custom_vjp as custom_vjp
+from .tracing.derivatives import grad as grad
+from .tracing.derivatives import jvp as jvp
+from .tracing.derivatives import stop_gradient as stop_gradient
+from .tracing.derivatives import value_and_grad as value_and_grad
+from .tracing.derivatives import vjp as vjp
+from .tracing.jit import jit as jit
+from .tracing.manual import shard_map as shard_map
+from .tracing.meshes import Mesh as Mesh
+from .tracing.meshes import P as P
+from .tracing.meshes import from_shards as from_shards
+from .tracing.meshes import local_shards as local_shards
+from .tracing.meshes import process_count as process_count
+from .tracing.meshes import process_index as process_index
+from .tracing.meshes import shard as shard
+from .tracing.pipelines import pipeline as pipeline
+from .tracing.trees import tree_map as tree_map
+
+__version__: str
