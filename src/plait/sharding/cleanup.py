@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 
 from plait.dialects import func, sdy
@@ -25,15 +26,25 @@ def lift_inlined_meshes(module: Module) -> Module:
         if named.setdefault(mesh.named(""), mesh) is not mesh:
             del symbols[name]
 
-    def lifted(sharding: Sharding) -> Sharding:
-        layout = sharding.mesh.named("")
+    def lifted(mesh: Mesh) -> Mesh:
+        layout = mesh.named("")
         if layout not in named:
             name = _free_name(layout, {*symbols, *module.functions})
             named[layout] = layout.named(name)
             symbols[name] = sdy.mesh_symbol(named[layout])
-        return sharding if named[layout] == sharding.mesh else replace(sharding, mesh=named[layout])
+        return named[layout]
 
-    return replace(map_shardings(module, lifted), symbols=symbols)
+    return replace(_map_meshes(module, lifted), symbols=symbols)
+
+
+def _map_meshes(module: Module, change: Callable[[Mesh], Mesh]) -> Module:
+    """Change the mesh of every sharding, and of replica groups that are given as axes."""
+    module = map_shardings(module, lambda sharding: replace(sharding, mesh=change(sharding.mesh)))
+    edit = Edit()
+    for op in module.walk():
+        if isinstance(groups := op.attributes.get("replica_groups"), sdy.AxisGroups):
+            edit.update(op, {"replica_groups": sdy.AxisGroups(change(groups.mesh), groups.axes)})
+    return edit.apply(module)
 
 
 def _free_name(mesh: Mesh, taken: set[str]) -> str:
@@ -46,7 +57,7 @@ def _free_name(mesh: Mesh, taken: set[str]) -> str:
 
 def inline_meshes(module: Module) -> Module:
     """Write each sharding's mesh inline, and remove the named meshes."""
-    return _without_meshes(map_shardings(module, lambda s: replace(s, mesh=s.mesh.named(""))))
+    return _without_meshes(_map_meshes(module, lambda mesh: mesh.named("")))
 
 
 def drop_sharding_and_mesh(module: Module) -> Module:

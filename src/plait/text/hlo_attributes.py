@@ -17,6 +17,7 @@ import numpy as np
 
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
+from plait.dialects.sdy import AxisGroups
 from plait.dialects.stablehlo.indexing import GATHER_NAMES, SCATTER_NAMES
 from plait.dialects.stablehlo.linear_algebra import CONVOLUTION_STEPS, DOT_DIMENSIONS, LAYOUTS
 from plait.dialects.stablehlo.reductions import DILATIONS, WINDOW
@@ -202,6 +203,10 @@ def _matrix(rows: Sequence[Sequence[int]], width: int = 0) -> Dense:
     return Dense(array)
 
 
+def _groups(groups: Sequence[Sequence[int]]) -> Dense | AxisGroups:
+    return groups if isinstance(groups, AxisGroups) else _matrix(groups)
+
+
 def _flags(value: Any) -> Any:
     flags = _plain(value)
     if isinstance(flags, tuple) and all(flag in (0, 1) for flag in flags):
@@ -278,7 +283,7 @@ _CODECS = {
     "epsilon": Codec(_plain, lambda number: Typed(number, "f32")),
     "padding": _PAIRS,
     "source_target_pairs": _PAIRS,
-    "replica_groups": Codec(_plain, _matrix),
+    "replica_groups": Codec(_plain, _groups),
     "window_reversal": Codec(_flags, lambda flags: DenseArray(flags, "i1")),
     "operandSegmentSizes": Codec(_plain, lambda sizes: DenseArray(sizes, "i32")),
     "use_global_device_ids": Codec(lambda value: value is UNIT or value, lambda _: UNIT),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from plait.dialects import stablehlo as hlo
+from plait.dialects.sdy import AxisGroups
 from plait.dialects.stablehlo.linear_algebra import DOT_DIMENSIONS
 from plait.dialects.stablehlo.shapes import SLICE_BOUNDS
 from plait.ir import (
@@ -38,6 +39,7 @@ from plait.text.hlo_forms import (
 )
 from plait.text.op_reader import Argument, Reader, new_argument
 from plait.text.printer import Printer
+from plait.text.replica_groups import axis_groups_text, read_axis_groups
 from plait.text.syntax import Dialect, OpSyntax, Parts
 
 _Read = tuple[Sequence[Value], dict[str, Any]]
@@ -468,9 +470,10 @@ DIALECT = Dialect(
         "conv": hlo_attributes.read_convolution_structure,
         "dot": hlo_attributes.DOT.read,
         "gather": hlo_attributes.GATHER.read,
+        "replica_group_mesh_axes": read_axis_groups,
         "scatter": hlo_attributes.SCATTER.read,
     },
-    attribute_writers={Structure: str},
+    attribute_writers={AxisGroups: axis_groups_text, Structure: str},
     type_readers={"token": lambda reader: TOKEN},
     refused=hlo.REFUSED,
 )

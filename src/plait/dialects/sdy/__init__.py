@@ -1,6 +1,7 @@
 """Shardy's dialect: meshes, shardings, factor rules, and the ops that carry them."""
 
 from plait.dialects.sdy.factors import Factor, FactorKind, ShardingRule
+from plait.dialects.sdy.groups import AxisGroups
 from plait.dialects.sdy.meshes import Axes, Axis, Mesh, merged, size_of
 from plait.dialects.sdy.ops import (
     ALL_GATHER,
@@ -70,6 +71,7 @@ __all__ = [
     "SHARDING_RULE",
     "Axes",
     "Axis",
+    "AxisGroups",
     "AxisMove",
     "DimSharding",
     "Factor",

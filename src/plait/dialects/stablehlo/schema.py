@@ -41,7 +41,7 @@ def _is_ints(value: Any) -> bool:
 
 
 def _tuple_of(description: str, accepts: Callable[[Any], bool]) -> Form:
-    return Form(f"a list of {description}", lambda v: type(v) is tuple and all(map(accepts, v)))
+    return Form(f"a list of {description}", lambda v: isinstance(v, tuple) and all(map(accepts, v)))
 
 
 INT = Form("an integer", lambda value: type(value) is int)
