@@ -92,3 +92,17 @@ def test_resources_follow_their_alignment():
     tail = '{-# dialect_resources: {builtin: {a.b: "0x040000000102", "c d": "0x0100000003"}} #-}'
     uses = "dense_resource<a.b> : tensor<2xi8>", 'dense_resource<"c d"> : tensor<1xi8>'
     assert values(program(*uses, tail=tail)) == [Dense(np.int8([1, 2])), Dense(np.int8([3]))]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "dense<> : tensor<0x3xf32>",
+        "dense<2> : tensor<0x3xi32>",
+        "dense<(0.000000e+00,1.000000e+00)> : tensor<2x0xcomplex<f32>>",
+    ],
+)
+def test_an_empty_constant_prints_as_it_was_written(text):
+    (constant,) = values(program(text))
+    assert constant.array.size == 0
+    assert attribute_text(constant) == text

@@ -98,7 +98,7 @@ _WRITERS: Mapping[type, Callable[[Any], str]] = {
 def _writer(kind: type) -> Callable[[Any], str]:
     if kind in _WRITERS:
         return _WRITERS[kind]
-    for base in (Type, Mapping):
+    for base in (Type, Mapping, Dense):
         if issubclass(kind, base):
             return _WRITERS[base]
     for name in DIALECT_NAMES:

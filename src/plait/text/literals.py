@@ -28,6 +28,16 @@ _COMMENT = re.compile(r"//[^\n]*")
 _WORD = re.compile(r"[^][(),\s]+")
 
 
+class _EmptySplat(Dense):
+    """A constant with no elements, written with a number to fill them. MLIR keeps the number."""
+
+    __slots__ = ("filler",)
+
+    def __init__(self, filler: NDArray[Any], shape: tuple[int, ...]) -> None:
+        super().__init__(np.empty(shape, filler.dtype))
+        self.filler = filler
+
+
 def read_literal(text: str, type: TensorType) -> Dense:
     """The constant that nested lists of numbers denote, or one number that fills the tensor."""
     element = type.element
@@ -62,7 +72,10 @@ def _is_outline_of(outline: str, item: str, shape: tuple[int, ...]) -> bool:
 
 
 def _filled(one: NDArray[Any], type: TensorType) -> Dense:
-    return Dense(one.reshape(type.shape)) if type.size == 1 else Dense.splat(one.reshape(()), type)
+    size = type.size
+    if size == 0:
+        return _EmptySplat(one, type.shape)
+    return Dense(one.reshape(type.shape)) if size == 1 else Dense.splat(one.reshape(()), type)
 
 
 def _numbers(words: Sequence[str], element: ElementType) -> NDArray[Any]:
@@ -136,7 +149,7 @@ def write_literal(dense: Dense) -> str:
     """What goes between `dense<` and `>`."""
     array, element = dense.array, dense.type.element
     if array.size == 0:
-        return ""
+        return _words(dense.filler, element)[0] if isinstance(dense, _EmptySplat) else ""
     if dense.is_splat:
         return _words(array[(slice(1),) * array.ndim + (...,)].flatten(), element)[0]
     if array.size > _MOST_DECIMAL_ELEMENTS and element.bits >= 8:
