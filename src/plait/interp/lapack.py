@@ -6,13 +6,16 @@ result that was not asked for. `batched` applies it to stacks of them.
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from plait.errors import PlaitError
+from plait.interp import small_matrices
 from plait.interp.call_options import backend_options
 from plait.interp.numbers import Array
 from plait.ir import Op, TensorType
@@ -32,11 +35,12 @@ _LETTER_OPTIONS = {
     "compute_right",
 }
 _BLOCK = 64  # Workspace for each row or column, which lets LAPACK use its blocked algorithms.
+_FEWEST_STACKED, _LARGEST_SMALL_SIDE = 64, 12  # Where `small_matrices` is the quicker.
 _NOT_FINITE = -4  # The status by which LAPACK refuses a matrix.
 
 
 def batched(
-    routine: Routine, operands: Sequence[Array], types: Sequence[TensorType]
+    name: str, operands: Sequence[Array], types: Sequence[TensorType], /, **options: Any
 ) -> list[Array]:
     """Apply a routine to each matrix of the operands, which share their batch dimensions."""
     batch = max((x.shape for x in operands), key=len)[:-2]
@@ -45,14 +49,33 @@ def batched(
         raise PlaitError(f"its operands and results must all have the batch shape {batch}")
     if not operands[0].size or not results[0].size:
         return results
-    for index in np.ndindex(batch):
-        parts = routine(*[x[index] for x in operands])
-        for result, part in zip(results, parts, strict=True):
-            if part is not None:
-                if (shape := getattr(part, "shape", ())) != result.shape[len(batch) :]:
-                    raise PlaitError(f"it gives a result of shape {shape} for each matrix")
-                result[index] = part
+    stacks = [_as_stack(x, batch) for x in operands]
+    targets = [_as_stack(result, batch) for result in results]
+    if name in small_matrices.ROUTINES and all(map(_is_many_and_small, stacks)):
+        with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            _put(small_matrices.ROUTINES[name](*stacks, **options), targets, slice(None))
+            return results
+    for index, matrices in enumerate(zip(*stacks, strict=True)):
+        _put(_ROUTINES[name](*matrices, **options), targets, index)
     return results
+
+
+def _as_stack(x: Array, batch: tuple[int, ...]) -> Array:
+    return x.reshape(math.prod(batch), *x.shape[len(batch) :])
+
+
+def _is_many_and_small(stack: Array) -> bool:
+    is_small = stack.ndim == 3 and max(stack.shape[1:]) <= _LARGEST_SMALL_SIDE
+    return is_small and len(stack) >= _FEWEST_STACKED and _is_finite(stack)
+
+
+def _put(parts: Sequence[Any], targets: Sequence[Array], where: int | slice) -> None:
+    for target, part in zip(targets, parts, strict=True):
+        if part is not None:
+            shape = getattr(part, "shape", ())[isinstance(where, slice) :]
+            if shape != target.shape[1:]:
+                raise PlaitError(f"it gives a result of shape {shape} for each matrix")
+            target[where] = part
 
 
 def _name(name: str, prefix: str) -> str:
@@ -81,11 +104,11 @@ def _is_finite(a: Array) -> bool:
     return bool(np.isfinite(a).all())
 
 
-def potrf(a: Array, *, uplo: str) -> Any:
+def _potrf(a: Array, *, uplo: str) -> Any:
     return _call("potrf", a, lower=uplo == "L", clean=False)
 
 
-def trsm(a: Array, b: Array, *, side: str, uplo: str, trans_x: str, diag: str) -> Any:
+def _trsm(a: Array, b: Array, *, side: str, uplo: str, trans_x: str, diag: str) -> Any:
     options = {"side": side == "R", "lower": uplo == "L", "diag": diag == "U"}
     return [_library("trsm", a.dtype)(1, a, b, trans_a="NTC".index(trans_x), **options)]
 
@@ -187,8 +210,8 @@ def _gtsv(lower: Array, diagonal: Array, upper: Array, b: Array) -> Any:
 
 
 _ROUTINES: dict[str, Routine] = {
-    "potrf": potrf,
-    "trsm": trsm,
+    "potrf": _potrf,
+    "trsm": _trsm,
     "getrf": _getrf,
     "geqrf": _geqrf,
     "geqp3": _geqp3,
@@ -205,7 +228,7 @@ _ROUTINES: dict[str, Routine] = {
 }
 
 
-def _custom_call(routine: Routine, prefix: str) -> Callable[..., list[Array]]:
+def _custom_call(routine: str, prefix: str) -> Callable[..., list[Array]]:
     def run(op: Op, *operands: Array) -> list[Array]:
         if not operands or operands[0].dtype != _PREFIXES[prefix]:
             raise PlaitError(f"its first operand must hold {np.dtype(_PREFIXES[prefix])}")
@@ -215,13 +238,13 @@ def _custom_call(routine: Routine, prefix: str) -> Callable[..., list[Array]]:
             for name, value in backend_options(op).items()
         }
         types = [result.tensor for result in op.results]
-        return batched(functools.partial(routine, **options), operands, types)
+        return batched(routine, operands, types, **options)
 
     return run
 
 
 CUSTOM_CALLS = {
-    f"lapack_{_name(name, prefix)}_ffi": _custom_call(routine, prefix)
-    for name, routine in _ROUTINES.items()
+    f"lapack_{_name(name, prefix)}_ffi": _custom_call(name, prefix)
+    for name in _ROUTINES
     for prefix in _PREFIXES
 }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -112,22 +111,23 @@ def _convolution(op: Op, x: Array, kernel: Array) -> Any:
 
 def _cholesky(op: Op, a: Array) -> Array:
     """A matrix that is not positive definite gives NaNs."""
-    routine = partial(lapack.potrf, uplo="L" if op["lower"] else "U")
     types = [op.result.tensor, TensorType(a.shape[:-2], I32)]
-    factor, status = lapack.batched(routine, [widened(a)], types)
+    factor, status = lapack.batched("potrf", [widened(a)], types, uplo="L" if op["lower"] else "U")
     factor[status != 0] = np.nan
     return np.tril(factor) if op["lower"] else np.triu(factor)
 
 
 def _triangular_solve(op: Op, a: Array, b: Array) -> Array:
-    routine = partial(
-        lapack.trsm,
+    (solution,) = lapack.batched(
+        "trsm",
+        [widened(a), widened(b)],
+        [op.result.tensor],
         side="L" if op["left_side"] else "R",
         uplo="L" if op["lower"] else "U",
         trans_x={"NO_TRANSPOSE": "N", "TRANSPOSE": "T", "ADJOINT": "C"}[op["transpose_a"]],
         diag="U" if op["unit_diagonal"] else "N",
     )
-    return lapack.batched(routine, [widened(a), widened(b)], [op.result.tensor])[0]
+    return solution
 
 
 def _fft(op: Op, x: Array) -> Any:
