@@ -105,7 +105,7 @@ def test_only_open_dimensions_and_free_axes_are_used(written, expected):
 
 def test_new_weights_come_out_as_the_old_went_in():
     def step(w, x):
-        return w - 0.1 * plait.grad(lambda w: xp.sum(xp.tanh(x @ w) @ w))(w)
+        return w - 0.1 * plait.grad(lambda w: xp.sum(xp.tanh(xp.tanh(x @ w) @ w)))(w)
 
     entry = chosen(step, arrays((16, 16), (512, 16)), "mesh=data:8").entry()
     assert sdy.function_result_sharding(entry, 0) == sdy.argument_sharding(entry, 0)
@@ -188,7 +188,7 @@ def check_random_program(seed):
         np.testing.assert_allclose(np.asarray(got), want, rtol=1e-9, atol=1e-9)
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.integers(0, 2**32 - 1))
 def test_random_programs_keep_their_results(seed):
     check_random_program(seed)

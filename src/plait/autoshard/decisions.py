@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from plait.autoshard.space import Space
 from plait.autoshard.strategies import Strategy, Task, all_strategies, matching_strategy
 from plait.autoshard.timeline import Handover, Step, Timeline
+from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.ir import TensorType, Trait, Type, Value
 from plait.sharding.editing import Use
@@ -44,7 +45,7 @@ class Need(NamedTuple):
     placement: Placement
     time: int
     repeats: int
-    use: Use | None  # Unless it is a handover.
+    use: Use | None  # Where to ask for the layout. Handovers and constraints ask for themselves.
 
 
 class Supply(NamedTuple):
@@ -83,10 +84,11 @@ class Decisions:
         """Place what can be placed going forward, and give the events that are left."""
         waiting: list[tuple[int, Step | Handover]] = []
         moments = _optimiser_state(self._timeline)
+        updated_sizes = {_largest((value,)) for value in self._timeline.replaced.values()}
         for time, event in enumerate(self._timeline.events):
             if isinstance(event, Handover) or not moments.isdisjoint(event.results):
                 waiting.append((time, event))
-            elif event.op is None or event.op.kind in _DECIDING or any(event.task.written):
+            elif _has_own_choices(event, updated_sizes):
                 self._decide(time, event)
             elif (position := self._operand_to_follow(event)) is not None:
                 self._follow(time, event, position, self.placements[event.operands[position]])
@@ -143,7 +145,7 @@ class Decisions:
         self.costs[decision] += step.repeats * np.array([option.cost for option in options])
         for position, value in enumerate(step.operands):
             placement = Placement(decision, tuple([o.operands[position] for o in options]))
-            use = Use(step.op, position) if step.op else None
+            use = Use(step.op, position) if step.op and step.op.kind not in sdy.IDENTITIES else None
             self._needs[value].append(Need(placement, time, step.repeats, use))
         for position, value in enumerate(step.results):
             if isinstance(value.type, TensorType):
@@ -170,6 +172,13 @@ def _following(
     task: Task, position: int, layouts: tuple[Layout, ...], space: Space
 ) -> tuple[Strategy, ...]:
     return tuple([matching_strategy(task, position, layout, space) for layout in layouts])
+
+
+def _has_own_choices(step: Step, updated_sizes: set[int]) -> bool:
+    """A sum that may be some argument's gradient has: it could be scattered as it is combined."""
+    if step.op is None or step.op.kind in _DECIDING or any(step.task.written):
+        return True
+    return step.op.kind is hlo.REDUCE and _largest(step.results) in updated_sizes
 
 
 def _largest(values: tuple[Value, ...]) -> int:

@@ -12,8 +12,8 @@ _FARTHEST = 4
 def classes_of_decisions(decisions: Decisions) -> list[list[int]]:
     """Ever coarser ways to sort the decisions into classes, each as a class for each decision.
 
-    In the first, each is alone. In the last, those with equal options are together. In between, they
-    are together if their neighbours are alike too, up to some distance (colour refinement).
+    In the first, each is alone. In the last, those with equal options are together. In between,
+    they are together if their neighbours are alike too, up to some distance (colour refinement).
     """
     neighbours = _neighbours(decisions)
     colours = numbered(decisions.options)

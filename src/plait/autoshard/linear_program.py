@@ -96,8 +96,8 @@ class LinearProgram:
             examples.setdefault(key, supply)
             repeats[key] += supply.needs[0].repeats
             self._add_copies(supply)
-        for key, supply in examples.items():
-            self._add_reshards(supply, repeats[key])
+        for example, count in zip(examples.values(), repeats.values(), strict=True):
+            self._add_reshards(example, count)
 
     def _add_copies(self, supply: Supply) -> None:
         """A copy lives at its need, and since the need before, for which it may have been made."""
@@ -209,7 +209,7 @@ def _tile_bytes(type: Type, layouts: tuple[Layout, ...]) -> Floats:
 def _copy_bytes(type: Type, sources: tuple[Layout, ...], targets: tuple[Layout, ...]) -> Floats:
     """For each pair of distinct layouts."""
     before, after = _distinct(sources)[0], _distinct(targets)[0]
-    return np.array([[a != b for b in after] for a in before]) * _tile_bytes(type, after)
+    return np.where([[a != b for b in after] for a in before], _tile_bytes(type, after), 0.0)
 
 
 @lru_cache(maxsize=4096)

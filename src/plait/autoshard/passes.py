@@ -12,7 +12,7 @@ from plait.autoshard.space import space_of
 from plait.autoshard.timeline import Timeline
 from plait.dialects import sdy
 from plait.errors import PlaitError, PlaitValueError
-from plait.ir import Module, TensorType, Typed, require
+from plait.ir import Builder, Module, Rebuilder, TensorType, Typed, require
 from plait.opt.dead_code import remove_dead_code
 from plait.opt.inline import inline_calls
 from plait.opt.tuples import flatten_tuples
@@ -85,6 +85,8 @@ def _prepared(module: Module, mesh: sdy.Mesh) -> Module:
     module = remove_dead_code(inline_calls(module))
     if len(tensors) == len(signature.arguments + signature.results):
         module = flatten_tuples(module)
+    # The partitioner shares equal ops too, which makes their results live longer.
+    module = module.map_bodies(lambda body: Rebuilder(Builder(folder=lambda op: None)).region(body))
     symbols = {
         name: op
         for name, op in module.symbols.items()

@@ -22,6 +22,7 @@ from plait.spmd.program import partition_propagated, propagated
 
 _MOST_ROUNDS = 5
 _SHRINKING_ROUNDS = 2
+_NEAR = 0.01
 _STRETCHES = 6  # Memory is limited at the worst time in each of this many parts of the program.
 
 
@@ -29,6 +30,11 @@ class Plan(NamedTuple):
     module: Module
     solution: Solution
     peak: int
+
+    @property
+    def error(self) -> float:
+        """By how much the solver's estimate of the peak fell short."""
+        return self.peak - float(self.solution.memory.max(initial=0))
 
 
 class Search:
@@ -47,28 +53,38 @@ class Search:
         fastest = self._measured(self._solver.unlimited())
         if fastest.peak <= limit:
             return fastest
-        for plan in self._approaching(limit, fastest):
+        if fitting := [plan for plan in self._approaching(limit, fastest) if plan.peak <= limit]:
+            return min(fitting, key=lambda plan: plan.solution.cost)
+        smallest = fastest
+        for plan in self._shrinking(fastest):
             if plan.peak <= limit:
                 return plan
-        return min(self._shrinking(fastest), key=lambda plan: plan.peak)
+            smallest = min(smallest, plan, key=lambda plan: plan.peak)
+        return smallest
 
-    def _approaching(self, limit: float, plan: Plan) -> Iterator[Plan]:
-        """Each round allows for how far the last estimate fell short."""
+    def _approaching(self, limit: float, fastest: Plan) -> Iterator[Plan]:
+        """Each round allows for how wrong the last estimate was."""
         times: set[int] = set()
-        for round in range(_MOST_ROUNDS):
+        plan, margin = fastest, 0.0
+        for _ in range(_MOST_ROUNDS):
             if time.monotonic() > self._deadline:
                 return
             times.update(_worst_times(plan.solution))
-            # The margin grows, since a plan that is a little too large often comes back otherwise.
-            margin = limit * (2**round - 1) / 100
-            target = limit - (plan.peak - plan.solution.memory.max(initial=0)) - margin
-            plan = self._measured(self._solver.within(target, times, plan.solution))
+            target = limit - plan.error - margin
+            previous, plan = plan, self._measured(self._solver.within(target, times, plan.solution))
             yield plan
-            if plan.solution.memory[list(times)].max(initial=0) > target + 1 and round:
-                return
+            could_rise = previous.error + margin - plan.error > _NEAR * limit
+            if plan.peak <= limit:
+                if not could_rise or plan.solution.cost <= (1 + _NEAR) * fastest.solution.cost:
+                    return
+                margin /= 2
+            elif plan.solution.memory[list(times)].max(initial=0) <= target + 1:
+                # Without a margin, a plan that is slightly too large could keep coming back.
+                margin = 2 * margin + _NEAR * limit / 2
+            elif not could_rise:
+                return  # The target is out of reach.
 
     def _shrinking(self, plan: Plan) -> Iterator[Plan]:
-        yield plan
         times: set[int] = set()
         for _ in range(_SHRINKING_ROUNDS):
             times.update(_worst_times(plan.solution))

@@ -7,36 +7,59 @@ from collections.abc import Sequence
 from plait.autoshard.decisions import Decisions, Placement
 from plait.autoshard.timeline import Timeline, can_be_split
 from plait.dialects import sdy
-from plait.ir import Module, Op
+from plait.dialects import stablehlo as hlo
+from plait.ir import Module, Value
 from plait.sharding.cleanup import lift_inlined_meshes
 from plait.sharding.editing import Edit, Wrapper
+from plait.sharding.flows import Flow
 from plait.sharding.table import ShardingTable
 
 
 def with_shardings(timeline: Timeline, decisions: Decisions, options: Sequence[int]) -> Module:
     """Each value gets a closed sharding, and each operand that has to move a constraint."""
-    module = timeline.table.module
-    table, edit, entry = ShardingTable(module), Edit(), module.entry()
 
     def chosen(placement: Placement) -> sdy.Sharding:
         return timeline.space.sharding(placement.layouts[options[placement.decision]])
 
-    placements = dict(decisions.placements)
-    for position, result in enumerate(table.function_results[entry.name]):
-        source = timeline.replaced.get(position, table.home(entry.body.results[position]))
-        if placement := placements.get(timeline.results[position], placements.get(source)):
-            placements[result] = placement
+    table, edit = ShardingTable(timeline.table.module), Edit()
+    placements = decisions.placements | _result_placements(table, timeline, decisions)
     for value, placement in placements.items():
-        if can_be_split(value) and not value.made_by(sdy.MANUAL_COMPUTATION):
+        if not can_be_split(value) or value.made_by(sdy.MANUAL_COMPUTATION):
+            continue
+        if value.made_by(hlo.WHILE) and table[value] is None:
+            _constrain_state(edit, table.flows[value], chosen(placement))
+        else:
             table[value] = _completed(table[value], chosen(placement))
     for supply in decisions.supplies:
         for need in supply.needs:
-            sharding = chosen(need.placement)
-            user = need.use and need.use.user
-            is_constraint = isinstance(user, Op) and user.kind in sdy.IDENTITIES
-            if need.use and not is_constraint and sharding != chosen(supply.placement):
-                edit.wrap_use(need.use, Wrapper(sdy.SHARDING_CONSTRAINT, {"sharding": sharding}))
+            if need.use and (sharding := chosen(need.placement)) != chosen(supply.placement):
+                edit.wrap_use(need.use, _constraint(sharding))
     return lift_inlined_meshes(table.written(edit))
+
+
+def _result_placements(
+    table: ShardingTable, timeline: Timeline, decisions: Decisions
+) -> dict[Value, Placement]:
+    """A result lies as was decided for it; else as the argument it replaces; else as it is made."""
+    entry, found = table.module.entry(), {}
+    for position, result in enumerate(table.function_results[entry.name]):
+        made = table.home(entry.body.results[position])
+        for source in (made, timeline.replaced.get(position), timeline.results[position]):
+            if source and source in decisions.placements:
+                found[result] = decisions.placements[source]
+    return found
+
+
+def _constrain_state(edit: Edit, flow: Flow, sharding: sdy.Sharding) -> None:
+    """XLA cannot read a sharding on a loop that hands some of its state on unchanged."""
+    for use in flow.sources:
+        edit.wrap_use(use, _constraint(sharding))
+    for value in (flow.owner, *flow.aliases):
+        edit.wrap(value, _constraint(sharding))
+
+
+def _constraint(sharding: sdy.Sharding) -> Wrapper:
+    return Wrapper(sdy.SHARDING_CONSTRAINT, {"sharding": sharding})
 
 
 def _completed(written: sdy.Sharding | None, chosen: sdy.Sharding) -> sdy.Sharding:
