@@ -1,6 +1,6 @@
 """Times a pipelined training step on two ranks, beside one thread and beside PyTorch.
 
-    python benchmarks/pipeline.py [--width 512] [--rows 2048] [--steps 10] [--rounds 3]
+    python benchmarks/pipeline.py [--width 512] [--rows 4096] [--steps 10] [--rounds 3]
 
 The model is 8 dense layers with tanh, in float32, and the batch is cut into 8 microbatches. Each
 rank has one thread. The one-thread lines run the whole batch at once, with no pipeline. With two
@@ -135,7 +135,7 @@ def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--width", type=int, default=512)
-    parser.add_argument("--rows", type=int, default=2048)
+    parser.add_argument("--rows", type=int, default=4096)
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--rounds", type=int, default=3)
     for internal in ("--library", "--schedule", "--meet"):

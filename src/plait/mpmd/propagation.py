@@ -6,13 +6,13 @@ it. Only the shardings between fragments are kept: each fragment is partitioned 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from plait.dialects import mpmd, sdy
 from plait.dialects.mpmd import MeshTensorType
 from plait.errors import PlaitError
-from plait.ir import Attributes, Builder, Function, Module, Op, Rebuilder, Region, Type, Value
+from plait.ir import Builder, Function, Module, Op, Rebuilder, Region, Type, Value
 from plait.mpmd.fragments import (
     constrained,
     describe,
@@ -22,7 +22,7 @@ from plait.mpmd.fragments import (
     without_boundaries,
 )
 from plait.sharding.pipelines import propagation_pipeline
-from plait.spmd.program import all_shardings
+from plait.spmd.program import all_shardings, without_shardings
 
 
 def propagate_shardings(module: Module) -> Module:
@@ -53,8 +53,8 @@ def _propagated(module: Module, function: Function) -> Module:
     typed = replace(
         function,
         body=body,
-        argument_attributes=_without_shardings(function.argument_attributes),
-        result_attributes=_without_shardings(function.result_attributes),
+        argument_attributes=without_shardings(function.argument_attributes),
+        result_attributes=without_shardings(function.result_attributes),
     )
     check_tilings(typed)
     functions = {**module.functions, function.name: typed}
@@ -173,11 +173,3 @@ class _Typist(Rebuilder[Builder]):
         if not isinstance(value.type, MeshTensorType):
             return value.type
         return replace(value.type, sharding=replace(value.type, sharding=sharding).tiling)
-
-
-def _without_shardings(by_position: Mapping[int, Attributes]) -> dict[int, Attributes]:
-    stripped = {
-        index: {name: value for name, value in attributes.items() if name != sdy.SHARDING}
-        for index, attributes in by_position.items()
-    }
-    return {index: attributes for index, attributes in stripped.items() if attributes}
