@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Sequence
 
 from plait import __version__
-from plait.cli import hardware, opt, run
+from plait.cli import explain, hardware, opt, run
 from plait.cli.conventions import Status, report
 from plait.errors import PlaitError
 from plait.runtime import mpi
@@ -19,6 +19,7 @@ _EPILOG = """\
 examples:
   plait run model.mlir --inputs in.npz --output out.npz
   plait opt model.mlir -inline -simplify
+  plait explain model.mlir --html report.html
   plait eval crc.ir --input 'bits[8]:0x2a'
   plait verilog crc.ir --stages 2
   plait equiv crc.ir faster_crc.ir
@@ -43,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"plait {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for commands in (run, opt, hardware):
+    for commands in (run, opt, explain, hardware):
         commands.add_commands(subparsers)
     return parser
 

@@ -65,15 +65,20 @@ def _gathered(argument: Any) -> Any:
 
 def device_program(parts: Partition, devices: Devices, backend: str) -> ShardedProgram:
     """A partitioned module, compiled for the devices that are in this process."""
-    module, entry = parts.module, parts.module.entry()
-    others = [function for function in module.functions.values() if function is not entry]
 
     def compile_piece(body: Region, donated: frozenset[int]) -> Runner:
-        piece = Function(entry.name, body, "public", location=entry.location)
-        alone = replace(module.with_functions([piece, *others]), attributes={})
-        return local_runner(replace(alone, default_entry=entry.name), backend, donated)
+        return local_runner(piece_module(parts.module, body), backend, donated)
 
-    return ShardedProgram(entry.body, devices, compile_piece)
+    return ShardedProgram(parts.module.entry().body, devices, compile_piece)
+
+
+def piece_module(module: Module, body: Region) -> Module:
+    """The module whose entry is one piece of a partitioned module's entry."""
+    entry = module.entry()
+    others = [function for function in module.functions.values() if function is not entry]
+    piece = Function(entry.name, body, "public", location=entry.location)
+    alone = module.with_functions([piece, *others])
+    return replace(alone, attributes={}, default_entry=entry.name)
 
 
 class ShardedRunner:

@@ -45,6 +45,7 @@ class Partitioner:
         self.builder = builder
         self.store = Store(builder)
         self.fallbacks: list[Fallback] = []
+        self.trips: dict[Op, int | None] = {}
         self._plan_of = plan_of
         self._wanted: dict[Value, Layout] = {}
         self._users: dict[Value, Op | None] = {}

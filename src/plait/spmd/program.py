@@ -62,7 +62,7 @@ def partition_propagated(module: Module) -> Partition:
         attributes={**module.attributes, **counts},
     )
     transfers, fallbacks = tuple(builder.transfers), tuple(partitioner.fallbacks)
-    return Partition(module, mesh.size, arguments, results, transfers, fallbacks)
+    return Partition(module, mesh.size, arguments, results, transfers, fallbacks, partitioner.trips)
 
 
 def all_shardings(module: Module) -> Iterator[sdy.Sharding]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from plait.dialects import sdy
@@ -37,3 +38,4 @@ class Partition(NamedTuple):
     results: tuple[sdy.Sharding, ...]
     transfers: tuple[Transfer, ...]
     fallbacks: tuple[Fallback, ...]
+    trips: Mapping[Op, int | None]  # Of each loop of the whole program, where that is known.

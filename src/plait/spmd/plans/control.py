@@ -7,6 +7,7 @@ from collections.abc import Collection
 from plait.dialects import sdy
 from plait.dialects.sdy.shardings import shape_of
 from plait.ir import Op, Type, Value
+from plait.opt.unroll import trip_count
 from plait.spmd.builder import Need, Tile
 from plait.spmd.grid import digits_of, grid_of, layout_of
 from plait.spmd.layout import Layout, count
@@ -48,7 +49,10 @@ def while_(p: Partitioner, op: Op) -> Results:
     p.builder.loops += (op,)
     regions = p.region(condition, layouts), p.region(body, layouts, layouts)
     p.builder.loops = p.builder.loops[:-1]
-    return p.emit(op, initial, layouts, regions)
+    tiles = p.emit(op, initial, layouts, regions)
+    local = tiles[0].value.op if tiles else None
+    p.trips[op] = trip_count(local) if local else None
+    return tiles
 
 
 def branches(p: Partitioner, op: Op) -> Results:

@@ -1,0 +1,1 @@
+"""What `explain` shows. One report of plain data (`schema`) feeds the tables and the page."""

@@ -1,0 +1,215 @@
+"""Takes a module along the route that compiling it would, and collects what each step says."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from plait.dialects import mpmd
+from plait.driver import bits
+from plait.driver.compiler import mentions_a_mesh
+from plait.driver.pipelined import fragment_module, lowered
+from plait.driver.sharded import is_one_devices_work, partition_with_report
+from plait.ir import Module, Op, Value
+from plait.mpmd.fragments import describe, regrouped
+from plait.mpmd.timeline import Span, Timeline, simulate
+from plait.opt.bit_analysis.costs import cost
+from plait.report import communication, schema
+from plait.report.communication import tile_bytes
+from plait.report.kernels import DeviceProgram, Work, kernel_record, named_op
+from plait.report.memory import Use, peak_over
+from plait.report.passes import PassLog
+from plait.report.places import Places
+from plait.report.timing import add_times
+from plait.report.values import ValueTable
+from plait.spmd.memory import bytes_of, peak_bytes
+
+
+def gather(
+    module: Module, title: str, texts: Mapping[str, str], time: bool, stages: int | None
+) -> schema.Report:
+    """The report on a module's default entry, whose shapes are static."""
+    gatherer = _Gatherer(module, title, texts)
+    if module.syntax == "xls" or stages is not None:
+        gatherer.add_hardware(module, stages or 0)
+    elif "topology" in module.entry().attributes:
+        gatherer.add_pipeline(module)
+    else:
+        gatherer.add_whole(module)
+    if time:
+        add_times(gatherer.report["kernels"], gatherer.work)
+    return gatherer.report
+
+
+class _Footprint(NamedTuple):
+    """A program's bytes on each device. The last two do not count the arguments."""
+
+    program: int
+    devices: int
+    arguments: int
+    working: int
+    unfused: int
+
+
+class _Gatherer:
+    def __init__(self, module: Module, title: str, texts: Mapping[str, str]) -> None:
+        self.work: list[Work] = []  # One for each of the report's kernels.
+        self._passes = PassLog(module)
+        self._places = Places(self._passes.records[0]["text"] or "", texts)
+        self._values = ValueTable(self._places)
+        self.report: schema.Report = {
+            "version": schema.VERSION,
+            "title": title,
+            "programs": [],
+            "places": self._places.records,
+            "layouts": self._values.layouts,
+            "values": self._values.records,
+            "collectives": [],
+            "warnings": [],
+            "memory": [],
+            "kernels": [],
+            "pipeline": None,
+            "hardware": None,
+            "passes": self._passes.records,
+        }
+
+    def add_whole(self, module: Module) -> None:
+        _, devices, arguments, working, unfused = self._add_program(module, None, calls=1)
+        self._add_memory("", devices, arguments, working, unfused)
+
+    def _add_program(self, module: Module, mesh: str | None, calls: int) -> _Footprint:
+        """A function that runs on one mesh: the whole program, or a fragment on `mesh`."""
+        report, program = self.report, len(self.report["programs"])
+        report["programs"].append(module.entry().name + ("" if mesh is None else f"@{mesh}"))
+        local, devices, is_split = module, 1, False
+        if mentions_a_mesh(module):
+            with self._passes.recording(program):
+                parts = partition_with_report(module)
+            local, devices = parts.module, parts.devices
+            is_split = not is_one_devices_work(parts)
+            report["collectives"] += communication.collectives(parts, program, calls, self._places)
+            report["warnings"] += communication.warnings(parts, self._places)
+        if is_split:
+            self._values.add_sharded(module, program, is_fragment=mesh is not None)
+        else:
+            self._values.add_unsharded(module, program)
+        with self._passes.recording(program, in_pieces=True):
+            compiled = DeviceProgram(local, is_split)
+        self.work += compiled.work
+        report["kernels"] += [kernel_record(w, program, calls, self._places) for w in compiled.work]
+        arguments = sum(map(bytes_of, local.entry().type.arguments))
+        unfused = peak_bytes(local) - arguments
+        return _Footprint(program, devices, arguments, compiled.working_bytes, unfused)
+
+    def _add_memory(
+        self, mesh: str, devices: int, arguments: int, working: int, unfused: int
+    ) -> None:
+        self.report["memory"].append(
+            {
+                "mesh": mesh,
+                "devices": devices,
+                "argument_bytes": arguments,
+                "peak_bytes": arguments + working,
+                "unfused_peak_bytes": arguments + unfused,
+            }
+        )
+
+    # Pipelines.
+
+    def add_pipeline(self, module: Module) -> None:
+        with self._passes.recording(None):
+            module = lowered(module)
+        timeline = simulate(module)
+        calls = Counter(map(_signature, timeline.fragments()))
+        examples = {_signature(call): call for call in timeline.fragments()}
+        by_signature = {
+            key: self._add_program(fragment_module(module, call), call["mesh_name"], calls[key])
+            for key, call in examples.items()
+        }
+        footprints = {call: by_signature[_signature(call)] for call in timeline.fragments()}
+        self.report["collectives"] += communication.transfers(module.entry(), self._places)
+        self.report["pipeline"] = _pipeline_record(timeline, footprints)
+        for mesh in timeline.spans:
+            self._add_mesh_memory(module, mesh, timeline, footprints)
+
+    def _add_mesh_memory(
+        self, module: Module, mesh: str, timeline: Timeline, footprints: Mapping[Op, _Footprint]
+    ) -> None:
+        body = regrouped(module.entry().body, [[call] for call in timeline.fragments()])
+        own = {span.fragment: footprints[span.fragment] for span in timeline.spans[mesh]}
+
+        def size(value: Value) -> int:
+            is_here = isinstance(value.type, mpmd.MeshTensorType) and value.type.mesh == mesh
+            return tile_bytes(value.type) if is_here else 0
+
+        def peak(needs: Mapping[Op, int]) -> int:
+            extra = {op: max(0, need - sum(map(size, op.results))) for op, need in needs.items()}
+            uses = [Use(op.operands, op.results, extra.get(op, 0)) for op in body.ops]
+            return peak_over(uses, body.results, size)
+
+        working = peak({call: footprint.working for call, footprint in own.items()})
+        unfused = peak({call: footprint.unfused for call, footprint in own.items()})
+        devices = mpmd.topology_of(module.entry()).mesh(mesh).size
+        self._add_memory(mesh, devices, sum(map(size, body.arguments)), working, unfused)
+
+    # Hardware.
+
+    def add_hardware(self, module: Module, stages: int) -> None:
+        with self._passes.recording(None):
+            design = bits.report(module, None, stages)
+        self.report["hardware"] = {
+            "stages": [
+                {
+                    "op_count": stage.ops,
+                    "register_bits": stage.register_bits,
+                    "delay": stage.delay,
+                    "critical_path": list(map(self._gate, stage.critical_path)),
+                }
+                for stage in design.stages
+            ],
+            "lifts": [
+                {
+                    "select": lift.select.removeprefix("bits."),
+                    "op": lift.op.removeprefix("bits."),
+                    "arms": lift.arms,
+                    "lifted": lift.lifted,
+                    "reason": lift.reason,
+                    "place": self._places.at(lift.location),
+                }
+                for lift in design.lifts
+            ],
+        }
+
+    def _gate(self, op: Op) -> schema.Gate:
+        return {**named_op(op, self._places), "type": str(op.result.type), "delay": cost(op).delay}
+
+
+def _signature(call: Op) -> object:
+    """Calls that are equal in this run the same program."""
+    return call["function"], tuple([value.type for value in call.operands]), call.types
+
+
+def _pipeline_record(timeline: Timeline, footprints: Mapping[Op, _Footprint]) -> schema.Pipeline:
+    lanes: list[schema.Lane] = [
+        {
+            "mesh": mesh,
+            "busy": timeline.busy(mesh),
+            "idle": timeline.idle(mesh),
+            "most_in_flight": timeline.most_in_flight(mesh),
+            "spans": [_span_record(span, footprints[span.fragment].program) for span in spans],
+        }
+        for mesh, spans in timeline.spans.items()
+    ]
+    return {"length": timeline.length, "bubble": timeline.bubble, "lanes": lanes}
+
+
+def _span_record(span: Span, program: int) -> schema.Span:
+    return {
+        "kind": span.unit.kind if span.unit else "",
+        "microbatch": span.unit.microbatch if span.unit else None,
+        "description": describe(span.fragment),
+        "program": program,
+        "start": span.start,
+        "end": span.end,
+    }

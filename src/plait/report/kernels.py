@@ -1,0 +1,149 @@
+"""The kernels that the CPU back end makes of one device's program, and the memory that they need."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from plait.dialects import stablehlo as hlo
+from plait.driver.cpu import plan_kernels
+from plait.driver.sharded import piece_module
+from plait.ir import Module, Op, Region, Value
+from plait.kernel.loops import trips
+from plait.kernel.nodes import Apply, Effect, Kernel, Load, Node, Reduce, Store
+from plait.kernel.plan import Control, Launch, Library, Plan, reads
+from plait.opt.unroll import trip_count
+from plait.report import schema
+from plait.report.communication import runs_inside
+from plait.report.memory import Use, peak_over
+from plait.report.places import Places, op_name
+from plait.runtime.machine_code import compiling
+from plait.runtime.program import Program
+from plait.spmd.memory import bytes_of
+from plait.spmd.pieces import Script, cut
+
+_NOT_ARITHMETIC = (hlo.SELECT, hlo.CONVERT, hlo.BITCAST_CONVERT, hlo.REAL, hlo.IMAG, hlo.COMPLEX)
+_LIBRARY_REASON = "NumPy, SciPy or a custom call computes it, outside any kernel"
+
+
+class Work(NamedTuple):
+    """A kernel or a library call, in the module that was planned."""
+
+    step: Launch | Library
+    module: Module
+    loops: tuple[Op, ...]
+
+
+class DeviceProgram:
+    """Plans a program as running it would: one piece between each two collectives."""
+
+    def __init__(self, module: Module, is_split: bool) -> None:
+        self.work: list[Work] = []
+        self._module = module
+        body = module.entry().body
+        # The most memory in use at once, beside the arguments.
+        self.working_bytes = (
+            self._add_script(cut(body), ())
+            if is_split
+            else self._add_piece(module, ()) + sum(map(bytes_of, body.type.results))
+        )
+
+    def _add_script(self, script: Script, loops: tuple[Op, ...]) -> int:
+        uses = []
+        for step in script.steps:
+            if isinstance(step.work, Region):
+                extra = self._add_piece(piece_module(self._module, step.work), loops)
+            else:
+                inner = (*loops, step.work) if step.work.kind is hlo.WHILE else loops
+                extra = max([self._add_script(s, inner) for s in step.scripts], default=0)
+            uses.append(Use(step.inputs, step.outputs, extra))
+        return peak_over(uses, script.results, lambda value: bytes_of(value.type))
+
+    def _add_piece(self, piece: Module, loops: tuple[Op, ...]) -> int:
+        with compiling:
+            module, plan = plan_kernels(piece)
+            self.work += _work_in(plan, module, loops)
+            return Program(module, plan).temporary_bytes
+
+
+def _work_in(plan: Plan, module: Module, loops: tuple[Op, ...]) -> Iterator[Work]:
+    for step in plan.steps:
+        if isinstance(step, Launch | Library):
+            yield Work(step, module, loops)
+        elif isinstance(step, Control):
+            inner = (*loops, step.op) if step.op.kind is hlo.WHILE else loops
+            for nested in step.plans:
+                yield from _work_in(nested, module, inner)
+
+
+def kernel_record(work: Work, program: int, calls: int, places: Places) -> schema.Kernel:
+    step = work.step
+    if isinstance(step, Launch):
+        ops, reasons = step.ops, list(dict.fromkeys(step.reasons))
+        nbytes, flops = _bytes_moved(step), sum(map(_flops, step.kernel.nodes()))
+    else:
+        ops, reasons = (step.op,), [_LIBRARY_REASON]
+        nbytes, flops = sum(bytes_of(v.type) for v in (*reads(step), *step.op.results)), 0
+    return {
+        "program": program,
+        "is_library": isinstance(step, Library),
+        "ops": [named_op(op, places) for op in ops],
+        "writes": [str(value.type) for value in _written(step)],
+        "reasons": reasons,
+        "bytes": nbytes,
+        "flops": flops,
+        "runs": runs_inside(list(map(trip_count, work.loops)), calls),
+        "time": None,
+    }
+
+
+def named_op(op: Op, places: Places) -> schema.NamedOp:
+    name = op.results[0].name if op.results else ""
+    return {"op": op_name(op), "name": name, "place": places.of(op)}
+
+
+def _written(step: Launch | Library) -> list[Value]:
+    if isinstance(step, Library):
+        return list(step.op.results)
+    return [step.buffers[number] for number in _elements_written(step.kernel) if number >= 0]
+
+
+def _bytes_moved(launch: Launch) -> int:
+    """The least traffic: no element is read or written twice, and scratch stays in the cache."""
+    total = 0
+    for touched in _elements_read(launch.kernel), _elements_written(launch.kernel):
+        for number, count in touched.items():
+            if number >= 0:
+                type = launch.buffers[number].tensor
+                total += min(count, type.size) * type.element.dtype.itemsize
+    return total
+
+
+def _elements_read(kernel: Kernel) -> Counter[int]:
+    counts: Counter[int] = Counter()
+    for node in kernel.nodes():
+        if isinstance(node, Load):
+            counts[node.buffer] += trips(node.address.variables)
+        elif isinstance(node, Store) and node.effect is Effect.COMBINE:
+            counts.update(dict.fromkeys(node.buffers, trips(node.address.variables)))
+    return counts
+
+
+def _elements_written(kernel: Kernel) -> Counter[int]:
+    counts: Counter[int] = Counter()
+    for store in kernel.stores:
+        counts.update(dict.fromkeys(store.buffers, trips(store.address.variables)))
+    return counts
+
+
+def _flops(node: Node) -> int:
+    """A node is computed once for each value of the variables that it depends on."""
+    if not node.element.is_inexact:
+        return 0
+    if isinstance(node, Reduce):
+        return trips(node.variables) * trips(node.loops)
+    if isinstance(node, Apply) and node.kind not in _NOT_ARITHMETIC:
+        return trips(node.variables)
+    is_combining = isinstance(node, Store) and node.effect is Effect.COMBINE
+    return trips(node.variables) if is_combining else 0

@@ -1,0 +1,68 @@
+"""The IR after each pass."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from plait.dialects import sdy
+from plait.dialects import stablehlo as hlo
+from plait.driver.passes import observing
+from plait.ir import Builder, Module, Op, Rebuilder, Value
+from plait.report import schema
+from plait.spmd.memory import bytes_of
+
+LARGEST_PRINTED_BYTES = 4096
+
+
+class PassLog:
+    """Starts with the input."""
+
+    def __init__(self, module: Module) -> None:
+        self.records: list[schema.Pass] = []
+        self._last_text = ""
+        self._add("input", None, [module])
+
+    @contextlib.contextmanager
+    def recording(self, program: int | None, in_pieces: bool = False) -> Iterator[None]:
+        """With `in_pieces`, what one pass makes of all the pieces of a program is shown together."""
+        steps: dict[tuple[str, int], list[Module]] = {}
+
+        def note(name: str, module: Module) -> None:
+            steps.setdefault((name, 0 if in_pieces else len(steps)), []).append(module)
+
+        with observing(note):
+            yield
+        for (name, _), modules in steps.items():
+            self._add(name, program, modules)
+
+    def _add(self, name: str, program: int | None, modules: Sequence[Module]) -> None:
+        texts = [str(_without_large_constants(module)) for module in modules]
+        if len(texts) > 1:
+            texts = [f"// Piece {n} of {len(texts)}\n{text}" for n, text in enumerate(texts, 1)]
+        text, count = "\n".join(texts), sum(1 for module in modules for _ in module.walk())
+        shown = None if text == self._last_text else text
+        self.records.append({"name": name, "program": program, "op_count": count, "text": shown})
+        self._last_text = text
+
+
+def _is_large_constant(op: Op) -> bool:
+    is_table = op.kind in (hlo.CONSTANT, sdy.CONSTANT) and not op["value"].is_splat
+    return is_table and bytes_of(op.result.type) > LARGEST_PRINTED_BYTES
+
+
+def _without_large_constants(module: Module) -> Module:
+    """A model's weights would otherwise be written out once for each pass."""
+    if not any(map(_is_large_constant, module.walk())):
+        return module
+    return module.map_bodies(_Elider(Builder()).region)
+
+
+class _Elider(Rebuilder[Builder]):
+    def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        if not _is_large_constant(op):
+            return self.keep(op, operands)
+        attributes = {name: value for name, value in op.attributes.items() if name != "value"}
+        attributes["call_target_name"] = "large_constant"
+        stand_in = Op(hlo.CUSTOM_CALL, (), op.types, attributes, (), op.location, [op.result.name])
+        return self.builder.append(stand_in)
