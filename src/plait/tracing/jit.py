@@ -21,9 +21,10 @@ from plait.numpy.arrays import Array
 from plait.numpy.conversion import asarray, node_of, to_numpy
 from plait.numpy.data_types import PYTHON_SCALARS, dtype_of
 from plait.numpy.memory import claim, exported
+from plait.tracing.manual_axes import manual_axes_key
 from plait.tracing.signatures import Call, Parameters
 from plait.tracing.trace import Traced, name_of, trace_leaves
-from plait.tracing.trees import flatten
+from plait.tracing.trees import flatten_with_orders
 
 if TYPE_CHECKING:
     from plait.tracing.meshes import Mesh
@@ -87,8 +88,9 @@ class Jitted:
             return self._call(arguments, keywords)
         key: list[Any] = []
         if keywords or (values := _ready_values(arguments, key)) is None:
-            leaves, structure = flatten((arguments, keywords) if keywords else arguments)
-            key = [structure, bool(keywords)]
+            tree = (arguments, keywords) if keywords else arguments
+            leaves, structure, orders = flatten_with_orders(tree)
+            key = [structure, orders, bool(keywords)]
             if (values := _ready_values(leaves, key)) is None:
                 return self._call(arguments, keywords)
         if (compiled := self._quick.get(tuple(key))) is not None:
@@ -114,7 +116,7 @@ class Jitted:
         return _run_donating(compiled, call)
 
     def _trace(self, call: Call) -> Traced:
-        key = call.key()
+        key = call.key(), manual_axes_key()
         if (traced := self._traced.get(key)) is None:
             name, names = name_of(self._function), self._parameters.leaf_names(call)
             traced = trace_leaves(call.binding(self._function), call.specs(), name, True, names)
@@ -209,7 +211,13 @@ def runner_value(leaf: Any) -> Any:
 
 def _run_donating(compiled: _Compiled, call: Call) -> Any:
     """Donated memory that something else can still see is copied first, so donation is safe."""
-    values = [None if i in call.donated else runner_value(x) for i, x in enumerate(call.leaves)]
+    # A view may borrow its base's memory, which `claim` can tell only while the view's node lives.
+    kept = {
+        i: Array(x.node) if type(x) is Array else x
+        for i, x in enumerate(call.leaves)
+        if i not in call.donated
+    }
+    values = [runner_value(kept[i]) if i in kept else None for i in range(len(call.leaves))]
     for i in call.donated:
         leaf = call.leaves[i]
         if type(leaf) is Array and leaf.spec.sharding:

@@ -13,7 +13,7 @@ from plait.lazy.nodes import Spec
 from plait.numpy.arguments import integers
 from plait.numpy.arrays import Array
 from plait.tracing.trace import leaf_spec
-from plait.tracing.trees import Structure, flatten
+from plait.tracing.trees import Structure, flatten_with_orders
 
 Slot = int | str  # An argument's position, or its keyword.
 Choice = tuple[int | Iterable[int], str | Iterable[str]]  # Some positions and some names.
@@ -25,6 +25,7 @@ class Call(NamedTuple):
     static: tuple[tuple[Slot, Any], ...]
     slots: tuple[Slot, ...]  # Of the other arguments.
     structure: Structure  # Of the list of those.
+    orders: Hashable  # Of the keys of the dicts in it.
     leaves: list[Any]
     donated: frozenset[int]  # Positions among the leaves.
 
@@ -35,7 +36,7 @@ class Call(NamedTuple):
         """Equal for calls that one trace serves."""
         static = tuple([_static_key(slot, value) for slot, value in self.static])
         specs = self.specs() if with_shardings else tuple([(s.type, s.weak) for s in self.specs()])
-        return static, self.slots, self.structure, specs
+        return static, self.slots, self.structure, self.orders, specs
 
     def binding(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function` as one that takes other leaves in place of these."""
@@ -56,11 +57,8 @@ def _static_key(slot: Slot, value: Any) -> Hashable:
         raise PlaitTypeError(
             f"the static argument {slot!r} must be hashable, and a {type(value).__name__} is not"
         ) from None
-    return (
-        slot,
-        _types_in(value),
-        attribute_key(value),
-    )  # 1, 1.0 and True differ; so do 0.0 and -0.0.
+    # 1, 1.0 and True differ; so do 0.0 and -0.0.
+    return slot, _types_in(value), attribute_key(value)
 
 
 def _types_in(value: Any) -> Hashable:
@@ -105,12 +103,12 @@ class Parameters:
         given: dict[Slot, Any] = dict(enumerate(arguments))
         given.update(sorted(keywords.items()))
         static = [(slot, given.pop(slot)) for slot in list(given) if is_in(slot, self._static)]
-        leaves, structure = flatten(list(given.values()))
+        leaves, structure, orders = flatten_with_orders(list(given.values()))
         donated: set[int] = set()
         if self._donated:
             for slot, span in zip(given, _spans(structure), strict=True):
                 donated.update(span if is_in(slot, self._donated) else ())
-        return Call(tuple(static), tuple(given), structure, leaves, frozenset(donated))
+        return Call(tuple(static), tuple(given), structure, orders, leaves, frozenset(donated))
 
     def leaf_names(self, call: Call) -> list[str]:
         """For each leaf its parameter's name, numbered if the parameter has several."""

@@ -5,7 +5,7 @@ A class of your own becomes a tree with `optree.register_pytree_node(..., namesp
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import optree
@@ -19,6 +19,19 @@ Structure = optree.PyTreeSpec  # `structure.unflatten(leaves)` undoes `flatten`.
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     return optree.tree_flatten(tree, namespace=NAMESPACE)
+
+
+def flatten_with_orders(tree: Any) -> tuple[list[Any], Structure, Hashable]:
+    """Also the order of each dict's keys, which a function can see but equal structures ignore."""
+    orders = []
+
+    def note_order(node: Any) -> bool:
+        if type(node) is dict:
+            orders.append(tuple(node))
+        return False
+
+    leaves, structure = optree.tree_flatten(tree, note_order, namespace=NAMESPACE)
+    return leaves, structure, tuple(orders)
 
 
 def tree_map(
