@@ -40,6 +40,11 @@ def consider_cut(node: Node) -> None:
         evaluate([node, *worth_storing(graph)])
 
 
+def cut(node: Node) -> None:
+    """Evaluate the node, and whatever behind it will be needed again."""
+    evaluate([node, *worth_storing(Graph([node]))])
+
+
 def _exact_weight(graph: Graph) -> float:
     """The ops, and the memory that evaluating them would free, beyond twice what it would take."""
     held = graph.held_elsewhere()

@@ -23,6 +23,8 @@ BYTES_PER_WEIGHT = 1 << 20
 UNKNOWABLE = math.inf  # The weight of whatever depends on a placeholder.
 
 _MOST_BYTES = 1 << 62
+_LEAST_SUMMARISED = 1 << 13  # Bytes.
+_SUMMARY_SHARE = 64
 
 
 class Spec:
@@ -99,17 +101,25 @@ class Origin:
 class Step(Origin):
     """A fragment of IR, built once and shared by every node that applies it to such operands."""
 
-    __slots__ = ("body", "specs")
+    __slots__ = ("body", "specs", "summarised")
 
     def __init__(self, body: Region, weak: bool = False) -> None:
         work = sum(not _is_free(op) for op in body.walk())
         super().__init__(len(body.arguments), max(work, 1), watched=len(body.results) != 1)
         self.body = body
         self.specs = tuple([spec_of_type(result.tensor, weak) for result in body.results])
+        self.summarised = _summarised_bytes(body)
 
     def emit(self, builder: Builder, operands: Sequence[Any]) -> Any:
         results = _Inliner(builder).inline(self.body, operands)
         return results[0] if len(results) == 1 else results
+
+
+def _summarised_bytes(body: Region) -> int:
+    """The size of the largest argument, if a result is a small part of it. Otherwise 0."""
+    given = max([value.tensor.nbytes for value in body.arguments], default=0)
+    least = min([value.tensor.nbytes for value in body.results], default=given)
+    return given if given >= max(_LEAST_SUMMARISED, _SUMMARY_SHARE * least) else 0
 
 
 def _is_free(op: Op) -> bool:

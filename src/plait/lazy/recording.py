@@ -10,6 +10,7 @@ from functools import lru_cache
 from plait.ir import Region
 from plait.lazy.cuts import READY, consider_cut
 from plait.lazy.nodes import UNKNOWABLE, Group, Node, Step, pick
+from plait.lazy.summaries import note_summary
 from plait.lazy.traces import current
 
 _clock: float = 0  # The weight of all that has been recorded. A race only blurs an estimate.
@@ -37,8 +38,11 @@ def record(step: Step, operands: tuple[Node, ...], kind: type[Node] = Node) -> N
     node = kind(step.specs[0], None, weight, step, operands, since)
     if (trace := current.trace) is not None:
         trace.add(node)
-    elif weight >= READY and kind is Node:
-        _consider_cut(node)
+    elif kind is Node:
+        if weight >= READY:
+            _consider_cut(node)
+        if step.summarised:
+            note_summary(node, step.summarised)
     return node
 
 
@@ -56,8 +60,12 @@ def record_all(step: Step, operands: tuple[Node, ...]) -> list[Node]:
     if (trace := current.trace) is not None:
         for node in picks:
             trace.add(node)
-    elif group.weight >= READY:
+        return picks
+    if group.weight >= READY:
         _consider_cut(picks[0])
+    if step.summarised:
+        for node in picks:
+            note_summary(node, step.summarised)
     return picks
 
 

@@ -1,0 +1,31 @@
+"""Evaluates old summaries: small pending values, such as sums, that keep large ones alive.
+
+`energies.append(xp.sum(u**2))` makes a small graph on each trip of a loop. None is heavy enough to
+be cut, yet together they hold every `u` that there has been.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+
+from plait.lazy.cuts import cut
+from plait.lazy.nodes import UNKNOWABLE, Node
+
+_MOST_BYTES = 256 << 20
+_ALWAYS_LEFT = 8  # However large their operands, the newest may yet fuse with their users.
+
+_waiting: deque[tuple[weakref.ref[Node], int]] = deque()
+_bytes = 0  # Of the operands of all that are waiting. A race only blurs an estimate.
+
+
+def note_summary(node: Node, operand_bytes: int) -> None:
+    global _bytes
+    _waiting.append((weakref.ref(node), operand_bytes))
+    _bytes += operand_bytes
+    while _bytes > _MOST_BYTES and len(_waiting) > _ALWAYS_LEFT:
+        reference, released = _waiting.popleft()
+        _bytes -= released
+        oldest = reference()
+        if oldest is not None and oldest.value is None and oldest.weight != UNKNOWABLE:
+            cut(oldest)
