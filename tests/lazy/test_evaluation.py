@@ -9,7 +9,7 @@ from support.arrays import assert_same, normal
 import plait
 import plait.numpy as xp
 from plait.dialects import chlo
-from plait.lazy import cuts, programs
+from plait.lazy import cuts, programs, summaries
 from plait.lazy.graphs import Graph
 from plait.numpy.binding import bind
 
@@ -134,3 +134,24 @@ def test_a_forked_child_can_go_on():
         x[0] = 1
         os._exit(int(x.sum()))
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 21
+
+
+@pytest.mark.parametrize(
+    "moved", [lambda m, x, i: m.roll(x, i, axis=1), lambda m, x, i: (x + 1)[:, i : i + 30]]
+)
+def test_an_offset_that_keeps_changing_stops_compiling(builds, moved):
+    x = xp.asarray(data := normal(3, 61))
+    for i in range(1, 30):
+        assert_same(moved(xp, x, i) * 2, moved(np, data, i) * 2)
+    assert len(builds) <= 4
+
+
+def test_unread_sums_do_not_keep_every_state(monkeypatch):
+    monkeypatch.setattr(summaries, "_MOST_BYTES", 1 << 18)
+    u, sums, states = xp.asarray(np.zeros(2048)), [], []
+    for _ in range(200):
+        plait.block(u := u + 1)
+        sums.append(0.5 * u.sum())
+        states.append(weakref.ref(u.node))
+    assert sum(state() is not None for state in states) <= 20
+    assert [float(total) for total in sums] == [1024 * i for i in range(1, 201)]

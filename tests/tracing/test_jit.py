@@ -193,3 +193,24 @@ def test_tree_map():
     assert plait.tree_map(max, {"a": (1, 5)}, {"a": (3, 2)}) == {"a": (3, 5)}
     with pytest.raises(PlaitError, match="one structure"):
         plait.tree_map(max, [1], [1, 2])
+
+
+def test_donation_spares_a_view_that_is_another_argument():
+    x = xp.asarray(data := np.arange(50_000.0))
+    mirrored = plait.jit(lambda a, b: a + b[::-1], donate_argnums=0)
+    assert_same(mirrored(x, x[:]), data + data[::-1])
+
+
+@pytest.mark.parametrize("options", [{}, {"donate_argnums": 0}])
+def test_a_function_sees_the_order_of_a_dict(options):
+    joined = plait.jit(lambda parts: xp.stack(list(parts.values())), **options)
+    assert joined({"a": 1, "b": 2}).tolist() == [1, 2]
+    assert joined({"b": 2, "a": 1}).tolist() == [2, 1]
+
+
+def test_a_traced_integer_is_compared_without_wrapping():
+    compare, pixels = plait.jit(lambda x, n: (x < n, n == x)), np.array([44, 200], np.uint8)
+    for limit in (300, -56, 200):
+        below, equal = compare(pixels, limit)
+        assert_same(below, pixels < limit)
+        assert_same(equal, limit == pixels)

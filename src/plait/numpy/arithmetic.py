@@ -232,10 +232,10 @@ _power = binary_op(np.power, hlo.POWER)
 _root = unary_op(np.sqrt, hlo.SQRT)
 
 
-def pow(x1: Any, x2: Any, /, *, out: Array | None = None) -> Array:
+def pow(x1: Any, x2: Any, /, *, out: Array | None = None, where: Any = True) -> Array:
     """Elementwise power. Small whole exponents multiply, and 0.5 takes a square root."""
     result = _scalar_power(as_array(x1), x2) if type(x2) in (int, float) else _power(x1, x2)
-    return result if out is None else store(result, out)
+    return result if out is None else store(result, out, where)
 
 
 def _scalar_power(x: Array, exponent: float) -> Array:

@@ -46,7 +46,8 @@ def _operators(name: str) -> tuple[Operator, Operator, Operator]:
         return getattr(xp, name)(other, self) if _is_operand(other) else NotImplemented
 
     def in_place(self: Array, other: Any, /) -> Array:
-        return xp.ufuncs.store(getattr(xp, name)(self, other), self)
+        result: Array = getattr(xp, name)(self, other)
+        return result if self.is_scalar else xp.ufuncs.store(result, self)
 
     return plain, reflected, in_place
 
@@ -69,12 +70,15 @@ def _method(name: str) -> Callable[..., Array]:
 class Array:
     """A lazy array. Make one with `asarray` or another function of `plait.numpy`."""
 
-    __slots__ = ("__weakref__", "as_view", "own_node")
+    __slots__ = ("__weakref__", "as_view", "is_declared", "own_node")
     __array_priority__ = 100
 
-    def __init__(self, node: Node | None, view: View | None = None) -> None:
+    def __init__(
+        self, node: Node | None, view: View | None = None, is_declared: bool = False
+    ) -> None:
         self.own_node = node  # None for a view. `x.own_node or x.node` is the quick `x.node`.
         self.as_view = view
+        self.is_declared = is_declared  # Whether `asarray`, `zeros` or the like made it.
 
     @property
     def node(self) -> Node:
@@ -86,9 +90,19 @@ class Array:
         return (self.own_node or self.as_view).spec  # type: ignore[union-attr]
 
     @property
+    def owner(self) -> Array:
+        """The base of a view, or else the array itself."""
+        return self.as_view.base if self.as_view else self
+
+    @property
     def is_traced(self) -> bool:
         """Whether its value depends on the arguments of a function that is being traced."""
-        return (self.as_view.base if self.as_view else self).node.weight == UNKNOWABLE
+        return self.owner.node.weight == UNKNOWABLE
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether NumPy would have a scalar here, as it has for an element or a sum."""
+        return not (self.spec.shape or self.as_view or self.is_declared)
 
     # Attributes.
 
@@ -118,7 +132,7 @@ class Array:
 
     @property
     def device(self) -> str:
-        return device_of(self.as_view.base.node if self.as_view else self.node)
+        return device_of(self.owner.node)
 
     @property
     def T(self) -> Array:
@@ -127,6 +141,12 @@ class Array:
     @property
     def mT(self) -> Array:
         return xp.matrix_transpose(self)
+
+    @property
+    def flat(self) -> Array:
+        """The elements in a row. It is a read-only copy if no view can show them so."""
+        row = self.reshape(-1)
+        return row if row.owner is self.owner else xp.broadcast_to(row, row.shape)
 
     @property
     def real(self) -> Array:
@@ -164,10 +184,8 @@ class Array:
 
     def __iter__(self) -> Iterator[Array]:
         length = len(self)
-        if current.trace is None:
-            evaluate(
-                ((self.as_view.base if self.as_view else self).node,)
-            )  # Once, not for each row.
+        if current.trace is None:  # Once, not for each row.
+            evaluate([self.owner.node])
         return (self[i] for i in range(length))
 
     def __contains__(self, value: Any) -> bool:
@@ -286,6 +304,11 @@ class Array:
 
     def __index__(self) -> int:
         return operator.index(self._number("an index", is_integer(self.dtype)))
+
+    def __hash__(self) -> int:
+        if not self.is_scalar:
+            raise PlaitTypeError("an array is not hashable, unless it is an element or the like")
+        return hash(self.item())
 
     def __repr__(self) -> str:
         if self.is_traced:

@@ -14,6 +14,7 @@ from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitValueError
 from plait.ir import OpDef
 from plait.lazy.nodes import Spec
+from plait.lazy.traces import current
 from plait.numpy.arguments import PlaitOverflowError
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply
@@ -26,6 +27,7 @@ from plait.numpy.data_types import (
     finfo,
     is_complex,
     is_inexact,
+    is_integer,
     promote,
 )
 from plait.numpy.primitives import bitcast, converted, expanded, scalar
@@ -48,13 +50,23 @@ def _comparison(reference: np.ufunc, direction: str) -> Binary:
     plain = binary(reference, partial(_compare, direction), reference.__name__)
 
     @wraps(plain)
-    def compare(x1: Any, x2: Any, /, *, out: Array | None = None) -> Array:
+    def compare(x1: Any, x2: Any, /, *, out: Array | None = None, where: Any = True) -> Array:
+        if current.trace is not None:
+            x1, x2 = _kept_whole(x1, x2), _kept_whole(x2, x1)
         try:
-            return plain(x1, x2, out=out)
+            return plain(x1, x2, out=out, where=where)
         except PlaitOverflowError:  # `bytes < 1000` is true, not an error.
-            return plain(_in_own_dtype(x1), _in_own_dtype(x2), out=out)
+            return plain(_in_own_dtype(x1), _in_own_dtype(x2), out=out, where=where)
 
     return compare
+
+
+def _kept_whole(x: Any, other: Any) -> Any:
+    """A traced Python integer may not fit the other operand's dtype, so it keeps its own."""
+    if type(x) is Array and x.spec.weak and x.dtype == INT64:
+        rival = as_array(other).spec if hasattr(other, "dtype") else x.spec
+        return converted(x, INT64) if is_integer(rival.dtype) and not rival.weak else x
+    return x
 
 
 def _in_own_dtype(x: Any) -> Any:

@@ -85,7 +85,8 @@ def asarray(
         if not isinstance(obj, (list, tuple)):
             raise
         return xp.stack([item if wanted is None else asarray(item, wanted) for item in obj])
-    result = Array(concrete(copied(source, dtype_of(source.dtype) if wanted is None else wanted)))
+    value = copied(source, dtype_of(source.dtype) if wanted is None else wanted)
+    result = Array(concrete(value), is_declared=True)
     return result if (device or default_device()) == CPU else placed(result, CUDA)
 
 
@@ -104,6 +105,7 @@ def _borrowed(obj: Any, wanted: DType | None) -> Array:
 def array(obj: Any, /, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Array:
     """A new array of `obj`'s values."""
     result = asarray(obj, dtype, copy=copy)
+    result.is_declared |= result is not obj
     return xp.reshape(result, (1,) * (ndmin - result.ndim) + result.shape) if ndmin else result
 
 

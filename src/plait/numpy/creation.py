@@ -55,7 +55,8 @@ def copy(x: Any, /) -> Array:
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
     value = asarray(fill_value, dtype, copy=True)
-    return placed(Array(broadcast_to(value, shape).node), device or default_device())
+    filled = Array(broadcast_to(value, shape).node, is_declared=True)
+    return placed(filled, device or default_device())
 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:

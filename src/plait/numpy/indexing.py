@@ -29,12 +29,12 @@ from plait.numpy.arithmetic import clip
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply
 from plait.numpy.comparisons import select, where
-from plait.numpy.conversion import as_array, asarray, to_numpy
+from plait.numpy.conversion import array, as_array, asarray, to_numpy
 from plait.numpy.creation import arange, eye, meshgrid, ones, zeros
 from plait.numpy.data_types import BOOL, INT64, PYTHON_SCALARS, is_integer, result_type
 from plait.numpy.gathers import gathered, gathered_along, scattered
 from plait.numpy.primitives import converted, expanded, padded, scalar
-from plait.numpy.shapes import broadcast_to, expand_dims, moveaxis, ravel, reshape
+from plait.numpy.shapes import broadcast_to, concat, expand_dims, moveaxis, ravel, reshape
 from plait.numpy.subscripts import (
     Subscript,
     check_indices,
@@ -92,7 +92,7 @@ def _indexed(x: Array, key: Any) -> Array:
 def _gather(subscript: Subscript) -> Array:
     """NumPy does it if it is tiny, or has a mask: that gives a new length to compile for."""
     part, first = subscript.part, subscript.arrays[0]
-    has_mask = any(array.dtype == BOOL for array in subscript.arrays)
+    has_mask = any(index.dtype == BOOL for index in subscript.arrays)
     is_seen = current.trace is None
     if is_seen and has_mask and subscript.axes == (0,) and first.size:
         return asarray(peek(part)[peek(first)])
@@ -222,10 +222,10 @@ class Updater:
 
 
 def _index_array(indices: Any) -> Array:
-    array = asarray(indices)
-    if array.size and not is_integer(array.dtype):
-        raise PlaitIndexError(f"indices must be integers, not {array.dtype}")
-    return array if array.size else converted(array, INT64)
+    given = asarray(indices)
+    if given.size and not is_integer(given.dtype):
+        raise PlaitIndexError(f"indices must be integers, not {given.dtype}")
+    return given if given.size else converted(given, INT64)
 
 
 def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str = "raise") -> Array:
@@ -275,6 +275,30 @@ def delete(x: Any, indices: Any, /, axis: int | None = None) -> Array:
     axis = checked_axis(0 if axis is None else axis, x.ndim)
     kept = ones(x.shape[axis], BOOL).at[indices].set(False)
     return take(x, kept.nonzero()[0], axis)
+
+
+def insert(x: Any, indices: Any, values: Any, /, axis: int | None = None) -> Array:
+    """The array with values put in before the indices along an axis."""
+    x = ravel(x) if axis is None else as_array(x)
+    axis = checked_axis(0 if axis is None else axis, x.ndim)
+    extent, values = x.shape[axis], array(values, x.dtype, ndmin=x.ndim)
+    given = np.arange(extent)[indices] if isinstance(indices, slice) else indices
+    places = known(_index_array(given), "insert")
+    if places.ndim > 1 or np.any((places < -extent) | (places > extent)):
+        raise PlaitIndexError(f"cannot insert at {places} along axis {axis} of shape {x.shape}")
+    if not places.ndim:
+        values = moveaxis(values, 0, axis)
+    count = values.shape[axis] if places.size == 1 else places.size
+    shape = with_extent(x.shape, axis, count)
+    both = concat([x, expanded(_fitted(values, shape), shape)], axis)
+    return take(both, np.insert(np.arange(extent), places, extent + np.arange(count)), axis)
+
+
+def put_along_axis(x: Array, indices: Any, values: Any, /, axis: int) -> None:
+    """Assign to the elements that `take_along_axis` would read."""
+    key: list[Any] = list(ix_(*map(arange, x.shape)))
+    key[checked_axis(axis, x.ndim)] = _index_array(indices)
+    x[tuple(key)] = values
 
 
 def ix_(*vectors: Any) -> tuple[Array, ...]:

@@ -33,11 +33,14 @@ from plait.numpy.data_types import (
     working_dtype,
 )
 from plait.numpy.primitives import converted, expanded, iota, reduced, scalar, scalar_region
-from plait.numpy.shapes import along, concat, ravel, reshape
+from plait.numpy.shapes import along, broadcast_to, concat, ravel, reshape
 from plait.numpy.transcendental import sqrt
 
 
-def _reduce(x: Array, kind: OpDef, axis: Axes, keepdims: bool) -> Array:
+def _reduce(x: Array, kind: OpDef, axis: Axes, keepdims: bool, mask: Any = True) -> Array:
+    """The reduction of the elements where the mask is true."""
+    if mask is not True:
+        x = where(broadcast_to(mask, x.shape), x, hlo.identity(kind, x.spec.type.element))
     axes = tuple(sorted(checked_axes(axis, x.ndim)))
     return reduced(x, kind=kind, axes=axes, shape=reduced_shape(x.shape, axes, keepdims))
 
@@ -64,16 +67,27 @@ def _accumulable(x: Array, dtype: DType) -> Array:
     return converted(converted(x, dtype), working_dtype(dtype))
 
 
-def sum(x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    x = as_array(x)
-    dtype = _total_dtype(x, dtype)
-    return converted(_reduce(_accumulable(x, dtype), hlo.ADD, axis, keepdims), dtype)
+def _counted(x: Array, axis: Axes, keepdims: bool, mask: Any) -> int | Array:
+    """How many elements go into each result."""
+    if mask is True:
+        return _count(x, axis)
+    return count_nonzero(broadcast_to(mask, x.shape), axis, keepdims=keepdims)
 
 
-def prod(x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+def sum(
+    x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Array:
     x = as_array(x)
     dtype = _total_dtype(x, dtype)
-    return converted(_reduce(_accumulable(x, dtype), hlo.MULTIPLY, axis, keepdims), dtype)
+    return converted(_reduce(_accumulable(x, dtype), hlo.ADD, axis, keepdims, where), dtype)
+
+
+def prod(
+    x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Array:
+    x = as_array(x)
+    dtype = _total_dtype(x, dtype)
+    return converted(_reduce(_accumulable(x, dtype), hlo.MULTIPLY, axis, keepdims, where), dtype)
 
 
 def _check_not_empty(x: Array, axis: Axes, name: str) -> None:
@@ -81,44 +95,53 @@ def _check_not_empty(x: Array, axis: Axes, name: str) -> None:
         raise PlaitValueError(f"an empty axis of an array of shape {x.shape} has no {name}")
 
 
-def max(x: Any, /, axis: Axes = None, *, keepdims: bool = False, initial: Any = None) -> Array:
-    x = as_array(x)
+def _extreme(x: Array, kind: OpDef, axis: Axes, keepdims: bool, initial: Any, mask: Any) -> Array:
+    name = kind.name.partition(".")[2]
     if initial is not None:
-        return maximum(_reduce(x, hlo.MAXIMUM, axis, keepdims), asarray(initial, x.dtype))
-    _check_not_empty(x, axis, "maximum")
-    return _reduce(x, hlo.MAXIMUM, axis, keepdims)
+        combine = maximum if kind is hlo.MAXIMUM else minimum
+        return combine(_reduce(x, kind, axis, keepdims, mask), asarray(initial, x.dtype))
+    if mask is not True:
+        raise PlaitValueError(f"a {name} with `where` needs `initial`, in case it picks nothing")
+    _check_not_empty(x, axis, name)
+    return _reduce(x, kind, axis, keepdims)
 
 
-def min(x: Any, /, axis: Axes = None, *, keepdims: bool = False, initial: Any = None) -> Array:
-    x = as_array(x)
-    if initial is not None:
-        return minimum(_reduce(x, hlo.MINIMUM, axis, keepdims), asarray(initial, x.dtype))
-    _check_not_empty(x, axis, "minimum")
-    return _reduce(x, hlo.MINIMUM, axis, keepdims)
+def max(
+    x: Any, /, axis: Axes = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Array:
+    return _extreme(as_array(x), hlo.MAXIMUM, axis, keepdims, initial, where)
+
+
+def min(
+    x: Any, /, axis: Axes = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Array:
+    return _extreme(as_array(x), hlo.MINIMUM, axis, keepdims, initial, where)
 
 
 def ptp(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return max(x, axis, keepdims=keepdims) - min(x, axis, keepdims=keepdims)
 
 
-def all(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    return _reduce(converted(as_array(x), BOOL), hlo.AND, axis, keepdims)
+def all(x: Any, /, axis: Axes = None, *, keepdims: bool = False, where: Any = True) -> Array:
+    return _reduce(converted(as_array(x), BOOL), hlo.AND, axis, keepdims, where)
 
 
-def any(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    return _reduce(converted(as_array(x), BOOL), hlo.OR, axis, keepdims)
+def any(x: Any, /, axis: Axes = None, *, keepdims: bool = False, where: Any = True) -> Array:
+    return _reduce(converted(as_array(x), BOOL), hlo.OR, axis, keepdims, where)
 
 
 def count_nonzero(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return sum(converted(as_array(x), BOOL), axis, keepdims=keepdims)
 
 
-def mean(x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+def mean(
+    x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Array:
     x = as_array(x)
     dtype = inexact_dtype(x.dtype) if dtype is None else dtype_of(dtype)
     # The count is a scalar like any other, so arrays of another length can use the same kernel.
-    total = sum(x, axis, working_dtype(dtype), keepdims=keepdims)
-    return converted(total / _count(x, axis), dtype)
+    total = sum(x, axis, working_dtype(dtype), keepdims=keepdims, where=where)
+    return converted(total / _counted(x, axis, keepdims, where), dtype)
 
 
 def squared_magnitude(x: Array) -> Array:
@@ -134,14 +157,17 @@ def var(
     correction: float = 0,
     ddof: float = 0,
     keepdims: bool = False,
+    where: Any = True,
 ) -> Array:
     """The variance. NumPy's `ddof` and the standard's `correction` are the same thing."""
     x = as_array(x)
     dtype = inexact_dtype(x.dtype) if dtype is None else dtype_of(dtype)
     wide = converted(x, working_dtype(dtype))
-    squares = squared_magnitude(wide - mean(wide, axis, keepdims=True))
-    freedom = builtins.max(_count(x, axis) - float(correction or ddof), 0)
-    return converted(sum(squares, axis, keepdims=keepdims) / freedom, real_dtype(dtype))
+    squares = squared_magnitude(wide - mean(wide, axis, keepdims=True, where=where))
+    freedom = _counted(x, axis, keepdims, where) - float(correction or ddof)
+    freedom = maximum(freedom, 0) if isinstance(freedom, Array) else builtins.max(freedom, 0)
+    total = sum(squares, axis, keepdims=keepdims, where=where)
+    return converted(total / freedom, real_dtype(dtype))
 
 
 def std(
@@ -153,8 +179,9 @@ def std(
     correction: float = 0,
     ddof: float = 0,
     keepdims: bool = False,
+    where: Any = True,
 ) -> Array:
-    return sqrt(var(x, axis, dtype, correction=correction or ddof, keepdims=keepdims))
+    return sqrt(var(x, axis, dtype, correction=correction or ddof, keepdims=keepdims, where=where))
 
 
 def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:

@@ -10,6 +10,7 @@ from typing import Any
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.ir import Value
+from plait.lazy.traces import current
 from plait.numpy.arguments import (
     Axes,
     Shape,
@@ -26,9 +27,10 @@ from plait.numpy.arguments import (
 from plait.numpy.arrays import Array
 from plait.numpy.binding import built
 from plait.numpy.conversion import as_array, asarray
-from plait.numpy.data_types import dtype_of, promote
+from plait.numpy.data_types import INT64, dtype_of, is_integer, promote
+from plait.numpy.offsets import keeps_changing
 from plait.numpy.primitives import converted, expanded, joined
-from plait.numpy.views import can_reshape, quick_view, view
+from plait.numpy.views import can_reshape, is_contiguous, quick_view, view
 from plait.numpy.windows import Broadcast, Reshape, Slice, Transpose
 
 
@@ -76,7 +78,16 @@ def _completed(shape: Shape, x: Array) -> Shape:
 
 
 def ravel(x: Any, /, order: str = "C") -> Array:
-    return reshape(x, -1, order)
+    """The elements in a row. Unlike `reshape`, it gives a view only if they already are."""
+    x = as_array(x)
+    is_in_order = is_contiguous(x if order == "C" else x.T)
+    return reshape(x, -1, order, copy=None if is_in_order else True)
+
+
+def ascontiguousarray(x: Any, /, dtype: Any = None) -> Array:
+    """The array itself, or a copy if it is a view with gaps or in another order."""
+    x = asarray(x, dtype)
+    return (x if is_contiguous(x) else Array(x.node)) if x.ndim else ravel(x)
 
 
 def expand_dims(x: Any, /, axis: Axes = 0) -> Array:
@@ -285,16 +296,40 @@ def append(x: Any, values: Any, axis: int | None = None) -> Array:
 
 
 def roll(x: Any, /, shift: Any, axis: Axes = None) -> Array:
-    result = Array(as_array(x).node)
+    """Shift the elements round. A shift may be traced."""
+    result, shifts = Array(as_array(x).node), _shifts(shift)
     if axis is None:
-        return reshape(roll(ravel(result), sum(integers(shift, "a shift")), 0), result.shape)
-    shifts, axes = integers(shift, "a shift"), integers(axis, "an axis")
+        return reshape(roll(ravel(result), sum(shifts), 0), result.shape)
+    axes = integers(axis, "an axis")
     (count,) = broadcast_shapes(len(shifts), len(axes))
     for i in range(count):
         d = checked_axis(axes[i % len(axes)], result.ndim)
-        if cut := -shifts[i % len(shifts)] % max(result.shape[d], 1):
-            result = _rotated(result, axis=d, cut=cut)
+        result = _rolled(result, d, -shifts[i % len(shifts)] % max(result.shape[d], 1))
     return result
+
+
+def _shifts(shift: Any) -> list[int | Array]:
+    if isinstance(shift, (tuple, list)):
+        return [each for item in shift for each in _shifts(item)]
+    if type(shift) is Array and shift.is_traced and is_integer(shift.dtype):
+        return list(ravel(converted(shift, INT64)))
+    return list(integers(shift, "a shift"))
+
+
+def _rolled(x: Array, axis: int, cut: int | Array) -> Array:
+    """`x` from `cut` on, and then the rest."""
+    if isinstance(cut, int):
+        if not cut:
+            return x
+        if current.trace is not None or not keeps_changing(("roll", x.spec, axis), cut):
+            return _rotated(x, axis=axis, cut=cut)
+    return _rotated_at(x, cut, axis=axis)
+
+
+@built
+def _rotated_at(builder: TensorBuilder, x: Value, cut: Value, *, axis: int) -> Value:
+    starts = [cut if d == axis else builder.scalar(0) for d in range(len(x.shape))]
+    return builder.dynamic_slice(builder.concatenate([x, x], axis), starts, x.shape)
 
 
 @built

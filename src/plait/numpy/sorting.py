@@ -16,7 +16,7 @@ from plait.numpy.comparisons import isnan, where
 from plait.numpy.conversion import as_array
 from plait.numpy.creation import zeros
 from plait.numpy.data_types import INT64, is_complex, is_inexact
-from plait.numpy.indexing import take
+from plait.numpy.indexing import take, take_along_axis
 from plait.numpy.primitives import converted, iota, scalar_region
 from plait.numpy.products import promoted
 from plait.numpy.shapes import flip, moveaxis, ravel
@@ -48,6 +48,19 @@ def argsort(
     x, axis = _with_axis(x, axis)
     places = iota(shape=x.shape, dtype=INT64, axis=axis)
     return _sorted(x, places, axis=axis, descending=bool(descending))
+
+
+def lexsort(keys: Any, /, axis: int = -1) -> Array:
+    """The order by the last key. Ties are broken by the key before it, and so on."""
+    if not len(keys):
+        raise PlaitTypeError("lexsort needs at least one key")
+    first, *others = map(as_array, keys)
+    order = argsort(first, axis)
+    for key in others:
+        if key.shape != first.shape:
+            raise PlaitValueError(f"the keys' shapes {first.shape} and {key.shape} differ")
+        order = take_along_axis(order, argsort(take_along_axis(key, order, axis), axis), axis)
+    return order
 
 
 def partition(x: Any, /, kth: Any, axis: int | None = -1) -> Array:

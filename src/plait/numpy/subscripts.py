@@ -152,7 +152,7 @@ def checked_index(index: int, axis: int, extent: int) -> int:
 
 def _is_visible(x: Array) -> bool:
     """Whether to look at an index. A trace computes none, so that it stays part of the program."""
-    return current.trace is None or (x.as_view.base if x.as_view else x).node.value is not None
+    return current.trace is None or x.owner.node.value is not None
 
 
 def check_indices(indices: Array, axis: int, extent: int) -> None:

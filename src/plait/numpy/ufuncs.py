@@ -33,11 +33,13 @@ _FLOAT16 = np.dtype(np.float16)
 
 
 class Unary(Protocol):
-    def __call__(self, x: Any, /, *, out: Array | None = None) -> Array: ...
+    def __call__(self, x: Any, /, *, out: Array | None = None, where: Any = True) -> Array: ...
 
 
 class Binary(Protocol):
-    def __call__(self, x1: Any, x2: Any, /, *, out: Array | None = None) -> Array: ...
+    def __call__(
+        self, x1: Any, x2: Any, /, *, out: Array | None = None, where: Any = True
+    ) -> Array: ...
 
 
 class _Plan(NamedTuple):
@@ -106,13 +108,13 @@ def _scalar_node(number: Any, spec: Spec) -> Node:
 def unary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Unary:
     plan = planner(name, kernel, _typing(reference))
 
-    def function(x: Any, /, *, out: Array | None = None) -> Array:
+    def function(x: Any, /, *, out: Array | None = None, where: Any = True) -> Array:
         if type(x) is Array:
             node = x.own_node or x.node
             result = Array(record(plan(node.spec).step, (node,)))
         else:
             result = apply_plan(plan, x)
-        return result if out is None else store(result, out)
+        return result if out is None else store(result, out, where)
 
     return _named(function, name)
 
@@ -120,7 +122,7 @@ def unary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Unary:
 def binary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Binary:
     plan = planner(name, kernel, _typing(reference))
 
-    def function(x1: Any, x2: Any, /, *, out: Array | None = None) -> Array:
+    def function(x1: Any, x2: Any, /, *, out: Array | None = None, where: Any = True) -> Array:
         # The first three cases are `apply_plan` written out, since most recording is spent here.
         first, second = type(x1), type(x2)
         if first is Array and second is Array:
@@ -136,9 +138,9 @@ def binary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Binary:
             a = _scalar_node(x1, specs[0])
         else:
             result = apply_plan(plan, x1, x2)
-            return result if out is None else store(result, out)
+            return result if out is None else store(result, out, where)
         result = Array(record(step, (a, b)))
-        return result if out is None else store(result, out)
+        return result if out is None else store(result, out, where)
 
     def outer(x1: Any, x2: Any, /) -> Array:
         x, y = as_array(x1), as_array(x2)
@@ -169,7 +171,7 @@ def _named(function: F, name: str) -> F:
     return function
 
 
-def store(result: Array, out: Array) -> Array:
+def store(result: Array, out: Array, where: Any = True) -> Array:
     """Put a result in an existing array, as `out=` and the in-place operators do."""
     if type(out) is not Array:
         raise PlaitTypeError(f"out must be a plait array, not a {type(out).__name__}")
@@ -178,15 +180,16 @@ def store(result: Array, out: Array) -> Array:
         raise PlaitValueError(
             f"a result of shape {given.shape} does not fit an array of shape {wanted.shape}"
         )
-    if wanted.weak:
-        return result  # It stands for a Python number, and `+=` on one of those makes another.
     if given.dtype != wanted.dtype:
         target = _FLOAT16 if wanted.dtype == BFLOAT16 else wanted.dtype
         if not np.can_cast(given.dtype, target, "same_kind"):
             raise PlaitTypeError(
                 f"a result of dtype {given.dtype} cannot be stored in an array of {wanted.dtype}"
             )
-    write(out, converted(result, wanted.dtype))
+    result = converted(result, wanted.dtype)
+    if where is not True:
+        result = xp.where(xp.broadcast_to(where, wanted.shape), result, out)
+    write(out, result)
     return out
 
 

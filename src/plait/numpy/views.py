@@ -31,6 +31,7 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import built, built_step
 from plait.numpy.data_types import real_dtype
 from plait.numpy.memory import borrowed, claim, copied, value_of
+from plait.numpy.offsets import keeps_changing
 from plait.numpy.windows import (
     Broadcast,
     Component,
@@ -104,13 +105,13 @@ class View:
         return concrete(copied(part, part.dtype)) if is_small else None
 
     def _record_read(self, whole: Node) -> Node:
-        first = self.path[0]
-        is_small = self.spec.size * _SMALL_SHARE <= whole.spec.size
-        if is_small and current.trace is None and isinstance(first, Slice) and _is_block(first):
-            # Small windows move about, so where they start is left out of the graph's key.
-            starts, sizes = [r.start for r in first.ranges], tuple(map(len, first.ranges))
-            return _read_block(Array(whole), *starts, sizes=sizes, path=self.path[1:]).node
-        route = self.route
+        first, route = self.path[0], self.route
+        if current.trace is None and isinstance(first, Slice) and _is_block(first):
+            starts, sizes = tuple([r.start for r in first.ranges]), tuple(map(len, first.ranges))
+            # Small windows usually move about, so where they start is never in the graph's key.
+            is_small = self.spec.size * _SMALL_SHARE <= whole.spec.size
+            if is_small or keeps_changing(("slice", whole.spec, sizes), starts):
+                return _read_block(Array(whole), *starts, sizes=sizes, path=self.path[1:]).node
         route.step = route.step or _reading_step(whole.spec, self.path)
         return record(route.step, (whole,))
 
@@ -183,14 +184,23 @@ def can_reshape(x: Array, shape: Shape) -> bool:
         return True
     if [n for n in x.shape if n != 1] == [n for n in shape if n != 1]:
         return True
-    base = x.as_view.base
-    strides = np.cumprod((base.itemsize, *base.shape[:0:-1]))[::-1][: base.ndim]
-    phantom = as_strided(np.empty(1, base.dtype), base.shape, strides)  # It is never read.
     try:
-        look(phantom, (*x.as_view.path, Reshape(shape)))
+        Reshape(shape).of(_phantom(x.as_view))
     except ValueError:
         return False
     return True
+
+
+def is_contiguous(x: Array) -> bool:
+    """Whether NumPy would find such an array to be in C order, with no gaps."""
+    return x.as_view is None or _phantom(x.as_view).flags.c_contiguous
+
+
+def _phantom(of: View) -> NDArray[Any]:
+    """A NumPy array with the view's strides. It has no memory, and must never be read."""
+    base = of.base
+    strides = np.cumprod((base.itemsize, *base.shape[:0:-1]))[::-1][: base.ndim]
+    return look(as_strided(np.empty(1, base.dtype), base.shape, strides), of.path)
 
 
 def peek(x: Array) -> NDArray[Any]:
@@ -225,7 +235,7 @@ def is_ready_to_write(x: Array, value: Array) -> bool:
     """Evaluate both arrays for `write_at_once`, unless they are traced or `x` is not NumPy's."""
     if current.trace is not None:
         return False
-    base, source = _base_and_path(x)[0], _base_and_path(value)[0]
+    base, source = x.owner, value.owner
     evaluate([base.node] if source.node.value is not None else [base.node, value.node])
     return base.spec.sharding is None and not base.spec.on_gpu
 
@@ -234,7 +244,7 @@ def write_at_once(x: Array, index: Any, value: Array) -> None:
     """Do `x[index] = value` with NumPy, in place if nothing else can see the old elements."""
     base, path = _base_and_path(x)
     part = peek(value)
-    if _base_and_path(value)[0] is base:
+    if value.owner is base:
         part = part.copy()  # Or it would count as another reader.
     overwrite(base, path, index, part)
 

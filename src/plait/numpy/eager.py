@@ -1,0 +1,89 @@
+"""Functions that NumPy computes at once. They take and give plait arrays, but cannot be traced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plait.errors import PlaitError, PlaitTypeError, PlaitValueError
+from plait.ir.types import ELEMENT_OF_DTYPE
+from plait.lazy.traces import TracerError
+from plait.numpy.arrays import Array
+from plait.numpy.conversion import asarray
+
+
+def _converted(item: Any, convert: Callable[[Any], Any]) -> Any:
+    """The item converted, or its members if it is a list or a tuple."""
+    if type(item) in (list, tuple):
+        return type(item)(_converted(member, convert) for member in item)
+    return convert(item)
+
+
+def _from_numpy(x: Any) -> Any:
+    return asarray(x) if type(x) is np.ndarray and x.dtype in ELEMENT_OF_DTYPE else x
+
+
+def _eager(original: Callable[..., Any]) -> Callable[..., Any]:
+    name = original.__name__
+
+    def to_numpy(x: Any) -> Any:
+        if type(x) is Array and x.is_traced:
+            raise TracerError(f"{name} is computed by NumPy, so it cannot take a traced array")
+        return np.asarray(x) if type(x) is Array else x
+
+    def function(*arguments: Any, **options: Any) -> Any:
+        options = {option: _converted(value, to_numpy) for option, value in options.items()}
+        try:
+            result = original(*_converted(arguments, to_numpy), **options)
+        except PlaitError:
+            raise
+        except ValueError as error:
+            raise PlaitValueError(f"{name}: {error}") from error
+        except TypeError as error:
+            raise PlaitTypeError(f"{name}: {error}") from error
+        return _converted(result, _from_numpy)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"`numpy.{name}`, which evaluates its arguments."
+    return function
+
+
+apply_along_axis = _eager(np.apply_along_axis)
+bartlett = _eager(np.bartlett)
+blackman = _eager(np.blackman)
+block = _eager(np.block)
+choose = _eager(np.choose)
+compress = _eager(np.compress)
+diag_indices = _eager(np.diag_indices)
+fromiter = _eager(np.fromiter)
+gcd = _eager(np.gcd)
+genfromtxt = _eager(np.genfromtxt)
+geomspace = _eager(np.geomspace)
+hamming = _eager(np.hamming)
+hanning = _eager(np.hanning)
+histogram2d = _eager(np.histogram2d)
+histogramdd = _eager(np.histogramdd)
+kaiser = _eager(np.kaiser)
+lcm = _eager(np.lcm)
+load = _eager(np.load)
+loadtxt = _eager(np.loadtxt)
+modf = _eager(np.modf)
+nanmedian = _eager(np.nanmedian)
+nanpercentile = _eager(np.nanpercentile)
+nanquantile = _eager(np.nanquantile)
+packbits = _eager(np.packbits)
+polyder = _eager(np.polyder)
+polyfit = _eager(np.polyfit)
+polyint = _eager(np.polyint)
+ravel_multi_index = _eager(np.ravel_multi_index)
+resize = _eager(np.resize)
+roots = _eager(np.roots)
+save = _eager(np.save)
+savetxt = _eager(np.savetxt)
+savez = _eager(np.savez)
+trim_zeros = _eager(np.trim_zeros)
+unpackbits = _eager(np.unpackbits)
+unwrap = _eager(np.unwrap)
+vander = _eager(np.vander)

@@ -1,0 +1,70 @@
+"""Arrays that are written as slices or as functions of their indices: `mgrid`, `r_` and kin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from plait.numpy.arguments import checked_shape
+from plait.numpy.arrays import Array
+from plait.numpy.conversion import as_array
+from plait.numpy.creation import arange, linspace, meshgrid
+from plait.numpy.data_types import dtype_of, result_type
+from plait.numpy.primitives import converted, iota
+from plait.numpy.shapes import atleast_1d, column_stack, concat, stack
+
+
+@dataclass(frozen=True, slots=True)
+class _Subscripted:
+    """A function that is called with square brackets."""
+
+    function: Callable[[Any], Any]
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.function(key)
+
+
+def _steps(item: slice) -> Array:
+    """The numbers that a slice stands for. An imaginary step is a count, which includes the end."""
+    start = 0 if item.start is None else item.start
+    if isinstance(item.step, complex):
+        return linspace(start, item.stop, int(abs(item.step)))
+    return arange(start, item.stop, 1 if item.step is None else item.step)
+
+
+def _axes(key: tuple[slice, ...], sparse: bool) -> tuple[Array, ...]:
+    lines = list(map(_steps, key))
+    dtype = result_type(*lines)
+    return meshgrid(*[converted(line, dtype) for line in lines], indexing="ij", sparse=sparse)
+
+
+def _dense_grid(key: Any) -> Array:
+    return _steps(key) if isinstance(key, slice) else stack(_axes(key, sparse=False))
+
+
+def _open_grid(key: Any) -> Array | tuple[Array, ...]:
+    return _steps(key) if isinstance(key, slice) else _axes(key, sparse=True)
+
+
+def _pieces(key: Any) -> list[Array]:
+    """The items as arrays of one dtype, to which Python numbers give way."""
+    items = key if isinstance(key, tuple) else (key,)
+    pieces = [_steps(item) if isinstance(item, slice) else as_array(item) for item in items]
+    dtype = result_type(*pieces)
+    return [atleast_1d(converted(piece, dtype)) for piece in pieces]
+
+
+mgrid = _Subscripted(_dense_grid)
+ogrid = _Subscripted(_open_grid)
+r_ = _Subscripted(lambda key: concat(_pieces(key)))
+c_ = _Subscripted(lambda key: column_stack(_pieces(key)))
+
+
+def fromfunction(
+    function: Callable[..., Any], shape: Any, *, dtype: Any = float, **keywords: Any
+) -> Any:
+    """Call the function once, with an array of indices for each axis."""
+    extents, dtype = checked_shape(shape), dtype_of(dtype)
+    places = [iota(shape=extents, dtype=dtype, axis=axis) for axis in range(len(extents))]
+    return function(*places, **keywords)
