@@ -6,7 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support.gpu_programs import kernels_of, module_of
+import plait
+from plait.codegen.cuda.unit import ThreadCode
+from support.agreement import assert_agree
+from support.gpu_programs import gpu_program, kernels_of, module_of
 from support.gpu_threads import HostKernel
 
 
@@ -64,3 +67,13 @@ def test_a_large_use_of_a_sum_is_not_left_to_one_block():
     shapes = [jax.ShapeDtypeStruct((n,), np.float32) for n in (500, 1 << 24)]
     total, use = kernels_of(module_of(lambda x, y: y - x.sum(), *shapes))
     assert (total.blocks, use.blocks) == (1, (1 << 24) // 1024)
+
+
+@pytest.mark.usefixtures("fake_gpu")
+@pytest.mark.parametrize("name", ["rows in several warps", "transpose"])
+def test_the_emulator_notices_a_missing_barrier(name, monkeypatch):
+    monkeypatch.setattr(ThreadCode, "barrier", lambda code: None)
+    module, arguments = gpu_program(name)
+    expected = plait.compile(module, "interpreter")(*arguments)
+    with pytest.raises(AssertionError, match="Not equal"):
+        assert_agree(plait.compile(module, "cuda")(*arguments), expected)

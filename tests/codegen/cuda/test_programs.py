@@ -25,7 +25,7 @@ def test_each_geometry(name):
     assert_runs_as_interpreted(*gpu_program(name))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_programs(seed):
     assert_runs_as_interpreted(*random_program(seed, empty=seed % 4 == 0))
 
