@@ -5,7 +5,7 @@ Each takes an array or a tree of them, and an axis name or a tuple of names.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sized
 from typing import Any
 
 from plait.autodiff.rules.sharded import device_groups, over_axes
@@ -18,7 +18,7 @@ from plait.ir.types import BOOL, I32
 from plait.numpy.arrays import Array
 from plait.numpy.binding import call
 from plait.numpy.conversion import as_array
-from plait.tracing.manual import ManualAxis, manual_axes
+from plait.tracing.manual_axes import ManualAxis, manual_axes
 from plait.tracing.trees import tree_map
 
 __all__ = [
@@ -34,15 +34,15 @@ __all__ = [
     "psum_scatter",
 ]
 
-AxisName = str | Sequence[str]
+AxisName = str | tuple[str, ...] | list[str]
 
 
 class _Line:
     """The devices that differ from this one only along some manual axes."""
 
     def __init__(self, axis_name: AxisName) -> None:
-        self.names = (axis_name,) if isinstance(axis_name, str) else tuple(axis_name)
-        known = manual_axes.get() or {}
+        self.names = tuple(axis_name) if isinstance(axis_name, (tuple, list)) else (axis_name,)
+        known = manual_axes.get()
         for name in self.names:
             if name not in known:
                 have = f"it has {', '.join(map(repr, known))}" if known else "there is none"
@@ -190,6 +190,8 @@ def all_to_all(
 def ppermute(x: Any, axis_name: AxisName, perm: Iterable[tuple[int, int]]) -> Any:
     """Send `x` along each (source, target) pair. A device that is no target gets zeros."""
     line, pairs = _Line(axis_name), list(perm)
+    if not all(isinstance(pair, Sized) and len(pair) == 2 for pair in pairs):
+        raise PlaitValueError(f"{pairs} is not a list of (source, target) pairs")
     for ends in zip(*pairs, strict=True):
         if len(set(ends)) < len(ends) or not set(ends) <= set(range(line.size)):
             raise PlaitValueError(

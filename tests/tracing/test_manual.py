@@ -123,9 +123,7 @@ def test_other_axes_are_still_sharded_and_maps_nest():
         )
         return inner(xp.sin(plait.shard(x, MESH, None, "j")))
 
-    f = plait.shard_map(
-        rows, mesh=MESH, in_specs=P("i"), out_specs=P(), axis_names={"i"}, check_vma=False
-    )
+    f = plait.shard_map(rows, mesh=MESH, in_specs=P("i"), out_specs=P(), axis_names={"i"})
     x = normal(4, 8)
     np.testing.assert_allclose(f(x), (np.sin(x) ** 2).reshape(2, 2, 4, 2).sum((0, 2)))
     np.testing.assert_allclose(plait.grad(lambda x: xp.sum(f(x)))(x), np.sin(2 * x))
@@ -133,6 +131,27 @@ def test_other_axes_are_still_sharded_and_maps_nest():
 
 def over_j(function, out=("j",), length=8):
     return plait.shard_map(function, mesh=MESH, in_specs=P("j"), out_specs=P(*out))(normal(length))
+
+
+def replicated(function, mesh=MESH, **options):
+    mapped = plait.shard_map(function, mesh=mesh, in_specs=P(), out_specs=P(), **options)
+    return mapped(np.arange(4.0))
+
+
+def test_a_jitted_function_sees_the_size_of_each_mesh():
+    scale = plait.jit(lambda x: x * cc.axis_size("j"))
+    assert [float(replicated(scale, plait.Mesh({"j": n}))[1]) for n in (2, 3)] == [2, 3]
+
+
+def test_a_collective_along_one_axis_leaves_the_others_replicated():
+    result = over_j(lambda x: cc.ppermute(cc.all_to_all(x, "j", 0, 0), "j", RING[:1]), length=16)
+    expected = np.zeros((4, 4))
+    expected[1] = normal(16)[::4]
+    np.testing.assert_array_equal(result, expected.ravel())
+
+
+def on_another_mesh(x):
+    return replicated(lambda y: cc.psum(y, "j"), plait.Mesh({"j": 2, "i": 4}), axis_names={"j"})
 
 
 def uneven_loop(x):
@@ -148,6 +167,14 @@ def uneven_loop(x):
         (lambda: over_j(lambda x: cc.psum(x, "k")), "unknown axis 'k'"),
         (lambda: over_j(lambda x: cc.psum(x, ("j", "j"))), "used twice"),
         (lambda: over_j(lambda x: x, out=()), 'may differ along "j"'),
+        (lambda: replicated(lambda x: cc.psum_scatter(x, "j")), 'may differ along "j"'),
+        (lambda: replicated(lambda x: cc.all_to_all(x, "j", 0, 0)), 'may differ along "j"'),
+        (lambda: replicated(lambda x: cc.ppermute(x, "j", RING[1:])), 'may differ along "j"'),
+        (lambda: over_j(lambda x: plait.shard(x, MESH, "j")), '"j" is already manual'),
+        (lambda: over_j(lambda x: plait.shard(x, plait.Mesh({"k": 8}), "k")), "another mesh"),
+        (lambda: replicated(on_another_mesh, axis_names={"i"}), "another mesh"),
+        (lambda: over_j(lambda x: cc.psum(x, 0)), "unknown axis 0"),
+        (lambda: over_j(lambda x: cc.ppermute(x, "j", [0, 1])), "not a list of"),
         (lambda: over_j(lambda x: x, length=6), "4 devices do not divide 6"),
         (lambda: over_j(lambda x: cc.psum_scatter(x, "j")), "one element for each"),
         (lambda: over_j(lambda x: cc.all_gather(x, "j", axis=2)), "out of range"),

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Collection, Sequence
 from functools import partial, wraps
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import optree
 
 from plait.autodiff.dependence import call as inline
-from plait.autodiff.dependence import through_region
 from plait.autodiff.markers import erase_markers
-from plait.autodiff.rules.sharded import device_groups, manual_computation, shared_axes, tile_type
+from plait.autodiff.rules.sharded import manual_computation, shared_axes, tile_type
 from plait.dialects import sdy
-from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.ir import Region, TensorType, Value
@@ -25,18 +22,11 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import call
 from plait.numpy.conversion import as_array
 from plait.opt.rewrite import count_uses
+from plait.tracing.manual_axes import ManualAxis, made_manual, require_free
 from plait.tracing.meshes import Mesh, P, sdy_mesh, sharding_of
 from plait.tracing.trace import name_of, trace_leaves
 from plait.tracing.trees import NAMESPACE, flatten
-
-
-class ManualAxis(NamedTuple):
-    mesh: sdy.Mesh
-    coordinate: Array  # This device's, as a traced array of shape (1,).
-
-
-# The axes of the `shard_map`s whose functions are being traced, by name.
-manual_axes: ContextVar[Mapping[str, ManualAxis] | None] = ContextVar("manual_axes", default=None)
+from plait.tracing.variance import varying_results
 
 
 def shard_map(
@@ -84,6 +74,7 @@ class _ManualRegion:
         check: bool,
     ) -> Any:
         """The body takes its coordinates along the axes, then the tiles, then what it captures."""
+        require_free(self.layout, self.axes)
         leaves, structure = flatten(arguments)
         arrays = [as_array(leaf) for leaf in leaves]
         specs = _leaf_specs(
@@ -107,17 +98,11 @@ class _ManualRegion:
         return traced.structure.unflatten(call(whole, operands))
 
     def _run(self, function: Callable[..., Any], *tracers: Array) -> Any:
-        outer = manual_axes.get() or {}
-        for name in outer.keys() & self.axes:
-            raise PlaitValueError(f'axis "{name}" is already manual in an enclosing shard_map')
         own = {
             name: ManualAxis(self.layout, x) for name, x in zip(self.axes, tracers, strict=False)
         }
-        token = manual_axes.set({**outer, **own})
-        try:
+        with made_manual(own):
             return function(*tracers[len(self.axes) :])
-        finally:
-            manual_axes.reset(token)
 
     def _sharding(self, spec: P, rank: int) -> sdy.Sharding:
         """Dimensions stay open if the mesh has other axes, so that those can still split them."""
@@ -142,11 +127,10 @@ class _ManualRegion:
         self, body: Region, ins: Sequence[sdy.Sharding], outs: Sequence[sdy.Sharding]
     ) -> None:
         for name in self.axes:
-            (line, *_) = device_groups(self.layout, [name])
             is_split = [not shared_axes(sharding, [name]) for sharding in ins]
-            varies = through_region(body, is_split, partial(_can_vary, set(line)))
+            varies = varying_results(body, is_split, self.layout, name)
             for index, sharding in compress(enumerate(outs), varies):
-                if len(line) > 1 and shared_axes(sharding, [name]):
+                if self.mesh.shape[name] > 1 and shared_axes(sharding, [name]):
                     raise PlaitValueError(
                         f'result {index} of shard_map may differ along "{name}", but its out_specs '
                         f'leave "{name}" out; name the axis, combine it with a collective such as '
@@ -173,12 +157,6 @@ class _ManualRegion:
             )
 
         return builder.region(types, build)
-
-
-def _can_vary(line: set[int], value: Value) -> bool:
-    """Whether a value can differ along the axis that these devices lie on."""
-    op = value.made_by(hlo.ALL_REDUCE, hlo.ALL_GATHER)
-    return op is None or not any(line.issubset(group) for group in op["replica_groups"])
 
 
 def _leaf_specs(role: str, specs: Any, tree: Any) -> list[P]:

@@ -27,6 +27,7 @@ from plait.runtime import mpi
 from plait.runtime.mpi import process_count, process_index
 from plait.runtime.mpi_devices import spread_devices
 from plait.runtime.sharded_array import Index, ShardedArray
+from plait.tracing.manual_axes import require_free
 
 __all__ = ["Mesh", "P", "from_shards", "local_shards", "process_count", "process_index", "shard"]
 
@@ -117,7 +118,9 @@ def shard(x: Any, mesh: Mesh, *spec: Entry | P) -> Array:
     if isinstance(x, np.ndarray) and current.trace is None:
         return from_shards(x.__getitem__, x.shape, x.dtype, mesh, *spec)
     x = as_array(x)
-    return apply(sdy.SHARDING_CONSTRAINT, x, sharding=sharding_of(mesh, spec, x.ndim))
+    sharding = sharding_of(mesh, spec, x.ndim)
+    require_free(sharding.mesh, [axis.name for axis in sharding.all_axes()])
+    return apply(sdy.SHARDING_CONSTRAINT, x, sharding=sharding)
 
 
 def from_shards(
