@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import plait
-from plait.codegen.cuda.unit import ThreadCode
 from support.agreement import assert_agree
 from support.gpu_programs import gpu_program, kernels_of, module_of
 from support.gpu_threads import HostKernel
+
+import plait
+from plait.codegen.cuda.unit import ThreadCode
 
 
 def only_kernel(function, shape, dtype=np.uint8):
