@@ -39,6 +39,7 @@ _ALIAS_USE = re.compile(rf"{STRING}|{ALIAS_NAME.pattern}", re.ASCII)
 _TENSOR = r"tensor<(?:\d{1,12}x){0,8}+(?:u?i|b?f)\d++>"
 _PLAIN_TENSOR = re.compile(_TENSOR, re.ASCII)
 _PLAIN_SIGNATURE = re.compile(rf"\(({_TENSOR}(?:, {_TENSOR})*+)\) -> ({_TENSOR})", re.ASCII)
+_PLAIN_SPLAT = re.compile(rf"dense<([\w.+-]++)> : ({_TENSOR})", re.ASCII)
 _EXTENT = re.compile(r"(\d{1,20}|\?)\s*x", re.ASCII)
 _SCALAR_TYPE = re.compile(r"(?:[su]?i\d+|[bt]?f\d+\w*|index|none|complex<\w+>)(?![\w$.])", re.ASCII)
 _NUMBER = re.compile(r"-?(?:0x[0-9a-fA-F]+|\d+(\.\d*(?:[eE][-+]?\d+)?)?)", re.ASCII)
@@ -161,6 +162,8 @@ class AttributeReader(Scanner):
 
     def attribute(self) -> Any:
         """Any attribute, as the Python value that prints back the same."""
+        if splat := self._plain_splat():
+            return splat
         if self.accept("dense"):
             return self._dense(self.token_end - len("dense"))
         if self.peek('"'):
@@ -259,6 +262,17 @@ class AttributeReader(Scanner):
         raise self.expected("true or false")
 
     # Constants. Their type follows their data, so the data are skipped and then decoded.
+
+    def _plain_splat(self) -> Dense | None:
+        """The commonest constant, one number of a plain type, at a stroke."""
+        found = _PLAIN_SPLAT.match(self.text, self.position)
+        if found is None or (type := _plain_tensor(found[2])) is None:
+            return None
+        self.advance_to(found.end())
+        try:
+            return read_literal(found[1], type)
+        except PlaitError as error:
+            raise error.at(self.location(found.start())) from None
 
     def _dense(self, start: int) -> Dense | Opaque:
         self.expect("<")

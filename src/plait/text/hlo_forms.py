@@ -81,10 +81,10 @@ def clauses(**attributes: str) -> Head:
 
 
 def clause_value(reader: Reader) -> Any:
+    if (integers := reader.accept_integers()) is not None:
+        return integers
     if reader.peek("["):
-        return reader.accept_integers() or tuple(
-            reader.bracketed("[", lambda: clause_value(reader))
-        )
+        return tuple(reader.bracketed("[", lambda: clause_value(reader)))
     if reader.peek('"'):
         return reader.string()
     if reader.peek(("true", "false")):

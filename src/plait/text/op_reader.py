@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from plait.errors import Location, PlaitError
@@ -46,6 +46,15 @@ class Argument(NamedTuple):
     position: int
 
 
+class _Spelling(NamedTuple):
+    """What an op's name, bare or in quotes, says about how to read the rest."""
+
+    kind: OpDef
+    read: Callable[[Reader], Parts]
+    decode: Callable[[Parts], Attributes]
+    scope: Scope
+
+
 class _Precedent(NamedTuple):
     """An op read earlier, without its names."""
 
@@ -61,6 +70,7 @@ class Reader(AttributeReader):
         self.trivia = Trivia()
         self.scope = Scope("func.return", True)
         self._values: dict[str, Value] = {}  # In order of definition, so a region can pop its own.
+        self._spellings: dict[str, _Spelling] = {}
         self._precedents: dict[tuple[str, ...], _Precedent] = {}
 
     # Values.
@@ -78,8 +88,13 @@ class Reader(AttributeReader):
     def values(self) -> list[Value]:
         """Any number of values. A comma that something else follows is left unread."""
         start, found = self.position, self.accept_match(_VALUE_LIST)
-        uses = _USE_OR_COMMENT.finditer(self.text, start, found.end() if found else start)
-        return [self._named(use[1], use.start()) for use in uses if use[1]]
+        if found is None:
+            return []
+        try:
+            return [self._values[name] for name in found[0].split(", ")]
+        except KeyError:  # The spacing is unusual, or a name needs a closer look.
+            uses = _USE_OR_COMMENT.finditer(self.text, start, found.end())
+            return [self._named(use[1], use.start()) for use in uses if use[1]]
 
     def check_types(self, values: Sequence[Value], types: Sequence[Type], start: int) -> None:
         """Insist that the values have the types that were written for them at `start`."""
@@ -214,15 +229,10 @@ class Reader(AttributeReader):
     def op(self) -> Op:
         """One op in either form, checked by its type rule."""
         start, location = self.position, self.location()
-        groups = self._result_groups()
-        kind, is_generic = self._op_kind()
-        syntax = syntax_of(kind)
-        self.scope = Scope(syntax.terminator, Trait.ISOLATED in kind.traits)
-        read = Reader.generic_parts if is_generic else syntax.read
-        if read is None:
-            raise self.error(f'{kind} has only the generic form, "{kind}"(...)', start)
+        groups, spelling = self._result_groups(), self._spelling(start)
+        self.scope = spelling.scope
         try:
-            op = self._checked(kind, read(self), groups, location)
+            op = self._checked(spelling, spelling.read(self), groups, location)
         except PlaitError as error:
             raise error.at(location) from None
         self._define_results(groups, op, start)
@@ -230,10 +240,10 @@ class Reader(AttributeReader):
 
     def _result_groups(self) -> list[tuple[str, int]]:
         """The names before `=`, each with how many results it stands for."""
-        if not self.peek("%"):
-            return []
         if single := self.accept_match(_SINGLE_RESULT):
             return [(single[1], 1)]
+        if not self.peek("%"):
+            return []
         groups = self.separated(lambda: (self.value_name(), self._group_size()))
         self.expect("=")
         return groups
@@ -246,12 +256,22 @@ class Reader(AttributeReader):
             raise self.error("a name must stand for at least one result", start)
         return size
 
-    def _op_kind(self) -> tuple[OpDef, bool]:
-        start, found = self.position, self.match(_OP_NAME, "an op")
-        name = _qualified(found[1] or found[2])
+    def _spelling(self, op_start: int) -> _Spelling:
+        found = self.match(_OP_NAME, "an op")
+        if found[0] not in self._spellings:
+            kind = self._op_kind(_qualified(found[1] or found[2]), found.start())
+            syntax = syntax_of(kind)
+            read = Reader.generic_parts if found[1] else syntax.read
+            if read is None:
+                raise self.error(f'{kind} has only the generic form, "{kind}"(...)', op_start)
+            scope = Scope(syntax.terminator, Trait.ISOLATED in kind.traits)
+            self._spellings[found[0]] = _Spelling(kind, read, syntax.decode, scope)
+        return self._spellings[found[0]]
+
+    def _op_kind(self, name: str, start: int) -> OpDef:
         dialect = self.dialect(name.partition(".")[0])
         if dialect is not None and name in dialect.ops:
-            return dialect.ops[name], found[1] is not None
+            return dialect.ops[name]
         message = f"plait does not support the op {name[:80]}"
         if dialect is None:
             message += "; it reads func, StableHLO, CHLO, sdy and mpmd"
@@ -277,10 +297,11 @@ class Reader(AttributeReader):
         return properties
 
     def _checked(
-        self, kind: OpDef, parts: Parts, groups: list[tuple[str, int]], location: Location
+        self, spelling: _Spelling, parts: Parts, groups: list[tuple[str, int]], location: Location
     ) -> Op:
+        kind = spelling.kind
         try:
-            attributes = syntax_of(kind).decode(parts)
+            attributes = spelling.decode(parts)
         except PlaitError as error:
             raise PlaitError(f"{kind}: {error.message}", error.location) from None
         operands, regions = tuple(parts.operands), tuple(parts.regions)

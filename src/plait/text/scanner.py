@@ -19,7 +19,8 @@ _SPACE = re.compile(SPACE, re.ASCII)
 _STRING = re.compile(STRING)
 _WORD = re.compile(r"[A-Za-z_][\w$.]*+", re.ASCII)
 _INTEGER = re.compile(r"-?(?:0x[0-9a-fA-F]{1,32}|\d{1,40})(?!\d)", re.ASCII)
-_INTEGER_LIST = re.compile(r"\[(-?\d{1,20}(?:, -?\d{1,20})*+)\]", re.ASCII)
+_INTEGER_LIST = re.compile(r"\[(?:-?\d{1,20}(?:, -?\d{1,20})*+)?\]", re.ASCII)
+_DIGITS = re.compile(r"-?\d+")
 _ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
 _BRACKET = re.compile(rf'{STRING}|->|>=|[][(){{}}<>"]')
@@ -126,12 +127,13 @@ class Scanner:
 
     def integers(self) -> tuple[int, ...]:
         """`[1, 2, 3]`."""
-        return self.accept_integers() or tuple(self.bracketed("[", self.integer))
+        plain = self.accept_integers()
+        return tuple(self.bracketed("[", self.integer)) if plain is None else plain
 
     def accept_integers(self) -> tuple[int, ...] | None:
-        """A list of at least one integer, if it is here and is written as MLIR prints it."""
+        """A list of integers, if it is here and is written as MLIR prints it."""
         found = self.accept_match(_INTEGER_LIST)
-        return tuple(map(int, found[1].split(","))) if found else None
+        return tuple(map(int, _DIGITS.findall(found[0]))) if found else None
 
     def balanced(self) -> str:
         """The text from the bracket here to the one that closes it, both included."""
