@@ -77,6 +77,22 @@ def test_an_integer_power():
     np.testing.assert_array_equal(got[0].view("int8"), *plait.compile(module, "interpreter")(x, y))
 
 
+def test_a_scatter_whose_body_is_wider_than_its_operands():
+    module = plait.parse("""
+    func.func @main(%x: tensor<2xi8>, %i: tensor<1xi8>, %u: tensor<i8>) -> tensor<2xi16> {
+      %0 = "stablehlo.scatter"(%x, %i, %u) ({
+      ^bb0(%old: tensor<i16>, %new: tensor<i16>):
+        %sum = stablehlo.add %old, %new : tensor<i16>
+        stablehlo.return %sum : tensor<i16>
+      }) {scatter_dimension_numbers = #stablehlo.scatter<
+        inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 0>
+      } : (tensor<2xi8>, tensor<1xi8>, tensor<i8>) -> tensor<2xi16>
+      return %0 : tensor<2xi16>
+    }""")
+    result = plait.evaluate(circuit_of(module), ["[-1, 100]", "[1]", "100"], backend="interpreter")
+    assert result == "[bits[16]:0xffff, bits[16]:0xc8]"
+
+
 def test_a_traced_function_keeps_its_names():
     def blend(left, right):
         return left ^ right

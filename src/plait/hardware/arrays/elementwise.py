@@ -31,10 +31,16 @@ def is_signed(value: Value) -> bool:
     return value.tensor.element.kind is Kind.SIGNED
 
 
-def converted(b: BitsBuilder, x: Value, source: ElementType, target: ElementType) -> Value:
+def _converted(b: BitsBuilder, x: Value, source: ElementType, target: ElementType) -> Value:
     if target.kind is Kind.BOOL:
         return b.any(x)
     return b.resize(x, target.bits, source.kind is Kind.SIGNED)
+
+
+def promoted(b: BitsBuilder, wires: Wires, source: Value, target: Value) -> Wires:
+    """The wires of `source`, in the element type of `target`."""
+    elements = source.tensor.element, target.tensor.element
+    return wires_of((_converted(b, x, *elements) for x in wires.flat), wires.shape)
 
 
 def add(b: BitsBuilder, op: Op, x: Value, y: Value) -> Value:
@@ -108,7 +114,7 @@ def _leading_zeros(b: BitsBuilder, op: Op, x: Value) -> Value:
 
 
 def _convert(b: BitsBuilder, op: Op, x: Value) -> Value:
-    return converted(b, x, op.operands[0].tensor.element, op.result.tensor.element)
+    return _converted(b, x, op.operands[0].tensor.element, op.result.tensor.element)
 
 
 _ELEMENTS: dict[OpDef, Element] = {

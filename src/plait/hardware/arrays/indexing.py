@@ -14,7 +14,7 @@ from plait.dialects import bits
 from plait.dialects import stablehlo as hlo
 from plait.dialects.bits import width
 from plait.dialects.stablehlo.indexing import GATHER_NAMES, SCATTER_NAMES, Indexing
-from plait.hardware.arrays.elementwise import is_signed
+from plait.hardware.arrays.elementwise import is_signed, promoted
 from plait.hardware.arrays.unroller import Rule, Unroller, Wires, positions, wires_of
 from plait.interp import evaluate_op, views
 from plait.ir import Op, OpDef, Value
@@ -151,19 +151,21 @@ def _gather(unroller: Unroller, op: Op, x: Wires, indices: Wires) -> list[Wires]
     windows = _windows(unroller, indexing, x, sizes, indices, is_signed(op.operands[1]))
     shape = indexing.batch_shape(indices.shape) + indexing.window_shape(sizes)
     if not corner:  # An empty window reads zeros.
-        return [
-            np.full(op.result.shape, unroller.builder.literal(0, op.result.tensor.element.bits))
-        ]
+        zero = unroller.builder.literal(0, op.result.tensor.element.bits)
+        return [np.full(op.result.shape, zero)]
     gathered = wires_of((read(at, starts) for starts in windows for at in corner), shape)
     return [np.moveaxis(gathered, range(-len(indexing.window), 0), indexing.window)]
 
 
 def _scatter(unroller: Unroller, op: Op, *operands: Wires) -> list[Wires]:
     count, indexing = len(op.results), Indexing.of(op.attributes, SCATTER_NAMES)
-    x, indices, updates = operands[0], operands[count], operands[count + 1 :]
+    promote = functools.partial(promoted, unroller.builder)  # The body may work in wider types.
+    inputs = list(map(promote, operands, op.operands, op.results))
+    updates = list(map(promote, operands[count + 1 :], op.operands[count + 1 :], op.results))
+    x, indices = inputs[0], operands[count]
     spanned = dict(zip(indexing.window_shape(tuple(range(x.ndim))), indexing.window, strict=True))
     sizes = [updates[0].shape[spanned[d]] if d in spanned else 1 for d in range(x.ndim)]
-    state = np.stack([operand.ravel() for operand in operands[:count]], -1)
+    state = np.stack([operand.ravel() for operand in inputs], -1)
     ordered = [np.moveaxis(u, indexing.window, range(-len(spanned), 0)).flat for u in updates]
     pending, corner = zip(*ordered, strict=True), _corner(x, sizes)
     for starts in _windows(unroller, indexing, x, sizes, indices, is_signed(op.operands[count])):

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from plait.dialects import stablehlo as hlo
-from plait.hardware.arrays.elementwise import add, converted, multiply
+from plait.hardware.arrays.elementwise import add, multiply, promoted
 from plait.hardware.arrays.unroller import Rule, Unroller, Wires, positions, wires_of
 from plait.interp import evaluate_op
 from plait.interp.views import padded, windows
@@ -27,17 +27,11 @@ def _tree(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
     return items[0]
 
 
-def _promoted(unroller: Unroller, wires: Wires, source: Value, target: Value) -> Wires:
-    elements = source.tensor.element, target.tensor.element
-    return wires_of((converted(unroller.builder, x, *elements) for x in wires.flat), wires.shape)
-
-
 def _reduce_rows(unroller: Unroller, op: Op, operands: Sequence[Wires], rows: Wires) -> list[Wires]:
     """Each row lists the places that one result combines. Place -1 holds the initial value."""
     count, (body,) = len(op.results), op.regions
-    operands = list(
-        map(functools.partial(_promoted, unroller), operands, op.operands, op.results * 2)
-    )
+    promote = functools.partial(promoted, unroller.builder)
+    operands = list(map(promote, operands, op.operands, op.results * 2))
     inputs = [
         np.append(x, start) for x, start in zip(operands[:count], operands[count:], strict=True)
     ]
@@ -80,9 +74,7 @@ def _product(unroller: Unroller, op: Op, *operands: Wires) -> list[Wires]:
         return np.ravel(evaluate_op(on_places, arrays)[0])
 
     unroller.spend(op, int(np.sum(run(*[np.ones(x.shape, np.int64) for x in operands]))))
-    factors = [
-        _promoted(unroller, x, v, op.result) for x, v in zip(operands, op.operands, strict=True)
-    ]
+    factors = [promoted(b, x, v, op.result) for x, v in zip(operands, op.operands, strict=True)]
     order = 1 if operands[0].size <= operands[1].size else -1
     probed, other = factors[::order]
     places, partners = positions(other) + 1, other.ravel()
