@@ -76,6 +76,18 @@ def test_names_are_kept_or_renamed_with_a_warning():
     assert simulated(text, [[1, 2, 1, 0]], stages=1) == [2]
 
 
+def test_a_name_of_the_users_beats_one_that_is_made_up():
+    module = function_of(
+        "x: bits[4], y: bits[4]",
+        "umul.1: bits[4] = umul(x, y)",
+        "umul_1: bits[4] = umul(umul.1, x)",
+        "p1_x: bits[4] = xor(umul_1, y)",
+    )
+    text = plait.verilog(module, stages=2)
+    assert " umul_1 = p1_umul_1__1 * p1_x__1;" in text
+    assert " p1_x = umul_1 ^ p1_y;" in text
+
+
 def test_stages_are_balanced():
     lines = [f"v{i + 1}: bits[8] = umul(v{i}, v{i})" for i in range(6)]
     stages = report(function_of("v0: bits[8]", *lines), stages=3).stages

@@ -38,6 +38,18 @@ class _Writer:
         ports = sorted(self.ports, key=lambda port: not self.namespace.is_free(port.name))
         self.names = {port: _public_name(self.namespace, port.name) for port in ports}
         self.current = dict(self.names)  # The wire or register that has each value in this stage.
+        self.wires: dict[int, list[Op]] = defaultdict(list)  # By stage.
+        for op in self.body.ops:
+            if op.kind is not bits.LITERAL:
+                self.wires[self.schedule.made[op.result]].append(op)
+        self._keep_source_names()
+
+    def _keep_source_names(self) -> None:
+        """A wire that the user called `sel` or `p1_x` must not lose that to a name made up here."""
+        for stage in sorted(self.wires):
+            for op in self.wires[stage]:
+                if self.namespace.is_free(op.result.name):
+                    self.names[op.result] = self.namespace.claim(op.result.name)
 
     def lines(self) -> Iterator[str]:
         (result,) = self.body.results
@@ -47,13 +59,9 @@ class _Writer:
         yield f"module {self.name}("
         yield ",\n".join(f"  {port}" for port in ports)
         yield ");"
-        ops_by_stage = defaultdict(list)
-        for op in self.body.ops:
-            if op.kind is not bits.LITERAL:
-                ops_by_stage[self.schedule.made[op.result]].append(op)
         for stage in range(len(self.schedule.stages)):
             yield from self._heading(stage)
-            yield from map(self._wire, ops_by_stage[stage])
+            yield from map(self._wire, self.wires[stage])
             yield from self._registers(stage) if self.stages else ()
         if width(result):
             yield f"  assign out = {self._text(result)};"
@@ -72,7 +80,7 @@ class _Writer:
     def _wire(self, op: Op) -> str:
         value = op.result
         expression = EXPRESSIONS[op.kind](op, *map(self._text, op.operands))
-        name = self.namespace.claim(value.name or bits.mnemonic(op.kind))
+        name = self.names.get(value) or self.namespace.claim(value.name or bits.mnemonic(op.kind))
         self.names[value] = self.current[value] = name
         line = f"  wire {_declared(value, name)} = {expression};"
         if len(line) <= _COLUMNS:

@@ -118,3 +118,8 @@ def test_calls_nest_only_so_deep():
     )
     with pytest.raises(plait.PlaitError, match="nest deeper"):
         plait.parse(text)
+
+
+def test_a_parameter_keeps_its_name_when_another_is_respelled():
+    text = "fn f(x.1: bits[2], x_1: bits[2]) -> bits[2] { ret y: bits[2] = sub(x.1, x_1) }"
+    assert "sub(x_1__1, x_1)" in str(plait.parse(text))

@@ -48,6 +48,7 @@ def _numbered_names(module: Module) -> dict[Value, str]:
 def _function_lines(function: Function, numbered: Mapping[Value, str]) -> Iterator[str]:
     body, namespace = function.body, Namespace(RESERVED)
     values = [*body.arguments, *(op.result for op in body.ops)]
+    values.sort(key=lambda value: not namespace.is_free(value.name))  # `x_1` before `x.1`.
     names = {value: numbered.get(value) or namespace.claim(value.name) for value in values}
     (result,) = body.results
 
