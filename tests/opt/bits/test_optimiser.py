@@ -175,6 +175,18 @@ def test_calls_that_multiply_are_refused_at_once():
         plait.transform(plait.parse(text), "optimize")
 
 
+def test_nested_loops_that_do_nothing_count_towards_the_limit(monkeypatch):
+    monkeypatch.setattr("plait.opt.bits.lowering.MAX_OPS", 1_000)
+    bodies = """
+    fn idle(i: bits[8], x: bits[8]) -> bits[8] { ret x: bits[8] = param(name=x) }
+    fn inner(i: bits[8], x: bits[8]) -> bits[8] {
+      ret y: bits[8] = counted_for(x, trip_count=100, body=idle)
+    }"""
+    loop = "y: bits[8] = counted_for(x, trip_count=100, body=inner)"
+    with pytest.raises(plait.PlaitError, match="limit of 1,000 ops"):
+        plait.transform(function_of("x: bits[8]", loop, before=bodies), "optimize")
+
+
 def test_a_large_memory():
     module = function_of(
         "words: bits[8][256], i: bits[8], j: bits[8]",

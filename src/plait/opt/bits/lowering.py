@@ -91,14 +91,15 @@ class _Lowerer:
             raise PlaitError(message, self.builder.location)
 
     def run(self, function: Function, arguments: Sequence[Leaves]) -> Leaves:
+        self.spend(1)  # Even an empty body takes time, and nested loops multiply it.
         values = dict(zip(function.body.arguments, arguments, strict=True))
         for op in function.body.ops:
             self.builder.location, start = op.location, len(self.builder.ops)
             leaves = _LOWERINGS.get(op.kind, _scalar)(self, op, *[values[v] for v in op.operands])
             if op.kind not in bits.CALLS:
                 self.spend(max(1, len(self.builder.ops) - start))
-            if len(leaves) == 1 and op.kind not in bits.CALLS:
-                self.builder.hand_on_name(op, leaves[0], start)
+                if len(leaves) == 1:
+                    self.builder.hand_on_name(op, leaves[0], start)
             values[op.result] = leaves
         return values[function.body.results[0]]
 
@@ -259,10 +260,8 @@ def _dynamic_counted_for(lowerer: _Lowerer, op: Op, *operands: Leaves) -> Leaves
     for trip in range(most):
         counts = b.apply(bits.AND, moves, b.apply(bits.ULT, b.like(trips, trip), trips))
         following = lowerer.run(body, [[counter], state, *operands[invariants(op)]])
-        state, counter = (
-            lowerer.select(counts, [state, following]),
-            b.apply(bits.ADD, counter, step),
-        )
+        state = lowerer.select(counts, [state, following])
+        counter = b.apply(bits.ADD, counter, step)
     return state
 
 
