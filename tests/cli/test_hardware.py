@@ -34,6 +34,15 @@ def test_eval_reads_a_call_from_each_line(capsys):
     assert capsys.readouterr().out == "bits[8]:0x2\nbits[8]:0x4\n"
 
 
+@pytest.mark.parametrize(("bad", "status"), [("token; 0", 1), ("token; 256", 2), ("token", 2)])
+def test_eval_skips_comments_and_names_the_line_that_fails(bad, status, capsys):
+    Path("calls.txt").write_text(f"// t; x\ntoken; 1  // one; two\n\n{bad}\n")
+    assert main(["eval", "a.ir", "--input-file", "calls.txt"]) == status
+    output, errors = capsys.readouterr()
+    assert output == "bits[8]:0x2\n"
+    assert "(called from calls.txt:4)" in errors
+
+
 @pytest.mark.parametrize(
     ("text", "status", "message"),
     [

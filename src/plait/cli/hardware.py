@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Callable
 
 from plait.cli.conventions import (
     Status,
@@ -12,8 +13,10 @@ from plait.cli.conventions import (
     progress,
     read_module,
     read_source,
+    shown_name,
     write_text,
 )
+from plait.errors import PlaitError
 
 _EVAL_EXAMPLES = """
     plait eval alu.ir --input 'bits[3]:4; bits[8]:0x2a; bits[8]:7'
@@ -61,14 +64,28 @@ def _add_function(parser: argparse.ArgumentParser, formats: str) -> None:
 def _eval(options: argparse.Namespace) -> int:
     from plait.driver.bits import evaluate, show_traces
 
-    module, calls = read_module(options.file), [options.input]
-    if options.input_file:
-        calls = [line for line in read_source(options.input_file).splitlines() if line.strip()]
-    for call in calls:
-        arguments = call.split(";") if call.strip() else []
+    module = read_module(options.file)
+
+    def call(text: str) -> None:
+        arguments = text.split(";") if text.strip() else []
         show_traces(module, arguments, options.entry, lambda text: print(text, file=sys.stderr))
         print(evaluate(module, arguments, options.entry, options.backend))
+
+    if options.input_file:
+        _call_each_line(options.input_file, call)
+    else:
+        call(options.input)
     return Status.SUCCESS
+
+
+def _call_each_line(path: str, call: Callable[[str], None]) -> None:
+    for number, line in enumerate(read_source(path).splitlines(), start=1):
+        if text := line.partition("//")[0].strip():
+            try:
+                call(text)
+            except PlaitError as error:
+                error.message += f" (called from {shown_name(path)}:{number})"
+                raise
 
 
 def _verilog(options: argparse.Namespace) -> int:
