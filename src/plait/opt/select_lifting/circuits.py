@@ -55,16 +55,13 @@ class CircuitLifter:
         freed = [arm.op for arm, count in uses.items() if arm.op and self.uses[arm] == count]
         saving = area([select, *freed]) - area(trial.ops)
         if saving < 1:
-            return False, "the arms have other users" if len(freed) < len(
-                uses
-            ) else "it saves no area"
+            all_freed = len(freed) == len(uses)
+            return False, "it saves no area" if all_freed else "the arms have other users"
         path = self.timing.ready_after(trial.ops, lifted) + self.timing.remaining[select.result]
         # A whole lift leaves no select behind it, so its saving is the surer.
         if not self.timing.affords(path, saving, EAGER if candidate.is_whole else CAUTIOUS):
-            return (
-                False,
-                f"the longest path would grow from {self.timing.longest:g} gates to {path:g}",
-            )
+            growth = f"from {self.timing.longest:g} gates to {path:g}"
+            return False, f"the longest path would grow {growth}"
         return True, f"it saves {saving / self.timing.area:.1%} of the area"
 
     def lift(self, builder: BitsBuilder, candidate: Candidate) -> Value:

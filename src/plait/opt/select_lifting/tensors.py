@@ -50,10 +50,8 @@ class TensorLifter:
         choice = builder.apply(hlo.SELECT, candidate.selector, *operands)
         # The model's attributes fit both arms; the select's, such as a sharding, fit its result.
         attributes = {**candidate.select.attributes, **model.attributes}
-        types = candidate.select.types
-        return builder.create(model.kind, candidate.operands_with(choice), attributes, types=types)[
-            0
-        ]
+        operands, types = candidate.operands_with(choice), candidate.select.types
+        return builder.create(model.kind, operands, attributes, types=types)[0]
 
 
 def _likeness(op: Op, position: int) -> Hashable | None:
