@@ -65,7 +65,7 @@ def test_fewer_microbatches_than_stages(schedule):
     checked([dense] * 8, weights(8), batch(2), meshes=4, microbatches=2, schedule=schedule)
 
 
-@pytest.mark.parametrize(("meshes", "schedule"), [(1, "ZeroBubbleH1"), (2, "1F1B"), (2, "None")])
+@pytest.mark.parametrize(("meshes", "schedule"), [(1, "ZeroBubbleH1"), (2, "1F1B"), (2, None)])
 def test_several_chunks_under_other_schedules(meshes, schedule):
     checked([dense] * 4, weights(4), batch(3), meshes=meshes, chunks=2, schedule=schedule)
 
@@ -165,6 +165,7 @@ def test_the_lowered_module_can_be_saved_and_run():
         ({"meshes": [2]}, "expected a plait.Mesh"),
         ({"microbatches": 0}, "microbatches must be at least 1"),
         ({"schedule": "Circular"}, "2 layers cannot fill 4 stages"),
+        ({"schedule": ["F0 F1 B0 B1"] * 2, "microbatches": 1}, "orders 2 microbatches, not 1"),
         ({"schedule": "2F2B"}, "cannot read '2F2B'"),
         ({"schedule": ["F0 B0 F1 B1", "F0 F1 B0 B1"], "microbatches": 2}, 'deadlock: "stage'),
         ({"loss": lambda h, y: h - y}, "the loss must be one floating-point number"),

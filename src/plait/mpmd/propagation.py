@@ -42,10 +42,19 @@ def _is_flat(function: Function) -> bool:
     return all(op.kind in (mpmd.FRAGMENT, mpmd.TRANSFER) for op in function.body.ops)
 
 
+def flattened(module: Module) -> Module:
+    """What propagation sees of an imported entry: one function, with extra results at the end."""
+    return _with_entry(module, _Flattener(module.entry()).flat())
+
+
+def _with_entry(module: Module, entry: Function) -> Module:
+    others = [f for f in module.functions.values() if f.visibility == "private"]
+    return replace(module.with_functions([*others, entry]), default_entry=entry.name)
+
+
 def _propagated(module: Module, function: Function) -> Module:
     flattener = _Flattener(function)
-    others = [f for f in module.functions.values() if f.visibility == "private"]
-    flat = replace(module.with_functions([*others, flattener.flat()]), default_entry=function.name)
+    flat = _with_entry(module, flattener.flat())
     if not any(all_shardings(flat)):
         return module
     flat = propagation_pipeline(flat)

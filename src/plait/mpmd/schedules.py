@@ -43,6 +43,7 @@ class Depth(NamedTuple):
 class Schedule(NamedTuple):
     key: Callable[[Unit, Depth], Key]
     splits_backward: bool = False
+    microbatches: int = 0  # How many a user's own order speaks of.
 
     def order(self, units: Iterable[Unit], depth: Depth) -> list[Unit]:
         """The units of one mesh, in the order that it runs them."""
@@ -112,7 +113,8 @@ def read_schedule(text: object, meshes: int) -> Schedule | None:
                 return found, _along_flow(unit)
         raise PlaitValueError(f"the order of mesh {unit.mesh} leaves out {unit}")
 
-    return Schedule(position, splits_backward="W" in text)
+    last = max(microbatch for order in orders for _, _, microbatch in order)
+    return Schedule(position, splits_backward="W" in text, microbatches=last + 1)
 
 
 def _read_order(text: str) -> dict[tuple[int | None, str, int], int]:

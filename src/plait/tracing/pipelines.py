@@ -46,7 +46,7 @@ def pipeline(
     *,
     meshes: int | Sequence[Mesh],
     microbatches: int,
-    schedule: str | Sequence[str] = "1F1B",
+    schedule: str | Sequence[str] | None = "1F1B",
     chunks: int | None = None,
 ) -> Step:
     """A training step, `step(params, x, y) -> (loss, grads)`, that runs as a pipeline.
@@ -64,7 +64,8 @@ def pipeline(
     )
     if isinstance(schedule, (list, tuple)):
         schedule = "; ".join(map(str, schedule))
-    is_circular = read_schedule(schedule, len(layouts)) is SCHEDULES["Circular"]
+    chosen = read_schedule("None" if schedule is None else schedule, len(layouts))
+    is_circular = chosen is SCHEDULES["Circular"]
     stages = len(layouts) * _count(1 + is_circular if chunks is None else chunks, "chunks")
     if len(layers) < stages:
         raise PlaitValueError(
@@ -73,6 +74,10 @@ def pipeline(
         )
     topology = mpmd.Topology(tuple([(f"m{index}", mesh) for index, mesh in enumerate(layouts)]))
     count = _count(microbatches, "microbatches")
+    if chosen is not None and chosen.microbatches > count:
+        raise PlaitValueError(
+            f"the schedule orders {chosen.microbatches} microbatches, not {count}"
+        )
     mpi.start()  # From here on, the other ranks notice if this one ends.
     return Step(_Model(tuple(layers), loss, topology, stages, count, str(schedule)))
 
