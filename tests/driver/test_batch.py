@@ -118,3 +118,9 @@ def test_a_function_without_parameters_and_a_very_wide_one():
     assert plait.evaluate(wide, ["1"], backend="interpreter") == f"bits[20000]:{2**20000 - 1:#x}"
     with pytest.raises(plait.PlaitError, match="use the interpreter"):
         plait.evaluate(wide, ["1"])
+
+
+def test_the_cuda_back_end_runs_a_batch_as_code_for_the_cpu(monkeypatch):
+    monkeypatch.delattr("plait.driver.batch.interpret_bits")
+    run = plait.compile(function_of("x: bits[8]", "y: bits[8] = not(x)"), "cuda")
+    assert run([1, 2])[0].tolist() == [254, 253]

@@ -27,7 +27,7 @@ class BatchFunction:
         self._inputs = TupleType(self._function.type.arguments)
         self._layout = columns(self._inputs)
         (self._output,) = self._function.type.results
-        self._kernel = _Kernel(module) if backend == "cpu" else None
+        self._kernel = None if backend == "interpreter" else _Kernel(module)
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
         try:
