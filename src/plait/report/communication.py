@@ -63,7 +63,7 @@ def warnings(parts: Partition, places: Places) -> Iterator[schema.Caution]:
 
 
 def transfers(pipeline: Function, places: Places) -> Iterator[schema.Collective]:
-    """Those between the meshes of a pipeline. Each microbatch's are the same, so they share rows."""
+    """Those between a pipeline's meshes. Each microbatch's are the same, so they share rows."""
     ops = [op for op in pipeline.body.ops if op.kind is mpmd.TRANSFER]
     counts = Counter((op.operands[0].type, op.result.type, places.of(op)) for op in ops)
     for (source, target, place), count in counts.items():

@@ -1,4 +1,4 @@
-"""The kernels that the CPU back end makes of one device's program, and the memory that they need."""
+"""The kernels that the CPU back end makes of one device's program, and the memory they need."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ class PassLog:
 
     @contextlib.contextmanager
     def recording(self, program: int | None, in_pieces: bool = False) -> Iterator[None]:
-        """With `in_pieces`, what one pass makes of all the pieces of a program is shown together."""
+        """With `in_pieces`, what a pass makes of all of a program's pieces is shown together."""
         steps: dict[tuple[str, int], list[Module]] = {}
 
         def note(name: str, module: Module) -> None:

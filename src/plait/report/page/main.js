@@ -14,7 +14,8 @@ const TABS = [
 
 const tabs = new Map(
   TABS.map(([name, build, part]) => {
-    const count = Array.isArray(part) && name !== "Memory" ? make("span.faint", ` ${part.length}`) : null;
+    const count =
+      Array.isArray(part) && name !== "Memory" ? make("span.faint", ` ${part.length}`) : null;
     return [name, { build, button: button([name, count], () => show(name)) }];
   }),
 );

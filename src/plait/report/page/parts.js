@@ -21,7 +21,10 @@ function button(text, onclick) {
 
 function facts(byName) {
   const known = Object.entries(byName).filter(([, fact]) => fact !== null && fact !== "");
-  return make("dl", known.flatMap(([name, fact]) => [make("dt", name), make("dd", fact)]));
+  return make(
+    "dl",
+    known.flatMap(([name, fact]) => [make("dt", name), make("dd", fact)]),
+  );
 }
 
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
@@ -68,7 +71,10 @@ class List {
     this.rows = make("div.rows");
     this.scroller = Object.assign(make("div.scroller", this.rows), { tabIndex: 0 });
     const search = make("div.search", this.input, this.count);
-    const headings = make("div.row.headings", columns.map((column) => this.heading(column)));
+    const headings = make(
+      "div.row.headings",
+      columns.map((column) => this.heading(column)),
+    );
     this.element = make("section.list", search, headings, this.scroller);
     this.element.style.setProperty("--columns", columns.map((column) => column.width).join(" "));
     this.input.oninput = () => this.filter();

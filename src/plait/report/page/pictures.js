@@ -1,7 +1,10 @@
 // Tiles on a mesh, timelines and critical paths. All are blocks, placed by fractions of a parent.
 
 const GOLDEN_ANGLE = 137.5; // Successive multiples are hues far apart.
-const BLUE = 250, GREEN = 155, ORANGE = 60, VIOLET = 310;
+const BLUE = 250,
+  GREEN = 155,
+  ORANGE = 60,
+  VIOLET = 310;
 const MOST_LABELLED_DEVICES = 64;
 
 function tinted(selector, hue, text = "", title = text) {
@@ -21,7 +24,10 @@ const figure = (picture, caption) => make("figure", picture, make("figcaption", 
 function legend(huesByName, idle = null) {
   const entries = Object.entries(huesByName).map(([name, hue]) => [tinted("div", hue), name]);
   if (idle) entries.push([make("div.track"), idle]);
-  return make("div.legend", entries.flatMap(([swatch, name]) => [swatch, make("span", name)]));
+  return make(
+    "div.legend",
+    entries.flatMap(([swatch, name]) => [swatch, make("span", name)]),
+  );
 }
 
 /** The tensor cut into tiles, beside the mesh. A device has the colour of the tile it holds. */
@@ -31,11 +37,15 @@ function layoutPictures(layout) {
   const tiles = new Map();
   const tileOfDevice = layout.tiles.map((spans, position) => {
     const key = dims.map((dim) => spans[dim]).join(" ");
-    if (!tiles.has(key)) tiles.set(key, { spans, devices: [], hue: BLUE + tiles.size * GOLDEN_ANGLE });
+    if (!tiles.has(key))
+      tiles.set(key, { spans, devices: [], hue: BLUE + tiles.size * GOLDEN_ANGLE });
     tiles.get(key).devices.push(layout.devices[position]);
     return tiles.get(key);
   });
-  const pictures = [tensorPicture(layout, dims, [...tiles.values()]), meshPicture(layout, tileOfDevice)];
+  const pictures = [
+    tensorPicture(layout, dims, [...tiles.values()]),
+    meshPicture(layout, tileOfDevice),
+  ];
   return make("div.pictures", pictures);
 }
 
@@ -52,7 +62,8 @@ const sliceText = (spans) => `[${spans.map((span) => span.join(":")).join(", ")}
 function tensorPicture({ shape, devices }, dims, tiles) {
   const blocks = tiles.map((tile) => {
     const holders = tile.devices.join(" ");
-    const label = tile.devices.length <= 8 && devices.length <= MOST_LABELLED_DEVICES ? holders : "";
+    const label =
+      tile.devices.length <= 8 && devices.length <= MOST_LABELLED_DEVICES ? holders : "";
     const shares = dims.map((dim) => tile.spans[dim].map((end) => end / (shape[dim] || 1)));
     const [across = [0, 1], down = [0, 1]] = shares.reverse();
     return placed(tinted("div.block", tile.hue, label, `devices ${holders}`), across, down);
@@ -88,7 +99,8 @@ function lanes(rows) {
 function timelinePicture({ length, lanes: meshes }, onchoose) {
   const hues = { F: BLUE, B: GREEN, W: ORANGE };
   const block = (span) => {
-    const label = span.kind && span.end - span.start > length / 70 ? span.kind + span.microbatch : "";
+    const label =
+      span.kind && span.end - span.start > length / 70 ? span.kind + span.microbatch : "";
     const element = tinted("div.block", hues[span.kind] ?? VIOLET, label, span.description);
     element.onclick = () => onchoose(span);
     return placed(element, [span.start / length, span.end / length]);

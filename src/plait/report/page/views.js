@@ -7,8 +7,18 @@ const numbers = (heading, width, number, text) =>
   column(heading, width, (item) => text(number(item), item), { number });
 const faint = { tone: () => "faint" };
 const lineColumn = column("line", "minmax(0, 1.1fr)", (item) => where(item.place), faint);
-const bytesColumn = numbers("bytes", "70px", (item) => item.bytes, (n) => amount(n, "B"));
-const runsColumn = numbers("runs", "36px", (item) => item.runs ?? 1, (_, x) => `${x.runs ?? "?"}`);
+const bytesColumn = numbers(
+  "bytes",
+  "70px",
+  (item) => item.bytes,
+  (n) => amount(n, "B"),
+);
+const runsColumn = numbers(
+  "runs",
+  "36px",
+  (item) => item.runs ?? 1,
+  (_, x) => `${x.runs ?? "?"}`,
+);
 
 const programName = (program) => (program === null ? "" : report.programs[program]);
 const fragmentName = (item) => (report.pipeline ? programName(item.program) : "");
@@ -25,12 +35,15 @@ function steps(items, describe) {
 // Values.
 
 const shardingOf = (value) => report.layouts[value.layout]?.sharding ?? "replicated";
-const valueLink = (index) => button(make("code", report.values[index].name), () => show("Values", index));
+const valueLink = (index) =>
+  button(make("code", report.values[index].name), () => show("Values", index));
 
 function valuesView() {
   const lostText = (value) => (value.lost.length ? "conflict" : "");
   const sharded = [
-    column("sharding", "minmax(0, 1.9fr)", shardingOf, { tone: (v) => !v.causes.length && "faint" }),
+    column("sharding", "minmax(0, 1.9fr)", shardingOf, {
+      tone: (v) => !v.causes.length && "faint",
+    }),
     column("", "58px", lostText, { tone: () => "warning" }),
   ];
   const columns = [
@@ -41,8 +54,13 @@ function valuesView() {
     ...fragmentColumns,
     lineColumn,
   ];
-  const result = report.values.findIndex((value) => value.op === "result" && value.causes.length);
-  return listView(report.values, columns, valueDetails, Math.max(0, result));
+  const isInferred = (value) => value.causes.some((cause) => cause.source !== null);
+  return listView(
+    report.values,
+    columns,
+    valueDetails,
+    Math.max(0, report.values.findIndex(isInferred)),
+  );
 }
 
 function valueDetails(value, index) {
@@ -87,14 +105,23 @@ function chainStep({ index, cause }) {
 function lossStep(loss) {
   const offer = [make("code", loss.axes.join(", ")), ` on dimension ${loss.dimension}, from `];
   const reason = make("div.warning", loss.reason);
-  return make("li", offer, valueLink(loss.source), ` through ${loss.op}`, reason, quote(loss.place));
+  return make(
+    "li",
+    offer,
+    valueLink(loss.source),
+    ` through ${loss.op}`,
+    reason,
+    quote(loss.place),
+  );
 }
 
 // Collectives and warnings.
 
 function collectivesView() {
   const columns = [
-    column("kind", "minmax(0, 1.3fr)", (c) => c.kind, { tone: (c) => c.gathers_whole && "warning" }),
+    column("kind", "minmax(0, 1.3fr)", (c) => c.kind, {
+      tone: (c) => c.gathers_whole && "warning",
+    }),
     bytesColumn,
     runsColumn,
     column("axes", "minmax(0, 1fr)", (c) => c.axes.join(", ")),
@@ -115,7 +142,10 @@ function collectivesView() {
       runs: runsText(c.runs),
       fragment: fragmentName(c),
     }),
-    [[c.before, "Before"], [c.after, "After"]].flatMap(([sharding, heading]) => {
+    [
+      [c.before, "Before"],
+      [c.after, "After"],
+    ].flatMap(([sharding, heading]) => {
       const layout = findLayout(c, sharding);
       return layout ? [make("h3", heading), layoutPictures(layout)] : [];
     }),
@@ -138,7 +168,9 @@ function warningsView() {
 
 function fusedText(kernel) {
   const names = kernel.ops.map((op) => op.op);
-  const telling = names.filter((name) => !["constant", "broadcast_in_dim", "reshape"].includes(name));
+  const telling = names.filter(
+    (name) => !["constant", "broadcast_in_dim", "reshape"].includes(name),
+  );
   return [...new Set(telling.length ? telling : names)].join(", ") || "a copy";
 }
 
@@ -154,7 +186,12 @@ function kernelsView() {
     column("fuses", "minmax(0, 2fr)", fusedText),
     column("writes", "minmax(0, 1fr)", (kernel) => kernel.writes.map(shortType).join(", ")),
     bytesColumn,
-    numbers("flops", "56px", (kernel) => kernel.flops, (flops) => amount(flops)),
+    numbers(
+      "flops",
+      "56px",
+      (kernel) => kernel.flops,
+      (flops) => amount(flops),
+    ),
     runsColumn,
     ...(report.kernels.some((kernel) => kernel.time) ? times : []),
     ...fragmentColumns,
@@ -166,7 +203,8 @@ function kernelsView() {
 function kernelDetails(kernel, index) {
   const { time, bytes, flops } = kernel;
   const rate = (count, unit) => (time && count ? `, ${amount(count / time.seconds, unit)}/s` : "");
-  const opStep = (op) => make("li", op.name && make("code", `%${op.name} = `), op.op, quote(op.place));
+  const opStep = (op) =>
+    make("li", op.name && make("code", `%${op.name} = `), op.op, quote(op.place));
   return [
     make("h2", `${kernel.is_library ? "Library call" : "Kernel"} ${index}`),
     facts({
@@ -176,7 +214,8 @@ function kernelDetails(kernel, index) {
       computes: amount(flops, "flop") + rate(flops, "flop"),
       runs: runsText(kernel.runs),
       takes: time && `${duration(time.seconds)}; ${percent(time.share)} of all kernels' time`,
-      "bandwidth limit": time && `${duration(time.limit_seconds)}; it reaches ${percent(ofLimit(kernel))}`,
+      "bandwidth limit":
+        time && `${duration(time.limit_seconds)}; it reaches ${percent(ofLimit(kernel))}`,
       fragment: fragmentName(kernel),
     }),
     make("h3", `Its ${kernel.ops.length} ops`),
@@ -196,7 +235,9 @@ function pipelineView() {
     const name = report.programs[span.program];
     const links = ["Values", "Kernels"].map((tab) => button(`${tab} `, () => search(tab, name)));
     const share = percent((span.end - span.start) / report.pipeline.length);
-    chosen.replaceChildren(facts({ fragment: span.description, program: name, "of the time": share, see: links }));
+    chosen.replaceChildren(
+      facts({ fragment: span.description, program: name, "of the time": share, see: links }),
+    );
   };
   return sheetView(
     make("h2", `The bubble is ${percent(report.pipeline.bubble)} of the work`),
@@ -212,7 +253,12 @@ function stagesView() {
   const { stages } = report.hardware;
   const slowest = stages.findIndex((stage) => stage.delay === clockPeriod());
   const gateStep = (gate) =>
-    make("li", make("code", `${gate.name || gate.op} : ${gate.type}`), ` ${gate.op}, ${gate.delay} gates`, quote(gate.place));
+    make(
+      "li",
+      make("code", `${gate.name || gate.op} : ${gate.type}`),
+      ` ${gate.op}, ${gate.delay} gates`,
+      quote(gate.place),
+    );
   return sheetView(
     make("h2", "The slowest path through each stage"),
     stagesPicture(stages, clockPeriod()),
@@ -240,7 +286,9 @@ function liftsView() {
 
 function passesView() {
   const columns = [
-    column("pass", "minmax(0, 2fr)", (pass) => pass.name, { tone: (pass) => !pass.text && "faint" }),
+    column("pass", "minmax(0, 2fr)", (pass) => pass.name, {
+      tone: (pass) => !pass.text && "faint",
+    }),
     ...fragmentColumns,
     numbers("ops", "48px", (pass) => pass.op_count, String),
   ];
