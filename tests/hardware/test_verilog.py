@@ -88,6 +88,16 @@ def test_a_name_of_the_users_beats_one_that_is_made_up():
     assert " p1_x = umul_1 ^ p1_y;" in text
 
 
+@needs("iverilog")
+def test_a_very_long_literal():
+    module = function_of(
+        "x: bits[8]",
+        "k: bits[70001] = literal(value=-77)",
+        "y: bits[16] = dynamic_bit_slice(k, x, width=16)",
+    )
+    assert by_verilog(module, [[0], [2], [200]]) == [0xFFB3, 0xFFEC, 0xFFFF]
+
+
 def test_stages_are_balanced():
     lines = [f"v{i + 1}: bits[8] = umul(v{i}, v{i})" for i in range(6)]
     stages = report(function_of("v0: bits[8]", *lines), stages=3).stages

@@ -16,8 +16,13 @@ from plait.ir import Op, OpDef
 # Takes the op and the text of its operands. Only a literal's text cannot be indexed.
 Expression = Callable[..., str]
 
+_MAX_LITERAL_BITS = 4_096  # Icarus Verilog cannot read a token of 16,384 characters.
+
 
 def number(value: int, count: int) -> str:
+    if value >> _MAX_LITERAL_BITS:
+        half = count // 2
+        return _joined([number(value >> half, count - half), number(value & mask(half), half)])
     return f"{count}'d{value}" if value < 256 else f"{count}'h{value:x}"
 
 
