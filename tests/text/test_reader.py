@@ -26,6 +26,7 @@ def error_of(text):
     "text",
     [
         GOOD.replace("\n", "\r\n"),
+        GOOD.replace("\n", " // a comment\r"),
         "\ufeff" + GOOD,
         GOOD.replace(" ", "\t"),
         GOOD.replace("\n", " "),

@@ -19,6 +19,7 @@ _EXCERPT_WIDTH = 120
 _NOTHING = re.compile(rf"{SPACE}\Z")
 _XLS = re.compile(rf"{SPACE}(?:(?:package|top|fn|proc|block|chan|file_number)\s|#\[)")
 _HLO = re.compile(rf"{SPACE}(?:HloModule|ENTRY)\s")
+_LONE_RETURN = re.compile(r"\r(?!\n)")  # It ends a line, and so a comment.
 _BYTECODE_MAGIC = b"ML\xefR"
 
 _IS_BYTECODE = (
@@ -61,7 +62,7 @@ def parse(text: str, filename: str = "<text>") -> Module:
     """Read and verify MLIR text (func, StableHLO, CHLO, sdy, mpmd) or XLS IR text."""
     if not isinstance(text, str):
         raise PlaitTypeError(f"expected text, not {type(text).__name__}; `plait.load` reads a file")
-    text = text.removeprefix("\ufeff")
+    text = _LONE_RETURN.sub("\n", text.removeprefix("\ufeff"))
     if is_blank(text):
         raise PlaitError("there is no program in it", Location(filename))
     if _HLO.match(text):
