@@ -90,6 +90,20 @@ def insertions(m, x):
     ]
 
 
+def keywords(m, x):
+    return [
+        m.pad(x, pad_width=1),
+        m.clip(x, a_min=0, a_max=None),
+        m.percentile(x, q=30),
+        m.repeat(x, repeats=2),
+        m.tile(x, reps=2),
+        m.take(x, indices=[1]),
+        m.moveaxis(x, source=0, destination=1),
+        m.arange(start=1, stop=4),
+        *m.linspace(start=0, stop=1, num=5, retstep=True),
+    ]
+
+
 def left_to_numpy(m, x):
     return [
         m.polyfit(x[0], x[1], 2, w=abs(x[2])),
@@ -102,7 +116,7 @@ def left_to_numpy(m, x):
 HABITS = [clock, declared_cells, copies_and_views, shuffled, masked, grids, insertions]
 
 
-@pytest.mark.parametrize("habit", [*HABITS, left_to_numpy, tally])
+@pytest.mark.parametrize("habit", [*HABITS, keywords, left_to_numpy, tally])
 def test_a_habit_means_the_same(habit):
     data = LABELS if habit is tally else MATRIX
     for got, want in zip(habit(xp, xp.asarray(data)), habit(np, data.copy()), strict=True):

@@ -169,8 +169,18 @@ def heaviside(x: Array, at_zero: Array) -> Array:
     return where(x == 0, at_zero, maximum(sign(x), 0))
 
 
-def clip(x: Any, /, min: Any = None, max: Any = None, *, out: Array | None = None) -> Array:
-    """Limit the elements to a range. A bound of None is no bound."""
+def clip(
+    x: Any,
+    /,
+    min: Any = None,
+    max: Any = None,
+    *,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """Limit the elements to a range. None is no bound. `a_min` and `a_max` are NumPy's names."""
+    min, max = a_min if min is None else min, a_max if max is None else max
     result = Array(as_array(x).node)
     if is_integer(result.dtype):  # A Python integer beyond the dtype's range limits nothing.
         limits = np.iinfo(result.dtype)

@@ -93,7 +93,7 @@ def empty_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any =
 
 
 def arange(
-    start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
+    start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
 ) -> Array:
     bounds = (0, start, step) if stop is None else (start, stop, step)
     first, limit, stride = (x.item() if hasattr(x, "item") else x for x in bounds)
@@ -120,14 +120,17 @@ def _whole_range(first: int, stride: int, length: int, dtype: DType) -> Array:
 def linspace(
     start: Any,
     stop: Any,
-    /,
     num: int = 50,
     endpoint: bool = True,
+    retstep: bool = False,
     *,
     dtype: Any = None,
     device: Any = None,
-) -> Array:
-    """Evenly spaced numbers. Bounds that are arrays add their axes after the first."""
+) -> Any:
+    """Evenly spaced numbers, and with `retstep` their spacing.
+
+    Bounds that are arrays add their axes after the first.
+    """
     (count,) = checked_shape(integer(num, "num"))
     first, last = (as_array(x * 1.0 if type(x) is int else x) * 1.0 for x in (start, stop))
     wanted = result_type(first, last) if dtype is None else dtype_of(dtype)
@@ -137,13 +140,13 @@ def linspace(
     result = where(counts == 0, first, counts * step + first)
     if endpoint and count > 1:
         result = where(counts == count - 1, last, result)
-    return placed(converted(result if is_inexact(wanted) else floor(result), wanted), device)
+    result = placed(converted(result if is_inexact(wanted) else floor(result), wanted), device)
+    return (result, step) if retstep else result
 
 
 def logspace(
     start: Any,
     stop: Any,
-    /,
     num: int = 50,
     endpoint: bool = True,
     base: float = 10.0,

@@ -29,7 +29,7 @@ def _steps(item: slice) -> Array:
     """The numbers that a slice stands for. An imaginary step is a count, which includes the end."""
     start = 0 if item.start is None else item.start
     if isinstance(item.step, complex):
-        return linspace(start, item.stop, int(abs(item.step)))
+        return as_array(linspace(start, item.stop, int(abs(item.step))))
     return arange(start, item.stop, 1 if item.step is None else item.step)
 
 

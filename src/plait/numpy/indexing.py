@@ -228,7 +228,7 @@ def _index_array(indices: Any) -> Array:
     return given if given.size else converted(given, INT64)
 
 
-def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str = "raise") -> Array:
+def take(x: Any, /, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Array:
     """The elements at the indices along an axis, or of the flattened array."""
     one_of(mode, "mode", ("raise", "wrap", "clip"))
     x, indices = ravel(x) if axis is None else as_array(x), _index_array(indices)
@@ -239,7 +239,7 @@ def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str = "raise
     return Array(x[(*[slice(None)] * axis, indices)].node)
 
 
-def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
+def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Array:
     x, indices = ravel(x) if axis is None else as_array(x), _index_array(indices)
     axis = checked_axis(0 if axis is None else axis, x.ndim)
     if indices.ndim != x.ndim:
@@ -255,7 +255,7 @@ def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
     return gathered_along(x, expanded(indices, shape), axis=axis)
 
 
-def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Array:
+def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Array:
     """Repeat each element. Counts that differ give a shape that depends on their values."""
     x = ravel(x) if axis is None else as_array(x)
     axis = checked_axis(0 if axis is None else axis, x.ndim)

@@ -16,7 +16,7 @@ from plait.numpy.shapes import along, broadcast_to, concat, flip, tile
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
-def pad(x: Any, pad_width: Any, /, mode: str = "constant", *, constant_values: Any = 0) -> Array:
+def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
     """Add elements around an array. Widths and values are one, a pair, or a pair for each axis."""
     one_of(mode, "mode", _MODES)
     return _padded(Array(as_array(x).node), pad_width, mode, constant_values)

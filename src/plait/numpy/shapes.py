@@ -150,7 +150,7 @@ def matrix_transpose(x: Any, /) -> Array:
     return swapaxes(x, -2, -1)
 
 
-def moveaxis(x: Any, source: Axes, destination: Axes, /) -> Array:
+def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Array:
     x = as_array(x)
     sources, destinations = checked_axes(source, x.ndim), checked_axes(destination, x.ndim)
     if len(sources) != len(destinations):
@@ -338,8 +338,8 @@ def _rotated(builder: TensorBuilder, x: Value, *, axis: int, cut: int) -> Value:
     return builder.concatenate(parts, axis)
 
 
-def tile(x: Any, repetitions: Any, /) -> Array:
-    counts = checked_shape(repetitions)
+def tile(x: Any, /, reps: Any) -> Array:
+    counts = checked_shape(reps)
     x = _at_least(len(counts), x)
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
     spaced = reshape(x, [n for _, extent in pairs for n in (1, extent)], copy=True)

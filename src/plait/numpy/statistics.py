@@ -59,7 +59,7 @@ def median(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 
 def quantile(
-    x: Any, q: Any, /, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+    x: Any, /, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> Array:
     """The values below which the shares `q` of the elements lie. The axes of `q` come first."""
     one_of(method, "method", ("linear", "midpoint", *_ROUNDINGS))
@@ -84,7 +84,7 @@ def quantile(
 
 
 def percentile(
-    x: Any, q: Any, /, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+    x: Any, /, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> Array:
     return quantile(x, as_array(q) / 100, axis, method=method, keepdims=keepdims)
 
@@ -180,7 +180,7 @@ def _bin_edges(x: Array, bins: Any, bounds: Any) -> Array:
     if x.is_traced and bounds is None and isinstance(bins, int):
         low, high = x.min() * 1.0, x.max() * 1.0
         margin = where(low == high, 0.5, 0 * low)
-        return linspace(low - margin, high + margin, bins + 1)
+        return as_array(linspace(low - margin, high + margin, bins + 1))
     # NumPy's own edges, to the last bit, since samples often lie exactly on one.
     needs_values = isinstance(bins, str) or (bounds is None and not np.ndim(bins))
     values = known(x, "a histogram with such bins") if needs_values else np.empty(0, x.dtype)
