@@ -256,3 +256,19 @@ def test_a_sharded_result_is_resharded_for_the_next_call():
 def test_only_modules_can_be_partitioned():
     with pytest.raises(plait.PlaitError, match="not str"):
         plait.partition("func.func")
+
+
+def test_another_mesh_cannot_split_along_a_manual_axis():
+    module = plait.parse("""
+    sdy.mesh @m = <["x"=2, "y"=2]>
+    sdy.mesh @n = <["a"=4]>
+    func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> {
+      %0 = sdy.manual_computation(%x) in_shardings=[<@m, [{"x"}]>] out_shardings=[<@m, [{"x"}]>]
+          manual_axes={"x"} (%a: tensor<4xf32>) {
+        %r = sdy.sharding_constraint %a <@n, [{"a"}]> : tensor<4xf32>
+        sdy.return %r : tensor<4xf32>
+      } : (tensor<8xf32>) -> tensor<8xf32>
+      return %0 : tensor<8xf32>
+    }""")
+    with pytest.raises(plait.PlaitError, match="overlaps the manual axes"):
+        plait.partition(module)

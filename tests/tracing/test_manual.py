@@ -154,6 +154,11 @@ def on_another_mesh(x):
     return replicated(lambda y: cc.psum(y, "j"), plait.Mesh({"j": 2, "i": 4}), axis_names={"j"})
 
 
+def on_one_device_of_many():
+    stay = replicated(lambda x: cc.ppermute(x, "k", [(0, 0)]), plait.Mesh({"k": 1}))
+    return plait.block(stay + plait.shard(normal(4), MESH, "j"))
+
+
 def uneven_loop(x):
     return plait.while_loop(
         lambda s: s[0] < cc.axis_index("j"), lambda s: (s[0] + 1, cc.psum(s[1], "j")), (0, x)
@@ -173,6 +178,7 @@ def uneven_loop(x):
         (lambda: over_j(lambda x: plait.shard(x, MESH, "j")), '"j" is already manual'),
         (lambda: over_j(lambda x: plait.shard(x, plait.Mesh({"k": 8}), "k")), "another mesh"),
         (lambda: replicated(on_another_mesh, axis_names={"i"}), "another mesh"),
+        (on_one_device_of_many, "has one device, but the program runs on 8"),
         (lambda: over_j(lambda x: cc.psum(x, 0)), "unknown axis 0"),
         (lambda: over_j(lambda x: cc.ppermute(x, "j", [0, 1])), "not a list of"),
         (lambda: over_j(lambda x: x, length=6), "4 devices do not divide 6"),

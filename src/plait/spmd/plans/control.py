@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection
 
 from plait.dialects import sdy
 from plait.dialects.sdy.shardings import shape_of
+from plait.errors import PlaitError
 from plait.ir import Op, Type, Value
 from plait.opt.unroll import trip_count
-from plait.spmd.builder import Need, Tile
+from plait.spmd.builder import COLLECTIVES, Need, Tile
 from plait.spmd.grid import digits_of, grid_of, layout_of
-from plait.spmd.layout import Layout, count
+from plait.spmd.layout import Digits, Layout, count
 from plait.spmd.partitioner import Partitioner, Results
 from plait.spmd.plans.by_rule import by_rule, replicated
 from plait.spmd.resharding import renumber
@@ -81,18 +83,33 @@ def manual_computation(p: Partitioner, op: Op) -> Results:
     mesh = next((s.mesh for s in ins + outs if s.mesh.shape), builder.grid.mesh)
     outer_grid, outer_held = builder.grid, builder.held
     inner_grid = grid_of(mesh) if mesh.size == outer_grid.size else outer_grid
+    inner_held = outer_held + digits_of(mesh, map(mesh.axis, manual))
+    for inner in body.walk():
+        _check_splits(inner, inner_held)
+        if inner.kind in COLLECTIVES and mesh.size != outer_grid.size:
+            message = f"the mesh {mesh} has one device, but the program runs on {outer_grid.size}"
+            raise PlaitError(f"{inner.kind}: {message}", inner.location)
     arguments, results = [], []
     for operand, argument, sharding in zip(op.operands, body.arguments, ins, strict=True):
         outside, inside = _both_sides(sharding, manual, operand.type, argument)
         tile = renumber(builder, p.store.fetch(operand, outside), outer_grid, inner_grid)
         arguments.append(Tile(tile.value, argument.type, inside))
-    builder.grid, builder.held = inner_grid, outer_held + digits_of(mesh, map(mesh.axis, manual))
+    builder.grid, builder.held = inner_grid, inner_held
     p.inline(body, arguments)
     for result, returned, sharding in zip(op.results, body.results, outs, strict=True):
         outside, inside = _both_sides(sharding, manual, result.type, returned)
         results.append(Tile(p.store.fetch(returned, inside).value, result.type, outside))
     builder.grid, builder.held = outer_grid, outer_held
     return [renumber(builder, tile, inner_grid, outer_grid) for tile in results]
+
+
+def _check_splits(op: Op, held: Digits) -> None:
+    """An axis of another mesh may stand for the same devices as a manual one."""
+    for sharding in (*sdy.result_shardings(op), *op.attributes.get("in_shardings", ())):
+        for digit in digits_of(sharding.mesh, itertools.chain(*sharding.axes_by_dim)):
+            if not all(map(digit.is_independent_of, held)):
+                message = f"{op.kind}: {sharding} overlaps the manual axes of another mesh"
+                raise PlaitError(message, op.location)
 
 
 def _both_sides(
