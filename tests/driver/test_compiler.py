@@ -67,3 +67,10 @@ def test_every_public_name_exists_and_heavy_libraries_load_late():
     assert all(getattr(plait, name) for name in plait.__all__)
     code = "import sys; print({'scipy', 'llvmlite', 'rich', 'jax', 'z3'} & set(sys.modules))"
     assert run_python(code) == "set()"
+
+
+@pytest.mark.parametrize("backend", ["cpu", "interpreter"])
+def test_a_bare_scalar_cannot_be_passed(backend):
+    module = plait.parse("func.func @main(%x: f32) -> f32 { return %x : f32 }")
+    with pytest.raises(plait.PlaitError, match="not f32"):
+        plait.compile(module, backend)

@@ -6,14 +6,16 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from plait.driver.executable import Runner
+from plait.errors import Location, PlaitError
 from plait.interp import interpret
 from plait.interp.custom_calls import check_custom_calls
-from plait.ir import Module, TensorType, TupleType, Type
+from plait.ir import TOKEN, Module, TensorType, TupleType, Type
 
 
 def local_runner(module: Module, backend: str, donated: frozenset[int] = frozenset()) -> Runner:
     check_custom_calls(module)
     function = module.entry()
+    _check_types(function.type.arguments + function.type.results, function.location)
     if backend == "interpreter":
         return lambda arguments: interpret(module, function, arguments)
     if backend == "cuda":
@@ -26,6 +28,15 @@ def local_runner(module: Module, backend: str, donated: frozenset[int] = frozens
         return flat_runner(module, donated)
     flat = flat_runner(module, frozenset())
     return lambda arguments: _nested(type.results, iter(flat(tuple(_leaves(arguments)))))
+
+
+def _check_types(types: Iterable[Type], location: Location | None) -> None:
+    for type in types:
+        if isinstance(type, TupleType):
+            _check_types(type.members, location)
+        elif not isinstance(type, TensorType) and type != TOKEN:
+            message = f"only tensors, tuples and tokens can be passed, not {type}"
+            raise PlaitError(message, location)
 
 
 def _leaves(values: Iterable[Any]) -> Iterator[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import heapq
 from collections.abc import Container, Sequence
 
 from plait.runtime.buffers import ALIGNMENT
@@ -15,17 +16,54 @@ def pack(
     """The offset of each buffer that is not `outside` the arena, and the arena's size."""
     lives = {b: life for b, life in _lifetimes(instructions).items() if b not in outside}
     offsets: dict[Buffer, int] = {}
-    live: list[tuple[int, int, int]] = []  # Start, end and last use, in order of address.
-    size = 0
+    live: list[tuple[int, int, int]] = []  # A heap of last use, start and end.
+    space, size = _Space(), 0
     for buffer, (first, last) in sorted(lives.items(), key=lambda item: item[1][0]):
-        live = [block for block in live if block[2] >= first]
+        while live and live[0][0] < first:
+            space.give(*heapq.heappop(live)[1:])
         nbytes = -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
-        ends = [0, *(end for _, end, _ in live)]
-        gaps = [(block[0] - end, end) for block, end in zip(live, ends, strict=False)]
-        _, offset = min((gap for gap in gaps if gap[0] >= nbytes), default=(0, ends[-1]))
-        bisect.insort(live, (offset, offset + nbytes, last))
-        offsets[buffer], size = offset, max(size, offset + nbytes)
+        offset = offsets[buffer] = space.take(nbytes) if nbytes else 0
+        if nbytes:
+            heapq.heappush(live, (last, offset, offset + nbytes))
+        size = max(size, space.top)
     return offsets, size
+
+
+class _Space:
+    """The free memory: everything from `top` on, and some gaps below it."""
+
+    def __init__(self) -> None:
+        self.top = 0
+        self._gaps: list[tuple[int, int]] = []  # Size and start, in order.
+        self._ends: dict[int, int] = {}  # By start.
+        self._starts: dict[int, int] = {}  # By end.
+
+    def take(self, nbytes: int) -> int:
+        """The start of the smallest gap that is large enough."""
+        place = bisect.bisect_left(self._gaps, (nbytes, 0))
+        if place == len(self._gaps):
+            self.top += nbytes
+            return self.top - nbytes
+        start, end = self._close(self._gaps[place][1])
+        if start + nbytes < end:
+            self.give(start + nbytes, end)
+        return start
+
+    def give(self, start: int, end: int) -> None:
+        if start in self._starts:
+            start, _ = self._close(self._starts[start])
+        if end in self._ends:
+            _, end = self._close(end)
+        if end == self.top:
+            self.top = start
+        else:
+            self._ends[start], self._starts[end] = end, start
+            bisect.insort(self._gaps, (end - start, start))
+
+    def _close(self, start: int) -> tuple[int, int]:
+        end = self._ends.pop(start)
+        del self._starts[end], self._gaps[bisect.bisect_left(self._gaps, (end - start, start))]
+        return start, end
 
 
 def _lifetimes(instructions: Sequence[Instruction]) -> dict[Buffer, tuple[int, int]]:

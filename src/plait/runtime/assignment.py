@@ -188,9 +188,13 @@ class _Block:
 def _swaps(carried: Sequence[Buffer], results: Sequence[Buffer]) -> list[Swap]:
     """Trade addresses until each carried buffer holds its result for the next trip."""
     places, swaps = list(results), []
+    wanted_by = {place: n for n, place in enumerate(places)}
     for n, slot in enumerate(carried):
         if (place := places[n]) is not slot:
             swaps.append(Swap(buffers=(slot, place)))
             slot.root.is_swapped = place.root.is_swapped = True
-            places = [place if other is slot else other for other in places]
+            if (other := wanted_by.pop(slot, None)) is not None:
+                places[other], wanted_by[place] = place, other
+            else:
+                del wanted_by[place]
     return swaps
