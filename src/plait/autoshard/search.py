@@ -39,7 +39,7 @@ class Plan(NamedTuple):
 
 class Search:
     def __init__(self, timeline: Timeline, seconds: float) -> None:
-        self._deadline = time.monotonic() + seconds
+        self._deadline = time.process_time() + seconds  # So a busy machine gets the same plan.
         self._timeline = timeline
         self._decisions = Decisions(timeline)
         self._solver = Solver(self._decisions, timeline.space)
@@ -67,7 +67,7 @@ class Search:
         times: set[int] = set()
         plan, margin = fastest, 0.0
         for _ in range(_MOST_ROUNDS):
-            if time.monotonic() > self._deadline:
+            if time.process_time() > self._deadline:
                 return
             times.update(_worst_times(plan.solution))
             target = limit - plan.error - margin
