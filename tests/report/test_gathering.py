@@ -147,3 +147,13 @@ def test_dynamic_dimensions_are_taken_from_the_arguments():
             plait.explain(module, *arguments)
     with pytest.raises(plait.PlaitError, match=r"a function or a plait\.Module, not str"):
         plait.explain("model.mlir")
+
+
+def test_a_pipeline_that_cannot_run_is_refused():
+    module = plait.parse("""func.func @main(%x: tensor<?xf32>) -> tensor<?xf32>
+        attributes {topology = #mpmd.topology<<"m" : <["x"=1]>>>} {
+      %y = stablehlo.negate %x : tensor<?xf32>
+      return %y : tensor<?xf32>
+    }""")
+    with pytest.raises(plait.PlaitError, match="known shape"):
+        plait.explain(module)

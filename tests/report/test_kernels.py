@@ -2,7 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from support.explained import layer, ones
+from support.explained import layer, ones, pipeline_step
 
 import plait
 import plait.numpy as xp
@@ -118,3 +118,12 @@ def test_predicted_memory_is_that_of_one_device_in_a_real_run(allocated):
     (memory,) = plait.explain(module).data["memory"]
     assert memory["argument_bytes"] == sum(tile[0].nbytes for tile in tiles)
     assert allocated(lambda: program(tiles)) == pytest.approx(predicted(module), rel=0.05)
+
+
+def test_a_pipelines_predicted_memory_bounds_a_real_run(allocated):
+    step = pipeline_step(meshes=1)[0]
+    params, (x, y) = ones((256, 256)), ones((2048, 256), (2048, 256))
+    module = step.lower(params, x, y)
+    compiled = plait.compile(module, "cpu")
+    # Fragments overwrite the operands that they are the last to use, which is not foreseen.
+    assert 0.6 < allocated(lambda: compiled(*params, x, y)) / predicted(module) < 1.05

@@ -88,3 +88,14 @@ def test_an_exported_file_points_at_the_python_that_made_it(tmp_path):
     places = [report["places"][value_of(report, name)["place"]] for name in ("%y", "%z")]
     origins = [report["places"][place["origin"]] for place in places]
     assert [(origin["line"], origin["text"]) for origin in origins] == [(2, "y = -x"), (1, "")]
+
+
+def test_a_chain_passes_through_a_loop_and_through_a_written_edge():
+    report = plait.explain(
+        lambda x, *weights: plait.fori_loop(0, 3, lambda _, x: layer(x, *weights), -x),
+        *LAYER_ARGUMENTS,
+    ).data
+    ops = [cause["op"] for cause in chain_of(report, value_of(report, "%x"), "data")]
+    assert (ops[:2], ops[-1]) == (["negate", "while"], "sharding_constraint")
+    report = explained(main({"x": '[{"a"}, {}]'}, f"%y = sdy.data_flow_edge %x : {T}", "%y"))
+    assert value_of(report, "%x")["causes"][0]["source"] is None

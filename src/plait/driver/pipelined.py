@@ -28,6 +28,12 @@ def lowered(module: Module) -> Module:
     if not _is_lowered(module.entry()):
         for name, run in PIPELINES.items():
             module = run_pass(name, run, module)
+    function = module.entry()
+    try:
+        _check_signature(function)
+        check_tilings(function)
+    except PlaitError as error:
+        raise error.at(function.location) from None
     return module
 
 
@@ -43,8 +49,6 @@ def pipelined_runner(module: Module, backend: str, kept: frozenset[int] = frozen
     module = lowered(module)
     function = module.entry()
     try:
-        _check_signature(function)
-        check_tilings(function)
         sites = sites_of(mpmd.topology_of(function))
     except PlaitError as error:
         raise error.at(function.location) from None
@@ -68,7 +72,6 @@ class _Compiler:
         self._local_runners: dict[Hashable, Runner] = {}  # Unlike those, these serve any mesh.
 
     def __call__(self, call: Op, devices: Devices, donated: frozenset[int]) -> FragmentRunner:
-        require_tensors(call)
         key = call["function"], tuple([v.type for v in call.operands]), call.types, donated
         if key not in self._runners:
             self._runners[key] = self._compile(call, devices, donated)
@@ -90,6 +93,7 @@ class _Compiler:
 
 def fragment_module(module: Module, call: Op) -> Module:
     """The module whose entry is what a fragment call runs."""
+    require_tensors(call)
     alone = _alone(module, call, None)
     # Every operand and result needs a sharding, or propagation would choose another.
     return _alone(module, call, home_mesh(alone)) if _is_sharded(alone) else alone

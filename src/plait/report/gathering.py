@@ -11,8 +11,9 @@ from plait.driver import bits
 from plait.driver.compiler import mentions_a_mesh
 from plait.driver.pipelined import fragment_module, lowered
 from plait.driver.sharded import is_one_devices_work, partition_with_report
-from plait.ir import Module, Op, Value
+from plait.ir import Module, Op, Region, Value
 from plait.mpmd.fragments import describe, regrouped
+from plait.mpmd.propagation import flattened
 from plait.mpmd.timeline import Span, Timeline, simulate
 from plait.opt.bit_analysis.costs import cost
 from plait.report import communication, schema
@@ -24,6 +25,9 @@ from plait.report.places import Places
 from plait.report.timing import add_times
 from plait.report.values import ValueTable
 from plait.spmd.memory import bytes_of, peak_bytes
+from plait.spmd.program import all_shardings
+
+_LAST_BEFORE_PROPAGATION = "mpmd-optimize-pipeline"
 
 
 def gather(
@@ -120,6 +124,8 @@ class _Gatherer:
     def add_pipeline(self, module: Module) -> None:
         with self._passes.recording(None):
             module = lowered(module)
+        if scheduled := self._passes.results.get(_LAST_BEFORE_PROPAGATION):
+            self._add_values_across_fragments(scheduled)
         timeline = simulate(module)
         calls = Counter(map(_signature, timeline.fragments()))
         examples = {_signature(call): call for call in timeline.fragments()}
@@ -132,6 +138,16 @@ class _Gatherer:
         self.report["pipeline"] = _pipeline_record(timeline, footprints)
         for mesh in timeline.spans:
             self._add_mesh_memory(module, mesh, timeline, footprints)
+
+    def _add_values_across_fragments(self, module: Module) -> None:
+        """A fragment's own values lead only to its edge. These lead on, to the annotations."""
+        flat, count = flattened(module), len(module.entry().body.results)
+        if any(all_shardings(flat)):
+            entry = flat.entry()
+            body = Region(entry.body.arguments, entry.body.ops, entry.body.results[:count])
+            flat = flat.with_functions([*flat.functions.values(), entry.with_body(body)])
+            self._values.add_sharded(flat, len(self.report["programs"]))
+            self.report["programs"].append(entry.name)
 
     def _add_mesh_memory(
         self, module: Module, mesh: str, timeline: Timeline, footprints: Mapping[Op, _Footprint]

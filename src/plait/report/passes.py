@@ -20,6 +20,7 @@ class PassLog:
 
     def __init__(self, module: Module) -> None:
         self.records: list[schema.Pass] = []
+        self.results: dict[str, Module] = {}  # The latest of each pass.
         self._last_text = ""
         self._add("input", None, [module])
 
@@ -29,6 +30,7 @@ class PassLog:
         steps: dict[tuple[str, int], list[Module]] = {}
 
         def note(name: str, module: Module) -> None:
+            self.results[name] = module
             steps.setdefault((name, 0 if in_pieces else len(steps)), []).append(module)
 
         with observing(note):

@@ -70,7 +70,7 @@ def _sample(type: TensorType) -> NDArray[Any]:
         1, 2 if type.element.is_inexact else 7, _PATTERN_LENGTH
     )
     array = buffers.empty(type.shape, type.element.dtype)
-    array.flat = pattern.astype(array.dtype)  # This repeats it.
+    array[...] = np.resize(pattern.astype(array.dtype), type.shape)
     return array
 
 

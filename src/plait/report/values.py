@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from plait.dialects import sdy
-from plait.dialects import stablehlo as hlo
+from plait.dialects.sdy.shardings import shape_of
 from plait.errors import Location
 from plait.ir import Function, Module, Op, Region, TensorType, Type, Value
 from plait.opt.tuples import flatten_tuples
@@ -19,8 +19,6 @@ from plait.sharding.causes import Offer
 from plait.sharding.pipelines import trace_propagation
 
 MOST_DRAWN_DEVICES = 256
-
-_WITH_TENSOR_REGIONS = (hlo.WHILE, hlo.IF, hlo.CASE, *sdy.COMPUTATIONS)
 
 
 class _Row(NamedTuple):
@@ -107,12 +105,17 @@ def _rows(function: Function, role: str) -> Iterator[_Row]:
     def inside(region: Region, role: str, location: Location | None) -> Iterator[_Row]:
         yield from [row(value, role, location) for value in region.arguments]
         for op in region.ops:
-            if op.kind is not sdy.DATA_FLOW_EDGE:
-                yield from [row(value, op_name(op), op.location) for value in op.results]
-            for inner in op.regions if op.kind in _WITH_TENSOR_REGIONS else ():
+            yield from [row(value, op_name(op), op.location) for value in op.results]
+            for inner in filter(_holds_arrays, op.regions):
                 yield from inside(inner, f"argument of {op_name(op)}", op.location)
 
     return inside(function.body, role, function.location)
+
+
+def _holds_arrays(region: Region) -> bool:
+    """Unlike a reduction's or a sort's, which works on scalars."""
+    values = [*region.arguments, *(value for op in region.walk() for value in op.results)]
+    return any(shape_of(value.type) for value in values)
 
 
 class _Reasons:
@@ -123,8 +126,10 @@ class _Reasons:
         self._table, self._places = self._provenance.table, places
         entry = self._table.module.entry()
         results = enumerate(self._table.function_results[entry.name])
+        # An edge only holds the sharding of another value, which has a row already.
+        edges = {home for home in self._table.homes.values() if home.made_by(sdy.DATA_FLOW_EDGE)}
         self.rows = [
-            *_rows(entry, f"argument{whose}"),
+            *(row for row in _rows(entry, f"argument{whose}") if row.value not in edges),
             *(_Row(value, f"result{n}", f"result{whose}", entry.location) for n, value in results),
         ]
         self._numbers: dict[Value, int] = {}

@@ -49,7 +49,8 @@ const usersLine = (place) => report.places[report.places[place].origin ?? place]
 function where(place) {
   if (place === null) return "";
   const { file, line } = usersLine(place);
-  return `${file.split(/[\\/]/).pop()}:${line}`;
+  const name = file.split(/[\\/]/).pop();
+  return name === report.title ? `line ${line}` : `${name}:${line}`;
 }
 
 function quote(place) {
