@@ -62,7 +62,8 @@ def _static_key(slot: Slot, value: Any) -> Hashable:
 
 
 def _types_in(value: Any) -> Hashable:
-    return (type(value), *map(_types_in, value)) if isinstance(value, tuple) else type(value)
+    members = map(_types_in, value) if isinstance(value, tuple) else ()
+    return type(value), *members
 
 
 class Parameters:
