@@ -45,7 +45,9 @@ class MachineCode:
 
 @functools.cache
 def _linker() -> llvm.LLJIT:
-    return llvm.create_lljit_compiler(target_machine(host_target()))
+    # JITLink keeps a function beside its constants. The older linker maps them one by one, and
+    # aborts the process when they land over 2 GB apart.
+    return llvm.create_lljit_compiler(target_machine(host_target()), use_jit_link=True)
 
 
 def cached_code(key: str, generate: Callable[[], bytes]) -> bytes:
