@@ -120,7 +120,7 @@ def _recomputing_cost(op: Op, requests: Requests, cone: Cone) -> float:
     copies = sum(len({e.indices for e in elements}) for elements in requests.values())
     code = (copies - 1) * min(cone.whole, MOST_INSTRUCTIONS) if across else 0
     # Under a plain broadcast, a little arithmetic hides behind the traffic of the larger result.
-    repeated = cone.own - _HIDDEN_COST * (copies == len(requests))
+    repeated = cone.own - _HIDDEN_COST * (copies <= 2 * len(requests))
     return within * repeated + across * (cone.whole + traffic) + code * _INSTRUCTION_COST
 
 
