@@ -17,7 +17,7 @@ from plait.opt.rewrite import Rules, rewrite
 
 BLOCK_ELEMENTS = 16384  # What one task of a split reduction reads, where rows are short enough.
 _MOST_THIN_RESULTS = 32
-BLOCK_ROWS = 64  # The fewest rows in a block, so that the partial results stay small.
+BLOCK_ROWS = 32  # The fewest rows in a block, so that the partial results stay small.
 
 
 def prepare(module: Module) -> Module:

@@ -23,7 +23,8 @@ from plait.runtime.machine_code import load
 from plait.runtime.mpi import processes_here
 
 MOST_THREADS = 1024
-_SPINS = 4096  # About 200 µs of waiting, after which a worker sleeps and the caller yields.
+_SPINS = 2048  # About 100 µs of waiting, after which a thread offers its core to others,
+_PATIENCE = 8192  # and a few milliseconds, after which a worker sleeps. Waking it can take as long.
 _LINE = 16  # Words. Fields that different threads write lie this far apart.
 
 
@@ -112,7 +113,9 @@ class _PoolCode(Code):
     def get(self, field: int, thread: Val | None = None) -> Val:
         return self.load(self.at(field, thread), "i64")
 
-    def pause(self) -> None:
+    def pause(self, spins: Val) -> None:
+        with self.when(spins > _SPINS):
+            self.call_at(self.get(_Shared.YIELD))
         if host_target().triple.startswith("x86"):
             self.call("llvm.x86.sse2.pause", [], "void")
         elif host_target().triple.startswith(("aarch64", "arm64")):
@@ -167,9 +170,7 @@ def _share_text() -> str:
             code.call_at(code.get(_Shared.WAKE), code.get(_Own.LOCK, thread))
 
     def wait(spins: Val) -> list[Val]:
-        code.pause()
-        with code.when(spins > _SPINS):
-            code.call_at(code.get(_Shared.YIELD))
+        code.pause(spins)
         return [spins + 1]
 
     def together() -> list[Val]:
@@ -215,8 +216,8 @@ def _worker_text() -> str:
             return [job, zero]
 
         def idle() -> list[Val]:
-            code.pause()
-            with code.when(spins.eq(_SPINS)):
+            code.pause(spins)
+            with code.when(spins.eq(_PATIENCE)):
                 # A job that opens now either is seen here or sees the flag. Whoever lowers the
                 # flag first decides whether the lock is released.
                 code.atomic("xchg", code.at(_Own.ASLEEP, me), 1)
@@ -228,7 +229,7 @@ def _worker_text() -> str:
                 )
                 with code.when(must_block):
                     block()
-            return [done, code.select(spins.eq(_SPINS), zero, spins + 1)]
+            return [done, code.select(spins.eq(_PATIENCE), zero, spins + 1)]
 
         return code.either(is_new(code.atomic_load(code.at(_Shared.OPEN))), join, idle)
 

@@ -14,7 +14,7 @@ from plait.system import cache_bytes
 
 LINE_BYTES = 64
 ALONG_ROWS = 2048  # How many bytes ahead to fetch, when a loop runs along memory,
-DOWN_COLUMNS = 256  # and when it comes back to this row only after many others.
+DOWN_COLUMNS = 512  # and when it comes back to this row only after many others.
 _MOST_STREAMS = 8
 _LONGEST_STRIDE = 4
 
