@@ -41,7 +41,7 @@ _ACROSS_LANES = 16.0  # Folding a vector into a scalar.
 _LATENCY = 4.0  # Of a step that waits for the one before.
 _LEAST_TUNED_COST = 2000.0
 _LEAST_GAIN = 1.15  # Unrolling must win by this much, since it takes longer to compile.
-_MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES = 32, 400
+_MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES = 27, 400
 _LEAST_KEPT_COST, _LONGEST_KEPT_ROW = 6.0, 8192
 
 
