@@ -5,11 +5,11 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from plait.numpy.devices import default_device
 from support.fake_cupy import FakeCupy
 
 from plait.errors import PlaitError
 from plait.lazy.programs import program_for
+from plait.numpy.devices import default_device
 from plait.runtime.cuda import device, kernels
 
 
