@@ -61,7 +61,7 @@ def _static_key(slot: Slot, value: Any) -> Hashable:
     return slot, _types_in(value), attribute_key(value)
 
 
-def _types_in(value: Any) -> Hashable:
+def _types_in(value: Any) -> tuple[Any, ...]:
     members = map(_types_in, value) if isinstance(value, tuple) else ()
     return type(value), *members
 
