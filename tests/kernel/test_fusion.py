@@ -37,7 +37,7 @@ def costly_row(m, x):
 
 
 def centred_columns(m, x):
-    return x - m.max(x[:100], axis=0)
+    return x - m.max(x[:50], axis=0)
 
 
 @pytest.mark.parametrize(
