@@ -89,6 +89,19 @@ def _lu(builder: RuleBuilder, op: Op, da: Term) -> Sequence[Term | None]:
     return unit_lower(factors) @ below + part(left - below @ part(factors, "LE"), "LE"), None, None
 
 
+def _without_skips(packed: Term, scales: Term) -> tuple[Term, Term]:
+    """The scales with no reflection skipped, and the signs that this gives the columns of Q.
+
+    LAPACK skips a column that is already zero below the diagonal, and no change to a skipped
+    reflection can turn Q. So both routines take their tangents about the reflection that just
+    flips that axis, as every matrix nearby has it, and then put the sign back.
+    """
+    below = part(corner(packed, packed.value.shape[-2], scales.value.shape[-1]), "GT")
+    is_bare = column_sums(below.compare("NE", 0).typed_as(below)).compare("EQ", 0)
+    added = scales.like(2).where(is_bare & scales.compare("EQ", 0))
+    return scales + added, 1 - added
+
+
 def _reflections(packed: Term, scales: Term, columns: int) -> tuple[Term, Term]:
     """V and W for which the first columns of the product of the reflections are I - V W."""
     rows, count = packed.value.shape[-2], scales.value.shape[-1]
@@ -106,17 +119,21 @@ def _qr(builder: RuleBuilder, op: Op, da: Term) -> Sequence[Term | None]:
     """Q* dQ is skew and dR is upper, which gives both. I - Q = V W is an LU, which gives dV."""
     packed, scales = (Term(builder, result) for result in op.results)
     (rows, columns), count = da.value.shape[-2:], scales.value.shape[-1]
+    scales, signs = _without_skips(packed, scales)
     v, w = _reflections(packed, scales, count)
-    q, r = _product_of(v, w), part(corner(packed, count, columns), "LE")
+    upper = part(corner(packed, count, columns), "LE")
+    row_signs = by_column(signs, upper.transpose()).transpose()
+    q, r = _product_of(v, w), upper * row_signs
+
     y = solve(corner(r, count, count), corner(da, rows, count), left=False, lower=False)
     x = q.adjoint() @ y
     skew = part(x, "GT") - part(x, "GT").adjoint() + part(x - x.conj(), "EQ") * 0.5
     dq, dr = q @ (skew - x) + y, q.adjoint() @ da - skew @ r
-    pivoted = _last_pivot_set(w, rows)
-    z = solve(pivoted, -dq, left=False, lower=False)
+
+    z = solve(w, -dq, left=False, lower=False)
     s = solve(corner(v, count, count), corner(z, count, count), left=True, lower=True, unit=True)
-    dv = extended(z - v @ part(s, "LE"), packed).where(rows_are(packed, "GT"), extended(dr, packed))
-    return dv, diagonal(s) * diagonal(pivoted)
+    dv, d_upper = extended(z - v @ part(s, "LE"), packed), extended(dr * row_signs, packed)
+    return dv.where(rows_are(packed, "GT"), d_upper), diagonal(s) * scales
 
 
 def _reciprocal_gaps(values: Term, like: Term) -> Term:
@@ -177,8 +194,11 @@ _TANGENTS: Mapping[str, Callable[[RuleBuilder, Op, Term], Sequence[Term | None]]
 
 
 def _multiply_reflections(builder: RuleBuilder, op: Op, packed: Value, scales: Value) -> Values:
-    v, w = _reflections(Term(builder, packed), Term(builder, scales), packed.shape[-1])
-    return [_product_of(v, w).value]
+    reflectors = Term(builder, packed)
+    unskipped, signs = _without_skips(reflectors, Term(builder, scales))
+    q = _product_of(*_reflections(reflectors, unskipped, packed.shape[-1]))
+    column_signs = extended(signs - 1, column_sums(q)) + 1
+    return [(q * by_column(column_signs, q)).value]
 
 
 def _solve_triangular(builder: RuleBuilder, op: Op, a: Value, b: Value) -> Values:
