@@ -2,20 +2,25 @@
 
 import itertools
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from support.derivative_cases import CASES, module_of
 
+import plait
 from plait.autodiff.dependence import call
 from plait.autodiff.markers import erase_markers
 from plait.autodiff.transforms import RULES, jvp, vjp, vmap
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.errors import PlaitError
 from plait.interp import interpret
 from plait.ir import Function, Module, TensorType, verify
-from plait.ir.types import element_of
+from plait.ir.types import F64, I8, element_of
 from plait.opt.expand import EXPANSIONS
+from plait.opt.inline import inline_calls
 
 STEP = 1e-6
 BUILT = {}
@@ -194,3 +199,40 @@ def test_an_op_that_no_rule_can_batch_runs_in_a_loop():
     np.testing.assert_array_equal(
         *run(mapped, x, [start, 9]), [np.maximum(x.max(0), start), [9] * 6]
     )
+
+
+def test_reverse_mode_refuses_a_loop_whose_counter_wraps():
+    b = TensorBuilder()
+
+    def doubled(x):
+        return b.while_loop(
+            [b.scalar(0, I8), x],
+            lambda i, _: b.compare("LT", i, 120),
+            lambda i, x: [b.add(i, 100), b.add(x, x)],
+        )[1:]
+
+    with pytest.raises(PlaitError, match="number of trips"):
+        vjp(b.region([TensorType((), F64)], doubled), [True], [True])
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize("shape", [(3, 3), (5, 3), (2, 4)])
+@pytest.mark.parametrize("zeroed", [1, 3], ids=["one column", "all columns"])
+def test_qr_of_columns_that_are_already_zero_below_the_diagonal(zeroed, shape, dtype):
+    """Any change flips a sign there, so finite differences cannot judge."""
+    rng = np.random.default_rng(3)
+    a, direction = (draw(rng, np.empty(shape, dtype)) for _ in "ab")
+    a[:, :zeroed] = np.triu(a.real)[:, :zeroed]
+    with jax.enable_x64():
+        region = plait.parse(jax.jit(jnp.linalg.qr).lower(a).as_text())
+    region = inline_calls(region).entry().body
+
+    q, r, dq, dr = run(jvp(region, [True]), a, direction)
+    turn = q.conj().T @ dq
+    np.testing.assert_allclose(dq @ r + q @ dr, direction, atol=1e-10)
+    np.testing.assert_allclose(turn + turn.conj().T, 0, atol=1e-10)
+    np.testing.assert_allclose(np.tril(dr, -1) + np.diag(dr).imag[:, None], 0, atol=1e-10)
+
+    forward, backward = vjp(region, [True], [True, True])
+    pulled = run(backward, *run(forward, a)[2:], q + 1, r + 1)
+    assert pairing(pulled, [direction]) == pytest.approx(pairing([q + 1, r + 1], [dq, dr]))

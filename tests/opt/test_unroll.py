@@ -5,16 +5,16 @@ from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.interp import interpret
 from plait.ir import Function, Module, TensorType, verify
-from plait.ir.types import I8, I32
-from plait.opt.unroll import trip_count, unroll_short_loops
+from plait.ir.types import I32
+from plait.opt.unroll import unroll_short_loops
 
 
-def counted_loop(start, stop, step, change, counter=I32):
+def counted_loop(start, stop, step, change):
     b = TensorBuilder()
 
     def main(x):
         return b.while_loop(
-            [b.scalar(start, counter), x],
+            [b.scalar(start, I32), x],
             lambda i, _: b.compare("LT", i, stop),
             lambda i, x: [b.add(i, step), change(b, x)],
         )
@@ -41,7 +41,3 @@ def test_only_short_elementwise_loops_are_unrolled(bounds, change, remains):
     assert any(op.kind is hlo.WHILE for op in after.walk()) == remains
     x = np.arange(100, dtype=np.int32)
     np.testing.assert_equal(*(interpret(m, m.entry(), [x]) for m in (before, after)))
-
-
-def test_a_counter_that_wraps_has_no_trip_count():
-    assert trip_count(counted_loop(0, 120, 100, triple, I8).entry().body.ops[-1]) is None

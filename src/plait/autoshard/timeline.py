@@ -10,7 +10,7 @@ from plait.autoshard.strategies import Task, holding, task_of
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.ir import Function, Op, Region, TensorType, Trait, Value
-from plait.opt.unroll import trip_count
+from plait.opt.tensor.loops import trip_count
 from plait.sharding.flows import FLOWS
 from plait.sharding.table import ShardingTable
 from plait.spmd.memory import is_made_on_demand

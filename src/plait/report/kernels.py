@@ -13,7 +13,7 @@ from plait.ir import Module, Op, Region, Value
 from plait.kernel.loops import trips
 from plait.kernel.nodes import Apply, Effect, Kernel, Load, Node, Reduce, Store
 from plait.kernel.plan import Control, Launch, Library, Plan, reads
-from plait.opt.unroll import trip_count
+from plait.opt.tensor.loops import trip_count
 from plait.report import schema
 from plait.report.communication import runs_inside
 from plait.report.memory import Use, peak_over

@@ -29,8 +29,7 @@ from plait.autodiff.stacks import counted_loop, empty_stack, read_row, write_row
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitValueError
 from plait.ir import Op, Region, Value
-from plait.opt.tensor.constants import splat_of
-from plait.opt.tensor.loops import is_invariant
+from plait.opt.tensor.loops import is_invariant, trip_count
 
 
 def _forward(
@@ -53,34 +52,10 @@ def _forward(
     return results[:count], spread(results[count:], active)
 
 
-def _trip_count(op: Op, inputs: Values) -> int | None:
-    """The trips of `for (i = a; i < b; i += c)`, where a, b and c are constant integers."""
-    (condition, body), count = closed_regions(op), len(op.operands)
-    fixed = {
-        region.arguments[i]: value
-        for region in (condition, body)
-        for i, value in enumerate(inputs)
-        if i >= count or is_invariant(op, i)
-    }
-    test = condition.results[0].made_by(hlo.COMPARE)
-    if test is None or test["comparison_direction"] != "LT":
-        return None
-    counter, bound = test.operands
-    if counter not in condition.arguments[:count] or not counter.tensor.element.is_integer:
-        return None
-    position = condition.arguments.index(counter)
-    increment = body.results[position].made_by(hlo.ADD)
-    if increment is None or increment.operands[0] is not body.arguments[position]:
-        return None
-    numbers = [splat_of(fixed.get(v, v)) for v in (inputs[position], bound, increment.operands[1])]
-    known = [int(number) for number in numbers if number is not None]
-    return len(range(*known)) if len(known) == 3 and known[2] > 0 else None
-
-
 def _reverse(
     builder: RuleBuilder, op: Op, inputs: Values, active: Flags
 ) -> tuple[Values, Pullback]:
-    trips = _trip_count(op, inputs)
+    trips = trip_count(op, dict(zip(inputs_of(op), inputs, strict=True)))
     if trips is None:
         return call(builder, Region(inputs_of(op), [op], op.results), inputs), partial(_refuse, op)
     loop = _RecordedLoop(builder, op, inputs, active, trips)

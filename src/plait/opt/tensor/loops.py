@@ -1,9 +1,12 @@
-"""Finds what a loop does not change, and moves such work out of it."""
+"""Counts the trips of a loop, finds what it does not change, and moves such work out of it."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from plait.dialects import stablehlo as hlo
 from plait.ir import Builder, Op, Rebuilder, Region, Trait, Value
+from plait.opt.tensor.constants import splat_of
 
 # These cost no more to compute on the spot than to read from memory.
 _FREE = (
@@ -30,6 +33,43 @@ def is_invariant(loop: Op, position: int) -> bool:
             return False
         value = inner.operands[index]
     return value in (body.arguments[position], loop.operands[position])
+
+
+def trip_count(loop: Op, bindings: Mapping[Value, Value] | None = None) -> int | None:
+    """The trips of `for (i = a; i < b; i += c)`, where a, b and c are constant integers.
+
+    `bindings` gives what some of the loop's operands and captures are known to be. A loop whose
+    counter would wrap round has no count.
+    """
+    condition, body = loop.regions
+    test = condition.results[0].made_by(hlo.COMPARE)
+    if test is None or test["comparison_direction"] != "LT":
+        return None
+    counter, bound = test.operands
+    if counter not in condition.arguments or not counter.tensor.element.is_integer:
+        return None
+    position = condition.arguments.index(counter)
+    increment = body.results[position].made_by(hlo.ADD)
+    if increment is None or increment.operands[0] is not body.arguments[position]:
+        return None
+    start, stop, step = (
+        _fixed_integer(loop, value, bindings or {})
+        for value in (loop.operands[position], bound, increment.operands[1])
+    )
+    if start is None or stop is None or step is None or step <= 0:
+        return None
+    trips = max(0, -((start - stop) // step))
+    largest = int(hlo.identity(hlo.MINIMUM, counter.tensor.element))
+    return trips if start + trips * step <= largest else None
+
+
+def _fixed_integer(loop: Op, value: Value, bindings: Mapping[Value, Value]) -> int | None:
+    """The constant that a value is on every trip, even if the loop carries it."""
+    for region in loop.regions:
+        if value in region.arguments and is_invariant(loop, i := region.arguments.index(value)):
+            value = loop.operands[i]
+    known = splat_of(bindings.get(value, value))
+    return None if known is None else int(known)
 
 
 def hoist_invariants(builder: Builder, region: Region) -> Region:

@@ -9,7 +9,7 @@ from plait.dialects import sdy
 from plait.dialects.sdy.shardings import shape_of
 from plait.errors import PlaitError
 from plait.ir import Op, Type, Value
-from plait.opt.unroll import trip_count
+from plait.opt.tensor.loops import trip_count
 from plait.spmd.builder import COLLECTIVES, Need, Tile
 from plait.spmd.grid import digits_of, grid_of, layout_of
 from plait.spmd.layout import Digits, Layout, count
