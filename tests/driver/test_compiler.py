@@ -74,3 +74,14 @@ def test_a_bare_scalar_cannot_be_passed(backend):
     module = plait.parse("func.func @main(%x: f32) -> f32 { return %x : f32 }")
     with pytest.raises(plait.PlaitError, match="not f32"):
         plait.compile(module, backend)
+
+
+def test_a_plain_program_imports_only_what_it_needs():
+    code = """
+import sys, numpy as np, plait, plait.numpy as xp
+module = plait.jit(lambda x: xp.tanh(xp.asarray(x))).lower(np.ones(3))
+plait.compile(plait.parse(str(module)), "cpu")(np.ones(3))
+slow = {"numpy.ma", "numpy.random", "scipy", "plait.dialects.sdy", "plait.dialects.bits"}
+print(slow & set(sys.modules))
+"""
+    assert run_python(code) == "set()"

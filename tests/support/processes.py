@@ -10,10 +10,12 @@ PRELUDE = "import numpy as np, plait, plait.numpy as xp\n"
 
 
 def start_python(code, **environment):
-    tests = str(Path(__file__).parents[1])
+    paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
     return subprocess.Popen(
         [sys.executable, "-c", PRELUDE + textwrap.dedent(code)],
-        env=os.environ | {"PYTHONPATH": tests, "PLAIT_BACKEND": "cpu"} | environment,
+        env=os.environ
+        | {"PYTHONPATH": os.pathsep.join(paths), "PLAIT_BACKEND": "cpu"}
+        | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

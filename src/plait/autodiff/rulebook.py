@@ -7,12 +7,13 @@ has its batch as dimension 0. An op's *inputs* are its operands and then what it
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from itertools import compress
 from typing import Any
 
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.ir import Op, OpDef, Region, Value
+from plait.records import record
 
 Values = Sequence[Value]
 Flags = Sequence[bool]
@@ -65,7 +66,7 @@ ForwardRule = Callable[[RuleBuilder, Op, Values, Derivatives], tuple[Values, Der
 ReverseRule = Callable[[RuleBuilder, Op, Values, Flags], tuple[Values, Pullback]]
 
 
-@dataclass(frozen=True)
+@record
 class Batch:
     """The inputs of an op or a region, of which those flagged hold `size` examples."""
 
@@ -78,7 +79,7 @@ class Batch:
 BatchRule = Callable[[RuleBuilder, Op, Batch], Value | Values | None]
 
 
-@dataclass(frozen=True)
+@record
 class Rules:
     """A table of each kind. Each family of ops has one of these, and `|` joins them."""
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.ir import Kind, OpDef, Value
+from plait.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Term:
     """Arithmetic on terms adds ops to `builder`. A number stands for a tensor full of it."""
 

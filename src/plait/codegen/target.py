@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
 from plait.errors import PlaitValueError
+from plait.records import record
 
 # What PLAIT_CPU may name: the x86-64 levels, with the features that plait asks about.
 _LEVELS = {
@@ -19,7 +19,7 @@ _LEVELS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Target:
     triple: str
     cpu: str

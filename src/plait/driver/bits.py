@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from plait.dialects.bits import TRACE
@@ -21,6 +20,7 @@ from plait.interp.bits import interpret_bits
 from plait.ir import Function, Module, TupleType
 from plait.opt import bits as optimiser
 from plait.opt.select_lifting import Decision
+from plait.records import record
 from plait.text.xls import format_trace, parse_value, value_text
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ def optimised_verilog(module: Module, entry: str | None, stages: int) -> str:
     return write_verilog(netlist(optimiser.optimise(_circuit(module, entry))), stages)
 
 
-@dataclass(frozen=True)
+@record
 class Report:
     lifts: Sequence[Decision]
     stages: Sequence[Stage]  # One, for a combinational design.

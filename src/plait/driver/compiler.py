@@ -9,7 +9,7 @@ from typing import Any
 
 from plait.driver.executable import Executable, Runner
 from plait.errors import PlaitTypeError, PlaitValueError
-from plait.ir import Module, TensorType, TupleType, Type
+from plait.ir import Module, Type
 from plait.opt.dead_code import remove_dead_functions
 
 BACKENDS = ("cpu", "cuda", "interpreter")
@@ -41,12 +41,16 @@ def compile(
     rooted = rooted_at(module, function.name)
 
     def build(types: tuple[Type, ...]) -> Runner:
-        from plait.opt.specialise import specialise
+        from plait.opt.static_forms import has_dynamic_shapes
 
         is_placed = any(type.plain is not type for type in function.type.arguments)
-        return build_runner(rooted if is_placed else specialise(rooted, types), chosen)
+        if is_placed or (types == function.type.arguments and not has_dynamic_shapes(rooted)):
+            return build_runner(rooted, chosen)
+        from plait.opt.specialise import specialise
 
-    return Executable(function, build, eager=all(map(_is_static, function.type.arguments)))
+        return build_runner(specialise(rooted, types), chosen)
+
+    return Executable(function, build, eager=all(t.is_static for t in function.type.arguments))
 
 
 def build_runner(module: Module, backend: str, donated: frozenset[int] = frozenset()) -> Runner:
@@ -81,9 +85,3 @@ def rooted_at(module: Module, entry: str) -> Module:
         for name, function in module.functions.items()
     ]
     return remove_dead_functions(replace(module.with_functions(functions), default_entry=entry))
-
-
-def _is_static(type: Type) -> bool:
-    if isinstance(type, TupleType):
-        return all(map(_is_static, type.members))
-    return not isinstance(type, TensorType) or type.is_static

@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from plait.dialects import stablehlo as hlo
 from plait.driver.executable import Runner
 from plait.errors import Location, PlaitError
-from plait.interp import interpret
-from plait.interp.custom_calls import check_custom_calls
 from plait.ir import TOKEN, Module, TensorType, TupleType, Type
 
 
 def local_runner(module: Module, backend: str, donated: frozenset[int] = frozenset()) -> Runner:
-    check_custom_calls(module)
+    if any(op.kind is hlo.CUSTOM_CALL for op in module.walk()):
+        from plait.interp.custom_calls import check_custom_calls
+
+        check_custom_calls(module)
     function = module.entry()
     _check_types(function.type.arguments + function.type.results, function.location)
     if backend == "interpreter":
+        from plait.interp import interpret
+
         return lambda arguments: interpret(module, function, arguments)
     if backend == "cuda":
         from plait.driver.cuda import cuda_runner as flat_runner

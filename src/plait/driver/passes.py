@@ -7,13 +7,11 @@ A pass is a function from a module to a module. Its keyword-only parameters are 
 from __future__ import annotations
 
 import contextlib
-import difflib
 import importlib
 import inspect
 import itertools
 import os
 import re
-import shlex
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
@@ -101,12 +99,16 @@ def _resolve(request: str) -> tuple[str, Pass, dict[str, Any]]:
     for home in _HOMES:
         if run := importlib.import_module(home).PASSES.get(name):
             return name, run, _read_options(name, options_of(run), match[2] or match[3] or "")
+    import difflib
+
     close = difflib.get_close_matches(name, all_passes(), 1)
     hint = f"did you mean {close[0]!r}?" if close else "`plait opt --list-passes` lists them"
     raise PlaitError(f"there is no pass named {name!r}; {hint}")
 
 
 def _read_options(name: str, defaults: Mapping[str, Any], text: str) -> dict[str, Any]:
+    import shlex
+
     try:
         settings = [word.partition("=")[::2] for word in shlex.split(text)]
     except ValueError as error:

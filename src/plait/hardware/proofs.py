@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import z3
 
@@ -14,12 +13,13 @@ from plait.errors import CheckError, PlaitError
 from plait.hardware.formulas import Encoder, GaveUp, Term, number
 from plait.interp.bits import interpret_bits
 from plait.ir import Module
+from plait.records import record
 from plait.text.xls import value_text
 
 _LONGEST_TIMEOUT = 2**32 - 1  # Milliseconds, as z3 counts them.
 
 
-@dataclass(frozen=True)
+@record
 class Verdict:
     is_equal: bool | None  # None if it is not known.
     detail: str = ""

@@ -7,7 +7,6 @@ its optimum is in integers (Cong and Zhang, "SDC scheduling").
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,11 +14,12 @@ from plait.dialects import bits
 from plait.dialects.bits import width
 from plait.ir import Op, Region, Value
 from plait.opt.bit_analysis.costs import Timing, cost
+from plait.records import record
 
 _MAX_PATHS = 2_000_000  # Past this many timed paths, each op stays in its earliest stage.
 
 
-@dataclass(frozen=True)
+@record
 class Stage:
     ops: int
     register_bits: int  # At its end.
@@ -27,7 +27,7 @@ class Stage:
     critical_path: tuple[Op, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Schedule:
     """A value is made in one stage, and held in registers up to the last stage that reads it."""
 

@@ -1,14 +1,13 @@
 """What attributes hold.
 
 An attribute that its op's dialect knows is a plain hashable Python value: an `int`, a `bool`, a
-`str` (enumerations too), a tuple, a frozen dataclass or a `Dense`. It goes by the name that the
+`str` (enumerations too), a tuple, a record or a `Dense`. It goes by the name that the
 dialect's specification gives it. Any other is kept in a form that prints back as it was read.
 """
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
@@ -16,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.ir.types import TensorType, element_of
+from plait.records import record
 
 Attributes = Mapping[str, Any]
 NO_ATTRIBUTES: Attributes = MappingProxyType({})
@@ -68,14 +68,14 @@ class Dense:
         return f"Dense({self.array!r})"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class SymbolRef:
     """The name of a function or a mesh in the same module."""
 
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Typed:
     """A number with the type that it was written with, as in `1 : i32`."""
 
@@ -83,7 +83,7 @@ class Typed:
     type: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Opaque:
     """An attribute that plait does not look into, as text."""
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from plait.errors import PlaitError
 from plait.ir.attributes import Attributes
 from plait.ir.types import Type
+from plait.records import unique_record
 
 if TYPE_CHECKING:
     from plait.ir.nodes import Region
@@ -38,7 +38,7 @@ class Signature(NamedTuple):
 TypeRule = Callable[[Signature], Sequence[Type]]
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@unique_record
 class OpDef:
     """One kind of op. There is one instance of each, so compare with `is`."""
 

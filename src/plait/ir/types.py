@@ -5,11 +5,12 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
 import numpy as np
+
+from plait.records import record, unique_record
 
 DYNAMIC = -1  # The extent that MLIR writes as `?`.
 
@@ -22,7 +23,7 @@ class Kind(enum.Enum):
     COMPLEX = "complex"
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@unique_record
 class ElementType:
     """What a tensor holds. There is one instance of each, so compare with `is`."""
 
@@ -84,7 +85,7 @@ def element_of(dtype: np.dtype[Any]) -> ElementType:
 
 
 class Type:
-    """The base of all types. A dialect may add its own, as frozen dataclasses."""
+    """The base of all types. A dialect may add its own, as records."""
 
     __slots__ = ()
 
@@ -93,12 +94,17 @@ class Type:
         """The type without any word on where its values live."""
         return self
 
+    @property
+    def is_static(self) -> bool:
+        """Whether every extent in it is known."""
+        return True
+
     def admits(self, other: Type) -> bool:
         """Whether the two could be one type, once everything about them is known."""
         return self == other
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class TensorType(Type):
     shape: tuple[int, ...]
     element: ElementType
@@ -146,9 +152,13 @@ def shapes_agree(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
     )
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class TupleType(Type):
     members: tuple[Type, ...]
+
+    @property
+    def is_static(self) -> bool:
+        return all(member.is_static for member in self.members)
 
     def admits(self, other: Type) -> bool:
         return isinstance(other, TupleType) and all_admit(self.members, other.members)
@@ -163,7 +173,7 @@ def all_admit(first: tuple[Type, ...], second: tuple[Type, ...]) -> bool:
     )
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class TokenType(Type):
     """Orders effects and holds no data."""
 
@@ -174,7 +184,7 @@ class TokenType(Type):
 TOKEN = TokenType()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class BitsType(Type):
     width: int
 
@@ -182,7 +192,7 @@ class BitsType(Type):
         return f"bits[{self.width}]"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ArrayType(Type):
     """A hardware array. Unlike a tensor, it may hold values of any type."""
 
@@ -193,7 +203,7 @@ class ArrayType(Type):
         return f"{self.element}[{self.length}]"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class FunctionType(Type):
     arguments: tuple[Type, ...]
     results: tuple[Type, ...]

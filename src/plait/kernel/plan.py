@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from plait.ir import Op, Region, Value
 from plait.kernel.nodes import Kernel
+from plait.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Launch:
     """Runs a kernel, whose buffer number n is `buffers[n]`."""
 
@@ -19,14 +18,14 @@ class Launch:
     reasons: tuple[str, ...]  # Why each value that it writes is in memory.
 
 
-@dataclass(frozen=True)
+@record
 class Allocate:
     """Gives a value memory, which later launches fill."""
 
     value: Value
 
 
-@dataclass(frozen=True)
+@record
 class Alias:
     """`value` is `source`'s memory under another shape."""
 
@@ -34,7 +33,7 @@ class Alias:
     source: Value
 
 
-@dataclass(frozen=True)
+@record
 class Inherit:
     """`value` starts as `source`, and is then updated. It takes the memory if `source` is done."""
 
@@ -42,19 +41,19 @@ class Inherit:
     source: Value
 
 
-@dataclass(frozen=True)
+@record
 class Literal:
     op: Op
 
 
-@dataclass(frozen=True)
+@record
 class Library:
     """An op that NumPy, SciPy or a user's function computes."""
 
     op: Op
 
 
-@dataclass(frozen=True)
+@record
 class Control:
     """A `while`, an `if` or a `case`, with a plan for each of its regions."""
 
@@ -65,7 +64,7 @@ class Control:
 Step = Launch | Allocate | Alias | Inherit | Literal | Library | Control
 
 
-@dataclass(frozen=True)
+@record
 class Plan:
     region: Region
     steps: tuple[Step, ...]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from plait.dialects import mpmd
@@ -12,6 +11,7 @@ from plait.mpmd.costs import estimated_cost
 from plait.mpmd.fragments import body_of, producers
 from plait.mpmd.schedules import Unit
 from plait.mpmd.scheduling import kind_of, units_of
+from plait.records import record
 
 
 class Span(NamedTuple):
@@ -22,7 +22,7 @@ class Span(NamedTuple):
     idle: float  # How long the mesh waited before it.
 
 
-@dataclass(frozen=True)
+@record
 class Timeline:
     spans: Mapping[str, list[Span]]  # By mesh, in the order of the topology.
 

@@ -3,6 +3,9 @@
 Operations are recorded, and fused into compiled kernels when a value is needed.
 """
 
+import typing as _typing
+
+import lazy_loader as _lazy_loader
 from ml_dtypes import bfloat16
 from numpy import (
     bool,
@@ -46,7 +49,7 @@ from numpy import (
     unsignedinteger,
 )
 
-from plait.numpy import fft, linalg, random
+from plait.numpy import fft, linalg
 from plait.numpy.arguments import broadcast_shapes
 from plait.numpy.arithmetic import (
     abs,
@@ -376,6 +379,11 @@ power = pow
 radians = deg2rad
 right_shift = bitwise_right_shift
 true_divide = divide
+
+if _typing.TYPE_CHECKING:
+    from plait.numpy import random
+else:  # NumPy's own `random` is slow to import.
+    __getattr__ = _lazy_loader.attach(__name__, ["random"])[0]
 
 __all__ = [
     "Array", "__array_api_version__", "__array_namespace_info__", "abs", "absolute", "acos",

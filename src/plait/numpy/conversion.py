@@ -77,7 +77,7 @@ def asarray(
         return asarray(shared, wanted, device=device, copy=copy)
     if copy is False:
         return asarray(_borrowed(obj, wanted), device=device, copy=False)
-    if isinstance(obj, np.ma.MaskedArray):
+    if is_masked(obj):
         raise PlaitTypeError("plait arrays have no mask; fill the masked array first")
     try:
         source = to_numpy(obj, None if isinstance(obj, np.ndarray) else wanted)
@@ -114,3 +114,9 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     if type(x) is Array or is_foreign_gpu_array(x):
         return asarray(x, device=device, copy=copy)
     return asarray(np.from_dlpack(x), device=device or CPU, copy=copy)
+
+
+def is_masked(obj: object) -> bool:
+    """Only a subclass of arrays can be, which spares most programs the import of `numpy.ma`."""
+    is_subclass = type(obj) is not np.ndarray and isinstance(obj, np.ndarray)
+    return is_subclass and isinstance(obj, np.ma.MaskedArray)

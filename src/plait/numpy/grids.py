@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from plait.numpy.arguments import checked_shape
@@ -13,9 +12,10 @@ from plait.numpy.creation import arange, linspace, meshgrid
 from plait.numpy.data_types import dtype_of, result_type
 from plait.numpy.primitives import converted, iota
 from plait.numpy.shapes import atleast_1d, column_stack, concat, stack
+from plait.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Subscripted:
     """A function that is called with square brackets."""
 

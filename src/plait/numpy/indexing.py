@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from types import EllipsisType, NoneType
 from typing import Any
 
@@ -55,6 +54,7 @@ from plait.numpy.views import (
     write_at_once,
 )
 from plait.numpy.windows import Diagonal
+from plait.records import record
 
 _BASIC = frozenset([int, slice, NoneType, EllipsisType])
 
@@ -174,7 +174,7 @@ def _scatter(subscript: Subscript, value: Array, kind: OpDef | None) -> None:
         write(part, scattered(part, updates, *arrays, axes=axes, position=position, kind=kind))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Updater:
     """What `x.at` and `x.at[key]` are. Where an index repeats, all of its updates count."""
 

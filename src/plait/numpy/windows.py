@@ -6,7 +6,6 @@ whole array after a new value has been put in the window.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,10 @@ from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.ir import Value
 from plait.ir.types import BOOL
 from plait.numpy.arguments import Shape
+from plait.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Slice:
     """Takes a range of indices along each axis. An empty one is `range(0)`."""
 
@@ -58,7 +58,7 @@ class Slice:
         return [axis for axis, r in enumerate(self.ranges) if r.step < 0 and len(r) > 1]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Reshape:
     shape: Shape
 
@@ -72,7 +72,7 @@ class Reshape:
         return builder.reshape(part, x.shape)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Transpose:
     axes: tuple[int, ...]
 
@@ -86,7 +86,7 @@ class Transpose:
         return builder.transpose(part, map(self.axes.index, range(len(self.axes))))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Component:
     """The real or the imaginary parts of complex numbers."""
 
@@ -103,7 +103,7 @@ class Component:
         return builder.apply(hlo.COMPLEX, *((part, other) if self.is_real else (other, part)))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Diagonal:
     """Of the last two axes, which have one extent."""
 
@@ -116,7 +116,7 @@ class Diagonal:
         return builder.slice(flat, [0] * len(flat.shape), flat.shape, [1] * len(batch) + [size + 1])
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Broadcast:
     shape: Shape
 

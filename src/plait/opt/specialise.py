@@ -31,7 +31,7 @@ from plait.ir.builder import result_types
 from plait.ir.types import all_admit
 from plait.opt.dead_code import remove_dead_code
 from plait.opt.inline import inline_calls
-from plait.opt.static_forms import DependsOnData, Site, static_form
+from plait.opt.static_forms import DependsOnData, Site, has_dynamic_shapes, static_form
 
 _MOST_KNOWN_ELEMENTS = 128  # Enough for two numbers for each dimension, as in a padding.
 _SIMPLE_TRAITS = frozenset([Trait.CONSTANT, Trait.ELEMENTWISE, Trait.VIEW])
@@ -58,23 +58,13 @@ def specialise(module: Module, argument_types: Sequence[Type]) -> Module:
     if not all_admit(entry.type.arguments, types):
         given = ", ".join(map(str, types))
         raise PlaitValueError(f"({given}) does not fit @{entry.name}{entry.type}", entry.location)
-    if entry.type.arguments == types and not any(map(_is_dynamic, module.walk())):
+    if entry.type.arguments == types and not has_dynamic_shapes(module):
         return module
     module = inline_calls(module)
     entry = module.entry()
     body = _Refiner(module).refined(entry.body, types, {})
     functions = {**module.functions, entry.name: entry.with_body(body)}
     return remove_dead_code(module.with_functions(functions.values()))
-
-
-def _is_dynamic(op: Op) -> bool:
-    return static_form(op) is not None or not all(map(_is_static, op.types))
-
-
-def _is_static(type: Type) -> bool:
-    if isinstance(type, TensorType):
-        return type.is_static
-    return not isinstance(type, TupleType) or all(map(_is_static, type.members))
 
 
 def _merged(inferred: Type, declared: Type) -> Type:
@@ -200,7 +190,7 @@ def _check_results(op: Op, types: tuple[Type, ...]) -> None:
     check(all_admit(op.types, types), "{}: it gives {}, not {}", op.kind, types, op.types)
     for type in types:
         message = "{}: the shape of its result, a {}, depends on data; it must follow from shapes"
-        check(_is_static(type), message, op.kind, type)
+        check(type.is_static, message, op.kind, type)
         if isinstance(type, TensorType):
             check(
                 math.prod(filter(None, type.shape)) < 1 << 56,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
@@ -16,7 +15,8 @@ from plait.dialects.stablehlo.constraints import check
 from plait.dialects.stablehlo.reductions import DILATIONS, WINDOW
 from plait.dialects.stablehlo.shapes import PADDINGS, SLICE_BOUNDS
 from plait.errors import PlaitError, PlaitValueError
-from plait.ir import Attributes, Function, Op, OpDef, Rebuilder, TensorType, Type, Value
+from plait.ir import Attributes, Function, Module, Op, OpDef, Rebuilder, TensorType, Type, Value
+from plait.records import record
 
 _SHAPE_OPERANDS = "indices_of_shape_operands"
 
@@ -25,7 +25,7 @@ class DependsOnData(Exception):
     """An operand that a static form needs is not known before the program runs."""
 
 
-@dataclass(frozen=True)
+@record
 class Site:
     """An op, with its operands' shapes now static and some of their values known."""
 
@@ -216,6 +216,14 @@ _CUSTOM_FORMS: Mapping[str, StaticForm] = {
     "stablehlo.dynamic_rng_bit_generator": _random_bits,
     "stablehlo.dynamic_top_k": _top_k,
 }
+
+
+def has_dynamic_shapes(module: Module) -> bool:
+    """Whether any op takes a shape as an operand, or gives a result of unknown shape."""
+    return any(
+        static_form(op) is not None or not all(type.is_static for type in op.types)
+        for op in module.walk()
+    )
 
 
 def static_form(op: Op) -> StaticForm | None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from numpy.typing import NDArray
 
 from plait.ir import Op
 from plait.kernel.nodes import Kernel
+from plait.records import unique_record
 
 
 class Buffer:
@@ -34,12 +35,12 @@ class Buffer:
         return buffer
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class Instruction:
     buffers: tuple[Buffer, ...] = field(default=(), kw_only=True)
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class Run(Instruction):
     kernel: Kernel
 
@@ -52,7 +53,7 @@ class Swap(Instruction):
     """The two buffers trade addresses."""
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class Call(Instruction):
     """Back to Python for one op. The buffers are its inputs and then its results."""
 
@@ -63,12 +64,12 @@ class Label(Instruction):
     pass
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class Jump(Instruction):
     target: Label
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class Switch(Instruction):
     """Jumps by the value in its buffer, a boolean or an `i32`. Out of range, it takes the last."""
 

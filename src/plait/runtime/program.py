@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.errors import PlaitError
-from plait.interp import evaluate_op
 from plait.ir import Module, TensorType
 from plait.kernel.plan import Plan
 from plait.runtime import arena, buffers
@@ -86,6 +85,8 @@ class Program:
         return tuple(results)
 
     def _call_library(self, call: Call, arrays: tuple[Any, ...]) -> None:
+        from plait.interp import evaluate_op
+
         frame = arrays[self._arena][: 8 * len(self._slots)].view(np.int64)
 
         def view(buffer: Buffer, type: TensorType, read_only: bool) -> NDArray[Any]:

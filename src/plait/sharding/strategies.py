@@ -9,11 +9,11 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 
 from plait.dialects.sdy import Axes, Axis, Sharding, ShardingRule, size_of
 from plait.dialects.sdy.meshes import common_prefix, is_prefix, prefix_avoiding
+from plait.records import record
 from plait.sharding.projection import FactorSharding, Projection, common_mesh, project
 
 
@@ -24,7 +24,7 @@ class Direction(enum.Flag):
     BOTH = 3
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Policy:
     """Everything but the shardings that decides the outcome of a step."""
 

@@ -10,14 +10,12 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
-from plait.dialects.sdy import AxisGroups
 from plait.dialects.stablehlo.indexing import GATHER_NAMES, SCATTER_NAMES
 from plait.dialects.stablehlo.linear_algebra import CONVOLUTION_STEPS, DOT_DIMENSIONS, LAYOUTS
 from plait.dialects.stablehlo.reductions import DILATIONS, WINDOW
@@ -25,6 +23,7 @@ from plait.dialects.stablehlo.schema import attribute_forms
 from plait.errors import PlaitError
 from plait.ir import Attributes, Dense, Kind, Op, Opaque, OpDef, TensorType, Typed, Value
 from plait.ir.types import ELEMENTS
+from plait.records import record
 from plait.text.attribute_printer import attribute_text, listed
 from plait.text.attribute_reader import AttributeReader
 from plait.text.literals import read_literal, write_literal
@@ -41,7 +40,7 @@ _COMPLEX_NUMBER = re.compile(r"#complex\.number<\s*:\s*f\d+\s([^>]*)>")
 _LAYOUT_LETTERS = {"input": ("b", "f"), "kernel": ("o", "i"), "output": ("b", "f")}
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Structure:
     """`#stablehlo.dot<lhs_contracting_dimensions = [1], ...>`."""
 
@@ -203,7 +202,9 @@ def _matrix(rows: Sequence[Sequence[int]], width: int = 0) -> Dense:
     return Dense(array)
 
 
-def _groups(groups: Sequence[Sequence[int]]) -> Dense | AxisGroups:
+def _groups(groups: Sequence[Sequence[int]]) -> Dense | Sequence[Sequence[int]]:
+    from plait.dialects.sdy import AxisGroups
+
     return groups if isinstance(groups, AxisGroups) else _matrix(groups)
 
 

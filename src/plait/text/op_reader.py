@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -272,6 +271,8 @@ class Reader(AttributeReader):
         dialect = self.dialect(name.partition(".")[0])
         if dialect is not None and name in dialect.ops:
             return dialect.ops[name]
+        import difflib
+
         message = f"plait does not support the op {name[:80]}"
         if dialect is None:
             message += "; it reads func, StableHLO, CHLO, sdy and mpmd"

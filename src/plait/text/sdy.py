@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from plait.dialects import sdy
-from plait.dialects.sdy import Axes, AxisMove, Mesh, PerValue, Sharding, ShardingRule
+from plait.dialects.sdy import Axes, AxisGroups, AxisMove, Mesh, PerValue, Sharding, ShardingRule
 from plait.dialects.sdy.meshes import format_axes
 from plait.dialects.sdy.verifier import verify_shardings
 from plait.errors import PlaitError
@@ -14,6 +14,7 @@ from plait.ir import Attributes, Op, Opaque, Typed, Value, require
 from plait.text.attribute_printer import listed, optional_attributes_text, string_text, symbol_text
 from plait.text.op_reader import Reader
 from plait.text.printer import Printer
+from plait.text.replica_groups import axis_groups_text
 from plait.text.scanner import Scanner
 from plait.text.sdy_attributes import (
     read_axes,
@@ -272,6 +273,7 @@ DIALECT = Dialect(
         "sharding_per_value": read_per_value,
     },
     attribute_writers={
+        AxisGroups: axis_groups_text,
         Mesh: lambda mesh: f"#sdy.mesh{mesh}",
         PerValue: lambda shardings: f"#sdy.sharding_per_value<[{listed(shardings)}]>",
         Sharding: lambda sharding: f"#sdy.sharding{sharding}",

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from plait.dialects import stablehlo as hlo
-from plait.dialects.sdy import AxisGroups
 from plait.dialects.stablehlo.linear_algebra import DOT_DIMENSIONS
 from plait.dialects.stablehlo.shapes import SLICE_BOUNDS
 from plait.ir import (
@@ -25,6 +24,7 @@ from plait.ir import (
 )
 from plait.text import hlo_attributes
 from plait.text.attribute_printer import attribute_text, listed, string_text, symbol_text
+from plait.text.attribute_reader import AttributeReader
 from plait.text.hlo_attributes import ALGORITHM, Structure, layouts_text, plain_text, read_layouts
 from plait.text.hlo_forms import (
     OPERANDS,
@@ -39,7 +39,6 @@ from plait.text.hlo_forms import (
 )
 from plait.text.op_reader import Argument, Reader, new_argument
 from plait.text.printer import Printer
-from plait.text.replica_groups import axis_groups_text, read_axis_groups
 from plait.text.syntax import Dialect, OpSyntax, Parts
 
 _Read = tuple[Sequence[Value], dict[str, Any]]
@@ -408,6 +407,13 @@ def _applies_one_op(reduce: Op) -> bool:
     )
 
 
+def _read_axis_groups(reader: AttributeReader) -> object:
+    """They name a mesh, so only a program that has them pays to import the sdy dialect."""
+    from plait.text.replica_groups import read_axis_groups
+
+    return read_axis_groups(reader)
+
+
 _SHARING = form(OPERANDS, SHARED_TYPE)
 _ELEMENTWISE = [kind for kind in hlo.OPS.values() if Trait.ELEMENTWISE in kind.traits]
 _ONLY_OPERANDS = (
@@ -470,10 +476,10 @@ DIALECT = Dialect(
         "conv": hlo_attributes.read_convolution_structure,
         "dot": hlo_attributes.DOT.read,
         "gather": hlo_attributes.GATHER.read,
-        "replica_group_mesh_axes": read_axis_groups,
+        "replica_group_mesh_axes": _read_axis_groups,
         "scatter": hlo_attributes.SCATTER.read,
     },
-    attribute_writers={AxisGroups: axis_groups_text, Structure: str},
+    attribute_writers={Structure: str},
     type_readers={"token": lambda reader: TOKEN},
     refused=hlo.REFUSED,
 )

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from plait.ir import Attributes, Module, Op, Opaque, OpDef, Region, Type, Value
 from plait.ir.attributes import NO_ATTRIBUTES
+from plait.records import record
 
 if TYPE_CHECKING:
     from plait.text.attribute_reader import AttributeReader
@@ -36,7 +37,7 @@ class DenseArray(tuple[Any, ...]):
         return array
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class OpaqueType(Type):
     """A type that no op computes with, such as a bare `f32`, kept as text."""
 
@@ -55,7 +56,7 @@ class Parts(NamedTuple):
     regions: Sequence[Region] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class OpSyntax:
     """How one op is written. With no `read` and `write` it has only the generic form."""
 
@@ -75,7 +76,7 @@ class OpSyntax:
 GENERIC = OpSyntax()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Dialect:
     ops: Mapping[str, OpDef]
     syntax: Mapping[OpDef, OpSyntax]

@@ -18,7 +18,7 @@ from plait.lazy.nodes import Node, Spec, concrete, placeholder, spec_of_type
 from plait.lazy.programs import backend_for, module_of
 from plait.lazy.traces import current
 from plait.numpy.arrays import Array
-from plait.numpy.conversion import asarray, node_of, to_numpy
+from plait.numpy.conversion import asarray, is_masked, node_of, to_numpy
 from plait.numpy.data_types import PYTHON_SCALARS, dtype_of
 from plait.numpy.memory import claim, exported
 from plait.tracing.manual_axes import manual_axes_key
@@ -204,7 +204,7 @@ def _ready_values(leaves: Iterable[Any], key: list[Any]) -> list[Any] | None:
 
 def runner_value(leaf: Any) -> Any:
     """What the runner is given for a leaf. A NumPy array is copied only if its layout needs it."""
-    if isinstance(leaf, np.ndarray) and not isinstance(leaf, np.ma.MaskedArray):
+    if isinstance(leaf, np.ndarray) and not is_masked(leaf):
         return np.require(leaf, dtype_of(leaf.dtype), ["C", "A", "E"])
     return node_of(leaf).value
 

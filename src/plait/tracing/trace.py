@@ -12,7 +12,6 @@ outside, an outer trace's arrays included, becomes one more argument of its regi
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
 
@@ -27,10 +26,11 @@ from plait.numpy.binding import call
 from plait.numpy.conversion import node_of
 from plait.numpy.data_types import PYTHON_SCALARS, dtype_of
 from plait.numpy.devices import CUDA, default_device, is_foreign_gpu_array
+from plait.records import record
 from plait.tracing.trees import Structure, flatten
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Traced:
     region: Region  # Takes the arguments' leaves, then `captured`. It captures no IR value.
     captured: tuple[Array, ...]  # The arrays that the function closed over.

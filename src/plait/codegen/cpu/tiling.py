@@ -7,7 +7,6 @@ row or a column, one that both do is a batch, and the factors' own indices do th
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from plait.codegen.analysis import slope, varying
@@ -26,6 +25,7 @@ from plait.kernel.nodes import (
     substitute,
     walk,
 )
+from plait.records import record
 from plait.system import cache_bytes
 
 _MOST_ROWS = 12
@@ -36,7 +36,7 @@ _FEWEST_COLUMNS = 8
 _STREAMED_ROWS = 8
 
 
-@dataclass(frozen=True)
+@record
 class Tiling:
     """`stores` use the sum over `product.loops` of `left(row) * right(column)`."""
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from plait.dialects.sdy import Mesh, Sharding
 from plait.dialects.sdy.meshes import quoted
 from plait.errors import PlaitError
 from plait.ir import TensorType, Type
+from plait.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Topology:
     """Named meshes in pipeline order. Each has devices of its own."""
 
@@ -31,7 +30,7 @@ class Topology:
         return "<" + ", ".join(f"<{quoted(name)} : {mesh}>" for name, mesh in self.meshes) + ">"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class MeshTensorType(Type):
     """A tensor on one mesh of the topology. With no sharding, each device has all of it."""
 
@@ -64,7 +63,7 @@ class MeshTensorType(Type):
         return f"!mpmd.mesh_tensor<{', '.join(parts)}>"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Origin:
     """The name that a user gave a computation. Its backward pass has been transposed once."""
 

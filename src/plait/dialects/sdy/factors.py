@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
+
+from plait.records import record
 
 _LETTERS = "ijklmnopqrstuvwxyz"
 
@@ -28,7 +30,7 @@ class Factor(NamedTuple):
 TensorFactors = tuple[tuple[int, ...], ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ShardingRule:
     """Splits each dimension of an op's operands and results into factors, which they share.
 

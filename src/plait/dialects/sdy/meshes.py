@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from plait.errors import PlaitError
+from plait.records import record
 
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\udc80-\udcff]')
 
@@ -156,7 +157,7 @@ def format_axes(axes: Iterable[Axis]) -> str:
     return "{" + ", ".join(map(str, axes)) + "}"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Mesh:
     """Devices laid out along named axes, in row-major order unless `device_ids` gives another.
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
 from plait.dialects.sdy.meshes import Axes, Axis, Mesh, format_axes, quoted, size_of
 from plait.ir import DYNAMIC, TensorType, Type
+from plait.records import record
 
 _BARE_SYMBOL = re.compile(r"[A-Za-z_][\w$.]*", re.ASCII)
 
@@ -28,7 +29,7 @@ class DimSharding(NamedTuple):
 OPEN, CLOSED = DimSharding(is_open=True), DimSharding()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Sharding:
     """A tensor's layout. Along any axis that it does not name, devices hold the same data.
 

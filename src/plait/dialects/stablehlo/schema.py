@@ -7,11 +7,12 @@ what it is given and only has to relate the parts to each other.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from plait.errors import PlaitError
 from plait.ir import Dense, OpDef, Signature, SymbolRef, TensorType, Trait, Type
+from plait.records import record
 
 _MANY = 1 << 62
 
@@ -19,7 +20,7 @@ _MANY = 1 << 62
 Rule = Callable[..., Type | Sequence[Type]]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Form:
     """The values that an attribute may have."""
 
@@ -61,7 +62,7 @@ def at_least(count: int) -> range:
     return range(count, _MANY)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Schema:
     """A type rule that checks an op's form and then hands it to `infer`."""
 

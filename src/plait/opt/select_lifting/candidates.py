@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass
 
 from plait.ir import Op, Trait, Value
 from plait.ir.attributes import attribute_key
+from plait.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Candidate:
     """Arms of `select` that are all `model`, but for its operand at `position`.
 

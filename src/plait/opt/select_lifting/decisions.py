@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from plait.errors import Location
 from plait.opt.select_lifting.candidates import Candidate
+from plait.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Decision:
     select: str  # The name of its result, or of its op if that has none.
     location: Location | None
