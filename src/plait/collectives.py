@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sized
 from typing import Any
 
-from plait.autodiff.rules.sharded import device_groups, over_axes
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
+from plait.dialects.sdy.manual import device_groups, over_axes
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitError, PlaitValueError
 from plait.ir import Attributes, OpDef, Value

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from plait.dialects import chlo, sdy
 from plait.dialects import stablehlo as hlo
+from plait.dialects.sdy.manual import tile_type, whole_type
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.dialects.stablehlo.constraints import check, without
 from plait.errors import PlaitError, PlaitValueError
@@ -34,6 +34,7 @@ from plait.opt.inline import inline_calls
 from plait.opt.static_forms import DependsOnData, Site, has_dynamic_shapes, static_form
 
 _MOST_KNOWN_ELEMENTS = 128  # Enough for two numbers for each dimension, as in a padding.
+_TOO_MANY_ELEMENTS = 1 << 56
 _SIMPLE_TRAITS = frozenset([Trait.CONSTANT, Trait.ELEMENTWISE, Trait.VIEW])
 
 
@@ -107,11 +108,10 @@ class _Refiner(Rebuilder[TensorBuilder]):
         return results
 
     def _in_static_form(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value] | None:
-        form = static_form(op)
+        if (form := static_form(op)) is None:
+            return None
         try:
-            return (
-                form(Site(self.builder, op, operands, self.known, self.functions)) if form else None
-            )
+            return form(Site(self.builder, op, operands, self.known, self.functions))
         except DependsOnData:
             return None
 
@@ -155,8 +155,7 @@ def _passed_in(op: Op) -> Sequence[int]:
 def _argument_types(op: Op, operands: tuple[Type, ...]) -> Sequence[Type] | None:
     """What an op's regions take, if that follows from its operands' shapes."""
     if op.kind is sdy.MANUAL_COMPUTATION:
-        pairs = zip(operands, op["in_shardings"], strict=True)
-        return [_rescaled(op, type, sharding, operator.floordiv) for type, sharding in pairs]
+        return _across_border(op, tile_type, operands, op["in_shardings"])
     if op.kind is chlo.SCAN:
         count, d = chlo.scan_input_count(op.attributes), op["dimension"]
         scanned = [x for x in operands[:count] if isinstance(x, TensorType)]
@@ -165,25 +164,29 @@ def _argument_types(op: Op, operands: tuple[Type, ...]) -> Sequence[Type] | None
 
 
 def _result_types(op: Op, signature: Signature) -> Sequence[Type]:
-    result_types(op.kind, signature)
+    result_types(op.kind, signature)  # Only to check it: this gives back the declared types.
     inferred = op.kind.rule(signature)
     if op.kind is sdy.MANUAL_COMPUTATION:
-        pairs = zip(signature.regions[0].type.results, op["out_shardings"], strict=True)
-        inferred = [_rescaled(op, type, sharding, operator.mul) for type, sharding in pairs]
+        tiles = signature.regions[0].type.results
+        inferred = _across_border(op, whole_type, tiles, op["out_shardings"])
     elif op.kind is hlo.CUSTOM_CALL and op["call_target_name"] == "Sharding":
         inferred = signature.operands
     return list(map(_merged, inferred, op.types))
 
 
-def _rescaled(op: Op, type: Type, sharding: sdy.Sharding, scale: Callable[[int, int], int]) -> Type:
-    """The type on the other side of a manual computation's border."""
-    if not isinstance(type, TensorType) or not sharding.dims:
-        return type
-    pieces = [
-        sdy.size_of(axis for axis in axes if axis.name in op["manual_axes"])
-        for axes in sharding.axes_by_dim
+def _across_border(
+    op: Op,
+    resized: Callable[[TensorType, sdy.Sharding, Sequence[str]], TensorType],
+    types: Sequence[Type],
+    shardings: Sequence[sdy.Sharding],
+) -> list[Type]:
+    """The types on the other side of a manual computation's border."""
+    return [
+        resized(type, sharding, op["manual_axes"])
+        if isinstance(type, TensorType) and sharding.dims
+        else type
+        for type, sharding in zip(types, shardings, strict=True)
     ]
-    return type.with_shape(map(scale, type.shape, pieces))
 
 
 def _check_results(op: Op, types: tuple[Type, ...]) -> None:
@@ -192,12 +195,8 @@ def _check_results(op: Op, types: tuple[Type, ...]) -> None:
         message = "{}: the shape of its result, a {}, depends on data; it must follow from shapes"
         check(type.is_static, message, op.kind, type)
         if isinstance(type, TensorType):
-            check(
-                math.prod(filter(None, type.shape)) < 1 << 56,
-                "{}: a {} is too large",
-                op.kind,
-                type,
-            )
+            size = math.prod(filter(None, type.shape))
+            check(size < _TOO_MANY_ELEMENTS, "{}: a {} is too large", op.kind, type)
 
 
 def _types(values: Sequence[Value]) -> tuple[Type, ...]:

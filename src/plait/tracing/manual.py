@@ -11,8 +11,8 @@ import optree
 
 from plait.autodiff.dependence import call as inline
 from plait.autodiff.markers import erase_markers
-from plait.autodiff.rules.sharded import manual_computation, shared_axes, tile_type
 from plait.dialects import sdy
+from plait.dialects.sdy.manual import manual_computation, shared_axes, tile_type
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.ir import Region, TensorType, Value

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plait.autodiff.dependence import through_region
-from plait.autodiff.rules.sharded import device_groups
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
+from plait.dialects.sdy.manual import device_groups
 from plait.ir import Builder, Op, Rebuilder, Region, TensorType, Value
 from plait.ir.types import I32
 

@@ -7,12 +7,9 @@ border: a replicated result counts once in all, and a replicated operand gets ev
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from itertools import compress
 from typing import Any
-
-import numpy as np
 
 from plait.autodiff.batching import map_region, widened, with_attributes
 from plait.autodiff.dependence import call, is_differentiable, spread
@@ -30,26 +27,11 @@ from plait.autodiff.rulebook import (
 )
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
-from plait.dialects.sdy.shardings import OPEN, PerValue
-from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.ir import Op, TensorType, Value
+from plait.dialects.sdy.manual import manual_computation, over_axes, shared_axes
+from plait.dialects.sdy.shardings import OPEN
+from plait.ir import Op, Value
 
 # Collectives.
-
-
-def device_groups(mesh: sdy.Mesh, names: Sequence[str]) -> tuple[tuple[int, ...], ...]:
-    """The sets of devices that differ only along these axes, the first being the major one."""
-    order, sizes = zip(*mesh.shape, strict=True)
-    ids = np.reshape(mesh.device_ids or range(mesh.size), sizes)
-    moved = np.moveaxis(ids, [order.index(name) for name in names], range(-len(names), 0))
-    size = sdy.size_of(map(mesh.axis, names))
-    return tuple(map(tuple, moved.reshape(-1, size).tolist()))
-
-
-def over_axes(mesh: sdy.Mesh, names: Sequence[str]) -> dict[str, Any]:
-    """The attributes by which a collective runs along some axes of a mesh."""
-    groups = device_groups(mesh, names)
-    return {"replica_groups": groups, "channel_id": 1, "use_global_device_ids": True}
 
 
 def _sum_tangent(builder: RuleBuilder, op: Op, tangents: Derivatives) -> Values:
@@ -100,48 +82,6 @@ def _shifting(*names: str) -> Callable[..., Values]:
 
 
 # Manual computations.
-
-
-def manual_computation(
-    builder: TensorBuilder,
-    axes: tuple[str, ...],
-    operands: Sequence[tuple[Value, sdy.Sharding]],
-    out_shardings: Sequence[sdy.Sharding],
-    body: Callable[..., Iterable[Value]],
-) -> Values:
-    """Run `body` on each device's part of the operands. The results' types follow from its own."""
-    local_types = [tile_type(x.tensor, sharding, axes) for x, sharding in operands]
-    region = builder.region(local_types, body)
-    types = [
-        tile.tensor.with_shape(
-            map(math.prod, zip(tile.shape, _counts(sharding, axes), strict=True))
-        )
-        for tile, sharding in zip(region.results, out_shardings, strict=True)
-    ]
-    attributes = {
-        "in_shardings": PerValue([sharding for _, sharding in operands]),
-        "out_shardings": PerValue(out_shardings),
-        "manual_axes": axes,
-    }
-    return builder.create(
-        sdy.MANUAL_COMPUTATION, [x for x, _ in operands], attributes, [region], types
-    )
-
-
-def tile_type(whole: TensorType, sharding: sdy.Sharding, axes: Sequence[str]) -> TensorType:
-    return whole.with_shape(
-        n // k for n, k in zip(whole.shape, _counts(sharding, axes), strict=True)
-    )
-
-
-def _counts(sharding: sdy.Sharding, axes: Sequence[str]) -> list[int]:
-    return [sdy.size_of(a for a in dim.axes if a.name in axes) for dim in sharding.dims]
-
-
-def shared_axes(sharding: sdy.Sharding, axes: Sequence[str]) -> list[str]:
-    """Those of the manual axes along which devices hold the same part."""
-    used = {axis.name for dim in sharding.dims for axis in dim.axes}
-    return [name for name in axes if name not in used]
 
 
 def _manual_forward(
