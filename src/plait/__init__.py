@@ -19,6 +19,6 @@ def __getattr__(name: str) -> Any:
     return value
 
 
-# Under mpiexec, the other ranks would wait for ever for one that has raised.
+# Under mpiexec, the other ranks would wait for ever for one that has ended.
 if os.environ.get("PMI_SIZE", "1") != "1":
-    importlib.import_module("plait.runtime.mpi").end_job_on_exception()
+    importlib.import_module("plait.runtime.mpi").watch_for_exit()

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import stat
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -70,6 +71,17 @@ def yield_function() -> int:
     else:
         function = ctypes.CDLL(None).sched_yield
     return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def leads_session() -> bool:
+    return hasattr(os, "getsid") and os.getsid(0) == os.getpid()
+
+
+def is_socket(descriptor: int) -> bool:
+    try:
+        return stat.S_ISSOCK(os.fstat(descriptor).st_mode)
+    except OSError:
+        return False
 
 
 def after_fork(action: Callable[[], None]) -> None:

@@ -74,6 +74,28 @@ def test_a_rank_that_raises_before_mpi_starts_ends_the_job():
     assert "ZeroDivisionError" in job.stderr
 
 
+@pytest.mark.parametrize("status", [0, 3])
+def test_a_rank_that_exits_before_mpi_starts_ends_the_job(status):
+    early = f"import sys, plait\nif plait.process_index(): sys.exit({status})"
+    job = run(2, "-c", early + FAILING % "pass")
+    assert job.returncode != 0
+    assert "rank 1 has ended, but rank 0 still needs it" in job.stderr
+
+
+def test_a_job_that_makes_no_mesh_ends_well():
+    assert output_of(2, "-c", "import plait; print(plait.process_count())").count("2") == 2
+
+
+def test_a_ranks_children_do_not_speak_for_it():
+    children = """
+import os, subprocess, sys, plait
+if plait.process_index():
+    subprocess.run([sys.executable, "-c", "import plait"], start_new_session=True, check=True)
+    os.wait() if os.fork() else sys.exit()
+"""
+    assert output_of(2, "-c", children + FAILING % "pass").count("[1. 1. 1. 1.]") == 2
+
+
 def test_ranks_must_divide_the_devices():
     job = run(3, "-c", FAILING % "pass")
     assert job.returncode != 0

@@ -1,13 +1,14 @@
 """Devices spread over the processes that `mpiexec` starts, and the end of a job that goes wrong.
 
-MPI is started only when devices are first needed. A process that fails must abort the job, or the
-others would wait for it for ever.
+MPI is started only when devices are first needed. A process that ends must tell the others, or
+abort the job, since they would wait for it for ever.
 """
 
 from __future__ import annotations
 
 import array
 import atexit
+import contextlib
 import itertools
 import os
 import signal
@@ -20,6 +21,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from plait.errors import PlaitError
+from plait.system import is_socket, leads_session
 
 if TYPE_CHECKING:
     from plait.runtime.collectives import Array
@@ -71,8 +73,9 @@ def abort(status: int) -> None:
 
 
 @cache
-def end_job_on_exception() -> None:
-    """From now on, an exception that nothing catches ends every process, once it is reported."""
+def watch_for_exit() -> None:
+    """From now on, the others notice if this process exits, and an uncaught exception ends all."""
+    atexit.register(_leave)
     report = sys.excepthook
 
     def report_and_abort(
@@ -86,6 +89,24 @@ def end_job_on_exception() -> None:
         signal.raise_signal(signal.SIGTERM)
 
     sys.excepthook = report_and_abort
+
+
+def _leave() -> None:
+    if job.cache_info().currsize:
+        job().leave()
+    elif _must_start_mpi_to_leave():
+        with contextlib.suppress(PlaitError):  # Without MPI, no other process can be waiting.
+            job().leave()
+
+
+def _must_start_mpi_to_leave() -> bool:
+    """MPICH's launcher ignores an exit before MPI starts, while the others wait for it to start.
+
+    The launcher makes each rank lead a session. A rank's children inherit its variables, but must
+    not speak for it; and a script that has started MPI itself has its own rules.
+    """
+    is_rank = is_socket(_from_launcher(["PMI_FD"], -1)) and leads_session()
+    return is_rank and "mpi4py.MPI" not in sys.modules
 
 
 def _flush_output() -> None:
@@ -116,8 +137,7 @@ class Job:
         self._attendance = library.COMM_WORLD.Dup()
         self._communicators: dict[tuple[int, ...], Any] = {}
         self.has_given_up = False
-        end_job_on_exception()
-        atexit.register(self._leave)
+        watch_for_exit()
 
     def _communicator(self, ranks: tuple[int, ...]) -> Any:
         if ranks not in self._communicators:
@@ -163,7 +183,8 @@ class Job:
         self._attendance.Allreduce(self._library.IN_PLACE, cells, self._library.MIN)
         return cells[0], cells[1] == -cells[2]
 
-    def _leave(self) -> None:
+    def leave(self) -> None:
+        """Answer the others' next roll call, or abort if they may be waiting for more than that."""
         if self._library.Is_finalized():
             return
         if self.has_given_up:
