@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.errors import PlaitError
-from plait.ir import Module, TensorType
+from plait.ir import Module
 from plait.kernel.plan import Plan
 from plait.runtime import arena, buffers
 from plait.runtime.assembly import Assembly
 from plait.runtime.assignment import assign_buffers
 from plait.runtime.dispatcher import HEADER_WORDS, MOST_STACK_SLOTS, NO_ARENA, dispatcher
-from plait.runtime.instructions import Buffer, Call
+from plait.runtime.instructions import Call
+from plait.runtime.library import LibraryCall
 
 _BYTE = np.dtype(np.uint8)
 
@@ -29,9 +30,9 @@ class Program:
     def __init__(self, module: Module, plan: Plan, donated: frozenset[int] = frozenset()) -> None:
         instructions, results = assign_buffers(plan, donated)
         used = dict.fromkeys(b.root for instruction in instructions for b in instruction.buffers)
-        self._slots = {buffer: number for number, buffer in enumerate(used)}
+        slots = {buffer: number for number, buffer in enumerate(used)}
         self._location = module.entry().location
-        self._module = module if any(isinstance(i, Call) for i in instructions) else None
+        has_calls = any(isinstance(instruction, Call) for instruction in instructions)
 
         types = [value.tensor for value in plan.region.results]
         # A result that lies in a donated argument is a view of it.
@@ -49,17 +50,20 @@ class Program:
         frame = -(-8 * len(used) // buffers.ALIGNMENT) * buffers.ALIGNMENT
         self._makers = [_maker(t.shape, t.element.dtype) for t in fresh.values()]
         self._count, self._arena = len(fresh), NO_ARENA
-        if offsets or self._module or len(used) > MOST_STACK_SLOTS:
+        if offsets or has_calls or len(used) > MOST_STACK_SLOTS:
             self._arena = first + len(constants) + len(fresh)
             self._makers.append(_maker((frame + self.temporary_bytes,), _BYTE))
 
         words = [len(used), self._arena]
         for b in used:
             words += (homes[b], 0) if b in homes else (self._arena, frame + offsets[b])
-        self._assembly = Assembly(instructions, self._slots, HEADER_WORDS + 2 * len(used))
+        self._assembly = Assembly(instructions, slots, HEADER_WORDS + 2 * len(used))
         self._words = np.array(words + self._assembly.words, np.int64)
         self._address, self._end = self._words.ctypes.data, len(self._words)
         self._dispatch = dispatcher()[0]
+        self._calls = {
+            word: LibraryCall(call, slots, module) for word, call in self._assembly.calls.items()
+        }
 
     def __call__(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         try:
@@ -69,8 +73,8 @@ class Program:
         arrays = arguments + self._constants + made
         word = self._dispatch(self._address, arrays, 0)
         while word != self._end:
-            if call := self._assembly.calls.get(word):
-                self._call_library(call, arrays)
+            if call := self._calls.get(word):
+                call(arrays[self._arena], arrays)
             word = self._dispatch(self._address, arrays, abs(word))
         results = made[: self._count]
         return self._with_reused(results, arguments) if self._reused else results
@@ -83,35 +87,6 @@ class Program:
                 array = array.reshape(-1).view(type.element.dtype).reshape(type.shape)
             results.insert(position, array)
         return tuple(results)
-
-    def _call_library(self, call: Call, arrays: tuple[Any, ...]) -> None:
-        from plait.interp import evaluate_op
-
-        frame = arrays[self._arena][: 8 * len(self._slots)].view(np.int64)
-
-        def view(buffer: Buffer, type: TensorType, read_only: bool) -> NDArray[Any]:
-            memory = _Borrowed(int(frame[self._slots[buffer.root]]), type.nbytes, read_only, arrays)
-            return np.asarray(memory).view(type.element.dtype).reshape(type.shape)
-
-        op, inputs = call.op, call.op.inputs()
-        operands = [view(b, x.tensor, True) for b, x in zip(call.buffers, inputs, strict=False)]
-        results = evaluate_op(op, operands, self._module)
-        for buffer, value, result in zip(
-            call.buffers[len(inputs) :], op.results, results, strict=True
-        ):
-            view(buffer, value.tensor, False)[...] = result
-
-
-class _Borrowed:
-    """Memory inside one of a call's arrays, all of which it keeps alive."""
-
-    def __init__(self, address: int, nbytes: int, read_only: bool, owners: object) -> None:
-        self.owners = owners
-        self.__array_interface__ = {
-            "data": (address, read_only),
-            "shape": (nbytes,),
-            "typestr": "|u1",
-        }
 
 
 def _maker(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], NDArray[Any]]:
