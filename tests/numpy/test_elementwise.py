@@ -190,3 +190,8 @@ def test_mistakes_are_raised_at_once(mistake, kind, words):
 def test_functions_pickle_by_name():
     for function in (xp.add, xp.less, xp.asin, xp.bitwise_invert):
         assert pickle.loads(pickle.dumps(function)) is function
+
+
+def test_a_zero_operand_keeps_its_sign():
+    x = xp.ones(1)
+    assert [math.copysign(1, (x * zero).item()) for zero in (0.0, -0.0)] == [1, -1]

@@ -65,6 +65,42 @@ def masked(m, x):
     ]
 
 
+def typed_ufuncs(m, x):
+    small = m.full(3, 100, m.int8)
+    return [
+        m.add(small, small, dtype=m.int32),
+        m.add(small, 300, dtype=m.int16),
+        m.subtract(x > 0, x < 0, dtype=m.int8),
+        m.divide(small, 3, dtype=m.float32),
+        m.exp(x, dtype=m.float32),
+        m.power(small, 2, dtype=float),
+        m.less(x, 0.5, dtype=bool),
+        m.abs(x * 1j, dtype=m.float64),
+        m.matmul(small, small, dtype=m.int64),
+        np.multiply(small, 2, dtype=m.int64),
+        np.add(x, 1, out=m.zeros_like(x), where=x > 0),
+        m.negative(x, m.zeros_like(x)),
+    ]
+
+
+def outputs(m, x):
+    names = "sum prod max min ptp all any mean var std median nansum nanmax nanmean nanstd"
+    rows = m.zeros((len(names.split()), 5))
+    for name, row in zip(names.split(), rows, strict=True):
+        assert getattr(m, name)(x, axis=0, out=row) is row
+    return [
+        rows,
+        m.argmax(x, 1, m.zeros(4, int)),
+        m.sum(m.asarray([0.5, 0.7]), out=m.zeros((), int)),
+        m.asarray([1e8, 1, -1e8], m.float32).sum(out=m.zeros(())),
+        np.cumsum(x, 1, out=m.zeros_like(x)),
+        m.percentile(x, 30, 1, m.zeros(4)),
+        x.round(1, out=m.zeros_like(x)),
+        x.take([1], 0, out=m.zeros((1, 5))),
+        x.dot(x.T, out=m.zeros((4, 4))),
+    ]
+
+
 def grids(m, x):
     return [
         m.mgrid[:3, 1:2:4j],
@@ -116,7 +152,7 @@ def left_to_numpy(m, x):
 HABITS = [clock, declared_cells, copies_and_views, shuffled, masked, grids, insertions]
 
 
-@pytest.mark.parametrize("habit", [*HABITS, keywords, left_to_numpy, tally])
+@pytest.mark.parametrize("habit", [*HABITS, typed_ufuncs, outputs, keywords, left_to_numpy, tally])
 def test_a_habit_means_the_same(habit):
     data = LABELS if habit is tally else MATRIX
     for got, want in zip(habit(xp, xp.asarray(data)), habit(np, data.copy()), strict=True):
@@ -144,6 +180,10 @@ def test_a_shift_can_be_traced():
     [
         (lambda x: x.max(where=x > 0), ValueError),
         (lambda x: x.sum(where=[True, False]), ValueError),
+        (lambda x: x.sum(axis=0, out=xp.zeros((2, 5))), ValueError),
+        (lambda x: x.sum(out=0.0), TypeError),
+        (lambda x: xp.add(x, 1, dtype=int), TypeError),
+        (lambda x: xp.sin(x > 0, dtype=int), TypeError),
         (lambda x: xp.insert(x, 21, 0), IndexError),
         (lambda x: xp.lexsort((x[0], x[:, 0])), ValueError),
         (lambda x: xp.polyfit(x[0], x[:, 0], 1), TypeError),

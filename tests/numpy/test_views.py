@@ -140,7 +140,7 @@ def test_slicing_again_and_again_keeps_a_short_path():
     x = xp.arange(3000)
     for _ in range(2000):
         x = x[1:]
-    assert len(x.as_view.path) == 1 and int(x[0]) == 2000
+    assert len(x.as_view.route.path) == 1 and int(x[0]) == 2000
 
 
 def test_threads_may_write_to_different_parts():
@@ -148,3 +148,13 @@ def test_threads_may_write_to_different_parts():
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda i: x.__setitem__(i, x[i] + i), range(64)))
     assert_same(x, np.arange(64.0)[:, None] * np.ones(100))
+
+
+def test_a_bound_is_read_each_time():
+    class Length:
+        def __index__(self):
+            return self.value
+
+    x, length = xp.arange(9), Length()
+    for length.value in (2, 5):
+        assert x[:length].tolist() == list(range(length.value))

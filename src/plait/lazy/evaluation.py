@@ -31,9 +31,11 @@ def evaluate(nodes: Iterable[Node]) -> None:
     if len(roots) > 1:
         roots = list(dict.fromkeys(roots))
     graph = Graph(roots, evaluating=True)
-    if graph.watched and (others := _also_wanted(graph)):
-        roots = list(dict.fromkeys(roots + others))
-        graph = Graph(roots)
+    if graph.watched:
+        _watch(graph.watched)
+        if others := _also_wanted(graph):
+            roots = list(dict.fromkeys(roots + others))
+            graph = Graph(roots)
     for number, value in enumerate(program_for(graph.key).run(graph.inputs)):
         root = roots[number]
         if root.value is None:
@@ -48,6 +50,11 @@ def _placeholder_behind(node: Node) -> Placeholder:
     while not isinstance(node.origin, Placeholder):
         node = next(operand for operand in node.operands if operand.weight == UNKNOWABLE)
     return node.origin
+
+
+def _watch(nodes: list[Node]) -> None:
+    for node in nodes:
+        node.origin.watched = True
 
 
 def _also_wanted(graph: Graph) -> list[Node]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Iterable
+from itertools import count, islice
 from typing import Any
 
 from plait.ir import Builder, Region, Value
 from plait.lazy.nodes import Node, Origin, Spec
 
-# The number of roots, then each node in the order in which a breadth-first walk meets it: a
-# concrete one as its spec, a pending one as its origin and the numbers of its operands.
+# The number of roots, then an entry for each node that a breadth-first walk comes to: a concrete
+# one's spec, a pending one's origin, or, if the walk has been there before, the node's number.
 Key = tuple[Any, ...]
 
 
@@ -21,33 +22,29 @@ class Graph:
     __slots__ = ("inputs", "key", "nodes", "watched")
 
     def __init__(self, roots: list[Node], evaluating: bool = False) -> None:
-        nodes = roots.copy()
-        numbers = {roots[0]: 0} if len(roots) == 1 else {n: i for i, n in enumerate(roots)}
+        numbers: dict[Node, int] = {}
         key: list[Any] = [len(roots)]
-        inputs, watched = [], []
-        for node in nodes:  # The list grows as it is read.
+        inputs, watched, queue = [], [], [*roots]
+        for node in queue:  # The list grows as it is read.
+            if node in numbers:
+                key.append(numbers[node])
+                continue
+            numbers[node] = len(numbers)
             operands = node.operands  # Read first: another thread sets the value, then drops them.
             if node.value is not None:
                 key.append(node.spec)
                 inputs.append(node.value)
                 continue
-            origin = node.origin
-            key.append(origin)
-            for operand in operands:
-                if operand not in numbers:
-                    numbers[operand] = len(nodes)
-                    nodes.append(operand)
-                key.append(numbers[operand])
-            if evaluating:
-                if node.walked:
-                    origin.watched = True
-                node.walked = True
-                if origin.watched:
-                    watched.append(node)
-        self.nodes = nodes
+            key.append(node.origin)
+            queue += operands
+            if node.walked or node.origin.watched:
+                watched.append(node)
+            else:
+                node.walked = evaluating
+        self.nodes = [*numbers]
         self.key: Key = tuple(key)
         self.inputs = tuple(inputs)
-        self.watched = watched
+        self.watched = watched  # The nodes that were computed before, or are like one that was.
 
     def held_elsewhere(self) -> list[bool]:
         """For each node, whether anything outside the graph refers to it.
@@ -57,7 +54,7 @@ class Graph:
         uses = Counter(map(id, (operand for node in self.nodes for operand in node.operands)))
         uses.update(map(id, self.watched))
         counts = zip(map(id, self.nodes), _references(self.nodes), strict=True)
-        return [count - uses[node] > _ONLY_LISTED for node, count in counts]
+        return [total - uses[node] > _ONLY_LISTED for node, total in counts]
 
 
 def _references(items: Iterable[object]) -> list[int]:
@@ -69,18 +66,17 @@ def _references(items: Iterable[object]) -> list[int]:
 
 def region_of(key: Key) -> Region:
     """The region that takes the graph's inputs and gives its roots."""
+    entries, fresh = key[1:], count()
+    numbers = (entry if isinstance(entry, int) else next(fresh) for entry in entries)
+    roots = list(islice(numbers, key[0]))
     values: dict[int, Any] = {}
-    pending: dict[int, tuple[Origin, tuple[int, ...]]] = {}
-    position = 1
-    while position < len(key):
-        entry, number = key[position], len(values) + len(pending)
-        position += 1
+    pending: dict[int, tuple[Origin, list[int]]] = {}
+    for number, entry in enumerate(e for e in entries if not isinstance(e, int)):
         if isinstance(entry, Spec):
             values[number] = Value(entry.type)
         else:
-            pending[number] = entry, key[position : position + entry.arity]
-            position += entry.arity
-    arguments, roots, builder = list(values.values()), range(key[0]), Builder()
+            pending[number] = entry, list(islice(numbers, entry.arity))
+    arguments, builder = list(values.values()), Builder()
     stack = list(reversed(roots))
     while stack:
         number = stack.pop()

@@ -13,6 +13,7 @@ from plait.lazy.nodes import UNKNOWABLE, Group, Node, Step, pick
 from plait.lazy.summaries import note_summary
 from plait.lazy.traces import current
 
+_allocate = object.__new__
 _clock: float = 0  # The weight of all that has been recorded. A race only blurs an estimate.
 
 
@@ -23,7 +24,8 @@ def record(step: Step, operands: tuple[Node, ...], kind: type[Node] = Node) -> N
     many times, and all that has been recorded since its oldest pending node.
     """
     global _clock
-    own, inherited, since = step.weight, 0.0, _clock
+    own, since = step.weight, _clock
+    inherited: float = 0
     for operand in operands:
         if operand.value is None:
             inherited += operand.weight
@@ -32,18 +34,38 @@ def record(step: Step, operands: tuple[Node, ...], kind: type[Node] = Node) -> N
         else:
             own += operand.weight
     _clock += own
-    weight = own + inherited
-    if READY <= weight < UNKNOWABLE:
-        weight = min(weight, _clock - since)
-    node = kind(step.specs[0], None, weight, step, operands, since)
-    if (trace := current.trace) is not None:
-        trace.add(node)
-    elif kind is Node:
-        if weight >= READY:
-            _consider_cut(node)
-        if step.summarised:
-            note_summary(node, step.summarised)
+    node = _allocate(kind)  # Calling the class would cost half as much again.
+    node.spec = step.specs[0]
+    node.value = None
+    node.weight = weight = own + inherited
+    node.since = since
+    node.origin = step
+    node.operands = operands
+    node.walked = False
+    if weight >= READY or step.summarised or current.trace is not None:
+        _attend_to(node, step)
     return node
+
+
+def _attend_to(node: Node, step: Step) -> None:
+    """What most nodes need none of: joining a trace, being cut, and being noted as a summary."""
+    if READY <= node.weight < UNKNOWABLE:
+        node.weight = min(node.weight, _clock - node.since)
+    if current.trace is not None:
+        current.trace.add(node)
+    elif type(node) is Node:  # `record_all` does this for a group, once it has its results.
+        _bound([node], step)
+
+
+def _bound(results: list[Node], step: Step) -> None:
+    """Evaluate whatever the step's results have made too heavy."""
+    first = results[0]
+    if first.weight >= READY:
+        consider_cut(first)
+        first.since = max(first.since, _clock - first.weight)  # It may have been weighed exactly.
+    if step.summarised:
+        for node in results:
+            note_summary(node, step.summarised)
 
 
 def record_all(step: Step, operands: tuple[Node, ...]) -> list[Node]:
@@ -57,21 +79,12 @@ def record_all(step: Step, operands: tuple[Node, ...]) -> list[Node]:
         for i, spec in enumerate(step.specs)
     ]
     group.picks = [weakref.ref(node) for node in picks]
-    if (trace := current.trace) is not None:
+    if current.trace is None:
+        _bound(picks, step)
+    else:
         for node in picks:
-            trace.add(node)
-        return picks
-    if group.weight >= READY:
-        _consider_cut(picks[0])
-    if step.summarised:
-        for node in picks:
-            note_summary(node, step.summarised)
+            current.trace.add(node)
     return picks
-
-
-def _consider_cut(node: Node) -> None:
-    consider_cut(node)
-    node.since = max(node.since, _clock - node.weight)  # It may have been weighed exactly.
 
 
 @dataclass(frozen=True, slots=True)

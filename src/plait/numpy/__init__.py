@@ -207,6 +207,17 @@ from plait.numpy.indexing import (
     unravel_index,
 )
 from plait.numpy.inspection import __array_namespace_info__
+from plait.numpy.nan_reductions import (
+    nanargmax,
+    nanargmin,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
+)
 from plait.numpy.padding import pad
 from plait.numpy.products import (
     cross,
@@ -234,15 +245,6 @@ from plait.numpy.reductions import (
     max,
     mean,
     min,
-    nanargmax,
-    nanargmin,
-    nanmax,
-    nanmean,
-    nanmin,
-    nanprod,
-    nanstd,
-    nansum,
-    nanvar,
     prod,
     ptp,
     std,

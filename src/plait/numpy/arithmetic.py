@@ -39,6 +39,7 @@ from plait.numpy.ufuncs import (
     store,
     unary,
     unary_like,
+    with_options,
 )
 from plait.numpy.views import view
 from plait.numpy.windows import Broadcast, Component
@@ -242,24 +243,34 @@ _power = binary_op(np.power, hlo.POWER)
 _root = unary_op(np.sqrt, hlo.SQRT)
 
 
-def pow(x1: Any, x2: Any, /, *, out: Array | None = None, where: Any = True) -> Array:
+def pow(
+    x1: Any, x2: Any, /, out: Array | None = None, *, where: Any = True, dtype: Any = None
+) -> Array:
     """Elementwise power. Small whole exponents multiply, and 0.5 takes a square root."""
-    result = _scalar_power(as_array(x1), x2) if type(x2) in (int, float) else _power(x1, x2)
-    return result if out is None else store(result, out, where)
+    if out is not None or dtype is not None:
+        return with_options(pow, [x1, x2], out, where, dtype)
+    return _scalar_power(as_array(x1), x2) if type(x2) in (int, float) else _power(x1, x2)
 
 
 def _scalar_power(x: Array, exponent: float) -> Array:
-    if type(exponent) is int and exponent < 0 and not is_inexact(x.dtype) and not x.spec.weak:
-        raise PlaitValueError("integers cannot be raised to a negative integer power")
-    if not is_inexact(x.dtype) and (type(exponent) is float or exponent < 0):
-        x = x * 1.0
-    elif x.dtype == BOOL:
-        x = x * 1
+    if not is_inexact(x.spec.dtype):
+        x = _promoted_base(x, exponent)
+    if exponent == 2:
+        return multiply(x, x)
     if exponent == 0.5:
         return _root(x)
-    if exponent in _MULTIPLIED_POWERS and (exponent == 2 or working_dtype(x.dtype) == x.dtype):
+    if exponent in _MULTIPLIED_POWERS and working_dtype(x.dtype) == x.dtype:
         return _multiplied(x, int(exponent))
     return _power(x, exponent)
+
+
+def _promoted_base(x: Array, exponent: float) -> Array:
+    """An integer or boolean base, in the dtype that its power has."""
+    if type(exponent) is int and exponent < 0 and not x.spec.weak:
+        raise PlaitValueError("integers cannot be raised to a negative integer power")
+    if type(exponent) is float or exponent < 0:
+        return x * 1.0
+    return x * 1 if x.dtype == BOOL else x
 
 
 def _multiplied(x: Array, exponent: int) -> Array:
@@ -293,9 +304,13 @@ def trunc(x: Array) -> Array:
     return where(x < 0, ceil(x), floor(x)) if is_inexact(x.dtype) else x
 
 
-def round(x: Any, /, decimals: int = 0) -> Array:
+def round(x: Any, /, decimals: int = 0, out: Array | None = None) -> Array:
     """Round to a number of decimal places. Halves go to the even neighbour."""
-    x, places = as_array(x), integer(decimals, "decimals")
+    result = _rounded(as_array(x), integer(decimals, "decimals"))
+    return result if out is None else store(result, out)
+
+
+def _rounded(x: Array, places: int) -> Array:
     if not is_inexact(x.dtype) and places >= 0:
         return Array(x.node)
     if places == 0:

@@ -19,7 +19,6 @@ from plait.numpy.arguments import Shape, one_of
 from plait.numpy.data_types import DType, is_complex, is_integer
 from plait.numpy.devices import CPU, device_of, placed
 from plait.numpy.memory import exported, value_of
-from plait.numpy.windows import look
 from plait.runtime.cuda.arrays import DLPACK_CUDA, on_device
 from plait.runtime.cuda.device import gpu
 
@@ -38,12 +37,14 @@ def _operators(name: str) -> tuple[Operator, Operator, Operator]:
     """The plain, reflected and in-place forms of a binary operator."""
 
     def plain(self: Array, other: Any, /) -> Any:
-        if type(other) is Array or _is_operand(other):
+        if type(other) in _USUAL_OPERANDS or _is_operand(other):
             return getattr(xp, name)(self, other)
         return NotImplemented
 
     def reflected(self: Array, other: Any, /) -> Any:
-        return getattr(xp, name)(other, self) if _is_operand(other) else NotImplemented
+        if type(other) in _USUAL_OPERANDS or _is_operand(other):
+            return getattr(xp, name)(other, self)
+        return NotImplemented
 
     def in_place(self: Array, other: Any, /) -> Array:
         result: Array = getattr(xp, name)(self, other)
@@ -57,11 +58,10 @@ def _is_operand(other: Any) -> bool:
 
 
 def _method(name: str) -> Callable[..., Array]:
-    """The namespace's function as a method. NumPy's functions call these with `out=None`."""
+    """The namespace's function as a method."""
 
-    def method(self: Array, *arguments: Any, out: Array | None = None, **options: Any) -> Any:
-        result = getattr(xp, name)(self, *arguments, **options)
-        return result if out is None else xp.ufuncs.store(result, out)
+    def method(self: Array, *arguments: Any, **options: Any) -> Any:
+        return getattr(xp, name)(self, *arguments, **options)
 
     method.__name__, method.__doc__ = name, f"As `plait.numpy.{name}`."
     return method
@@ -339,7 +339,7 @@ class Array:
         if copy or (dtype is not None and dtype != self.dtype):
             return np.array(xp.views.peek(self), dtype, copy=copy, order="C")
         if self.as_view is not None and (whole := self.as_view.base.node).is_on_host:
-            return look(exported(whole), self.as_view.path)
+            return self.as_view.look(exported(whole))
         return exported(self.node)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -376,3 +376,6 @@ class Array:
 
     def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
         return placed(self, device)
+
+
+_USUAL_OPERANDS = frozenset([Array, float, int])

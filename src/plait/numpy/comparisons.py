@@ -31,7 +31,7 @@ from plait.numpy.data_types import (
     promote,
 )
 from plait.numpy.primitives import bitcast, converted, expanded, scalar
-from plait.numpy.ufuncs import Binary, apply_plan, binary, planner, unary, unary_like
+from plait.numpy.ufuncs import Binary, apply_plan, binary, planner, unary, unary_like, with_options
 
 
 def _compare(direction: str, x: Array, y: Array) -> Array:
@@ -50,13 +50,17 @@ def _comparison(reference: np.ufunc, direction: str) -> Binary:
     plain = binary(reference, partial(_compare, direction), reference.__name__)
 
     @wraps(plain)
-    def compare(x1: Any, x2: Any, /, *, out: Array | None = None, where: Any = True) -> Array:
+    def compare(
+        x1: Any, x2: Any, /, out: Array | None = None, *, where: Any = True, dtype: Any = None
+    ) -> Array:
+        if out is not None or dtype is not None:
+            return with_options(compare, [x1, x2], out, where, dtype)
         if current.trace is not None:
             x1, x2 = _kept_whole(x1, x2), _kept_whole(x2, x1)
         try:
-            return plain(x1, x2, out=out, where=where)
+            return plain(x1, x2)
         except PlaitOverflowError:  # `bytes < 1000` is true, not an error.
-            return plain(_in_own_dtype(x1), _in_own_dtype(x2), out=out, where=where)
+            return plain(_in_own_dtype(x1), _in_own_dtype(x2))
 
     return compare
 

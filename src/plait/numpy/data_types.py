@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -39,6 +40,8 @@ _KINDS_BY_NAME = {
 
 def dtype_of(like: Any) -> DType:
     """The supported dtype, in this machine's byte order, that `like` names or has."""
+    if isinstance(like, np.dtype) and like in ELEMENT_OF_DTYPE:
+        return ELEMENT_OF_DTYPE[like].dtype
     try:
         dtype: DType = np.dtype(like if isinstance(like, type) else getattr(like, "dtype", like))
     except TypeError:
@@ -57,6 +60,7 @@ def is_integer(dtype: DType) -> bool:
     return ELEMENT_OF_DTYPE[dtype].is_integer
 
 
+@cache
 def is_inexact(dtype: DType) -> bool:
     return ELEMENT_OF_DTYPE[dtype].is_inexact
 
@@ -69,11 +73,13 @@ def real_dtype(dtype: DType) -> DType:
     return ELEMENT_OF_DTYPE[dtype].real.dtype
 
 
+@cache
 def inexact_dtype(dtype: DType) -> DType:
     """The dtype of a mean: float64 for integers and booleans."""
     return dtype if is_inexact(dtype) else FLOAT64
 
 
+@cache
 def working_dtype(dtype: DType) -> DType:
     """The dtype in which to do several steps: float32 for narrower floats."""
     return FLOAT32 if kind_of(dtype) is Kind.FLOAT and dtype.itemsize < 4 else dtype

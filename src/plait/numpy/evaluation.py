@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from plait.lazy.evaluation import evaluate
+from plait.lazy.nodes import Node
 from plait.numpy.arrays import Array
-from plait.runtime.cuda.device import gpu, is_in_use
+from plait.runtime.cuda.device import gpu
 
 
 def block(*arrays: Any) -> None:
@@ -14,18 +15,21 @@ def block(*arrays: Any) -> None:
 
     Work that they share is done once. Tuples, lists and dicts of arrays are looked into.
     """
-    pending = []
+    nodes = []
     for array in arrays:
         if type(array) is Array:
-            node = array.own_node or array.node
-            if node.value is None:
-                pending.append(node)
+            nodes.append(array.own_node or array.node)
         else:
-            import optree
+            nodes += _nodes_in(array)
+    evaluate(nodes)
+    for node in nodes:
+        if node.spec.on_gpu:
+            gpu().synchronise()
+            break
 
-            leaves = optree.tree_leaves(array, namespace="plait")
-            pending += [leaf.node for leaf in leaves if type(leaf) is Array]
-    if pending:
-        evaluate(pending)
-    if is_in_use():
-        gpu().synchronise()
+
+def _nodes_in(tree: Any) -> list[Node]:
+    import optree  # It takes a while to import, and many programs never need it.
+
+    leaves = optree.tree_leaves(tree, namespace="plait")
+    return [leaf.node for leaf in leaves if type(leaf) is Array]

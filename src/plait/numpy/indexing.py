@@ -42,7 +42,7 @@ from plait.numpy.subscripts import (
     result_shape,
     with_integer_arrays,
 )
-from plait.numpy.ufuncs import store
+from plait.numpy.ufuncs import delivered, store
 from plait.numpy.views import (
     check_writable,
     is_ready_to_write,
@@ -56,37 +56,43 @@ from plait.numpy.views import (
 from plait.numpy.windows import Diagonal
 from plait.records import record
 
-_BASIC = frozenset([int, slice, NoneType, EllipsisType])
+_WHOLE = frozenset([int])
+_BASIC = _WHOLE | {slice, NoneType, EllipsisType}
 
 
-def _is_element(x: Array, key: Any) -> bool:
-    """Whether the key is a plain, valid index of one element of a value that exists.
+def get_item(x: Array, key: Any) -> Array:
+    items = key if type(key) is tuple else (key,)
+    kinds = set(map(type, items))
+    if kinds <= _WHOLE and len(items) == len(x.spec.shape):  # An element, which is not a view.
+        if _is_at_hand(x, items):
+            return Array(concrete(np.array(x.node.value[key])))
+        return Array(quick_view(_part, x, key).node)
+    if kinds <= _BASIC:
+        return quick_view(_part, x, key)
+    subscript = read_subscript(x, key)
+    if subscript.arrays:
+        return _gather(subscript)
+    return Array(subscript.part.node) if subscript.is_element else subscript.part
+
+
+def _part(x: Array, key: Any) -> Array:
+    return read_subscript(x, key).part
+
+
+def _is_at_hand(x: Array, indices: tuple[Any, ...]) -> bool:
+    """Whether these are plain, valid indices of one element of a value that exists.
 
     Loops over elements are common enough to deserve a path that makes no view.
     """
-    if x.own_node is None or type(x.own_node.value) is not np.ndarray or current.trace:
+    node = x.own_node
+    if node is None or type(node.value) is not np.ndarray or current.trace:
         return False
-    indices, shape = key if type(key) is tuple else (key,), x.shape
+    shape = node.spec.shape
     return len(indices) == len(shape) and all(map(_is_within, indices, shape))
 
 
 def _is_within(index: Any, extent: int) -> bool:
     return type(index) is int and -extent <= index < extent
-
-
-def get_item(x: Array, key: Any) -> Array:
-    if _is_element(x, key):
-        return Array(concrete(np.array(x.node.value[key])))
-    if _BASIC.issuperset(map(type, key if type(key) is tuple else (key,))):
-        return quick_view(_indexed, x, key)
-    return _indexed(x, key)
-
-
-def _indexed(x: Array, key: Any) -> Array:
-    subscript = read_subscript(x, key)
-    if subscript.arrays:
-        return _gather(subscript)
-    return Array(subscript.part.node) if subscript.is_element else subscript.part
 
 
 def _gather(subscript: Subscript) -> Array:
@@ -114,11 +120,17 @@ def _index_axes(subscript: Subscript, shape: Shape) -> tuple[range, range]:
 
 
 def set_item(x: Array, key: Any, value: Any) -> None:
-    if type(value) in PYTHON_SCALARS and _is_element(x, key):
+    items = key if type(key) is tuple else (key,)
+    if type(value) in PYTHON_SCALARS and _is_at_hand(x, items):
         overwrite(x, (), key, to_numpy(value, x.dtype))
-        return
-    check_writable(x)
-    _update(read_subscript(x, key), asarray(value, x.dtype), None)
+    elif _BASIC.issuperset(map(type, items)):
+        part = quick_view(_part, x, key)
+        spec = part.spec
+        is_ready = type(value) is Array and value.spec is spec
+        write(part, value if is_ready else _fitted(asarray(value, spec.dtype), spec.shape))
+    else:
+        check_writable(x)
+        _update(read_subscript(x, key), asarray(value, x.dtype), None)
 
 
 def _update(subscript: Subscript, value: Array, kind: OpDef | None) -> None:
@@ -228,7 +240,9 @@ def _index_array(indices: Any) -> Array:
     return given if given.size else converted(given, INT64)
 
 
-def take(x: Any, /, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Array:
+def take(
+    x: Any, /, indices: Any, axis: int | None = None, out: Array | None = None, mode: str = "raise"
+) -> Array:
     """The elements at the indices along an axis, or of the flattened array."""
     one_of(mode, "mode", ("raise", "wrap", "clip"))
     x, indices = ravel(x) if axis is None else as_array(x), _index_array(indices)
@@ -236,7 +250,7 @@ def take(x: Any, /, indices: Any, axis: int | None = None, *, mode: str = "raise
     if mode != "raise":
         wide, extent = converted(indices, INT64), x.shape[axis]
         indices = wide % extent if mode == "wrap" else clip(wide, 0, extent - 1)
-    return Array(x[(*[slice(None)] * axis, indices)].node)
+    return delivered(Array(x[(*[slice(None)] * axis, indices)].node), out)
 
 
 def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Array:

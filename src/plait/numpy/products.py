@@ -19,7 +19,7 @@ from plait.numpy.indexing import diagonal
 from plait.numpy.primitives import converted, expanded
 from plait.numpy.reductions import sum
 from plait.numpy.shapes import moveaxis, ravel, reshape, stack, unstack
-from plait.numpy.ufuncs import store
+from plait.numpy.ufuncs import delivered, with_options
 
 AxisPairs = tuple[Shape, Shape]
 
@@ -41,10 +41,11 @@ def promoted(*operands: Any) -> list[Array]:
     return [converted(x, dtype) for x in arrays]
 
 
-def matmul(x1: Any, x2: Any, /, *, out: Array | None = None) -> Array:
+def matmul(x1: Any, x2: Any, /, out: Array | None = None, *, dtype: Any = None) -> Array:
     """The matrix product, with NumPy's rules for vectors and for stacks of matrices."""
-    result = _matmul(x1, x2)
-    return result if out is None else store(result, out)
+    if out is not None or dtype is not None:
+        return with_options(matmul, [x1, x2], out, True, dtype)
+    return _matmul(x1, x2)
 
 
 @composite
@@ -80,9 +81,10 @@ def tensordot(x1: Any, x2: Any, /, axes: int | Sequence[Any] = 2) -> Array:
     return contracted(x, y, summed=(left, right))
 
 
-def dot(a: Any, b: Any, /) -> Array:
+def dot(a: Any, b: Any, /, out: Array | None = None) -> Array:
     x, y = asarray(a), asarray(b)
-    return tensordot(x, y, (-1, max(y.ndim - 2, 0))) if x.ndim and y.ndim else x * y
+    product = tensordot(x, y, (-1, max(y.ndim - 2, 0))) if x.ndim and y.ndim else x * y
+    return delivered(product, out)
 
 
 def inner(a: Any, b: Any, /) -> Array:
@@ -125,5 +127,13 @@ def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     return stack([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))], axis)
 
 
-def trace(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
-    return sum(diagonal(x, offset, axis1, axis2), -1, dtype)
+def trace(
+    x: Any,
+    /,
+    offset: int = 0,
+    axis1: int = 0,
+    axis2: int = 1,
+    dtype: Any = None,
+    out: Array | None = None,
+) -> Array:
+    return sum(diagonal(x, offset, axis1, axis2), -1, dtype, out)

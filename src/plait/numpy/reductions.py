@@ -12,11 +12,19 @@ from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitValueError
 from plait.ir import Kind, OpDef, Value
-from plait.numpy.arguments import Axes, Shape, checked_axes, checked_axis, integer, with_extent
+from plait.numpy.arguments import (
+    Axes,
+    Shape,
+    checked_axes,
+    checked_axis,
+    integer,
+    integers,
+    with_extent,
+)
 from plait.numpy.arithmetic import maximum, minimum
 from plait.numpy.arrays import Array
 from plait.numpy.binding import bind, built, composite
-from plait.numpy.comparisons import isnan, where
+from plait.numpy.comparisons import where
 from plait.numpy.conversion import as_array, asarray
 from plait.numpy.creation import full
 from plait.numpy.data_types import (
@@ -29,20 +37,39 @@ from plait.numpy.data_types import (
     is_complex,
     is_inexact,
     kind_of,
+    promote_types,
     real_dtype,
     working_dtype,
 )
 from plait.numpy.primitives import converted, expanded, iota, reduced, scalar, scalar_region
 from plait.numpy.shapes import along, broadcast_to, concat, ravel, reshape
 from plait.numpy.transcendental import sqrt
+from plait.numpy.ufuncs import checked_out, delivered
 
 
-def _reduce(x: Array, kind: OpDef, axis: Axes, keepdims: bool, mask: Any = True) -> Array:
+def _reduce(x: Any, kind: OpDef, axis: Axes, dtype: Any, keepdims: bool, mask: Any) -> Array:
     """The reduction of the elements where the mask is true."""
-    if mask is not True:
-        x = where(broadcast_to(mask, x.shape), x, hlo.identity(kind, x.spec.type.element))
+    axis = axis if axis is None or type(axis) is int else integers(axis, "an axis")
+    dtype = None if dtype is None else dtype_of(dtype)
+    operands = (x,) if mask is True else (x, mask)
+    return _reduction(*operands, kind=kind, axis=axis, dtype=dtype, keepdims=bool(keepdims))
+
+
+@composite
+def _reduction(
+    x: Array, *mask: Array, kind: OpDef, axis: Axes, dtype: DType | None, keepdims: bool
+) -> Array:
     axes = tuple(sorted(checked_axes(axis, x.ndim)))
-    return reduced(x, kind=kind, axes=axes, shape=reduced_shape(x.shape, axes, keepdims))
+    if kind in (hlo.ADD, hlo.MULTIPLY):
+        dtype = _total_dtype(x, dtype)
+        x = _accumulable(x, dtype)
+    else:
+        dtype = x.dtype if dtype is None else dtype
+        x = converted(x, dtype)
+    if mask:
+        x = where(broadcast_to(mask[0], x.shape), x, hlo.identity(kind, x.spec.type.element))
+    shape = reduced_shape(x.shape, axes, keepdims)
+    return converted(reduced(x, kind=kind, axes=axes, shape=shape), dtype)
 
 
 def reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
@@ -52,7 +79,8 @@ def reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
 
 
 def _count(x: Array, axis: Axes) -> int:
-    return math.prod([x.shape[d] for d in checked_axes(axis, x.ndim)])
+    shape = x.spec.shape
+    return math.prod(map(shape.__getitem__, checked_axes(axis, len(shape))))
 
 
 def _total_dtype(x: Array, dtype: Any) -> DType:
@@ -74,60 +102,113 @@ def _counted(x: Array, axis: Axes, keepdims: bool, mask: Any) -> int | Array:
     return count_nonzero(broadcast_to(mask, x.shape), axis, keepdims=keepdims)
 
 
+def _widened_for(out: Array | None, x: Any, dtype: Any) -> Any:
+    """The dtype to compute in. If none is named, NumPy lets `out` widen it."""
+    if out is None or dtype is not None:
+        return dtype
+    return promote_types(as_array(x), checked_out(out))
+
+
 def sum(
-    x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+    x: Any,
+    /,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: Array | None = None,
+    *,
+    keepdims: bool = False,
+    where: Any = True,
 ) -> Array:
-    x = as_array(x)
-    dtype = _total_dtype(x, dtype)
-    return converted(_reduce(_accumulable(x, dtype), hlo.ADD, axis, keepdims, where), dtype)
+    return delivered(_reduce(x, hlo.ADD, axis, _widened_for(out, x, dtype), keepdims, where), out)
 
 
 def prod(
-    x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+    x: Any,
+    /,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: Array | None = None,
+    *,
+    keepdims: bool = False,
+    where: Any = True,
 ) -> Array:
-    x = as_array(x)
-    dtype = _total_dtype(x, dtype)
-    return converted(_reduce(_accumulable(x, dtype), hlo.MULTIPLY, axis, keepdims, where), dtype)
+    dtype = _widened_for(out, x, dtype)
+    return delivered(_reduce(x, hlo.MULTIPLY, axis, dtype, keepdims, where), out)
 
 
-def _check_not_empty(x: Array, axis: Axes, name: str) -> None:
-    if not x.size and not _count(x, axis):
-        raise PlaitValueError(f"an empty axis of an array of shape {x.shape} has no {name}")
+def _check_not_empty(x: Array, axis: Axes, kind: OpDef) -> None:
+    if not x.spec.size and not _count(x, axis):
+        raise PlaitValueError(f"an empty axis of an array of shape {x.shape} has no {_noun(kind)}")
+
+
+def _noun(kind: OpDef) -> str:
+    return "maximum" if kind is hlo.MAXIMUM else "minimum"
 
 
 def _extreme(x: Array, kind: OpDef, axis: Axes, keepdims: bool, initial: Any, mask: Any) -> Array:
-    name = kind.name.partition(".")[2]
     if initial is not None:
         combine = maximum if kind is hlo.MAXIMUM else minimum
-        return combine(_reduce(x, kind, axis, keepdims, mask), asarray(initial, x.dtype))
+        return combine(_reduce(x, kind, axis, None, keepdims, mask), asarray(initial, x.dtype))
     if mask is not True:
-        raise PlaitValueError(f"a {name} with `where` needs `initial`, in case it picks nothing")
-    _check_not_empty(x, axis, name)
-    return _reduce(x, kind, axis, keepdims)
+        raise PlaitValueError(
+            f"a {_noun(kind)} with `where` needs `initial`, in case it picks nothing"
+        )
+    _check_not_empty(x, axis, kind)
+    return _reduce(x, kind, axis, None, keepdims, mask)
 
 
 def max(
-    x: Any, /, axis: Axes = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    x: Any,
+    /,
+    axis: Axes = None,
+    out: Array | None = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
 ) -> Array:
-    return _extreme(as_array(x), hlo.MAXIMUM, axis, keepdims, initial, where)
+    return delivered(_extreme(as_array(x), hlo.MAXIMUM, axis, keepdims, initial, where), out)
 
 
 def min(
-    x: Any, /, axis: Axes = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    x: Any,
+    /,
+    axis: Axes = None,
+    out: Array | None = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
 ) -> Array:
-    return _extreme(as_array(x), hlo.MINIMUM, axis, keepdims, initial, where)
+    return delivered(_extreme(as_array(x), hlo.MINIMUM, axis, keepdims, initial, where), out)
 
 
-def ptp(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    return max(x, axis, keepdims=keepdims) - min(x, axis, keepdims=keepdims)
+def ptp(x: Any, /, axis: Axes = None, out: Array | None = None, *, keepdims: bool = False) -> Array:
+    return delivered(max(x, axis, keepdims=keepdims) - min(x, axis, keepdims=keepdims), out)
 
 
-def all(x: Any, /, axis: Axes = None, *, keepdims: bool = False, where: Any = True) -> Array:
-    return _reduce(converted(as_array(x), BOOL), hlo.AND, axis, keepdims, where)
+def all(
+    x: Any,
+    /,
+    axis: Axes = None,
+    out: Array | None = None,
+    *,
+    keepdims: bool = False,
+    where: Any = True,
+) -> Array:
+    return delivered(_reduce(x, hlo.AND, axis, BOOL, keepdims, where), out)
 
 
-def any(x: Any, /, axis: Axes = None, *, keepdims: bool = False, where: Any = True) -> Array:
-    return _reduce(converted(as_array(x), BOOL), hlo.OR, axis, keepdims, where)
+def any(
+    x: Any,
+    /,
+    axis: Axes = None,
+    out: Array | None = None,
+    *,
+    keepdims: bool = False,
+    where: Any = True,
+) -> Array:
+    return delivered(_reduce(x, hlo.OR, axis, BOOL, keepdims, where), out)
 
 
 def count_nonzero(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
@@ -135,13 +216,20 @@ def count_nonzero(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Ar
 
 
 def mean(
-    x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+    x: Any,
+    /,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: Array | None = None,
+    *,
+    keepdims: bool = False,
+    where: Any = True,
 ) -> Array:
     x = as_array(x)
-    dtype = inexact_dtype(x.dtype) if dtype is None else dtype_of(dtype)
+    dtype = inexact_dtype(x.spec.dtype) if dtype is None else dtype_of(dtype)
     # The count is a scalar like any other, so arrays of another length can use the same kernel.
-    total = sum(x, axis, working_dtype(dtype), keepdims=keepdims, where=where)
-    return converted(total / _counted(x, axis, keepdims, where), dtype)
+    total = _reduce(x, hlo.ADD, axis, working_dtype(dtype), keepdims, where)
+    return delivered(converted(total / _counted(x, axis, keepdims, where), dtype), out)
 
 
 def squared_magnitude(x: Array) -> Array:
@@ -153,6 +241,7 @@ def var(
     /,
     axis: Axes = None,
     dtype: Any = None,
+    out: Array | None = None,
     *,
     correction: float = 0,
     ddof: float = 0,
@@ -167,7 +256,7 @@ def var(
     freedom = _counted(x, axis, keepdims, where) - float(correction or ddof)
     freedom = maximum(freedom, 0) if isinstance(freedom, Array) else builtins.max(freedom, 0)
     total = sum(squares, axis, keepdims=keepdims, where=where)
-    return converted(total / freedom, real_dtype(dtype))
+    return delivered(converted(total / freedom, real_dtype(dtype)), out)
 
 
 def std(
@@ -175,36 +264,41 @@ def std(
     /,
     axis: Axes = None,
     dtype: Any = None,
+    out: Array | None = None,
     *,
     correction: float = 0,
     ddof: float = 0,
     keepdims: bool = False,
     where: Any = True,
 ) -> Array:
-    return sqrt(var(x, axis, dtype, correction=correction or ddof, keepdims=keepdims, where=where))
+    variance = var(x, axis, dtype, correction=correction or ddof, keepdims=keepdims, where=where)
+    return delivered(sqrt(variance), out)
 
 
-def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+def argmax(
+    x: Any, /, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
+) -> Array:
     """The index of the first largest element, or of the first NaN."""
-    return _position(as_array(x), hlo.MAXIMUM, axis, keepdims)
+    return delivered(_position(x, hlo.MAXIMUM, axis, keepdims), out)
 
 
-def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+def argmin(
+    x: Any, /, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
+) -> Array:
     """The index of the first smallest element, or of the first NaN."""
-    return _position(as_array(x), hlo.MINIMUM, axis, keepdims)
+    return delivered(_position(x, hlo.MINIMUM, axis, keepdims), out)
 
 
-def _position(x: Array, kind: OpDef, axis: int | None, keepdims: bool) -> Array:
-    axes = checked_axes(None if axis is None else checked_axis(axis, x.ndim), x.ndim)
-    _check_not_empty(x, axes, kind.name.partition(".")[2])
-    shape = reduced_shape(x.shape, axes, keepdims)
-    return _arg_reduce(x, kind=kind, axis=None if axis is None else axes[0], shape=shape)
+def _position(x: Any, kind: OpDef, axis: int | None, keepdims: bool) -> Array:
+    axis = None if axis is None else integer(axis, "an axis")
+    return _arg_reduce(x, kind=kind, axis=axis, keepdims=bool(keepdims))
 
 
 @composite
-def _arg_reduce(x: Array, *, kind: OpDef, axis: int | None, shape: Shape) -> Array:
-    if axis is None:
-        x, axis = ravel(x), 0
+def _arg_reduce(x: Array, *, kind: OpDef, axis: int | None, keepdims: bool) -> Array:
+    _check_not_empty(x, axis, kind)
+    shape = reduced_shape(x.shape, checked_axes(axis, x.ndim), keepdims)
+    x, axis = (ravel(x), 0) if axis is None else (x, checked_axis(axis, x.ndim))
 
     def better(a: Array, i: Array, b: Array, j: Array) -> list[Array]:
         wins = (a > b if kind is hlo.MAXIMUM else a < b) | (a != a)
@@ -261,12 +355,18 @@ def cumulative_prod(
     return cumulative(as_array(x), hlo.MULTIPLY, axis, dtype, include_initial)
 
 
-def cumsum(x: Any, /, axis: int | None = None, dtype: Any = None) -> Array:
-    return cumulative_sum(ravel(x) if axis is None else x, axis=axis, dtype=dtype)
+def cumsum(
+    x: Any, /, axis: int | None = None, dtype: Any = None, out: Array | None = None
+) -> Array:
+    x, dtype = ravel(x) if axis is None else x, _widened_for(out, x, dtype)
+    return delivered(cumulative_sum(x, axis=axis, dtype=dtype), out)
 
 
-def cumprod(x: Any, /, axis: int | None = None, dtype: Any = None) -> Array:
-    return cumulative_prod(ravel(x) if axis is None else x, axis=axis, dtype=dtype)
+def cumprod(
+    x: Any, /, axis: int | None = None, dtype: Any = None, out: Array | None = None
+) -> Array:
+    x, dtype = ravel(x) if axis is None else x, _widened_for(out, x, dtype)
+    return delivered(cumulative_prod(x, axis=axis, dtype=dtype), out)
 
 
 def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
@@ -281,63 +381,3 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
         later, earlier = along(result, axis, 1, None), along(result, axis, None, -1)
         result = later != earlier if result.dtype == BOOL else later - earlier
     return result
-
-
-# Reductions that leave out NaN.
-
-
-def _without_nan(x: Any, filler: float) -> Array:
-    x = as_array(x)
-    return where(isnan(x), filler, x) if is_inexact(x.dtype) else x
-
-
-def nansum(x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    return sum(_without_nan(x, 0), axis, dtype, keepdims=keepdims)
-
-
-def nanprod(x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    return prod(_without_nan(x, 1), axis, dtype, keepdims=keepdims)
-
-
-def _nan_where_all_are(x: Any, axis: Axes, keepdims: bool, result: Array) -> Array:
-    if is_inexact(result.dtype):
-        result = where(all(isnan(x), axis, keepdims=keepdims), math.nan, result)
-    return result
-
-
-def nanmax(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    largest = max(_without_nan(x, -math.inf), axis, keepdims=keepdims)
-    return _nan_where_all_are(x, axis, keepdims, largest)
-
-
-def nanmin(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    least = min(_without_nan(x, math.inf), axis, keepdims=keepdims)
-    return _nan_where_all_are(x, axis, keepdims, least)
-
-
-def nanargmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
-    """Where every element is NaN it gives 0."""
-    return argmax(x == nanmax(x, axis, keepdims=True), axis, keepdims=keepdims)
-
-
-def nanargmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
-    return argmax(x == nanmin(x, axis, keepdims=True), axis, keepdims=keepdims)
-
-
-def nanmean(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    x = as_array(x)
-    dtype = inexact_dtype(x.dtype)
-    total = nansum(x, axis, working_dtype(dtype), keepdims=keepdims)
-    return converted(total / sum(~isnan(x), axis, keepdims=keepdims), dtype)
-
-
-def nanvar(x: Any, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-    x = as_array(x)
-    deviations = where(isnan(x), 0, x - nanmean(x, axis, keepdims=True))
-    total = sum(squared_magnitude(deviations), axis, keepdims=keepdims)
-    freedom = sum(~isnan(x), axis, keepdims=keepdims) - ddof
-    return converted(where(freedom > 0, total / freedom, math.nan), total.dtype)
-
-
-def nanstd(x: Any, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-    return sqrt(nanvar(x, axis, ddof=ddof, keepdims=keepdims))

@@ -31,6 +31,7 @@ from plait.numpy.shapes import atleast_2d, concat, moveaxis, ravel, reshape, squ
 from plait.numpy.sorting import searchsorted, sort
 from plait.numpy.subscripts import known
 from plait.numpy.transcendental import sqrt
+from plait.numpy.ufuncs import delivered
 
 _ROUNDINGS = {"lower": floor, "higher": ceil, "nearest": rint}
 
@@ -50,16 +51,25 @@ def _finished(result: Array, rows: Array, shape: tuple[int, ...]) -> Array:
     return reshape(where(isnan(rows[-1]), rows[-1], result), shape)
 
 
-def median(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def median(
+    x: Any, /, axis: Axes = None, out: Array | None = None, *, keepdims: bool = False
+) -> Array:
     x = as_array(x)
     rows = _sorted_rows(x, axis)
     middle = reductions.mean(rows[(len(rows) - 1) // 2 : len(rows) // 2 + 1], axis=0)
     shape = reductions.reduced_shape(x.shape, checked_axes(axis, x.ndim), keepdims)
-    return converted(_finished(middle, rows, shape), middle.dtype)
+    return delivered(converted(_finished(middle, rows, shape), middle.dtype), out)
 
 
 def quantile(
-    x: Any, /, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+    x: Any,
+    /,
+    q: Any,
+    axis: Axes = None,
+    out: Array | None = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
 ) -> Array:
     """The values below which the shares `q` of the elements lie. The axes of `q` come first."""
     one_of(method, "method", ("linear", "midpoint", *_ROUNDINGS))
@@ -80,13 +90,20 @@ def quantile(
         # Starting from the nearer end is exact at both.
         result = where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
     shape = reductions.reduced_shape(x.shape, checked_axes(axis, x.ndim), keepdims)
-    return _finished(result, rows, q.shape + shape)
+    return delivered(_finished(result, rows, q.shape + shape), out)
 
 
 def percentile(
-    x: Any, /, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+    x: Any,
+    /,
+    q: Any,
+    axis: Axes = None,
+    out: Array | None = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
 ) -> Array:
-    return quantile(x, as_array(q) / 100, axis, method=method, keepdims=keepdims)
+    return quantile(x, as_array(q) / 100, axis, out, method=method, keepdims=keepdims)
 
 
 def average(x: Any, /, axis: Axes = None, weights: Any = None, *, keepdims: bool = False) -> Array:

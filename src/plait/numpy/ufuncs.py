@@ -19,8 +19,8 @@ from plait.lazy.recording import record
 from plait.numpy.arguments import broadcast_shapes
 from plait.numpy.arrays import Array
 from plait.numpy.binding import traced_step
-from plait.numpy.conversion import as_array, node_of, to_numpy
-from plait.numpy.data_types import BFLOAT16, PYTHON_SCALARS, DType, promote
+from plait.numpy.conversion import as_array, asarray, node_of, to_numpy
+from plait.numpy.data_types import BFLOAT16, PYTHON_SCALARS, DType, dtype_of, promote, result_type
 from plait.numpy.primitives import converted, expanded
 from plait.numpy.views import write
 
@@ -33,12 +33,14 @@ _FLOAT16 = np.dtype(np.float16)
 
 
 class Unary(Protocol):
-    def __call__(self, x: Any, /, *, out: Array | None = None, where: Any = True) -> Array: ...
+    def __call__(
+        self, x: Any, /, out: Array | None = None, *, where: Any = True, dtype: Any = None
+    ) -> Array: ...
 
 
 class Binary(Protocol):
     def __call__(
-        self, x1: Any, x2: Any, /, *, out: Array | None = None, where: Any = True
+        self, x1: Any, x2: Any, /, out: Array | None = None, *, where: Any = True, dtype: Any = None
     ) -> Array: ...
 
 
@@ -101,20 +103,27 @@ def apply_plan(plan: Planner, *operands: Any) -> Array:
     return Array(record(step, tuple(items)))
 
 
+_remembered = lru_cache(maxsize=256)(to_numpy)
+
+
 def _scalar_node(number: Any, spec: Spec) -> Node:
-    return Node(spec, to_numpy(number, spec.dtype), 0)
+    """Each use of a number is a node of its own, so that a graph's key does not depend on it."""
+    may_hide_sign = not number or type(number) is complex  # 0.0 and -0.0 are one key.
+    return Node(spec, (to_numpy if may_hide_sign else _remembered)(number, spec.dtype), 0)
 
 
 def unary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Unary:
     plan = planner(name, kernel, _typing(reference))
 
-    def function(x: Any, /, *, out: Array | None = None, where: Any = True) -> Array:
-        if type(x) is Array:
-            node = x.own_node or x.node
-            result = Array(record(plan(node.spec).step, (node,)))
-        else:
-            result = apply_plan(plan, x)
-        return result if out is None else store(result, out, where)
+    def function(
+        x: Any, /, out: Array | None = None, *, where: Any = True, dtype: Any = None
+    ) -> Array:
+        if out is not None or dtype is not None:
+            return with_options(function, [x], out, where, dtype)
+        if type(x) is not Array:
+            return apply_plan(plan, x)
+        node = x.own_node or x.node
+        return Array(record(plan(node.spec).step, (node,)))
 
     return _named(function, name)
 
@@ -122,7 +131,11 @@ def unary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Unary:
 def binary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Binary:
     plan = planner(name, kernel, _typing(reference))
 
-    def function(x1: Any, x2: Any, /, *, out: Array | None = None, where: Any = True) -> Array:
+    def function(
+        x1: Any, x2: Any, /, out: Array | None = None, *, where: Any = True, dtype: Any = None
+    ) -> Array:
+        if out is not None or dtype is not None:
+            return with_options(function, [x1, x2], out, where, dtype)
         # The first three cases are `apply_plan` written out, since most recording is spent here.
         first, second = type(x1), type(x2)
         if first is Array and second is Array:
@@ -137,10 +150,8 @@ def binary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Binary:
             step, specs = plan(first, b.spec)
             a = _scalar_node(x1, specs[0])
         else:
-            result = apply_plan(plan, x1, x2)
-            return result if out is None else store(result, out, where)
-        result = Array(record(step, (a, b)))
-        return result if out is None else store(result, out, where)
+            return apply_plan(plan, x1, x2)
+        return Array(record(step, (a, b)))
 
     def outer(x1: Any, x2: Any, /) -> Array:
         x, y = as_array(x1), as_array(x2)
@@ -171,26 +182,74 @@ def _named(function: F, name: str) -> F:
     return function
 
 
-def store(result: Array, out: Array, where: Any = True) -> Array:
-    """Put a result in an existing array, as `out=` and the in-place operators do."""
+def with_options(
+    function: Kernel, operands: Sequence[Any], out: Array | None, where: Any, dtype: Any
+) -> Array:
+    """`function(*operands)`, with the options that every ufunc has."""
+    result = function(*operands) if dtype is None else _in(dtype_of(dtype), function, operands)
+    return result if out is None else store(result, out, where)
+
+
+def _in(dtype: DType, function: Kernel, operands: Sequence[Any]) -> Array:
+    """The operands are converted first, unless the result has a dtype that is not theirs."""
+    given = [x if type(x) in PYTHON_SCALARS else as_array(x) for x in operands]
+    if all(_can_become(x, dtype) for x in given):
+        result = function(*[asarray(x, dtype) for x in given])
+    else:
+        result = function(*given)
+    if result.dtype != dtype:
+        listed = " and ".join(str(result_type(x)) for x in given)
+        raise PlaitTypeError(f"{function.__name__} cannot give {dtype} for {listed}")
+    return result
+
+
+def _can_become(operand: Any, dtype: DType) -> bool:
+    spec = PYTHON_SCALARS.get(type(operand)) or operand.spec
+    return result_type(operand, dtype) == dtype or _is_same_kind(spec.dtype, dtype)
+
+
+def _is_same_kind(source: DType, target: DType) -> bool:
+    source, target = (_FLOAT16 if dtype == BFLOAT16 else dtype for dtype in (source, target))
+    return np.can_cast(source, target, "same_kind")
+
+
+def checked_out(out: Any) -> Array:
     if type(out) is not Array:
         raise PlaitTypeError(f"out must be a plait array, not a {type(out).__name__}")
-    given, wanted = result.spec, out.spec
-    if given.shape != wanted.shape and broadcast_shapes(given.shape, wanted.shape) != wanted.shape:
-        raise PlaitValueError(
-            f"a result of shape {given.shape} does not fit an array of shape {wanted.shape}"
-        )
-    if given.dtype != wanted.dtype:
-        target = _FLOAT16 if wanted.dtype == BFLOAT16 else wanted.dtype
-        if not np.can_cast(given.dtype, target, "same_kind"):
+    return out
+
+
+def store(result: Array, out: Array, where: Any = True) -> Array:
+    """Put a result in an existing array, as a ufunc's `out=` and the in-place operators do."""
+    given, wanted = result.spec, checked_out(out).spec
+    if given is not wanted:
+        if broadcast_shapes(given.shape, wanted.shape) != wanted.shape:
+            raise _misfit(result, out)
+        if not _is_same_kind(given.dtype, wanted.dtype):
             raise PlaitTypeError(
                 f"a result of dtype {given.dtype} cannot be stored in an array of {wanted.dtype}"
             )
-    result = converted(result, wanted.dtype)
+        result = converted(result, wanted.dtype)
     if where is not True:
         result = xp.where(xp.broadcast_to(where, wanted.shape), result, out)
     write(out, result)
     return out
+
+
+def delivered(result: Array, out: Array | None) -> Array:
+    """What a reduction returns. Unlike `store`, it converts to any dtype and never broadcasts."""
+    if out is None:
+        return result
+    if checked_out(out).shape != result.shape:
+        raise _misfit(result, out)
+    write(out, converted(result, out.dtype))
+    return out
+
+
+def _misfit(result: Array, out: Array) -> PlaitValueError:
+    return PlaitValueError(
+        f"a result of shape {result.shape} does not fit an array of shape {out.shape}"
+    )
 
 
 def apply_numpy_ufunc(
@@ -205,8 +264,10 @@ def apply_numpy_ufunc(
         function = getattr(xp, ufunc.__name__)
         if not options:
             return function(*inputs)
-        if len(options) == len(outputs) == 1 and type(outputs[0]) is Array:
-            return store(function(*inputs), outputs[0])
+        is_lazy = ufunc.nout == 1 and all(type(output) is Array for output in outputs)
+        if is_lazy and options.keys() <= {"out", "where", "dtype"}:
+            out, where = outputs[0] if outputs else None, options.get("where", True)
+            return with_options(function, inputs, out, where, options.get("dtype"))
     if any(type(output) is Array for output in outputs):
         raise PlaitTypeError(f"{ufunc.__name__} cannot write to a plait array with these options")
     options = {name: _evaluated(value) for name, value in options.items()}

@@ -11,7 +11,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitValueError
 from plait.ir import Value
 from plait.lazy.evaluation import evaluate
-from plait.lazy.nodes import Node, Spec, Step, concrete, spec_of
+from plait.lazy.nodes import Node, Spec, Step, concrete, spec_of, spec_of_type
 from plait.lazy.programs import TINY
 from plait.lazy.recording import record
 from plait.lazy.traces import Trace, current
@@ -62,62 +62,94 @@ if hasattr(os, "register_at_fork"):
 
 
 class Route:
-    """A path from a base of some shape and dtype, and the spec of what lies at its end."""
+    """A path from a base of some shape and dtype, and all that follows from those alone.
 
-    __slots__ = ("path", "spec", "step")
+    Equal requests for a view share one route, so none of this is worked out twice.
+    """
 
-    def __init__(self, path: Path, spec: Spec) -> None:
+    def __init__(self, start: Spec, path: Path, spec: Spec) -> None:
+        self.start = start
         self.path = path
-        self.spec = spec
-        self.step: Step | None = None  # Reads the view. It is made when it is first needed.
+        self.spec = spec  # Of what lies at its end.
+        self.is_small = spec.size * _SMALL_SHARE <= start.size
+        self.is_writable = not any(isinstance(window, ReadOnly) for window in path)
+        self.is_fixed = False  # Whether its offsets are compiled into the programs that read it.
+        self._writing_steps: dict[Spec, Step] = {}
+
+    @cached_property
+    def phantom(self) -> NDArray[Any]:
+        """A NumPy array with the view's strides. It has no memory, and must never be read."""
+        shape, dtype = self.start.shape, self.start.dtype
+        strides = np.cumprod((dtype.itemsize, *shape[:0:-1]))[::-1][: len(shape)]
+        return look(as_strided(np.empty(1, dtype), shape, strides), self.path)
+
+    @cached_property
+    def suits_numpy(self) -> bool:
+        """Whether NumPy can read it for next to nothing, by copying a little or by borrowing."""
+        return self.is_small or self.spec.size <= TINY or self.phantom.flags.c_contiguous
+
+    @cached_property
+    def reading_step(self) -> Step:
+        return _reading_step(self.start, self.path)
+
+    def writing_step(self, value: Spec) -> Step:
+        if value not in self._writing_steps:
+            self._writing_steps[value] = _writing_step(
+                self.start, value, self.path, self.spec.shape
+            )
+        return self._writing_steps[value]
 
 
 class View:
     """A base array, which is not itself a view, and the route from it."""
 
-    __slots__ = ("_last_read", "base", "path", "route", "spec")
+    __slots__ = ("_last_read", "base", "route", "spec")
 
     def __init__(self, base: Array, route: Route) -> None:
         self.base = base
         self.route = route
-        self.path = route.path
         self.spec = route.spec
         self._last_read: tuple[weakref.ref[Node], Trace | None, Node] | None = None
 
     def read(self) -> Node:
         """The node for what the view shows now."""
-        whole, trace = self.base.node, current.trace
+        whole, route, trace = self.base.own_node or self.base.node, self.route, current.trace
         if (last := self._last_read) and last[0]() is whole and last[1] is trace:
             return last[2]
-        node = (trace is None and self._read_at_once(whole)) or self._record_read(whole)
-        # A node that borrows is cheap to make again, and keeping it would make writes copy.
-        is_borrowed = node.value is not None and node.operands
-        self._last_read = None if is_borrowed else (weakref.ref(whole), trace, node)
+        if trace is None and type(whole.value) is np.ndarray and route.suits_numpy:
+            node = _read_at_once(whole, route)
+            if node.operands:  # It borrows. Keeping it would make writes copy.
+                self._last_read = None
+                return node
+        elif route.is_fixed or trace is not None:
+            node = record(route.reading_step, (whole,))
+        else:
+            node = _read_lazily(whole, route)
+        self._last_read = weakref.ref(whole), trace, node
         return node
 
-    def _read_at_once(self, whole: Node) -> Node | None:
-        if type(whole.value) is not np.ndarray:
-            return None
-        part = look(whole.value, self.path)
-        is_small = part.size <= TINY or part.size * _SMALL_SHARE <= whole.spec.size
-        if part.flags.c_contiguous and (part.nbytes > _LARGEST_COPIED or not is_small):
-            return borrowed(whole, part)
-        return concrete(copied(part, part.dtype)) if is_small else None
-
-    def _record_read(self, whole: Node) -> Node:
-        first, route = self.path[0], self.route
-        if current.trace is None and isinstance(first, Slice) and _is_block(first):
-            starts, sizes = tuple([r.start for r in first.ranges]), tuple(map(len, first.ranges))
-            # Small windows usually move about, so where they start is never in the graph's key.
-            is_small = self.spec.size * _SMALL_SHARE <= whole.spec.size
-            if is_small or keeps_changing(("slice", whole.spec, sizes), starts):
-                return _read_block(Array(whole), *starts, sizes=sizes, path=self.path[1:]).node
-        route.step = route.step or _reading_step(whole.spec, self.path)
-        return record(route.step, (whole,))
+    def look(self, value: NDArray[Any]) -> NDArray[Any]:
+        """The same view of the base's value."""
+        return look(value, self.route.path)
 
 
-def _is_block(window: Slice) -> bool:
-    return all(r.step == 1 for r in window.ranges)
+def _read_at_once(whole: Node, route: Route) -> Node:
+    part = look(whole.value, route.path)
+    is_little = route.is_small or part.size <= TINY
+    if part.flags.c_contiguous and (part.nbytes > _LARGEST_COPIED or not is_little):
+        return borrowed(whole, part)
+    return concrete(copied(part, part.dtype))
+
+
+def _read_lazily(whole: Node, route: Route) -> Node:
+    """A block that moves about gets its start as an operand, which keeps it out of the key."""
+    first, rest = route.path[0], route.path[1:]
+    if isinstance(first, Slice) and all(r.step == 1 for r in first.ranges):
+        starts, sizes = tuple([r.start for r in first.ranges]), tuple(map(len, first.ranges))
+        if route.is_small or keeps_changing(("slice", route.start, sizes), starts):
+            return _read_block(Array(whole), *starts, sizes=sizes, path=rest).node
+    route.is_fixed = True
+    return record(route.reading_step, (whole,))
 
 
 def _follow(builder: TensorBuilder, x: Value, *, path: Path) -> Value:
@@ -138,7 +170,6 @@ def _read_block(
     return _follow(builder, builder.dynamic_slice(x, starts, sizes), path=path)
 
 
-@built
 def _written(builder: TensorBuilder, x: Value, part: Value, *, path: Path, shape: Shape) -> Value:
     wholes = [x]
     for window in path[:-1]:
@@ -150,42 +181,65 @@ def _written(builder: TensorBuilder, x: Value, part: Value, *, path: Path, shape
     return part
 
 
+@lru_cache(maxsize=512)
+def _writing_step(whole: Spec, value: Spec, path: Path, shape: Shape) -> Step:
+    return built_step(_written, [whole, value], {"path": path, "shape": shape})
+
+
 def view(x: Array, window: Window, shape: Shape) -> Array:
     """The view of `x` through a window, whose shape the caller has worked out."""
     base, path = _base_and_path(x)
     dtype = real_dtype(x.dtype) if isinstance(window, Component) else x.dtype
-    return Array(None, View(base, Route(extended(path, window), spec_of(shape, dtype, False))))
+    route = Route(
+        spec_of_type(base.spec.type), extended(path, window), spec_of(shape, dtype, False)
+    )
+    return Array(None, View(base, route))
 
 
-_routes: dict[tuple[Route | Spec, str, str], Route] = {}
+Maker = Callable[[Array, Any], Array]
+
+_routes: dict[tuple[Route | Spec, Maker, str], Route] = {}
 
 
-def quick_view(make: Callable[[Array, Any], Array], x: Array, request: Any) -> Array:
+def quick_view(make: Maker, x: Array, request: Any) -> Array:
     """`make(x, request)`. If that is a view, its route is remembered by the request's `repr`."""
-    base, start = (x, x.spec) if x.as_view is None else (x.as_view.base, x.as_view.route)
-    key = start, make.__name__, repr(request)
+    start: Route | Spec
+    if x.as_view is None:
+        base, start = x, (x.own_node or x.node).spec
+    else:
+        base, start = x.as_view.base, x.as_view.route
+    key = start, make, repr(request)
     if route := _routes.get(key):
         return Array(None, View(base, route))
     result = make(x, request)
-    if result.as_view is not None and result.as_view.base is base:
+    if result.as_view is not None and result.as_view.base is base and _is_literal(request):
         if len(_routes) >= _ROUTES_KEPT:
             _routes.clear()
         _routes[key] = result.as_view.route
     return result
 
 
+def _is_literal(request: Any) -> bool:
+    """Whether its `repr` says all about it. Any object with `__index__` can bound a slice."""
+    if type(request) is slice:
+        request = request.start, request.stop, request.step
+    if type(request) is tuple:
+        return all(map(_is_literal, request))
+    return request is None or request is ... or isinstance(request, (int, np.integer))
+
+
 def _base_and_path(x: Array) -> tuple[Array, Path]:
-    return (x, ()) if x.as_view is None else (x.as_view.base, x.as_view.path)
+    return (x, ()) if x.as_view is None else (x.as_view.base, x.as_view.route.path)
 
 
 def can_reshape(x: Array, shape: Shape) -> bool:
     """Whether NumPy would reshape such a view without a copy. Strides alone decide that."""
-    if x.as_view is None or all(isinstance(window, Reshape) for window in x.as_view.path):
+    if x.as_view is None or all(isinstance(window, Reshape) for window in x.as_view.route.path):
         return True
     if [n for n in x.shape if n != 1] == [n for n in shape if n != 1]:
         return True
     try:
-        Reshape(shape).of(_phantom(x.as_view))
+        Reshape(shape).of(x.as_view.route.phantom)
     except ValueError:
         return False
     return True
@@ -193,42 +247,45 @@ def can_reshape(x: Array, shape: Shape) -> bool:
 
 def is_contiguous(x: Array) -> bool:
     """Whether NumPy would find such an array to be in C order, with no gaps."""
-    return x.as_view is None or _phantom(x.as_view).flags.c_contiguous
-
-
-def _phantom(of: View) -> NDArray[Any]:
-    """A NumPy array with the view's strides. It has no memory, and must never be read."""
-    base = of.base
-    strides = np.cumprod((base.itemsize, *base.shape[:0:-1]))[::-1][: base.ndim]
-    return look(as_strided(np.empty(1, base.dtype), base.shape, strides), of.path)
+    return x.as_view is None or x.as_view.route.phantom.flags.c_contiguous
 
 
 def peek(x: Array) -> NDArray[Any]:
     """`value_of` for an array. A view of a value that exists costs nothing."""
     if x.as_view is not None and (whole := x.as_view.base.node).is_on_host:
-        return look(value_of(whole), x.as_view.path)
+        return x.as_view.look(value_of(whole))
     return value_of(x.node)
 
 
 def check_writable(x: Array) -> None:
-    if x.as_view is not None and any(isinstance(window, ReadOnly) for window in x.as_view.path):
+    if x.as_view is not None and not x.as_view.route.is_writable:
         raise PlaitValueError("the destination is a broadcast or a diagonal, which is read-only")
 
 
 def write(x: Array, value: Array) -> None:
     """Set every element of `x`. The value has its dtype, and can be broadcast to its shape."""
+    if x.as_view is None:
+        _replace(x, value)
+        return
     check_writable(x)
-    base, path = _base_and_path(x)
-    if not x.size or (value.as_view and value.as_view.base is base and value.as_view.path == path):
+    base, route, source = x.as_view.base, x.as_view.route, value.as_view
+    size, total = route.spec.size, route.start.size
+    if not size or (source and source.base is base and source.route.path == route.path):
         return  # The second half of `x[i] += 1` assigns a view to itself.
-    is_part = x.size * 2 <= base.size or (x.size < base.size <= TINY)
-    if is_part and is_ready_to_write(base, value):
+    if (size * 2 <= total or size < total <= TINY) and is_ready_to_write(base, value):
         write_at_once(x, ..., value)
         return
     with _writing:
-        if path or value.shape != x.shape or value.spec.weak:
-            value = _written(base, value, path=path, shape=x.shape)
-        base.own_node = value.node
+        part = value.own_node or value.node
+        base.own_node = record(route.writing_step(part.spec), (base.node, part))
+
+
+def _replace(x: Array, value: Array) -> None:
+    with _writing:
+        node, spec = value.own_node or value.node, x.spec
+        if node.spec.shape != spec.shape or node.spec.weak:
+            node = record(_writing_step(spec, node.spec, (), spec.shape), (x.node, node))
+        x.own_node = node
 
 
 def is_ready_to_write(x: Array, value: Array) -> bool:
