@@ -7,6 +7,7 @@ bytes around each allocation are checked at the end.
 import contextlib
 import ctypes
 from collections import Counter, defaultdict
+from ctypes import CFUNCTYPE, POINTER, c_int, c_longlong, c_size_t, c_void_p
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -17,6 +18,7 @@ from support.gpu_threads import HostKernel
 from plait.codegen.cuda import SYMBOL, THREADS
 
 _FENCE = 256
+_HANDLE = 1 << 40
 _DATA_TYPES = {0: "f4", 1: "f8", 2: "f2", 4: "c8", 5: "c16", 14: ml_dtypes.bfloat16}
 _HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE = 1, 2, 3
 
@@ -121,8 +123,10 @@ class FakeCupy:
             Stream=new_stream,
             UnownedMemory=lambda address, nbytes, owner, device_id: (address, owner),
             alloc=self._allocate,
+            get_current_stream=lambda number: self.null,
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
             runtime=SimpleNamespace(
+                getDevice=lambda: 0,
                 getDeviceCount=lambda: gpus,
                 memcpy=self._copy_and_wait,
                 memcpyAsync=self._copy,
@@ -149,7 +153,9 @@ class FakeCupy:
         ctypes.memmove(target, source, nbytes)
 
     def _copy(self, target, source, nbytes, kind, stream):
-        assert kind == _DEVICE_TO_DEVICE
+        if kind == _HOST_TO_DEVICE:  # Memory that is not pinned is read at once.
+            self.counts["uploads"] += 1
+            source = ctypes.string_at(source, nbytes)
         self.streams[stream].queue.append(lambda: ctypes.memmove(target, source, nbytes))
 
     def ndarray(self, shape, dtype, memptr):
@@ -164,16 +170,27 @@ class FakeCupy:
     def from_dlpack(self, producer):
         return np.from_dlpack(producer).view(Array)
 
-    # nvmath.bindings.cublas
+    def cublas(self):
+        """C functions with the prototypes in `cublas_api.h`, so that arguments are truly packed."""
+        matrices = [c_void_p, c_int, c_int, c_longlong]
+        sizes, scaled = [c_int] * 5, [c_void_p, *matrices]
+        product = [c_void_p, *sizes, *scaled, *matrices, *scaled, c_int, c_int, c_int]
+        return SimpleNamespace(
+            cublasCreate_v2=_in_c(lambda handle: handle.__setitem__(0, _HANDLE), POINTER(c_void_p)),
+            cublasSetStream_v2=_in_c(self._set_stream, c_void_p, c_void_p),
+            cublasSetWorkspace_v2=_in_c(self._set_workspace, c_void_p, c_void_p, c_size_t),
+            cublasGemmStridedBatchedEx=_in_c(self._multiply, *product),
+        )
 
-    def create(self):
-        return 1
+    def _set_stream(self, handle, stream):
+        self._cublas_stream, self._has_workspace = self.streams[stream or 0], False
 
-    def set_stream(self, handle, stream):
-        self._cublas_stream = self.streams[stream]
+    def _set_workspace(self, handle, address, nbytes):
+        self._has_workspace = address % 256 == 0
 
-    def gemm_strided_batched_ex(self, handle, transa, transb, m, n, k, *rest):
+    def _multiply(self, handle, transa, transb, m, n, k, *rest):
         """As cuBLAS's manual has it: C = alpha op(A) op(B) + beta C, all stored by columns."""
+        assert handle == _HANDLE and self._has_workspace
         alpha, *a, beta = rest[:10]
         *c, count, compute_type, algorithm = rest[10:]
         assert (compute_type == 70) == (c[1] in (1, 5)) and a[1] == a[5] and algorithm == -1
@@ -189,6 +206,19 @@ class FakeCupy:
             out[...] = product + beta * out if beta else product
 
         self._cublas_stream.queue.append(multiply)
+
+
+def _in_c(function, *parameters):
+    """It gives status 0, or 7 (an invalid value) if an assertion fails."""
+
+    def status(*arguments):
+        try:
+            function(*arguments)
+        except AssertionError:
+            return 7
+        return 0
+
+    return CFUNCTYPE(c_int, *parameters)(status)
 
 
 def _matrices(address, data_type, leading, stride, count, rows, columns, is_transposed):
@@ -219,7 +249,7 @@ class _Module:
     def get_function(self, name):
         assert name == SYMBOL
 
-        def launch(grid, block, arguments, stream):
+        def launch(grid, block, arguments, shared_bytes, stream):
             assert block == (THREADS,) and all(address % 16 == 0 for address in arguments[1:])
             self.fake.counts["launches"] += 1
             stream.queue.append(lambda: self.kernel(range(*grid), arguments))

@@ -17,7 +17,8 @@ from plait.runtime.machine_code import load
 
 SHUFFLE, BARRIER, DONE = 1, 2, 3  # Why a thread has stopped.
 _CONTEXT_BYTES, _STACK_BYTES = 8192, 1 << 17
-_LINK, _STACK, _STACK_SIZE = 8, 16, 32  # Offsets in glibc's `ucontext_t`.
+_JUMP_BUFFER = 6144  # Where in a context its `jmp_buf` lies.
+_STACK, _STACK_SIZE = 16, 32  # Offsets in glibc's `ucontext_t`.
 
 _PRELUDE = f"""
 @thread = internal global i32 0
@@ -27,6 +28,8 @@ _PRELUDE = f"""
 @reason = internal global i32 0
 @posted = internal global [{THREADS} x i32] zeroinitializer
 declare i32 @swapcontext(ptr, ptr)
+declare i32 @_setjmp(ptr) returns_twice
+declare void @_longjmp(ptr, i32)
 
 define internal i32 @gpu.read.ptx.sreg.tid.x() {{
   %thread = load volatile i32, ptr @thread
@@ -49,13 +52,45 @@ define half @__truncdfhf2(double %x) {{
   %half = fptrunc float %kept to half
   ret half %half
 }}
+; Unlike swapcontext, this makes no system call.
+define internal void @switch(ptr %from, ptr %to) noinline {{
+  %saved = getelementptr i8, ptr %from, i32 {_JUMP_BUFFER}
+  %wanted = getelementptr i8, ptr %to, i32 {_JUMP_BUFFER}
+  %status = call i32 @_setjmp(ptr %saved) returns_twice
+  %is_back = icmp ne i32 %status, 0
+  br i1 %is_back, label %back, label %away
+away:
+  call void @_longjmp(ptr %wanted, i32 1)
+  unreachable
+back:
+  ret void
+}}
+; Start a coroutine, and return when it first pauses.
+define internal void @enter(ptr %from, ptr %to) noinline {{
+  %saved = getelementptr i8, ptr %from, i32 {_JUMP_BUFFER}
+  %status = call i32 @_setjmp(ptr %saved) returns_twice
+  %is_back = icmp ne i32 %status, 0
+  br i1 %is_back, label %back, label %away
+away:
+  call i32 @swapcontext(ptr %from, ptr %to)
+  unreachable
+back:
+  ret void
+}}
+define internal void @coroutine() {{
+  br label %block
+block:
+  call void @pause(i32 {DONE})
+  call void @start()
+  br label %block
+}}
 define internal void @pause(i32 %reason) {{
   store volatile i32 %reason, ptr @reason
   %thread = load volatile i32, ptr @thread
   %contexts = load ptr, ptr @contexts
   %own = getelementptr [{_CONTEXT_BYTES} x i8], ptr %contexts, i32 %thread
   %scheduler = getelementptr [{_CONTEXT_BYTES} x i8], ptr %contexts, i32 {THREADS}
-  call i32 @swapcontext(ptr %own, ptr %scheduler)
+  call void @switch(ptr %own, ptr %scheduler)
   ret void
 }}
 define internal void @gpu.barrier0() {{
@@ -117,27 +152,28 @@ def _thread(parameters):
     scalars = ["i64"] + ["ptr"] * (parameters - 1)
     values = [code.load(code.offset(words, n, "i64"), scalar) for n, scalar in enumerate(scalars)]
     code.do(f"call void @{SYMBOL}({', '.join(map(str, values))})")
-    code.store(code.constant(DONE, "i32"), _global(code, "reason"))
     return code.finish()
 
 
-def _each_block(run_block):
+def _each_block(run_block, prepare=None):
     """`run(first, end, arguments, contexts, stacks)`, which counts the faults that it sees."""
     code = Code("run")
     first, end = code.parameter("i64"), code.parameter("i64")
     words, contexts, stacks = (code.parameter("ptr") for _ in range(3))
     code.store(words, _global(code, "arguments"))
     code.store(contexts, _global(code, "contexts"))
+    if prepare:
+        code.loop(0, THREADS, 1, lambda n: prepare(code, contexts, stacks, n))
 
     def block(n, faults):
         code.store((end - 1 - n).resize(32), _global(code, "block"))
-        return [faults + run_block(code, contexts, stacks)]
+        return [faults + run_block(code, contexts)]
 
     return code.finish(code.loop(0, end - first, 1, block, [first.like(0)])[0])
 
 
 def _plain_loop():
-    def run_block(code, contexts, stacks):
+    def run_block(code, contexts):
         def thread(n):
             code.store((THREADS - 1 - n).resize(32), _global(code, "thread"))
             code.do("call void @start()")
@@ -148,22 +184,27 @@ def _plain_loop():
     return _each_block(run_block)
 
 
+def _context(code, contexts, thread):
+    """The scheduler's comes after the threads'."""
+    return code.offset(contexts, thread * _CONTEXT_BYTES)
+
+
+def _start_coroutine(code, contexts, stacks, thread):
+    context = _context(code, contexts, thread)
+    code.call("getcontext", [context], "i32")
+    code.store(code.offset(stacks, thread * _STACK_BYTES), code.offset(context, _STACK))
+    code.store(thread.like(_STACK_BYTES), code.offset(context, _STACK_SIZE))
+    code.call("makecontext", [context, _global(code, "coroutine"), code.constant(0, "i32")], "void")
+    code.store(thread.resize(32), _global(code, "thread"))
+    code.do(f"call void @enter({_context(code, contexts, THREADS)}, {context})")
+
+
 def _scheduler():
-    def run_block(code, contexts, stacks):
-        def context(n):
-            return code.offset(contexts, n * _CONTEXT_BYTES)
-
-        def create(n):
-            code.call("getcontext", [context(n)], "i32")
-            code.store(context(THREADS), code.offset(context(n), _LINK))
-            code.store(code.offset(stacks, n * _STACK_BYTES), code.offset(context(n), _STACK))
-            code.store(n.like(_STACK_BYTES), code.offset(context(n), _STACK_SIZE))
-            arguments = [context(n), _global(code, "start"), code.constant(0, "i32")]
-            code.call("makecontext", arguments, "void")
-
+    def run_block(code, contexts):
         def resume(thread):
             code.store(thread.resize(32), _global(code, "thread"))
-            code.do(f"call i32 @swapcontext({context(THREADS)}, {context(thread)})")
+            ours, theirs = (_context(code, contexts, n) for n in (THREADS, thread))
+            code.do(f"call void @switch({ours}, {theirs})")
             return one << code.load(_global(code, "reason"), "i32").resize(64)
 
         def all_reasons(count, run):
@@ -177,8 +218,7 @@ def _scheduler():
             return while_all(SHUFFLE, lambda: all_reasons(WARP, lambda i: resume(n * WARP + i)))
 
         one = code.constant(1, "i64")
-        code.loop(0, THREADS, 1, create)
         ending = while_all(BARRIER, lambda: all_reasons(THREADS // WARP, warp))
         return ending.ne(1 << DONE).resize(64)
 
-    return _each_block(run_block)
+    return _each_block(run_block, _start_coroutine)

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from types import SimpleNamespace
 
 import pytest
 from support.fake_cupy import FakeCupy
@@ -10,11 +9,11 @@ from support.fake_cupy import FakeCupy
 from plait.errors import PlaitError
 from plait.lazy.programs import program_for
 from plait.numpy.devices import default_device
-from plait.runtime.cuda import device, kernels
+from plait.runtime.cuda import cublas, device, kernels
 
 
 def forget_the_gpu():
-    for cached in (device.gpu, default_device, program_for):
+    for cached in (device.gpu, kernels.kernel_text, default_device, program_for):
         cached.cache_clear()
 
 
@@ -24,7 +23,7 @@ def emulated_gpu(**options):
     fake = FakeCupy(**options)
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "cupy", fake)
-        patch.setitem(sys.modules, "nvmath.bindings", SimpleNamespace(cublas=fake))
+        patch.setattr(cublas, "load_library", fake.cublas)
         patch.setattr(kernels, "ptx", lambda text, capability: text)
         patch.setenv("PLAIT_CACHE_DIR", "")
         forget_the_gpu()

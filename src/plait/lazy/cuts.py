@@ -13,7 +13,7 @@ from types import FrameType
 
 from plait.lazy.evaluation import bulky_size, evaluate, worth_storing
 from plait.lazy.graphs import Graph
-from plait.lazy.nodes import UNKNOWABLE, Node
+from plait.lazy.nodes import BYTES_PER_WEIGHT, UNKNOWABLE, Node
 
 READY = 128
 FORCED = 256
@@ -50,7 +50,7 @@ def _exact_weight(graph: Graph) -> float:
     held = graph.held_elsewhere()
     work = sum(node.origin.weight for node in graph.nodes if node.value is None)
     memory = sum(
-        node.spec.weight
+        node.spec.nbytes // BYTES_PER_WEIGHT
         for node, is_held in zip(graph.nodes, held, strict=True)
         if node.value is not None and not is_held
     )

@@ -20,6 +20,8 @@ from plait.ir.types import element_of
 
 # A graph's weight counts its ops, and the megabytes of the inputs that it keeps alive.
 BYTES_PER_WEIGHT = 1 << 20
+# A GPU is through a megabyte long before a graph has been weighed, so that is put off.
+_GPU_BYTES_PER_WEIGHT = 16 << 20
 UNKNOWABLE = math.inf  # The weight of whatever depends on a placeholder.
 
 _MOST_BYTES = 1 << 62
@@ -54,7 +56,7 @@ class Spec:
         self.type = TensorType(shape, element_of(dtype))
         self.size = math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
-        self.weight = self.nbytes // BYTES_PER_WEIGHT
+        self.weight = self.nbytes // (_GPU_BYTES_PER_WEIGHT if on_gpu else BYTES_PER_WEIGHT)
 
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"

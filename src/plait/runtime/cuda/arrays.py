@@ -71,27 +71,27 @@ def empty(gpu: Gpu, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray
     return DeviceArray(gpu, memory.ptr, shape, dtype, memory)
 
 
-def upload(array: Any) -> DeviceArray:
+def upload(array: Any, may_be_pinned: bool = True) -> DeviceArray:
     """A new array on the GPU, with the values of one on the host."""
     device, source = gpu(), np.asarray(array, order="C")
     with device.active():
         result = empty(device, source.shape, source.dtype)
-        device.write(result.address, source)
+        device.write(result.address, source, may_be_pinned)
     return result
 
 
 def on_device(value: Any, may_be_shared: bool = True) -> DeviceArray:
     if type(value) is DeviceArray:
         return value
-    if may_be_shared and not value.shape:
-        return _scalar(gpu(), value.dtype, np.asarray(value).tobytes())
+    if may_be_shared and type(value) is np.ndarray and not value.shape:
+        return _scalar(gpu(), value.dtype, value.tobytes())
     return upload(value)
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(4096)
 def _scalar(device: Gpu, dtype: np.dtype[Any], bits: bytes) -> DeviceArray:
-    """Python's numbers are arguments too, and uploading one would wait for all earlier work."""
-    return upload(np.frombuffer(bits, dtype).reshape(()))
+    """Python's numbers are arguments too, and most calls bring the same ones again."""
+    return upload(np.frombuffer(bits, dtype).reshape(()), may_be_pinned=False)
 
 
 def from_dlpack(producer: Any, copy: bool | None) -> DeviceArray:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from plait.runtime.cuda.device import Gpu
-from plait.runtime.cuda.kernels import Enqueue
+from plait.runtime.cuda.device import Enqueue, Gpu
 
 _FEWEST_IN_GRAPH = 4
 _MOST_GRAPHS = 8
@@ -15,15 +14,14 @@ _MOST_GRAPHS = 8
 class Batch:
     """A graph holds addresses. The pool hands out the same few again and again, so they recur."""
 
-    def __init__(self, gpu: Gpu, work: Sequence[tuple[Enqueue, Sequence[int]]]) -> None:
-        """`work` pairs each piece with the slots of its buffers."""
-        self._gpu, self._work = gpu, work
-        self._slots = sorted({slot for _, slots in work for slot in slots})
+    def __init__(self, gpu: Gpu, work: Sequence[Enqueue], slots: Iterable[int]) -> None:
+        """`slots` are all those whose addresses the work uses."""
+        self._gpu, self._work, self._slots = gpu, work, sorted(set(slots))
         # By addresses, oldest first. Those that have been seen only once have None.
         self._graphs: dict[tuple[int, ...], Any] = {}
 
     def run(self, frame: Sequence[int]) -> None:
-        """Needs the GPU to be active. `frame` has the address in each slot."""
+        """Needs the GPU to be active."""
         if len(self._work) >= _FEWEST_IN_GRAPH and (graph := self._graph(frame)) is not None:
             graph.launch(self._gpu.stream)
         else:
@@ -39,5 +37,5 @@ class Batch:
         return graph
 
     def _enqueue(self, frame: Sequence[int], stream: Any) -> None:
-        for enqueue, slots in self._work:
-            enqueue([frame[slot] for slot in slots], stream)
+        for enqueue in self._work:
+            enqueue(frame, stream)

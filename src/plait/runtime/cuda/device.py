@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
@@ -15,7 +15,10 @@ from plait.errors import OutOfMemoryError, PlaitError
 
 CAPABILITIES = (80, 90)  # Those that PTX is written for. The driver compiles it for later ones.
 
+# Puts some work on a stream, given a frame: the address in each of a program's slots.
+Enqueue = Callable[[Sequence[int], Any], None]
 
+_OUT_OF_MEMORY = 2  # The status in the errors of both the driver and the runtime.
 _OR_THE_CPU = "or use the cpu back end"
 
 
@@ -34,17 +37,32 @@ class Gpu:
             )
         self.capability = max(known for known in CAPABILITIES if known <= found)
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self) -> AbstractContextManager[None]:
         """Make this GPU and its stream CuPy's current ones, for one thread at a time."""
-        with self._lock, self._device, self.stream:
-            try:
-                yield
-            except self.cupy.cuda.memory.OutOfMemoryError as error:
-                raise OutOfMemoryError(
-                    f"GPU {self.number} has no memory left ({error}): "
-                    f"drop arrays that are not needed, work on smaller ones, {_OR_THE_CPU}"
-                ) from None
+        is_current = self._runtime.getDevice() == self.number
+        if is_current and self.cupy.cuda.get_current_stream(self.number) is self.stream:
+            return self  # Switching would take as long as a launch.
+        return self._switched()
+
+    @contextmanager
+    def _switched(self) -> Iterator[None]:
+        with self, self._device, self.stream:
+            yield
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._lock.release()
+        if error is not None and self._lacks_memory(error):
+            raise OutOfMemoryError(
+                f"GPU {self.number} has no memory left ({error}): "
+                f"drop arrays that are not needed, work on smaller ones, {_OR_THE_CPU}"
+            ) from None
+
+    def _lacks_memory(self, error: BaseException) -> bool:
+        is_from_pool = isinstance(error, self.cupy.cuda.memory.OutOfMemoryError)
+        return is_from_pool or getattr(error, "status", None) == _OUT_OF_MEMORY
 
     def synchronise(self) -> None:
         with self.active():
@@ -56,10 +74,13 @@ class Gpu:
         """Memory from CuPy's pool. Once dropped, it is reused only by work later in the stream."""
         return self.cupy.cuda.alloc(nbytes)
 
-    def write(self, address: int, array: NDArray[Any]) -> None:
-        if array.nbytes:
-            kind = self._runtime.memcpyHostToDevice
-            self._runtime.memcpy(address, array.ctypes.data, array.nbytes, kind)
+    def write(self, address: int, array: NDArray[Any], may_be_pinned: bool = True) -> None:
+        """CUDA copies ordinary memory aside at once, so only pinned memory needs a wait."""
+        copy = address, array.ctypes.data, array.nbytes, self._runtime.memcpyHostToDevice
+        if array.nbytes and may_be_pinned:
+            self._runtime.memcpy(*copy)
+        elif array.nbytes:
+            self._runtime.memcpyAsync(*copy, self.stream.ptr)
 
     def read(self, address: int, array: NDArray[Any]) -> NDArray[Any]:
         """Fill a contiguous array, once all earlier work is done."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import llvmlite
@@ -12,24 +12,25 @@ import llvmlite
 from plait.codegen.cuda import SYMBOL, THREADS, generate, ptx
 from plait.errors import PlaitError
 from plait.kernel.nodes import Kernel
-from plait.runtime.cuda.device import Gpu
+from plait.runtime.cuda.device import Enqueue, Gpu
 from plait.runtime.machine_code import MOST_FUNCTIONS, cached_code
-
-# Puts some work on a stream, given the addresses of its instruction's buffers.
-Enqueue = Callable[[Sequence[int], Any], None]
 
 _MOST_BLOCKS = (1 << 31) - 1
 
+kernel_text = functools.lru_cache(512)(generate)
 
-@functools.lru_cache(512)
-def launcher(gpu: Gpu, kernel: Kernel) -> Enqueue:
-    text, blocks, length, buffers = generate(kernel)
+
+def launcher(gpu: Gpu, kernel: Kernel, slots: Sequence[int]) -> Enqueue:
+    """`slots` has the slot of each of the kernel's buffers."""
+    text, blocks, length, buffers = kernel_text(kernel)
     if blocks > _MOST_BLOCKS:
         raise PlaitError(f"a kernel needs {blocks:,} blocks of threads, more than CUDA can launch")
     function, grid, block = _function(gpu, text), (blocks,), (THREADS,)
+    used = [slots[number] for number in buffers]
 
-    def launch(addresses: Sequence[int], stream: Any) -> None:
-        function(grid, block, (length, *[addresses[n] for n in buffers]), stream=stream)
+    def launch(frame: Sequence[int], stream: Any) -> None:
+        # CuPy passes each Python integer in 64 bits, as it would an address.
+        function(grid, block, [length, *map(frame.__getitem__, used)], 0, stream)
 
     return launch
 

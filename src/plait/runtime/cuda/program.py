@@ -10,15 +10,15 @@ import numpy as np
 
 from plait.codegen.cuda.ops import GEMM
 from plait.errors import PlaitError
-from plait.ir import Module, TensorType
+from plait.ir import Module
 from plait.kernel.plan import Plan
 from plait.runtime import arena
 from plait.runtime.assignment import assign_buffers
 from plait.runtime.cuda import cublas
 from plait.runtime.cuda.arrays import DeviceArray, empty, on_device, upload
 from plait.runtime.cuda.batches import Batch
-from plait.runtime.cuda.device import Gpu
-from plait.runtime.cuda.kernels import Enqueue, launcher
+from plait.runtime.cuda.device import Enqueue, Gpu
+from plait.runtime.cuda.kernels import launcher
 from plait.runtime.cuda.library import library_call
 from plait.runtime.instructions import Call, Copy, Instruction, Jump, Label, Run, Swap, Switch
 
@@ -30,19 +30,23 @@ class Program:
 
     def __init__(self, gpu: Gpu, module: Module, plan: Plan, donated: frozenset[int]) -> None:
         instructions, results = assign_buffers(plan, donated)
-        self._gpu, self._donated, self._location = gpu, donated, module.entry().location
+        self._gpu, self._location = gpu, module.entry().location
+        self._may_be_shared = [n not in donated for n in range(len(plan.region.arguments))]
         used = dict.fromkeys(b.root for instruction in instructions for b in instruction.buffers)
         self._slots = {buffer: number for number, buffer in enumerate(used)}
-        types = [value.tensor for value in plan.region.results]
-        self._results = [(b.root.argument, type) for b, type in zip(results, types, strict=True)]
+        self._results = [
+            (buffer.root.argument, value.shape, value.tensor.element.dtype, buffer.nbytes)
+            for buffer, value in zip(results, plan.region.results, strict=True)
+        ]
         constants = [buffer for buffer in used if buffer.constant is not None]
 
         # A call's arrays are its arguments, its results, the constants and the arena, in a row.
         first = len(plan.region.arguments)
         homes = {b.root: n for n, b in enumerate([*results, *constants], first)}
         homes |= {buffer: buffer.argument for buffer in used if buffer.argument is not None}
-        offsets, self.temporary_bytes = arena.pack(instructions, homes)
+        offsets, self._arena_bytes = arena.pack(instructions, homes)
         self._places = [(homes.get(buffer, -1), offsets.get(buffer, 0)) for buffer in used]
+        self._has_arena = bool(offsets)
         with gpu.active():
             self._constants = [upload(buffer.constant) for buffer in constants]
             self._steps = list(self._batched(instructions))
@@ -53,19 +57,21 @@ class Program:
     def _batched(self, instructions: Sequence[Instruction]) -> Iterator[Batch | Instruction]:
         for is_queued, group in itertools.groupby(instructions, _is_queued):
             if is_queued:
-                yield Batch(self._gpu, [(self._enqueuer(i), self._slots_of(i)) for i in group])
+                queued = list(group)
+                slots = [slot for instruction in queued for slot in self._slots_of(instruction)]
+                yield Batch(self._gpu, list(map(self._enqueuer, queued)), slots)
             else:
                 yield from group
 
     def _enqueuer(self, instruction: Instruction) -> Enqueue:
-        gpu = self._gpu
+        gpu, slots = self._gpu, self._slots_of(instruction)
         match instruction:
             case Run():
-                return launcher(gpu, instruction.kernel)
+                return launcher(gpu, instruction.kernel, slots)
             case Call():
-                return cublas.product(gpu, instruction.op)
-        nbytes = instruction.buffers[0].nbytes
-        return lambda addresses, stream: gpu.copy(addresses[0], addresses[1], nbytes, stream)
+                return cublas.product(gpu, instruction.op, slots)
+        (target, source), nbytes = slots, instruction.buffers[0].nbytes
+        return lambda frame, stream: gpu.copy(frame[target], frame[source], nbytes, stream)
 
     def _slots_of(self, instruction: Instruction) -> list[int]:
         return [self._slots[buffer.root] for buffer in instruction.buffers]
@@ -74,22 +80,28 @@ class Program:
         gpu = self._gpu
         try:
             with gpu.active():
-                given = [on_device(x, n not in self._donated) for n, x in enumerate(arguments)]
-                results = [
-                    self._result(t, None if n is None else given[n]) for n, t in self._results
-                ]
-                scratch = empty(gpu, (self.temporary_bytes,), _BYTE)
-                arrays = [*given, *results, *self._constants, scratch]
+                arrays = list(map(on_device, arguments, self._may_be_shared))
+                results = self._result_arrays(arrays)
+                arrays += results
+                arrays += self._constants
+                if self._has_arena:
+                    arrays.append(empty(gpu, (self._arena_bytes,), _BYTE))
                 self._run([arrays[home].address + offset for home, offset in self._places])
         except PlaitError as error:
             raise error.at(self._location) from None
         return tuple(results)
 
-    def _result(self, type: TensorType, home: DeviceArray | None) -> DeviceArray:
+    def _result_arrays(self, arguments: Sequence[DeviceArray]) -> list[DeviceArray]:
         """A result that lies in a donated argument is a view of it."""
-        if home is None:
-            return empty(self._gpu, type.shape, type.element.dtype)
-        return DeviceArray(self._gpu, home.address, type.shape, type.element.dtype, home.owner)
+        gpu, results = self._gpu, []
+        for home, shape, dtype, nbytes in self._results:
+            if home is None:
+                owner = gpu.allocate(nbytes)
+                address = owner.ptr
+            else:
+                owner, address = arguments[home].owner, arguments[home].address
+            results.append(DeviceArray(gpu, address, shape, dtype, owner))
+        return results
 
     def _run(self, frame: list[int]) -> None:
         position = 0
