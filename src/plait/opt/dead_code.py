@@ -14,6 +14,8 @@ def remove_dead_code(module: Module) -> Module:
 def pure_functions(module: Module) -> frozenset[str]:
     """The symbols that an op can name without gaining an effect."""
     pure = frozenset(module.symbols)
+    if len(module.functions) == 1:  # Nothing calls it, so it need not be read.
+        return pure
     while found := {
         name
         for name, function in module.functions.items()
@@ -60,7 +62,7 @@ def remove_dead_functions(module: Module) -> Module:
     reached = {name for name, f in functions.items() if f.visibility != "private"}
     reached |= {module.default_entry} & functions.keys()
     pending = list(reached)
-    while pending:
+    while pending and len(reached) < len(functions):
         for op in functions[pending.pop()].body.walk():
             found = {name for name in op.references() if name in functions} - reached
             reached |= found

@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping
 
 from plait.ir import Builder, Module
 from plait.opt import tensor
+from plait.opt.expand import expand_composites
 from plait.opt.inline import inline_calls
 from plait.opt.rewrite import rewrite
+from plait.opt.select_lifting import lift_selects
 from plait.opt.tuples import flatten_tuples
 
 
@@ -23,20 +25,6 @@ def optimize(module: Module) -> Module:
 def share_equal_ops(module: Module) -> Module:
     """Compute once what a region computes twice, and drop unused ops."""
     return module.map_bodies(lambda body: rewrite(body, Builder, {}))
-
-
-def expand_composites(module: Module) -> Module:
-    """Rewrite composite and legacy ops, such as batch norms and `map`, as simpler ones."""
-    from plait.opt import expand
-
-    return expand.expand_composites(module)
-
-
-def lift_selects(module: Module) -> Module:
-    """Turn a choice between like ops into one op on a choice of operands, where that pays."""
-    from plait.opt import select_lifting
-
-    return select_lifting.lift_selects(module)
 
 
 PASSES: Mapping[str, Callable[..., Module]] = {

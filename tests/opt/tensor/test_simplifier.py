@@ -7,12 +7,13 @@ from hypothesis import strategies as st
 from support import random_programs
 from support.agreement import assert_agree
 
+from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.interp import interpret
 from plait.ir import Function, Module, Region, TensorType, Value, verify
 from plait.ir.types import BOOL, F16, F32, F64, I32, element_of
-from plait.opt.tensor import optimise
+from plait.opt.tensor import fold_constants, optimise
 
 FLOATS = np.array([[0.0, -0.0, np.inf], [np.nan, 1e-45, -3.1]], np.float32)
 INTEGERS = np.array([[0, -1, 7], [2**31 - 1, -(2**31), 3]], np.int32)
@@ -167,3 +168,10 @@ def test_random_chains_of_views(seed):
     after = optimise(module)
     verify(after)
     assert_agree(*[interpret(m, m.entry(), arguments) for m in (after, module)])
+
+
+def test_only_constant_folding_pays_for_importing_scipy():
+    body = optimised(lambda b, x: b.add(x, b.apply(chlo.ERF, b.full(x.tensor, 0.5))), FLOATS)
+    assert names(body.ops) == "chlo.erf add"
+    folded = fold_constants(Module({"main": Function("main", body)}))
+    assert names(folded.entry().body.ops) == "add"

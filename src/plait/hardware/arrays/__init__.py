@@ -39,7 +39,8 @@ def circuit_of(module: Module) -> Module:
     A tensor becomes nested arrays, so its elements lie in row-major order from the lowest bit.
     Several results become a tuple.
     """
-    function = tensor.optimise(flatten_tuples(expand_composites(module))).entry()
+    module = tensor.optimise(flatten_tuples(expand_composites(module)))
+    function = tensor.fold_constants(module).entry()
     unroller = Unroller(RULES)
     _check_types(function)
     parameters = list(map(_parameter, function.body.arguments, _parameter_names(function)))

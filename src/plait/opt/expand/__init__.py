@@ -8,7 +8,7 @@ from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitError
-from plait.ir import Module, Op, OpDef, TensorType, Value
+from plait.ir import Module, Op, OpDef, Region, Value
 from plait.opt.expand import aliases, batch_norm, bitcasts, pooling, products, random, regions
 from plait.opt.rewrite import Rule, rewrite
 
@@ -40,10 +40,8 @@ EXPANSIONS: Mapping[OpDef, Rule[TensorBuilder]] = {
 
 def expand(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
     """Build what one op stands for from its operands. Gives None if it has no simpler form."""
-    types = [value.type for value in (*op.operands, *op.results)]
-    if op.kind not in EXPANSIONS or any(
-        isinstance(type, TensorType) and not type.is_static for type in types
-    ):
+    is_static = all(value.type.is_static for value in (*op.operands, *op.results))
+    if op.kind not in EXPANSIONS or not is_static:
         return None
     try:
         results = EXPANSIONS[op.kind](b, op)
@@ -58,11 +56,10 @@ def expand_composites(module: Module) -> Module:
     It leaves none of `EXPANSIONS` except for bit casts within one width, an `rng` that draws a
     seed, and ops whose shapes are still dynamic. A `composite` becomes a call.
     """
-    rules = dict.fromkeys(EXPANSIONS, (expand,))
-    return module.map_bodies(
-        lambda body: (
-            rewrite(body, TensorBuilder, rules, rounds=1)
-            if any(op.kind in EXPANSIONS for op in body.walk())
-            else body
-        )
-    )
+    return module.map_bodies(_expand_all)
+
+
+def _expand_all(body: Region) -> Region:
+    if not any(op.kind in EXPANSIONS for op in body.walk()):
+        return body
+    return rewrite(body, TensorBuilder, dict.fromkeys(EXPANSIONS, (expand,)), rounds=1)

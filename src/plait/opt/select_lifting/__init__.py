@@ -12,8 +12,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, TypeVar
 
-from plait.dialects.bits.builder import BitsBuilder
-from plait.dialects.bits.names import is_chosen
 from plait.ir import Builder, Module, Op, Rebuilder, Region, Value
 from plait.opt.dead_code import without_dead_ops
 from plait.opt.select_lifting.candidates import Candidate
@@ -31,16 +29,19 @@ class Lifter(Protocol[B_contra]):
     def candidates(self, op: Op) -> list[Candidate]: ...
     def decide(self, candidate: Candidate) -> Decision: ...
     def lift(self, builder: B_contra, candidate: Candidate) -> Value: ...
+    def name_after(self, select: Op) -> str: ...
 
 
 def lift_selects(module: Module, log: list[Decision] | None = None) -> Module:
-    """Lift ops through selects wherever that is legal and pays.
+    """Turn a choice between like ops into one op on a choice of operands, where that pays.
 
     Works on XLS's three selects and on StableHLO's `select`. `log` receives each lift that was
     made, and each that was still refused at the end.
     """
     decisions = [] if log is None else log
+    # Each kind of program imports only its own dialect.
     if module.syntax == "xls":
+        from plait.dialects.bits.builder import BitsBuilder
         from plait.opt.select_lifting.circuits import CircuitLifter
 
         return module.map_bodies(lambda body: _lift(body, CircuitLifter, BitsBuilder, decisions))
@@ -95,5 +96,5 @@ class _Applier(Rebuilder[B], Generic[B]):
         # The lift is built on the old values, where it was judged, and then moved to the new.
         with self.builder.nested() as ops:
             lifted = self.lifter.lift(self.builder, self.accepted[op])
-        lifted.name = op.result.name if is_chosen(op.result.name) else ""
+        lifted.name = self.lifter.name_after(op)
         return self.inline(Region((), ops, [lifted]), ())

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Sequence
 from plait.dialects import bits
 from plait.dialects.bits import width
 from plait.dialects.bits.builder import BitsBuilder
+from plait.dialects.bits.names import is_chosen
 from plait.ir import BitsType, Op, Region, Value
 from plait.opt.bit_analysis.costs import CAUTIOUS, EAGER, Timing, area
 from plait.opt.bit_analysis.hotness import hotness
@@ -82,6 +83,9 @@ class CircuitLifter:
         return builder.apply(
             kind, selector, *[lifted if i in choices else arm for i, arm in enumerate(arms)]
         )
+
+    def name_after(self, select: Op) -> str:
+        return select.result.name if is_chosen(select.result.name) else ""
 
     def _lift_one_hot(
         self, builder: BitsBuilder, candidate: Candidate, choices: dict[int, Value]

@@ -53,6 +53,9 @@ class TensorLifter:
         operands, types = candidate.operands_with(choice), candidate.select.types
         return builder.create(model.kind, operands, attributes, types=types)[0]
 
+    def name_after(self, select: Op) -> str:
+        return select.result.name
+
 
 def _likeness(op: Op, position: int) -> Hashable | None:
     operand = op.operands[position]

@@ -5,6 +5,7 @@ Each is exact. So `x + 0.0` stays, as it turns -0.0 into 0.0, and `x * 0.0` stay
 
 from __future__ import annotations
 
+import functools
 import math
 
 import ml_dtypes
@@ -38,14 +39,19 @@ def _orders(op: Op) -> list[tuple[Value, ...]]:
     return [op.operands, op.operands[::-1]] if swaps else [op.operands]
 
 
+@functools.cache
+def _neutral_bits(kind: OpDef, element: ElementType) -> bytes | None:
+    if not _is_ordinary(element):
+        return None
+    neutral = _NEUTRAL[kind] if kind in _NEUTRAL else hlo.identity(kind, element)
+    return np.asarray(neutral).astype(element.dtype).tobytes()
+
+
 def drop_neutral_operand(builder: TensorBuilder, op: Op) -> Value | None:
     """x + -0.0, x * 1, max(x, -inf), x & ~0 and their like are x."""
     for kept, other in _orders(op):
-        splat, element = splat_of(other), other.tensor.element
-        if splat is None or not _is_ordinary(element):
-            continue
-        neutral = _NEUTRAL[op.kind] if op.kind in _NEUTRAL else hlo.identity(op.kind, element)
-        if splat.tobytes() == np.asarray(neutral).astype(element.dtype).tobytes():
+        splat = splat_of(other)
+        if splat is not None and splat.tobytes() == _neutral_bits(op.kind, other.tensor.element):
             return kept
     return None
 
@@ -135,7 +141,10 @@ def drop_round_trip(builder: TensorBuilder, op: Op) -> Value | None:
 
 def part_of_known_complex(builder: TensorBuilder, op: Op) -> Value | None:
     pair = op.operands[0].made_by(hlo.COMPLEX)
-    return pair.operands[op.kind is hlo.IMAG] if pair else None
+    if pair is None:
+        return None
+    real, imaginary = pair.operands
+    return real if op.kind is hlo.REAL else imaginary
 
 
 RULES: Rules[TensorBuilder] = {

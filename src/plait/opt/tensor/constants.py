@@ -71,7 +71,7 @@ def evaluate_small_op(builder: TensorBuilder, op: Op) -> Value | None:
         arrays.append(array)
     if op.result.tensor.size > MAX_FOLDED_ELEMENTS:
         return None
-    from plait.interp import evaluate_op
+    from plait.interp import evaluate_op  # Only now, since most programs have nothing to fold.
 
     return builder.constant(evaluate_op(op, tuple(arrays))[0])
 

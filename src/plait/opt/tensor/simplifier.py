@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.ir import Module, Op, OpDef, Region, TensorType, Trait, Value
+from plait.ir import Module, Op, OpDef, Region, Trait, Value
 from plait.opt.dead_code import pure_functions, remove_dead_functions
 from plait.opt.inline import inline_calls
 from plait.opt.rewrite import Rewriter, Rule, Rules
@@ -32,14 +33,22 @@ def _merged(*tables: Rules[TensorBuilder]) -> Rules[TensorBuilder]:
     return merged
 
 
-_ELEMENTWISE = [kind for kind in constants.FOLDABLE if Trait.ELEMENTWISE in kind.traits]
-_FOLDING = _merged(
-    {hlo.CONSTANT: [constants.splat_to_broadcast]},
-    dict.fromkeys(_ELEMENTWISE, (constants.compute_before_broadcast,)),
-    dict.fromkeys(constants.FOLDABLE, (constants.evaluate_small_op,)),
-)
-_ALL = _merged(
-    views.RULES, arithmetic.RULES, _FOLDING, {hlo.GET_TUPLE_ELEMENT: [_member_of_known_tuple]}
+def _folding(kinds: Sequence[OpDef]) -> Rules[TensorBuilder]:
+    elementwise = [kind for kind in constants.FOLDABLE if Trait.ELEMENTWISE in kind.traits]
+    return _merged(
+        {hlo.CONSTANT: [constants.splat_to_broadcast]},
+        dict.fromkeys(elementwise, (constants.compute_before_broadcast,)),
+        dict.fromkeys(kinds, (constants.evaluate_small_op,)),
+    )
+
+
+# Folding one of these imports SciPy, which takes longer than compiling most programs.
+_SLOW_TO_FOLD = (chlo.DIGAMMA, chlo.ERF, chlo.ERFC, chlo.ERF_INV, chlo.LGAMMA)
+_SIMPLIFYING = _merged(
+    views.RULES,
+    arithmetic.RULES,
+    _folding([kind for kind in constants.FOLDABLE if kind not in _SLOW_TO_FOLD]),
+    {hlo.GET_TUPLE_ELEMENT: [_member_of_known_tuple]},
 )
 
 
@@ -48,14 +57,18 @@ def optimise(module: Module) -> Module:
     module = simplify(inline_calls(module))
     if not any(map(_chooses_between_like_ops, module.walk())):
         return module
-    from plait.opt.select_lifting import lift_selects  # Slow to import, and seldom needed.
+    from plait.opt.select_lifting import lift_selects  # Seldom needed.
 
     return lift_selects(module)
 
 
 def _chooses_between_like_ops(op: Op) -> bool:
-    first = op.operands[1].op if op.kind is hlo.SELECT else None
-    return first is not None and op.operands[2].made_by(first.kind) is not None
+    if op.kind is not hlo.SELECT:
+        return False
+    first, second = (arm.op for arm in op.operands[1:])
+    if first is None or second is None:
+        return False
+    return first.kind is second.kind and Trait.ELEMENTWISE in first.kind.traits
 
 
 def simplify(module: Module) -> Module:
@@ -64,12 +77,12 @@ def simplify(module: Module) -> Module:
     Loops are left carrying only what they change, and invariant work moves out of them. Nothing
     is folded across an `optimization_barrier`. A function with dynamic shapes is only cleaned.
     """
-    return _sweep(module, _ALL)
+    return _sweep(module, _SIMPLIFYING)
 
 
 def fold_constants(module: Module) -> Module:
     """Compute the small ops whose operands are constants, and take the branches that are known."""
-    return _sweep(module, _FOLDING)
+    return _sweep(module, _folding(constants.FOLDABLE))
 
 
 def _sweep(module: Module, rules: Rules[TensorBuilder]) -> Module:
@@ -84,7 +97,7 @@ def _sweep(module: Module, rules: Rules[TensorBuilder]) -> Module:
 
 def _is_static(region: Region) -> bool:
     values = [*region.arguments, *(result for op in region.walk() for result in op.results)]
-    return all(v.type.is_static for v in values if isinstance(v.type, TensorType))
+    return all(value.type.is_static for value in values)
 
 
 class _Simplifier(Rewriter[TensorBuilder]):
