@@ -61,8 +61,7 @@ def test_timing_makes_no_custom_call():
 @pytest.fixture
 def allocated(monkeypatch):
     """The most memory that a call takes, beside its arguments, with no buffer recycled."""
-    monkeypatch.setattr(buffers, "_pool", buffers._Pool())
-    monkeypatch.setattr(buffers, "IDLE_LIMIT", 0)
+    monkeypatch.setattr(buffers, "_pool", buffers._Pool(0))
 
     def measure(run):
         run()

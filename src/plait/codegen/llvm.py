@@ -415,13 +415,19 @@ class Code:
         step: Val | int,
         body: Callable[..., Sequence[Val] | None],
         initial: Sequence[Val] = (),
+        tight: bool = False,
     ) -> list[Val]:
-        """`for i in range(start, stop, step): state = body(i, *state)`, counting in `i64`."""
+        """`for i in range(start, stop, step): state = body(i, *state)`, counting in `i64`.
+
+        LLVM spends half of its time on turning addresses into running pointers. Only a `tight`
+        loop gains by that, so the others hide their counter from it.
+        """
         first = start if isinstance(start, Val) else self.constant(start, "i64")
 
         def trip(i: Val, *state: Val) -> list[Val]:
             following = body(i, *state) or ()
-            return [self.binary("add nsw", i, step), *following]
+            after = self.binary("add nsw", i, step)
+            return [after if tight else self.emit(f"freeze {after}", "i64"), *following]
 
         return self.repeat([first, *initial], lambda i, *_: i < stop, trip)[1:]
 

@@ -1,10 +1,9 @@
-"""The processor that code is generated for, and the step from LLVM IR to an object file."""
+"""The processor that code is generated for."""
 
 from __future__ import annotations
 
 import functools
 import os
-import threading
 
 import llvmlite.binding as llvm
 
@@ -63,28 +62,15 @@ def _host_target(level: str) -> Target:
     return Target(triple, cpu, frozenset(needed.split()))
 
 
-_machines = threading.local()
-
-
 def target_machine(target: Target) -> llvm.TargetMachine:
-    machines = _machines.__dict__
-    if (key := repr(target)) not in machines:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-        machines[key] = llvm.Target.from_triple(target.triple).create_target_machine(
-            target.cpu, target.feature_text, opt=2, reloc="pic", codemodel="small"
-        )
-    return machines[key]
+    """A new one, since it serves one thread at a time."""
+    _initialise_llvm()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.feature_text, opt=2, reloc="pic", codemodel="small"
+    )
 
 
-def object_code(text: str, target: Target, optimise: bool = False) -> bytes:
-    """Compile a module. Kernels are written already tuned, so LLVM's IR passes are optional."""
-    machine = target_machine(target)
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = target.triple, str(machine.target_data)
-        module.verify()
-        if optimise:
-            passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
-            passes.getModulePassManager().run(module, passes)
-        code: bytes = machine.emit_object(module)
-    return code
+@functools.cache
+def _initialise_llvm() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
 
+from plait.codegen.compilation import Source
 from plait.codegen.cpu import SYMBOL, KernelText, generate
-from plait.codegen.target import Target, host_target
-from plait.kernel.nodes import Kernel
-from plait.runtime.dispatcher import Opcode, copy_kernel
+from plait.codegen.target import host_target
+from plait.runtime.dispatcher import Opcode, copy_kernel, dispatcher_source
 from plait.runtime.instructions import (
     Buffer,
     Call,
@@ -22,19 +21,15 @@ from plait.runtime.instructions import (
     Swap,
     Switch,
 )
-from plait.runtime.machine_code import MachineCode, load
-from plait.runtime.threads import pool, thread_count
+from plait.runtime.machine_code import load_all
+from plait.runtime.threads import pool, pool_sources, thread_count
 
 _LEAST_SHARED_CYCLES = 12_000  # Less work than this is done sooner than it is handed over.
 _LEAST_CHUNK_CYCLES = 12_000
 _CHUNKS_PER_THREAD = 8
 _LAUNCH_CYCLES = 32
 
-
-class Compiled(NamedTuple):
-    code: MachineCode
-    words: tuple[int, ...]  # Of its RUN instruction, up to the count of slots.
-    sizes: tuple[int, ...]
+_generate = functools.lru_cache(512)(generate)
 
 
 class Assembly:
@@ -43,7 +38,8 @@ class Assembly:
     def __init__(
         self, instructions: Sequence[Instruction], slots: Mapping[Buffer, int], start: int
     ) -> None:
-        self.code: set[MachineCode] = set()
+        self._kernels: dict[Instruction, KernelText] = {}
+        self._code = load_all(self._sources(instructions))
         self.calls: dict[int, Call] = {}  # By the word at which the dispatcher stops for them.
         words: list[int | Label] = []
         labels: dict[Label, int] = {}
@@ -55,12 +51,26 @@ class Assembly:
                 self.calls[start + len(words)] = instruction
         self.words = [labels[w] if isinstance(w, Label) else w for w in words] + [Opcode.RETURN]
 
+    def _sources(self, instructions: Sequence[Instruction]) -> Iterator[Source]:
+        """All the code that running needs, so that it is compiled together."""
+        yield dispatcher_source()
+        target = host_target()
+        for instruction in instructions:
+            if isinstance(instruction, Run):
+                kernel = _generate(instruction.kernel, target, thread_count())
+            elif isinstance(instruction, Copy) and (nbytes := instruction.buffers[0].nbytes):
+                kernel = copy_kernel(nbytes, target)
+            else:
+                continue
+            self._kernels[instruction] = kernel
+            yield Source(kernel.text, SYMBOL)
+        if any(map(_is_shared, self._kernels.values())):
+            yield from pool_sources()
+
     def _encode(self, instruction: Instruction, slots: list[int]) -> Sequence[int | Label]:
         match instruction:
-            case Run():
-                return self._run(_compiled_kernel(instruction.kernel, host_target()), slots)
-            case Copy() if nbytes := instruction.buffers[0].nbytes:
-                return self._run(_compiled(copy_kernel(nbytes, host_target())), slots)
+            case Run() | Copy() if instruction in self._kernels:
+                return self._run(self._kernels.pop(instruction), slots)
             case Jump():
                 return [Opcode.JUMP, instruction.target]
             case Switch():
@@ -78,29 +88,20 @@ class Assembly:
                 return [Opcode.RETURN]
         return []
 
-    def _run(self, kernel: Compiled, slots: list[int]) -> list[int]:
-        self.code.add(kernel.code)
-        return [*kernel.words, len(kernel.sizes), len(slots), *reversed(kernel.sizes), *slots]
+    def _run(self, kernel: KernelText, slots: list[int]) -> list[int]:
+        address = self._code[Source(kernel.text, SYMBOL)].address
+        sharing = (_grain(kernel), pool().share, pool().memory) if _is_shared(kernel) else (0, 0, 0)
+        cycles = int(min(kernel.cycles, 1 << 40)) + _LAUNCH_CYCLES
+        arguments = [len(kernel.sizes), len(slots), *reversed(kernel.sizes), *slots]
+        return [Opcode.RUN, address, kernel.tasks, *sharing, cycles, *arguments]
 
 
-@functools.lru_cache(512)
-def _compiled_kernel(kernel: Kernel, target: Target) -> Compiled:
-    return _compiled(generate(kernel, target, thread_count()))
+def _is_shared(kernel: KernelText) -> bool:
+    return thread_count() > 1 and kernel.tasks > 1 and kernel.cycles >= _LEAST_SHARED_CYCLES
 
 
-def _compiled(kernel: KernelText) -> Compiled:
-    code, threads = load(kernel.text, SYMBOL), thread_count()
-    grain, share, memory = kernel.tasks, 0, 0
-    if threads > 1 and kernel.tasks > 1 and kernel.cycles >= _LEAST_SHARED_CYCLES:
-        per_thread = min(
-            _CHUNKS_PER_THREAD, math.ceil(kernel.cycles / _LEAST_CHUNK_CYCLES / threads)
-        )
-        grain, share, memory = (
-            -(-kernel.tasks // (per_thread * threads)),
-            pool().share,
-            pool().memory,
-        )
-    cycles = int(min(kernel.cycles, 1 << 40)) + _LAUNCH_CYCLES
-    return Compiled(
-        code, (Opcode.RUN, code.address, kernel.tasks, grain, share, memory, cycles), kernel.sizes
-    )
+def _grain(kernel: KernelText) -> int:
+    """How many tasks a thread takes at a time."""
+    threads = thread_count()
+    chunks = min(_CHUNKS_PER_THREAD, math.ceil(kernel.cycles / _LEAST_CHUNK_CYCLES / threads))
+    return -(-kernel.tasks // (chunks * threads))

@@ -13,8 +13,6 @@ from plait.system import memory_bytes
 
 ALIGNMENT = 64
 SMALL_BYTES = 16 << 10  # Below this, NumPy's own allocator is quicker and alignment matters little.
-IDLE_LIMIT = min(512 << 20, memory_bytes() // 16)  # The most bytes kept for reuse.
-_IDLE_BLOCKS = 256
 
 Block = tuple[NDArray[np.uint8], int]  # The memory, and its first aligned address.
 
@@ -26,31 +24,31 @@ class _Pool:
     Each change is one operation on a dict, and whoever pops a block owns it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int, most_blocks: int = 256) -> None:
+        # Not constants of the module, since an array may outlive those when Python ends.
+        self.most_bytes, self.most_blocks = most_bytes, most_blocks
         self.idle: dict[int, Block] = {}
-        self._sizes: dict[int, int] = {}
 
     def take(self, nbytes: int) -> Block:
         # The block returned last is the likeliest to be in a cache still.
-        for address, size in reversed(self._sizes.copy().items()):
-            if size == nbytes and (block := self._pop(address)):
+        for memory, address in reversed(self.idle.copy().values()):
+            if memory.size == nbytes and (block := self.idle.pop(address, None)):
                 return block
         memory = np.empty(nbytes, np.uint8)
         return memory, -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT
 
     def give(self, block: Block) -> None:
-        memory, address = block
-        if memory.size > IDLE_LIMIT:
+        if block[0].size > self.most_bytes:
             return
-        self.idle[address], self._sizes[address] = block, memory.size
-        while len(sizes := self._sizes.copy()) > _IDLE_BLOCKS or sum(sizes.values()) > IDLE_LIMIT:
-            self._pop(next(iter(sizes)))
+        self.idle[block[1]] = block
+        room = self.most_bytes
+        for count, (memory, address) in enumerate(reversed(self.idle.copy().values())):
+            room -= memory.size
+            if room < 0 or count >= self.most_blocks:
+                self.idle.pop(address, None)
 
-    def _pop(self, address: int) -> Block | None:
-        return self.idle.pop(address) if self._sizes.pop(address, 0) else None
 
-
-_pool = _Pool()
+_pool = _Pool(min(512 << 20, memory_bytes() // 16))
 
 
 class _Lease:
@@ -72,7 +70,7 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     if nbytes < SMALL_BYTES:
         return np.empty(shape, dtype)
     try:
-        if nbytes > IDLE_LIMIT and nbytes > memory_bytes():
+        if nbytes > memory_bytes():
             raise MemoryError
         block = _pool.take(_size_class(nbytes) + ALIGNMENT)
     except MemoryError:
@@ -85,7 +83,3 @@ def _size_class(nbytes: int) -> int:
     """Round up by at most 3%, so that arrays of nearly equal size share blocks."""
     step = 1 << (nbytes.bit_length() - 6)
     return -(-nbytes // step) * step
-
-
-def idle_bytes() -> int:
-    return sum(memory.size for memory, _ in _pool.idle.copy().values())

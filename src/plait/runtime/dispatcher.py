@@ -14,6 +14,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from plait.codegen.compilation import Source
 from plait.codegen.cpu.unit import KernelCode, KernelText
 from plait.codegen.llvm import Code, Val
 from plait.codegen.target import Target
@@ -48,12 +49,13 @@ def dispatcher() -> tuple[Callable[[int, tuple[Any, ...], int], int], MachineCod
     It gives the word at which to carry on, negated if it met no RETURN and is only taking a
     break. It releases the interpreter lock meanwhile.
     """
-    code = load(_dispatch_text(), "dispatch")
+    code = load(*dispatcher_source())
     word = ctypes.c_int64
     return ctypes.CFUNCTYPE(word, word, ctypes.py_object, word)(code.address), code
 
 
-def _dispatch_text() -> str:
+@functools.cache
+def dispatcher_source() -> Source:
     code = Code("dispatch")
     program, arrays, resume = code.parameter("ptr"), code.parameter("ptr"), code.parameter("i64")
     zero = code.constant(0, "i64")
@@ -120,7 +122,8 @@ def _dispatch_text() -> str:
         lambda at, fuel: word(at).ne(Opcode.RETURN) & (fuel > 0),
         step,
     )
-    return code.finish(code.select(word(at).eq(Opcode.RETURN), at + 1, -at))
+    following = code.select(word(at).eq(Opcode.RETURN), at + 1, -at)
+    return Source(code.finish(following), code.name)
 
 
 def copy_kernel(nbytes: int, target: Target) -> KernelText:

@@ -6,13 +6,14 @@ import functools
 import hashlib
 import itertools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
-from plait.codegen.target import host_target, object_code, target_machine
+from plait.codegen.compilation import Source, object_files
+from plait.codegen.target import Target, host_target, target_machine
 from plait.runtime import code_cache
 from plait.system import fork_safe_lock
 
@@ -52,25 +53,60 @@ def _linker() -> llvm.LLJIT:
 
 def cached_code(key: str, generate: Callable[[], bytes]) -> bytes:
     """The code that the cache folder has under `key`, or else new code, which is then kept."""
+    return _from_disk(key) or _kept(key, generate())
+
+
+def _from_disk(key: str) -> bytes | None:
     code = code_cache.fetch(key)
-    _counts["compiles" if code is None else "disk_hits"] += 1
-    if code is None:
-        code = generate()
-        code_cache.keep(key, code)
+    _counts["disk_hits"] += code is not None
+    return code
+
+
+def _kept(key: str, code: bytes) -> bytes:
+    _counts["compiles"] += 1
+    code_cache.keep(key, code)
     return code
 
 
 def load(text: str, symbol: str, optimise: bool = False) -> MachineCode:
     """The function `symbol` of an LLVM module, compiled for this machine."""
+    source = Source(text, symbol, optimise)
+    return load_all([source])[source]
+
+
+def load_all(sources: Iterable[Source]) -> dict[Source, MachineCode]:
+    """Those that no cache has are compiled side by side."""
     target = host_target()
-    maker = llvmlite.__version__, target.triple, target.cpu, target.feature_text, symbol, optimise
-    key = hashlib.sha256(f"{maker}\n{text}".encode()).hexdigest()
+    found: dict[Source, MachineCode] = {}
+    missing: dict[Source, str] = {}
+
+    def to_compile() -> Iterator[Source]:
+        for source in sources:
+            if source in found or source in missing:
+                continue
+            if function := _loaded.get(key := _key(source, target)):
+                found[source] = _remembered(key, function)
+            elif code := _from_disk(key):
+                found[source] = _remembered(key, MachineCode(code, source.symbol))
+            else:
+                missing[source] = key
+                yield source
+
     with compiling:
-        function = _loaded.pop(key, None)
-        if function is None:
-            code = cached_code(key, lambda: object_code(text, target, optimise))
-            function = MachineCode(code, symbol)
-        _loaded[key] = function
-        if len(_loaded) > MOST_FUNCTIONS:
-            del _loaded[next(iter(_loaded))]
+        files = object_files(to_compile(), target)
+        for (source, key), code in zip(missing.items(), files, strict=True):
+            found[source] = _remembered(key, MachineCode(_kept(key, code), source.symbol))
+    return found
+
+
+def _key(source: Source, target: Target) -> str:
+    maker = llvmlite.__version__, target.triple, target.cpu, target.feature_text, *source[1:]
+    return hashlib.sha256(f"{maker}\n{source.text}".encode()).hexdigest()
+
+
+def _remembered(key: str, function: MachineCode) -> MachineCode:
+    _loaded.pop(key, None)
+    _loaded[key] = function
+    if len(_loaded) > MOST_FUNCTIONS:
+        del _loaded[next(iter(_loaded))]
     return function

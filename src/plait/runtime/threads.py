@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from plait import system
+from plait.codegen.compilation import Source
 from plait.codegen.llvm import Code, Val
 from plait.codegen.target import host_target
 from plait.errors import PlaitValueError
@@ -71,7 +72,7 @@ class Pool:
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
-        self._share, self._worker = load(_share_text(), "share"), load(_worker_text(), "worker")
+        self._share, self._worker = (load(*source) for source in pool_sources())
         self._words = np.zeros(_Shared.END + threads * _Own.END, np.int64)
         self.share, self.memory = self._share.address, self._words.ctypes.data
         # The workers outlive the interpreter's last clean-up, so this must never be freed.
@@ -97,6 +98,11 @@ class Pool:
 @functools.cache
 def pool() -> Pool:
     return Pool(thread_count())
+
+
+@functools.cache
+def pool_sources() -> tuple[Source, Source]:
+    return Source(_share_text(), "share"), Source(_worker_text(), "worker")
 
 
 def _address(function: Any) -> int:

@@ -8,8 +8,9 @@ from support.jax_programs import PROGRAMS, exported
 from support.random_programs import random_program
 
 import plait
+from plait.codegen.compilation import Source, object_files
 from plait.codegen.cpu import generate
-from plait.codegen.target import AARCH64, host_target, object_code
+from plait.codegen.target import AARCH64, host_target
 from plait.driver.cpu import plan_kernels
 from plait.ir import verify
 from plait.ir.types import BF16, BOOL, F32, F64, I32, U8
@@ -65,5 +66,5 @@ def test_code_is_generated_for_aarch64():
     kernels = [step.kernel for step in plan_kernels(module)[1].steps if isinstance(step, Launch)]
     assert kernels
     for kernel in kernels:
-        code = object_code(generate(kernel, AARCH64, 2).text, AARCH64)
+        (code,) = object_files([Source(generate(kernel, AARCH64, 2).text, "kernel")], AARCH64)
         assert code[:4] == b"\x7fELF" and int.from_bytes(code[18:20], "little") == 183  # EM_AARCH64

@@ -157,7 +157,7 @@ class _Matrix:
                 number = row * variable.extent + (counter - start)
                 return nest(scope.inside(variable, counter), depth + 1, number, state)
 
-            return self.code.loop(start, stop, 1, trip, state)
+            return self.code.loop(start, stop, 1, trip, state, tight=bool(state))
 
         return nest(scope, 0, self.code.size(0), state)
 

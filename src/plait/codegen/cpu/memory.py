@@ -84,8 +84,10 @@ def write_row(scope: Scope, row: Row, value: Val, element: ElementType) -> None:
 def pointer_to(scope: Scope, buffer: int, address: Index, scalar: str) -> Val:
     """The first lane's address. Neighbours share all of it but a constant displacement."""
     code = scope.code
-    base = code.offset(code.buffer(buffer), scope.scalar(address - address.constant), scalar)
-    return code.offset(base, address.constant - code.origin(buffer), scalar)
+    pointer = code.buffer(buffer)
+    for part in scope.outer_and_inner(address):
+        pointer = code.offset(pointer, scope.scalar(part), scalar)
+    return code.offset(pointer, address.constant - code.origin(buffer), scalar)
 
 
 def _lowest(scope: Scope, buffer: int, address: Index, scalar: str, step: int | None) -> Val:

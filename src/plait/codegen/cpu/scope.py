@@ -48,7 +48,8 @@ class Scope:
     def inside(self, variable: Var, counter: Val) -> Scope:
         """The scope of one trip of a loop. The loop may hide an outer one of the same variable."""
         inner = copy.copy(self)
-        inner.counters = {**self.counters, variable: counter}
+        inner.counters = {v: at for v, at in self.counters.items() if v is not variable}
+        inner.counters[variable] = counter
         inner.steady = {k: v for k, v in self.steady.items() if variable not in k.variables}
         inner.values = {k: v for k, v in self.values.items() if variable not in k.variables}
         inner._scalars = {k: v for k, v in self._scalars.items() if variable not in k.variables}
@@ -87,6 +88,13 @@ class Scope:
         if index not in self._scalars:
             self._scalars[index] = self._sum(index)
         return self._scalars[index]
+
+    def outer_and_inner(self, index: Index) -> list[Index]:
+        """The index's terms, with those that the innermost loop moves apart from the others."""
+        innermost = next(reversed(self.counters), None)
+        outer = {atom: w for atom, w in index.terms if innermost not in atom.variables}
+        inner = {atom: w for atom, w in index.terms if atom not in outer}
+        return [Index(0, terms) for terms in (outer, inner) if terms]
 
     def _sum(self, index: Index) -> Val:
         if not index.terms:

@@ -135,12 +135,13 @@ class Fold(Accumulators):
             return self._loops(scope.inside(variable, counter), inner, state)
 
         stop, size = self.code.size(variable.extent), self._block_size(variable, inner)
+        tight = self.code.is_hot and scope.mask is None
         if size is None:
-            return self.code.loop(0, stop, 1, trip, state)
+            return self.code.loop(0, stop, 1, trip, state, tight)
 
         def block(start: Val, *state: Val) -> State:
             end = self.code.intrinsic("smin", start + size, stop)
-            partial = self.code.loop(start, end, 1, trip, self._neutral(state[0].lanes))
+            partial = self.code.loop(start, end, 1, trip, self._neutral(state[0].lanes), tight)
             return self.combined(state, partial)
 
         return self.code.loop(0, stop, size, block, state)

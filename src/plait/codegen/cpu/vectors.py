@@ -67,7 +67,8 @@ class Run(NamedTuple):
         def trip(counter: Val, *state: Val) -> State:
             return body(self.scope.across(self.variable, counter, lanes, None, self.steady), state)
 
-        return self.scope.code.loop(self.start, end, lanes, trip, state), self._replace(start=end)
+        code = self.scope.code
+        return code.loop(self.start, end, lanes, trip, state, code.is_hot), self._replace(start=end)
 
     def masked_trips(self, lanes: int, body: Body, state: State = ()) -> State:
         code = self.scope.code

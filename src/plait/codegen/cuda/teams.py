@@ -43,7 +43,7 @@ class Team:
             def trip(position: Val, *state: Val) -> State:
                 return body(scope.at(loops, position, lanes), None, state)
 
-            return self.code.loop(self.member, count, self.size, trip, state)
+            return self.code.loop(self.member, count, self.size, trip, state, tight=True)
         if loops not in self._held:
             self._held[loops] = list(self._written_out(scope, loops, count, lanes))
         for inner, is_real in self._held[loops]:

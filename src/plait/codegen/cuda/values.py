@@ -83,7 +83,7 @@ class _Fold:
             return self._step(self.scope.at(self.loops, position), None, state)
 
         code = self.scope.code
-        return code.loop(code.index(0), trips(self.loops), 1, trip, initial)
+        return code.loop(code.index(0), trips(self.loops), 1, trip, initial, tight=True)
 
     def _step(self, inner: Scope, is_real: Val | None, state: State) -> State:
         evaluate(inner, self.inputs)
