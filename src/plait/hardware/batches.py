@@ -33,7 +33,7 @@ def named_columns(argument: Any, type: Type, name: str) -> Iterator[tuple[str, A
 def checked_column(name: str, given: Any, column: Column) -> Array:
     """A contiguous array of the column's dtype. Other integers will do if they fit in that."""
     try:
-        array = np.asarray(given)
+        array = _integers(given) if isinstance(given, list) else np.asarray(given)
     except (TypeError, ValueError) as error:
         raise PlaitTypeError(f"{name} is not an array: {error}") from None
     if array.dtype.kind not in "bui":
@@ -46,6 +46,16 @@ def checked_column(name: str, given: Any, column: Column) -> Array:
             if not 0 <= number <= np.iinfo(column.dtype).max:
                 raise PlaitValueError(_misfit(name, number, column))
     return np.ascontiguousarray(array, column.dtype)
+
+
+def _integers(items: list[Any]) -> Array:
+    """NumPy would make floats of an empty list, or of small integers beside one past 2**63."""
+    array = np.asarray(items)
+    if array.dtype.kind == "f":
+        exact = np.asarray(items, object)
+        if all(isinstance(item, int) and item >= 0 for item in exact.flat):
+            return exact.astype(np.uint64)
+    return array
 
 
 def _misfit(name: str, number: int, column: Column) -> str:

@@ -118,8 +118,9 @@ def _priority_sel(op: Op, selector: str, *arms: str) -> str:
         if stop - start == 1:
             return arms[start]
         middle = (start + stop) // 2
-        early = "|" * (middle - start > 1) + _bits(selector, wide, start, middle - start)
-        return _either(early, tree(start, middle), tree(middle, stop))
+        early = _bits(selector, wide, start, middle - start)
+        any_early = f"|{early}" if middle - start > 1 else early
+        return _either(any_early, tree(start, middle), tree(middle, stop))
 
     return tree(0, len(arms))
 

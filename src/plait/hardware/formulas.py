@@ -61,9 +61,8 @@ class Encoder:
         state, fixed, count = operands[0], operands[invariants(op)], width(callee.body.arguments[0])
         if op.kind is bits.COUNTED_FOR:
             for trip in range(op["trip_count"]):
-                state = self.run(
-                    callee, [number(trip * op["stride"], count), state, *fixed], active
-                )
+                counter = number(trip * op["stride"], count)
+                state = self.run(callee, [counter, state, *fixed], active)
             return state
         trips, stride = operands[1], _resized(operands[2], count, signed=True)
         if width(op.operands[1]) > _MAX_TRIP_BITS:
@@ -83,6 +82,11 @@ def number(value: int, count: int) -> Term:
     return z3.Concat(number(value >> half, count - half), number(value, half))
 
 
+def integer(constant: Term) -> int:
+    """The reverse of `number`. It too avoids decimal."""
+    return int(constant.as_binary_string(), 2)
+
+
 def _resized(term: Term, count: int, signed: bool = False) -> Term:
     if count < term.size():
         return z3.Extract(count - 1, 0, term)
@@ -96,11 +100,18 @@ def _field(term: Term, start: int, count: int) -> Term:
 
 def _concat(terms: Sequence[Term], types: Sequence[Type]) -> Term:
     present = [term for term, type in zip(terms, types, strict=True) if bit_count(type)]
-    return z3.Concat(present) if len(present) > 1 else present[0] if present else number(0, 0)
+    if len(present) > 1:
+        return z3.Concat(present)
+    return present[0] if present else number(0, 0)
+
+
+def _member(term: Term, type: Type, index: int) -> Term:
+    member = type.element if isinstance(type, ArrayType) else members(type)[index]
+    return _field(term, offset_of(type, index), bit_count(member))
 
 
 def _split(term: Term, type: Type) -> list[Term]:
-    return [_field(term, offset_of(type, i), bit_count(m)) for i, m in enumerate(members(type))]
+    return [_member(term, type, index) for index in range(len(members(type)))]
 
 
 def _join(elements: Sequence[Term], array: Type) -> Term:
@@ -119,10 +130,11 @@ def _equals(term: Term, value: int) -> Term:
     return term == value if value >> term.size() == 0 else z3.BoolVal(False)
 
 
-def _pick(index: Term, arms: Sequence[Term]) -> Term:
+def _pick(index: Term, count: int, arm: Callable[[int], Term]) -> Term:
+    """One of `count` arms, or the last if `index` is past it. A constant index builds only one."""
     if z3.is_bv_value(known := z3.simplify(index)):
-        return arms[min(known.as_long(), len(arms) - 1)]
-    return _first([_equals(index, i) for i in range(len(arms) - 1)], arms)
+        return arm(min(integer(known), count - 1))
+    return _first([_equals(index, i) for i in range(count - 1)], list(map(arm, range(count))))
 
 
 def _first(conditions: Sequence[Term], arms: Sequence[Term]) -> Term:
@@ -194,7 +206,9 @@ def _encode(op: Op, value: Term) -> Term:
 def _array_index(op: Op, array: Term, *indices: Term) -> Term:
     type = op.operands[0].type
     for index in indices:
-        array, type = _pick(index, _split(array, type)), members(type)[0]
+        assert isinstance(type, ArrayType)
+        array = _pick(index, type.length, functools.partial(_member, array, type))
+        type = type.element
     return array
 
 
@@ -212,7 +226,7 @@ def _updated(array: Term, type: Type, element: Term, indices: Sequence[Term]) ->
 def _array_slice(op: Op, array: Term, start: Term) -> Term:
     elements = _split(array, op.operands[0].type)
     windows = [elements[min(i, len(elements) - 1) :] for i in range(op["width"])]
-    return _join([_pick(start, window) for window in windows], op.result.type)
+    return _join([_pick(start, len(w), w.__getitem__) for w in windows], op.result.type)
 
 
 def _side_by_side(op: Op, *parts: Term) -> Term:
@@ -265,11 +279,11 @@ MEANINGS: dict[OpDef, Callable[..., Term]] = {
     bits.DECODE: lambda op, x: _shifted(operator.lshift, number(1, op["width"]), x),
     bits.ENCODE: _encode,
     bits.ONE_HOT: _one_hot,
-    bits.SEL: lambda op, selector, *arms: _pick(selector, arms),
+    bits.SEL: lambda op, selector, *arms: _pick(selector, len(arms), arms.__getitem__),
     bits.PRIORITY_SEL: lambda op, s, *arms: _first([bit == 1 for bit in _bits_of(s)], arms),
     **dict.fromkeys((bits.ONE_HOT_SEL, bits.GATE), _one_hot_sel),
     **dict.fromkeys((bits.CONCAT, bits.TUPLE, bits.ARRAY, bits.ARRAY_CONCAT), _side_by_side),
-    bits.TUPLE_INDEX: lambda op, x: _split(x, op.operands[0].type)[op["index"]],
+    bits.TUPLE_INDEX: lambda op, x: _member(x, op.operands[0].type, op["index"]),
     bits.ARRAY_INDEX: _array_index,
     bits.ARRAY_UPDATE: lambda op, array, new, *path: _updated(array, op.result.type, new, path),
     bits.ARRAY_SLICE: _array_slice,

@@ -10,7 +10,7 @@ import z3
 from plait.dialects.bits.calls import signature_text
 from plait.dialects.bits.layout import bit_count
 from plait.errors import CheckError, PlaitError
-from plait.hardware.formulas import Encoder, GaveUp, Term, number
+from plait.hardware.formulas import Encoder, GaveUp, Term, integer, number
 from plait.interp.bits import interpret_bits
 from plait.ir import Module
 from plait.records import record
@@ -53,10 +53,9 @@ def compare(first: Module, second: Module, seconds: float) -> Verdict:
         return Verdict(True)
     if answer == z3.unknown:
         return Verdict(None, "timeout" if time.monotonic() > deadline else solver.reason_unknown())
-    found = [solver.model().eval(term, model_completion=True) for term in inputs]
-    return Verdict(
-        False, _counterexample(first, second, [int(x.as_binary_string(), 2) for x in found])
-    )
+    model = solver.model()
+    found = [integer(model.eval(term, model_completion=True)) for term in inputs]
+    return Verdict(False, _counterexample(first, second, found))
 
 
 def _behaviour(module: Module, inputs: Sequence[Term], deadline: float) -> tuple[Term, Term]:

@@ -6,7 +6,8 @@ its optimum is in integers (Cong and Zhang, "SDC scheduling").
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -50,8 +51,7 @@ def schedule(body: Region, stages: int) -> Schedule:
     for op in body.ops:
         if op.kind is bits.LITERAL:  # It is written out wherever it is read.
             last_read[op.result] = made[op.result]
-    summaries = [_summary(body, made, last_read, stage) for stage in range(max(stages, 1))]
-    return Schedule(made, last_read, tuple(summaries))
+    return Schedule(made, last_read, tuple(_summaries(body, made, last_read, max(stages, 1))))
 
 
 def _earliest(body: Region, delays: Mapping[Op, float], period: float) -> dict[Value, int]:
@@ -124,13 +124,21 @@ def _fewest_registers(
     return {value: round(solution[index]) for value, index in made.items()}
 
 
-def _summary(
-    body: Region, made: Mapping[Value, int], last_read: Mapping[Value, int], stage: int
-) -> Stage:
-    ops = [op for op in body.ops if made[op.result] == stage]
-    held = sum(width(value) for value in made if made[value] <= stage < last_read[value])
-    path = _critical_path(ops)
-    return Stage(len(ops), held, sum(cost(op).delay for op in path), path)
+def _summaries(
+    body: Region, made: Mapping[Value, int], last_read: Mapping[Value, int], count: int
+) -> Iterator[Stage]:
+    ops_by_stage: list[list[Op]] = [[] for _ in range(count)]
+    for op in body.ops:
+        ops_by_stage[made[op.result]].append(op)
+    growth: Counter[int] = Counter()  # Of the bits in registers, from one stage to the next.
+    for value, stage in made.items():
+        growth[stage] += width(value)
+        growth[last_read[value]] -= width(value)
+    held = 0
+    for stage, ops in enumerate(ops_by_stage):
+        held += growth[stage]
+        path = _critical_path(ops)
+        yield Stage(len(ops), held, sum(cost(op).delay for op in path), path)
 
 
 def _critical_path(ops: Iterable[Op]) -> tuple[Op, ...]:

@@ -32,7 +32,8 @@ class _Writer:
         self.body, self.stages = function.body, stages
         self.schedule = schedule(self.body, stages)
         self.name = _public_name(Namespace(KEYWORDS), function.name)
-        self.namespace = Namespace({*KEYWORDS, "out", *["clk"] * bool(stages)})
+        self.clocks = ["clk"] if stages else []
+        self.namespace = Namespace({*KEYWORDS, "out", *self.clocks})
         self.ports = [value for value in self.body.arguments if width(value)]
         # A port that can keep its name does so before another is renamed to it.
         ports = sorted(self.ports, key=lambda port: not self.namespace.is_free(port.name))
@@ -53,25 +54,28 @@ class _Writer:
 
     def lines(self) -> Iterator[str]:
         (result,) = self.body.results
-        ports = ["input wire clk"] * bool(self.stages)
+        ports = [f"input wire {clock}" for clock in self.clocks]
         ports += [f"input wire {_declared(port, self.names[port])}" for port in self.ports]
         ports += [f"output wire {_declared(result, 'out')}"] if width(result) else []
         yield f"module {self.name}("
         yield ",\n".join(f"  {port}" for port in ports)
         yield ");"
-        for stage in range(len(self.schedule.stages)):
-            yield from self._heading(stage)
-            yield from map(self._wire, self.wires[stage])
-            yield from self._registers(stage) if self.stages else ()
+        if not self.stages:
+            yield from map(self._wire, self.wires[0])
+        for stage in range(self.stages):
+            yield from self._stage(stage)
         if width(result):
             yield f"  assign out = {self._text(result)};"
         yield "endmodule"
 
-    def _heading(self, stage: int) -> Iterator[str]:
-        if self.stages:
-            summary = self.schedule.stages[stage]
-            figures = f"about {summary.delay:g} gates deep, {summary.register_bits} register bits"
-            yield "\n" * bool(stage) + f"  // Stage {stage}: {figures}."
+    def _stage(self, stage: int) -> Iterator[str]:
+        summary = self.schedule.stages[stage]
+        figures = f"about {summary.delay:g} gates deep, {summary.register_bits} register bits"
+        if stage:
+            yield ""
+        yield f"  // Stage {stage}: {figures}."
+        yield from map(self._wire, self.wires[stage])
+        yield from self._registers(stage)
 
     def _text(self, value: Value) -> str:
         known = bits.constant(value)

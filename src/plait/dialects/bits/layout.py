@@ -7,6 +7,8 @@ the most significant, and element 0 of an array the least. A token has no bits.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from itertools import accumulate
 
 from plait.ir import ArrayType, BitsType, TupleType, Type
 
@@ -30,7 +32,7 @@ def bit_count(type: Type) -> int:
         return type.width
     if isinstance(type, ArrayType):
         return type.length * bit_count(type.element)
-    return sum(map(bit_count, members(type)))
+    return _table(type).bits_in_last[-1] if isinstance(type, TupleType) else 0
 
 
 def members(type: Type) -> Sequence[Type]:
@@ -58,15 +60,48 @@ def leaf_range(type: Type, index: int) -> slice:
     if isinstance(type, ArrayType):
         count = len(leaf_types(type.element))
         return slice(index * count, (index + 1) * count)
-    counts = [len(leaf_types(member)) for member in members(type)[: index + 1]]
-    return slice(sum(counts[:-1]), sum(counts))
+    starts = _table(type).leaves_in_first
+    return slice(starts[index], starts[index + 1])
 
 
 def offset_of(type: Type, index: int) -> int:
     """The lowest bit of one of an aggregate's elements."""
     if isinstance(type, ArrayType):
         return index * bit_count(type.element)
-    return sum(map(bit_count, members(type)[index + 1 :]))
+    return _table(type).bits_in_last[len(members(type)) - 1 - index]
+
+
+class _Table:
+    """Running totals over a tuple's members, so that finding one need not walk them all.
+
+    Two are equal only for the very same type, since comparing wide tuples is such a walk.
+    """
+
+    def __init__(self, type: Type) -> None:
+        self.type = type
+
+    def __hash__(self) -> int:
+        return id(self.type)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Table) and self.type is other.type
+
+    @cached_property
+    def bits_in_last(self) -> list[int]:
+        return [0, *accumulate(map(bit_count, reversed(members(self.type))))]
+
+    @cached_property
+    def leaves_in_first(self) -> list[int]:
+        return [0, *accumulate(len(leaf_types(member)) for member in members(self.type))]
+
+
+@lru_cache(maxsize=256)
+def _first_equal(table: _Table) -> _Table:
+    return table
+
+
+def _table(type: Type) -> _Table:
+    return _first_equal(_Table(type))
 
 
 def split(number: int, type: Type) -> list[int]:

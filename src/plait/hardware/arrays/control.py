@@ -28,9 +28,8 @@ def _branches(unroller: Unroller, op: Op, index: Value, regions: Sequence[Region
     for arms in zip(*[unroller.run(region, ()) for region in regions], strict=True):
         unroller.spend(op, arms[0].size)
         columns = zip(*[arm.flat for arm in arms], strict=True)
-        results.append(
-            wires_of((unroller.builder.select(index, c) for c in columns), arms[0].shape)
-        )
+        chosen = (unroller.builder.select(index, column) for column in columns)
+        results.append(wires_of(chosen, arms[0].shape))
     return results
 
 

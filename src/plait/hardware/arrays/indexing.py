@@ -36,9 +36,8 @@ class _Start(NamedTuple):
 
 def _constant(unroller: Unroller, op: Op) -> list[Wires]:
     (numbers,), count = evaluate_op(op, ()), op.result.tensor.element.bits
-    return [
-        wires_of((unroller.builder.literal(int(n), count) for n in numbers.flat), numbers.shape)
-    ]
+    literals = (unroller.builder.literal(int(number), count) for number in numbers.flat)
+    return [wires_of(literals, numbers.shape)]
 
 
 def _view(unroller: Unroller, op: Op, *operands: Wires) -> list[Wires]:
@@ -75,9 +74,10 @@ def _read(unroller: Unroller, op: Op, flat: Wires, base: int, starts: Sequence[_
     start, reachable = starts[0], _reachable(unroller, starts[0])
     unroller.spend(op, len(reachable) - 1)
     arms = [_read(unroller, op, flat, base + at * start.stride, starts[1:]) for at in reachable]
-    return unroller.builder.select(
-        start.place, [arms[0]] * reachable.start + arms if arms[1:] else arms
-    )
+    if len(arms) == 1:
+        return arms[0]
+    never_chosen = [arms[0]] * reachable.start
+    return unroller.builder.select(start.place, never_chosen + arms)
 
 
 def _placements(

@@ -1,4 +1,8 @@
-"""The optimiser for functions on bits."""
+"""The optimiser for functions on bits. Start at `steps`, below.
+
+`lowering` leaves only ops on plain bits. After it, every op that any step builds goes through the
+local rules that `rules` collects. The steps that study a whole function are `sweeps`.
+"""
 
 from __future__ import annotations
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 
+from plait.dialects.bits import width
 from plait.dialects.bits.builder import BitsBuilder
 from plait.dialects.bits.names import is_chosen
 from plait.ir import Op, OpDef, Value
@@ -19,6 +21,13 @@ class CircuitBuilder(BitsBuilder):
         # For each pair of values, the `<` that a minimum or a maximum of them first used.
         self.orderings: dict[tuple[OpDef, frozenset[Value]], Op] = {}
         self._literals: dict[tuple[int, int], Value] = {}
+        self._bounds: dict[Op, list[int]] = {}
+
+    def bounds(self, concat: Op) -> list[int]:
+        """The bit at which each part starts, from the last part up, and then the whole width."""
+        if concat not in self._bounds:
+            self._bounds[concat] = [0, *accumulate(map(width, reversed(concat.operands)))]
+        return self._bounds[concat]
 
     def literal(self, number: int, width: int) -> Value:
         if (number, width) not in self._literals:

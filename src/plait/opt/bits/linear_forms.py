@@ -90,10 +90,17 @@ class _Reader:
         return total
 
 
+def _integer(literal: Value, is_signed: bool) -> int:
+    number = constant(literal)
+    assert number is not None
+    return signed(number, width(literal)) if is_signed else number
+
+
 def _congruent_forms(op: Op, is_signed: bool) -> Iterator[LinearForm]:
     """A form, if any, that equals the op modulo its width when operands are read in this way."""
+    is_truncation = op.kind is bits.BIT_SLICE and op["start"] == 0
     if op.kind is bits.LITERAL:
-        yield LinearForm({}, signed(op["value"], width(op.result)) if is_signed else op["value"])
+        yield LinearForm({}, _integer(op.result, is_signed))
     elif op.kind in _SIGNS:
         weights: dict[Number, int] = defaultdict(int)
         for operand, sign in zip(op.operands, _SIGNS[op.kind], strict=True):
@@ -101,13 +108,8 @@ def _congruent_forms(op: Op, is_signed: bool) -> Iterator[LinearForm]:
         yield LinearForm(weights)
     elif _is_arithmetic(op) and is_signed == (op.kind is bits.SMUL):
         value, factor = op.operands
-        weight = constant(factor) or 0
-        yield LinearForm(
-            {Number(value, is_signed): signed(weight, width(factor)) if is_signed else weight}
-        )
-    elif (op.kind is bits.SIGN_EXT and is_signed) or (
-        op.kind is bits.BIT_SLICE and not op["start"]
-    ):
+        yield LinearForm({Number(value, is_signed): _integer(factor, is_signed)})
+    elif is_truncation or (op.kind is bits.SIGN_EXT and is_signed):
         yield LinearForm({Number(op.operands[0], is_signed): 1})
     elif op.kind is bits.CONCAT:
         form, position = LinearForm(), width(op.result)

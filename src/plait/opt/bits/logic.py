@@ -38,13 +38,19 @@ def fewer_operands(b: CircuitBuilder, op: Op) -> Value | None:
         return b.invert(b.combine(bits.XOR, list(kept)))
     if len(kept) + (number != neutral) == len(op.operands) > 1:
         return None
-    return b.combine(op.kind, [*kept, *([] if number == neutral else [b.like(op.result, number)])])
+    literals = [] if number == neutral else [b.like(op.result, number)]
+    return b.combine(op.kind, [*kept, *literals])
 
 
 def absorption(b: CircuitBuilder, op: Op) -> Value | None:
     """`x & (x | y)` and `x | (x & y)` are `x`."""
     dual, operands = bits.OR if op.kind is bits.AND else bits.AND, set(op.operands)
-    kept = [v for v in op.operands if not (i := v.made_by(dual)) or operands.isdisjoint(i.operands)]
+
+    def is_absorbed(value: Value) -> bool:
+        inner = value.made_by(dual)
+        return inner is not None and not operands.isdisjoint(inner.operands)
+
+    kept = [value for value in op.operands if not is_absorbed(value)]
     return b.combine(op.kind, kept) if len(kept) < len(op.operands) else None
 
 
@@ -138,8 +144,9 @@ def silent_trace(b: CircuitBuilder, op: Op) -> Value | None:
 
 def open_gate(b: CircuitBuilder, op: Op) -> Value | None:
     condition, data = op.operands
-    number = constant(condition)
-    return None if number is None else data if number else b.like(data, 0)
+    if (is_open := constant(condition)) is None:
+        return None
+    return data if is_open else b.like(data, 0)
 
 
 def single_token(b: CircuitBuilder, op: Op) -> Value | None:

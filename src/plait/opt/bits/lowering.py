@@ -125,9 +125,8 @@ class _Lowerer:
         if not is_aggregate(type):
             return leaves[0]
         elements = map(self.pack, members(type), _elements(type, leaves))
-        return self.builder.apply(
-            bits.ARRAY if isinstance(type, ArrayType) else bits.TUPLE, *elements
-        )
+        kind = bits.ARRAY if isinstance(type, ArrayType) else bits.TUPLE
+        return self.builder.apply(kind, *elements)
 
     def select(self, index: Value, arms: Sequence[Leaves]) -> Leaves:
         if (number := constant(index)) is not None:
@@ -144,9 +143,6 @@ class _Lowerer:
 
 
 def _elements(type: Type, leaves: Leaves) -> list[Leaves]:
-    if isinstance(type, ArrayType):
-        size = len(leaves) // type.length
-        return [leaves[i * size : (i + 1) * size] for i in range(type.length)]
     return [leaves[leaf_range(type, i)] for i in range(len(members(type)))]
 
 

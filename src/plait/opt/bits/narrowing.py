@@ -108,7 +108,8 @@ def narrow_division(b: CircuitBuilder, op: Op) -> Value | None:
     count = max(x.signed_bits + 1 if is_signed else x.unsigned_bits for x in facts)
     if count >= width(op.result):
         return None
-    kind = op.kind if is_signed else bits.UDIV if is_quotient else bits.UMOD
+    unsigned_kind = bits.UDIV if is_quotient else bits.UMOD
+    kind = op.kind if is_signed else unsigned_kind
     narrow = b.apply(kind, *[b.slice(operand, 0, count) for operand in op.operands])
     return b.resize(narrow, width(op.result), is_signed)
 

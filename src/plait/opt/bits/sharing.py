@@ -84,14 +84,24 @@ def _steering(b: BitsBuilder, pair: _Pair, selector: Value) -> Value:
     """A bit that is 0 when the first op is needed, and 1 when the second is."""
     kind, _, count = pair.choice
     if kind is bits.SEL and width(selector) <= count.bit_length():  # One of its bits may tell.
-        wanted, arm_of = pair.first_arms | pair.second_arms, functools.partial(min, count - 1)
-        codes = [code for code in range(1 << width(selector)) if wanted >> arm_of(code) & 1]
-        needs = [(code, pair.second_arms >> arm_of(code) & 1) for code in codes]
+        wanted = _wanted_steering(pair)
         for position in range(width(selector)):
-            if len(flips := {code >> position & 1 ^ need for code, need in needs}) == 1:
+            differences = {(code >> position & 1) != steer for code, steer in wanted.items()}
+            if len(differences) == 1:
                 bit = b.bit(selector, position)
-                return b.invert(bit) if flips.pop() else bit
+                return b.invert(bit) if differences.pop() else bit
     return b.apply(kind, selector, *[b.literal(pair.second_arms >> i, 1) for i in range(count)])
+
+
+def _wanted_steering(pair: _Pair) -> dict[int, int]:
+    """For each value of a `sel`'s selector at which it matters."""
+    _, selector, count = pair.choice
+    wanted = {}
+    for code in range(1 << width(selector)):
+        arm = min(code, count - 1)
+        if (pair.first_arms | pair.second_arms) >> arm & 1:
+            wanted[code] = pair.second_arms >> arm & 1
+    return wanted
 
 
 class _Planner:
@@ -202,7 +212,10 @@ def _in_order(ops: Sequence[Op], pairs: dict[Op, _Pair]) -> Iterable[Op]:
     pending = list(reversed(ops))
     while pending:
         op = pending[-1]
-        inputs = () if op in placed else pairs[op].inputs if op in pairs else op.operands
+        if op in placed:
+            pending.pop()
+            continue
+        inputs = pairs[op].inputs if op in pairs else op.operands
         if waiting := [value.op for value in inputs if value.op and value.op not in placed]:
             pending += reversed(waiting)
         else:

@@ -41,7 +41,7 @@ def _needs(op: Op, demand: int) -> list[int]:
         needs[0] = demand << op["start"]
     elif op.kind is bits.SIGN_EXT:
         sign = width(op.operands[0]) - 1
-        needs[0] = demand | bool(demand >> sign) << sign
+        needs[0] = (demand | 1 << sign) if demand >> sign else demand
     elif op.kind is bits.CONCAT:
         for index in reversed(range(len(needs))):
             needs[index], demand = demand, demand >> width(op.operands[index])
@@ -60,7 +60,8 @@ class _Trimmer(Sweep):
         demand = self.demands[op.result] & mask(wide)
         if not demand:
             return b.literal(0, wide)
-        start, stop = trailing_zeros(demand) if op.kind in BY_COLUMN else 0, demand.bit_length()
+        start = trailing_zeros(demand) if op.kind in BY_COLUMN else 0
+        stop = demand.bit_length()
         if (start, stop) == (0, wide):
             return None
         return b.shifted_left(b.resize(some_bits(b, op, operands, start, stop), wide), start)

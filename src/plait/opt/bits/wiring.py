@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+
 from plait.dialects import bits
 from plait.dialects.bits import constant, width
 from plait.ir import Op, Value
@@ -22,12 +24,11 @@ def slice_of_slice(b: CircuitBuilder, op: Op) -> Value | None:
 def slice_of_concat(b: CircuitBuilder, op: Op) -> Value | None:
     if (concat := op.operands[0].made_by(bits.CONCAT)) is None:
         return None
-    start, stop, pieces = op["start"], op["start"] + op["width"], []
-    for part in reversed(concat.operands):
-        first, last = max(start, 0), min(stop, width(part))
-        if first < last:
-            pieces.append(b.slice(part, first, last - first))
-        start, stop = start - width(part), stop - width(part)
+    start, stop, bounds = op["start"], op["start"] + op["width"], b.bounds(concat)
+    pieces = []
+    for index in range(bisect.bisect_right(bounds, start) - 1, bisect.bisect_left(bounds, stop)):
+        first, last = max(start, bounds[index]), min(stop, bounds[index + 1])
+        pieces.append(b.slice(concat.operands[-1 - index], first - bounds[index], last - first))
     return b.concat(*reversed(pieces))
 
 
