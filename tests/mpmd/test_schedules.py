@@ -8,7 +8,15 @@ from support.pipelines import assert_same_results, training, transformed
 
 import plait
 import plait.numpy as xp
-from plait.mpmd.timeline import simulate, unit_cost
+from plait.dialects import mpmd
+from plait.mpmd.fragments import is_backward
+from plait.mpmd.timeline import simulate
+
+
+def unit_cost(fragment):
+    """The costs that papers use: 1 for a forward pass, and 1 for each half of a backward pass."""
+    is_half = fragment.attributes.keys() & {mpmd.INPUT_GRADIENTS, mpmd.WEIGHT_GRADIENTS}
+    return 2 if is_backward(fragment) and not is_half else 1
 
 
 @functools.cache
@@ -60,9 +68,9 @@ def test_zero_bubble_puts_off_the_weights_gradients():
     ]
 
 
-def test_the_timeline_says_when_each_fragment_runs_and_what_it_waited():
+def test_the_timeline_says_when_each_fragment_runs():
     first = timeline("1F1B", 2, 2, 1).spans["m0"]
-    assert [span[2:] for span in first] == [(0, 1, 0), (1, 2, 0), (4, 6, 2), (7, 9, 1)]
+    assert [(span.start, span.end) for span in first] == [(0, 1), (1, 2), (4, 6), (7, 9)]
 
 
 def test_a_users_order_is_followed():

@@ -10,7 +10,7 @@ from support.mpi_jobs import needs_mpi, output_of, run
 from support.pipelines import T, inputs_for, topology, training
 
 import plait
-from plait.runtime.pipeline_routes import deal_ranks
+from plait.runtime.pipeline.routes import deal_ranks
 
 ROOT = Path(__file__).parents[2]
 

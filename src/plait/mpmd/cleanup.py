@@ -8,7 +8,7 @@ from itertools import compress
 from plait.dialects import mpmd, sdy
 from plait.dialects import stablehlo as hlo
 from plait.ir import Builder, Function, Module, Op, Rebuilder, Region, Trait, Value
-from plait.mpmd.fragments import BOUNDARIES, map_pipelines, source_of
+from plait.mpmd.fragments import BOUNDARIES, PipelineRebuilder, map_pipelines, names_of, source_of
 from plait.opt.dead_code import without_dead_ops
 
 _COMPUTATIONS = (mpmd.FRAGMENT, mpmd.NAMED_COMPUTATION)
@@ -38,20 +38,28 @@ class _Deduplicator(Rebuilder[Builder]):
         return self.keep(op, operands)
 
     def _computation(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
-        inside = {value: Value(value.type.plain, value.name) for value in operands}
-        with self.builder.nested() as ops:
-            results = self.inline(op.regions[0], [inside[value] for value in operands])
+        inside, body = self._body_on_distinct(op.regions[0], operands)
         # Results with different shardings are different values outside.
         outside = {(argument, value.type): value for value, argument in inside.items()}
-        wanted = list(zip(results, op.types, strict=True))
+        wanted = list(zip(body.results, op.types, strict=True))
         new = list(dict.fromkeys(key for key in wanted if key not in outside))
-        body = Region(inside.values(), ops, [value for value, _ in new])
-        names = dict(zip(wanted, [value.name for value in op.results], strict=True))
+        body = Region(inside.values(), body.ops, [value for value, _ in new])
+        names = dict(zip(wanted, names_of(op), strict=True))
         made = self.builder.create(
             op.kind, inside, op.attributes, [body], [t for _, t in new], [names[k] for k in new]
         )
         outside.update(zip(new, made, strict=True))
         return [outside[key] for key in wanted]
+
+    def _body_on_distinct(
+        self, body: Region, operands: Sequence[Value]
+    ) -> tuple[dict[Value, Value], Region]:
+        """One argument for each distinct operand, named after it, and the ops that use those."""
+        inside: dict[Value, Value] = {}
+        for value, argument in zip(operands, body.arguments, strict=True):
+            named = argument if argument.name == value.name else Value(argument.type, value.name)
+            self.mapping[argument] = inside.setdefault(value, named)
+        return inside, self.region(Region((), body.ops, body.results))
 
 
 def remove_dead_work(module: Module) -> Module:
@@ -93,9 +101,9 @@ def _trimmed(op: Op, is_live: Sequence[bool]) -> Op:
     )
 
 
-class _Trimmer(Rebuilder[Builder]):
+class _Trimmer(PipelineRebuilder):
     def __init__(self, trimmed: dict[Op, Op | None], live: set[Value]) -> None:
-        super().__init__(Builder())
+        super().__init__()
         self._trimmed, self._live = trimmed, live
 
     def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
@@ -111,10 +119,10 @@ def copy_constants(module: Module) -> Module:
 
     It leaves unused operands and results behind.
     """
-    return map_pipelines(module, lambda function: _ConstantCopier(Builder()).region(function.body))
+    return map_pipelines(module, lambda function: _ConstantCopier().region(function.body))
 
 
-class _ConstantCopier(Rebuilder[Builder]):
+class _ConstantCopier(PipelineRebuilder):
     def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
         if op.kind is not mpmd.FRAGMENT or not any(map(_constant_behind, operands)):
             return self.keep(op, operands)
@@ -127,8 +135,7 @@ class _ConstantCopier(Rebuilder[Builder]):
             return self.inline(op.regions[0], given)
 
         body = self.builder.region(op.regions[0].type.arguments, with_constants)
-        names = [value.name for value in op.results]
-        return self.builder.create(op.kind, operands, op.attributes, [body], op.types, names)
+        return self.builder.create(op.kind, operands, op.attributes, [body], op.types, names_of(op))
 
 
 def _constant_behind(value: Value) -> Region | None:

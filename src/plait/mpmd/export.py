@@ -21,7 +21,14 @@ from plait.ir import (
     Value,
 )
 from plait.ir.equivalence import region_key
-from plait.mpmd.fragments import describe, is_pipeline, map_pipelines, mesh_type, without_boundaries
+from plait.mpmd.fragments import (
+    describe,
+    is_pipeline,
+    map_pipelines,
+    mesh_type,
+    names_of,
+    without_boundaries,
+)
 
 
 def uniquify_results(module: Module) -> Module:
@@ -103,8 +110,9 @@ class _Lowerer(Rebuilder[Builder]):
             return self.keep(op, operands)
         require_tensors(op)
         attributes = {**without_boundaries(op.attributes), "function": SymbolRef(self._callee(op))}
-        names = [value.name for value in op.results]
-        return self.builder.create(mpmd.FRAGMENT_CALL, operands, attributes, (), op.types, names)
+        return self.builder.create(
+            mpmd.FRAGMENT_CALL, operands, attributes, (), op.types, names_of(op)
+        )
 
     def _callee(self, fragment: Op) -> str:
         (body,), mesh = fragment.regions, self.topology.mesh(fragment["mesh_name"])
@@ -119,8 +127,10 @@ class _Lowerer(Rebuilder[Builder]):
         return self._names[key]
 
     def _new_name(self, fragment: Op) -> str:
-        words = [o.name + "_backward" * bool(o.transposes) for o in fragment["origin"][:1]]
-        name = re.sub(r"\W", "_", "_".join([f"p{len(self._names)}", *words]), flags=re.ASCII)
+        name = f"p{len(self._names)}"
+        if origins := fragment["origin"]:
+            name += "_" + re.sub(r"\W", "_", origins[0].name, flags=re.ASCII)
+            name += "_backward" if origins[0].transposes else ""
         while name in self._taken:
             name += "_"
         return name

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -74,10 +74,15 @@ def body_of(fragment: Op, module: Module) -> Region:
 def describe(fragment: Op) -> str:
     """How errors speak of it: `"layer0"(1) of microbatch 2 on mesh "m0"`."""
     names = "+".join(map(str, fragment["origin"])) or "an inferred fragment"
-    half = "the weight gradients of " * (mpmd.WEIGHT_GRADIENTS in fragment.attributes)
+    half = "the weight gradients of " if mpmd.WEIGHT_GRADIENTS in fragment.attributes else ""
     microbatch = microbatch_of(fragment)
     which = "" if microbatch is None else f" of microbatch {microbatch}"
     return f'{half}{names}{which} on mesh "{fragment["mesh_name"]}"'
+
+
+def call_signature(call: Op) -> Hashable:
+    """Fragment calls that are equal in this run the same program."""
+    return call["function"], tuple([value.type for value in call.operands]), call.types
 
 
 def source_of(value: Value) -> Value:
@@ -152,6 +157,31 @@ def without_transfers(body: Region) -> list[Op]:
     return [op for op in body.ops if op.kind is not mpmd.TRANSFER]
 
 
+class PipelineRebuilder(Rebuilder[Builder]):
+    """Keeps a fragment without walking its body, which uses no outer value and holds most ops."""
+
+    def __init__(self) -> None:
+        super().__init__(Builder())
+
+    def keep(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        if op.kind is not mpmd.FRAGMENT:
+            return super().keep(op, operands)
+        if operands != op.operands:
+            op = Op(
+                op.kind, operands, op.types, op.attributes, op.regions, op.location, names_of(op)
+            )
+        return self.builder.append(op)
+
+
+def names_of(op: Op) -> list[str]:
+    return [value.name for value in op.results]
+
+
+def reordered(body: Region, ops: Iterable[Op]) -> Region:
+    """`regrouped`, with nothing joined."""
+    return regrouped(body, [[op] for op in ops])
+
+
 def regrouped(body: Region, groups: Sequence[Sequence[Op]]) -> Region:
     """The body with each group of fragments joined into one, and the groups in this order.
 
@@ -165,7 +195,7 @@ def regrouped(body: Region, groups: Sequence[Sequence[Op]]) -> Region:
         if op.kind is mpmd.TRANSFER:
             producer = source_of(op.result).op
             transfers[number[producer] if producer else None].append(op)
-    rebuilder = Rebuilder(Builder())
+    rebuilder = PipelineRebuilder()
     _keep(rebuilder, transfers[None])
     for index, group in enumerate(groups):
         if len(group) == 1:

@@ -14,8 +14,9 @@ from plait.dialects import mpmd
 from plait.dialects import stablehlo as hlo
 from plait.dialects.mpmd import MeshTensorType
 from plait.errors import PlaitError
-from plait.ir import Builder, Function, Module, Op, Rebuilder, Region, TensorType, Value
+from plait.ir import Builder, Function, Module, Op, Region, TensorType, Value
 from plait.mpmd.fragments import (
+    PipelineRebuilder,
     describe,
     map_pipelines,
     mesh_type,
@@ -33,10 +34,10 @@ _ADVICE = "Use mpmd.broadcast or mpmd.named_tensor, or put the op in a named com
 
 def introduce_transfers(module: Module) -> Module:
     """Replace each `mpmd.assign` of an `mpmd.unassign` with a transfer, or with nothing."""
-    return map_pipelines(module, lambda function: _TransferMaker(Builder()).region(function.body))
+    return map_pipelines(module, lambda function: _TransferMaker().region(function.body))
 
 
-class _TransferMaker(Rebuilder[Builder]):
+class _TransferMaker(PipelineRebuilder):
     def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
         if op.kind is mpmd.ASSIGN and (unassign := operands[0].made_by(mpmd.UNASSIGN)):
             return [_moved(self.builder, unassign.operands[0], mesh_type(op.result))]
@@ -102,7 +103,8 @@ class _Placement:
             elif op.kind not in _PLACED + _CROSSINGS:
                 homes = {self.home[value]: value for value in op.inputs() if value in self.home}
                 if len(homes) == 1:
-                    self.home.update(dict.fromkeys(op.results, *homes))
+                    (home,) = homes
+                    self.home.update(dict.fromkeys(op.results, home))
                 elif homes and not self._may_cross(op):
                     raise _never_meet(op, homes)
 
@@ -183,8 +185,8 @@ class _Wrapper:
 
     def __init__(self, placement: _Placement) -> None:
         self._placement = placement
-        self._builder = Builder()
-        self._placed = Rebuilder(self._builder)  # For ops that are on a mesh already.
+        self._placed = PipelineRebuilder()  # For ops that are on a mesh already.
+        self._builder = self._placed.builder
         # Each plain tensor on each mesh that has it. The first is where it was made.
         self._copies: defaultdict[Value, dict[str, Value]] = defaultdict(dict)
 

@@ -16,6 +16,7 @@ from plait.mpmd.fragments import (
     microbatch_of,
     producers,
     regrouped,
+    reordered,
     source_of,
     users_of,
     without_transfers,
@@ -128,8 +129,7 @@ def merge_named_fragments(module: Module) -> Module:
 
 
 def _with_units_merged(function: Function) -> Region:
-    ops = without_transfers(function.body)
-    body = regrouped(function.body, [[op] for op in ops])
+    body = reordered(function.body, without_transfers(function.body))
     users = users_of(body)
     group_of = {
         op: _Group([op], position, {u for v in op.results for u in users[v]}, set(producers(op)))

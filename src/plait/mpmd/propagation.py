@@ -19,6 +19,7 @@ from plait.mpmd.fragments import (
     inline_fragment,
     is_pipeline,
     mesh_type,
+    names_of,
     without_boundaries,
 )
 from plait.sharding.pipelines import propagation_pipeline
@@ -77,9 +78,10 @@ def check_tilings(function: Function) -> None:
         if isinstance(type := value.type, MeshTensorType) and type.tiling:
             mesh, maker = topology.mesh(type.mesh), value.made_by(*mpmd.FRAGMENTS)
             if type.tiling.mesh.shape != mesh.shape:
+                what = f"a result of {describe(maker)}" if maker else type.tensor
                 raise PlaitError(
-                    f"{f'a result of {describe(maker)}' if maker else type.tensor} is sharded "
-                    f'over {type.tiling.mesh}, but the mesh "{type.mesh}" is {mesh}',
+                    f"{what} is sharded over {type.tiling.mesh}, "
+                    f'but the mesh "{type.mesh}" is {mesh}',
                     maker.location if maker else function.location,
                 )
 
@@ -130,9 +132,8 @@ class _Flattener:
         source, target = (self._topology.mesh(mesh_type(v).mesh) for v in (*op.operands, op.result))
         if source.same_layout(target):
             wanted = next(iter(sdy.result_shardings(op)), _declared(op.result))
-            self._flat[op.result] = constrained(
-                self._rebuilder.builder, self._flat[op.operands[0]], wanted
-            )
+            value = self._flat[op.operands[0]]
+            self._flat[op.result] = constrained(self._rebuilder.builder, value, wanted)
         else:
             self._add_argument(op.result)
 
@@ -166,10 +167,8 @@ class _Typist(Rebuilder[Builder]):
         if op.kind is mpmd.TRANSFER:
             sharding = self._found.get(op.result, _declared(op.result) or _declared(operands[0]))
             return [self.builder.apply(op.kind, *operands, type=self._type(op.result, sharding))]
-        if op.kind is not mpmd.FRAGMENT:
-            return self.keep(op, operands)
         types = [self._type(value, self._found[value]) for value in op.results]
-        attributes, names = without_boundaries(op.attributes), [v.name for v in op.results]
+        attributes, names = without_boundaries(op.attributes), names_of(op)
         return self.builder.create(op.kind, operands, attributes, op.regions, types, names)
 
     def _returned(self, value: Value, wanted: sdy.Sharding | None) -> Value:

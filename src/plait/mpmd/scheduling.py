@@ -17,7 +17,7 @@ from plait.mpmd.fragments import (
     map_pipelines,
     microbatch_of,
     producers,
-    regrouped,
+    reordered,
     without_transfers,
 )
 from plait.mpmd.schedules import Depth, Kind, Schedule, Unit, read_schedule
@@ -37,7 +37,7 @@ def schedule_of(function: Function, name: str | None = None) -> Schedule | None:
         raise error.at(function.location) from None
 
 
-def kind_of(fragment: Op) -> Kind:
+def _kind_of(fragment: Op) -> Kind:
     if mpmd.WEIGHT_GRADIENTS in fragment.attributes:
         return "W"
     return "B" if is_backward(fragment) else "F"
@@ -53,7 +53,7 @@ def units_of(function: Function) -> dict[Op, Unit]:
     }
     stages = {place: stage for stage, place in enumerate(sorted(set(places.values())))}
     return {
-        op: Unit(kind_of(op), microbatch, stages[places[op]], places[op][1])
+        op: Unit(_kind_of(op), microbatch, stages[places[op]], places[op][1])
         for op, microbatch in microbatches.items()
     }
 
@@ -72,7 +72,7 @@ def schedule_fragments(module: Module, *, must_happen_before: str | None = None)
         for order in _orders(function, chosen) if chosen else ():
             for first, second in itertools.pairwise(order):
                 waits[second].append(first)
-        return regrouped(function.body, [[op] for op in _sorted(ops, waits)])
+        return reordered(function.body, _sorted(ops, waits))
 
     return map_pipelines(module, schedule)
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plait.dialects import mpmd
-from plait.ir import Builder, Function, Module, Op, Rebuilder, Region, Trait, Value
+from plait.ir import Function, Module, Op, Region, Trait, Value
 from plait.mpmd.fragments import (
+    PipelineRebuilder,
     is_backward,
     map_pipelines,
     on_mesh,
@@ -27,9 +28,9 @@ def split_backward_fragments(module: Module) -> Module:
     return map_pipelines(module, lambda function: _Splitter(function).region(function.body))
 
 
-class _Splitter(Rebuilder[Builder]):
+class _Splitter(PipelineRebuilder):
     def __init__(self, function: Function) -> None:
-        super().__init__(Builder())
+        super().__init__()
         self._users = users_of(function.body)
 
     def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from plait.ir import Module, Op
 from plait.mpmd.costs import estimated_cost
 from plait.mpmd.fragments import body_of, producers
 from plait.mpmd.schedules import Unit
-from plait.mpmd.scheduling import kind_of, units_of
+from plait.mpmd.scheduling import units_of
 from plait.records import record
 
 
@@ -19,7 +20,6 @@ class Span(NamedTuple):
     unit: Unit | None  # None for a fragment that belongs to no microbatch.
     start: float
     end: float
-    idle: float  # How long the mesh waited before it.
 
 
 @record
@@ -59,18 +59,14 @@ class Timeline:
         return [span.fragment for span in sorted(spans, key=lambda span: span.start)]
 
 
-def unit_cost(fragment: Op) -> float:
-    """The costs that papers use: 1 for a forward pass, and 1 for each half of a backward pass."""
-    return 2 if kind_of(fragment) == "B" and mpmd.INPUT_GRADIENTS not in fragment.attributes else 1
-
-
 def simulate(module: Module, cost: Callable[[Op], float] | None = None) -> Timeline:
     """Each mesh runs its fragments in the program's order, as soon as their operands are made.
 
     Transfers take no time. Costs must be positive, and are by default estimated from the ops.
     """
     function = module.entry()
-    cost = cost or (lambda fragment: 1 + estimated_cost(body_of(fragment, module)))
+    estimate = functools.cache(estimated_cost)  # Many calls share one body.
+    cost = cost or (lambda fragment: 1 + estimate(body_of(fragment, module)))
     spans: dict[str, list[Span]] = {name: [] for name in mpmd.topology_of(function).names}
     units, ends = units_of(function), dict[Op, float]()
     for op in function.body.ops:
@@ -79,5 +75,5 @@ def simulate(module: Module, cost: Callable[[Op], float] | None = None) -> Timel
             free = earlier[-1].end if earlier else 0
             start = max([free, *(ends[producer] for producer in producers(op))])
             ends[op] = start + cost(op)
-            earlier.append(Span(op, units.get(op), start, ends[op], start - free))
+            earlier.append(Span(op, units.get(op), start, ends[op]))
     return Timeline(spans)

@@ -108,6 +108,9 @@ class _Writer:
         arguments = [*itertools.chain(*self._weights), *inputs, *targets, *constants]
         return Region(arguments, self._builder.ops, [loss, *gradients])
 
+    def _mesh_of(self, stage: int) -> str:
+        return self._meshes[stage % self.depth.meshes]
+
     def _split(self, arrays: Sequence[Value], stage: int) -> list[Sequence[Value]]:
         """One fragment cuts all the microbatches, so that those that use them stay equal."""
         builder, sizes = self._builder, self._batch.sizes
@@ -116,7 +119,7 @@ class _Writer:
             [array.type for array in arrays],
             lambda *whole: [builder.slice_along(x, 0, *rows) for rows in bounds for x in whole],
         )
-        parts = iter(add_fragment(builder, self._meshes[stage % self.depth.meshes], arrays, body))
+        parts = iter(add_fragment(builder, self._mesh_of(stage), arrays, body))
         return [[next(parts) for _ in arrays] for _ in sizes]
 
     def _order(self, kind: Kind, stage: int) -> list[int]:
@@ -143,7 +146,7 @@ class _Writer:
                 ]
                 if stage == last:
                     operands += [*targets[microbatch], *total]
-                    forward = self._summing(forward, len(total), 1, self._share(microbatch))
+                    forward = self._summing(forward, len(total), self._share(microbatch))
                 results = self._call(Origin(f"stage{stage}"), microbatch, forward, operands)
                 flowing[microbatch] = results[:count]
                 self._residuals[stage, microbatch] = results[count:]
@@ -158,7 +161,7 @@ class _Writer:
             weights, totals = list(filter(_is_inexact, self._weights[stage])), list[Value]()
             for microbatch in self._order("B", stage):
                 backward = self._passes[self._batch.sizes[microbatch]][stage].backward
-                backward = self._summing(backward, len(totals), len(weights), 1)
+                backward = self._summing(backward, len(totals))
                 operands = [*self._residuals[stage, microbatch], *flowing[microbatch], *totals]
                 results = self._call(Origin(f"stage{stage}", 1), microbatch, backward, operands)
                 totals, flowing[microbatch] = list(results[: len(weights)]), results[len(weights) :]
@@ -172,16 +175,16 @@ class _Writer:
     def _zeros(self, weight: Value, stage: int) -> Value:
         """The gradient of an integer."""
         body = self._builder.region((), lambda: [self._builder.full(weight.tensor, 0)])
-        return add_fragment(self._builder, self._meshes[stage % self.depth.meshes], (), body)[0]
+        return add_fragment(self._builder, self._mesh_of(stage), (), body)[0]
 
-    def _summing(self, body: Region, totals: int, count: int, scale: float) -> Region:
-        """A copy that scales its first `count` results and adds `totals` new arguments to them."""
+    def _summing(self, body: Region, totals: int, scale: float = 1) -> Region:
+        """A copy that scales result 0, and adds `totals` new arguments to as many results."""
         builder, own = self._builder, len(body.arguments)
 
         def summed(*arguments: Value) -> Iterable[Value]:
             results = list(Rebuilder(builder).inline(body, arguments[:own]))
             if scale != 1:
-                results[:count] = [builder.multiply(value, scale) for value in results[:count]]
+                results[0] = builder.multiply(results[0], scale)
             results[:totals] = map(builder.add, arguments[own:], results)
             return results
 

@@ -10,7 +10,7 @@ from plait.dialects import mpmd
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitError
 from plait.ir import Function, Module, Op, OpDef, Rebuilder, Region, Typed, Value
-from plait.mpmd.fragments import map_pipelines
+from plait.mpmd.fragments import map_pipelines, names_of
 from plait.opt.dead_code import remove_dead_functions
 from plait.opt.inline import MAX_INLINED_OPS
 
@@ -77,8 +77,9 @@ class _Expander(Rebuilder[TensorBuilder]):
             return self._unroll(op, operands) if op.kind is mpmd.FOR else self._call(op, operands)
         if op.kind in _COUNTED and self._counter is not None:
             attributes = {**op.attributes, mpmd.CALL_COUNTER: self._counter}
-            names = [result.name for result in op.results]
-            op = Op(op.kind, op.operands, op.types, attributes, op.regions, op.location, names)
+            op = Op(
+                op.kind, op.operands, op.types, attributes, op.regions, op.location, names_of(op)
+            )
         return self.keep(op, operands)
 
     def _unroll(self, loop: Op, carried: tuple[Value, ...]) -> tuple[Value, ...]:

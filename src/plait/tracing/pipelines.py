@@ -28,7 +28,7 @@ from plait.mpmd.training import Batch, Stage, microbatch_sizes, training_step
 from plait.numpy.arrays import Array
 from plait.numpy.evaluation import block
 from plait.runtime import mpi
-from plait.runtime.pipeline_routes import deal_ranks
+from plait.runtime.pipeline.routes import deal_ranks
 from plait.tracing.jit import runner_value
 from plait.tracing.meshes import Mesh, sdy_mesh
 from plait.tracing.trace import Traced, leaf_spec, name_of, trace_leaves

@@ -2,6 +2,7 @@
 
 All follow one order of the ops, in which each value is made before it is used. Sending never
 blocks, so whoever has the earliest unfinished op can always run it, and nothing deadlocks.
+`routes` says which pieces of a value go where, and `posts` carries them.
 """
 
 from __future__ import annotations
@@ -22,8 +23,8 @@ from plait.mpmd.fragments import describe, mesh_type
 from plait.runtime import mpi
 from plait.runtime.collectives import Array, Devices, Shards
 from plait.runtime.mpi_devices import Ranks
-from plait.runtime.pipeline_posts import Post, RankPost, ThreadPost
-from plait.runtime.pipeline_routes import Holding, Route, deal_ranks
+from plait.runtime.pipeline.posts import Post, RankPost, ThreadPost
+from plait.runtime.pipeline.routes import Holding, Route, deal_ranks
 from plait.runtime.sharded_array import ShardedArray
 
 FragmentRunner = Callable[[list[Shards]], list[Shards]]
@@ -85,8 +86,12 @@ class Pipeline:
 
     # Planning.
 
+    def _thread_for(self, mesh: str) -> str:
+        """A rank has one thread for all its meshes."""
+        return "" if self._is_spread else mesh
+
     def _thread_of(self, value: Value) -> str:
-        return "" if self._is_spread else mesh_type(value).mesh
+        return self._thread_for(mesh_type(value).mesh)
 
     def _holding(self, value: Value) -> Holding:
         type = mesh_type(value)
@@ -129,7 +134,7 @@ class Pipeline:
 
         for value in op.operands:
             self._await(value)
-        self._steps["" if self._is_spread else op["mesh_name"]].append(_Step(run, op.operands))
+        self._steps[self._thread_for(op["mesh_name"])].append(_Step(run, op.operands))
 
     # Running.
 

@@ -13,7 +13,7 @@ from plait.errors import PlaitError
 from plait.ir import TensorType
 from plait.runtime import mpi
 from plait.runtime.collectives import Array, Shards
-from plait.runtime.pipeline_posts import Post, RankPost
+from plait.runtime.pipeline.posts import Post, RankPost
 from plait.runtime.sharded_array import Index, Place, tile_places
 
 
@@ -111,14 +111,16 @@ def _pieces(source: Holding, target: Holding) -> list[_Piece]:
     pieces = []
     for receiver, tile in dict.fromkeys(zip(target.ranks, target.places(), strict=True)):
         for place, devices in holders.items():
-            box = tuple(
-                [(max(a, c), min(b, d)) for (a, b), (c, d) in zip(place, tile, strict=True)]
-            )
+            box = _overlap(place, tile)
             if all(start < limit for start, limit in box):
                 local = [device for device in devices if source.ranks[device] == receiver]
                 device = local[0] if local else devices[receiver % len(devices)]
                 pieces.append(_Piece(device, source.ranks[device], receiver, tile, box))
     return pieces
+
+
+def _overlap(first: Place, second: Place) -> Place:
+    return tuple([(max(a, c), min(b, d)) for (a, b), (c, d) in zip(first, second, strict=True)])
 
 
 def _extents(box: Place) -> tuple[int, ...]:
