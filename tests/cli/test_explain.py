@@ -90,3 +90,9 @@ def test_names_are_neither_markup_nor_escapes(explain):
 )
 def test_bad_options_are_reported(explain, arguments, message):
     assert message in explain("a.mlir", *arguments, status=2)
+
+
+def test_a_locale_without_arrows(monkeypatch):
+    monkeypatch.setattr("sys.stdout", output := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["explain", str(DESIGNS / "alu.ir")]) == 0
+    assert b"critical path" in output.buffer.getvalue()

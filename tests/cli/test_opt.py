@@ -101,3 +101,33 @@ def test_help_has_an_example_of_each_command(command, capsys):
         with pytest.raises(SystemExit, match="0"):
             main(arguments)
         assert f"plait {command} " in capsys.readouterr().out.partition("examples:")[2]
+
+
+TWO_FUNCTIONS = """package p
+fn other(x: bits[8]) -> bits[8] {
+  ret a: bits[8] = not(x)
+}
+top fn f(x: bits[8]) -> bits[8] {
+  pair: (bits[8], bits[8]) = tuple(x, x)
+  ret b: bits[8] = tuple_index(pair, index=1)
+}
+"""
+
+
+def test_another_xls_function_can_be_the_top(capsys):
+    Path("f.ir").write_text(TWO_FUNCTIONS)
+    assert main(["opt", "f.ir", "--top", "other"]) == 0
+    assert (
+        plait.evaluate(plait.parse(capsys.readouterr().out), ["1"], None, "interpreter")
+        == "bits[8]:0xfe"
+    )
+
+
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize("name", ["inline", "flatten-tuples", "sdy-basic-propagate"])
+def test_a_tensor_pass_on_xls_is_skipped_with_a_warning(name, capsys):
+    Path("f.ir").write_text(TWO_FUNCTIONS)
+    assert main(["opt", "f.ir", f"-{name}"]) == 0
+    output, errors = capsys.readouterr()
+    assert output == str(plait.parse(TWO_FUNCTIONS))
+    assert f"warning: {name} is for tensors, and is skipped" in errors

@@ -5,7 +5,7 @@ import pytest
 from support.circuits import compiled, function_of, fuzz, interpreted, random_inputs
 
 import plait
-from plait.codegen.bits_ops import LOWERINGS
+from plait.codegen.bits.ops import LOWERINGS
 from plait.dialects import bits
 from plait.hardware.expressions import EXPRESSIONS
 
@@ -124,3 +124,9 @@ def test_the_cuda_back_end_runs_a_batch_as_code_for_the_cpu(monkeypatch):
     monkeypatch.delattr("plait.driver.batch.interpret_bits")
     run = plait.compile(function_of("x: bits[8]", "y: bits[8] = not(x)"), "cuda")
     assert run([1, 2])[0].tolist() == [254, 253]
+
+
+@pytest.mark.parametrize("numbers", [[], [1, 2**63 + 1]])
+def test_a_list_that_numpy_would_make_floats_of(numbers):
+    run = plait.compile(function_of("x: bits[64]", "y: bits[64] = not(x)"), "interpreter")
+    assert run(numbers)[0].tolist() == [2**64 - 1 - number for number in numbers]

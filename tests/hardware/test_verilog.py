@@ -1,3 +1,4 @@
+import cProfile
 from pathlib import Path
 
 import pytest
@@ -135,3 +136,18 @@ def test_a_huge_shift_amount(op):
     module = function_of("x: bits[8], n: bits[40]", f"y: bits[8] = {op}(x, n)")
     inputs = [[0x96, places] for places in (0, 3, 7, 8, 16, 2**31 - 1, 2**32, 2**40 - 1)]
     assert by_verilog(module, inputs) == interpreted(module, inputs)
+
+
+def test_the_work_on_a_wide_tuple_grows_with_its_width():
+    def calls(count):
+        type = f"({', '.join(['bits[4]'] * count)})"
+        parts = [f"a{i}: bits[4] = tuple_index(x, index={i})" for i in range(count)]
+        parts += [f"b{i}: bits[4] = not(a{i})" for i in range(count)]
+        parts += [f"c: bits[{4 * count}] = concat({', '.join(f'b{i}' for i in range(count))})"]
+        parts += [f"d{i}: bits[4] = bit_slice(c, start={4 * i}, width=4)" for i in range(count)]
+        result = f"y: {type} = tuple({', '.join(f'd{i}' for i in range(count))})"
+        profile = cProfile.Profile()
+        profile.runcall(plait.verilog, function_of(f"x: {type}", *parts, result))
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(200) < 4.2 * calls(50)

@@ -142,11 +142,22 @@ def test_dynamic_dimensions_are_taken_from_the_arguments():
         ((), "needs its arguments"),
         (ones((1,), (1,)), "takes 1 arguments, not 2"),
         (ones((2, 2)), "does not fit"),
+        ((np.array(["a"]),), "not <U1"),
+        (([[1], [2, 3]],), "is not an array"),
     ):
         with pytest.raises(plait.PlaitError, match=message):
             plait.explain(module, *arguments)
     with pytest.raises(plait.PlaitError, match=r"a function or a plait\.Module, not str"):
         plait.explain("model.mlir")
+
+
+def test_dynamic_dimensions_inside_a_tuple():
+    type = "tuple<tensor<?xf32>>"
+    module = plait.parse(f"func.func @main(%x: {type}) -> {type} {{ return %x : {type} }}")
+    (memory,) = plait.explain(module, (np.ones(10, ">f4"),)).data["memory"]
+    assert memory["argument_bytes"] == 40
+    with pytest.raises(plait.PlaitError, match="needs its arguments"):
+        plait.explain(module)
 
 
 def test_a_pipeline_that_cannot_run_is_refused():

@@ -1,4 +1,8 @@
-"""The `plait` command: arguments, files and exit statuses."""
+"""The `plait` command: arguments, files and exit statuses.
+
+Each file of commands has `add_commands`, and `conventions` has what they share. They import the
+compiler only inside the command that needs it, so that `--help` and mistakes are answered at once.
+"""
 
 from __future__ import annotations
 
@@ -75,15 +79,15 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if arguments and arguments[0] == "opt":
         arguments = ["opt", *opt.respelled(arguments[1:])]
     options = _parser().parse_args(arguments)
-    file = getattr(options, "file", "plait")
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
             status: int = options.run(options)
         except PlaitError as error:
-            return report(error, file)
+            return report(error, options.file)
         except MemoryError as error:
-            return report(PlaitError(f"there is not enough memory. {error}".rstrip(". ")), file)
+            message = f"there is not enough memory. {error}".rstrip(". ")
+            return report(PlaitError(message), options.file)
     return status
 
 

@@ -48,12 +48,11 @@ def _arguments(
     """A function's arguments, with `make(name, type)` for each tensor among them."""
     arguments: list[Any] = []
     for index, type in enumerate(types):
+        name = f"{prefix}{index}"
         if isinstance(type, TupleType):
-            arguments.append(_arguments(type.members, make, f"{prefix}{index}_"))
+            arguments.append(_arguments(type.members, make, f"{name}_"))
         else:
-            arguments.append(
-                make(f"{prefix}{index}", type) if isinstance(type, TensorType) else None
-            )
+            arguments.append(make(name, type) if isinstance(type, TensorType) else None)
     return tuple(arguments)
 
 
@@ -73,9 +72,8 @@ def _random_numbers(generator: np.random.Generator, shape: list[int], element: E
         return generator.standard_normal(shape) + 1j * generator.standard_normal(shape)
     if element.kind is Kind.FLOAT:
         return generator.standard_normal(shape, np.float64 if element.bits == 64 else np.float32)
-    return generator.integers(
-        min(_RANDOM_INTEGERS, 1 << max(1, element.bits - 1)), size=shape, dtype=np.int8
-    )
+    limit = min(_RANDOM_INTEGERS, 1 << max(1, element.bits - 1))
+    return generator.integers(limit, size=shape, dtype=np.int8)
 
 
 def load(paths: Sequence[str], types: Sequence[Type]) -> tuple[Any, ...]:

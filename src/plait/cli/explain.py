@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import io
 import json
+import sys
 from typing import TYPE_CHECKING, Any
 
 from plait.cli.conventions import (
@@ -66,13 +68,11 @@ def explain(options: argparse.Namespace) -> int:
 def _arguments(module: Module, options: argparse.Namespace) -> tuple[Any, ...]:
     """Those that `plait run` would use, where their shapes are needed."""
     from plait.cli import arrays
-    from plait.ir import TensorType
 
     types = [type.plain for type in module.entry(options.entry).type.arguments]
     if options.inputs:
         return arrays.load(options.inputs, types)
-    is_dynamic = any(isinstance(type, TensorType) and not type.is_static for type in types)
-    return arrays.random(types) if is_dynamic else ()
+    return () if all(type.is_static for type in types) else arrays.random(types)
 
 
 def _show(report: Report, options: argparse.Namespace) -> None:
@@ -80,6 +80,8 @@ def _show(report: Report, options: argparse.Namespace) -> None:
 
     from plait.report import terminal
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every locale has the tables' arrows.
     # A pipe has no width, and the default of 80 columns would fold most rows.
     console = Console() if Console().is_terminal else Console(width=terminal.TEXT_WIDTH)
     if options.json:

@@ -91,7 +91,8 @@ def _call_each_line(path: str, call: Callable[[str], None]) -> None:
 def _verilog(options: argparse.Namespace) -> int:
     from plait.driver.bits import optimised_verilog, verilog
 
-    module, write = read_module(options.file), optimised_verilog if options.optimize else verilog
+    module = read_module(options.file)
+    write = optimised_verilog if options.optimize else verilog
     with progress("writing Verilog"):
         text = write(module, options.entry, options.stages)
     write_text(text, options.output)

@@ -7,6 +7,7 @@ import inspect
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from plait.cli.conventions import (
     Status,
@@ -19,6 +20,9 @@ from plait.cli.conventions import (
     write_text,
 )
 from plait.errors import PlaitError
+
+if TYPE_CHECKING:
+    from plait.ir import Module
 
 _SPLITTER = re.compile(r"^[ \t]*// -----[ \t\r]*$", re.MULTILINE)
 _JOINER = "\n// -----\n"
@@ -124,7 +128,7 @@ def _transformed(text: str, options: argparse.Namespace) -> str:
     with progress("optimising"):
         module = parse(text, shown_name(options.file))
         if options.top:
-            module = replace(module, default_entry=module.entry(options.top).name)
+            module = _with_top(module, options.top)
         # As XLS's opt_main does, optimise hardware unless told what to do.
         passes = options.passes or (["optimize"] if module.syntax == "xls" else [])
         if options.prove:
@@ -132,6 +136,14 @@ def _transformed(text: str, options: argparse.Namespace) -> str:
 
             return str(transform_proved(module, *passes))
         return str(transform(module, *passes))
+
+
+def _with_top(module: Module, name: str) -> Module:
+    from plait.driver.compiler import rooted_at
+
+    if module.syntax == "xls":  # Its passes keep only what the public function calls.
+        return rooted_at(module, name)
+    return replace(module, default_entry=module.entry(name).name)
 
 
 def _descriptions() -> Iterator[str]:

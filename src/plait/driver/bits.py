@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from numbers import Integral
+from typing import TYPE_CHECKING
 
 from plait.dialects.bits import TRACE
 from plait.dialects.bits.layout import join
 from plait.driver.batch import BatchFunction
 from plait.driver.compiler import choose_backend, rooted_at
-from plait.driver.passes import run_pass, transform
+from plait.driver.passes import require_module, run_pass, transform
 from plait.errors import CheckError, PlaitError, PlaitTypeError, PlaitValueError
 from plait.hardware.netlist import netlist
 from plait.hardware.schedule import Stage, schedule
@@ -54,25 +55,14 @@ def show_traces(
         interpret_bits(module, function, arguments, lambda op, data: show(format_trace(op, data)))
 
 
-def compile_batch(
-    module: Module, backend: str, entry: str | None
-) -> Callable[..., tuple[Any, ...]]:
-    return BatchFunction(rooted_at(module, module.entry(entry).name), backend)
-
-
 @functools.lru_cache(maxsize=8)
 def _compiled(module: Module, entry: str) -> BatchFunction:
     return BatchFunction(rooted_at(module, entry), "cpu")
 
 
-def _checked(module: Module) -> Module:
-    if not isinstance(module, Module):
-        raise PlaitTypeError(f"expected a plait.Module, not {type(module).__name__}")
-    return module
-
-
 def _xls_entry(module: Module, entry: str | None) -> Function:
-    if _checked(module).syntax != "xls":
+    require_module(module)
+    if module.syntax != "xls":
         raise PlaitError("this needs XLS IR, and was given MLIR", module.location)
     return module.entry(entry)
 
@@ -99,7 +89,8 @@ def verilog(module: Module, entry: str | None = None, stages: int = 0) -> str:
     An XLS function is written as it is, so optimise it first. A function on integer and boolean
     tensors is unrolled into a circuit, which is then optimised.
     """
-    if _checked(module).syntax != "xls":
+    require_module(module)
+    if module.syntax != "xls":
         return optimised_verilog(module, entry, stages)
     _check_stages(stages)
     return write_verilog(netlist(_circuit(module, entry)), stages)
@@ -127,13 +118,13 @@ def report(module: Module, entry: str | None = None, stages: int = 0) -> Report:
 
 
 def _check_stages(stages: int) -> None:
-    if not isinstance(stages, int) or not 0 <= stages <= MAX_STAGES:
+    if not isinstance(stages, Integral) or not 0 <= int(stages) <= MAX_STAGES:
         raise PlaitValueError(f"stages must be an integer from 0 to {MAX_STAGES}, not {stages!r}")
 
 
 def _circuit(module: Module, entry: str | None) -> Module:
     """A module on bits whose only public function is the entry."""
-    rooted = rooted_at(module, _checked(module).entry(entry).name)
+    rooted = rooted_at(module, entry)
     if module.syntax == "xls":
         return rooted
     from plait.hardware.arrays import circuit_of
@@ -159,21 +150,21 @@ def transform_proved(module: Module, *passes: str, seconds: float = PROOF_SECOND
 
     A pass that changes a result raises `CheckError`. A proof that runs out of time is a warning.
     """
-    if _checked(module).syntax != "xls":
+    if module.syntax != "xls":
         raise PlaitError("passes can be proved only on XLS IR", module.location)
     for name, step in _steps(passes):
         before, module = module, step(module)
         for function in before.functions.values():
             if function.visibility != "private":
-                verdict = equivalence(before, module, function.name, seconds)
-                if verdict.is_equal is None:
-                    message = f"{name} is not proved for {function.name}: {verdict}"
-                    warnings.warn(message, stacklevel=2)
-                elif not verdict.is_equal:
-                    raise CheckError(
-                        f"{name} changed {function.name}: {verdict}", function.location
-                    )
+                _judge(name, function, equivalence(before, module, function.name, seconds))
     return module
+
+
+def _judge(step: str, function: Function, verdict: Verdict) -> None:
+    if verdict.is_equal is None:
+        warnings.warn(f"{step} is not proved for {function.name}: {verdict}", stacklevel=3)
+    elif not verdict.is_equal:
+        raise CheckError(f"{step} changed {function.name}: {verdict}", function.location)
 
 
 def _steps(passes: Sequence[str]) -> Iterator[tuple[str, optimiser.Step]]:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from plait.driver.executable import Executable, Runner
-from plait.errors import PlaitTypeError, PlaitValueError
+from plait.driver.passes import require_module
+from plait.errors import PlaitValueError
 from plait.ir import Module, Type
 from plait.opt.dead_code import remove_dead_functions
 
@@ -30,15 +31,12 @@ def compile(
 
     A function with dynamic dimensions is compiled when it is called, once for each set of shapes.
     """
-    if not isinstance(module, Module):
-        raise PlaitTypeError(f"expected a plait.Module, not {type(module).__name__}")
-    chosen = choose_backend(backend)
+    rooted, chosen = rooted_at(module, entry), choose_backend(backend)
     if module.syntax == "xls":
-        from plait.driver.bits import compile_batch
+        from plait.driver.batch import BatchFunction
 
-        return compile_batch(module, chosen, entry)
-    function = module.entry(entry)
-    rooted = rooted_at(module, function.name)
+        return BatchFunction(rooted, chosen)
+    function = rooted.entry()
 
     def build(types: tuple[Type, ...]) -> Runner:
         from plait.opt.static_forms import has_dynamic_shapes
@@ -50,12 +48,12 @@ def compile(
 
         return build_runner(specialise(rooted, types), chosen)
 
-    return Executable(function, build, eager=all(t.is_static for t in function.type.arguments))
+    return Executable(function, build)
 
 
 def build_runner(module: Module, backend: str, donated: frozenset[int] = frozenset()) -> Runner:
     """Compile the default entry, whose shapes are static. It may overwrite `donated` arguments."""
-    if "topology" in module.entry().attributes:
+    if has_topology(module):
         from plait.driver.pipelined import pipelined_runner
 
         return pipelined_runner(module, backend)
@@ -68,6 +66,11 @@ def build_runner(module: Module, backend: str, donated: frozenset[int] = frozens
     return local_runner(module, backend, donated)
 
 
+def has_topology(module: Module) -> bool:
+    """Whether its entry is a pipeline."""
+    return "topology" in module.entry().attributes
+
+
 def mentions_a_mesh(module: Module) -> bool:
     entry = module.entry()
     boundary = [*entry.argument_attributes.values(), *entry.result_attributes.values()]
@@ -78,8 +81,10 @@ def mentions_a_mesh(module: Module) -> bool:
     )
 
 
-def rooted_at(module: Module, entry: str) -> Module:
+def rooted_at(module: Module, entry: str | None) -> Module:
     """The module with `entry` as its default entry and only the functions that it reaches."""
+    require_module(module)
+    entry = module.entry(entry).name
     functions = [
         replace(function, visibility="public" if name == entry else "private")
         for name, function in module.functions.items()

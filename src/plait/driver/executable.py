@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,42 +23,31 @@ _SHAPES_KEPT = 64
 class Executable:
     """A compiled function. Call it with NumPy arrays; it gives a tuple of results."""
 
-    def __init__(
-        self, function: Function, build: Callable[[tuple[Type, ...]], Runner], eager: bool
-    ) -> None:
+    def __init__(self, function: Function, build: Callable[[tuple[Type, ...]], Runner]) -> None:
         self._function = function
         self._types = tuple([type.plain for type in function.type.arguments])
-        self._build = build
-        self._runners: dict[tuple[Type, ...], Runner] = {}
-        self._only = build(self._types) if eager else None
+        self._names = [f"arg{index}" for index in range(len(self._types))]
+        self._runner_for = functools.lru_cache(_SHAPES_KEPT)(build)
+        is_static = all(type.is_static for type in function.type.arguments)
+        self._only = build(self._types) if is_static else None
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
         try:
-            self._check_count(len(arguments))
-            arrays = tuple(
-                [_checked(a, self._types[i], f"arg{i}") for i, a in enumerate(arguments)]
-            )
+            if len(arguments) != len(self._types):
+                raise self._wrong_count(len(arguments))
+            arrays = tuple(map(_checked, arguments, self._types, self._names))
         except PlaitError as error:
             raise error.at(self._function.location) from None
-        return (self._only or self._specialised(tuple(map(_type_of, arrays))))(arrays)
+        runner = self._only or self._runner_for(tuple(map(_type_of, arrays)))
+        return runner(arrays)
 
-    def _check_count(self, given: int) -> None:
-        wanted = len(self._types)
-        if given != wanted:
-            problem = (
-                f"arg{given}, a {self._types[given]}, is missing"
-                if given < wanted
-                else f"arg{wanted} is one too many"
-            )
-            name = self._function.name
-            raise PlaitTypeError(f"@{name} takes {wanted} arguments, not {given}: {problem}")
-
-    def _specialised(self, types: tuple[Type, ...]) -> Runner:
-        runner = self._runners.pop(types, None) or self._build(types)
-        self._runners[types] = runner
-        for oldest in list(self._runners)[:-_SHAPES_KEPT]:
-            self._runners.pop(oldest, None)
-        return runner
+    def _wrong_count(self, given: int) -> PlaitError:
+        name, wanted = self._function.name, len(self._types)
+        if given < wanted:
+            problem = f"arg{given}, a {self._types[given]}, is missing"
+        else:
+            problem = f"arg{wanted} is one too many"
+        return PlaitTypeError(f"@{name} takes {wanted} arguments, not {given}: {problem}")
 
 
 def _checked(argument: Any, wanted: Type, name: str) -> Any:

@@ -13,6 +13,7 @@ import itertools
 import os
 import re
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
@@ -32,6 +33,7 @@ _HOMES = (
     "plait.mpmd.passes",
     "plait.autoshard.passes",
 )
+_FOR_XLS = ("optimize", "select-lifting", "cse", "dce")
 _REQUEST = re.compile(r"([\w-]+)(?:\{(.*)\}|=(.*))?", re.DOTALL)
 _BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
 _dump_numbers = itertools.count()
@@ -50,11 +52,19 @@ def options_of(run: Pass) -> dict[str, Any]:
 
 def transform(module: Module, *passes: str) -> Module:
     """Run passes in order and give the new module. Each is `name` or `name{option=value ...}`."""
+    require_module(module)
+    for name, run, options in [_resolve(request) for request in passes]:
+        if module.syntax == "xls" and name not in _FOR_XLS:
+            message = f"{name} is for tensors, and is skipped; XLS IR takes {', '.join(_FOR_XLS)}"
+            warnings.warn(message, stacklevel=2)
+        else:
+            module = run_pass(name, run, module, **options)
+    return module
+
+
+def require_module(module: object) -> None:
     if not isinstance(module, Module):
         raise PlaitTypeError(f"expected a plait.Module, not {type(module).__name__}")
-    for name, run, options in [_resolve(request) for request in passes]:
-        module = run_pass(name, run, module, **options)
-    return module
 
 
 def run_pass(name: str, run: Pass, module: Module, /, **options: Any) -> Module:
@@ -65,11 +75,8 @@ def run_pass(name: str, run: Pass, module: Module, /, **options: Any) -> Module:
         observer(name, module)
     if folder := os.environ.get("PLAIT_DUMP"):
         header = f"// after {name}, which took {(time.perf_counter() - start) * 1e3:.2f} ms\n"
-        dump(
-            Path(folder),
-            f"{name}.{'ir' if module.syntax == 'xls' else 'mlir'}",
-            header + str(module),
-        )
+        suffix = "ir" if module.syntax == "xls" else "mlir"
+        dump(Path(folder), f"{name}.{suffix}", header + str(module))
     return module
 
 

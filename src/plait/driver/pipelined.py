@@ -13,7 +13,7 @@ from plait.driver.sharded import device_program, is_one_devices_work, partition_
 from plait.errors import PlaitError
 from plait.ir import Function, Module, Op
 from plait.mpmd.export import boundary_attributes, require_tensors
-from plait.mpmd.fragments import describe, regrouped
+from plait.mpmd.fragments import call_signature, describe, reordered
 from plait.mpmd.passes import PIPELINES
 from plait.mpmd.propagation import check_tilings
 from plait.mpmd.timeline import simulate
@@ -53,7 +53,7 @@ def pipelined_runner(module: Module, backend: str, kept: frozenset[int] = frozen
     except PlaitError as error:
         raise error.at(function.location) from None
     # A rank that has several meshes takes their fragments in the order that they would start.
-    body = regrouped(function.body, [[op] for op in simulate(module).fragments()])
+    body = reordered(function.body, simulate(module).fragments())
     return Pipeline(body, sites, _Compiler(module, backend), kept)
 
 
@@ -72,7 +72,7 @@ class _Compiler:
         self._local_runners: dict[Hashable, Runner] = {}  # Unlike those, these serve any mesh.
 
     def __call__(self, call: Op, devices: Devices, donated: frozenset[int]) -> FragmentRunner:
-        key = call["function"], tuple([v.type for v in call.operands]), call.types, donated
+        key = call_signature(call), donated
         if key not in self._runners:
             self._runners[key] = self._compile(call, devices, donated)
         return self._runners[key]

@@ -12,8 +12,8 @@ from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.driver.executable import Runner
 from plait.driver.local import local_runner
-from plait.driver.passes import run_pass
-from plait.errors import PlaitError, PlaitTypeError
+from plait.driver.passes import require_module, run_pass
+from plait.errors import PlaitError
 from plait.ir import Function, Module, Region, TensorType, Type, Value
 from plait.runtime.collectives import Devices, Shards, on_gpu
 from plait.runtime.mpi_devices import spread_devices
@@ -27,8 +27,7 @@ from plait.spmd.report import Partition
 
 def partition(module: Module) -> Module:
     """The program that each device runs: local shapes, StableHLO's collectives and no sdy ops."""
-    if not isinstance(module, Module):
-        raise PlaitTypeError(f"expected a plait.Module, not {type(module).__name__}")
+    require_module(module)
     if module.syntax != "mlir" or "topology" in module.entry().attributes:
         raise PlaitError("only a tensor program on one mesh can be partitioned", module.location)
     return partition_with_report(module).module

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from plait.driver.compiler import rooted_at
-from plait.errors import PlaitTypeError, PlaitValueError
-from plait.ir import Module, TensorType, Type
+from plait.driver.compiler import has_topology, rooted_at
+from plait.errors import PlaitError, PlaitTypeError, PlaitValueError
+from plait.ir import Module, TensorType, TupleType, Type
 from plait.ir.types import element_of
+from plait.numpy.data_types import dtype_of
 from plait.opt.specialise import specialise
 from plait.report import schema
 from plait.report.gathering import gather
@@ -87,8 +88,8 @@ def report_on(
     stages: int | None,
 ) -> schema.Report:
     """`texts` are the contents of source files, by name; any others are read from the disk."""
-    module = rooted_at(module, module.entry(entry).name)
-    if module.syntax != "xls" and "topology" not in module.entry().attributes:
+    module = rooted_at(module, entry)
+    if module.syntax != "xls" and not has_topology(module):
         module = specialise(module, _argument_types(module, arguments))
     file = module.location.file if module.location else ""
     title = os.path.basename(file) or module.name.removeprefix("jit_") or module.entry().name
@@ -99,18 +100,29 @@ def _argument_types(module: Module, arguments: Sequence[Any]) -> list[Type]:
     function = module.entry()
     declared = function.type.arguments
     if not arguments:
-        if any(isinstance(type, TensorType) and not type.is_static for type in declared):
+        if not all(type.is_static for type in declared):
             message = f"@{function.name} has dynamic dimensions, so explain needs its arguments"
             raise PlaitValueError(message, function.location)
         return list(declared)
     if len(arguments) != len(declared):
         message = f"@{function.name} takes {len(declared)} arguments, not {len(arguments)}"
         raise PlaitTypeError(message, function.location)
-    return list(map(_type_of, arguments, declared))
+    try:
+        return list(map(_type_of, arguments, declared))
+    except PlaitError as error:
+        raise error.at(function.location) from None
 
 
 def _type_of(argument: Any, declared: Type) -> Type:
+    """An array's values are not read, since it may be lazy or only a stand-in."""
+    if isinstance(declared, TupleType):
+        if not isinstance(argument, (tuple, list)) or len(argument) != len(declared.members):
+            raise PlaitTypeError(f"the argument for {declared} must be a tuple of that length")
+        return TupleType(tuple(map(_type_of, argument, declared.members)))
     if not isinstance(declared, TensorType):
         return declared
-    array = argument if hasattr(argument, "dtype") else np.asarray(argument)
-    return replace(declared, shape=tuple(array.shape), element=element_of(array.dtype))
+    try:
+        array = argument if hasattr(argument, "dtype") else np.asarray(argument)
+    except ValueError as error:
+        raise PlaitTypeError(f"the argument for {declared} is not an array: {error}") from None
+    return replace(declared, shape=tuple(array.shape), element=element_of(dtype_of(array.dtype)))

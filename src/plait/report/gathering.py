@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from plait.dialects import mpmd
 from plait.driver import bits
-from plait.driver.compiler import mentions_a_mesh
+from plait.driver.compiler import has_topology, mentions_a_mesh
 from plait.driver.pipelined import fragment_module, lowered
 from plait.driver.sharded import is_one_devices_work, partition_with_report
 from plait.ir import Module, Op, Region, Value
-from plait.mpmd.fragments import describe, regrouped
+from plait.mpmd.fragments import call_signature, describe, reordered
 from plait.mpmd.propagation import flattened
 from plait.mpmd.timeline import Span, Timeline, simulate
 from plait.opt.bit_analysis.costs import cost
@@ -37,7 +37,7 @@ def gather(
     gatherer = _Gatherer(module, title, texts)
     if module.syntax == "xls" or stages is not None:
         gatherer.add_hardware(module, stages or 0)
-    elif "topology" in module.entry().attributes:
+    elif has_topology(module):
         gatherer.add_pipeline(module)
     else:
         gatherer.add_whole(module)
@@ -127,13 +127,14 @@ class _Gatherer:
         if scheduled := self._passes.results.get(_LAST_BEFORE_PROPAGATION):
             self._add_values_across_fragments(scheduled)
         timeline = simulate(module)
-        calls = Counter(map(_signature, timeline.fragments()))
-        examples = {_signature(call): call for call in timeline.fragments()}
+        signatures = {call: call_signature(call) for call in timeline.fragments()}
+        calls = Counter(signatures.values())
+        examples = {key: call for call, key in signatures.items()}
         by_signature = {
             key: self._add_program(fragment_module(module, call), call["mesh_name"], calls[key])
             for key, call in examples.items()
         }
-        footprints = {call: by_signature[_signature(call)] for call in timeline.fragments()}
+        footprints = {call: by_signature[key] for call, key in signatures.items()}
         self.report["collectives"] += communication.transfers(module.entry(), self._places)
         self.report["pipeline"] = _pipeline_record(timeline, footprints)
         for mesh in timeline.spans:
@@ -152,7 +153,7 @@ class _Gatherer:
     def _add_mesh_memory(
         self, module: Module, mesh: str, timeline: Timeline, footprints: Mapping[Op, _Footprint]
     ) -> None:
-        body = regrouped(module.entry().body, [[call] for call in timeline.fragments()])
+        body = reordered(module.entry().body, timeline.fragments())
         own = {span.fragment: footprints[span.fragment] for span in timeline.spans[mesh]}
 
         def size(value: Value) -> int:
@@ -199,11 +200,6 @@ class _Gatherer:
 
     def _gate(self, op: Op) -> schema.Gate:
         return {**named_op(op, self._places), "type": str(op.result.type), "delay": cost(op).delay}
-
-
-def _signature(call: Op) -> object:
-    """Calls that are equal in this run the same program."""
-    return call["function"], tuple([value.type for value in call.operands]), call.types
 
 
 def _pipeline_record(timeline: Timeline, footprints: Mapping[Op, _Footprint]) -> schema.Pipeline:

@@ -64,7 +64,7 @@ class Places:
                 {
                     "file": file,
                     "line": line,
-                    "text": clipped(text, _LONGEST_QUOTE),
+                    "text": _clipped(text, _LONGEST_QUOTE),
                     "origin": origin,
                 }
             )
@@ -80,7 +80,7 @@ class Places:
         return lines[line - 1] if 0 < line <= len(lines) else ""
 
 
-def clipped(text: str, length: int) -> str:
+def _clipped(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 

@@ -40,7 +40,7 @@ def tables(report: schema.Report, limit: int | None = ROWS) -> Iterator[Renderab
                 yield _text(title, "bold")
                 yield _table(headings, rows[:limit])
                 left_out = len(rows) - len(rows[:limit])
-                yield _text(f"  and {left_out} more" + "\n" if left_out else "", "dim")
+                yield _text(f"  and {left_out} more\n" if left_out else "", "dim")
 
 
 def _text(text: str, style: str = "") -> Text:
@@ -118,7 +118,8 @@ def _memory(report: schema.Report) -> Section:
     rows = [
         (
             f"{m['devices']} of {m['mesh']}" if m["mesh"] else m["devices"],
-            *[amount(n, "B") for n in (m["argument_bytes"], m["peak_bytes"])],
+            amount(m["argument_bytes"], "B"),
+            amount(m["peak_bytes"], "B"),
             amount(m["unfused_peak_bytes"], "B"),
         )
         for m in report["memory"]

@@ -66,9 +66,8 @@ def _streaming_seconds(nbytes: int) -> float:
 
 def _sample(type: TensorType) -> NDArray[Any]:
     """Floats from 1 to 2, which every function takes at full speed, and small integers."""
-    pattern = np.random.default_rng(0).uniform(
-        1, 2 if type.element.is_inexact else 7, _PATTERN_LENGTH
-    )
+    limit = 2 if type.element.is_inexact else 7
+    pattern = np.random.default_rng(0).uniform(1, limit, _PATTERN_LENGTH)
     array = buffers.empty(type.shape, type.element.dtype)
     array[...] = np.resize(pattern.astype(array.dtype), type.shape)
     return array

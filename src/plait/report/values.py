@@ -45,7 +45,8 @@ class ValueTable:
 
     def add_sharded(self, module: Module, program: int, is_fragment: bool = False) -> None:
         module = with_numbers_as_names(module, self._places)
-        reasons = _Reasons(module, self._places, len(self.records), " of fragment" * is_fragment)
+        whose = " of fragment" if is_fragment else ""
+        reasons = _Reasons(module, self._places, len(self.records), whose)
         for row in reasons.rows:
             record = self._record(row, program)
             record["layout"] = self._layout(row.value.type, reasons.sharding(row.value))

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from plait.codegen.bits_ops import LOWERINGS, constant, contained, sign_extended
+from plait.codegen.bits.ops import LOWERINGS, constant, contained, sign_extended
 from plait.codegen.llvm import Code, Val
 from plait.dialects import bits
 from plait.dialects.bits import width
