@@ -46,3 +46,23 @@ def test_results_that_a_float_can_hold_are_exact(dtype):
     assert apply(hlo.TANH, [50]) == apply(chlo.ERF, [50]) == apply(hlo.LOGISTIC, [50]) == [1]
     assert apply(hlo.LOG, [1]) == apply(chlo.ACOS, [1]) == apply(chlo.ACOSH, [1]) == [0]
     assert apply(chlo.LGAMMA, [1, 2]) == [0, 0]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("kind", "exact", "zeros"),
+    [
+        (chlo.LGAMMA, lambda x: mp.log(abs(mp.gamma(x))), [-2.4570247382208, -4.0393618397405]),
+        (chlo.DIGAMMA, mp.digamma, [-0.50408300826446, -1.5734984731624, -25.756275]),
+    ],
+    ids=["lgamma", "digamma"],
+)
+def test_gamma_functions_of_negative_numbers(kind, exact, zeros, dtype):
+    rng = np.random.default_rng(0)
+    x = np.array([*zeros, *rng.uniform(-20, 0, 200), *-(2 ** rng.uniform(-70, 20, 100))], dtype)
+    x = x[x != np.round(x)]
+    with mp.workprec(120):
+        for point, got in zip(map(mp.mpf, x.tolist()), run(kind, x).tolist(), strict=True):
+            want = exact(point)
+            scale = abs(want) if dtype is np.float32 else max(abs(want), abs(exact(1 - point)), 1)
+            assert abs(got - want) <= 4 * np.spacing(dtype(scale)), point
