@@ -81,3 +81,8 @@ def test_logistic_keeps_tiny_results():
 
 def test_zeta_at_its_poles():
     np.testing.assert_array_equal(apply(chlo.ZETA, [2.0, 3.0], [-1.0, -1.0]), [np.inf, np.nan])
+
+
+def test_special_functions_beside_zero():
+    assert apply(chlo.LGAMMA, [1e-310, -1e-310]) == pytest.approx(713.8013788281542)
+    assert np.signbit(apply(chlo.ERF_INV, [-0.0, 0.0])).tolist() == [True, False]

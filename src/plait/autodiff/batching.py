@@ -86,10 +86,13 @@ class _Mapper(Rebuilder[RuleBuilder]):
         return [results] if isinstance(results, Value) else results
 
     def _by_rule(self, op: Op, batch: Batch) -> Value | Values | None:
+        """None if the op must run in a loop."""
         rule, count = self.builder.rules.batch.get(op.kind), len(op.operands)
+        if rule is None:
+            return None
         if len(batch.values) == count or op.kind in (hlo.WHILE, hlo.IF, hlo.CASE):
-            return rule and rule(self.builder, op, batch)
-        if rule is None or any(batch.flags[count:]):
+            return rule(self.builder, op, batch)
+        if any(batch.flags[count:]):  # Only control flow can capture a batch.
             return None
         regions = tuple([self.region(region) for region in op.regions])  # On the new captures.
         op = Op(op.kind, op.operands, op.types, op.attributes, regions, op.location)

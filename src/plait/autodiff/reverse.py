@@ -12,14 +12,7 @@ from itertools import compress
 
 from plait.autodiff.dependence import dependent_results, inputs_of, is_differentiable
 from plait.autodiff.forward import not_differentiable, tangents_of
-from plait.autodiff.rulebook import (
-    Derivatives,
-    Flags,
-    Pullback,
-    RuleBuilder,
-    Values,
-    combining_kind,
-)
+from plait.autodiff.rulebook import Derivatives, Flags, Pullback, RuleBuilder, Values
 from plait.dialects import stablehlo as hlo
 from plait.ir import Op, Rebuilder, Region, Value
 from plait.opt.tensor.constants import splat_of
@@ -79,12 +72,13 @@ class Tape(Rebuilder[RuleBuilder]):
 def _pull_through(
     builder: RuleBuilder, op: Op, inputs: Values, active: Flags, cotangents: Derivatives
 ) -> Derivatives:
+    """Apply the op's tangent rule to unknowns, and transpose the ops that depend on them."""
     unknowns = [Value(v.type) if flag else None for v, flag in zip(inputs, active, strict=True)]
     with builder.nested() as ops:
         tangents = tangents_of(builder, op, unknowns)
     linear, linear_ops = set(filter(None, unknowns)), []
     for step in ops:
-        if linear.isdisjoint(step.operands):
+        if linear.isdisjoint(step.operands):  # A coefficient, which the transposes will read.
             builder.append(step)
         else:
             linear.update(step.results)
@@ -126,6 +120,6 @@ class _Sums:
             _, window, *starts = sparse.operands
             window = builder.add(builder.dynamic_slice(total, starts, window.shape), window)
             return builder.dynamic_update_slice(total, window, starts)
-        if combining_kind(sparse.regions[0]) is hlo.ADD:
+        if hlo.combining_kind(sparse.regions[0]) is hlo.ADD:
             return builder.repeat(sparse, total, *sparse.operands[1:])[0]
         return builder.add(total, term)

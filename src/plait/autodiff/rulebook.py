@@ -12,7 +12,7 @@ from itertools import compress
 from typing import Any
 
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.ir import Op, OpDef, Region, Value
+from plait.ir import Op, OpDef, Value
 from plait.records import record
 
 Values = Sequence[Value]
@@ -110,11 +110,3 @@ def bilinear(builder: RuleBuilder, op: Op, tangents: Derivatives) -> Value | Non
 
 def piecewise_constant(builder: RuleBuilder, op: Op, tangents: Derivatives) -> None:
     return None
-
-
-def combining_kind(region: Region) -> OpDef | None:
-    """The kind of op that a reduction's or a scatter's region is, if it is just one."""
-    if len(region.ops) != 1:
-        return None
-    (op,) = region.ops
-    return op.kind if (op.operands, op.results) == (region.arguments, region.results) else None

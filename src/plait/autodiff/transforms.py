@@ -63,12 +63,11 @@ class Passes(NamedTuple):
 def jvp(region: Region, active: Flags) -> Region:
     """(arguments, tangents of those that are `active`) -> (results, tangents of all results)."""
     builder, count = RuleBuilder(RULES), len(region.arguments)
+    live = without_dead_values(region)
 
     def body(*values: Value) -> Values:
         given = spread(values[count:], active)
-        results, tangents = push_forward(
-            builder, without_dead_values(region), values[:count], given
-        )
+        results, tangents = push_forward(builder, live, values[:count], given)
         return [*results, *map(builder.or_zeros, tangents, results)]
 
     types = region.type.arguments

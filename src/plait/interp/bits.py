@@ -62,7 +62,8 @@ def _call(module: Module, op: Op, operands: Sequence[int], tracer: Tracer | None
         trips, stride = op["trip_count"], op["stride"]
     else:
         trips, stride = operands[1], signed(operands[2], width(op.operands[2]))
-        trips *= stride != 0  # XLS stops when the counter reaches trips * stride.
+        if stride == 0:  # XLS stops when the counter reaches trips * stride.
+            trips = 0
     state, counter_mask = operands[0], mask(width(callee.body.arguments[0]))
     for trip in range(trips):
         state = run([trip * stride & counter_mask, state, *operands[invariants(op)]])
@@ -77,8 +78,12 @@ def _signed(function: Semantics) -> Semantics:
     return lambda op, *operands: function(op, *map(signed, operands, map(width, op.operands)))
 
 
-def _folded(function: Callable[[int, int], int], inverted: bool = False) -> Semantics:
-    return lambda op, *operands: functools.reduce(function, operands) ^ -inverted
+def _folded(function: Callable[[int, int], int]) -> Semantics:
+    return lambda op, *operands: functools.reduce(function, operands)
+
+
+def _inverted(function: Semantics) -> Semantics:
+    return lambda op, *operands: ~function(op, *operands)
 
 
 def _signed_quotient(op: Op, dividend: int, divisor: int) -> int:
@@ -175,8 +180,8 @@ SEMANTICS: dict[OpDef, Semantics] = {
     bits.AND: _folded(operator.and_),
     bits.OR: _folded(operator.or_),
     bits.XOR: _folded(operator.xor),
-    bits.NAND: _folded(operator.and_, inverted=True),
-    bits.NOR: _folded(operator.or_, inverted=True),
+    bits.NAND: _inverted(_folded(operator.and_)),
+    bits.NOR: _inverted(_folded(operator.or_)),
     bits.AND_REDUCE: lambda op, x: x == mask(width(op.operands[0])),
     bits.OR_REDUCE: lambda op, x: x != 0,
     bits.XOR_REDUCE: lambda op, x: x.bit_count(),

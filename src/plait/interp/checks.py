@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from plait.dialects.stablehlo.call_options import backend_options
 from plait.errors import CheckError, PlaitError
-from plait.interp.call_options import backend_options
 from plait.interp.numbers import Array, bits_of, precise, widened
 from plait.ir import Op
 from plait.ir.types import element_of

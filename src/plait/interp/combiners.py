@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from plait.dialects import stablehlo as hlo
-from plait.interp.numbers import SHORT, WORKING_DTYPES, Array, convert, precise_dtype
-from plait.ir import OpDef, Region
+from plait.interp.numbers import SHORT, WORKING_DTYPES, Array, convert, precise_dtype, widened
+from plait.ir import Kind, OpDef, Region
 from plait.ir.types import element_of
 
 if TYPE_CHECKING:
@@ -29,15 +30,25 @@ _UFUNCS: dict[OpDef, np.ufunc] = {
 
 def as_ufunc(combiner: Region) -> np.ufunc | None:
     """The NumPy function that does what the region does, if it is one associative op."""
-    if len(combiner.ops) != 1:
-        return None
-    (op,) = combiner.ops
-    is_whole = op.results == combiner.results and set(op.operands) == set(combiner.arguments)
-    return _UFUNCS.get(op.kind) if is_whole else None
+    kind = hlo.combining_kind(combiner)
+    return _UFUNCS.get(kind) if kind else None
 
 
 def accumulator_dtype(ufunc: np.ufunc, x: Array) -> np.dtype[Any]:
     return precise_dtype(x.dtype) if ufunc in (np.add, np.multiply) else WORKING_DTYPES[x.dtype]
+
+
+def ordering_zeros(ufunc: np.ufunc, combine: Callable[..., Any], *arrays: Array) -> Array:
+    """`combine(*arrays)`, which applies `ufunc` many times, but with -0 less than +0.
+
+    Where a maximum or a minimum is zero, combining the signs alone shows which zero.
+    """
+    result: Array = combine(*arrays)
+    is_float = element_of(result.dtype).kind is Kind.FLOAT
+    if ufunc not in (np.maximum, np.minimum) or not is_float or result.all():
+        return result
+    signs = combine(*[np.copysign(1, widened(x)).astype(x.dtype) for x in arrays])
+    return np.where(result == 0, np.copysign(result, signs), result)
 
 
 def promoted(combiner: Region, arrays: Sequence[Array]) -> list[Array]:
@@ -58,9 +69,7 @@ def fold(
     x, ufunc = inputs[0], as_ufunc(combiner)
     is_short = math.prod([x.shape[d] for d in axes]) <= SHORT
     if ufunc and not (is_short and element_of(x.dtype).is_inexact):
-        dtype = accumulator_dtype(ufunc, x)
-        start = initial[0].astype(dtype)[()]
-        return [ufunc.reduce(x, tuple(axes), dtype, initial=start).astype(x.dtype)]
+        return [ordering_zeros(ufunc, partial(_reduced, ufunc, tuple(axes)), x, initial[0])]
     combine = frame.vectorized(combiner)
     rows = [_as_rows(x, axes) for x in inputs]
     if not is_short:
@@ -69,6 +78,11 @@ def fold(
     for row in zip(*rows, strict=True):
         totals = combine(*totals, *row)
     return totals
+
+
+def _reduced(ufunc: np.ufunc, axes: tuple[int, ...], x: Array, initial: Array) -> Any:
+    dtype = accumulator_dtype(ufunc, x)
+    return ufunc.reduce(x, axes, dtype, initial=initial.astype(dtype)[()]).astype(x.dtype)
 
 
 def _combined_as_tree(combine: Callable[..., list[Array]], rows: list[Array]) -> list[Array]:
@@ -94,11 +108,12 @@ def combine_at(
     updates: Sequence[Array],
 ) -> list[Array]:
     """Copies of the inputs with each update combined, in order, at its flat position."""
-    results = [np.array(x, order="C") for x in promoted(combiner, inputs)]
-    targets, updates = [x.reshape(-1) for x in results], promoted(combiner, updates)
+    inputs, updates = promoted(combiner, inputs), promoted(combiner, updates)
     if ufunc := as_ufunc(combiner):
-        ufunc.at(targets[0], positions, updates[0])
-    elif combiner.results == combiner.arguments[len(inputs) :] and not combiner.ops:
+        return [ordering_zeros(ufunc, partial(_updated, ufunc, positions), *inputs, *updates)]
+    results = [np.array(x, order="C") for x in inputs]
+    targets = [x.reshape(-1) for x in results]
+    if combiner.results == combiner.arguments[len(inputs) :] and not combiner.ops:
         for target, update in zip(targets, updates, strict=True):
             target[positions] = update
     else:
@@ -109,6 +124,12 @@ def combine_at(
             for target, values in zip(targets, combined, strict=True):
                 target[where] = values
     return results
+
+
+def _updated(ufunc: np.ufunc, positions: Array, x: Array, updates: Array) -> Array:
+    result = np.array(x, order="C")
+    ufunc.at(result.reshape(-1), positions, updates)
+    return result
 
 
 def _turns(positions: Array) -> list[Array]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.call_options import backend_options
 from plait.dialects.stablehlo.constraints import check
 from plait.errors import CheckError, PlaitError, PlaitTypeError
 from plait.interp import checks, elementwise, lapack, sorting
-from plait.interp.call_options import backend_options
 from plait.interp.numbers import Array
 from plait.ir import Module, Op, OpDef, TensorType, TupleType, Type
 
@@ -109,9 +109,9 @@ def _run_registered(op: Op, operands: Sequence[Any]) -> Sequence[Any]:
 
 def _copied(value: Any) -> Any:
     """A user's function may keep or change its arrays, so it shares none with the program."""
-    if value is None or isinstance(value, tuple):
-        return value and tuple(map(_copied, value))
-    return np.array(value, order="C")
+    if isinstance(value, tuple):
+        return tuple(map(_copied, value))
+    return None if value is None else np.array(value, order="C")
 
 
 def _check_result(name: str, value: Any, type: Type) -> None:

@@ -249,7 +249,7 @@ RULES: dict[OpDef, Rule] = {
     chlo.BESSEL_I1E: _rounded(special.from_scipy("i1e")),
     chlo.ERF: _rounded(special.from_scipy("erf")),
     chlo.ERFC: _rounded(special.from_scipy("erfc")),
-    chlo.ERF_INV: _rounded(special.from_scipy("erfinv")),
+    chlo.ERF_INV: _rounded(special.erf_inv),
     chlo.LGAMMA: _rounded(special.lgamma),
     chlo.DIGAMMA: _rounded(special.digamma),
     chlo.POLYGAMMA: _rounded(special.polygamma),

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from plait.dialects.stablehlo.call_options import backend_options
 from plait.errors import PlaitError
 from plait.interp import small_matrices
-from plait.interp.call_options import backend_options
 from plait.interp.numbers import Array
 from plait.ir import Op, TensorType
 
@@ -72,7 +72,7 @@ def _is_many_and_small(stack: Array) -> bool:
 def _put(parts: Sequence[Any], targets: Sequence[Array], where: int | slice) -> None:
     for target, part in zip(targets, parts, strict=True):
         if part is not None:
-            shape = getattr(part, "shape", ())[isinstance(where, slice) :]
+            shape = np.shape(part)[1:] if isinstance(where, slice) else np.shape(part)
             if shape != target.shape[1:]:
                 raise PlaitError(f"it gives a result of shape {shape} for each matrix")
             target[where] = part
@@ -102,6 +102,11 @@ def _workspace(a: Array) -> int:
 def _is_finite(a: Array) -> bool:
     """The iterative routines may never finish on infinities and NaNs."""
     return bool(np.isfinite(a).all())
+
+
+def _refusal(count: int) -> list[Any]:
+    """So many blank results, and the status. Real routines give eigenvalues in two parts."""
+    return [*[None] * count, _NOT_FINITE]
 
 
 def _potrf(a: Array, *, uplo: str) -> Any:
@@ -154,7 +159,7 @@ def _svd(name: str, a: Array, *, mode: str) -> Any:
 
 def _syevd(a: Array, *, mode: str, uplo: str) -> Any:
     if not _is_finite(np.tril(a) if uplo == "L" else np.triu(a)):
-        return None, None, _NOT_FINITE
+        return _refusal(2)
     values, vectors, status = _call("syevd", a, compute_v=mode == "V", lower=uplo == "L")
     return vectors, values, status
 
@@ -162,7 +167,7 @@ def _syevd(a: Array, *, mode: str, uplo: str) -> Any:
 def _geev(a: Array, *, compute_left: str, compute_right: str) -> Any:
     is_real = a.dtype.kind == "f"
     if not _is_finite(a):
-        return *[None] * (3 + is_real), _NOT_FINITE
+        return _refusal(4 if is_real else 3)
     wanted = compute_left == "V", compute_right == "V"
     *values, left, right, status = _call("geev", a, *wanted, lwork=_workspace(a))
     vectors = [
@@ -185,7 +190,7 @@ def _gees(a: Array, *, mode: str, sort: str) -> Any:
     if sort != "N":
         raise PlaitError("eigenvalues cannot be sorted")
     if not _is_finite(a):
-        return *[None] * (4 + (a.dtype.kind == "f")), _NOT_FINITE
+        return _refusal(5 if a.dtype.kind == "f" else 4)
     schur = _library("gees", a.dtype)
     form, selected, *values, vectors, _, status = schur(lambda *_: None, a, compute_v=mode == "V")
     return form, vectors if mode == "V" else None, *values, selected, status

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from plait.dialects import stablehlo as hlo
-from plait.interp.combiners import accumulator_dtype, as_ufunc, combine_at, fold, promoted
+from plait.interp.combiners import (
+    accumulator_dtype,
+    as_ufunc,
+    combine_at,
+    fold,
+    ordering_zeros,
+    promoted,
+)
 from plait.interp.numbers import SHORT, Array, precise
 from plait.interp.views import expanded, padded, windows
 from plait.ir import Op, OpDef
@@ -60,7 +68,8 @@ def _running_reduction(op: Op, x: Array, initial: Array) -> Array | None:
     if initial != hlo.identity(body.ops[0].kind, op.result.tensor.element):
         return None
     flipped = () if padding[axis][0] else (axis,)
-    running = ufunc.accumulate(np.flip(x, flipped), axis, accumulator_dtype(ufunc, x))
+    accumulate = partial(ufunc.accumulate, axis=axis, dtype=accumulator_dtype(ufunc, x))
+    running = ordering_zeros(ufunc, accumulate, np.flip(x, flipped))
     return np.flip(running, flipped).astype(x.dtype)
 
 

@@ -28,7 +28,10 @@ def sort(frame: Frame, comparator: Region, operands: Sequence[Array], axis: int)
         columns = _key_values(frame, comparator, keys, inputs)
         if len(inputs) == len(keys) == 1 and _is_own_key(inputs[0], columns[0], keys[0]):
             return [np.moveaxis(_sorted_alone(inputs[0], keys[0]), -1, axis)]
-        ranks = [_ranks(x, *key[1:]) for x, key in zip(columns, keys, strict=True)]
+        ranks = [
+            _ranks(x, key.is_descending, key.is_total_order)
+            for x, key in zip(columns, keys, strict=True)
+        ]
         order = _lexicographic_order(ranks)
     return [np.moveaxis(_permuted(x, order), -1, axis) for x in inputs]
 
@@ -54,8 +57,10 @@ def _is_own_key(x: Array, values: Array, key: Key) -> bool:
 
 
 def _sorted_alone(x: Array, key: Key) -> Array:
-    is_float = key.is_total_order
-    ascending = flip_negatives(np.sort(total_order(x))).view(x.dtype) if is_float else np.sort(x)
+    if key.is_total_order:
+        ascending = flip_negatives(np.sort(total_order(x))).view(x.dtype)
+    else:
+        ascending = np.sort(x)
     return ascending[..., ::-1] if key.is_descending else ascending
 
 

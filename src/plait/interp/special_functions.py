@@ -37,8 +37,14 @@ def logistic(x: Array) -> Any:
     return np.where(is_negative, small, 1) / (1 + small)
 
 
+def erf_inv(x: Array) -> Any:
+    return np.copysign(from_scipy("erfinv")(x), x)  # SciPy loses the sign of -0.
+
+
 def lgamma(x: Array) -> Any:
-    return np.where(np.isinf(x), np.inf, from_scipy("gammaln")(x))
+    is_tiny = np.abs(x) < 1e-300  # SciPy goes by 1 / x, which may overflow.
+    finite = np.where(is_tiny, -np.log(np.abs(x)), from_scipy("gammaln")(x))
+    return np.where(np.isinf(x), np.inf, finite)
 
 
 def digamma(x: Array) -> Any:

@@ -126,12 +126,9 @@ def tolerance(kind, element):
 
 def judged_grid(kind, types):
     """Without the points where the interpreter's own answer is arbitrary."""
-    operands = grid(types)
-    if kind in (chlo.ERF_INV, chlo.LGAMMA):  # SciPy mishandles -0 and subnormal numbers.
-        return [x[~(abs(x) < 1e-30)] for x in operands]
     if kind in (hlo.ATAN2, hlo.REMAINDER) and types[0].kind is Kind.COMPLEX:  # Keep off the cuts.
         return np.random.default_rng(0).normal(size=(2, 200)).view(complex).astype(types[0].dtype)
-    return operands
+    return grid(types)
 
 
 def check_all_ops(element, lanes):

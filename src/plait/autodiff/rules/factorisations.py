@@ -30,8 +30,8 @@ from plait.autodiff.rules.indexing import take_along
 from plait.autodiff.stacks import counted_loop
 from plait.autodiff.terms import Term
 from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.call_options import backend_options
 from plait.dialects.stablehlo.lapack import column_major
-from plait.interp.call_options import backend_options
 from plait.ir import Op, Type, Typed, Value
 from plait.ir.types import I64
 

@@ -9,16 +9,7 @@ import numpy as np
 
 from plait.autodiff.batching import shifted, widened
 from plait.autodiff.forward import not_differentiable
-from plait.autodiff.rulebook import (
-    Batch,
-    Derivatives,
-    Flags,
-    RuleBuilder,
-    Rules,
-    Values,
-    combining_kind,
-    linear,
-)
+from plait.autodiff.rulebook import Batch, Derivatives, Flags, RuleBuilder, Rules, Values, linear
 from plait.autodiff.rules.elementwise import batch_elementwise
 from plait.autodiff.terms import Term
 from plait.dialects import chlo
@@ -164,7 +155,8 @@ def _replaces(body: Region) -> bool:
 
 def _scatter_tangent(builder: RuleBuilder, op: Op, tangents: Derivatives) -> Value:
     (body,) = op.regions
-    rule = _Scatter.replacing if _replaces(body) else _SCATTER_TANGENTS.get(combining_kind(body))
+    kind = hlo.combining_kind(body)
+    rule = _Scatter.replacing if _replaces(body) else _SCATTER_TANGENTS.get(kind)
     if rule is None:
         raise not_differentiable(op, " with this update computation")
     return rule(_Scatter(builder, op, tangents)).value
@@ -217,9 +209,10 @@ def _transpose_update(builder: RuleBuilder, op: Op, linear: Flags, ct: Value) ->
 
 def _batched_indexing(how: Indexing, operand: bool, indices: bool) -> Indexing:
     """The same indexing when the operand, the indices or both have a batch dimension."""
-    both = (0,) * (operand and indices)
+    both = (0,) if operand and indices else ()
+    in_window = () if indices else (0,)  # With shared indices, each window spans the batch.
     return Indexing(
-        (0,) * (not indices) + shifted(how.window),
+        in_window + shifted(how.window),
         shifted(how.collapsed, operand),
         both + shifted(how.operand_batching, operand),
         both + shifted(how.index_batching, indices),

@@ -6,22 +6,14 @@ import math
 
 from plait.autodiff.batching import apply_to_elements, shifted, widened
 from plait.autodiff.forward import tangents_by_expansion
-from plait.autodiff.rulebook import (
-    Batch,
-    Derivatives,
-    Flags,
-    RuleBuilder,
-    Rules,
-    Values,
-    combining_kind,
-)
+from plait.autodiff.rulebook import Batch, Derivatives, Flags, RuleBuilder, Rules, Values
 from plait.autodiff.terms import Term
 from plait.dialects import stablehlo as hlo
 from plait.ir import Op, Value
 
 
 def _reduce_tangent(builder: RuleBuilder, op: Op, tangents: Derivatives) -> Value | Derivatives:
-    kind, (tangent, *others) = combining_kind(op.regions[0]), tangents
+    kind, (tangent, *others) = hlo.combining_kind(op.regions[0]), tangents
     if tangent and not any(others) and kind in (hlo.ADD, hlo.MAXIMUM, hlo.MINIMUM):
         tangent = builder.convert(tangent, op.result.tensor.element)
         if kind is hlo.ADD:

@@ -22,7 +22,6 @@ from plait.autodiff.rulebook import (
     RuleBuilder,
     Rules,
     Values,
-    combining_kind,
     linear,
 )
 from plait.dialects import sdy
@@ -35,7 +34,7 @@ from plait.ir import Op, Value
 
 
 def _sum_tangent(builder: RuleBuilder, op: Op, tangents: Derivatives) -> Values:
-    if combining_kind(op.regions[0]) is not hlo.ADD:
+    if hlo.combining_kind(op.regions[0]) is not hlo.ADD:
         raise not_differentiable(op, " unless it adds")
     return linear(builder, op, tangents)
 

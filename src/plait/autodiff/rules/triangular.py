@@ -14,8 +14,9 @@ def _solve_tangent(builder: RuleBuilder, op: Op, tangents: Derivatives) -> Value
     """From A X = B comes A dX = dB - dA X."""
     da, change = tangents
     if da:
-        direction = ("G" if op["lower"] else "L") + ("T" if op["unit_diagonal"] else "E")
-        read, x = part(Term(builder, da), direction), Term(builder, op.result)
+        strictly, with_diagonal = ("GT", "GE") if op["lower"] else ("LT", "LE")
+        read = part(Term(builder, da), strictly if op["unit_diagonal"] else with_diagonal)
+        x = Term(builder, op.result)
         if op["transpose_a"] != "NO_TRANSPOSE":
             read = read.adjoint() if op["transpose_a"] == "ADJOINT" else read.transpose()
         change = builder.total(change, (-(read @ x if op["left_side"] else x @ read)).value)

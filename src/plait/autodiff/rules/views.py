@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from plait.autodiff.batching import shifted, widened
@@ -13,7 +14,7 @@ from plait.ir import Op, Value
 from plait.ir.types import BOOL
 
 
-def inverse(permutation: list[int] | tuple[int, ...]) -> list[int]:
+def inverse(permutation: Sequence[int]) -> list[int]:
     return sorted(range(len(permutation)), key=permutation.__getitem__)
 
 

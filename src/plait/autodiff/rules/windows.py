@@ -7,15 +7,7 @@ from typing import Any
 
 from plait.autodiff.batching import apply_to_elements, widened
 from plait.autodiff.forward import not_differentiable, tangents_by_expansion
-from plait.autodiff.rulebook import (
-    Batch,
-    Derivatives,
-    Flags,
-    RuleBuilder,
-    Rules,
-    Values,
-    combining_kind,
-)
+from plait.autodiff.rulebook import Batch, Derivatives, Flags, RuleBuilder, Rules, Values
 from plait.autodiff.rules.reductions import batched_inputs, promoted_operands
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.constraints import dilated, replaced
@@ -73,7 +65,7 @@ def _fold_along(
 def _combine_as(builder: RuleBuilder, op: Op) -> Combine:
     """In a tie for the maximum or the minimum, the first in the window takes the derivative."""
     (body,) = op.regions
-    if (kind := combining_kind(body)) not in (hlo.MAXIMUM, hlo.MINIMUM):
+    if (kind := hlo.combining_kind(body)) not in (hlo.MAXIMUM, hlo.MINIMUM):
         return lambda first, second: apply_to_elements(builder, body, [*first, *second])
     direction = "GE" if kind is hlo.MAXIMUM else "LE"
     return lambda x, y: [builder.select(builder.compare(direction, x[0], y[0]), x[0], y[0])]
@@ -83,7 +75,7 @@ def _window_tangent(builder: RuleBuilder, op: Op, tangents: Derivatives) -> Deri
     tangent, *others = tangents
     if not op.results[0].tensor.size:
         return [None] * len(op.results)
-    if tangent and not any(others) and combining_kind(op.regions[0]) is hlo.ADD:
+    if tangent and not any(others) and hlo.combining_kind(op.regions[0]) is hlo.ADD:
         tangent = builder.convert(tangent, op.result.tensor.element)
         return builder.repeat(op, tangent, builder.scalar(0, tangent.tensor.element))
 
@@ -109,7 +101,7 @@ def _transpose_window_sum(builder: RuleBuilder, op: Op, linear: Flags, ct: Value
 def _scatter_tangent(builder: RuleBuilder, op: Op, tangents: Derivatives) -> Value | None:
     """The operand of `select_and_scatter` only picks places, so it has no derivative."""
     (x, _, initial), (_, of_source, of_initial) = op.operands, tangents
-    if combining_kind(op.regions[1]) is not hlo.ADD:
+    if hlo.combining_kind(op.regions[1]) is not hlo.ADD:
         raise not_differentiable(op, " with this scatter computation")
     parts = [of_initial and builder.broadcast(of_initial, x.shape, ())]
     if of_source:

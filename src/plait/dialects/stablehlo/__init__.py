@@ -53,7 +53,7 @@ from plait.dialects.stablehlo.schema import (
     one_of,
     optional,
 )
-from plait.ir import ElementType, Kind, OpDef, Trait
+from plait.ir import ElementType, Kind, OpDef, Region, Trait
 
 
 def _op(
@@ -359,6 +359,15 @@ def identity(kind: OpDef, element: ElementType) -> NDArray[Any]:
         return np.array(lowest if kind is MAXIMUM else highest, element.dtype)
     number = {ADD: 0, OR: 0, XOR: 0, MULTIPLY: 1, AND: -1}[kind]
     return np.array(number).astype(element.dtype)
+
+
+def combining_kind(region: Region) -> OpDef | None:
+    """The kind of op that a reduction's or a scatter's region is, if it is just one."""
+    if len(region.ops) != 1 or region.ops[0].results != region.results:
+        return None
+    (op,) = region.ops
+    is_swapped = Trait.COMMUTATIVE in op.kind.traits and op.operands[::-1] == region.arguments
+    return op.kind if op.operands == region.arguments or is_swapped else None
 
 
 def _extremes(element: ElementType) -> tuple[Any, Any]:
