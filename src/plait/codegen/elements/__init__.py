@@ -2,6 +2,9 @@
 
 The code never traps, never gives poison and never calls a C library, whatever a lane holds. On one
 target a result has the same bits at every lane count, so a value may be recomputed anywhere.
+
+Start at `storage`, which says how each type is held, and at `lowering`, whose tables lead from an
+op to its code. Only `machine`, `floats` and `narrow_floats` ask what the target can do.
 """
 
 from plait.codegen.elements.lowering import can_lower, lower

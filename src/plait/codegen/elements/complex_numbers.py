@@ -89,9 +89,8 @@ def remainder(z: Complex, w: Complex) -> Complex:
 def safe_scale(z: Complex) -> Val:
     """An even power of two that brings two doubles to where their squares are safe."""
     larger = at_least(absolute(z.real), absolute(z.imag))
-    return select(
-        larger > 2.0**450, 2.0**-600, select(larger < 2.0**-450, 2.0**600, larger.like(1))
-    )
+    unless_huge = select(larger < 2.0**-450, 2.0**600, larger.like(1))
+    return select(larger > 2.0**450, 2.0**-600, unless_huge)
 
 
 def modulus(z: Complex) -> Val:

@@ -21,9 +21,6 @@ class Pair(NamedTuple):
         low = multiply_add(self.low, other.high, low)
         return Pair(high, multiply_add(self.high, other.low, low))
 
-    def negated(self) -> Pair:
-        return Pair(-self.high, -self.low)
-
     def rounded(self) -> Val:
         return self.high + self.low
 

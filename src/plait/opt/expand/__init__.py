@@ -1,4 +1,7 @@
-"""Rewrites composite ops as the simpler ones that kernels, derivatives and sharding know."""
+"""Rewrites composite ops as the simpler ones that kernels, derivatives and sharding know.
+
+`EXPANSIONS` leads from each op to its rule. Those in `aliases` are the shortest.
+"""
 
 from __future__ import annotations
 

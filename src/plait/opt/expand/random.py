@@ -74,9 +74,8 @@ def _threefry(b: TensorBuilder, key: Value, counter: Value) -> list[Value]:
         for distance in _THREEFRY_ROTATIONS[(group - 1) % 2]:
             x = b.add(x, y)
             wrapped = b.binary(hlo.SHIFT_RIGHT_LOGICAL, y, 32 - distance)
-            y = b.binary(
-                hlo.XOR, x, b.binary(hlo.OR, b.binary(hlo.SHIFT_LEFT, y, distance), wrapped)
-            )
+            rotated = b.binary(hlo.OR, b.binary(hlo.SHIFT_LEFT, y, distance), wrapped)
+            y = b.binary(hlo.XOR, x, rotated)
         x, y = b.add(x, keys[group % 3]), b.add(y, b.add(keys[(group + 1) % 3], group))
     return [x, y]
 
@@ -84,11 +83,13 @@ def _threefry(b: TensorBuilder, key: Value, counter: Value) -> list[Value]:
 def _philox_words(
     b: TensorBuilder, key: Value, counter: list[Value], type: TensorType
 ) -> tuple[Value, list[Value]]:
+    low = counter[0]
+    high = counter[1] if len(counter) > 1 else key  # In a short state, the key doubles as this.
+
     def carried(new_low: Value) -> Value:
         old_low, old_high = (b.broadcast(v, new_low.shape, ()) for v in (low, high))
         return b.add(old_high, b.convert(b.compare("LT", new_low, old_low), U64))
 
-    low, high = [*counter, key][:2]  # With a short state, the key doubles as the upper half.
     blocks = -(-type.size * type.element.bits // 128)
     lows = _count_from(b, low, blocks)
     words = _philox(b, key, _halves(b, lows) + _halves(b, carried(lows)))
@@ -119,9 +120,8 @@ def rng(b: TensorBuilder, op: Op) -> Value | None:
     if type == _SEED:
         return None
     bounds = b.scalar(0, U64), b.scalar(2**64 - 1, U64), b.constant(_SEED.shape)
-    key, counter = unstack_last(
-        b, b.apply(hlo.RNG, *bounds, type=_SEED, rng_distribution="UNIFORM")
-    )
+    seed = b.apply(hlo.RNG, *bounds, type=_SEED, rng_distribution="UNIFORM")
+    key, counter = unstack_last(b, seed)
     bits, _ = _threefry_words(b, key, [counter], type.with_element(U64))
     first, second = (b.broadcast(bound, type.shape, ()) for bound in op.operands[:2])
     if op["rng_distribution"] == "NORMAL":

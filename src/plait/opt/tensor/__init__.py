@@ -1,4 +1,8 @@
-"""The optimiser for tensor programs. No rewrite changes a NaN, an infinity or a zero's sign."""
+"""The optimiser for tensor programs. No rewrite changes a NaN, an infinity or a zero's sign.
+
+Start at `simplifier`, the sweep. Its rules are in `arithmetic`, `views` and `constants`, and
+`loops` and `liveness` look through control flow.
+"""
 
 from plait.opt.tensor.liveness import remove_dead_values
 from plait.opt.tensor.simplifier import fold_constants, optimise, simplify

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.ir import Op, Value
@@ -25,7 +27,7 @@ def drop_ordered_view(builder: TensorBuilder, op: Op) -> Value | None:
     return drop_view_of_whole(builder, op) if _ascends(order) else None
 
 
-def _ascends(dimensions: tuple[int, ...] | list[int]) -> bool:
+def _ascends(dimensions: Sequence[int]) -> bool:
     return list(dimensions) == sorted(dimensions)
 
 
