@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.dialects.bits.layout import members, offset_of
+from plait.dialects.bits.layout import bit_count, members, offset_of
 from plait.ir import ArrayType, BitsType, Type
 
 
@@ -74,8 +74,8 @@ def cells(type: Type) -> Iterator[Cell]:
             offset = offset_of(type, index)
             yield from (Cell(c, at + index * strides[c], bit + offset) for c, at, bit in inner)
     else:
-        first = 0
-        for index, member in enumerate(members(type)):
-            offset = offset_of(type, index)
+        first, offset = 0, bit_count(type)
+        for member in members(type):
+            offset -= bit_count(member)
             yield from (Cell(first + c, at, bit + offset) for c, at, bit in cells(member))
             first += len(columns(member))

@@ -6,6 +6,7 @@ the most significant, and element 0 of an array the least. A token has no bits.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
@@ -105,16 +106,25 @@ def _table(type: Type) -> _Table:
 
 
 def split(number: int, type: Type) -> list[int]:
-    """The elements of an aggregate."""
-    return [
-        (number >> offset_of(type, i)) & mask(bit_count(member))
-        for i, member in enumerate(members(type))
-    ]
+    """The elements of an aggregate. Shifting each out of a long number would be quadratic."""
+    widths = _widths_from_top(type)
+    digits = f"{number:b}".zfill(sum(widths))
+    spans = itertools.pairwise(itertools.accumulate(widths, initial=len(digits) - sum(widths)))
+    elements = [int(digits[start:end] or "0", 2) for start, end in spans]
+    return elements[::-1] if isinstance(type, ArrayType) else elements
 
 
 def join(elements: Iterable[int], type: Type) -> int:
     """The aggregate with these elements."""
-    return sum(element << offset_of(type, i) for i, element in enumerate(elements))
+    from_top = reversed(list(elements)) if isinstance(type, ArrayType) else elements
+    pairs = zip(from_top, _widths_from_top(type), strict=True)
+    return int("".join([f"{element:0{width}b}" for element, width in pairs if width]) or "0", 2)
+
+
+def _widths_from_top(type: Type) -> list[int]:
+    if isinstance(type, ArrayType):
+        return [bit_count(type.element)] * type.length
+    return [bit_count(member) for member in members(type)]
 
 
 def type_text(type: Type) -> str:
