@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from plait.errors import PlaitError
 from plait.ir import OpDef, Signature, SymbolRef, Type, require
 
 
 def _call_types(op: Signature) -> Sequence[Type]:
     require(isinstance(op.attributes.get("callee"), SymbolRef), "it needs a callee")
-    if op.declared is None:
-        raise PlaitError("its result types must be given")
-    return op.declared
+    return op.declared_types()
 
 
 CALL = OpDef("func.call", _call_types)

@@ -1,4 +1,8 @@
-"""The IR: ordered SSA with regions. It is immutable; a pass builds a new module."""
+"""The IR: ordered SSA with regions. It is immutable; a pass builds a new module.
+
+Start at `nodes`, which has values, ops, regions and modules. `definition` describes a kind of op,
+`builder` makes ops, and `rebuilder` is the walk that every pass shares.
+"""
 
 from plait.ir.attributes import Attributes, Dense, Opaque, SymbolRef, Typed
 from plait.ir.builder import Builder, Folder

@@ -30,7 +30,7 @@ class Dense:
 
     def __init__(self, array: NDArray[Any]) -> None:
         self.array: NDArray[Any] = array.view()
-        self.array.flags.writeable = False
+        self.array.setflags(write=False)
 
     @staticmethod
     def splat(value: Any, type: TensorType) -> Dense:

@@ -33,6 +33,12 @@ class Signature(NamedTuple):
     regions: tuple[Region, ...]
     declared: tuple[Type, ...] | None  # The result types, if the op's maker gave them.
 
+    def declared_types(self) -> tuple[Type, ...]:
+        """The result types, for an op whose operands do not settle them."""
+        if self.declared is None:
+            raise PlaitError("its result types must be given")
+        return self.declared
+
 
 # Checks an op's constraints and gives its result types. Raises `PlaitError`, with no location.
 TypeRule = Callable[[Signature], Sequence[Type]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -60,9 +61,12 @@ class Op:
         self.attributes = attributes
         self.regions = regions
         self.location = location
-        self.results = tuple(
-            [Value(t, names[i] if i < len(names) else "", self) for i, t in enumerate(types)]
-        )
+        self.results: tuple[Value, ...]
+        if len(types) == 1:  # Nearly every op, in half the time.
+            self.results = (Value(types[0], names[0] if names else "", self),)
+        else:
+            named = zip(types, itertools.chain(names, itertools.repeat("")), strict=False)
+            self.results = tuple([Value(type, name, self) for type, name in named])
 
     @property
     def result(self) -> Value:

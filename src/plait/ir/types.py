@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -22,6 +23,8 @@ class Kind(enum.Enum):
     FLOAT = "floating-point"
     COMPLEX = "complex"
 
+    __hash__ = object.__hash__  # `Enum`'s own is written in Python, and slow.
+
 
 @unique_record
 class ElementType:
@@ -32,15 +35,15 @@ class ElementType:
     bits: int
     dtype: np.dtype[Any]
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return self.kind in (Kind.SIGNED, Kind.UNSIGNED)
 
-    @property
+    @cached_property
     def is_inexact(self) -> bool:
         return self.kind in (Kind.FLOAT, Kind.COMPLEX)
 
-    @property
+    @cached_property
     def real(self) -> ElementType:
         """The type of each part of a complex number; any other type is its own."""
         return ELEMENTS[f"f{self.bits // 2}"] if self.kind is Kind.COMPLEX else self

@@ -26,20 +26,21 @@ from plait.ir import (
 )
 from plait.ir.types import ELEMENTS
 from plait.text.literals import from_bytes, read_hex, read_literal
+from plait.text.plain_types import (
+    MAX_ELEMENTS,
+    PLAIN_SIGNATURE,
+    PLAIN_TENSOR,
+    plain_signature,
+    plain_tensor,
+)
 from plait.text.scanner import STRING, Scanner
 from plait.text.syntax import DIALECT_NAMES, UNIT, DenseArray, Dialect, OpaqueType, load_dialect
 
 MAX_RANK = 32
-MAX_ELEMENTS = 1 << 48
 MAX_ALIAS_GROWTH = 1 << 16  # Aliases made of aliases can double in size with every line.
 
 ALIAS_NAME = re.compile(r"[#!][A-Za-z_][\w$.]*+", re.ASCII)
 _ALIAS_USE = re.compile(rf"{STRING}|{ALIAS_NAME.pattern}", re.ASCII)
-# Most types are as plain as this, and are read at a stroke.
-_TENSOR = r"tensor<(?:\d{1,12}x){0,8}+(?:u?i|b?f)\d++>"
-_PLAIN_TENSOR = re.compile(_TENSOR, re.ASCII)
-_PLAIN_SIGNATURE = re.compile(rf"\(({_TENSOR}(?:, {_TENSOR})*+)\) -> ({_TENSOR})", re.ASCII)
-_PLAIN_SPLAT = re.compile(rf"dense<([\w.+-]++)> : ({_TENSOR})", re.ASCII)
 _EXTENT = re.compile(r"(\d{1,20}|\?)\s*x", re.ASCII)
 _SCALAR_TYPE = re.compile(r"(?:[su]?i\d+|[bt]?f\d+\w*|index|none|complex<\w+>)(?![\w$.])", re.ASCII)
 _NUMBER = re.compile(r"-?(?:0x[0-9a-fA-F]+|\d+(\.\d*(?:[eE][-+]?\d+)?)?)", re.ASCII)
@@ -47,7 +48,6 @@ _LITERAL = re.compile(r"(?:[^>/]++|//[^\n]*+)*+")
 _RESOURCE_NAME = re.compile(rf"[\w$.-]+|{STRING}")
 _RESOURCE = re.compile(r'(?<![\w$.-])(?:"([^"\n]{1,1000})"|([\w$.-]++))\s*:\s*"0x')
 _FOREIGN_TENSOR = re.compile(r"vector<|tensor<(?:\d+x)*+(?:index|si\d+|!(?!quant))")
-_CACHED_TYPES = 4096
 _ALIGNMENT_DIGITS = 8  # A resource starts with its alignment, in four bytes.
 
 _ELIDED = (
@@ -66,27 +66,11 @@ class _Alias(NamedTuple):
     depth: int
 
 
-@functools.lru_cache(_CACHED_TYPES)
-def _plain_tensor(text: str) -> TensorType | None:
-    """The type, or None if it needs a closer look."""
-    *extents, element = text.removeprefix("tensor<").removesuffix(">").split("x")
-    if element not in ELEMENTS:
-        return None
-    shape = tuple(map(int, extents))
-    return TensorType(shape, ELEMENTS[element]) if 0 < math.prod(shape) <= MAX_ELEMENTS else None
-
-
-@functools.lru_cache(_CACHED_TYPES)
-def _plain_signature(arguments: str, result: str) -> FunctionType | None:
-    texts = [*arguments.split(", "), result]
-    types = tuple(filter(None, map(_plain_tensor, texts)))
-    return FunctionType(types[:-1], types[-1:]) if len(types) == len(texts) else None
-
-
 class AttributeReader(Scanner):
     def __init__(self, text: str, filename: str) -> None:
         super().__init__(text, filename)
         self.dialects: dict[str, Dialect] = {}  # Those met so far.
+        self.notes: dict[str, Any] = {}  # What each dialect, by its prefix, remembers of the file.
         self._aliases: dict[str, _Alias] = {}
         self._decoded: dict[str, NDArray[np.uint8]] = {}  # Resources, which constants may share.
 
@@ -98,8 +82,8 @@ class AttributeReader(Scanner):
     # Types.
 
     def type(self) -> Type:
-        found = _PLAIN_TENSOR.match(self.text, self.position)
-        if found and (plain := _plain_tensor(found[0])):
+        found = PLAIN_TENSOR.match(self.text, self.position)
+        if found and (plain := plain_tensor(found[0])):
             self.advance_to(found.end())
             return plain
         if self.peek("tensor"):
@@ -122,8 +106,8 @@ class AttributeReader(Scanner):
         return tuple(self.bracketed("(", self.type)) if self.peek("(") else (self.type(),)
 
     def function_type(self) -> FunctionType:
-        found = _PLAIN_SIGNATURE.match(self.text, self.position)
-        if found and (plain := _plain_signature(found[1], found[2])):
+        found = PLAIN_SIGNATURE.match(self.text, self.position)
+        if found and (plain := plain_signature(found[0])):
             self.advance_to(found.end())
             return plain
         arguments = tuple(self.bracketed("(", self.type))
@@ -162,8 +146,6 @@ class AttributeReader(Scanner):
 
     def attribute(self) -> Any:
         """Any attribute, as the Python value that prints back the same."""
-        if splat := self._plain_splat():
-            return splat
         if self.accept("dense"):
             return self._dense(self.token_end - len("dense"))
         if self.peek('"'):
@@ -254,25 +236,7 @@ class AttributeReader(Scanner):
             return self.boolean()
         return self.number()
 
-    def boolean(self) -> bool:
-        if self.accept("true"):
-            return True
-        if self.accept("false"):
-            return False
-        raise self.expected("true or false")
-
     # Constants. Their type follows their data, so the data are skipped and then decoded.
-
-    def _plain_splat(self) -> Dense | None:
-        """The commonest constant, one number of a plain type, at a stroke."""
-        found = _PLAIN_SPLAT.match(self.text, self.position)
-        if found is None or (type := _plain_tensor(found[2])) is None:
-            return None
-        self.advance_to(found.end())
-        try:
-            return read_literal(found[1], type)
-        except PlaitError as error:
-            raise error.at(self.location(found.start())) from None
 
     def _dense(self, start: int) -> Dense | Opaque:
         self.expect("<")

@@ -96,10 +96,10 @@ def _integers(words: Sequence[str], element: ElementType) -> NDArray[Any]:
     return np.array([number % limit for number in numbers], _bits(element)).view(element.dtype)
 
 
+@np.errstate(over="ignore")
 def _floats(words: Sequence[str], element: ElementType) -> NDArray[Any]:
     """A word in hexadecimal gives the bits of its number."""
-    with np.errstate(over="ignore"):
-        array = np.array([0.0 if "x" in word else float(word) for word in words], element.dtype)
+    array = np.array([0.0 if "x" in word else float(word) for word in words], element.dtype)
     for index, word in enumerate(words):
         if "x" in word:
             if int(word, 16) >> element.bits:

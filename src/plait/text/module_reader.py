@@ -12,14 +12,13 @@ from plait.ir import Attributes, Function, FunctionType, Module, Op, Region, Typ
 from plait.ir.verifier import verify_references
 from plait.text.attribute_reader import ALIAS_NAME
 from plait.text.call_graph import verify_calls
-from plait.text.op_reader import Argument, Reader, Scope, new_argument
+from plait.text.op_reader import FUNCTION_SCOPE, Argument, Reader, new_argument
 from plait.text.printer import print_mlir
 from plait.text.syntax import syntax_of
 
 _VISIBILITY = re.compile(r"(?:public|private|nested)\b")
 _EMPTY_REGION = re.compile(r"\{\s*\}")
 _MODULE = re.compile(r'(?:builtin\.)?module\b(?!\.)|"builtin\.module"')
-_FUNCTION_SCOPE = Scope("func.return", is_isolated=True)
 
 
 class ModuleReader(Reader):
@@ -126,7 +125,7 @@ class ModuleReader(Reader):
         attributes = self.dictionary() if self.accept("attributes") else {}
         body = None
         if self.peek("{") and not self.peek("{-#"):
-            self.scope = _FUNCTION_SCOPE
+            self.scope = FUNCTION_SCOPE
             body = self.region([argument for argument, _ in arguments])
         type = FunctionType(
             tuple([argument.value.type for argument, _ in arguments]),
@@ -161,7 +160,7 @@ class ModuleReader(Reader):
         self.expect("(", ")")
         attributes = self.properties()
         self.expect("(")
-        self.scope = _FUNCTION_SCOPE
+        self.scope = FUNCTION_SCOPE
         body = None if self.accept_match(_EMPTY_REGION) else self.region()
         self.expect(")")
         attributes |= self.optional_attributes()

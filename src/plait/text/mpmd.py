@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -59,11 +58,14 @@ def _read_mesh_tensor(reader: AttributeReader) -> MeshTensorType:
 def _read_sharding_on(reader: AttributeReader, mesh: str) -> Sharding:
     """Where it names an `@mesh` that is not defined, the topology's mesh stands in."""
     named = _MESH_NAME.match(reader.text, reader.position)
-    is_undefined = named is not None and find_mesh(reader, named[1]) is None
-    return read_sharding(reader, _layout(reader.text, mesh) if is_undefined else None)
+    if named is None or find_mesh(reader, named[1]) is not None:
+        return read_sharding(reader)
+    layouts = reader.notes.setdefault("mpmd", {})
+    if mesh not in layouts:
+        layouts[mesh] = _layout(reader.text, mesh)
+    return read_sharding(reader, layouts[mesh])
 
 
-@functools.lru_cache(maxsize=16)
 def _layout(text: str, name: str) -> Mesh | None:
     """The mesh of this name in any topology, before or after the place being read."""
     entry = rf"<{SPACE}{re.escape(string_text(name))}{SPACE}:{SPACE}(?:#sdy\.mesh)?(?=<)"

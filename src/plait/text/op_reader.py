@@ -10,6 +10,7 @@ from plait.errors import Location, PlaitError
 from plait.ir import Attributes, Op, OpDef, Region, Signature, Trait, Type, Value
 from plait.ir.builder import result_types
 from plait.text.attribute_reader import AttributeReader
+from plait.text.precedents import Precedent, Precedents
 from plait.text.scanner import SPACE
 from plait.text.syntax import Parts, Terminator, Trivia, syntax_of
 
@@ -27,7 +28,6 @@ _ALIASED_LOCATION = re.compile(r"loc\((#\w+)\)")
 # A short line that defines one value, and that the next line does not continue.
 _WHOLE_LINE = re.compile(rf'({_NAME}) = ([^\r\n]{{1,1000}}+)(?=\r?\n\s*+(?!loc)[%"\w])', re.ASCII)
 _LOCATION_SUFFIX = " loc(#"
-_MOST_PRECEDENTS = 1 << 14
 
 
 class Scope(NamedTuple):
@@ -35,6 +35,9 @@ class Scope(NamedTuple):
 
     terminator: str
     is_isolated: bool
+
+
+FUNCTION_SCOPE = Scope("func.return", is_isolated=True)
 
 
 class Argument(NamedTuple):
@@ -54,23 +57,14 @@ class _Spelling(NamedTuple):
     scope: Scope
 
 
-class _Precedent(NamedTuple):
-    """An op read earlier, without its names."""
-
-    kind: OpDef
-    operand_types: list[Type]
-    attributes: Attributes
-    types: tuple[Type, ...]
-
-
 class Reader(AttributeReader):
     def __init__(self, text: str, filename: str) -> None:
         super().__init__(text, filename)
         self.trivia = Trivia()
-        self.scope = Scope("func.return", True)
+        self.scope = FUNCTION_SCOPE
         self._values: dict[str, Value] = {}  # In order of definition, so a region can pop its own.
         self._spellings: dict[str, _Spelling] = {}
-        self._precedents: dict[tuple[str, ...], _Precedent] = {}
+        self._precedents = Precedents()
 
     # Values.
 
@@ -196,12 +190,14 @@ class Reader(AttributeReader):
 
     def _ops(self) -> list[Op]:
         ops = []
-        while self.peek("%") or not (self.peek("}") or _TERMINATOR.match(self.text, self.position)):
-            op = self._op_on_one_line() or self.op()
-            if not op.results and syntax_of(op.kind).is_symbol:
-                raise PlaitError(f"{op.kind} must stand outside functions", op.location)
+        while True:
+            if (op := self._op_on_one_line()) is None:
+                if self.peek("}") or _TERMINATOR.match(self.text, self.position):
+                    return ops
+                op = self.op()
+                if syntax_of(op.kind).is_symbol:
+                    raise PlaitError(f"{op.kind} must stand outside functions", op.location)
             ops.append(op)
-        return ops
 
     def _terminated(self, arguments: Sequence[Argument], ops: list[Op], terminator: str) -> Region:
         start = self.position
@@ -318,19 +314,17 @@ class Reader(AttributeReader):
         return Op(kind, operands, types, attributes, regions, location, hints)
 
     def _define_results(self, groups: list[tuple[str, int]], op: Op, position: int) -> None:
-        results = iter(op.results)
+        first = 0
         for name, size in groups:
-            self._define(name, next(results), position)
-            for index in range(1, size):
-                self._define(f"{name}#{index}", next(results), position)
+            self._define(name, op.results[first], position)
+            if size > 1:
+                for index in range(size):
+                    self._define(f"{name}#{index}", op.results[first + index], position)
+            first += size
 
     def _op_on_one_line(self) -> Op | None:
-        """Read an op that fills a line, or give None if this is no such line.
-
-        Most lines of a long program repeat an earlier one but for the names of their values.
-        Those need neither parsing nor checking again.
-        """
-        line = _WHOLE_LINE.match(self.text, self.position)
+        """Read an op that fills a line, by precedent if it can; None if this is no such line."""
+        start, line = self.position, _WHOLE_LINE.match(self.text, self.position)
         if line is None:
             return None
         name, text, origin = line[1], line[2], ""
@@ -338,39 +332,26 @@ class Reader(AttributeReader):
         if suffix > 0 and (aliased := _ALIASED_LOCATION.fullmatch(text, suffix + 1)):
             text, origin = text[:suffix], aliased[1]
         pieces = _VALUE_USE.split(text)
-        outline, values = tuple(pieces[::2]), self._values
         try:
-            operands = tuple([values[use] for use in pieces[1::2]])
+            operands = tuple(map(self._values.__getitem__, pieces[1::2]))
         except KeyError:
             return None
-        operand_types = [operand.type for operand in operands]
-        precedent = self._precedents.get(outline)
-        if precedent is None or precedent.operand_types != operand_types:
-            op = self.op()
-            if self._is_precedent(op, line, operands, origin):
-                self._precedents[outline] = _Precedent(
-                    op.kind, operand_types, op.attributes, op.types
-                )
+        outline, operand_types = tuple(pieces[::2]), tuple([operand.type for operand in operands])
+        if precedent := self._precedents.find(outline, operand_types):
+            kind, _, attributes, types = precedent
+            op = Op(
+                kind, operands, types, attributes, (), self.location(start, origin), [_hint(name)]
+            )
+            self._define(name, op.results[0], start)
+            self.advance_to(line.end())
             return op
-        kind, _, attributes, types = precedent
-        location = self.location(self.position, origin)
-        op = Op(kind, operands, types, attributes, (), location, (_hint(name),))
-        self._define(name, op.results[0], self.position)
-        self.advance_to(line.end())
+        op = self.op()
+        is_the_line = self.token_end == line.end() and op.operands == operands and not op.regions
+        if is_the_line and op.location and op.location.origin == origin:
+            self._precedents.add(
+                outline, Precedent(op.kind, operand_types, op.attributes, op.types)
+            )
         return op
-
-    def _is_precedent(
-        self, op: Op, line: re.Match[str], operands: tuple[Value, ...], origin: str
-    ) -> bool:
-        """Whether the op just read is exactly the line, and has nothing in it of its own."""
-        return (
-            self.token_end == line.end()
-            and op.operands == operands
-            and not op.regions
-            and op.location is not None
-            and op.location.origin == origin
-            and len(self._precedents) < _MOST_PRECEDENTS
-        )
 
 
 def new_argument(name: str, type: Type, position: int) -> Argument:

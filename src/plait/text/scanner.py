@@ -87,6 +87,13 @@ class Scanner:
         digits = self.match(_INTEGER, "an integer")[0]
         return int(digits, 16 if "x" in digits else 10)
 
+    def boolean(self) -> bool:
+        if self.accept("true"):
+            return True
+        if self.accept("false"):
+            return False
+        raise self.expected("true or false")
+
     def string(self) -> str:
         """A quoted string. Bytes that are not UTF-8 are kept as surrogates."""
         start = self.position

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from weakref import WeakKeyDictionary
 
 from plait.dialects.sdy import (
     Axes,
@@ -41,13 +40,11 @@ class _Memory:
         self.unseen: Iterator[re.Match[str]] = _MESH_OP.finditer(text)
 
 
-_memories: WeakKeyDictionary[Scanner, _Memory] = WeakKeyDictionary()
-
-
-def _memory(reader: Scanner) -> _Memory:
-    if reader not in _memories:
-        _memories[reader] = _Memory(reader.text)
-    return _memories[reader]
+def _memory(reader: AttributeReader) -> _Memory:
+    memory: _Memory = reader.notes.get("sdy") or reader.notes.setdefault(
+        "sdy", _Memory(reader.text)
+    )
+    return memory
 
 
 def find_mesh(reader: AttributeReader, name: str) -> Mesh | None:
@@ -198,9 +195,9 @@ def _read_dim(reader: Scanner, mesh: Mesh) -> DimSharding:
     items = reader.bracketed("{", lambda: None if reader.accept("?") else read_axis(reader, mesh))
     if None in items[:-1]:
         raise reader.error("'?' must come last in a dimension's sharding", start)
-    priority = (
-        int(reader.match(_PRIORITY, "a priority such as p1")[1]) if reader.peek("p") else None
-    )
+    priority = None
+    if reader.peek("p"):
+        priority = int(reader.match(_PRIORITY, "a priority such as p1")[1])
     return DimSharding(tuple(filter(None, items)), None in items, priority)
 
 
@@ -230,8 +227,9 @@ def read_rule(reader: Scanner) -> ShardingRule:
             factors[index] = factors[index]._replace(kind=kind)
     for index in _read_factor_set(reader, "blocked_propagation", len(factors)):
         factors[index] = factors[index]._replace(is_blocked=True)
-    is_custom = reader.accept(",")
-    reader.expect(*["custom"] * is_custom, ">")
+    if is_custom := reader.accept(","):
+        reader.expect("custom")
+    reader.expect(">")
     return ShardingRule(tuple(factors), operands, results, is_custom)
 
 

@@ -68,11 +68,11 @@ def parse(text: str, filename: str = "<text>") -> Module:
     if _HLO.match(text):
         raise PlaitError(_IS_HLO, Location(filename))
     try:
-        if _XLS.match(text):
-            from plait.text.xls import parse_xls
-
-            return parse_xls(text, filename)
         with _collector_paused():
+            if _XLS.match(text):
+                from plait.text.xls import parse_xls
+
+                return parse_xls(text, filename)
             return ModuleReader(text, filename).module()
     except PlaitError as error:
         raise with_excerpt(error.at(Location(filename)), text) from None

@@ -56,9 +56,7 @@ def _count(op: Signature, attribute: str) -> int:
 
 
 def declared(op: Signature) -> Type:
-    if op.declared is None:
-        raise PlaitError("its result type must be given")
-    return op.declared[0]
+    return op.declared_types()[0]
 
 
 def literal(op: Signature) -> Type:

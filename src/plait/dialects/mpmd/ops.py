@@ -49,12 +49,6 @@ def _define(name: str, rule: TypeRule, *traits: Trait) -> OpDef:
     return kind
 
 
-def _declared(op: Signature) -> tuple[Type, ...]:
-    if op.declared is None:
-        raise PlaitError("its result types must be given")
-    return op.declared
-
-
 def _body(op: Signature) -> FunctionType:
     require(len(op.regions) == 1, "it needs one region")
     return op.regions[0].type
@@ -103,7 +97,7 @@ def _check_placement(op: Signature) -> None:
         raise PlaitError("it needs a list of origins")
     require(type(op.attributes.get("stage_id", 0)) is int, "its stage must be an integer")
     _check_count(op, CALL_COUNTER, 0)
-    for role, types in (("operand", op.operands), ("result", _declared(op))):
+    for role, types in (("operand", op.operands), ("result", op.declared_types())):
         for index, given in enumerate(types):
             if not isinstance(given, MeshTensorType):
                 require(given == TOKEN, f"{role} {index} must be a mesh tensor, not {given}")
@@ -116,7 +110,7 @@ def _check_placement(op: Signature) -> None:
 
 def _fragment_types(op: Signature) -> Sequence[Type]:
     _check_placement(op)
-    results = _declared(op)
+    results = op.declared_types()
     outer = plain_signature(op.operands, results)
     if outer != _body(op):
         raise PlaitError(f"its region must have the type {outer}, not {_body(op)}")
@@ -135,17 +129,20 @@ def plain_signature(operands: Sequence[Type], results: Sequence[Type]) -> Functi
 def _call_types(op: Signature) -> Sequence[Type]:
     require(isinstance(op.attributes.get("callee"), SymbolRef), "it needs a callee")
     _check_count(op, CALL_COUNTER, 0)
-    return _declared(op)
+    return op.declared_types()
 
 
 def _fragment_call_types(op: Signature) -> Sequence[Type]:
     require(isinstance(op.attributes.get("function"), SymbolRef), "it needs a callee")
     _check_placement(op)
-    return _declared(op)
+    return op.declared_types()
 
 
 def _transfer_types(op: Signature) -> Sequence[Type]:
-    source, target = _mesh_tensor(op.operands, "operand"), _mesh_tensor(_declared(op), "result")
+    source, target = (
+        _mesh_tensor(op.operands, "operand"),
+        _mesh_tensor(op.declared_types(), "result"),
+    )
     require(source.tensor == target.tensor, f"it cannot make {target.tensor} of {source.tensor}")
     for kind in (source.memory_kind, target.memory_kind):
         is_known = kind in (None, "device", "pinned_host")
@@ -159,7 +156,7 @@ def _replicated(type: MeshTensorType) -> TensorType:
 
 
 def _assign_types(op: Signature) -> Sequence[Type]:
-    source, target = _tensor(op.operands, "operand"), _mesh_tensor(_declared(op), "result")
+    source, target = _tensor(op.operands, "operand"), _mesh_tensor(op.declared_types(), "result")
     require(source == _replicated(target), f"it cannot make {target.tensor} of {source}")
     return [target]
 

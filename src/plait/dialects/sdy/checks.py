@@ -89,9 +89,8 @@ def check_rule(rule: ShardingRule, operands: Sequence[Type], results: Sequence[T
     for index, factor in enumerate(rule.factors):
         require(index in used, f"no tensor has the rule's factor {factor_name(index)}")
         is_summed = factor.kind is FactorKind.REDUCTION
-        require(
-            not (is_summed and index in kept), f"a result has reduced factor {factor_name(index)}"
-        )
+        is_wrongly_kept = is_summed and index in kept
+        require(not is_wrongly_kept, f"a result has reduced factor {factor_name(index)}")
 
 
 def _check_tensors(

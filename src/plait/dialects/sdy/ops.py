@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from plait.dialects.sdy.meshes import Axes, Mesh
 from plait.dialects.sdy.shardings import Sharding
-from plait.errors import PlaitError
 from plait.ir import Dense, Op, OpDef, Region, Signature, TensorType, Trait, Type, require
 from plait.ir.definition import TypeRule
 
@@ -81,11 +80,9 @@ def _named_computation_types(op: Signature) -> Sequence[Type]:
 
 def _manual_computation_types(op: Signature) -> Sequence[Type]:
     _needs(op, in_shardings=tuple, out_shardings=tuple, manual_axes=tuple)
-    if op.declared is None:
-        raise PlaitError("its result types must be given")
-    declared, returned = len(op.declared), len(_body(op).results)
+    declared, returned = len(op.declared_types()), len(_body(op).results)
     require(declared == returned, f"it has {declared} results, but its body returns {returned}")
-    return op.declared
+    return op.declared_types()
 
 
 OPS: dict[str, OpDef] = {}

@@ -27,15 +27,9 @@ def _shown(detail: object) -> str:
     return str(detail)
 
 
-def declared_types(op: Signature) -> tuple[Type, ...]:
-    if op.declared is None:
-        raise PlaitError("its result types must be given")
-    return op.declared
-
-
 def declared_tensor(op: Signature) -> TensorType:
     """The type of the only result, for an op whose operands do not determine it."""
-    types = declared_types(op)
+    types = op.declared_types()
     if len(types) != 1 or not isinstance(types[0], TensorType):
         raise PlaitError(f"its result must be one tensor, not {_shown(types)}")
     return types[0]

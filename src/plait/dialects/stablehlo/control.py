@@ -11,7 +11,6 @@ from plait.dialects.stablehlo.constraints import (
     check_kind,
     check_same_element,
     check_scalar,
-    declared_types,
 )
 from plait.dialects.stablehlo.elementwise import INTEGER, LOGICAL, REAL
 from plait.errors import PlaitError
@@ -53,7 +52,7 @@ def _branch_results(op: Signature) -> Sequence[Type]:
 
 
 def call(op: Signature, *operands: Type) -> Sequence[Type]:
-    return declared_types(op)
+    return op.declared_types()
 
 
 def unchanged(op: Signature, *operands: Type) -> Sequence[Type]:
@@ -83,7 +82,7 @@ def send(op: Signature, *operands: Type) -> Type:
 
 
 def recv(op: Signature, earlier: Type) -> Sequence[Type]:
-    results = declared_types(op)
+    results = op.declared_types()
     check(results[-1:] == (token(op, earlier),), "its last result must be a token")
     return results
 
@@ -105,7 +104,7 @@ def rng_bit_generator(op: Signature, state: TensorType) -> Sequence[Type]:
     words = _STATE_WORDS[algorithm]
     allowed = [TensorType((n,), U64) for n in words] + [TensorType((2 * n,), U32) for n in words]
     check(state in allowed, "the state of {} must be one of {}, not {}", algorithm, allowed, state)
-    results = declared_types(op)
+    results = op.declared_types()
     if len(results) != 2 or not isinstance(results[1], TensorType) or not results[1].is_static:
         raise PlaitError("its results must be the new state and a tensor of static shape")
     check_kind(results[1], INTEGER + REAL)

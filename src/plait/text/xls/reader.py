@@ -249,13 +249,6 @@ class _PackageReader(Scanner):
             raise self.error(f"no function named {name[:40]} is defined before this use", start)
         return SymbolRef(name)
 
-    def boolean(self) -> bool:
-        if self.accept("true"):
-            return True
-        if self.accept("false"):
-            return False
-        raise self.expected("true or false")
-
     def positions(self) -> str:
         return "".join(self.match(_POSITIONS, "a list of (file, line, column)")[0].split())
 
