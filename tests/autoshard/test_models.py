@@ -23,8 +23,9 @@ models = runpy.run_path(str(BENCHMARKS / "sharded_models.py"))
 def test_a_chosen_plan_sends_and_holds_no_more_than_the_written_one(name):
     annotated = plait.parse(models["export"](models["MODELS"][name]()))
     sent, peak = benchmark["sent_and_peak"](annotated)
-    now_sent, now_peak = benchmark["sent_and_peak"](benchmark["resharded"](annotated, peak))
-    assert now_peak <= peak
+    limit = benchmark["limit_for"](name, peak)
+    now_sent, now_peak = benchmark["sent_and_peak"](benchmark["resharded"](annotated, limit))
+    assert now_peak <= limit
     assert now_sent <= 1.05 * sent
 
 

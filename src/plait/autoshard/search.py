@@ -1,13 +1,13 @@
 """Looks for the fastest plan that fits: solve, partition, measure, correct the limit, and again.
 
-The linear program only estimates memory, since the partitioner orders and shares some copies in
-its own way. The limit that counts is on `peak_bytes` of the program that it really makes.
+The linear program only estimates memory, since it foresees neither fusion nor how the partitioner
+orders and shares its copies. The limit that counts is on the peak of the compiled program.
 """
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +17,8 @@ from plait.autoshard.solver import Solution, Solver
 from plait.autoshard.timeline import Timeline
 from plait.autoshard.writing import with_shardings
 from plait.ir import Module
-from plait.spmd.memory import peak_bytes
-from plait.spmd.program import partition_propagated, propagated
+
+PeakMeter = Callable[[Module], int]  # The most bytes that a device holds while it runs a module.
 
 _MOST_ROUNDS = 5
 _SHRINKING_ROUNDS = 2
@@ -38,12 +38,16 @@ class Plan(NamedTuple):
 
 
 class Search:
-    def __init__(self, timeline: Timeline, seconds: float) -> None:
+    def __init__(self, timeline: Timeline, peak_of: PeakMeter, seconds: float) -> None:
         self._deadline = time.process_time() + seconds  # So a busy machine gets the same plan.
         self._timeline = timeline
+        self._peak_of = peak_of
         self._decisions = Decisions(timeline)
         self._solver = Solver(self._decisions, timeline.space)
         self._plans: dict[tuple[int, ...], Plan] = {}
+
+    def fastest_module(self) -> Module:
+        return self._written(self._solver.unlimited())
 
     def best_plan(self, limit: float) -> Plan:
         """The fastest plan found that fits; if none does, the smallest.
@@ -93,10 +97,12 @@ class Search:
 
     def _measured(self, solution: Solution) -> Plan:
         if solution.options not in self._plans:
-            module = with_shardings(self._timeline, self._decisions, solution.options)
-            peak = peak_bytes(partition_propagated(propagated(module)).module)
-            self._plans[solution.options] = Plan(module, solution, peak)
+            module = self._written(solution)
+            self._plans[solution.options] = Plan(module, solution, self._peak_of(module))
         return self._plans[solution.options]
+
+    def _written(self, solution: Solution) -> Module:
+        return with_shardings(self._timeline, self._decisions, solution.options)
 
 
 def _worst_times(solution: Solution) -> list[int]:

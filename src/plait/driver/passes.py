@@ -31,7 +31,7 @@ _HOMES = (
     "plait.opt.passes",
     "plait.sharding.passes",
     "plait.mpmd.passes",
-    "plait.autoshard.passes",
+    "plait.driver.autosharded",
 )
 _FOR_XLS = ("optimize", "select-lifting", "cse", "dce")
 _REQUEST = re.compile(r"([\w-]+)(?:\{(.*)\}|=(.*))?", re.DOTALL)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from plait.dialects import mpmd
 from plait.driver import bits
 from plait.driver.compiler import has_topology, mentions_a_mesh
+from plait.driver.memory import Use, peak_over
 from plait.driver.pipelined import fragment_module, lowered
 from plait.driver.sharded import is_one_devices_work, partition_with_report
 from plait.ir import Module, Op, Region, Value
@@ -19,7 +20,6 @@ from plait.opt.bit_analysis.costs import cost
 from plait.report import communication, schema
 from plait.report.communication import tile_bytes
 from plait.report.kernels import DeviceProgram, Work, kernel_record, named_op
-from plait.report.memory import Use, peak_over
 from plait.report.passes import PassLog
 from plait.report.places import Places
 from plait.report.timing import add_times

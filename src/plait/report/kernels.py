@@ -8,20 +8,17 @@ from typing import NamedTuple
 
 from plait.dialects import stablehlo as hlo
 from plait.driver.cpu import plan_kernels
-from plait.driver.sharded import piece_module
-from plait.ir import Module, Op, Region, Value
+from plait.driver.memory import temporary_bytes, working_bytes
+from plait.ir import Module, Op, Value
 from plait.kernel.loops import trips
 from plait.kernel.nodes import Apply, Effect, Kernel, Load, Node, Reduce, Store
 from plait.kernel.plan import Control, Launch, Library, Plan, reads
 from plait.opt.tensor.loops import trip_count
 from plait.report import schema
 from plait.report.communication import runs_inside
-from plait.report.memory import Use, peak_over
 from plait.report.places import Places, op_name
 from plait.runtime.machine_code import compiling
-from plait.runtime.program import Program
 from plait.spmd.memory import bytes_of
-from plait.spmd.pieces import Script, cut
 
 _NOT_ARITHMETIC = (hlo.SELECT, hlo.CONVERT, hlo.BITCAST_CONVERT, hlo.REAL, hlo.IMAG, hlo.COMPLEX)
 _LIBRARY_REASON = "NumPy, SciPy or a custom call computes it, outside any kernel"
@@ -40,31 +37,13 @@ class DeviceProgram:
 
     def __init__(self, module: Module, is_split: bool) -> None:
         self.work: list[Work] = []
-        self._module = module
-        body = module.entry().body
-        # The most memory in use at once, beside the arguments.
-        self.working_bytes = (
-            self._add_script(cut(body), ())
-            if is_split
-            else self._add_piece(module, ()) + sum(map(bytes_of, body.type.results))
-        )
-
-    def _add_script(self, script: Script, loops: tuple[Op, ...]) -> int:
-        uses = []
-        for step in script.steps:
-            if isinstance(step.work, Region):
-                extra = self._add_piece(piece_module(self._module, step.work), loops)
-            else:
-                inner = (*loops, step.work) if step.work.kind is hlo.WHILE else loops
-                extra = max([self._add_script(s, inner) for s in step.scripts], default=0)
-            uses.append(Use(step.inputs, step.outputs, extra))
-        return peak_over(uses, script.results, lambda value: bytes_of(value.type))
+        self.working_bytes = working_bytes(module, is_split, self._add_piece)
 
     def _add_piece(self, piece: Module, loops: tuple[Op, ...]) -> int:
         with compiling:
             module, plan = plan_kernels(piece)
             self.work += _work_in(plan, module, loops)
-            return Program(module, plan).temporary_bytes
+            return temporary_bytes(plan)
 
 
 def _work_in(plan: Plan, module: Module, loops: tuple[Op, ...]) -> Iterator[Work]:

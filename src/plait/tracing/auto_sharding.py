@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 
+from plait.autoshard.choice import choose_shardings
 from plait.autoshard.options import read_memory
-from plait.autoshard.passes import choose_shardings
+from plait.driver.memory import compiled_peak
 from plait.errors import PlaitValueError
 from plait.ir import Module
 from plait.tracing.meshes import Mesh, sdy_mesh
@@ -18,4 +18,4 @@ def sharding_chooser(mesh: Mesh | None, memory: str | int | None) -> Callable[[M
     if mesh is None:
         raise PlaitValueError("memory limits automatic sharding, so it needs auto_shard=mesh too")
     layout, limit = sdy_mesh(mesh), read_memory(memory)
-    return partial(choose_shardings, mesh=layout, memory=limit, seconds=math.inf)
+    return partial(choose_shardings, mesh=layout, memory=limit, peak_of=compiled_peak)

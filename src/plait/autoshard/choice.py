@@ -1,17 +1,16 @@
-"""The pass that chooses shardings."""
+"""Chooses a module's shardings: prepares it, lays it out as a timeline, and searches."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
-from plait.autoshard.options import read_memory, read_mesh, written_memory
-from plait.autoshard.search import Search
+from plait.autoshard.options import written_memory
+from plait.autoshard.search import PeakMeter, Search
 from plait.autoshard.space import space_of
 from plait.autoshard.timeline import Timeline
 from plait.dialects import sdy
-from plait.errors import PlaitError, PlaitValueError
+from plait.errors import PlaitValueError
 from plait.ir import Builder, Module, Rebuilder, TensorType, Typed, require
 from plait.opt.dead_code import remove_dead_code
 from plait.opt.inline import inline_calls
@@ -20,38 +19,18 @@ from plait.sharding.table import ShardingTable
 from plait.spmd.grid import grid_of
 from plait.spmd.program import all_shardings
 
-SECONDS = 20.0
-
-
-def auto_shard(
-    module: Module,
-    *,
-    mesh: str | None = None,
-    memory: str | None = None,
-    time_limit: float = SECONDS,
-) -> Module:
-    """Choose the shardings that are left open, for the least time within a device's memory.
-
-    It needs static shapes, and a mesh: the option, or else the module's own. It leaves calls
-    inlined and a closed sharding on each tensor of the entry function.
-    """
-    try:
-        if not 0 < time_limit < math.inf:
-            raise PlaitValueError(f"time-limit must be a positive number, not {time_limit:g}")
-        layout = _own_mesh(module) if mesh is None else read_mesh(mesh)
-        return choose_shardings(module, layout, read_memory(memory), time_limit)
-    except PlaitError as error:
-        error.message = f"auto-shard: {error.message}"
-        raise error.at(module.location) from None
-
 
 def choose_shardings(
-    module: Module, mesh: sdy.Mesh, memory: float, seconds: float = SECONDS
+    module: Module, mesh: sdy.Mesh, memory: float, peak_of: PeakMeter, seconds: float = math.inf
 ) -> Module:
+    """The fastest plan found whose peak is at most `memory`, as a module with closed shardings."""
     module = _prepared(module, mesh)
     written = [sharding for sharding in all_shardings(module) if sharding.mesh.shape]
     timeline = Timeline(ShardingTable(module), module.entry(), space_of(mesh, written))
-    plan = Search(timeline, seconds).best_plan(memory)
+    search = Search(timeline, peak_of, seconds)
+    if memory == math.inf:
+        return search.fastest_module()
+    plan = search.best_plan(memory)
     if plan.peak > memory:
         raise PlaitValueError(
             f"no plan fits in {written_memory(int(memory))} per device; the smallest found needs "
@@ -60,7 +39,8 @@ def choose_shardings(
     return plan.module
 
 
-def _own_mesh(module: Module) -> sdy.Mesh:
+def own_mesh(module: Module) -> sdy.Mesh:
+    """The one mesh that a module mentions."""
     meshes = [*sdy.named_meshes(module).values(), *(s.mesh for s in all_shardings(module))]
     layouts = {mesh.named("") for mesh in meshes if mesh.shape}
     if len(layouts) != 1:
@@ -96,6 +76,3 @@ def _prepared(module: Module, mesh: sdy.Mesh) -> Module:
     if "mhlo.num_partitions" in attributes:
         attributes["mhlo.num_partitions"] = Typed(devices, "i32")
     return replace(module, symbols=symbols, attributes=attributes)
-
-
-PASSES: dict[str, Callable[..., Module]] = {"auto-shard": auto_shard}

@@ -1,3 +1,4 @@
+import math
 import random
 import re
 
@@ -10,8 +11,9 @@ from support.sharded import collectives_in, mesh_of, randomly_sharded
 
 import plait
 import plait.numpy as xp
-from plait.autoshard.passes import choose_shardings
+from plait.autoshard.choice import choose_shardings
 from plait.dialects import sdy
+from plait.driver.memory import compiled_peak
 from plait.ir import verify
 from plait.ir.types import BOOL, F64, I32
 from plait.spmd.memory import peak_bytes
@@ -40,7 +42,8 @@ def local_shapes(module):
 
 
 def peak(module):
-    return peak_bytes(plait.partition(module))
+    (memory,) = plait.explain(module).data["memory"]
+    return memory["peak_bytes"]
 
 
 def layer(x, up, down):
@@ -61,6 +64,17 @@ def test_a_limit_makes_it_split_the_weights():
     module = chosen(layer, WIDE, "mesh=data:8 memory=128KiB")
     assert local_shapes(module)[1:] == [(32, 64), (64, 32)]
     assert peak(module) <= 128 * 1024
+
+
+def test_the_limit_binds_the_compiled_program_where_that_needs_more_than_its_values():
+    def late_result(x):
+        return x + xp.sum(xp.sort(xp.sort(x, axis=0), axis=1))
+
+    module = chosen(late_result, TALL[:1], "mesh=a:1")
+    values, needed = peak_bytes(plait.partition(module)), peak(module)
+    assert values < needed
+    with pytest.raises(plait.PlaitError, match=f"{needed:,} bytes"):
+        chosen(late_result, TALL[:1], f"mesh=a:1 memory={values}")
 
 
 def test_the_memory_that_the_error_asks_for_is_enough():
@@ -181,7 +195,7 @@ def check_random_program(seed):
     if seed % 4 == 0:
         module = randomly_sharded(rng, module.entry().body)
         mesh = next(all_shardings(module)).mesh
-    sharded = choose_shardings(module, mesh, float("inf"))
+    sharded = choose_shardings(module, mesh, math.inf, compiled_peak)
     verify(sharded)
     results = plait.compile(plait.parse(str(sharded)), "interpreter")(*inputs)
     for got, want in zip(results, expected, strict=True):

@@ -1,0 +1,99 @@
+"""The memory that a device needs to run a compiled program, found without generating code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from plait.dialects import stablehlo as hlo
+from plait.driver.cpu import plan_kernels
+from plait.driver.sharded import is_one_devices_work, piece_module
+from plait.ir import Module, Op, Region, Value
+from plait.ir.equivalence import region_key
+from plait.kernel.plan import Plan
+from plait.runtime import arena
+from plait.runtime.assignment import assign_buffers
+from plait.runtime.machine_code import compiling
+from plait.spmd.memory import bytes_of
+from plait.spmd.pieces import Script, cut
+from plait.spmd.program import partition_propagated, propagated
+
+# Gives the temporary bytes of a piece. It is also told the loops that the piece is in.
+PieceMeter = Callable[[Module, tuple[Op, ...]], int]
+
+
+class Use(NamedTuple):
+    """One of some steps that run in turn, such as pieces or fragments."""
+
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    extra_bytes: int  # What the step needs while it runs, beside those.
+
+
+def compiled_peak(module: Module) -> int:
+    """The most bytes that one device holds while the CPU back end runs a sharded module."""
+    parts = partition_propagated(propagated(module))
+    known: dict[Hashable, int] = {}
+
+    def measure(piece: Module, _: tuple[Op, ...]) -> int:
+        if (key := region_key(piece.entry().body)) not in known:
+            with compiling:
+                known[key] = temporary_bytes(plan_kernels(piece)[1])
+        return known[key]
+
+    arguments = sum(map(bytes_of, parts.module.entry().type.arguments))
+    return arguments + working_bytes(parts.module, not is_one_devices_work(parts), measure)
+
+
+def working_bytes(local: Module, is_split: bool, measure: PieceMeter) -> int:
+    """The peak of a device's program beside its arguments. A split one runs piece by piece."""
+
+    def peak_of(script: Script, loops: tuple[Op, ...]) -> int:
+        uses = []
+        for step in script.steps:
+            outputs = step.outputs
+            if isinstance(step.work, Region):
+                extra = measure(piece_module(local, step.work), loops)
+            elif step.work.kind is hlo.WHILE:
+                extra = max(peak_of(nested, (*loops, step.work)) for nested in step.scripts)
+                outputs = _own_results(step.work, script)
+            else:
+                extra = max([peak_of(nested, loops) for nested in step.scripts], default=0)
+            uses.append(Use(step.inputs, outputs, extra))
+        return peak_over(uses, script.results, lambda value: bytes_of(value.type))
+
+    body = local.entry().body
+    if is_split:
+        return peak_of(cut(body), ())
+    return measure(local, ()) + sum(map(bytes_of, body.type.results))
+
+
+def _own_results(loop: Op, script: Script) -> tuple[Value, ...]:
+    """State that a loop only reads, such as a scan's stacked weights, is not copied."""
+    body = loop.regions[1]
+    used = {value for step in script.steps for value in step.inputs}.union(script.results)
+    states = zip(loop.results, body.arguments, body.results, strict=True)
+    return tuple([final for final, before, after in states if after is not before or final in used])
+
+
+def temporary_bytes(plan: Plan) -> int:
+    """The size of the arena that holds all but a plan's arguments, constants and results."""
+    instructions, results = assign_buffers(plan, frozenset())
+    used = {buffer.root for instruction in instructions for buffer in instruction.buffers}
+    given = {b for b in used if b.argument is not None or b.constant is not None}
+    return arena.pack(instructions, given | {buffer.root for buffer in results})[1]
+
+
+def peak_over(uses: Sequence[Use], results: Iterable[Value], size: Callable[[Value], int]) -> int:
+    """Of what the steps make. Each value is freed after its last use, unless it is a result."""
+    last_use = {value: n for n, use in enumerate(uses) for value in use.inputs}
+    last_use |= dict.fromkeys(results, len(uses))
+    freed = [0] * (len(uses) + 1)
+    peak = held = 0
+    for n, use in enumerate(uses):
+        for value in use.outputs:
+            held += size(value)
+            freed[last_use.get(value, n)] += size(value)
+        peak = max(peak, held + use.extra_bytes)
+        held -= freed[n]
+    return peak

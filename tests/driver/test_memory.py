@@ -1,0 +1,35 @@
+import numpy as np
+
+import plait
+import plait.numpy as xp
+from plait.driver.cpu import plan_kernels
+from plait.driver.memory import compiled_peak, temporary_bytes
+from plait.runtime.program import Program
+
+
+def test_temporary_bytes_are_those_that_a_program_allocates():
+    def network(x, w):
+        return xp.sort(xp.tanh(x @ w) @ w + np.arange(64.0)) @ w, x
+
+    module, plan = plan_kernels(plait.jit(network).lower(np.ones((32, 64)), np.ones((64, 64))))
+    assert temporary_bytes(plan) == Program(module, plan).temporary_bytes > 0
+
+
+def test_weights_that_a_loop_only_reads_count_once():
+    module = plait.parse("""
+    sdy.mesh @m = <["x"=2]>
+    func.func @main(%w: tensor<4096xf32> {sdy.sharding = #sdy.sharding<@m, [{"x"}]>},
+                    %start: tensor<f32>) -> tensor<f32> {
+      %end:2 = stablehlo.while(%v = %w, %s = %start) : tensor<4096xf32>, tensor<f32>
+      cond {
+        %more = stablehlo.compare LT, %s, %start : (tensor<f32>, tensor<f32>) -> tensor<i1>
+        stablehlo.return %more : tensor<i1>
+      } do {
+        %sum = stablehlo.reduce(%v init: %s) applies stablehlo.add across dimensions = [0]
+          : (tensor<4096xf32>, tensor<f32>) -> tensor<f32>
+        stablehlo.return %v, %sum : tensor<4096xf32>, tensor<f32>
+      }
+      return %end#1 : tensor<f32>
+    }""")
+    tile = 2048 * 4
+    assert tile < compiled_peak(module) < 1.1 * tile
