@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Iterator
 
 from plait.index import Atom, Div, Index, Mod, Var
 from plait.kernel.loops import all_indices
-from plait.kernel.nodes import Node, Reduce, Store, Within, walk
+from plait.kernel.nodes import Load, Node, Reduce, Store, Within, walk
 
 SHORTEST_RUN = 6
 _SHORTEST_CUT_LOOP = 128  # In a shorter loop, masks test conditions more cheaply than runs do.
@@ -47,6 +47,31 @@ def varying(roots: Iterable[Node], variable: Var) -> Iterator[Node]:
         return [node for node in nodes if variable in node.variables]
 
     return walk(keep(roots), lambda node: keep(node.children))
+
+
+class Neighbours:
+    """Finds the loads whose addresses differ only by a small constant, as a record's fields do."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._families: dict[object, list[Load]] = {}
+        loads = dict.fromkeys(node for node in nodes if isinstance(node, Load))
+        for load in sorted(loads, key=lambda load: load.address.constant):
+            self._families.setdefault(self._family(load), []).append(load)
+
+    @staticmethod
+    def _family(load: Load) -> object:
+        return load.buffer, load.address.terms, load.guard
+
+    def around(self, load: Load, most_span: int) -> list[Load]:
+        """The load and its neighbours, in order of address."""
+        record: list[Load] = []
+        for other in self._families.get(self._family(load), ()):
+            if record and other.address.constant - record[0].address.constant >= most_span:
+                if load in record:
+                    break
+                record = []
+            record.append(other)
+        return record if load in record else [load]
 
 
 def quotient_of(atom: Div | Mod) -> Div:

@@ -6,6 +6,7 @@ to compile a kernel. No user's name ever reaches this text: values and blocks ar
 
 from __future__ import annotations
 
+import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ from contextlib import contextmanager
 import numpy as np
 
 FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
+# Enough arithmetic on constants to know how often a loop between them runs.
+_FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_}
 
 
 def vector_type(scalar: str, lanes: int) -> str:
@@ -61,6 +64,12 @@ class Val:
     @property
     def bits(self) -> int:
         return bits_of(self.scalar)
+
+    @property
+    def known(self) -> int | None:
+        """The number, if this is a constant of the type that counts loops."""
+        is_constant = self.scalar == "i64" and self.text.lstrip("-").isdigit()
+        return int(self.text) if is_constant else None
 
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
@@ -241,6 +250,8 @@ class Code:
 
     def binary(self, opcode: str, left: Operand, right: Operand) -> Val:
         a, b = self.alike(left, right)
+        if opcode in _FOLDED and a.known is not None and b.known is not None:
+            return a.like(_FOLDED[opcode](a.known, b.known))
         return self.emit(f"{opcode} {a}, {b.text}", a.scalar, a.lanes)
 
     def compare(self, predicate: str, left: Operand, right: Operand) -> Val:
@@ -258,7 +269,8 @@ class Code:
             return self.emit(f"extractelement {first}, i32 {picks[0]}", first.scalar)
         if first.lanes == 1 and len(picks) == 1:
             return second if picks[0] and second is not None else first
-        sources = [self._as_vector(first), self._as_vector(first if second is None else second)]
+        unused = f"<{first.lanes} x {first.scalar}> poison"
+        sources = [self._as_vector(first), unused if second is None else self._as_vector(second)]
         mask = self.vector(picks, "i32") if any(picks) else self.constant(0, "i32", len(picks))
         return self.emit(f"shufflevector {', '.join(sources)}, {mask}", first.scalar, len(picks))
 
@@ -423,6 +435,12 @@ class Code:
         loop gains by that, so the others hide their counter from it.
         """
         first = start if isinstance(start, Val) else self.constant(start, "i64")
+        end = stop.known if isinstance(stop, Val) else stop
+        if first.known is not None and end is not None and isinstance(step, int):
+            if end <= first.known:
+                return list(initial)
+            if end <= first.known + step:
+                return list(body(first, *initial) or ())
 
         def trip(i: Val, *state: Val) -> list[Val]:
             following = body(i, *state) or ()

@@ -134,7 +134,7 @@ class Index:
         whole, rest = self._split(divisor)
         if rest.low // divisor == rest.high // divisor:
             return whole + rest.low // divisor
-        if coarse := rest._coarsened(divisor):
+        if coarse := rest.coarsened(divisor):
             step, steps, _ = coarse
             return whole + steps // (divisor // step)
         match rest.terms:
@@ -149,7 +149,7 @@ class Index:
         rest = self._split(divisor)[1]
         if rest.low // divisor == rest.high // divisor:
             return rest - rest.low // divisor * divisor
-        if coarse := rest._coarsened(divisor):
+        if coarse := rest.coarsened(divisor):
             step, steps, fine = coarse
             return steps % (divisor // step) * step + fine
         for atom, weight in rest.terms:
@@ -165,7 +165,7 @@ class Index:
         rest = {atom: w for atom, w in self.terms if w % divisor}
         return Index(self.constant // divisor, whole), Index(self.constant % divisor, rest)
 
-    def _coarsened(self, divisor: int) -> tuple[int, Index, Index] | None:
+    def coarsened(self, divisor: int) -> tuple[int, Index, Index] | None:
         """This as `step * steps + fine`, where `step` divides `divisor` and `0 <= fine < step`."""
         for step in sorted({math.gcd(w, divisor) for _, w in self.terms} - {1}, reverse=True):
             steps, fine = self._split(step)

@@ -118,11 +118,15 @@ def as_stores(nodes: Iterable[Node]) -> tuple[Store, ...]:
     return tuple([node for node in dict.fromkeys(nodes) if isinstance(node, Store)])
 
 
-def unroll_last_loop(kernel: Kernel) -> Kernel:
-    *loops, last = kernel.loops
-    copies = [substitute(kernel.stores, {last: Index(n)}) for n in range(last.extent)]
+def unroll_last_loops(kernel: Kernel, count: int) -> Kernel:
+    copies = [substitute(kernel.stores, trip) for trip in _each_trip(kernel.loops[-count:])]
     stores = as_stores(store for same in zip(*copies, strict=True) for store in same)
-    return Kernel(tuple(loops), stores, kernel.ordered)
+    return Kernel(kernel.loops[:-count], stores, kernel.ordered)
+
+
+def _each_trip(loops: Loops) -> Iterator[dict[Var, Index]]:
+    for counters in itertools.product(*[range(variable.extent) for variable in loops]):
+        yield dict(zip(loops, map(Index, counters), strict=True))
 
 
 def unroll_reductions(kernel: Kernel, most_trips: int, most_nodes: int) -> Kernel:
@@ -147,9 +151,8 @@ def unroll_reductions(kernel: Kernel, most_trips: int, most_nodes: int) -> Kerne
 
 def _written_out(reduce: Reduce) -> Sequence[Node]:
     state = reduce.initial
-    for trip in itertools.product(*[range(variable.extent) for variable in reduce.loops]):
-        inputs = substitute(reduce.inputs, dict(zip(reduce.loops, map(Index, trip), strict=True)))
-        state = reduce.combiner(state + inputs)
+    for trip in _each_trip(reduce.loops):
+        state = reduce.combiner(state + substitute(reduce.inputs, trip))
     return state
 
 

@@ -94,7 +94,12 @@ class Within(Node):
 def within(index: Index, limit: int) -> Node:
     if index.high < 0 or index.low >= limit or limit <= 0:
         return FALSE
-    return TRUE if index.low >= 0 and index.high < limit else Within(index, limit)
+    if index.low >= 0 and index.high < limit:
+        return TRUE
+    if coarse := index.coarsened(limit):  # An element is inside a matrix if its row is.
+        step, steps, _ = coarse
+        return within(steps, limit // step)
+    return Within(index, limit)
 
 
 class Load(Node):

@@ -4,12 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from plait.codegen.cpu.schedule import LONGEST_SHUFFLED_STRIDE
+from plait.codegen.cpu.interleaving import (
+    MOST_FIELDS,
+    MOST_SHUFFLED_FIELDS,
+    read_fields,
+    write_fields,
+)
 from plait.codegen.cpu.scope import Row, Scope
+from plait.codegen.cpu.unit import ZERO_BYTES
 from plait.codegen.elements import from_memory, memory_scalar, to_memory
 from plait.codegen.llvm import Val
 from plait.index import Index
 from plait.ir import ElementType
+from plait.kernel.nodes import Load
+
+
+def read_record(scope: Scope, load: Load, guard: Val | None) -> dict[Load, Val]:
+    """The load's value, and those of its neighbours if they come at little more cost."""
+    code, element, step = scope.code, load.element, scope.slope(load.address) or 0
+    record = code.neighbours.around(load, min(step, scope.lanes, MOST_FIELDS))
+    is_masked = scope.mask is not None or (guard is not None and guard.lanes > 1)
+    fits = guard is None or scope.lanes * step * element.dtype.itemsize <= ZERO_BYTES
+    is_transposed = step > MOST_SHUFFLED_FIELDS and len(record) > 1 and not is_masked
+    if not (fits and (1 < step <= MOST_SHUFFLED_FIELDS or is_transposed)):
+        return {load: read(scope, load.buffer, load.address, element, guard)}
+
+    first, scalar = record[0].address, memory_scalar(element)
+    pointer, mask = _guarded(
+        scope, pointer_to(scope, load.buffer, first, scalar), scope.mask, guard
+    )
+    fields = [field.address.constant - first.constant for field in record]
+    values = read_fields(pointer, scalar, scope.lanes, step, fields, mask)
+    return {field: from_memory(x, element) for field, x in zip(record, values, strict=True)}
 
 
 def read(scope: Scope, buffer: int, address: Index, element: ElementType, guard: Val | None) -> Val:
@@ -17,20 +43,12 @@ def read(scope: Scope, buffer: int, address: Index, element: ElementType, guard:
     code, scalar, step = scope.code, memory_scalar(element), scope.slope(address)
     lanes, mask = (1, None) if step == 0 else (scope.lanes, scope.mask)
     if step in (0, 1, -1):
-        pointer = _lowest(scope, buffer, address, scalar, step)
-        if guard is not None and guard.lanes == 1:
-            pointer, guard = code.select(guard, pointer, code.zeros()), None
-        mask = _both(mask, guard, lanes)
+        pointer, mask = _guarded(scope, _lowest(scope, buffer, address, scalar, step), mask, guard)
         if step == -1:
-            stored = _reversed(
-                code.load(pointer, scalar, lanes, None if mask is None else _reversed(mask))
-            )
+            mask = None if mask is None else _reversed(mask)
+            stored = _reversed(code.load(pointer, scalar, lanes, mask))
         else:
             stored = code.load(pointer, scalar, lanes, mask)
-    elif (
-        step is not None and 0 < step <= LONGEST_SHUFFLED_STRIDE and mask is None and guard is None
-    ):
-        stored = _every_nth(_lowest(scope, buffer, address, scalar, 1), scalar, lanes, step)
     else:
         pointers = _each_lane(scope, buffer, address, scalar)
         stored = code.load(pointers, scalar, lanes, _both(mask, guard, lanes))
@@ -56,16 +74,12 @@ def write(
         code.store(stored, _each_lane(scope, buffer, address, stored.scalar), mask)
 
 
-def write_interleaved(
+def write_record(
     scope: Scope, buffer: int, address: Index, values: Sequence[Val], element: ElementType
 ) -> None:
     """Write `values[n]` at `address + n`, where the address moves by `len(values)` a lane."""
-    code, lanes, count = scope.code, scope.lanes, len(values)
-    parts = [to_memory(value, element).splat(lanes) for value in values]
-    pointer = _lowest(scope, buffer, address, parts[0].scalar, 1)
-    for n in range(count):
-        picks = [i % count * lanes + i // count for i in range(n * lanes, (n + 1) * lanes)]
-        code.store(_picked(parts, picks), code.offset(pointer, n * lanes, parts[0].scalar))
+    fields = [to_memory(value, element).splat(scope.lanes) for value in values]
+    write_fields(pointer_to(scope, buffer, address, fields[0].scalar), fields, scope.mask)
 
 
 def read_row(scope: Scope, row: Row, element: ElementType) -> Val:
@@ -102,6 +116,15 @@ def _each_lane(scope: Scope, buffer: int, address: Index, scalar: str) -> Val:
     return code.offset(code.buffer(buffer), scope.lanewise(address - code.origin(buffer)), scalar)
 
 
+def _guarded(
+    scope: Scope, pointer: Val, mask: Val | None, guard: Val | None
+) -> tuple[Val, Val | None]:
+    """A guard that is the same in all lanes redirects the pointer. Any other joins the mask."""
+    if guard is not None and guard.lanes == 1:
+        return scope.code.select(guard, pointer, scope.code.zeros()), mask
+    return pointer, _both(mask, guard, scope.lanes)
+
+
 def _both(mask: Val | None, guard: Val | None, lanes: int) -> Val | None:
     if guard is None:
         return mask
@@ -110,36 +133,3 @@ def _both(mask: Val | None, guard: Val | None, lanes: int) -> Val | None:
 
 def _reversed(value: Val) -> Val:
     return value.code.shuffle(value, range(value.lanes)[::-1])
-
-
-def _every_nth(pointer: Val, scalar: str, lanes: int, step: int) -> Val:
-    """Whole vectors, shuffled. The last one is moved back so as not to read past the last lane."""
-    code, last = pointer.code, (lanes - 1) * (step - 1)
-    starts = [min(n * lanes, last) for n in range(step)]
-    parts = [code.load(code.offset(pointer, start, scalar), scalar, lanes) for start in starts]
-    holders = [min(lane * step // lanes, step - 1) for lane in range(lanes)]
-    return _picked(parts, [n * lanes + lane * step - starts[n] for lane, n in enumerate(holders)])
-
-
-def _picked(parts: Sequence[Val], picks: Sequence[int]) -> Val:
-    """Lanes picked from the concatenation of equal vectors."""
-    code, parts = parts[0].code, list(parts)
-    while len(parts) > 2:
-        parts += parts[-1:] * (len(parts) % 2)
-        pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [code.shuffle(a, range(2 * a.lanes), b) for a, b in pairs]
-    return code.shuffle(parts[0], picks, parts[-1])
-
-
-def transposed(rows: Sequence[Val]) -> list[Val]:
-    """The columns of a square of vectors, by swapping ever smaller blocks."""
-    code, size, rows = rows[0].code, len(rows), list(rows)
-    block = size // 2
-    while block:
-        upper = [size + lane - block if lane & block else lane for lane in range(size)]
-        lower = [size + lane if lane & block else lane + block for lane in range(size)]
-        for n in [n for n in range(size) if not n & block]:
-            a, b = rows[n], rows[n + block]
-            rows[n], rows[n + block] = code.shuffle(a, upper, b), code.shuffle(a, lower, b)
-        block //= 2
-    return rows

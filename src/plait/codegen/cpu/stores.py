@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from plait.codegen.analysis import needed_before
 from plait.codegen.cpu import memory
+from plait.codegen.cpu.interleaving import MOST_SHUFFLED_FIELDS
 from plait.codegen.cpu.scope import Scope
 from plait.codegen.cpu.values import Fold, evaluate, guard_of
 from plait.codegen.folding import combine
@@ -24,7 +25,7 @@ def emit_stores(scope: Scope, stores: Sequence[Store]) -> None:
         group.sort(key=lambda store: store.address.constant)
         if _are_interleaved(scope, group):
             first, values = group[0], [scope.values[store.values[0]] for store in group]
-            memory.write_interleaved(scope, first.buffers[0], first.address, values, first.element)
+            memory.write_record(scope, first.buffers[0], first.address, values, first.element)
         else:
             for store in group:
                 _emit_store(scope, store)
@@ -34,7 +35,7 @@ def _are_interleaved(scope: Scope, group: Sequence[Store]) -> bool:
     """Whether together the stores fill consecutive addresses, as the channels of a pixel do."""
     first = group[0].address
     return (
-        scope.mask is None
+        (scope.mask is None or len(group) <= MOST_SHUFFLED_FIELDS)
         and scope.slope(first) == len(group) > 1
         and all(store.effect is Effect.WRITE and store.guard is TRUE for store in group)
         and all(store.address == first + n for n, store in enumerate(group))

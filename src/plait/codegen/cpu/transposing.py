@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from plait.codegen.cpu import memory
+from plait.codegen.cpu.interleaving import transposed
 from plait.codegen.cpu.schedule import Schedule, transposed_loads
 from plait.codegen.cpu.scope import Row, Scope
 from plait.codegen.cpu.stores import emit_stores
@@ -44,7 +44,7 @@ def turn_strip(rows: Run, node: Node, column: Var, left: Val, place: Callable[[V
         ) in columns:  # The next strip's lines lie too far apart for the processor to guess.
             fetch(scope.inside(column, ahead.counters[column] + size), streams_of([node]))
         vectors = [to_memory(evaluate(x, [node])[0], node.element) for x in columns]
-        for n, vector in enumerate(memory.transposed(vectors)):
+        for n, vector in enumerate(transposed(vectors)):
             code.store(vector, place(scope.counters[rows.variable] + n))
         return state
 

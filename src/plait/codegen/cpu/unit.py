@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from plait.codegen.analysis import Neighbours
 from plait.codegen.llvm import Code, Val
 from plait.codegen.target import Target
 from plait.kernel.nodes import Load, Node, Store
@@ -18,7 +19,7 @@ Bounds = tuple[Val, Val]
 
 SYMBOL = "kernel"
 _LARGEST_FIXED_SIZE = 64
-_ZERO_BYTES = 2048  # More than the widest load.
+ZERO_BYTES = 4096
 
 
 class KernelText(NamedTuple):
@@ -36,6 +37,7 @@ class KernelCode(Code):
         self._frame, self._arguments = self.parameter("ptr"), self.parameter("ptr")
         self.first_task, self.end_task = self.parameter("i64"), self.parameter("i64")
         self.nodes = list(nodes)
+        self.neighbours = Neighbours(self.nodes)
         self._origins = _origins(self.nodes)
         self._buffers: dict[int, Val] = {}
         self._sizes: dict[int, Val] = {}
@@ -98,8 +100,8 @@ class KernelCode(Code):
         self.do(f'call void asm sideeffect "", "{clobbers}"()')
 
     def zeros(self) -> Val:
-        """An address from which any vector can be loaded."""
-        self.globals["zeros"] = f"@zeros = private constant [{_ZERO_BYTES} x i8] zeroinitializer"
+        """The address of `ZERO_BYTES` zeros, which stand in for what a guard forbids reading."""
+        self.globals["zeros"] = f"@zeros = private constant [{ZERO_BYTES} x i8] zeroinitializer"
         return Val(self, "@zeros", "ptr")
 
     def prefetch(self, pointer: Val) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from plait.codegen import elements
 from plait.codegen.analysis import invariants, varying
 from plait.codegen.cpu import memory
-from plait.codegen.cpu.schedule import reduction_vector
+from plait.codegen.cpu.estimates import reduction_vector
 from plait.codegen.cpu.scope import Row, Scope
 from plait.codegen.cpu.streams import ALONG_ROWS, DOWN_COLUMNS, fetch, fetch_for, streams_of
 from plait.codegen.cpu.vectors import Run, choose_width, each_run
@@ -60,8 +60,11 @@ def _compute(scope: Scope, node: Node) -> Val:
         return memory.read_row(scope, scope.rows[node], node.element)
     match node:
         case Load():
-            guard = guard_of(scope, node.guard)
-            return memory.read(scope, node.buffer, node.address, node.element, guard)
+            for field, value in memory.read_record(
+                scope, node, guard_of(scope, node.guard)
+            ).items():
+                scope.values.setdefault(field, value)
+            return scope.values[node]
         case Position():
             index = scope.lanewise(node.index)
             type = I32 if index.bits == 32 else I64

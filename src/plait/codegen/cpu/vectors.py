@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from plait.codegen.analysis import Steady, steady_parts, varying
+from plait.codegen.analysis import Steady, slope, steady_parts, varying
+from plait.codegen.cpu.interleaving import MOST_SHUFFLED_FIELDS
 from plait.codegen.cpu.scope import Scope
 from plait.codegen.elements import register_scalar
 from plait.codegen.folding import State
@@ -14,13 +15,14 @@ from plait.codegen.llvm import Val, bits_of
 from plait.codegen.target import Target
 from plait.index import Div, Index, Var
 from plait.kernel import costs
-from plait.kernel.nodes import Apply, Node, Reduce, Within
+from plait.kernel.nodes import Apply, Load, Node, Reduce, Store, Within
 
 Body = Callable[[Scope, State], State]
 
 MOST_LANES = 64
 _MOST_REGISTERS = 4  # For one value. Several hide the latency of long chains.
 _MOST_UNROLLED_COST = 360.0
+_STRIDED_COST = 12.0
 
 
 class Width(NamedTuple):
@@ -32,14 +34,15 @@ def choose_width(
     roots: Sequence[Node], variable: Var, target: Target, is_hot: bool, accumulators: int = 0
 ) -> Width:
     nodes = list(varying(roots, variable))
-    bits = max((bits_of(register_scalar(node.element)) for node in nodes), default=32)
+    sizes = sorted(max(8, bits_of(register_scalar(node.element))) for node in nodes) or [32]
+    usual, largest = sizes[len(sizes) * 3 // 4], sizes[-1]
     # The widest vectors slow some processors' clocks, which a short kernel never earns back.
     room = target.vector_bytes if is_hot else min(32, target.vector_bytes)
-    native = max(2, min(MOST_LANES, 8 * room // max(8, bits)))
+    native = max(2, min(MOST_LANES, 8 * room // max(usual, largest // 2)))
     narrow = min(native, 1 << (variable.extent - 1).bit_length())
     if not is_hot or variable.extent < narrow:
         return Width(narrow if variable.extent % narrow == 0 else 0, narrow)
-    cost = sum(costs.op_cost(n.kind, n.element) if isinstance(n, Apply) else 0.5 for n in nodes)
+    cost = sum(_unrolling_cost(node, variable) for node in nodes)
     accumulators += sum(len(node.inputs) for node in nodes if isinstance(node, Reduce))
     registers = _MOST_REGISTERS
     while registers > 1 and (
@@ -49,6 +52,13 @@ def choose_width(
     ):
         registers //= 2
     return Width(registers * narrow, narrow)
+
+
+def _unrolling_cost(node: Node, variable: Var) -> float:
+    if isinstance(node, Apply):
+        return costs.op_cost(node.kind, node.element)
+    step = slope(node.indices[0], variable) if isinstance(node, (Load, Store)) else 0
+    return _STRIDED_COST if abs(step or 0) > MOST_SHUFFLED_FIELDS else 0.5
 
 
 class Run(NamedTuple):

@@ -1,0 +1,137 @@
+"""Between records in memory, such as pixels or short rows, and a vector for each of their fields.
+
+Records of a few fields are read as whole vectors and shuffled apart. Longer ones are read one by
+one and transposed. No byte past the last field that is asked for is ever touched.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from plait.codegen.llvm import Val, bits_of
+
+MOST_SHUFFLED_FIELDS = 4
+MOST_FIELDS = 16
+
+
+def read_fields(
+    pointer: Val, scalar: str, lanes: int, step: int, fields: Sequence[int], mask: Val | None
+) -> list[Val]:
+    """Lane n of each result is its field of the record at `n * step`. `fields` ascend from 0."""
+    span = fields[-1] + 1
+    if step > MOST_SHUFFLED_FIELDS:
+        assert mask is None
+        columns = _read_transposed(pointer, scalar, lanes, step, span)
+        return [columns[field] for field in fields]
+    records = _Records(pointer, scalar, lanes, step, span, mask)
+    bits = bits_of(scalar)
+    if scalar in ("i8", "i16") and step != 3:  # Shifts are cheaper than shuffles of narrow lanes.
+        words = records.elements(range(lanes * step)).reinterpret(f"i{step * bits}")
+        return [(words >> field * bits).resize(bits) for field in fields]
+    return [records.elements(range(field, lanes * step, step)) for field in fields]
+
+
+def write_fields(pointer: Val, values: Sequence[Val], mask: Val | None) -> None:
+    """Write whole records: lane n of `values[field]` goes to `n * len(values) + field`."""
+    code, lanes, step = pointer.code, values[0].lanes, len(values)
+    if step > MOST_SHUFFLED_FIELDS:
+        assert mask is None
+        _write_transposed(pointer, values)
+        return
+    picks = [field * lanes + lane for lane in range(lanes) for field in range(step)]
+    code.store(_picked(values, picks), pointer, _spread(mask, step, step))
+
+
+class _Records:
+    """The memory of short records, in registers."""
+
+    def __init__(
+        self, pointer: Val, scalar: str, lanes: int, step: int, span: int, mask: Val | None
+    ) -> None:
+        code = pointer.code
+        self._last = (lanes - 1) * step + span - 1
+        if span == step or mask is not None:
+            self._starts, size = [0], lanes * step
+        else:  # The last vector is moved back, so as to end at the last field.
+            self._starts, size = (
+                [min(n * lanes, self._last + 1 - lanes) for n in range(step)],
+                lanes,
+            )
+        mask = _spread(mask, step, span)
+        self._parts = [
+            code.load(code.offset(pointer, start, scalar), scalar, size, mask)
+            for start in self._starts
+        ]
+
+    def elements(self, places: Iterable[int]) -> Val:
+        size = self._parts[0].lanes
+        places = [min(place, self._last) for place in places]
+        return _picked(
+            self._parts, [p // size * size + p - self._starts[p // size] for p in places]
+        )
+
+
+def _spread(mask: Val | None, step: int, span: int) -> Val | None:
+    """A mask of records, as a mask of their first `span` fields."""
+    if mask is None:
+        return None
+    lanes = mask.lanes
+    picks = [lane if field < span else lanes for lane in range(lanes) for field in range(step)]
+    return mask.code.shuffle(mask, picks, mask.like(0))
+
+
+def _read_transposed(pointer: Val, scalar: str, lanes: int, step: int, span: int) -> list[Val]:
+    code, size = pointer.code, _power_of_two_from(span)
+
+    def record(lane: int) -> Val:
+        start = code.offset(pointer, lane * step, scalar)
+        if lane * step + size <= (lanes - 1) * step + span:
+            return code.load(start, scalar, size)
+        return code.shuffle(code.load(start, scalar, span), [min(n, span - 1) for n in range(size)])
+
+    records = [record(lane) for lane in range(lanes)]
+    return transposed([_picked(records[n::size], range(lanes)) for n in range(size)])
+
+
+def _write_transposed(pointer: Val, values: Sequence[Val]) -> None:
+    """Each store but the last record's may run on into the next record, which then covers that."""
+    code, lanes, step = pointer.code, values[0].lanes, len(values)
+    squares = {}
+    for first in range(0, step, lanes):
+        fields = values[first : first + lanes]
+        size = _power_of_two_from(len(fields))
+        squares[first] = transposed([*fields, *fields][:size])
+    for lane in range(lanes):
+        for first, square in squares.items():
+            size, start = len(square), lane * step + first
+            taken = range(lane - lane % size, lanes)[: min(size, lanes * step - start)]
+            record = code.shuffle(square[lane % size], taken)
+            code.store(record, code.offset(pointer, start, record.scalar))
+
+
+def _power_of_two_from(number: int) -> int:
+    return 1 << (number - 1).bit_length()
+
+
+def _picked(parts: Sequence[Val], picks: Sequence[int]) -> Val:
+    """Lanes picked from the concatenation of equal vectors."""
+    code, parts = parts[0].code, list(parts)
+    while len(parts) > 2:
+        parts += parts[-1:] * (len(parts) % 2)
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [code.shuffle(a, range(2 * a.lanes), b) for a, b in pairs]
+    return code.shuffle(parts[0], picks, parts[1] if len(parts) > 1 else None)
+
+
+def transposed(rows: Sequence[Val]) -> list[Val]:
+    """Turn each square that lies side by side in the vectors, by swapping ever smaller blocks."""
+    code, lanes, rows = rows[0].code, rows[0].lanes, list(rows)
+    block = len(rows) // 2
+    while block:
+        upper = [lanes + lane - block if lane & block else lane for lane in range(lanes)]
+        lower = [lanes + lane if lane & block else lane + block for lane in range(lanes)]
+        for n in [n for n in range(len(rows)) if not n & block]:
+            a, b = rows[n], rows[n + block]
+            rows[n], rows[n + block] = code.shuffle(a, upper, b), code.shuffle(a, lower, b)
+        block //= 2
+    return rows
