@@ -11,7 +11,10 @@ import lazy_loader
 
 __version__ = "0.1.0"
 
-_import_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_import_name, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
+
+# `from plait import *` must not replace the user's own `numpy` or `random`.
+__all__ = [name for name in _names if name not in ("numpy", "random")]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from plait.dialects import stablehlo as hlo
@@ -10,10 +11,18 @@ from plait.numpy.arguments import Axes, checked_axes, checked_axis, one_of
 from plait.numpy.arithmetic import clip, conj
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, composite
-from plait.numpy.comparisons import isfinite, select, where
+from plait.numpy.comparisons import isfinite, isnan, select, where
 from plait.numpy.conversion import as_array, asarray
-from plait.numpy.creation import zeros
-from plait.numpy.data_types import BOOL, FLOAT64, INT64, inexact_dtype, result_type, working_dtype
+from plait.numpy.creation import arange, zeros
+from plait.numpy.data_types import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    inexact_dtype,
+    is_inexact,
+    result_type,
+    working_dtype,
+)
 from plait.numpy.primitives import converted
 from plait.numpy.products import promoted
 from plait.numpy.reductions import diff, sum
@@ -48,12 +57,26 @@ def _slide(signal: Array, taps: Array, *, mode: str) -> Array:
     """The dot product of the taps with each window of the signal."""
     reach = taps.size - 1
     padding = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}
+    before, after = padding[mode]
+    if not before or not is_inexact(taps.dtype):
+        return _slide_over_zeros(signal, taps, before, after)
+    # A tap that lies beyond the signal counts for nothing, but NaN times the padding is NaN.
+    is_nan, places = isnan(taps), arange(taps.size)
+    result = _slide_over_zeros(signal, where(is_nan, 0, taps), before, after)
+    first = places.min(where=is_nan, initial=taps.size)
+    last = places.max(where=is_nan, initial=-1)
+    starts = arange(result.size) - before
+    is_spoilt = (starts + last >= 0) & (starts + first < signal.size) & (last >= 0)
+    return where(is_spoilt, math.nan, result)
+
+
+def _slide_over_zeros(signal: Array, taps: Array, before: int, after: int) -> Array:
     dtype = INT64 if signal.dtype == BOOL else working_dtype(signal.dtype)
     result = apply(
         hlo.CONVOLUTION,
         *[converted(x, dtype)[None, None] for x in (signal, taps)],
         window_strides=(1,),
-        padding=(padding[mode],),
+        padding=((before, after),),
         lhs_dilation=(1,),
         rhs_dilation=(1,),
         window_reversal=(False,),
