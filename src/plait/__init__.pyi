@@ -16,6 +16,8 @@ from .ir import Module as Module
 from .numpy.evaluation import block as block
 from .report.explanation import explain as explain
 from .runtime.machine_code import cache_info as cache_info
+from .runtime.mpi import process_count as process_count
+from .runtime.mpi import process_index as process_index
 from .text import load as load
 from .text import parse as parse
 from .tracing.batching import vmap as vmap
@@ -23,8 +25,8 @@ from .tracing.control import cond as cond
 from .tracing.control import fori_loop as fori_loop
 from .tracing.control import scan as scan
 from .tracing.control import while_loop as while_loop
+from .tracing.custom_derivatives import custom_vjp as custom_vjp
 from .tracing.derivatives import checkpoint as checkpoint
-from .tracing.derivatives import custom_vjp as custom_vjp
 from .tracing.derivatives import grad as grad
 from .tracing.derivatives import jvp as jvp
 from .tracing.derivatives import stop_gradient as stop_gradient
@@ -36,8 +38,6 @@ from .tracing.meshes import Mesh as Mesh
 from .tracing.meshes import P as P
 from .tracing.meshes import from_shards as from_shards
 from .tracing.meshes import local_shards as local_shards
-from .tracing.meshes import process_count as process_count
-from .tracing.meshes import process_index as process_index
 from .tracing.meshes import shard as shard
 from .tracing.pipelines import pipeline as pipeline
 from .tracing.trees import tree_map as tree_map

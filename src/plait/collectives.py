@@ -15,6 +15,7 @@ from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitError, PlaitValueError
 from plait.ir import Attributes, OpDef, Value
 from plait.ir.types import BOOL, I32
+from plait.numpy.arguments import checked_axis
 from plait.numpy.arrays import Array
 from plait.numpy.binding import call
 from plait.numpy.conversion import as_array
@@ -80,12 +81,6 @@ class _Line:
             )
 
 
-def _dimension(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise PlaitError(f"axis {axis} is out of range for an array of {rank} dimensions")
-    return axis % rank
-
-
 def _inserted(builder: TensorBuilder, x: Value, dim: int) -> Value:
     return builder.reshape(x, (*x.shape[:dim], 1, *x.shape[dim:]))
 
@@ -140,7 +135,7 @@ def all_gather(x: Any, axis_name: AxisName, *, axis: int = 0, tiled: bool = Fals
     line = _Line(axis_name)
 
     def build(builder: TensorBuilder, x: Value) -> Value:
-        dim = _dimension(axis, x.tensor.rank + (not tiled))
+        dim = checked_axis(axis, x.tensor.rank + (not tiled))
         x = x if tiled else _inserted(builder, x, dim)
         return builder.apply(hlo.ALL_GATHER, x, all_gather_dim=dim, **line.attributes)
 
@@ -154,7 +149,7 @@ def psum_scatter(
     line = _Line(axis_name)
 
     def build(builder: TensorBuilder, x: Value) -> Value:
-        dim = _dimension(scatter_dimension, x.tensor.rank)
+        dim = checked_axis(scatter_dimension, x.tensor.rank)
         if not tiled:
             line.check_extent(x, dim)
         attributes = {"scatter_dimension": dim, **line.attributes}
@@ -176,7 +171,7 @@ def all_to_all(
 
     def build(builder: TensorBuilder, x: Value) -> Value:
         rank = x.tensor.rank
-        split, joined = _dimension(split_axis, rank), _dimension(concat_axis, rank)
+        split, joined = checked_axis(split_axis, rank), checked_axis(concat_axis, rank)
         if not tiled:
             line.check_extent(x, split)
         dims = {"split_dimension": split, "concat_dimension": joined if tiled else split}

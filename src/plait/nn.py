@@ -10,17 +10,26 @@ import plait.numpy as xp
 from plait.autodiff.markers import STOP_GRADIENT
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
-from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.dialects.stablehlo.constraints import dilated
-from plait.dialects.stablehlo.linear_algebra import LAYOUTS
 from plait.errors import PlaitTypeError, PlaitValueError
-from plait.ir import OpDef, Value
-from plait.numpy.arguments import Axes, Shape, checked_axes, checked_shape, integers, one_of
+from plait.ir import OpDef
+from plait.numpy.arguments import (
+    Axes,
+    Pairs,
+    Shape,
+    checked_axes,
+    checked_shape,
+    integer,
+    integers,
+    one_of,
+)
 from plait.numpy.arrays import Array
-from plait.numpy.binding import apply, bind, built
+from plait.numpy.binding import apply, built
 from plait.numpy.conversion import as_array
 from plait.numpy.data_types import inexact_dtype, is_integer
 from plait.numpy.gathers import scattered
+from plait.numpy.primitives import convolved, reduce_windows
+from plait.numpy.products import promoted
 
 __all__ = [
     "avg_pool",
@@ -42,7 +51,8 @@ __all__ = [
 
 Sizes = int | Sequence[int]  # One for each spatial axis, or one for all.
 Padding = str | int | Sequence[int | Sequence[int]]
-Pairs = tuple[tuple[int, int], ...]
+
+_reduce_windows = built(reduce_windows)
 
 
 def _inexact(x: Any) -> Array:
@@ -125,21 +135,12 @@ def conv(
             "conv takes (batch, channels, *space) and (outputs, channels, *window), "
             f"not shapes {x.shape} and {kernel.shape}"
         )
-    space, dtype = tuple(range(2, x.ndim)), xp.result_type(x, kernel)
-    strides = _sizes(stride, len(space), "stride")
-    dilations = _sizes(dilation, len(space), "dilation")
-    window = tuple(map(dilated, kernel.shape[2:], dilations))
-    layout = {n: d for names in LAYOUTS.values() for n, d in zip(names, (0, 1, space), strict=True)}
-    attributes: dict[str, Any] = {
-        "window_strides": strides,
-        "padding": _pairs(padding, x.shape[2:], window, strides),
-        "lhs_dilation": (1,) * len(space),
-        "rhs_dilation": dilations,
-        "window_reversal": (False,) * len(space),
-        "feature_group_count": groups,
-        "batch_group_count": 1,
-    }
-    return bind(hlo.CONVOLUTION, [x.astype(dtype), kernel.astype(dtype)], layout | attributes)[0]
+    strides = _sizes(stride, x.ndim - 2, "stride")
+    dilations = _sizes(dilation, x.ndim - 2, "dilation")
+    pairs = _pairs(padding, x.shape[2:], tuple(map(dilated, kernel.shape[2:], dilations)), strides)
+    x, kernel = promoted(x, kernel)
+    groups = integer(groups, "groups")
+    return convolved(x, kernel, strides=strides, padding=pairs, dilations=dilations, groups=groups)
 
 
 def max_pool(
@@ -173,22 +174,13 @@ def _pool(x: Array, kind: OpDef, window: Sizes, stride: Sizes | None, padding: P
     sizes = _window(x, window)
     strides = sizes if stride is None else _sizes(stride, len(sizes), "stride")
     others = x.ndim - len(sizes)
-    return _reduce_window(
+    return _reduce_windows(
         x,
         kind=kind,
-        window_dimensions=(1,) * others + sizes,
-        window_strides=(1,) * others + strides,
+        window=(1,) * others + sizes,
+        strides=(1,) * others + strides,
         padding=((0, 0),) * others + _pairs(padding, x.shape[others:], sizes, strides),
     )
-
-
-@built
-def _reduce_window(builder: TensorBuilder, x: Value, *, kind: OpDef, **window: Any) -> Value:
-    element, ones = x.tensor.element, (1,) * x.tensor.rank
-    operands = x, builder.constant(hlo.identity(kind, element))
-    attributes = {**window, "base_dilations": ones, "window_dilations": ones}
-    body = builder.combiner(kind, element)
-    return builder.create(hlo.REDUCE_WINDOW, operands, attributes, [body])[0]
 
 
 def _sizes(given: Sizes, count: int, what: str) -> Shape:

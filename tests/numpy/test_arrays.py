@@ -77,3 +77,10 @@ def test_the_namespace_describes_itself():
     assert list(info.dtypes(kind="real floating")) == ["float32", "float64"]
     assert info.default_dtypes()["real floating"] == xp.ones(1).dtype
     assert xp.finfo(xp.complex64).eps == 2.0**-23 and xp.iinfo(xp.int8).min == -128
+
+
+def test_a_star_import_leaves_the_users_modules_alone():
+    names = {}
+    exec("import numpy, random\nfrom plait import *\nfrom plait import numpy as xp", names)
+    assert (names["numpy"], names["xp"], names["random"].__name__) == (np, xp, "random")
+    assert names["jit"].__name__ == "jit"

@@ -126,9 +126,23 @@ def insertions(m, x):
     ]
 
 
+def spoilt_taps(m, x):
+    taps = [[np.nan, 1, 2], [1, np.nan, 3, np.nan], [1, 2, 3, 4, np.nan]]
+    modes = ("full", "same", "valid")
+    slid = [m.convolve(x[0], m.asarray(v), mode) for v in taps for mode in modes]
+    return [*slid, m.correlate(m.asarray(taps[0]), x[0], "full")]
+
+
+def singular_systems(m, x):
+    flat = m.diag(m.asarray([1.0, 0.0]))
+    return [m.linalg.cond(0 * flat), m.linalg.lstsq(flat, x[0, :2], rcond=-1)[0]]
+
+
 def keywords(m, x):
     return [
         m.pad(x, pad_width=1),
+        m.sum(x, axis=0, initial=2),
+        m.prod(x, initial=2),
         m.clip(x, a_min=0, a_max=None),
         m.percentile(x, q=30),
         m.repeat(x, repeats=2),
@@ -150,9 +164,10 @@ def left_to_numpy(m, x):
 
 
 HABITS = [clock, declared_cells, copies_and_views, shuffled, masked, grids, insertions]
+HABITS += [typed_ufuncs, outputs, spoilt_taps]
 
 
-@pytest.mark.parametrize("habit", [*HABITS, typed_ufuncs, outputs, keywords, left_to_numpy, tally])
+@pytest.mark.parametrize("habit", [*HABITS, keywords, singular_systems, left_to_numpy, tally])
 def test_a_habit_means_the_same(habit):
     data = LABELS if habit is tally else MATRIX
     for got, want in zip(habit(xp, xp.asarray(data)), habit(np, data.copy()), strict=True):
@@ -160,7 +175,7 @@ def test_a_habit_means_the_same(habit):
         assert_same(got, want)
 
 
-@pytest.mark.parametrize("habit", [clock, declared_cells, masked, grids, insertions])
+@pytest.mark.parametrize("habit", [clock, declared_cells, masked, grids, insertions, spoilt_taps])
 def test_a_habit_can_be_traced(habit):
     results = plait.jit(lambda x: habit(xp, x))(MATRIX)
     for got, want in zip(results, habit(np, MATRIX.copy()), strict=True):
@@ -184,6 +199,15 @@ def test_a_shift_can_be_traced():
         (lambda x: x.sum(out=0.0), TypeError),
         (lambda x: xp.add(x, 1, dtype=int), TypeError),
         (lambda x: xp.sin(x > 0, dtype=int), TypeError),
+        (lambda x: x[[[0], [1, 2]]], ValueError),
+        (lambda x: xp.histogram(x, 2.5), TypeError),
+        (lambda x: xp.rot90(x, 1, (0,)), ValueError),
+        (lambda x: xp.tensordot(x, x, ([0],)), ValueError),
+        (lambda x: xp.vstack(3), TypeError),
+        (lambda x: xp.arange(10**400), ValueError),
+        (lambda x: xp.zeros((1,) * 70), ValueError),
+        (lambda x: xp.fft.fftn(x, 3), TypeError),
+        (lambda x: xp.interp(x, x[0], x[1], period=0), ValueError),
         (lambda x: xp.insert(x, 21, 0), IndexError),
         (lambda x: xp.lexsort((x[0], x[:, 0])), ValueError),
         (lambda x: xp.polyfit(x[0], x[:, 0], 1), TypeError),

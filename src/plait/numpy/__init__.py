@@ -1,6 +1,9 @@
 """NumPy's functions and the Python Array API, on arrays that are lazy.
 
 Operations are recorded, and fused into compiled kernels when a value is needed.
+
+To read the package, start at `arrays`. `binding` applies IR to arrays, `ufuncs` adds promotion and
+broadcasting, and `views` aliasing. The other modules are NumPy's functions, written with those.
 """
 
 import typing as _typing

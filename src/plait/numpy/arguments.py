@@ -1,9 +1,10 @@
-"""Checks of the arguments that many functions share: axes, shapes and devices."""
+"""Checks of the arguments that many functions share, such as axes and shapes."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,10 @@ import numpy as np
 from plait.errors import PlaitError, PlaitIndexError, PlaitTypeError, PlaitValueError
 
 Shape = tuple[int, ...]
+Pairs = tuple[tuple[int, int], ...]  # What is added before and after each axis.
 Axes = int | Sequence[int] | None
+
+MOST_DIMENSIONS = 64  # NumPy's limit.
 
 
 class AxisError(PlaitValueError, PlaitIndexError, np.exceptions.AxisError):
@@ -65,6 +69,8 @@ def checked_shape(shape: Any) -> Shape:
     extents = integers(shape, "an extent")
     if min(extents, default=0) < 0:
         raise PlaitValueError(f"the shape {extents} has a negative extent")
+    if len(extents) > MOST_DIMENSIONS:
+        raise PlaitValueError(f"an array cannot have {len(extents)} dimensions")
     return extents
 
 
@@ -91,6 +97,25 @@ def check_broadcast(shape: Shape, target: Shape) -> None:
 def with_extent(shape: Shape, axis: int, *extents: int) -> Shape:
     """The shape with any number of extents in place of one."""
     return (*shape[:axis], *extents, *shape[axis + 1 :])
+
+
+def checked_pair(pair: Any, what: str) -> tuple[Any, Any]:
+    if not isinstance(pair, Sequence) or len(pair) != 2:
+        raise PlaitValueError(f"{what} must be a pair, not {pair!r}")
+    return pair[0], pair[1]
+
+
+@contextmanager
+def numpys_errors(task: str) -> Iterator[None]:
+    """What NumPy raises inside becomes plait's error of the same kind."""
+    try:
+        yield
+    except PlaitError:
+        raise
+    except ValueError as error:
+        raise PlaitValueError(f"{task}: {error}") from error
+    except TypeError as error:
+        raise PlaitTypeError(f"{task}: {error}") from error
 
 
 def one_of(value: Any, what: str, choices: Iterable[Any]) -> None:

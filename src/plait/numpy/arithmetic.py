@@ -315,7 +315,7 @@ def _rounded(x: Array, places: int) -> Array:
         return Array(x.node)
     if places == 0:
         return rint(x)
-    scale = 10.0 ** builtins.abs(places)
+    scale = float(f"1e{builtins.abs(places)}")  # Unlike `**`, this overflows to infinity.
     return rint(x * scale) / scale if places > 0 else converted(rint(x / scale) * scale, x.dtype)
 
 

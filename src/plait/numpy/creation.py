@@ -33,6 +33,8 @@ from plait.numpy.devices import default_device, placed
 from plait.numpy.primitives import bitcast, converted, expanded, iota, scalar
 from plait.numpy.shapes import broadcast_to, ravel, reshape, stack
 
+_MOST_STEPS = 2**63
+
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
     """Convert to a dtype. With `copy=False`, an array that already has it is itself the result."""
@@ -99,7 +101,7 @@ def arange(
     first, limit, stride = (x.item() if hasattr(x, "item") else x for x in bounds)
     if not all(isinstance(x, (int, float)) for x in (first, limit, stride)):
         raise PlaitTypeError(f"arange needs real numbers, not {bounds}")
-    if stride == 0 or not math.isfinite((limit - first) / stride):
+    if not abs(limit - first) < abs(stride) * _MOST_STEPS:  # Also if any is NaN.
         raise PlaitValueError(f"there is no range from {first} to {limit} in steps of {stride}")
     is_whole = all(isinstance(x, int) for x in (first, limit, stride))
     wanted = dtype_of((INT64 if is_whole else FLOAT64) if dtype is None else dtype)

@@ -85,6 +85,11 @@ def working_dtype(dtype: DType) -> DType:
     return FLOAT32 if kind_of(dtype) is Kind.FLOAT and dtype.itemsize < 4 else dtype
 
 
+def gives_way(weak: DType, strong: DType) -> bool:
+    """Whether a Python number of the first dtype can simply take the second."""
+    return _RANKS[kind_of(weak)] <= _RANKS[kind_of(strong)]
+
+
 def promote(specs: Iterable[Spec]) -> DType:
     """NumPy's promotion: a weak operand counts only if it is of a higher kind than the others."""
     strong: DType | None = None
@@ -96,7 +101,7 @@ def promote(specs: Iterable[Spec]) -> DType:
             strong = spec.dtype if strong is None else _promote_pair(strong, spec.dtype)
     if strong is None:
         return weak
-    if _RANKS[kind_of(weak)] <= _RANKS[kind_of(strong)]:
+    if gives_way(weak, strong):
         return strong
     return _promote_pair(strong, COMPLEX64) if kind_of(strong) is Kind.FLOAT else weak
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from plait.errors import PlaitError, PlaitTypeError, PlaitValueError
 from plait.ir.types import ELEMENT_OF_DTYPE
 from plait.lazy.traces import TracerError
+from plait.numpy.arguments import numpys_errors
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import asarray
 
@@ -35,14 +35,8 @@ def _eager(original: Callable[..., Any]) -> Callable[..., Any]:
 
     def function(*arguments: Any, **options: Any) -> Any:
         options = {option: _converted(value, to_numpy) for option, value in options.items()}
-        try:
+        with numpys_errors(name):
             result = original(*_converted(arguments, to_numpy), **options)
-        except PlaitError:
-            raise
-        except ValueError as error:
-            raise PlaitValueError(f"{name}: {error}") from error
-        except TypeError as error:
-            raise PlaitTypeError(f"{name}: {error}") from error
         return _converted(result, _from_numpy)
 
     function.__name__ = function.__qualname__ = name

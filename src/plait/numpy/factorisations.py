@@ -34,7 +34,7 @@ from plait.numpy.data_types import (
     working_dtype,
 )
 from plait.numpy.indexing import diagonal, take_along_axis
-from plait.numpy.primitives import converted, expanded, padded, scalar
+from plait.numpy.primitives import converted, expanded, lengthened, scalar
 from plait.numpy.products import promoted
 from plait.numpy.shapes import concat, reshape
 from plait.numpy.transcendental import log
@@ -205,9 +205,7 @@ def qr(x: Any, /, mode: str = "reduced") -> Any:
         return r
     if not a.size:
         return QRResult(_identities(a, rows, width), r)
-    nothing = (0,) * a.ndim
-    extra = (*nothing[1:], width - count)
-    reflections = padded(packed[..., :count], scalar(0, a.dtype), low=nothing, high=extra)
+    reflections = lengthened(packed[..., :count], width)
     return QRResult(_lapack("orgqr", [reflections, scales], [((rows, width), a.dtype)])[0], r)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 from plait.dialects import stablehlo as hlo
@@ -16,7 +16,7 @@ from plait.numpy.comparisons import where
 from plait.numpy.conversion import as_array, asarray
 from plait.numpy.creation import arange
 from plait.numpy.data_types import COMPLEX64, inexact_dtype, is_complex, result_type, working_dtype
-from plait.numpy.primitives import converted, padded, scalar
+from plait.numpy.primitives import converted, lengthened
 from plait.numpy.shapes import moveaxis, roll
 
 __all__ = [
@@ -34,6 +34,8 @@ def _transform(how: str, x: Any, lengths: Sequence[Any] | None, axes: Axes, norm
     """Transform several axes. `how` is the op's `fft_type` for the last of them."""
     one_of(norm, "norm", _OPPOSITES)
     x = as_array(x)
+    if lengths is not None and not isinstance(lengths, Sized):
+        raise PlaitTypeError(f"the lengths must be a sequence, not {lengths!r}")
     if axes is None:
         axes = range(-(x.ndim if lengths is None else len(lengths)), 0)
     numbers = [checked_axis(axis, x.ndim) for axis in integers(axes, "an axis")]
@@ -65,10 +67,7 @@ def _along(x: Array, *, how: str, axis: int, length: int, norm: Norm) -> Array:
     dtype = working_dtype(inexact_dtype(x.dtype))
     x = converted(x, dtype if how == "RFFT" else result_type(dtype, COMPLEX64))
     taken = length // 2 + 1 if how == "IRFFT" else length
-    rows = moveaxis(x, axis, -1)[..., :taken]
-    nothing = (0,) * x.ndim
-    missing = (*nothing[1:], taken - rows.shape[-1])
-    rows = padded(rows, scalar(0, x.dtype), low=nothing, high=missing)
+    rows = lengthened(moveaxis(x, axis, -1)[..., :taken], taken)
     result = moveaxis(apply(hlo.FFT, rows, fft_type=how, fft_length=(length,)), -1, axis)
     if norm in (None, "backward"):
         return result
@@ -132,13 +131,19 @@ def irfft2(x: Any, /, s: Lengths = None, axes: Axes = (-2, -1), norm: Norm = "ba
     return irfftn(x, s, axes, norm)
 
 
+def _resolution(count: int, spacing: float) -> float:
+    if isinstance(spacing, (int, float)) and not spacing:
+        raise PlaitValueError("the spacing of samples cannot be zero")
+    return 1 / (count * spacing)
+
+
 def fftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     counts = arange(_length("FFT", 0, n), device=device)
-    return asarray(where(counts < (n + 1) // 2, counts, counts - n) * (1 / (n * d)), dtype)
+    return asarray(where(counts < (n + 1) // 2, counts, counts - n) * _resolution(n, d), dtype)
 
 
 def rfftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
-    return asarray(arange(_length("FFT", 0, n) // 2 + 1, device=device) * (1 / (n * d)), dtype)
+    return asarray(arange(_length("FFT", 0, n) // 2 + 1, device=device) * _resolution(n, d), dtype)
 
 
 def _shifted(x: Array, axes: Axes, direction: int) -> Array:

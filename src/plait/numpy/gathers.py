@@ -17,7 +17,7 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, bind, composite
 from plait.numpy.comparisons import where
 from plait.numpy.data_types import INT64, UINT64
-from plait.numpy.primitives import converted, scalar, scalar_region
+from plait.numpy.primitives import converted, expanded, scalar, scalar_region
 from plait.numpy.shapes import broadcast_arrays, reshape, stack
 
 _INT32 = I32.dtype
@@ -113,12 +113,13 @@ def scattered(
         "scatter_dims_to_operand_dims": axes,
         "index_vector_dim": vectors.ndim - 1,
     }
-    combine = scalar_region(lambda old, new: [_combined(kind, old, new)], [x.dtype] * 2)
+    combine = scalar_region(lambda old, new: [combined(kind, old, new)], [x.dtype] * 2)
     return bind(hlo.SCATTER, [x, vectors, updates], attributes, [combine])[0]
 
 
-def _combined(kind: OpDef | None, old: Array, new: Array) -> Array:
-    return new if kind is None else apply(kind, old, new)
+def combined(kind: OpDef | None, old: Array, new: Array) -> Array:
+    """What an update leaves: the new value, or the op `kind` of both."""
+    return new if kind is None else apply(kind, old, expanded(new, old.shape))
 
 
 def _with_block(
@@ -126,7 +127,7 @@ def _with_block(
 ) -> Array:
     starts, sizes = _block(x, indices, axes)
     old = apply(hlo.DYNAMIC_SLICE, x, *starts, slice_sizes=sizes)
-    new = _combined(kind, old, reshape(updates, sizes))
+    new = combined(kind, old, reshape(updates, sizes))
     for axis in axes:
         new = where((starts[axis] >= 0) & (starts[axis] < x.shape[axis]), new, old)
     return apply(hlo.DYNAMIC_UPDATE_SLICE, x, new, *starts)

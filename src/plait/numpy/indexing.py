@@ -26,14 +26,13 @@ from plait.numpy.arguments import (
 )
 from plait.numpy.arithmetic import clip
 from plait.numpy.arrays import Array
-from plait.numpy.binding import apply
 from plait.numpy.comparisons import select, where
 from plait.numpy.conversion import array, as_array, asarray, to_numpy
 from plait.numpy.creation import arange, eye, meshgrid, ones, zeros
 from plait.numpy.data_types import BOOL, INT64, PYTHON_SCALARS, is_integer, result_type
-from plait.numpy.gathers import gathered, gathered_along, scattered
+from plait.numpy.gathers import combined, gathered, gathered_along, scattered
 from plait.numpy.primitives import converted, expanded, padded, scalar
-from plait.numpy.shapes import broadcast_to, concat, expand_dims, moveaxis, ravel, reshape
+from plait.numpy.shapes import broadcast_to, concat, expand_dims, moveaxis, reshape, with_axis
 from plait.numpy.subscripts import (
     Subscript,
     check_indices,
@@ -137,16 +136,12 @@ def _update(subscript: Subscript, value: Array, kind: OpDef | None) -> None:
     """Replace the elements, or combine each with every update of it by the op `kind`."""
     part = subscript.part
     if not subscript.arrays:
-        write(part, _combined(kind, part, _fitted(value, part.shape)))
+        write(part, combined(kind, part, _fitted(value, part.shape)))
     elif (mask := _broadcast_mask(subscript, value)) is not None:
         value = _fitted(value, part.shape)
-        write(part, where(mask, _combined(kind, part, value), part))
+        write(part, where(mask, combined(kind, part, value), part))
     else:
         _scatter(with_integer_arrays(subscript), value, kind)
-
-
-def _combined(kind: OpDef | None, old: Array, new: Array) -> Array:
-    return new if kind is None else apply(kind, old, expanded(new, old.shape))
 
 
 def _fitted(value: Array, shape: Shape) -> Array:
@@ -245,8 +240,8 @@ def take(
 ) -> Array:
     """The elements at the indices along an axis, or of the flattened array."""
     one_of(mode, "mode", ("raise", "wrap", "clip"))
-    x, indices = ravel(x) if axis is None else as_array(x), _index_array(indices)
-    axis = checked_axis(0 if axis is None else axis, x.ndim)
+    x, axis = with_axis(x, axis)
+    indices = _index_array(indices)
     if mode != "raise":
         wide, extent = converted(indices, INT64), x.shape[axis]
         indices = wide % extent if mode == "wrap" else clip(wide, 0, extent - 1)
@@ -254,8 +249,8 @@ def take(
 
 
 def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Array:
-    x, indices = ravel(x) if axis is None else as_array(x), _index_array(indices)
-    axis = checked_axis(0 if axis is None else axis, x.ndim)
+    x, axis = with_axis(x, axis)
+    indices = _index_array(indices)
     if indices.ndim != x.ndim:
         raise PlaitValueError(
             f"indices of shape {indices.shape} need as many axes as the array of shape {x.shape}"
@@ -271,8 +266,7 @@ def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Array:
 
 def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Array:
     """Repeat each element. Counts that differ give a shape that depends on their values."""
-    x = ravel(x) if axis is None else as_array(x)
-    axis = checked_axis(0 if axis is None else axis, x.ndim)
+    x, axis = with_axis(x, axis)
     counts, extent = known(_index_array(repeats), "repeat"), x.shape[axis]
     checked_shape(counts.min(initial=0))
     check_broadcast(counts.shape, (extent,))
@@ -285,16 +279,14 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Array:
 
 def delete(x: Any, indices: Any, /, axis: int | None = None) -> Array:
     """The array without the elements at the indices, or in the slice, along an axis."""
-    x = ravel(x) if axis is None else as_array(x)
-    axis = checked_axis(0 if axis is None else axis, x.ndim)
+    x, axis = with_axis(x, axis)
     kept = ones(x.shape[axis], BOOL).at[indices].set(False)
     return take(x, kept.nonzero()[0], axis)
 
 
 def insert(x: Any, indices: Any, values: Any, /, axis: int | None = None) -> Array:
     """The array with values put in before the indices along an axis."""
-    x = ravel(x) if axis is None else as_array(x)
-    axis = checked_axis(0 if axis is None else axis, x.ndim)
+    x, axis = with_axis(x, axis)
     extent, values = x.shape[axis], array(values, x.dtype, ndmin=x.ndim)
     given = np.arange(extent)[indices] if isinstance(indices, slice) else indices
     places = known(_index_array(given), "insert")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from plait.errors import PlaitError
+from plait.numpy.arguments import MOST_DIMENSIONS
 from plait.numpy.data_types import COMPLEX128, FLOAT64, INT64, DType, isdtype
 from plait.numpy.devices import CPU, DEVICES, check_device, default_device
 from plait.runtime.cuda.device import gpu
@@ -18,7 +19,11 @@ _STANDARD_DTYPES = ("bool", *_INTEGERS, "float32", "float64", "complex64", "comp
 class NamespaceInfo:
     def capabilities(self) -> dict[str, Any]:
         """These hold outside `jit`."""
-        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 64}
+        return {
+            "boolean indexing": True,
+            "data-dependent shapes": True,
+            "max dimensions": MOST_DIMENSIONS,
+        }
 
     def default_device(self) -> str:
         return default_device()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from numbers import Real
 from typing import Any
 
 from plait.errors import PlaitValueError
@@ -106,6 +107,10 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array
         raise LinAlgError(f"cannot fit a system of shapes {matrix.shape} and {target.shape}")
     columns = target if target.ndim == 2 else target[:, None]
     u, values, vh = svd(matrix, full_matrices=False)
+    if (
+        isinstance(rcond, (int, float)) and rcond < 0
+    ):  # LAPACK's way to ask for the machine's precision.
+        rcond = finfo(matrix.dtype).eps
     kept = _is_significant(values, matrix, rcond)
     solution = adjoint(vh) @ (_inverted(values, kept)[:, None] * (adjoint(u) @ columns))
     residuals = reductions.squared_magnitude(columns - matrix @ solution).sum(axis=0)
@@ -126,10 +131,10 @@ def vector_norm(x: Any, /, *, axis: Axes = None, keepdims: bool = False, ord: An
         result = abs(wide).min(axis, keepdims=keepdims)
     elif ord == 0:
         result = (wide != 0).sum(axis, keepdims=keepdims)
-    elif isinstance(ord, str):
+    elif not isinstance(ord, Real):
         raise PlaitValueError(f"a vector has no norm of order {ord!r}")
     else:
-        result = (abs(wide) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)
+        result = (abs(wide) ** float(ord)).sum(axis, keepdims=keepdims) ** (1 / float(ord))
     return converted(result, real_dtype(dtype))
 
 
@@ -162,5 +167,5 @@ def cond(x: Any, /, p: Any = None) -> Array:
     """The condition number, in the norm of order `p`; by default 2."""
     if p in (None, 2):
         values = svdvals(x)
-        return values[..., 0] / values[..., -1]
+        return where(values[..., -1] == 0, math.inf, values[..., 0] / values[..., -1])
     return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from plait.errors import PlaitValueError
-from plait.numpy.arguments import checked_shape, one_of, with_extent
+from plait.numpy.arguments import checked_shape, numpys_errors, one_of, with_extent
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import as_array, asarray
 from plait.numpy.primitives import expanded, padded
@@ -19,15 +19,13 @@ _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
     """Add elements around an array. Widths and values are one, a pair, or a pair for each axis."""
     one_of(mode, "mode", _MODES)
-    return _padded(Array(as_array(x).node), pad_width, mode, constant_values)
+    array = Array(as_array(x).node)
+    return _padded(array, pad_width, mode, asarray(constant_values, array.dtype))
 
 
-def _padded(x: Array, pad_width: Any, mode: str, constant_values: Any) -> Array:
-    values = asarray(constant_values, x.dtype)
-    try:
+def _padded(x: Array, pad_width: Any, mode: str, values: Array) -> Array:
+    with numpys_errors(f"cannot pad shape {x.shape} by {pad_width}"):
         widths = [checked_shape(pair) for pair in np.broadcast_to(pad_width, (x.ndim, 2))]
-    except ValueError as error:
-        raise PlaitValueError(f"cannot pad shape {x.shape} by {pad_width}: {error}") from None
     if mode == "constant" and not values.ndim:
         low, high = (tuple([pair[side] for pair in widths]) for side in (0, 1))
         return padded(x, values, low=low, high=high)

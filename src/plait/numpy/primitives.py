@@ -9,13 +9,14 @@ import numpy as np
 
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.dialects.stablehlo.linear_algebra import LAYOUTS
 from plait.ir import OpDef, Region, TensorType, Value
 from plait.ir.types import element_of
 from plait.lazy.nodes import concrete, spec_of
 from plait.lazy.traces import Trace
-from plait.numpy.arguments import Shape
+from plait.numpy.arguments import Pairs, Shape
 from plait.numpy.arrays import Array
-from plait.numpy.binding import built
+from plait.numpy.binding import bind, built
 from plait.numpy.conversion import to_numpy
 from plait.numpy.data_types import BOOL, DType, is_complex
 from plait.numpy.windows import Broadcast
@@ -68,10 +69,49 @@ def padded(builder: TensorBuilder, x: Value, filler: Value, *, low: Shape, high:
     return builder.pad(x, filler, low, high)
 
 
+def lengthened(x: Array, length: int) -> Array:
+    """`x` with zeros at the end of its last axis, so that it has this length."""
+    nothing = (0,) * x.ndim
+    return padded(x, scalar(0, x.dtype), low=nothing, high=(*nothing[1:], length - x.shape[-1]))
+
+
 @built
 def reduced(builder: TensorBuilder, x: Value, *, kind: OpDef, axes: Shape, shape: Shape) -> Value:
     """The reduction over sorted `axes`, reshaped."""
     return builder.reshape(builder.reduce(x, kind, axes) if axes else x, shape)
+
+
+def reduce_windows(
+    builder: TensorBuilder, x: Value, *, kind: OpDef, window: Shape, strides: Shape, padding: Pairs
+) -> Value:
+    element, ones = x.tensor.element, (1,) * x.tensor.rank
+    attributes = {
+        "window_dimensions": window,
+        "window_strides": strides,
+        "base_dilations": ones,
+        "window_dilations": ones,
+        "padding": padding,
+    }
+    start, body = builder.constant(hlo.identity(kind, element)), builder.combiner(kind, element)
+    return builder.create(hlo.REDUCE_WINDOW, [x, start], attributes, [body])[0]
+
+
+def convolved(
+    x: Array, kernel: Array, *, strides: Shape, padding: Pairs, dilations: Shape, groups: int = 1
+) -> Array:
+    """Of (batch, channels, *space) with (outputs, channels, *window), in the first layout."""
+    space = tuple(range(2, x.ndim))
+    layout = {n: d for names in LAYOUTS.values() for n, d in zip(names, (0, 1, space), strict=True)}
+    attributes = {
+        "window_strides": strides,
+        "padding": padding,
+        "lhs_dilation": (1,) * len(space),
+        "rhs_dilation": dilations,
+        "window_reversal": (False,) * len(space),
+        "feature_group_count": groups,
+        "batch_group_count": 1,
+    }
+    return bind(hlo.CONVOLUTION, [x, kernel], {**layout, **attributes})[0]
 
 
 def scalar_region(function: Callable[..., Sequence[Array]], dtypes: Sequence[DType]) -> Region:

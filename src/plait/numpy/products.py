@@ -9,7 +9,14 @@ from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitValueError
 from plait.ir import Value
 from plait.ir.types import element_of
-from plait.numpy.arguments import Shape, broadcast_shapes, checked_axes, checked_axis, integer
+from plait.numpy.arguments import (
+    Shape,
+    broadcast_shapes,
+    checked_axes,
+    checked_axis,
+    checked_pair,
+    integer,
+)
 from plait.numpy.arithmetic import conj
 from plait.numpy.arrays import Array
 from plait.numpy.binding import built, composite
@@ -73,7 +80,7 @@ def tensordot(x1: Any, x2: Any, /, axes: int | Sequence[Any] = 2) -> Array:
         if count < 0:
             raise PlaitValueError(f"cannot sum over {count} axes")
         axes = range(-count, 0), range(count)
-    left, right = checked_axes(axes[0], x.ndim), checked_axes(axes[1], y.ndim)
+    left, right = map(checked_axes, checked_pair(axes, "axes"), (x.ndim, y.ndim))
     if [x.shape[d] for d in left] != [y.shape[d] for d in right]:
         raise PlaitValueError(
             f"axes {left} of shape {x.shape} do not match axes {right} of shape {y.shape}"
@@ -82,9 +89,13 @@ def tensordot(x1: Any, x2: Any, /, axes: int | Sequence[Any] = 2) -> Array:
 
 
 def dot(a: Any, b: Any, /, out: Array | None = None) -> Array:
+    return delivered(_dot(a, b), out)
+
+
+@composite
+def _dot(a: Array, b: Array) -> Array:
     x, y = asarray(a), asarray(b)
-    product = tensordot(x, y, (-1, max(y.ndim - 2, 0))) if x.ndim and y.ndim else x * y
-    return delivered(product, out)
+    return tensordot(x, y, (-1, max(y.ndim - 2, 0))) if x.ndim and y.ndim else x * y
 
 
 def inner(a: Any, b: Any, /) -> Array:

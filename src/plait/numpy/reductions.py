@@ -41,7 +41,15 @@ from plait.numpy.data_types import (
     real_dtype,
     working_dtype,
 )
-from plait.numpy.primitives import converted, expanded, iota, reduced, scalar, scalar_region
+from plait.numpy.primitives import (
+    converted,
+    expanded,
+    iota,
+    reduce_windows,
+    reduced,
+    scalar,
+    scalar_region,
+)
 from plait.numpy.shapes import along, broadcast_to, concat, ravel, reshape
 from plait.numpy.transcendental import sqrt
 from plait.numpy.ufuncs import checked_out, delivered
@@ -117,9 +125,11 @@ def sum(
     out: Array | None = None,
     *,
     keepdims: bool = False,
+    initial: Any = None,
     where: Any = True,
 ) -> Array:
-    return delivered(_reduce(x, hlo.ADD, axis, _widened_for(out, x, dtype), keepdims, where), out)
+    total = _reduce(x, hlo.ADD, axis, _widened_for(out, x, dtype), keepdims, where)
+    return delivered(total if initial is None else total + asarray(initial, total.dtype), out)
 
 
 def prod(
@@ -130,10 +140,11 @@ def prod(
     out: Array | None = None,
     *,
     keepdims: bool = False,
+    initial: Any = None,
     where: Any = True,
 ) -> Array:
-    dtype = _widened_for(out, x, dtype)
-    return delivered(_reduce(x, hlo.MULTIPLY, axis, dtype, keepdims, where), out)
+    total = _reduce(x, hlo.MULTIPLY, axis, _widened_for(out, x, dtype), keepdims, where)
+    return delivered(total if initial is None else total * asarray(initial, total.dtype), out)
 
 
 def _check_not_empty(x: Array, axis: Axes, kind: OpDef) -> None:
@@ -317,16 +328,10 @@ def _running(builder: TensorBuilder, x: Value, *, kind: OpDef, axis: int) -> Val
     """A cumulative reduction: a window as long as the axis, padded to end at each element."""
     if not x.tensor.size:
         return x
-    element, ones, length = x.tensor.element, (1,) * x.tensor.rank, x.shape[axis]
-    attributes = {
-        "window_dimensions": with_extent(ones, axis, length),
-        "window_strides": ones,
-        "base_dilations": ones,
-        "window_dilations": ones,
-        "padding": tuple([(length - 1 if d == axis else 0, 0) for d in range(len(ones))]),
-    }
-    start, body = builder.constant(hlo.identity(kind, element)), builder.combiner(kind, element)
-    return builder.create(hlo.REDUCE_WINDOW, [x, start], attributes, [body])[0]
+    ones, length = (1,) * x.tensor.rank, x.shape[axis]
+    padding = tuple([(length - 1 if d == axis else 0, 0) for d in range(len(ones))])
+    window = with_extent(ones, axis, length)
+    return reduce_windows(builder, x, kind=kind, window=window, strides=ones, padding=padding)
 
 
 def cumulative(

@@ -18,6 +18,7 @@ from plait.numpy.arguments import (
     check_broadcast,
     checked_axes,
     checked_axis,
+    checked_pair,
     checked_shape,
     integer,
     integers,
@@ -82,6 +83,12 @@ def ravel(x: Any, /, order: str = "C") -> Array:
     x = as_array(x)
     is_in_order = is_contiguous(x if order == "C" else x.T)
     return reshape(x, -1, order, copy=None if is_in_order else True)
+
+
+def with_axis(x: Any, axis: int | None) -> tuple[Array, int]:
+    """An array and one of its axes. None stands for the only axis of the flattened array."""
+    x = ravel(x) if axis is None else as_array(x)
+    return x, checked_axis(0 if axis is None else axis, x.ndim)
 
 
 def ascontiguousarray(x: Any, /, dtype: Any = None) -> Array:
@@ -177,8 +184,8 @@ def fliplr(x: Any, /) -> Array:
 
 def rot90(x: Any, /, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
     result = as_array(x)[...]
-    first, second = checked_axes(axes, result.ndim)
-    for _ in range(k % 4):
+    first, second = checked_axes(checked_pair(axes, "axes"), result.ndim)
+    for _ in range(integer(k, "k") % 4):
         result = swapaxes(flip(result, second), first, second)
     return result
 
@@ -189,7 +196,10 @@ def along(x: Array, axis: int, start: int | None, stop: int | None, step: int = 
 
 
 def broadcast_to(x: Any, /, shape: Any) -> Array:
-    x, shape = as_array(x), checked_shape(shape)
+    return quick_view(_broadcast, as_array(x), checked_shape(shape))
+
+
+def _broadcast(x: Array, shape: Shape) -> Array:
     check_broadcast(x.shape, shape)
     return view(x, Broadcast(shape), shape)
 
@@ -270,12 +280,19 @@ def stack(arrays: Any, /, axis: int = 0, *, dtype: Any = None) -> Array:
     for x in parts:
         if x.shape != parts[0].shape:
             raise PlaitValueError(f"the shapes {parts[0].shape} and {x.shape} cannot be stacked")
-    dtype = promote([x.spec for x in parts]) if dtype is None else dtype
-    return concat([expand_dims(x, axis) for x in parts], axis, dtype=dtype)
+    dtype = promote([x.spec for x in parts]) if dtype is None else dtype_of(dtype)
+    axis = checked_axis(axis, parts[0].ndim + 1)
+    return _stacked(*[converted(x, dtype) for x in parts], axis=axis)
+
+
+@built
+def _stacked(builder: TensorBuilder, *parts: Value, axis: int) -> Value:
+    shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
+    return builder.concatenate([builder.reshape(part, shape) for part in parts], axis)
 
 
 def vstack(arrays: Any, /) -> Array:
-    return concat([atleast_2d(x) for x in arrays], 0)
+    return concat([atleast_2d(x) for x in _operands(arrays, "vstack")], 0)
 
 
 def hstack(arrays: Any, /) -> Array:
@@ -284,11 +301,12 @@ def hstack(arrays: Any, /) -> Array:
 
 
 def dstack(arrays: Any, /) -> Array:
-    return concat([atleast_3d(x) for x in arrays], 2)
+    return concat([atleast_3d(x) for x in _operands(arrays, "dstack")], 2)
 
 
 def column_stack(arrays: Any, /) -> Array:
-    return concat([x if ndim(x) > 1 else reshape(x, (-1, 1)) for x in arrays], 1)
+    parts = _operands(arrays, "column_stack")
+    return concat([x if x.ndim > 1 else reshape(x, (-1, 1)) for x in parts], 1)
 
 
 def append(x: Any, values: Any, axis: int | None = None) -> Array:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitValueError
 from plait.numpy.arguments import Axes, checked_axes, checked_axis, one_of
 from plait.numpy.arithmetic import clip, conj
 from plait.numpy.arrays import Array
-from plait.numpy.binding import apply, composite
+from plait.numpy.binding import composite
 from plait.numpy.comparisons import isfinite, isnan, select, where
 from plait.numpy.conversion import as_array, asarray
 from plait.numpy.creation import arange, zeros
@@ -23,7 +22,7 @@ from plait.numpy.data_types import (
     result_type,
     working_dtype,
 )
-from plait.numpy.primitives import converted
+from plait.numpy.primitives import converted, convolved
 from plait.numpy.products import promoted
 from plait.numpy.reductions import diff, sum
 from plait.numpy.shapes import atleast_1d, concat, flip, moveaxis, ravel
@@ -72,26 +71,8 @@ def _slide(signal: Array, taps: Array, *, mode: str) -> Array:
 
 def _slide_over_zeros(signal: Array, taps: Array, before: int, after: int) -> Array:
     dtype = INT64 if signal.dtype == BOOL else working_dtype(signal.dtype)
-    result = apply(
-        hlo.CONVOLUTION,
-        *[converted(x, dtype)[None, None] for x in (signal, taps)],
-        window_strides=(1,),
-        padding=((before, after),),
-        lhs_dilation=(1,),
-        rhs_dilation=(1,),
-        window_reversal=(False,),
-        input_batch_dimension=0,
-        input_feature_dimension=1,
-        input_spatial_dimensions=(2,),
-        kernel_output_feature_dimension=0,
-        kernel_input_feature_dimension=1,
-        kernel_spatial_dimensions=(2,),
-        output_batch_dimension=0,
-        output_feature_dimension=1,
-        output_spatial_dimensions=(2,),
-        feature_group_count=1,
-        batch_group_count=1,
-    )
+    x, kernel = (converted(vector, dtype)[None, None] for vector in (signal, taps))
+    result = convolved(x, kernel, strides=(1,), padding=((before, after),), dilations=(1,))
     return converted(ravel(result), signal.dtype)
 
 
@@ -107,6 +88,8 @@ def interp(
         )
     knots = converted(knots, FLOAT64)
     heights = converted(heights, result_type(heights.dtype, FLOAT64))
+    if period == 0:
+        raise PlaitValueError("the period of interp cannot be zero")
     if period is not None:
         return interp(x % abs(period), *_one_period(knots, heights, abs(period)))
     low = clip(searchsorted(knots, x, "right") - 1, 0, max(knots.size - 2, 0))

@@ -8,7 +8,7 @@ from typing import Any
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitTypeError, PlaitValueError
-from plait.numpy.arguments import checked_axis, integer, one_of
+from plait.numpy.arguments import integer, one_of
 from plait.numpy.arithmetic import minimum
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, bind, composite
@@ -19,7 +19,7 @@ from plait.numpy.data_types import INT64, is_complex, is_inexact
 from plait.numpy.indexing import take, take_along_axis
 from plait.numpy.primitives import converted, iota, scalar_region
 from plait.numpy.products import promoted
-from plait.numpy.shapes import flip, moveaxis, ravel
+from plait.numpy.shapes import flip, moveaxis, with_axis
 
 
 def sort(
@@ -32,7 +32,7 @@ def sort(
     stable: bool | None = True,
 ) -> Array:
     """Every sort is stable, whatever `kind` and `stable` say."""
-    x, axis = _with_axis(x, axis)
+    x, axis = with_axis(x, axis)
     return _sorted(x, axis=axis, descending=bool(descending))
 
 
@@ -45,7 +45,7 @@ def argsort(
     descending: bool = False,
     stable: bool | None = True,
 ) -> Array:
-    x, axis = _with_axis(x, axis)
+    x, axis = with_axis(x, axis)
     places = iota(shape=x.shape, dtype=INT64, axis=axis)
     return _sorted(x, places, axis=axis, descending=bool(descending))
 
@@ -70,11 +70,6 @@ def partition(x: Any, /, kth: Any, axis: int | None = -1) -> Array:
 
 def argpartition(x: Any, /, kth: Any, axis: int | None = -1) -> Array:
     return argsort(x, axis)
-
-
-def _with_axis(x: Any, axis: int | None) -> tuple[Array, int]:
-    x = ravel(x) if axis is None else as_array(x)
-    return x, checked_axis(-1 if axis is None else axis, x.ndim)
 
 
 @composite

@@ -10,7 +10,14 @@ import numpy as np
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.numpy import reductions
-from plait.numpy.arguments import Axes, checked_axes, checked_axis, integer, one_of
+from plait.numpy.arguments import (
+    Axes,
+    checked_axes,
+    checked_axis,
+    checked_shape,
+    numpys_errors,
+    one_of,
+)
 from plait.numpy.arithmetic import ceil, clip, conj, floor, rint
 from plait.numpy.arrays import Array
 from plait.numpy.comparisons import isnan, where
@@ -175,7 +182,7 @@ def bincount(
         values = known(x, "bincount without `length`")
         if values.min(initial=0) < 0:
             raise PlaitValueError("bincount needs numbers that are not negative")
-        length = max(int(values.max()) + 1 if x.size else 0, integer(minlength, "minlength"))
+        length = max(int(values.max()) + 1 if x.size else 0, *checked_shape(minlength))
     amounts = converted(_weights(weights, x), INT64 if weights is None else FLOAT64)
     return _totals(converted(x, INT64), amounts, length)
 
@@ -201,7 +208,5 @@ def _bin_edges(x: Array, bins: Any, bounds: Any) -> Array:
     # NumPy's own edges, to the last bit, since samples often lie exactly on one.
     needs_values = isinstance(bins, str) or (bounds is None and not np.ndim(bins))
     values = known(x, "a histogram with such bins") if needs_values else np.empty(0, x.dtype)
-    try:
+    with numpys_errors("histogram"):
         return asarray(np.histogram_bin_edges(values, bins, bounds))
-    except ValueError as error:
-        raise PlaitValueError(f"histogram: {error}") from None

@@ -41,7 +41,7 @@ def read_subscript(x: Array, key: Any) -> Subscript:
             shape.append(1)
         elif type(entry) is int:
             starts.append(len(shape))
-            index = checked_index(entry, len(ranges), extents[len(ranges)])
+            index = _checked_index(entry, len(ranges), extents[len(ranges)])
             ranges.append(range(index, index + 1))
         else:
             starts.append(len(shape))
@@ -69,13 +69,13 @@ def _entry(item: Any) -> Any:
     """An item of a key as an int, a slice, None, an ellipsis, or an array."""
     if type(item) in (int, slice) or item is None or item is Ellipsis:
         return item
-    if isinstance(item, (list, tuple, range)) and not np.size(item):
-        return asarray(item, INT64)
     if isinstance(item, (Array, np.ndarray, np.bool_, bool, list, tuple, range)):
         try:
             array = asarray(item)
         except PlaitTypeError:
             raise _not_an_index(item) from None
+        if not array.size and isinstance(item, (list, tuple, range)):
+            return asarray(array, INT64)
         if array.dtype != BOOL and not is_integer(array.dtype):
             raise PlaitIndexError(f"an index array holds integers or booleans, not {array.dtype}")
         is_number = array.dtype != BOOL and not array.shape and _is_visible(array)
@@ -144,7 +144,7 @@ def _are_adjacent(entries: list[Any]) -> bool:
     return places[-1] - places[0] < len(places)
 
 
-def checked_index(index: int, axis: int, extent: int) -> int:
+def _checked_index(index: int, axis: int, extent: int) -> int:
     if not -extent <= index < extent:
         raise PlaitIndexError(f"index {index} is out of bounds for axis {axis} of size {extent}")
     return index % extent
@@ -159,8 +159,8 @@ def check_indices(indices: Array, axis: int, extent: int) -> None:
     """Raise for an index that can be seen to be out of range."""
     if indices.size:
         values = peek(indices) if _is_visible(indices) else np.zeros(())
-        checked_index(int(values.min()), axis, extent)
-        checked_index(int(values.max()), axis, extent)
+        _checked_index(int(values.min()), axis, extent)
+        _checked_index(int(values.max()), axis, extent)
 
 
 def with_integer_arrays(subscript: Subscript) -> Subscript:

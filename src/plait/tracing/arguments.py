@@ -7,16 +7,14 @@ from functools import wraps
 from typing import Any
 
 from plait.errors import PlaitTypeError, PlaitValueError
-from plait.ir import Kind
 from plait.lazy.nodes import Spec
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import as_array
+from plait.numpy.data_types import gives_way
 from plait.tracing.trace import leaf_spec, name_of
 from plait.tracing.trees import Structure, flatten, tree_map
 
 Function = Callable[..., Any]
-
-_GENERALITY = {Kind.BOOL: 0, Kind.SIGNED: 1, Kind.UNSIGNED: 1, Kind.FLOAT: 2, Kind.COMPLEX: 3}
 
 
 def positions(numbers: int | Sequence[int], arguments: Sequence[Any]) -> list[int]:
@@ -57,8 +55,8 @@ def pair_of(result: Any, fun: Function, wanted: str) -> tuple[Any, Any]:
 
 def fits(given: Spec, wanted: Spec) -> bool:
     """Whether `given` is `wanted`, or is weak, like a Python number, and can become it."""
-    gives_way = _GENERALITY[given.type.element.kind] <= _GENERALITY[wanted.type.element.kind]
-    return given.type == wanted.type or (given.shape == wanted.shape and given.weak and gives_way)
+    can_become = given.weak and gives_way(given.dtype, wanted.dtype)
+    return given.shape == wanted.shape and (given.dtype == wanted.dtype or can_become)
 
 
 def leaves_like(tree: Any, structure: Structure, specs: Sequence[Spec], what: str) -> list[Array]:

@@ -10,13 +10,13 @@ import optree
 
 from plait.autodiff import transforms
 from plait.errors import PlaitTypeError, PlaitValueError
-from plait.lazy.nodes import Spec, spec_of
+from plait.lazy.nodes import Spec
 from plait.numpy import moveaxis
 from plait.numpy.arrays import Array
 from plait.numpy.binding import call
 from plait.numpy.conversion import as_array
 from plait.tracing.arguments import Function
-from plait.tracing.trace import leaf_spec, name_of, trace_leaves
+from plait.tracing.trace import leaf_spec, name_of, row_spec, trace_leaves
 from plait.tracing.trees import NAMESPACE, flatten
 
 
@@ -51,11 +51,6 @@ def vmap(
         return traced.structure.unflatten(map(_placed, results, wanted, traced.specs))
 
     return mapped
-
-
-def row_spec(stack: Any) -> Spec:
-    spec = leaf_spec(stack)
-    return spec_of(spec.shape[1:], spec.dtype, False)
 
 
 def _axis_of_each(option: str, axes: Any, tree: Any) -> list[int | None]:

@@ -15,12 +15,12 @@ from plait.errors import PlaitTypeError, PlaitValueError
 from plait.ir import Region, Value
 from plait.lazy.nodes import Spec
 from plait.lazy.traces import current
+from plait.numpy.arguments import integer
 from plait.numpy.arrays import Array
 from plait.numpy.binding import call
 from plait.numpy.conversion import as_array
 from plait.tracing.arguments import Function, fits, shown, with_dtype
-from plait.tracing.batching import row_spec
-from plait.tracing.trace import Traced, leaf_spec, name_of, trace
+from plait.tracing.trace import Traced, leaf_spec, name_of, row_spec, trace
 from plait.tracing.trees import flatten, tree_map
 
 Values = Sequence[Value]
@@ -133,7 +133,9 @@ def _common_length(stacks: Sequence[Any], length: int | None) -> int:
     shapes = [leaf_spec(stack).shape for stack in stacks]
     if not all(shapes):
         raise PlaitValueError("scan cannot go along a scalar")
-    lengths = {shape[0] for shape in shapes} | ({int(length)} if length is not None else set())
+    lengths = {shape[0] for shape in shapes}
+    if length is not None:
+        lengths.add(integer(length, "scan's length"))
     if not lengths:
         raise PlaitValueError("scan needs arrays to go along, or a length")
     if len(lengths) > 1 or min(lengths) < 0:

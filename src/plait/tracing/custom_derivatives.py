@@ -68,7 +68,10 @@ class custom_vjp:
 
 def _by_position(fun: Function, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, ...]:
     """All of the arguments, defaults included, as the rules take them."""
-    bound = inspect.signature(fun).bind(*arguments, **keywords)
+    try:
+        bound = inspect.signature(fun).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise PlaitTypeError(f"cannot call {name_of(fun)}: {error}") from None
     bound.apply_defaults()
     if bound.kwargs:
         raise PlaitTypeError(f"{name_of(fun)} is a custom_vjp, so its arguments need positions")

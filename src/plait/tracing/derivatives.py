@@ -18,11 +18,8 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, bind, call
 from plait.numpy.conversion import as_array
 from plait.tracing.arguments import Function, function_of, leaves_like, pair_of, positions, shown
-from plait.tracing.custom_derivatives import custom_vjp
 from plait.tracing.trace import Traced, leaf_spec, name_of, trace
 from plait.tracing.trees import flatten, tree_map
-
-__all__ = ["checkpoint", "custom_vjp", "grad", "jvp", "stop_gradient", "value_and_grad", "vjp"]
 
 
 def grad(

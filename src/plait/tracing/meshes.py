@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import EllipsisType
@@ -18,18 +17,16 @@ from plait.errors import PlaitError, PlaitTypeError, PlaitValueError
 from plait.ir import TensorType
 from plait.lazy.nodes import concrete, spec_of
 from plait.lazy.traces import current
+from plait.numpy.arguments import checked_shape
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply
 from plait.numpy.conversion import as_array
 from plait.numpy.data_types import dtype_of
 from plait.numpy.evaluation import block
 from plait.runtime import mpi
-from plait.runtime.mpi import process_count, process_index
 from plait.runtime.mpi_devices import spread_devices
 from plait.runtime.sharded_array import Index, ShardedArray
 from plait.tracing.manual_axes import require_free
-
-__all__ = ["Mesh", "P", "from_shards", "local_shards", "process_count", "process_index", "shard"]
 
 # What splits one dimension: nothing, an axis, several axes (major first), or `...` for any.
 Entry = str | tuple[str, ...] | EllipsisType | None
@@ -130,10 +127,7 @@ def from_shards(
 
     `read` is called with a tuple of slices, once for each tile in this process, and gives it.
     """
-    extents = tuple(map(operator.index, shape))
-    if min(extents, default=0) < 0:
-        raise PlaitValueError(f"the shape {extents} has a negative extent")
-    type = spec_of(extents, dtype_of(dtype), False).type
+    type = spec_of(checked_shape(shape), dtype_of(dtype), False).type
     sharding = sharding_of(mesh, spec, type.rank).closed()
 
     def read_tile(index: Index) -> NDArray[Any]:

@@ -31,7 +31,7 @@ from plait.runtime import mpi
 from plait.runtime.pipeline.routes import deal_ranks
 from plait.tracing.jit import runner_value
 from plait.tracing.meshes import Mesh, sdy_mesh
-from plait.tracing.trace import Traced, leaf_spec, name_of, trace_leaves
+from plait.tracing.trace import Traced, leaf_spec, trace
 from plait.tracing.trees import Structure, flatten, tree_map
 
 Layer = Callable[[Any, Any], Any]
@@ -216,11 +216,8 @@ def _trace(model: _Model, params: Sequence[Any], x: Any, y: Any, rows: int) -> l
 
 
 def _trace_one(function: Layer, *arguments: Any) -> Traced:
-    specs, structure = flatten(arguments)
-    plain = [spec_of(spec.shape, spec.dtype, spec.weak) for spec in specs]
-    return trace_leaves(
-        lambda *leaves: function(*structure.unflatten(leaves)), plain, name_of(function), bake=True
-    )
+    unplaced = tree_map(lambda spec: spec_of(spec.shape, spec.dtype, spec.weak), arguments)
+    return trace(function, *unplaced, bake=True)
 
 
 def _stages(traces: Sequence[Traced], runs: Sequence[range], counts: Sequence[int]) -> list[Stage]:

@@ -42,12 +42,12 @@ class Traced:
         return self.structure.unflatten(call(self.region, [*leaves, *self.captured]))
 
 
-def trace(function: Callable[..., Any], *arguments: Any) -> Traced:
+def trace(function: Callable[..., Any], *arguments: Any, bake: bool | None = None) -> Traced:
     """Call `function` on stand-ins. A leaf is an array, a scalar, a `Spec` or a `TensorType`."""
     leaves, structure = flatten(arguments)
     specs = [leaf_spec(leaf) for leaf in leaves]
     return trace_leaves(
-        lambda *tracers: function(*structure.unflatten(tracers)), specs, name_of(function)
+        lambda *tracers: function(*structure.unflatten(tracers)), specs, name_of(function), bake
     )
 
 
@@ -85,6 +85,12 @@ def leaf_spec(leaf: Any) -> Spec:
         f"cannot trace an argument of type {type(leaf).__name__}: it is not an array, a number, or "
         "a tuple, list or dict of them. Close over it, or name it in jit's static_argnums"
     )
+
+
+def row_spec(stack: Any) -> Spec:
+    """That of what a leaf holds along its first axis."""
+    spec = leaf_spec(stack)
+    return spec_of(spec.shape[1:], spec.dtype, False)
 
 
 def _is_foreign_array(leaf: Any) -> bool:
