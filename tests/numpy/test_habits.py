@@ -130,6 +130,7 @@ def spoilt_taps(m, x):
     taps = [[np.nan, 1, 2], [1, np.nan, 3, np.nan], [1, 2, 3, 4, np.nan]]
     modes = ("full", "same", "valid")
     slid = [m.convolve(x[0], m.asarray(v), mode) for v in taps for mode in modes]
+    slid.append(m.convolve(x[0], m.where(x[1] > 0, x[1], np.nan)))
     return [*slid, m.correlate(m.asarray(taps[0]), x[0], "full")]
 
 

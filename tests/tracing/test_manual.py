@@ -183,7 +183,7 @@ def uneven_loop(x):
         (lambda: over_j(lambda x: cc.ppermute(x, "j", [0, 1])), "not a list of"),
         (lambda: over_j(lambda x: x, length=6), "4 devices do not divide 6"),
         (lambda: over_j(lambda x: cc.psum_scatter(x, "j")), "one element for each"),
-        (lambda: over_j(lambda x: cc.all_gather(x, "j", axis=2)), "out of range"),
+        (lambda: over_j(lambda x: cc.all_gather(x, "j", axis=2)), "out of bounds"),
         (lambda: over_j(lambda x: cc.ppermute(x, "j", [(0, 1), (2, 1)])), "receive once"),
         (lambda: over_j(lambda x: over_j(lambda y: y)), "already manual"),
         (lambda: plait.block(over_j(uneven_loop)), "same way"),

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from plait.errors import PlaitValueError
 from plait.numpy.arguments import Axes, checked_axes, checked_axis, one_of
 from plait.numpy.arithmetic import clip, conj
@@ -27,6 +29,7 @@ from plait.numpy.products import promoted
 from plait.numpy.reductions import diff, sum
 from plait.numpy.shapes import atleast_1d, concat, flip, moveaxis, ravel
 from plait.numpy.sorting import argsort, searchsorted
+from plait.numpy.views import peek
 
 
 def convolve(a: Any, v: Any, /, mode: str = "full") -> Array:
@@ -51,17 +54,24 @@ def _vectors(a: Any, v: Any, mode: str) -> list[Array]:
     return [x, y]
 
 
-@composite
 def _slide(signal: Array, taps: Array, *, mode: str) -> Array:
     """The dot product of the taps with each window of the signal."""
     reach = taps.size - 1
     padding = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}
     before, after = padding[mode]
-    if not before or not is_inexact(taps.dtype):
-        return _slide_over_zeros(signal, taps, before, after)
-    # A tap that lies beyond the signal counts for nothing, but NaN times the padding is NaN.
+    slide = _slide_with_nan if before and _may_have_nan(taps) else _slide_over_zeros
+    return slide(signal, taps, before=before, after=after)
+
+
+def _may_have_nan(x: Array) -> bool:
+    return is_inexact(x.dtype) and (x.is_traced or bool(np.isnan(peek(x)).any()))
+
+
+@composite
+def _slide_with_nan(signal: Array, taps: Array, *, before: int, after: int) -> Array:
+    """A tap that lies beyond the signal counts for nothing, though NaN times zero is NaN."""
     is_nan, places = isnan(taps), arange(taps.size)
-    result = _slide_over_zeros(signal, where(is_nan, 0, taps), before, after)
+    result = _slide_over_zeros(signal, where(is_nan, 0, taps), before=before, after=after)
     first = places.min(where=is_nan, initial=taps.size)
     last = places.max(where=is_nan, initial=-1)
     starts = arange(result.size) - before
@@ -69,7 +79,8 @@ def _slide(signal: Array, taps: Array, *, mode: str) -> Array:
     return where(is_spoilt, math.nan, result)
 
 
-def _slide_over_zeros(signal: Array, taps: Array, before: int, after: int) -> Array:
+@composite
+def _slide_over_zeros(signal: Array, taps: Array, *, before: int, after: int) -> Array:
     dtype = INT64 if signal.dtype == BOOL else working_dtype(signal.dtype)
     x, kernel = (converted(vector, dtype)[None, None] for vector in (signal, taps))
     result = convolved(x, kernel, strides=(1,), padding=((before, after),), dilations=(1,))
