@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.mpi_jobs import needs_mpi, output_of, run
-from support.pipelines import T, inputs_for, topology, training
+from support.pipelines import T, inputs_for, on, topology, training
 
 import plait
 from plait.runtime.pipeline.routes import deal_ranks
@@ -141,3 +141,16 @@ def test_a_failing_stage_ends_every_rank_even_if_the_error_is_caught():
     assert job.returncode != 0
     assert "no luck" in job.stderr
     assert '"layer1" of microbatch 0 on mesh "m1"' in job.stderr
+
+
+def test_a_tile_that_is_the_whole_argument_is_copied():
+    source, target = on("m0", """<@mesh, [{"x"}, {}]>"""), on("m1")
+    module = plait.parse(f"""sdy.mesh @mesh = <["x"=1]>
+    func.func @main(%x: {source}) -> {target} attributes {{{topology(2)}}} {{
+      %y = mpmd.transfer %x : ({source}) -> {target}
+      return %y : {target}
+    }}""")
+    x = np.ones((4, 4), np.float32)
+    (y,) = plait.compile(module, "interpreter")(x)
+    x[...] = 0
+    assert (y == 1).all()

@@ -234,8 +234,11 @@ def _blame(error: Exception, fragment: Op) -> None:
 
 def _unaliased(results: Sequence[Array | None], arguments: Sequence[Any]) -> tuple[Any, ...]:
     """A transfer within a process makes no copy, so its result may be another value's memory."""
-    seen, unique = set(map(id, arguments)), []
+    seen, unique = {array.ctypes.data for array in arguments if array is not None}, []
     for result in results:
-        unique.append(result.copy() if result is not None and id(result) in seen else result)
-        seen.add(id(result))
+        if result is not None:
+            if result.ctypes.data in seen:
+                result = result.copy()
+            seen.add(result.ctypes.data)
+        unique.append(result)
     return tuple(unique)
