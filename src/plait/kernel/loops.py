@@ -75,11 +75,25 @@ def _merge_one_pair(kernel: Kernel) -> Kernel | None:
         if (
             adjacent
             and (outer in kernel.ordered) == (inner in kernel.ordered)
-            and all(index.weight(outer) == index.weight(inner) * inner.extent for index in indices)
+            and _run_together(outer, inner, indices)
         ):
             both, (position,) = loops_over([outer.extent * inner.extent], itertools.chain(*lists))
             return _renamed(kernel, {outer: Index(), inner: position}, {outer: (), inner: both})
     return None
+
+
+def _run_together(outer: Var, inner: Var, indices: Iterable[Index]) -> bool:
+    return all(index.weight(outer) == index.weight(inner) * inner.extent for index in indices)
+
+
+def merge_last_loops(root: Node, loops: Loops, taken: Iterable[Var]) -> tuple[Node, Loops]:
+    """The node and the loops, with one loop for as many of the last as the node allows."""
+    indices, first = all_indices(walk([root])), len(loops) - 1
+    while first and _run_together(loops[first - 1], loops[first], indices):
+        first -= 1
+    merged, (position,) = loops_over([trips(loops[first:])], [*taken, *loops])
+    values = dict.fromkeys(loops[first:], Index()) | {loops[-1]: position}
+    return substitute([root], values)[0], loops[:first] + merged
 
 
 def regroupings(kernel: Kernel) -> Iterator[Kernel]:
@@ -118,15 +132,11 @@ def as_stores(nodes: Iterable[Node]) -> tuple[Store, ...]:
     return tuple([node for node in dict.fromkeys(nodes) if isinstance(node, Store)])
 
 
-def unroll_last_loops(kernel: Kernel, count: int) -> Kernel:
-    copies = [substitute(kernel.stores, trip) for trip in _each_trip(kernel.loops[-count:])]
+def unroll_last_loop(kernel: Kernel) -> Kernel:
+    *loops, last = kernel.loops
+    copies = [substitute(kernel.stores, {last: Index(n)}) for n in range(last.extent)]
     stores = as_stores(store for same in zip(*copies, strict=True) for store in same)
-    return Kernel(kernel.loops[:-count], stores, kernel.ordered)
-
-
-def _each_trip(loops: Loops) -> Iterator[dict[Var, Index]]:
-    for counters in itertools.product(*[range(variable.extent) for variable in loops]):
-        yield dict(zip(loops, map(Index, counters), strict=True))
+    return Kernel(tuple(loops), stores, kernel.ordered)
 
 
 def unroll_reductions(kernel: Kernel, most_trips: int, most_nodes: int) -> Kernel:
@@ -151,8 +161,9 @@ def unroll_reductions(kernel: Kernel, most_trips: int, most_nodes: int) -> Kerne
 
 def _written_out(reduce: Reduce) -> Sequence[Node]:
     state = reduce.initial
-    for trip in _each_trip(reduce.loops):
-        state = reduce.combiner(state + substitute(reduce.inputs, trip))
+    for trip in itertools.product(*[range(variable.extent) for variable in reduce.loops]):
+        inputs = substitute(reduce.inputs, dict(zip(reduce.loops, map(Index, trip), strict=True)))
+        state = reduce.combiner(state + inputs)
     return state
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from plait.codegen.analysis import slope
+from plait.codegen.cpu.streams import LONG_STRIDE_BYTES
 from plait.codegen.cpu.strips import in_strips
 from plait.codegen.cpu.tiling import sides_of
 from plait.codegen.target import Target
@@ -15,7 +16,6 @@ from plait.kernel.nodes import TRUE, Kernel, Load, Rewriting, walk, write
 from plait.kernel.plan import Control, Launch, Plan, Step
 
 _FEWEST_COLUMNS = 192  # With fewer, the factor is read too few times for a copy to pay.
-_SHORTEST_STRIDE_BYTES = 512
 _LEAST_BYTES = 128 << 10
 
 
@@ -38,7 +38,7 @@ def _with_left_factor_copied(launch: Launch, target: Target) -> list[Launch]:
     source, itemsize = launch.buffers[left.buffer], left.element.dtype.itemsize
     stride = slope(left.address, sides.product.loops[-1])
     if (
-        (stride is not None and abs(stride) * itemsize < _SHORTEST_STRIDE_BYTES)
+        (stride is not None and abs(stride) * itemsize < LONG_STRIDE_BYTES)
         or trips([v for v in kernel.loops if v not in loops]) < _FEWEST_COLUMNS
         or not _LEAST_BYTES <= trips(loops) * itemsize <= source.tensor.nbytes
     ):

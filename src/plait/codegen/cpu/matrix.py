@@ -8,15 +8,16 @@ so the inner loop never needs a mask.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from plait.codegen.analysis import slope
 from plait.codegen.cpu import memory
 from plait.codegen.cpu.scope import Row, Scope
 from plait.codegen.cpu.stores import emit_stores
-from plait.codegen.cpu.streams import fetch, streams_of
-from plait.codegen.cpu.tiling import Tiling, is_consecutive
+from plait.codegen.cpu.streams import LINE_BYTES, LONG_STRIDE_BYTES, fetch, streams_of
+from plait.codegen.cpu.tiling import Tiling, is_consecutive, tile_rows
 from plait.codegen.cpu.transposing import square_size, turn_strip
 from plait.codegen.cpu.unit import Bounds, KernelCode, KernelText
 from plait.codegen.cpu.values import evaluate, hoist
@@ -25,13 +26,14 @@ from plait.codegen.elements import register_scalar
 from plait.codegen.folding import State
 from plait.codegen.llvm import Val
 from plait.codegen.target import Target
-from plait.index import Index
-from plait.kernel.loops import trips
-from plait.kernel.nodes import Load, Loops, Reduced, substitute, walk
+from plait.index import Var
+from plait.kernel.loops import merge_last_loops, trips
+from plait.kernel.nodes import Load, Loops, Node, Reduced, walk
 
 # One step of the sum: given the scope, the panel's row and the state, it gives the next state.
 Step = Callable[[Scope, Val, State], State]
 
+_LONGEST_UNROLLED = 7  # Of the loops that pack a panel.
 _BYTES_AHEAD = 4096  # How much of a panel is fetched before its reader comes to it.
 
 
@@ -157,6 +159,11 @@ class _Matrix:
                 number = row * variable.extent + (counter - start)
                 return nest(scope.inside(variable, counter), depth + 1, number, state)
 
+            is_short = depth == len(loops) - 1 > 0 and variable.extent <= _LONGEST_UNROLLED
+            if is_short and not state:
+                for counter in range(variable.extent):
+                    trip(self.code.size(counter))
+                return state
             return self.code.loop(start, stop, 1, trip, state, tight=bool(state))
 
         return nest(scope, 0, self.code.size(0), state)
@@ -224,26 +231,46 @@ class _Matrix:
 
     def _multiply(self, scope: Scope, part: Bounds, tile: _Tile) -> None:
         """The inner loop: a tile of sums in registers, each step adding a column times a row."""
-        t, code, loops = self.tiling, self.code, self.tiling.product.loops[self.tiling.cut :]
-        # `top + n` is a row, so the bounds that simplified the indices still hold.
-        rows = [substitute([t.left], {t.row: Index(n, {t.row: 1})})[0] for n in range(t.height)]
-        scope = scope.inside(t.row, tile.top)
+        t, code = self.tiling, self.code
+        left, loops = t.left, t.product.loops[t.cut :]
+        if t.packs:  # The panel is consecutive, so only the left factor keeps loops apart.
+            left, merged = merge_last_loops(left, loops, [*scope.known, t.row, t.column])
+            scale = merged[0].extent // loops[0].extent
+            loops, part = merged, (part[0] * scale, part[1] * scale)
+        number, rows = tile_rows(left, t.row, t.height)
+        if number is None:
+            scope = scope.inside(t.row, tile.top)
+        else:
+            scope = scope.inside(number, code.binary("udiv", tile.top, t.height))
         hoist(scope, rows, loops[0])
+        starts = range(0, t.width, self.lanes)
 
         def step(scope: Scope, row: Val, totals: State) -> State:
             if t.packs:
-                right = code.load(self._row(self.panel, row), self.scalar, t.width)
+                line = code.load(self._row(self.panel, row), self.scalar, t.width)
             else:
-                (right,) = evaluate(self._across_panel(scope, tile.left), [t.right])
-            pairs = zip(rows, totals, strict=True)
-            return [_multiply_add(evaluate(scope, [x])[0], right, total) for x, total in pairs]
+                (line,) = evaluate(self._across_panel(scope, tile.left), [t.right])
+            rights = [code.shuffle(line, range(x, x + self.lanes)) for x in starts]
+            self._fetch_below(scope, rows, loops[-1])
+            lefts = (evaluate(scope, [x])[0].splat(self.lanes) for x in rows)
+            pairs = ((x, y) for x in lefts for y in rights)
+            return [_multiply_add(x, y, total) for (x, y), total in zip(pairs, totals, strict=True)]
 
         code.free_vector_registers()
-        zeros = [code.constant(0, self.scalar, t.width)] * t.height
+        zeros = [code.constant(0, self.scalar, self.lanes)] * (t.height * len(starts))
         for n, total in enumerate(self._each_step(scope, loops, part, step, zeros)):
+            place = code.offset(tile.sums, n * self.lanes, self.scalar)
             if self.is_cut:
-                total += code.load(self._row(tile.sums, n), self.scalar, t.width)
-            code.store(total, self._row(tile.sums, n))
+                total += code.load(place, self.scalar, self.lanes)
+            code.store(total, place)
+
+    def _fetch_below(self, scope: Scope, rows: Sequence[Node], last: Var) -> None:
+        """If each step of the sum reads a new line of the left factor, fetch a later tile's."""
+        if isinstance(lowest := rows[-1], Load) and self.tiling.height < self.tiling.row.extent:
+            stride = abs(slope(lowest.address, last) or 0) * self.itemsize
+            if stride >= LONG_STRIDE_BYTES and streams_of([lowest]):
+                ahead = lowest.address + LINE_BYTES // self.itemsize
+                self.code.prefetch(memory.pointer_to(scope, lowest.buffer, ahead, self.scalar))
 
     def _fetch_tile(self, scope: Scope, top: Val, left: Val) -> None:
         """Fetch the memory that a tile's epilogue will touch."""
@@ -262,7 +289,7 @@ class _Matrix:
         # Where the sum of row 0 and column 0 would be, if the tile reached so far.
         origin = code.offset(self._row(tile.sums, -tile.top), -tile.left, self.scalar)
         width = choose_width(t.stores, t.column, code.target, is_hot=True)
-        width = Width(min(width.wide, t.width), width.narrow)
+        width = Width(width.wide and math.gcd(width.wide, t.width), width.narrow)
 
         def row(counter: Val) -> None:
             inner = scope.inside(t.row, counter)

@@ -14,10 +14,10 @@ from plait.kernel.loops import (
     regroupings,
     simplify_loops,
     trips,
-    unroll_last_loops,
+    unroll_last_loop,
     unroll_reductions,
 )
-from plait.kernel.nodes import TRUE, Apply, Effect, Kernel, Load, Node, Reduce
+from plait.kernel.nodes import TRUE, Apply, Effect, Kernel, Load, Loops, Node, Reduce
 
 _TURN, _MOST_TRANSPOSED_LOADS = 5.0, 2
 _LEAST_TUNED_COST = 2000.0
@@ -48,13 +48,10 @@ def _alternatives(kernel: Kernel) -> Iterator[Schedule]:
         flat = simplify_loops(flat)
         yield _with_best_vector(flat)
     nodes = flat.nodes()
-    for count in range(1, len(flat.loops) + 1):
-        last = flat.loops[-count:]
-        if trips(last) > MOST_FIELDS or not flat.ordered.isdisjoint(last):
-            break
-        size = sum(_size(x) * trips(x.variables.intersection(last)) for x in nodes)
-        if size <= _MOST_UNROLLED_SIZE:
-            yield _with_best_vector(simplify_loops(unroll_last_loops(flat, count)))
+    unrolled = flat
+    while unrolled.loops and _can_unroll(unrolled, flat.loops[len(unrolled.loops) - 1 :]):
+        unrolled = unroll_last_loop(unrolled)
+        yield _with_best_vector(simplify_loops(unrolled))
     is_plain = all(store.effect is Effect.WRITE for store in flat.stores)
     if (
         is_plain
@@ -64,6 +61,15 @@ def _alternatives(kernel: Kernel) -> Iterator[Schedule]:
     ):
         for regrouped in (flat, *regroupings(flat)):
             yield from _transposings(regrouped)
+
+
+def _can_unroll(kernel: Kernel, unrolled: Loops) -> bool:
+    """Whether the last loop can be written out, which would make it all of the `unrolled` ones."""
+    last = kernel.loops[-1]
+    if trips(unrolled) > MOST_FIELDS or last in kernel.ordered:
+        return False
+    sizes = [_size(x) * (last.extent if last in x.variables else 1) for x in kernel.nodes()]
+    return sum(sizes) <= _MOST_UNROLLED_SIZE
 
 
 def _size(node: Node) -> float:

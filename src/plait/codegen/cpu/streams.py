@@ -13,6 +13,7 @@ from plait.kernel.nodes import Load, Node, Store
 from plait.system import cache_bytes
 
 LINE_BYTES = 64
+LONG_STRIDE_BYTES = 512  # From here on, the processor cannot guess the next address.
 ALONG_ROWS = 2048  # How many bytes ahead to fetch, when a loop runs along memory,
 DOWN_COLUMNS = 512  # and when it comes back to this row only after many others.
 _MOST_STREAMS = 8

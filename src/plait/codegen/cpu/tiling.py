@@ -7,12 +7,13 @@ row or a column, one that both do is a batch, and the factors' own indices do th
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from plait.codegen.analysis import slope, varying
 from plait.codegen.target import Target
 from plait.index import Index, Var, delinearise
-from plait.kernel.loops import as_stores, trips
+from plait.kernel.loops import as_stores, merge_last_loops, trips
 from plait.kernel.nodes import (
     TRUE,
     Kernel,
@@ -28,10 +29,13 @@ from plait.kernel.nodes import (
 from plait.records import record
 from plait.system import cache_bytes
 
-_MOST_ROWS = 12
+_MOST_ROWS, _MOST_SCATTERED_ROWS, _MOST_CLOSE_ROWS = 12, 8, 24
 _MOST_BLOCK_ROWS = 512
-_MOST_PANEL_BYTES = 128 << 10  # The panel and the sums live on the stack.
+_MOST_PANEL_BYTES, _MOST_SUMS_BYTES = 256 << 10, 128 << 10  # Both live on the stack.
 _MOST_TILES_UNPACKED = 4
+_CLOSE_BYTES = 16 << 10
+_COPY_COST, _TURN_COST, _GATHER_COST, _SCATTER_COST = 3.0, 8.0, 20.0, 60.0  # For one vector.
+_INNER_LOOP_COST = 0.5
 _FEWEST_COLUMNS = 8
 _STREAMED_ROWS = 8
 
@@ -71,6 +75,10 @@ class Sides(NamedTuple):
     def left(self) -> Node:
         return self.product.inputs[0].operands[1 - self.right_side]
 
+    @property
+    def right(self) -> Node:
+        return self.product.inputs[0].operands[self.right_side]
+
 
 def tile_product(kernel: Kernel, target: Target, threads: int) -> Tiling | None:
     """None if the kernel is better off as an ordinary loop nest."""
@@ -87,7 +95,8 @@ def tile_product(kernel: Kernel, target: Target, threads: int) -> Tiling | None:
     if row.extent <= 2 and not is_consecutive(right, column):
         return None
 
-    height, width = _tile(row.extent, column.extent, lanes, target.registers, len(rows) > 1)
+    height, vectors = _tile(left, row, -(-column.extent // lanes), target.registers)
+    width = vectors * lanes
     batch = tuple([v for v in kernel.loops if v not in rows + columns])
     panels = trips(batch) * -(-column.extent // width)
     block_rows = _block_rows(row.extent, height, panels, threads)
@@ -105,7 +114,7 @@ def tile_product(kernel: Kernel, target: Target, threads: int) -> Tiling | None:
         # With few rows, the time goes to reading `right`, which is quickest a few rows at a time.
         cut, cut_trips = _cut(product.loops, _STREAMED_ROWS * (1 if height <= 2 else 2))
         block_rows = -(-row.extent // height) * height
-        most = max(1, _MOST_PANEL_BYTES // (block_rows * width * itemsize))
+        most = max(1, _MOST_SUMS_BYTES // (block_rows * width * itemsize))
         across = -(-column.extent // width)
         block_columns = width * -(-across // (threads * -(-across // (threads * most))))
     sizes = height, width, block_rows, block_columns, cut, cut_trips
@@ -122,27 +131,43 @@ def _lanes(product: Reduce, target: Target) -> int:
 
 
 def sides_of(kernel: Kernel, target: Target) -> Sides | None:
-    """The columns fill the lanes, so they are the result's last loops where those are enough."""
+    """The cheapest way to see the kernel as a product. Its columns will fill the lanes."""
     reduces = [node for node in kernel.nodes() if isinstance(node, Reduce)]
     if len(reduces) != 1 or not reduces[0].is_product or kernel.ordered:
         return None
     (product,), loops = reduces, kernel.loops
-    if product.variables != frozenset(loops):
-        return None
     lanes = _lanes(product, target)
-    factors = product.inputs[0].operands
-    own = [
-        tuple([v for v in loops if v in factors[n].variables - factors[1 - n].variables])
-        for n in (0, 1)
-    ]
+    first, second = (factor.variables for factor in product.inputs[0].operands)
+    own = [tuple([v for v in loops if v in ours]) for ours in (first - second, second - first)]
+    options = []
     for position in reversed(range(len(loops))):
         for side in (0, 1):
             run = tuple(itertools.takewhile(own[side].__contains__, loops[position::-1]))[::-1]
-            columns = run[-1:] if run and run[-1].extent % (4 * lanes) == 0 else run
             is_worthwhile = position == len(loops) - 1 or trips(own[1 - side]) >= 4
-            if trips(columns) >= _FEWEST_COLUMNS and is_worthwhile:
-                return Sides(product, own[1 - side], columns, side)
-    return None
+            options += [
+                Sides(product, own[1 - side], columns, side)
+                for columns in dict.fromkeys([run[-1:], run])
+                if trips(columns) >= _FEWEST_COLUMNS and is_worthwhile
+            ]
+    return min(options, key=lambda sides: _cost(kernel, sides, lanes), default=None)
+
+
+def _cost(kernel: Kernel, sides: Sides, lanes: int) -> float:
+    """Cycles for each vector of the result: multiplying, packing and storing."""
+    loops, last = sides.product.loops, sides.columns[-1]
+    rows, columns, depth = trips(sides.rows), trips(sides.columns), trips(loops)
+    vectors = -(-columns // lanes)
+    step = 0.6 + 0.25 / min(vectors, 4) + 0.5 / min(rows, 6)
+    step += _INNER_LOOP_COST / merge_last_loops(sides.left, loops, kernel.loops)[1][-1].extent
+    if is_consecutive(sides.right, last):
+        packing = _COPY_COST * (1 if len(sides.columns) == 1 else 3)
+    elif is_consecutive(sides.right, loops[-1]) and 2 * loops[-1].extent >= lanes:
+        packing = _TURN_COST * len(sides.columns)
+    else:
+        packing = _GATHER_COST
+    is_in_order = all(slope(store.address, last) in (0, 1) for store in kernel.stores)
+    storing = _COPY_COST if is_in_order else _SCATTER_COST
+    return (depth * (step + packing / min(rows, _MOST_BLOCK_ROWS)) + storing) * vectors / columns
 
 
 def _flattened(loops: Loops, taken: list[Var]) -> tuple[Var, dict[Var, Index]]:
@@ -153,22 +178,52 @@ def _flattened(loops: Loops, taken: list[Var]) -> tuple[Var, dict[Var, Index]]:
     return flat, dict(zip(loops, delinearise(position, [v.extent for v in loops]), strict=True))
 
 
-def _tile(rows: int, columns: int, lanes: int, registers: int, scattered: bool) -> tuple[int, int]:
-    """The tile that wastes least. It leaves registers for a row of the panel and a factor."""
+def tile_rows(left: Node, row: Var, height: int) -> tuple[Var | None, list[Node]]:
+    """The left factor in each row of a tile, in terms of its top row, or else of its number.
+
+    Tiles that divide the rows are numbered, which shows when each lies within one line of an image.
+    """
+    number = Var(-1, row.extent // height) if row.extent % height == 0 else None
+    top = Index(0, {row: 1}) if number is None else Index.of(number) * height
+    # `top + n` is a row, so the bounds that simplified the indices still hold.
+    return number, [substitute([left], {row: top + n})[0] for n in range(height)]
+
+
+def _tile(left: Node, row: Var, columns: int, registers: int) -> tuple[int, int]:
+    """The rows and the vectors of the tile that wastes least. `columns` counts vectors."""
     options = []
-    for vectors in (16, 8, 4, 2, 1):
-        # Rows at unrelated addresses each take a register of the other kind.
-        most = min((registers - vectors - 2) // vectors, 8 if scattered else _MOST_ROWS)
-        if most < 1 or (vectors > 1 and vectors * lanes > columns + lanes // 2):
-            continue
-        tiles, panels = -(-rows // most), -(-columns // (vectors * lanes))
-        height = -(-rows // tiles)
-        # Each cycle has two multiplications or two loads, and a sum waits four for the last.
-        cycles = max(height * vectors, 1.3 * (height + vectors), 8) / 2 + 0.15 * (
-            height + 2 * vectors
-        )
-        options.append((tiles * panels * cycles, height, vectors * lanes))
+    for vectors in [v for v in (16, 8, 6, 5, 4, 3, 2, 1) if v <= columns]:
+        # Some registers are left for a row of the panel and a factor.
+        for height in _heights(left, row, (registers - vectors - 2) // vectors):
+            # Each cycle has two multiplications or two loads, and a sum waits four for the last.
+            cycles = max(height * vectors, 1.3 * (height + vectors), 8) / 2
+            cycles += 0.15 * (height + 2 * vectors) + 0.5
+            tiles = -(-row.extent // height) * -(-columns // vectors)
+            options.append((tiles * cycles, height, vectors))
     return min(options, key=lambda option: option[0])[1:]
+
+
+def _heights(left: Node, row: Var, most: int) -> list[int]:
+    """The heights worth trying. Rows at unrelated addresses each take a scalar register."""
+    if most < 1:
+        return []
+    addresses = [node.address for node in varying([left], row) if isinstance(node, Load)]
+    steps = [slope(address, row) for address in addresses]
+    limit = min(most, _MOST_SCATTERED_ROWS if None in steps else _MOST_ROWS)
+    heights = [-(-row.extent // -(-row.extent // limit))]
+    # Rows that lie close together cannot crowd one set of the cache, so there may be more.
+    for height in range(limit + 1, min(most, _MOST_CLOSE_ROWS) + 1):
+        if row.extent % height == 0 and _lie_close(tile_rows(left, row, height)[1]):
+            heights.append(height)
+    return heights
+
+
+def _lie_close(factors: Sequence[Node]) -> bool:
+    first, last = factors[0], factors[-1]
+    if not (isinstance(first, Load) and isinstance(last, Load)):
+        return False
+    gap = last.address - first.address
+    return not gap.terms and abs(gap.constant) * first.element.dtype.itemsize < _CLOSE_BYTES
 
 
 def _block_rows(rows: int, height: int, panels: int, threads: int) -> int:

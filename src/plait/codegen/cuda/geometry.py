@@ -17,7 +17,7 @@ from plait.codegen.cuda.unit import THREADS, WARP, WIDEST_ACCESS
 from plait.index import Var
 from plait.kernel import costs
 from plait.kernel.group import SHORT_LOOP
-from plait.kernel.loops import simplify_loops, trips, unroll_last_loops
+from plait.kernel.loops import simplify_loops, trips, unroll_last_loop
 from plait.kernel.nodes import (
     Apply,
     Effect,
@@ -84,7 +84,7 @@ def unrolled(kernel: Kernel) -> Kernel:
     copies = kernel.loops[-1].extent
     if copies > SHORT_LOOP or copies * _cost(kernel.nodes()) > _MOST_COPIED_COST:
         return kernel
-    return simplify_loops(unroll_last_loops(kernel, 1))
+    return simplify_loops(unroll_last_loop(kernel))
 
 
 def choose_geometry(kernel: Kernel) -> Geometry:
