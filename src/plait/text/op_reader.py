@@ -189,7 +189,7 @@ class Reader(AttributeReader):
         return region
 
     def _ops(self) -> list[Op]:
-        ops = []
+        ops: list[Op] = []
         while True:
             if (op := self._op_on_one_line()) is None:
                 if self.peek("}") or _TERMINATOR.match(self.text, self.position):
