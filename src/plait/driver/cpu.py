@@ -12,6 +12,7 @@ from plait.kernel.fusion import fuse
 from plait.kernel.plan import Plan
 from plait.kernel.preparation import prepare
 from plait.opt.expand import expand_composites
+from plait.opt.expand.library_calls import expand_library_calls
 from plait.opt.tensor import optimise
 from plait.opt.tuples import flatten_tuples
 from plait.opt.unroll import unroll_short_loops
@@ -22,6 +23,7 @@ PASSES: dict[str, Pass] = {
     "expand-composites": expand_composites,  # First, since a composite becomes a call.
     "flatten-tuples": flatten_tuples,
     "optimize": optimise,
+    "expand-library-calls": expand_library_calls,
     "unroll-short-loops": unroll_short_loops,
     "prepare-kernels": prepare,  # Last, since the optimiser would undo some of it.
 }

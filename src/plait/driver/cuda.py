@@ -16,6 +16,7 @@ from plait.runtime.cuda.program import Program
 from plait.runtime.machine_code import compiling
 
 PASSES: dict[str, Pass] = {**cpu.PASSES, "prepare-for-gpu": prepare_for_gpu}
+del PASSES["expand-library-calls"]  # Its costs are a CPU's.
 
 
 def plan_kernels(module: Module) -> tuple[Module, Plan]:

@@ -58,6 +58,10 @@ def register_custom_call(name: str, function: Callable[..., Any]) -> None:
     _registered[name] = function
 
 
+def is_registered(name: str) -> bool:
+    return name in _registered
+
+
 def check_custom_calls(module: Module) -> None:
     """Raise `PlaitError` at the first custom call that nothing could run."""
     for op in module.walk():

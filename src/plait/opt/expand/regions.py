@@ -17,14 +17,14 @@ def map_(b: TensorBuilder, op: Op) -> Value:
 def apply_to_elements(b: TensorBuilder, region: Region, inputs: Sequence[Value]) -> Value:
     """Apply a region from scalars to one scalar at each index of tensors of one shape."""
     shape = inputs[0].shape
-    if all(map(_works_on_any_shape, region.ops)):
+    if all(map(works_on_any_shape, region.ops)):
         return _widen(b, region, inputs)
     flat = [b.reshape(x, [x.tensor.size]) for x in inputs]
     output = region.results[0].tensor.with_shape(flat[0].shape)
     return b.reshape(_loop(b, region, flat, [], [output], 0, range(output.size))[0], shape)
 
 
-def _works_on_any_shape(op: Op) -> bool:
+def works_on_any_shape(op: Op) -> bool:
     traits = op.kind.traits
     is_simple = Trait.ELEMENTWISE in traits or Trait.CONSTANT in traits
     values = (*op.operands, *op.results)

@@ -1,0 +1,155 @@
+"""Decides which factorisations and sorts become kernels, and which stay library calls.
+
+A call costs some microseconds, and then a fraction of one for each matrix. Kernels cost neither,
+but do more arithmetic and must be compiled. So they take the small problems that come up often.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from plait.dialects import chlo
+from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.dialects.stablehlo.lapack import column_major
+from plait.ir import Module, Op, Rebuilder, TensorType, Typed, Value
+from plait.ir.types import F32, F64, I32
+from plait.opt.expand import factorisations, sorting
+from plait.opt.expand.lapack_calls import read_call
+from plait.opt.tensor import simplify
+from plait.opt.tensor.constants import splat_of
+from plait.opt.tensor.loops import trip_count
+
+_CANDIDATES = (hlo.CUSTOM_CALL, hlo.CHOLESKY, hlo.TRIANGULAR_SOLVE, hlo.SORT, chlo.TOP_K)
+_LOOPS = {
+    "getrf": factorisations.lu,
+    "potrf": factorisations.cholesky,
+    "trsm": factorisations.triangular_solve,
+}
+_PREFIXES = {F32: "s", F64: "d"}
+_TRANSPOSITIONS = {"NO_TRANSPOSE": "N", "TRANSPOSE": "T", "ADJOINT": "C"}
+_ASSUMED_TRIPS = 32  # Of a loop that is not counted.
+
+# Times in nanoseconds, on one core.
+_LEAST_SAVING = 50_000  # For one run of the program, below which compiling does not pay.
+_CALL, _EACH_MATRIX, _LAPACK_ELEMENT, _LAPACK_PRODUCT = 8000, 150, 8.0, 0.03
+_TRIP, _LOOP_PRODUCT = 250, 0.6
+_INTERPRETED_SORT, _SORTED_ROW, _SORTED_ELEMENT, _COUNTED_PAIR = 100_000, 60, 10, 0.3
+_SCANNED_ELEMENT = 2
+
+
+def expand_library_calls(module: Module) -> Module:
+    """Turn small factorisations, solves and sorts that run many times into loops and kernels.
+
+    Other Cholesky factorisations and triangular solves become LAPACK's custom calls. Needs a
+    simplified module, and leaves one.
+    """
+    if not any(op.kind in _CANDIDATES for op in module.walk()):
+        return module
+    expander = _Expander(TensorBuilder())
+    expanded = module.map_bodies(expander.region)
+    return simplify(expanded) if expander.has_changed else module
+
+
+class _Expander(Rebuilder[TensorBuilder]):
+    runs = 1  # How often the open region runs.
+    has_changed = False
+
+    def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        if _tests_lu_arguments(op):
+            self.has_changed = True
+            return [self.builder.full(op.result.tensor, True)]
+        outside = self.runs
+        if op.kind is hlo.WHILE:
+            self.runs *= trip_count(op) or _ASSUMED_TRIPS
+        results = self.keep(op, operands)
+        self.runs = outside
+        if op.kind in _CANDIDATES and results and results[0].op and not op.has_effects():
+            expansion = _expansion(self.builder, results[0].op, self.runs)
+            self.has_changed |= expansion is not None
+            return expansion or results
+        return results
+
+
+def _tests_lu_arguments(op: Op) -> bool:
+    """Whether it is JAX's `status >= 0`. That always holds, as only a bad argument fails it."""
+    if op.kind is not hlo.COMPARE or op["comparison_direction"] != "GE":
+        return False
+    status, bound = op.operands
+    call = read_call(status.op) if status.op else None
+    is_lu = call is not None and call.routine == "getrf"
+    return is_lu and status.tensor.element is I32 and splat_of(bound) == 0
+
+
+def _expansion(b: TensorBuilder, op: Op, runs: int) -> Sequence[Value] | None:
+    if op.kind is hlo.CUSTOM_CALL:
+        return _loop(b, op, runs)
+    if not all(value.tensor.is_static and value.tensor.size for value in op.operands + op.results):
+        return None
+    if op.kind in (hlo.SORT, chlo.TOP_K):
+        return _sort(b, op, runs)
+    if op.result.tensor.element not in _PREFIXES:
+        return None
+    return [(_cholesky if op.kind is hlo.CHOLESKY else _triangular_solve)(b, op, runs)]
+
+
+def _loop(b: TensorBuilder, op: Op, runs: int) -> Sequence[Value] | None:
+    call = read_call(op)
+    if call is None or call.routine not in _LOOPS:
+        return None
+    steps, elements = min(op.operands[0].shape[-2:]), op.results[0].tensor.size
+    library = (
+        _CALL + _EACH_MATRIX * call.count + (_LAPACK_ELEMENT + _LAPACK_PRODUCT * steps) * elements
+    )
+    loop = steps * (_TRIP + _LOOP_PRODUCT * elements)
+    return _LOOPS[call.routine](b, op, call) if runs * (library - loop) > _LEAST_SAVING else None
+
+
+def _sort(b: TensorBuilder, op: Op, runs: int) -> Sequence[Value] | None:
+    x, is_sort = op.operands[0], op.kind is hlo.SORT
+    length, elements = x.shape[op["dimension"] if is_sort else -1], x.tensor.size
+    packing = _CALL + _SORTED_ROW * elements / length + _SORTED_ELEMENT * elements
+    counting = _COUNTED_PAIR * length * elements
+    if not is_sort:
+        pays = runs * (_CALL + _SCANNED_ELEMENT * elements - counting) > _LEAST_SAVING
+        return sorting.top_k(b, op, sorting.by_counting) if pays else None
+    if runs * (_INTERPRETED_SORT + packing) < 4 * _LEAST_SAVING:
+        return None
+    ordering = sorting.by_counting if counting < packing else sorting.by_packing
+    return sorting.sort(b, op, ordering)
+
+
+def _cholesky(b: TensorBuilder, op: Op, runs: int) -> Value:
+    type = op.result.tensor
+    types, batch = [type, TensorType(type.shape[:-2], I32)], range(type.rank - 2)
+    factor, status = _lapack(b, "potrf", op, types, runs, uplo="L" if op["lower"] else "U")
+    has_failed = b.broadcast(b.compare("NE", status, 0), type.shape, batch)
+    rows, columns = (b.iota(type.with_element(I32), type.rank - d) for d in (2, 1))
+    is_inside = b.compare("GE" if op["lower"] else "LE", rows, columns)
+    factor = b.select(has_failed, b.full(type, float("nan")), factor)
+    return b.select(is_inside, factor, b.full(type, 0))
+
+
+def _triangular_solve(b: TensorBuilder, op: Op, runs: int) -> Value:
+    letters = {
+        "side": "L" if op["left_side"] else "R",
+        "uplo": "L" if op["lower"] else "U",
+        "trans_x": _TRANSPOSITIONS[op["transpose_a"]],
+        "diag": "U" if op["unit_diagonal"] else "N",
+    }
+    return _lapack(b, "trsm", op, [op.result.tensor], runs, **letters)[0]
+
+
+def _lapack(
+    b: TensorBuilder, routine: str, op: Op, types: list[TensorType], runs: int, **letters: str
+) -> Sequence[Value]:
+    """A routine on the op's operands: as a call, or as a loop if that is quicker."""
+    attributes = {
+        **column_major([x.tensor for x in op.operands], types),
+        "call_target_name": f"lapack_{_PREFIXES[types[0].element]}{routine}_ffi",
+        "mhlo.backend_config": {
+            name: Typed(ord(letter), "ui8") for name, letter in letters.items()
+        },
+    }
+    call = Op(hlo.CUSTOM_CALL, op.operands, types, attributes, (), op.location)
+    return _loop(b, call, runs) or b.append(call)

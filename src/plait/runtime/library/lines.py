@@ -1,0 +1,109 @@
+"""Fourier transforms and sorts by NumPy. Both work on lines, which threads share out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait.dialects import stablehlo as hlo
+from plait.ir import Op
+from plait.runtime import buffers
+from plait.runtime.library.routines import Routine, borrowed, in_parallel
+
+Array = NDArray[Any]
+# Reads each line of its first array along an axis, and writes that line of its second.
+Action = Callable[[Array, Array, int], None]
+
+_LEAST_TASK_ELEMENTS = 16384
+_MOST_TASKS = 16
+
+
+def fft(op: Op) -> Routine | None:
+    (x,), how = op.operands, op["fft_type"]
+    if not x.tensor.size or not op.result.tensor.size:
+        return None
+    *others, last = range(x.tensor.rank - len(op["fft_length"]), x.tensor.rank)
+
+    def run(addresses: Sequence[int], owners: object) -> bool:
+        source = borrowed(addresses[0], x.tensor, owners)
+        result = borrowed(addresses[1], op.result.tensor, owners)
+        if how == "IRFFT":  # The real transform comes last, and the others need complex memory.
+            between = buffers.empty(source.shape, source.dtype) if others else source
+            steps = [*((_backward, between, axis) for axis in others), (_to_real, result, last)]
+        else:
+            action = _backward if how == "IFFT" else _forward
+            steps = [(action, result, axis) for axis in (last, *others)]
+        for action, target, axis in steps:
+            _on_lines(action, source, target, axis)
+            source = target
+        return True
+
+    return run
+
+
+def _forward(source: Array, target: Array, axis: int) -> None:
+    transform = np.fft.fft if source.dtype.kind == "c" else np.fft.rfft
+    if target.dtype == np.complex128:
+        transform(source, axis=axis, out=target)
+        return
+    # Unless it is asked to scale, NumPy works in double precision, at a quarter of the speed.
+    transform(source, axis=axis, norm="forward", out=target)
+    parts = target.view(np.float32)
+    parts *= source.shape[axis]
+
+
+def _backward(source: Array, target: Array, axis: int) -> None:
+    np.fft.ifft(source, axis=axis, out=target)
+
+
+def _to_real(source: Array, target: Array, axis: int) -> None:
+    np.fft.irfft(source, target.shape[axis], axis, out=target)
+
+
+def sort(op: Op) -> Routine | None:
+    """Only of plain integers, ascending. Passes reduce the other large sorts to that."""
+    type, comparator = op.operands[0].tensor, op.regions[0]
+    test = comparator.results[0].made_by(hlo.COMPARE)
+    if (
+        test is None
+        or test["comparison_direction"] != "LT"
+        or test.operands != comparator.arguments
+    ):
+        return None
+    if type.element.dtype.kind not in "iu" or not type.size or len(op.inputs()) > 1:
+        return None
+
+    def run(addresses: Sequence[int], owners: object) -> bool:
+        source, result = (borrowed(address, type, owners) for address in addresses)
+        _on_lines(_sorted, source, result, op["dimension"] % type.rank)
+        return True
+
+    return run
+
+
+def _sorted(source: Array, target: Array, axis: int) -> None:
+    target[...] = source
+    target.sort(axis)
+
+
+def _on_lines(action: Action, source: Array, target: Array, axis: int) -> None:
+    """The cuts depend on the shape alone, so that results do not depend on the threads."""
+    outer, inner = math.prod(source.shape[:axis]), math.prod(source.shape[axis + 1 :])
+    size, count = max(source.size, target.size), max(outer, inner)
+    tasks = min(_MOST_TASKS, size // _LEAST_TASK_ELEMENTS, count)
+    if tasks < 2:
+        with np.errstate(all="ignore"):
+            return action(source, target, axis)
+    sources, targets = (x.reshape(outer, -1, inner) for x in (source, target))
+
+    def task(number: int) -> None:
+        part = slice(count * number // tasks, count * (number + 1) // tasks)
+        where = np.s_[part] if count == outer else np.s_[..., part]
+        with np.errstate(all="ignore"):
+            action(sources[where], targets[where], 1)
+
+    return in_parallel(task, tasks)
