@@ -47,11 +47,8 @@ def combiner_of(region: Region) -> Combiner | None:
 
 def single_op(region: Region) -> OpDef | None:
     """The region's op, if it is just one associative and commutative op on its two arguments."""
-    if len(region.ops) != 1 or len(region.arguments) != 2:
-        return None
-    (op,) = region.ops
-    is_whole = op.results == region.results and set(op.operands) == set(region.arguments)
-    return op.kind if is_whole and Trait.ASSOCIATIVE in op.kind.traits else None
+    kind = hlo.combining_kind(region)
+    return kind if kind and Trait.ASSOCIATIVE in kind.traits else None
 
 
 def reduction_combiner(op: Op) -> Combiner:

@@ -52,6 +52,7 @@ class Cone(NamedTuple):
     whole: float
     sources: frozenset[Value]  # What it reads, or some of that if there is a great deal.
     has_product: bool = False
+    owns_product: bool = False  # Whether one lies behind it that nothing else uses.
 
 
 def stored(value: Value) -> Cone:
@@ -68,7 +69,7 @@ def cones(
             for result, x in zip(op.results, op.operands, strict=True):
                 found[result] = Cone(LOAD, LOAD, found.get(x, stored(x)).sources)
         elif is_matrix_product(op):
-            found[op.result] = stored(op.result)._replace(has_product=True)
+            found[op.result] = stored(op.result)._replace(has_product=True, owns_product=True)
         elif fuses(op):
             found.update(dict.fromkeys(op.results, _cone(op, found, uses)))
     return found
@@ -79,7 +80,7 @@ def _cone(op: Op, found: Mapping[Value, Cone], uses: Mapping[Value, int]) -> Con
     reads = summed_count(op) if is_reduction(op) else 1
     own = whole = _step_cost(op) * reads
     sources: frozenset[Value] = frozenset()
-    has_product = False
+    has_product = owns_product = False
     for operand in dict.fromkeys(op.operands):
         cone = found.get(operand) or stored(operand)
         # What is behind a small operand is computed once for many elements.
@@ -88,9 +89,10 @@ def _cone(op: Op, found: Mapping[Value, Cone], uses: Mapping[Value, int]) -> Con
         own += share * (LOAD if is_shared else cone.own)
         whole += share * cone.whole
         has_product |= cone.has_product and share == 1
+        owns_product |= cone.owns_product and share == 1 and uses[operand] == 1
         if len(sources) < _MOST_SOURCES:
             sources |= cone.sources
-    return Cone(own, min(whole, _MOST_COST), sources, has_product)
+    return Cone(own, min(whole, _MOST_COST), sources, has_product, owns_product)
 
 
 def reduced_together(ops: Sequence[Op], found: Mapping[Value, Cone]) -> dict[Value, set[Value]]:

@@ -65,6 +65,8 @@ def reason_to_store(op: Op, requests: Requests, cone: Cone) -> str:
     asked = [(group, element) for group, elements in requests.items() for element in elements]
     if any(index.depth > _MOST_INDEX_DEPTH for _, element in asked for index in element.indices):
         return "the views over it make its index too deep"
+    if cone.owns_product and _moves_last_dimension(op) and not _is_one_epilogue(asked):
+        return "a matrix product can write it in this order at no cost"
     if is_free(op):
         return ""
     if op.kind is not hlo.DYNAMIC_SLICE and _is_direct(requests):
@@ -75,7 +77,7 @@ def reason_to_store(op: Op, requests: Requests, cone: Cone) -> str:
     if is_large and cone.whole > _MOST_SEQUENTIAL_COST and any(g.is_sequential for g in requests):
         return "its user takes elements one by one, which would leave lanes and threads idle"
     if is_matrix_product(op):
-        is_alone = len(asked) == 1 and is_epilogue(*asked[0])
+        is_alone = _is_one_epilogue(asked)
         return "" if is_alone else "a matrix product is only fused with one elementwise use"
     if is_reduction(op) and (reason := _reason_to_reduce_apart(op, asked, cone)):
         return reason
@@ -84,8 +86,15 @@ def reason_to_store(op: Op, requests: Requests, cone: Cone) -> str:
     return ""
 
 
-def is_epilogue(group: Group, element: Element) -> bool:
-    """Whether the group could be the matrix kernel that makes `element`."""
+def _moves_last_dimension(op: Op) -> bool:
+    return op.kind is hlo.TRANSPOSE and op["permutation"][-1] != op.result.tensor.rank - 1
+
+
+def _is_one_epilogue(asked: Sequence[tuple[Group, Element]]) -> bool:
+    """Whether just one kernel asks, and it could be the matrix kernel that makes the element."""
+    if len(asked) != 1:
+        return False
+    ((group, element),) = asked
     is_simple = group.is_open and not (group.has_product or group.has_reduction)
     return is_simple and group.visits_once(element, whole_nest=True)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
 from plait.index import Div, Index, Mod, Var, delinearise, linearise
 from plait.kernel.nodes import (
@@ -126,6 +126,15 @@ def _renamed(kernel: Kernel, values: Mapping[Var, Index], loops: Mapping[Var, Lo
             rewriting.done[node] = rewriting.rebuild(node)
     stores = as_stores(rewriting.done[store] for store in kernel.stores)
     return Kernel(rebound(kernel.loops), stores, frozenset(rebound(kernel.ordered)))
+
+
+def with_nodes_replaced(kernel: Kernel, replace: Callable[[Node], Node]) -> Kernel:
+    """`replace` sees each node once its children are replaced."""
+    rewriting = Rewriting()
+    for node in walk(kernel.stores):
+        rewriting.done[node] = replace(rewriting.rebuild(node))
+    stores = as_stores(rewriting.done[store] for store in kernel.stores)
+    return Kernel(kernel.loops, stores, kernel.ordered)
 
 
 def as_stores(nodes: Iterable[Node]) -> tuple[Store, ...]:

@@ -1,8 +1,9 @@
-"""Rewrites reducing ops into the forms that kernels are made from."""
+"""Rewrites reductions and scatters into the forms that kernels are made from."""
 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 
 from plait.dialects import stablehlo as hlo
@@ -14,6 +15,7 @@ from plait.kernel.elements import summed_count
 from plait.kernel.nodes import Order
 from plait.kernel.updates import scanned_dimension
 from plait.opt.rewrite import Rules, rewrite
+from plait.opt.tensor.constants import array_of
 
 BLOCK_ELEMENTS = 16384  # What one task of a split reduction reads, where rows are short enough.
 _MOST_THIN_RESULTS = 32
@@ -92,6 +94,49 @@ def _long_thin_product(b: TensorBuilder, op: Op) -> Value | None:
         dimensions = [places[d] if d in places else next(free) for d in range(x.tensor.rank)]
         factors.append(b.broadcast(x, shape, dimensions))
     return b.reduce(b.multiply(*factors), hlo.ADD, reduced)
+
+
+def _repeated_product(b: TensorBuilder, op: Op) -> Value | None:
+    """Rows that a broadcast repeats are multiplied once."""
+    factors, shape = [], list(op.result.shape)
+    place = len(op["lhs_batching_dimensions"])
+    for side, x in zip(("lhs", "rhs"), op.operands, strict=True):
+        paired = op[f"{side}_batching_dimensions"] + op[f"{side}_contracting_dimensions"]
+        spread = x.made_by(hlo.BROADCAST_IN_DIM)
+        for d in [d for d in range(x.tensor.rank) if d not in paired]:
+            if spread and d not in spread["broadcast_dimensions"] and shape[place] > 1:
+                x, shape[place] = b.slice_along(x, d, 0, 1), 1
+            place += 1
+        factors.append(x)
+    if tuple(shape) == op.result.shape:
+        return None
+    (once,) = b.create(op.kind, factors, op.attributes, types=[op.result.tensor.with_shape(shape)])
+    return b.broadcast(once, op.result.shape, range(len(shape)))
+
+
+def _scatter_of_one_slice(b: TensorBuilder, op: Op) -> Value | None:
+    """JAX writes `x.at[1:-1].set(y)` as a scatter. As the update of a slice, it fuses."""
+    if len(op.results) != 1:
+        return None
+    (x, starts, update), (body,) = op.operands, op.regions
+    moved, known = op["scatter_dims_to_operand_dims"], array_of(starts)
+    kind, overwrites = hlo.combining_kind(body), body.results == body.arguments[1:]
+    if known is None or known.size != len(moved) or op["input_batching_dims"]:
+        return None
+    if not (kind or overwrites) or x.tensor.element is not op.result.tensor.element:
+        return None
+    window = iter([update.shape[d] for d in op["update_window_dims"]])
+    sizes = [1 if d in op["inserted_window_dims"] else next(window) for d in range(x.tensor.rank)]
+    given = dict(zip(moved, known.reshape(-1).tolist(), strict=True))
+    corner = [given.get(d, 0) for d in range(x.tensor.rank)]
+    limits = [start + size for start, size in zip(corner, sizes, strict=True)]
+    fits = min(corner, default=0) >= 0 and all(map(operator.le, limits, x.shape))
+    if not fits or math.prod(sizes) != update.tensor.size:
+        return None
+    update = b.reshape(update, sizes)
+    if kind is not None:
+        update = b.binary(kind, b.slice(x, corner, limits), update)
+    return b.dynamic_update_slice(x, update, map(b.scalar, corner))
 
 
 def _pad_image(b: TensorBuilder, op: Op) -> Value | None:
@@ -182,7 +227,8 @@ def _in_blocks(b: TensorBuilder, x: Value, filler: Value, d: int, rows: int) -> 
 
 
 _RULES: Rules[TensorBuilder] = {
-    hlo.DOT_GENERAL: [_widen_product, _complex_product, _long_thin_product],
+    hlo.DOT_GENERAL: [_repeated_product, _widen_product, _complex_product, _long_thin_product],
+    hlo.SCATTER: [_scatter_of_one_slice],
     hlo.CONVOLUTION: [_pad_image, _widen_product, _complex_product],
     hlo.REDUCE: [_widen_sum, _split_reduction],
     hlo.REDUCE_WINDOW: [_widen_sum, _pad_windows],

@@ -82,7 +82,10 @@ def scatter(op: Op) -> Kernel:
         Effect.COMBINE,
         combiner_of(op.regions[0]),
     )
-    return Kernel(loops, (store,), frozenset(loops).difference(*[i.variables for i in apart]))
+    may_meet = frozenset(loops).difference(*[index.variables for index in apart])
+    return Kernel(
+        loops, (store,), may_meet if any(index.variables for index in batch) else frozenset()
+    )
 
 
 def scanned_dimension(op: Op) -> int | None:

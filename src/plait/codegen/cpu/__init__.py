@@ -5,7 +5,7 @@ from __future__ import annotations
 from plait.codegen.cpu.matrix import emit_matrix_kernel
 from plait.codegen.cpu.nest import emit_nest
 from plait.codegen.cpu.schedule import schedule_nest
-from plait.codegen.cpu.strips import emit_strips
+from plait.codegen.cpu.stencils import emit_stencil
 from plait.codegen.cpu.tiling import tile_product
 from plait.codegen.cpu.transposing import emit_transposing
 from plait.codegen.cpu.unit import SYMBOL, KernelText
@@ -19,7 +19,7 @@ __all__ = ["SYMBOL", "KernelText", "generate"]
 def generate(kernel: Kernel, target: Target, threads: int) -> KernelText:
     """`threads` only shapes the tasks. The order of every sum is the same for any number."""
     if kernel.stages:
-        return emit_strips(kernel, target)
+        return emit_stencil(kernel, target, threads)
     kernel = simplify_loops(kernel)
     if tiling := tile_product(kernel, target, threads):
         return emit_matrix_kernel(tiling, target)

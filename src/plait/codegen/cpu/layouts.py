@@ -1,62 +1,167 @@
-"""Fits a plan to a CPU's caches: stencils run in strips, and awkward factors are copied first."""
+"""Fits a plan to a CPU's caches: stencils are joined, and much-read inputs are first rearranged."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from typing import TypeGuard
 
-from plait.codegen.analysis import slope
+from plait.codegen.analysis import slope, varying
+from plait.codegen.cpu.schedule import schedule_nest
+from plait.codegen.cpu.stencils import join_stencils
 from plait.codegen.cpu.streams import LONG_STRIDE_BYTES
-from plait.codegen.cpu.strips import in_strips
-from plait.codegen.cpu.tiling import sides_of
+from plait.codegen.cpu.tiling import Sides, is_consecutive, sides_of, tile_of
 from plait.codegen.target import Target
+from plait.dialects import stablehlo as hlo
 from plait.index import Index, linearise
 from plait.ir import TensorType, Value
-from plait.kernel.loops import as_stores, simplify_loops, trips
-from plait.kernel.nodes import TRUE, Kernel, Load, Rewriting, walk, write
-from plait.kernel.plan import Control, Launch, Plan, Step
+from plait.kernel.loops import as_stores, simplify_loops, trips, with_nodes_replaced
+from plait.kernel.nodes import (
+    TRUE,
+    Kernel,
+    Load,
+    Loops,
+    Node,
+    Reduce,
+    loops_over,
+    substitute,
+    write,
+)
+from plait.kernel.plan import Control, Launch, Plan, Step, reads
 
-_FEWEST_COLUMNS = 192  # With fewer, the factor is read too few times for a copy to pay.
-_LEAST_BYTES = 128 << 10
+_FEWEST_COLUMNS = 192  # With fewer, a left factor is read too few times for a copy to pay.
+_LEAST_LEFT_BYTES = 128 << 10
+_LEAST_REUSE = 16
+_COPY_CYCLES, _LAUNCH_CYCLES = 1.0, 20_000.0  # The second stands for compile time too.
+_LEAST_GAIN = 1.5
 
 
-def fit_to_caches(plan: Plan, target: Target) -> Plan:
+def fit_to_caches(plan: Plan, target: Target, is_repeated: bool = False) -> Plan:
+    fixed = plan.captures if is_repeated else ()
     steps: list[Step] = []
     for step in plan.steps:
         if isinstance(step, Control):
-            step = replace(step, plans=tuple([fit_to_caches(p, target) for p in step.plans]))
-        steps += _with_left_factor_copied(step, target) if isinstance(step, Launch) else [step]
-    return replace(plan, steps=tuple(in_strips(steps, plan.region.results)))
+            steps += _fitted_control(step, target)
+        elif isinstance(step, Launch):
+            steps += _with_copies(step, target, fixed)
+        else:
+            steps.append(step)
+    return replace(plan, steps=tuple(join_stencils(steps, plan.region.results)))
 
 
-def _with_left_factor_copied(launch: Launch, target: Target) -> list[Launch]:
-    """The inner loop steps along the sum. If each step is a new cache line, it waits for each."""
-    kernel = simplify_loops(launch.kernel)
-    sides = sides_of(kernel, target)
-    if sides is None or not isinstance(left := sides.left, Load) or left.address.lookups:
+def _fitted_control(control: Control, target: Target) -> list[Step]:
+    """What a loop would copy on every trip is copied once, before it."""
+    is_loop = control.op.kind is hlo.WHILE
+    before: list[Launch] = []
+    plans = []
+    for plan in [fit_to_caches(plan, target, is_loop) for plan in control.plans]:
+        launches = [step for step in plan.steps if is_loop and isinstance(step, Launch)]
+        copies = [x for x in launches if x.makes and not x.ops and {*reads(x)} <= {*plan.captures}]
+        steps = tuple([step for step in plan.steps if step not in copies])
+        plans.append(Plan(plan.region, steps, (*plan.captures, *(x.makes[0] for x in copies))))
+        before += copies
+    return [*before, replace(control, plans=tuple(plans))]
+
+
+def _with_copies(launch: Launch, target: Target, fixed: Collection[Value]) -> list[Launch]:
+    """The launch, after those that rearrange its inputs. A loop does not change `fixed` ones."""
+    if not any(isinstance(node, Reduce) for node in launch.kernel.nodes()):
         return [launch]
+    simple = replace(launch, kernel=simplify_loops(launch.kernel))
+    if sides := sides_of(simple.kernel, target):
+        copied = _right_in_panels(simple, sides, target, fixed) or _left_in_rows(simple, sides)
+    else:
+        copied = _turned_for_lanes(simple)
+    return copied or [launch]
+
+
+def _left_in_rows(launch: Launch, sides: Sides) -> list[Launch]:
+    """The inner loop steps along the sum. If each step is a new cache line, it waits for each."""
+    kernel, left = launch.kernel, sides.left
+    if not isinstance(left, Load) or left.address.lookups:
+        return []
     loops = tuple([v for v in kernel.loops + sides.product.loops if v in left.variables])
-    source, itemsize = launch.buffers[left.buffer], left.element.dtype.itemsize
-    stride = slope(left.address, sides.product.loops[-1])
+    stride, itemsize = slope(left.address, sides.product.loops[-1]), left.element.dtype.itemsize
     if (
         (stride is not None and abs(stride) * itemsize < LONG_STRIDE_BYTES)
         or trips([v for v in kernel.loops if v not in loops]) < _FEWEST_COLUMNS
-        or not _LEAST_BYTES <= trips(loops) * itemsize <= source.tensor.nbytes
+        or trips(loops) * itemsize < _LEAST_LEFT_BYTES
+        or _would_grow(launch, left)
     ):
-        return [launch]
+        return []
+    return _copied(launch, left, loops, "a matrix product reads it in this order")
 
-    copy = Value(TensorType(tuple([v.extent for v in loops]), left.element))
+
+def _right_in_panels(
+    launch: Launch, sides: Sides, target: Target, fixed: Collection[Value]
+) -> list[Launch]:
+    """The weights of a product in a loop are packed once, as its kernel would on every trip."""
+    kernel, right = launch.kernel, sides.right
+    if not _is_plain(right) or len(sides.columns) != 1:
+        return []
+    (column,), summed = sides.columns, sides.product.loops
+    width = tile_of(sides, target)[1]
+    width = column.extent if column.extent % width else width
+    is_in_order = width == column.extent and is_consecutive(right, column)
+    if launch.buffers[right.buffer] not in fixed or is_in_order or _would_grow(launch, right):
+        return []
+    halves, (panel, inner) = loops_over([column.extent // width, width], kernel.loops + summed)
+    factor, *stores = substitute([right, *kernel.stores], {column: panel * width + inner})
+    assert isinstance(factor, Load)
+    place = kernel.loops.index(column)
+    loops = kernel.loops[:place] + halves + kernel.loops[place + 1 :]
+    order = [v for v in (*loops, *summed) if v in factor.variables and v is not halves[-1]]
+    split = replace(launch, kernel=Kernel(loops, as_stores(stores)))
+    return _copied(split, factor, (*order, halves[-1]), "a product in a loop reads it in panels")
+
+
+def _turned_for_lanes(launch: Launch) -> list[Launch]:
+    """An input that is read many times, across its rows, is transposed if that is quicker."""
+    best: list[Launch] = []
+    least = 0.0
+    for load, loops in _reused_across_rows(launch):
+        least = least or schedule_nest(launch.kernel).cycles / _LEAST_GAIN
+        option = _copied(launch, load, loops, "a kernel reads it many times in this order")
+        cycles = schedule_nest(option[-1].kernel).cycles + trips(loops) * _COPY_CYCLES
+        if cycles + _LAUNCH_CYCLES < least:
+            best, least = option, cycles + _LAUNCH_CYCLES
+    return best
+
+
+def _reused_across_rows(launch: Launch) -> Iterator[tuple[Load, Loops]]:
+    kernel = launch.kernel
+    for reduce in [node for node in kernel.nodes() if isinstance(node, Reduce)]:
+        if not kernel.loops or kernel.loops[-1] in reduce.loops:
+            continue
+        last, inside = kernel.loops[-1], list(varying(reduce.inputs, kernel.loops[-1]))
+        around = [x.loops for x in inside if isinstance(x, Reduce)]
+        loops = tuple(dict.fromkeys(sum(around, kernel.loops[:-1] + reduce.loops)))
+        for load in inside:
+            if not _is_plain(load) or not load.variables <= {*loops, last}:
+                continue
+            own = tuple([v for v in loops if v in load.variables])
+            is_reused = trips(loops) >= _LEAST_REUSE * trips(own)
+            if is_reused and not is_consecutive(load, last) and not _would_grow(launch, load):
+                yield load, (*own, last)
+
+
+def _is_plain(node: Node) -> TypeGuard[Load]:
+    return isinstance(node, Load) and node.guard is TRUE and not node.address.lookups
+
+
+def _would_grow(launch: Launch, load: Load) -> bool:
+    """Whether a copy would repeat elements, as one of a convolution's windows would."""
+    return trips(load.variables) > launch.buffers[load.buffer].tensor.size
+
+
+def _copied(launch: Launch, load: Load, loops: Loops, reason: str) -> list[Launch]:
+    """A launch that copies what the load reads in the order of `loops`, and one that uses that."""
+    copy = Value(TensorType(tuple([v.extent for v in loops]), load.element))
     address = linearise([Index.of(v) for v in loops], copy.shape)
-    copier = Kernel(loops, (write(0, address, Load(left.element, 1, left.address, left.guard)),))
-    rewriting = Rewriting()
-    for node in walk(kernel.stores):
-        is_factor = node is left
-        rewriting.done[node] = (
-            Load(left.element, len(launch.buffers), address, TRUE)
-            if is_factor
-            else rewriting.rebuild(node)
-        )
-    product = kernel._replace(stores=as_stores(rewriting.done[store] for store in kernel.stores))
+    copier = Kernel(loops, (write(0, address, Load(load.element, 1, load.address, load.guard)),))
+    in_copy = Load(load.element, len(launch.buffers), address, TRUE)
+    kernel = with_nodes_replaced(launch.kernel, lambda node: in_copy if node is load else node)
     return [
-        Launch(copier, (copy, source), (copy,), (), ("a matrix product reads it in this order",)),
-        replace(launch, kernel=product, buffers=(*launch.buffers, copy)),
+        Launch(copier, (copy, launch.buffers[load.buffer]), (copy,), (), (reason,)),
+        replace(launch, kernel=kernel, buffers=(*launch.buffers, copy)),
     ]

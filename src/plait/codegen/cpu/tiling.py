@@ -85,7 +85,7 @@ def tile_product(kernel: Kernel, target: Target, threads: int) -> Tiling | None:
     sides = sides_of(kernel, target)
     if sides is None:
         return None
-    rows, columns, lanes = sides.rows, sides.columns, _lanes(sides.product, target)
+    rows, columns = sides.rows, sides.columns
     taken = [*kernel.loops, *sides.product.loops]
     row, row_indices = _flattened(rows, taken)
     column, column_indices = _flattened(columns, [*taken, row])
@@ -95,8 +95,7 @@ def tile_product(kernel: Kernel, target: Target, threads: int) -> Tiling | None:
     if row.extent <= 2 and not is_consecutive(right, column):
         return None
 
-    height, vectors = _tile(left, row, -(-column.extent // lanes), target.registers)
-    width = vectors * lanes
+    height, width = tile_of(sides, target)
     batch = tuple([v for v in kernel.loops if v not in rows + columns])
     panels = trips(batch) * -(-column.extent // width)
     block_rows = _block_rows(row.extent, height, panels, threads)
@@ -189,8 +188,11 @@ def tile_rows(left: Node, row: Var, height: int) -> tuple[Var | None, list[Node]
     return number, [substitute([left], {row: top + n})[0] for n in range(height)]
 
 
-def _tile(left: Node, row: Var, columns: int, registers: int) -> tuple[int, int]:
-    """The rows and the vectors of the tile that wastes least. `columns` counts vectors."""
+def tile_of(sides: Sides, target: Target) -> tuple[int, int]:
+    """The height and the width of the tile that wastes least."""
+    row, indices = _flattened(sides.rows, [*sides.product.variables, *sides.product.loops])
+    (left,), lanes = substitute([sides.left], indices), _lanes(sides.product, target)
+    columns, registers = -(-trips(sides.columns) // lanes), target.registers
     options = []
     for vectors in [v for v in (16, 8, 6, 5, 4, 3, 2, 1) if v <= columns]:
         # Some registers are left for a row of the panel and a factor.
@@ -199,7 +201,9 @@ def _tile(left: Node, row: Var, columns: int, registers: int) -> tuple[int, int]
             cycles = max(height * vectors, 1.3 * (height + vectors), 8) / 2
             cycles += 0.15 * (height + 2 * vectors) + 0.5
             tiles = -(-row.extent // height) * -(-columns // vectors)
-            options.append((tiles * cycles, height, vectors))
+            # An odd width runs the epilogue a vector at a time.
+            cycles *= 1.04 if vectors.bit_count() > 1 else 1
+            options.append((tiles * cycles, height, vectors * lanes))
     return min(options, key=lambda option: option[0])[1:]
 
 
