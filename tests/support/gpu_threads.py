@@ -139,7 +139,7 @@ def _coroutine_memory():
 def _for_the_host(text):
     text = re.sub(r"declare .*@llvm\.nvvm\..*", "", text).replace("@llvm.nvvm.", "@gpu.")
     text = re.sub(r"addrspacecast \(ptr addrspace\(3\) (@\w+) to ptr\)", r"\1", text)
-    return re.sub(r'ptx_kernel |addrspace\(3\) |syncscope\("device"\) ', "", text)
+    return re.sub(r'ptx_kernel |addrspace\([34]\) |syncscope\("device"\) ', "", text)
 
 
 def _global(code, name):

@@ -1,11 +1,17 @@
-"""Kernels as code for the threads of an NVIDIA GPU."""
+"""Kernels as code for the threads of an NVIDIA GPU.
+
+Before fusion, `preparation.py` hands products and sorts to libraries. After it, `launches.py` cuts
+the kernels that one pass of threads would run badly. `generate` then writes each one: start at
+`geometry.py`, which shares its loops among threads, and go on to `nest.py`, which is one thread.
+"""
 
 from __future__ import annotations
 
-from plait.codegen.cuda.geometry import choose_geometry, unrolled
+from plait.codegen.cuda.geometry import choose_geometry
 from plait.codegen.cuda.nest import emit_nest
 from plait.codegen.cuda.tiles import emit_tiles, find_tiling
 from plait.codegen.cuda.unit import SYMBOL, THREADS, WIDEST_ACCESS, KernelText, ptx
+from plait.codegen.cuda.unrolling import unrolled
 from plait.kernel.nodes import Kernel
 
 __all__ = ["SYMBOL", "THREADS", "WIDEST_ACCESS", "KernelText", "generate", "ptx"]

@@ -12,11 +12,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from plait.codegen.analysis import needed_before, slope, varying
-from plait.codegen.cuda.memory import is_wide, updates_atomically
+from plait.codegen.cuda.memory import updates_atomically
+from plait.codegen.cuda.runs import is_wide, runs_of
 from plait.codegen.cuda.unit import THREADS, WARP, WIDEST_ACCESS
 from plait.index import Var
 from plait.kernel import costs
-from plait.kernel.group import SHORT_LOOP
 from plait.kernel.loops import simplify_loops, trips, unroll_last_loop
 from plait.kernel.nodes import (
     Apply,
@@ -32,11 +32,13 @@ from plait.kernel.nodes import (
     walk,
 )
 
-ENOUGH_THREADS = 1 << 16  # To keep a large GPU's memory busy.
+ENOUGH_THREADS = 1 << 18  # About as many as a large GPU runs at once.
+_BYTES_IN_FLIGHT = 32  # What each of them must be waiting for, to keep the memory busy.
+_MOST_REPEATS = 4
 _TRIPS_EACH = 16  # What a member takes of its row where there are plenty of rows.
 _FEWEST_TRIPS_EACH = 4
 _FEWEST_COLUMNS = 8  # Threads that read side by side, so as to fill whole sectors of memory.
-_MOST_COPIED_COST = 1200.0  # Of a body times the copies that lanes and unrolling make of it.
+MOST_COPIED_COST = 1200.0  # Of a body times the copies that lanes and unrolling make of it.
 
 
 class Geometry(NamedTuple):
@@ -46,11 +48,12 @@ class Geometry(NamedTuple):
     spacing: int = 1  # Between the thread numbers of a team's members: 1, or as wide as can be.
     row_lanes: int = 1  # Along the loops that a team shares.
     most_held: int = 0  # The most trips of such a loop that a member keeps in registers.
+    repeats: int = 1  # How many teams' trips a thread takes, a block apart. Only for teams of one.
 
     @property
-    def teams(self) -> int:
-        """Trips that do not fill a team's lanes each get a team of their own."""
-        return sum(divmod(trips(self.grid), self.lanes))
+    def threads(self) -> int:
+        teams = max(1, trips(self.grid) // self.lanes)
+        return -(-teams // self.repeats) * self.members
 
 
 def outer_reductions(stores: Sequence[Store]) -> list[Reduce]:
@@ -77,27 +80,17 @@ def grid_loops(kernel: Kernel) -> Loops:
     return tuple([v for v in kernel.loops if is_unordered or v not in kernel.ordered])
 
 
-def unrolled(kernel: Kernel) -> Kernel:
-    """Write out a short last loop around reductions, which then run together and share work."""
-    if len(kernel.loops) < 2 or not only_writes(kernel) or not outer_reductions(kernel.stores):
-        return kernel
-    copies = kernel.loops[-1].extent
-    if copies > SHORT_LOOP or copies * _cost(kernel.nodes()) > _MOST_COPIED_COST:
-        return kernel
-    return simplify_loops(unroll_last_loop(kernel))
-
-
 def choose_geometry(kernel: Kernel) -> Geometry:
     grid, stores = grid_loops(kernel), kernel.stores
     if stores[0].effect is Effect.SCAN:
         return _scan_geometry(grid, stores[0])
     if not only_writes(kernel):
         return Geometry(grid)
-    most_copies = int(_MOST_COPIED_COST / max(1.0, _cost(kernel.nodes())))
+    most_copies = int(MOST_COPIED_COST / max(1.0, cost_of(kernel)))
     rows = _shared_loops(kernel, grid)
     if not rows:
         lanes = _lanes([(grid[-1], stores)], most_copies, len(grid) == 1) if grid else 1
-        return Geometry(grid, lanes)
+        return Geometry(grid, lanes, repeats=_repeats(kernel, lanes, most_copies // lanes))
     length = max(trips(loops) for loops, _ in rows)
     along = sum(_streams(roots, loops[-1], grid[-1:]) * trips(loops) for loops, roots in rows)
     down = sum(_streams(roots, v, loops) * trips(loops) for v in grid[-1:] for loops, roots in rows)
@@ -109,6 +102,21 @@ def choose_geometry(kernel: Kernel) -> Geometry:
     wanted = max(length // _TRIPS_EACH, min(length // lanes // 2, _FEWEST_COLUMNS)) if along else 1
     members = _members(trips(grid), length, wanted, THREADS)
     return Geometry(grid, 1, members, 1, lanes, min(2 * _TRIPS_EACH, most_copies))
+
+
+def is_elementwise(kernel: Kernel) -> bool:
+    return only_writes(kernel) and not any(isinstance(node, Reduce) for node in kernel.nodes())
+
+
+def _repeats(kernel: Kernel, lanes: int, most_copies: int) -> int:
+    """A thread that reads little takes several trips, whose loads it then waits for together."""
+    if not is_elementwise(kernel):
+        return 1
+    loads = [node for node in kernel.nodes() if isinstance(node, Load)]
+    streams = [load for load in loads if load.variables.issuperset(kernel.loops)]
+    nbytes = lanes * sum(load.element.dtype.itemsize for load in streams)
+    waves = trips(kernel.loops) // lanes // ENOUGH_THREADS
+    return max(1, min(_BYTES_IN_FLIGHT // max(1, nbytes), waves, most_copies, _MOST_REPEATS))
 
 
 def _scan_geometry(grid: Loops, store: Store) -> Geometry:
@@ -156,21 +164,34 @@ def _streams(roots: Iterable[Node], variable: Var, others: Loops) -> int:
 def _lanes(
     sweeps: Sequence[tuple[Var, Sequence[Node]]], most_copies: int, may_leave_tail: bool = False
 ) -> int:
-    """The most lanes with which at least half of the accesses are single instructions."""
-    accesses = [(x, variable) for variable, roots in sweeps for x in _accesses(roots, variable)]
-    widest = max((x.element.dtype.itemsize for x, _ in accesses), default=WIDEST_ACCESS)
-    lanes = WIDEST_ACCESS // widest
-    while lanes > 1:
-        wide = sum(
-            is_wide(access, variable, lanes)
-            for access, variable in accesses
+    """The most lanes that save nearly half of the instructions that move memory."""
+    accesses = [(variable, _accesses(roots, variable)) for variable, roots in sweeps]
+
+    def instructions(lanes: int) -> int:
+        return sum(
+            _moves(moved, variable, lanes)
             if may_leave_tail or variable.extent % lanes == 0
+            else _moves(moved, variable, 1) * lanes
+            for variable, moved in accesses
         )
-        if lanes <= most_copies and 2 * wide >= len(accesses):
-            break
+
+    sizes = [x.element.dtype.itemsize for _, moved in accesses for x in moved]
+    lanes = WIDEST_ACCESS // max(sizes, default=WIDEST_ACCESS)
+    while lanes > 1 and (
+        lanes > most_copies or 2 * instructions(lanes) > (lanes + 1) * instructions(1)
+    ):
         lanes //= 2
     return lanes
 
 
-def _cost(nodes: Iterable[Node]) -> float:
+def _moves(accesses: Sequence[Load | Store], variable: Var, lanes: int) -> int:
+    """How many instructions the accesses take."""
+    runs = runs_of([x for x in accesses if isinstance(x, Load)], variable, lanes)
+    stores = [x for x in accesses if isinstance(x, Store)]
+    return len(runs) + sum(1 if is_wide(x, variable, lanes) else lanes for x in stores)
+
+
+def cost_of(kernel: Kernel) -> float:
+    """Roughly how many instructions one trip takes, leaving out the trips of its reductions."""
+    nodes = kernel.nodes()
     return sum(costs.op_cost(x.kind, x.element) if isinstance(x, Apply) else 1.0 for x in nodes)

@@ -1,10 +1,11 @@
-"""Loads, stores and atomic updates. Lanes that are consecutive and aligned move as one."""
+"""Loads, stores and atomic updates. A run of elements moves as one."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
 
+from plait.codegen.cuda.runs import is_wide, runs_of
 from plait.codegen.cuda.scope import Lanes, Scope
 from plait.codegen.cuda.unit import WIDEST_ACCESS, ThreadCode
 from plait.codegen.elements import from_memory, memory_scalar, to_memory
@@ -28,52 +29,25 @@ _ATOMIC_OPERATIONS = {
 }
 
 
-def is_wide(access: Load | Store, variable: Var, lanes: int) -> bool:
-    """Whether one instruction can serve all the lanes: they are adjacent, and guarded alike."""
-    guard = access.guard
-    is_guarded_alike = variable not in guard.variables or (
-        isinstance(guard, Within)
-        and guard.limit % lanes == 0
-        and _is_aligned_run(guard.index, variable, lanes)
-    )
-    moved = access.values if isinstance(access, Store) else [access]
-    fits = all(lanes * x.element.dtype.itemsize <= WIDEST_ACCESS for x in moved)
-    return fits and is_guarded_alike and _is_aligned_run(access.address, variable, lanes)
-
-
-@functools.lru_cache(1024)
-def _is_aligned_run(index: Index, variable: Var, lanes: int) -> bool:
-    """Whether the lanes' indices count up by one from a multiple of their number."""
-    if any(variable in lookup.variables for lookup in index.lookups):
-        return False
-    group = Index.of(Var(-1, -(-variable.extent // lanes)))
-    first, *others = [Rewriting({variable: group * lanes + n}).index(index) for n in range(lanes)]
-    return first % lanes == Index() and all(x == first + n for n, x in enumerate(others, 1))
-
-
-def _moves_as_one(scope: Scope, access: Load | Store) -> bool:
-    return scope.vector is not None and is_wide(access, scope.vector, scope.lanes)
-
-
-def read(scope: Scope, load: Load) -> Lanes:
-    code, scalar = scope.code, memory_scalar(load.element)
-
-    def pointer(lane: int) -> Val:
-        index = scope.index(load.address, lane)
+def read(scope: Scope, loads: Sequence[Load]) -> None:
+    """Give the loads values. A run may overhang its buffer, but never leaves the buffer's page."""
+    code, found = scope.code, {}
+    for length, parts in runs_of(loads, scope.vector, scope.lanes):
+        load, lane, place = parts[0]
+        index, scalar = scope.index(load.address - place, lane), memory_scalar(load.element)
         if load.guard is not TRUE:  # Anything may be read then, and the first element exists.
             index = code.select(scope.value(load.guard, lane), index, 0)
-        return code.offset(code.buffer(load.buffer), index, scalar)
-
-    if _moves_as_one(scope, load):
-        stored = _load_run(code, pointer(0), scalar, scope.lanes)
-    else:
-        stored = [code.load_aligned(pointer(lane), scalar) for lane in scope.lanes_of(load)]
-    return [from_memory(value, load.element) for value in stored]
+        pointer = code.offset(code.buffer(load.buffer), index, scalar)
+        stored = _load_run(code, pointer, scalar, length)
+        for load, lane, place in parts:
+            found[load, lane] = from_memory(stored[place], load.element)
+    for load in loads:
+        scope[load] = [found[load, lane] for lane in scope.lanes_of(load)]
 
 
 def write(scope: Scope, store: Store, values: Sequence[Lanes], allowed: Sequence[Val]) -> None:
     """Write each buffer's values, where the store's guard and all that is `allowed` hold."""
-    code, is_whole = scope.code, _moves_as_one(scope, store)
+    code, is_whole = scope.code, is_wide(store, scope.vector, scope.lanes)
     for buffer, node, lanes in zip(store.buffers, store.values, values, strict=True):
         stored = [to_memory(value, node.element) for value in lanes]
         for lane in range(1) if is_whole else range(len(lanes)):

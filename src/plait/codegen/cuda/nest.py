@@ -8,19 +8,18 @@ from plait.codegen.cuda import memory
 from plait.codegen.cuda.geometry import Geometry
 from plait.codegen.cuda.scope import Scope
 from plait.codegen.cuda.teams import Team, clamped
-from plait.codegen.cuda.unit import KernelText, ThreadCode, index_bits
+from plait.codegen.cuda.unit import THREADS, KernelText, ThreadCode, index_bits
 from plait.codegen.cuda.values import evaluate, hoist
 from plait.codegen.folding import Accumulators, State
 from plait.codegen.llvm import Val
 from plait.kernel.loops import trips
-from plait.kernel.nodes import Effect, Kernel, Store
+from plait.kernel.nodes import Effect, Kernel, Load, Store
 
 
 def emit_nest(kernel: Kernel, geometry: Geometry) -> KernelText:
-    threads = geometry.teams * geometry.members
-    code = ThreadCode(index_bits(kernel, threads))
+    code = ThreadCode(index_bits(kernel, geometry.threads))
     _Nest(code, kernel, geometry).emit()
-    return code.done(threads, trips(geometry.grid[:1]))
+    return code.done(geometry.threads, trips(geometry.grid[:1]))
 
 
 class _Nest:
@@ -37,11 +36,25 @@ class _Nest:
             position, is_real = clamped(team.number, whole)
             self._trip(Scope(code).at(grid, position, lanes), [is_real])
             return
-        with code.when(team.number < whole):
-            self._trip(Scope(code).at(grid, team.number, lanes), [])
-        if trips(grid) % lanes:
-            with code.when(code.compare("ult", team.number - whole, left_over)):
-                self._trip(Scope(code).at(grid, team.number + whole * (lanes - 1)), [])
+        if self.geometry.repeats > 1:
+            self._repeated_trips(whole)
+        else:
+            with code.when(team.number < whole):
+                self._trip(Scope(code).at(grid, team.number, lanes), [])
+        if trips(grid) % lanes:  # The first threads also take the trips that fill no lanes.
+            with code.when(team.number < left_over):
+                self._trip(Scope(code).at(grid, team.number + whole * lanes), [])
+
+    def _repeated_trips(self, count: Val) -> None:
+        """Every load comes first, since none could be moved up past a store."""
+        code, geometry = self.code, self.geometry
+        first = code.block_number * (THREADS * geometry.repeats) + code.thread
+        places = [clamped(first + n * THREADS, count) for n in range(geometry.repeats)]
+        scopes = [Scope(code).at(geometry.grid, position, geometry.lanes) for position, _ in places]
+        for scope in scopes:
+            evaluate(scope, [node for node in self.kernel.nodes() if isinstance(node, Load)])
+        for scope, (_, is_real) in zip(scopes, places, strict=True):
+            self._trip(scope, [is_real])
 
     def _trip(self, scope: Scope, allowed: Sequence[Val]) -> None:
         stores, team = self.kernel.stores, self.team

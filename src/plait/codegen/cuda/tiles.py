@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from plait.codegen.analysis import slope
 from plait.codegen.cuda import memory
-from plait.codegen.cuda.geometry import only_writes
+from plait.codegen.cuda.geometry import is_elementwise
 from plait.codegen.cuda.scope import Scope
 from plait.codegen.cuda.teams import clamped
 from plait.codegen.cuda.unit import THREADS, WARP, KernelText, ThreadCode, index_bits
@@ -20,7 +20,7 @@ from plait.codegen.elements import from_memory, memory_scalar, to_memory
 from plait.codegen.llvm import Val
 from plait.index import Var
 from plait.kernel.loops import regroupings, trips
-from plait.kernel.nodes import Kernel, Load, Reduce
+from plait.kernel.nodes import Kernel, Load, walk
 
 _SIDE = WARP
 _PITCH = _SIDE + 1  # Puts a column's elements in different banks.
@@ -36,9 +36,7 @@ class Tiling(NamedTuple):
 
 
 def find_tiling(kernel: Kernel) -> Tiling | None:
-    nodes = kernel.nodes()
-    is_plain = only_writes(kernel) and not any(isinstance(node, Reduce) for node in nodes)
-    if not kernel.loops or not is_plain or len(nodes) > _MOST_NODES:
+    if not kernel.loops or not is_elementwise(kernel) or len(kernel.nodes()) > _MOST_NODES:
         return None
     tilings = (t for form in (kernel, *regroupings(kernel)) for t in _tilings(form))
     return max(tilings, key=lambda tiling: len(tiling.loads), default=None)
@@ -84,14 +82,18 @@ def emit_tiles(tiling: Tiling) -> KernelText:
         tile = code.shared(f"tile{loads.index(load)}", _SIDE * _PITCH * load.element.dtype.itemsize)
         return code.offset(tile, i * _PITCH + j, memory_scalar(load.element))
 
-    for step in steps:
-        scope, _ = enter(lane, step)
-        evaluate(scope, loads)
+    # Every load that can come first does, since none could be moved up past a barrier or a store.
+    readers = [enter(lane, step)[0] for step in steps]
+    writers = [enter(step, lane) for step in steps]
+    plain = [x for x in kernel.nodes() if isinstance(x, Load) and _is_apart(x, loads)]
+    for reader, (writer, _) in zip(readers, writers, strict=True):
+        evaluate(reader, loads)
+        evaluate(writer, plain[:_MOST_LOADS])
+    for step, scope in zip(steps, readers, strict=True):
         for load in loads:
             code.store_aligned(to_memory(scope.value(load), load.element), cell(load, lane, step))
     code.barrier()
-    for step in steps:
-        scope, is_real = enter(step, lane)
+    for step, (scope, is_real) in zip(steps, writers, strict=True):
         for load in loads:
             stored = code.load_aligned(cell(load, step, lane), memory_scalar(load.element))
             scope[load] = [from_memory(stored, load.element)]
@@ -99,3 +101,7 @@ def emit_tiles(tiling: Tiling) -> KernelText:
         for store in kernel.stores:
             memory.write(scope, store, [[scope.value(x)] for x in store.values], [is_real])
     return code.done(threads, 0)
+
+
+def _is_apart(load: Load, tiled: tuple[Load, ...]) -> bool:
+    return bool(load.variables) and not any(node in tiled for node in walk([load]))

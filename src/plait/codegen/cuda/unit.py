@@ -24,6 +24,8 @@ WIDEST_ACCESS = 16  # In bytes.
 
 # Counters overshoot their loops by up to a block's worth of widest accesses.
 _NARROW_LIMIT = (1 << 31) - THREADS * WIDEST_ACCESS
+# PTX 7.8 loads on every driver that CuPy works with, but has only 4 KiB for parameters.
+_MOST_OLD_PARAMETERS = 512
 
 
 class KernelText(NamedTuple):
@@ -41,6 +43,20 @@ class ThreadCode(Code):
         self.thread = self._register("tid.x")  # Within the block.
         self.block_number = self._register("ctaid.x")
         self._buffers: dict[int, Val] = {}
+        self._doubles: dict[str, Val] = {}
+
+    def constant(self, number: float, scalar: str, lanes: int = 1) -> Val:
+        """An instruction has room for half of a double, but reads constant memory as it runs."""
+        literal = super().constant(number, scalar, lanes)
+        if literal.type != "double" or literal.text.endswith("0" * 8):
+            return literal
+        if literal.text not in self._doubles:
+            name = f"double{len(self._doubles)}"
+            self.globals[name] = f"@{name} = internal addrspace(4) global {literal}, align 8"
+            with self.at_entry():
+                load = f"load double, ptr addrspace(4) @{name}, align 8"
+                self._doubles[literal.text] = self.emit(load, scalar)
+        return self._doubles[literal.text]
 
     def _register(self, name: str) -> Val:
         return self.call(f"llvm.nvvm.read.ptx.sreg.{name}", [], "i32").resize(self.index_bits)
@@ -125,9 +141,11 @@ def index_bits(kernel: Kernel, threads: int) -> int:
 
 def ptx(text: str, capability: int) -> str:
     """Compile a kernel for a compute capability, such as 90. Later GPUs run it too."""
-    target = Target("nvptx64-nvidia-cuda", f"sm_{capability}", frozenset(["ptx78"]))
-    machine = target_machine(target)
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        parameters = max(len(list(function.arguments)) for function in module.functions)
+        version = "ptx78" if parameters <= _MOST_OLD_PARAMETERS else "ptx81"
+        target = Target("nvptx64-nvidia-cuda", f"sm_{capability}", frozenset([version]))
+        machine = target_machine(target)
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
         assembly: str = machine.emit_assembly(module)

@@ -17,18 +17,31 @@ from plait.ir.types import I32, I64
 from plait.kernel.loops import trips
 from plait.kernel.nodes import Load, Loops, Node, Order, Position, Reduce, Reduced, Within
 
+_MOST_EARLY_LOADS = 16  # Each holds registers until it is used.
+
 
 def evaluate(scope: Scope, roots: Iterable[Node], team: Team | None = None) -> None:
     """Give the roots values in `scope`, which must be the team's own if there is a team."""
     for nodes, reduces in in_rounds(roots, scope.__contains__):
+        together = _read_together([x for x in nodes if isinstance(x, Load) and x not in scope])
         for node in nodes:
             if isinstance(node, Load) and node not in scope:
-                scope[node] = memory.read(scope, node)
+                memory.read(scope, together[node])
             elif node not in scope:
                 scope[node] = [_compute(scope, node, lane) for lane in scope.lanes_of(node)]
         for siblings in _siblings(scope, reduces):
             is_fixed = siblings[0].combiner.order is Order.FIXED
             _Fold(scope, siblings).run(None if is_fixed else team)
+
+
+def _read_together(loads: Sequence[Load]) -> dict[Load, list[Load]]:
+    """For each load, those that are ready when it is. Read early, they wait for memory at once."""
+    is_crowded = sum(bool(load.variables) for load in loads) > _MOST_EARLY_LOADS
+    groups: dict[object, list[Load]] = defaultdict(list)
+    for load in loads:
+        is_early = load.variables and not is_crowded
+        groups[load.children, None if is_early else load.buffer].append(load)
+    return {load: group for group in groups.values() for load in group}
 
 
 def hoist(scope: Scope, roots: Iterable[Node], loops: Loops, team: Team | None = None) -> None:
