@@ -45,6 +45,10 @@ def products(a, b):
     return a @ b, a.T @ a, b @ b.T, b.T @ a.T, a @ b[:, 0]
 
 
+def stencil(x):
+    return x[:-2, 1:-1] + x[2:, 1:-1] - x[1:-1, :-2] + 2 * x[1:-1, 2:]
+
+
 def rotate(a, b):
     return lax.fori_loop(0, 11, lambda _, s: (s[1].T + 1, s[0] - s[0].max(0) + s[1].min()), (a, b))
 
@@ -63,6 +67,11 @@ PROGRAMS = {
     ),
     "wide with a guard": (lambda x: jnp.pad(x, ((4, 8), (0, 0))) + 1, normal(9, 64)),
     "misaligned": (lambda x: x[1:, 1:-3] + x[:-1, 4:] + jnp.roll(x, 4, 1)[1:, 4:], normal(9, 68)),
+    "reversed": (lambda x: x[::-1, ::-1] + x, whole(9, 48, dtype=np.int16)),
+    "several trips each": (lambda x: x * 2 + 1, whole(2_100_003)),
+    "several narrow trips each": (lambda x: x[:, 1:] + 1, whole(700, 1201, dtype=np.int8)),
+    "stencil in bands": (lambda x, y: stencil(x) + y * 2, whole(1026, 1028), whole(1024, 1026)),
+    "stencil with a short band": (lambda x: stencil(stencil(x)), whole(1031, 1032)),
     "rows in part of a warp": (jax.nn.softmax, normal(70, 37)),
     "rows in several warps": (jax.nn.softmax, normal(5, 1000)),
     "rows too long to hold": (jax.nn.standardize, normal(3, 9001)),
@@ -115,6 +124,30 @@ PROGRAMS = {
         whole(40, dtype=np.int8),
     ),
     "half scatter": (scatters, whole(9, dtype=BF16), integers(0, 9, 40), whole(40, dtype=BF16)),
+    "crowded scatter": (
+        lambda x, i, u: x.at[i].add(u),
+        whole(7, dtype=np.complex128),
+        integers(-2, 9, 2048),
+        whole(2048, dtype=np.complex128),
+    ),
+    "batched scatter": (
+        jax.vmap(lambda x, i, u: x.at[i].add(u.sum(2))),
+        whole(3, 500, 5),
+        integers(0, 520, 3, 400),
+        whole(3, 400, 5, 20),
+    ),
+    "overlapping scatter": (
+        lambda x, i, u: lax.scatter_add(x, i, u, lax.ScatterDimensionNumbers((1,), (), (0,))),
+        whole(50),
+        integers(-3, 50, 90, 1),
+        whole(90, 4),
+    ),
+    "unique scatter": (
+        lambda x, i, u: x.at[i].add(u, unique_indices=True),
+        whole(400),
+        np.arange(300) * 7 % 400,
+        whole(300),
+    ),
     "products": (products, whole(70, 80), whole(80, 30)),
     "half products": (products, whole(20, 30, dtype=np.float16), whole(30, 17, dtype=np.float16)),
     "complex products": (products, whole(20, 30) * 1j + 1, whole(30, 17) + np.complex64(2j)),

@@ -1,6 +1,6 @@
 """Runs a GPU kernel's LLVM IR on the host, with each of a block's threads as a coroutine.
 
-Only the four NVPTX intrinsics are replaced. A warp runs alone until it reaches a barrier, and
+Only the five NVPTX intrinsics are replaced. A warp runs alone until it reaches a barrier, and
 warps, lanes and blocks all run last first, so that a missing barrier or an assumed order shows.
 """
 
@@ -28,6 +28,7 @@ _PRELUDE = f"""
 @reason = internal global i32 0
 @posted = internal global [{THREADS} x i32] zeroinitializer
 declare i32 @swapcontext(ptr, ptr)
+declare float @exp2f(float)
 declare i32 @_setjmp(ptr) returns_twice
 declare void @_longjmp(ptr, i32)
 
@@ -38,6 +39,13 @@ define internal i32 @gpu.read.ptx.sreg.tid.x() {{
 define internal i32 @gpu.read.ptx.sreg.ctaid.x() {{
   %block = load volatile i32, ptr @block
   ret i32 %block
+}}
+; The real one may be a little further off.
+define internal float @gpu.ex2.approx.ftz.f(float %x) {{
+  %power = call float @exp2f(float %x)
+  %is_tiny = fcmp olt float %x, -126.0
+  %flushed = select i1 %is_tiny, float 0.0, float %power
+  ret float %flushed
 }}
 ; x86 has no instruction for this. Rounding to odd first keeps the two steps from erring.
 define half @__truncdfhf2(double %x) {{

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from plait.codegen.cuda.launches import arrange_launches
 from plait.codegen.cuda.preparation import prepare_for_gpu
 from plait.codegen.elements import can_lower
@@ -11,11 +13,17 @@ from plait.driver.passes import Pass, run_pass
 from plait.ir import Module
 from plait.kernel.fusion import fuse
 from plait.kernel.plan import Plan
+from plait.kernel.preparation import prepare
 from plait.runtime.cuda.device import gpu
 from plait.runtime.cuda.program import Program
 from plait.runtime.machine_code import compiling
 
-PASSES: dict[str, Pass] = {**cpu.PASSES, "prepare-for-gpu": prepare_for_gpu}
+PASSES: dict[str, Pass] = {
+    **cpu.PASSES,
+    # A team shares each block, so blocks can be tall, and then leave little to write and read back.
+    "prepare-kernels": partial(prepare, block_rows=256),
+    "prepare-for-gpu": prepare_for_gpu,
+}
 del PASSES["expand-library-calls"]  # Its costs are a CPU's.
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -22,9 +23,11 @@ _MOST_THIN_RESULTS = 32
 BLOCK_ROWS = 32  # The fewest rows in a block, so that the partial results stay small.
 
 
-def prepare(module: Module) -> Module:
+def prepare(module: Module, *, block_rows: int = BLOCK_ROWS) -> Module:
     """Make padding explicit, sum narrow floats in float32, and cut long reductions into blocks."""
-    return module.map_bodies(lambda body: rewrite(body, TensorBuilder, _RULES, rounds=1))
+    split = functools.partial(_split_reduction, block_rows=block_rows)
+    rules: Rules[TensorBuilder] = {**_RULES, hlo.REDUCE: [_widen_sum, split]}
+    return module.map_bodies(lambda body: rewrite(body, TensorBuilder, rules, rounds=1))
 
 
 def _is_narrow(element: ElementType) -> bool:
@@ -174,13 +177,13 @@ def _pad_windows(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
     return b.create(op.kind, [*padded, *initial], {**op.attributes, **plain}, op.regions, op.types)
 
 
-def _split_reduction(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
+def _split_reduction(b: TensorBuilder, op: Op, block_rows: int) -> Sequence[Value] | None:
     """Reduce blocks first, and then their results.
 
     The blocks are shared among threads, keep a long sum's error small, and let a reduction down
     columns stream along rows. They depend on the shape alone, so results never depend on threads.
     """
-    plan = _blocking(op.operands[0].shape, sorted(op["dimensions"]))
+    plan = _blocking(op.operands[0].shape, sorted(op["dimensions"]), block_rows)
     count, body = len(op.results), op.regions[0]
     inputs, initial = op.operands[:count], op.operands[count:]
     if plan is None or combiner_of(body) is None or reduction_combiner(op).order is Order.FIXED:
@@ -206,13 +209,15 @@ def _split_reduction(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
     return b.create(hlo.REDUCE, [*partial, *initial], {"dimensions": across}, [body])
 
 
-def _blocking(shape: tuple[int, ...], reduced: Sequence[int]) -> tuple[int, int] | None:
+def _blocking(
+    shape: tuple[int, ...], reduced: Sequence[int], block_rows: int
+) -> tuple[int, int] | None:
     """The dimension to cut and the extent of its blocks; None if the reduction is short."""
     if math.prod(shape) <= 2 * BLOCK_ELEMENTS:
         return None
     folded = 1  # How many elements the reduced dimensions after `d` fold into one.
     for d in reversed(reduced):
-        rows = max(BLOCK_ELEMENTS // math.prod(shape[d + 1 :]), -(-BLOCK_ROWS // folded))
+        rows = max(BLOCK_ELEMENTS // math.prod(shape[d + 1 :]), -(-block_rows // folded))
         if shape[d] >= 2 * rows:
             return d, rows
         folded *= shape[d]
@@ -230,6 +235,5 @@ _RULES: Rules[TensorBuilder] = {
     hlo.DOT_GENERAL: [_repeated_product, _widen_product, _complex_product, _long_thin_product],
     hlo.SCATTER: [_scatter_of_one_slice],
     hlo.CONVOLUTION: [_pad_image, _widen_product, _complex_product],
-    hlo.REDUCE: [_widen_sum, _split_reduction],
     hlo.REDUCE_WINDOW: [_widen_sum, _pad_windows],
 }

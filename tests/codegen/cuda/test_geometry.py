@@ -1,4 +1,4 @@
-"""Index arithmetic at sizes that only a GPU holds. Just the last block of each kernel is run."""
+"""Index arithmetic at sizes that only a GPU holds. Just two blocks of each kernel are run."""
 
 import tempfile
 
@@ -25,9 +25,11 @@ def untouched(shape):
         return np.memmap(file, np.uint8, "w+", shape=shape)
 
 
-def run_last_block(kernel, result, x):
+def run_end_blocks(kernel, result, x):
     addresses = [(result, x)[number].ctypes.data for number in kernel.buffers]
-    HostKernel(kernel.text)(range(kernel.blocks - 1, kernel.blocks), [kernel.length, *addresses])
+    run = HostKernel(kernel.text)
+    for block in (0, kernel.blocks - 1):
+        run(range(block, block + 1), [kernel.length, *addresses])
 
 
 @pytest.mark.parametrize(
@@ -35,9 +37,9 @@ def run_last_block(kernel, result, x):
 )
 def test_indices_are_as_wide_as_they_must_be(length, bits):
     kernel, x, result = only_kernel(lambda x: x + 1, (length,)), *map(untouched, [length] * 2)
-    x[-3:] = 5, 6, 7
-    run_last_block(kernel, result, x)
-    assert result[-3:].tolist() == [6, 7, 8]
+    x[-20:] = np.arange(20)
+    run_end_blocks(kernel, result, x)
+    assert result[-20:].tolist() == list(range(1, 21))
     assert f"udiv i{bits}" in kernel.text
 
 
@@ -46,7 +48,7 @@ def test_the_last_row_of_a_huge_reduction():
     kernel = only_kernel(lambda x: jnp.max(x, 1), shape)
     x, result = untouched(shape), untouched(shape[0])
     x[-1, 997] = 9
-    run_last_block(kernel, result, x)
+    run_end_blocks(kernel, result, x)
     assert result[-2:].tolist() == [0, 9]
 
 
@@ -54,20 +56,20 @@ def test_the_last_tile_of_a_huge_transpose():
     shape = (70_003, 66_005)
     x, result = untouched(shape), untouched(shape[::-1])
     x[-3:, -2:] = np.arange(6).reshape(3, 2)
-    run_last_block(only_kernel(jnp.transpose, shape), result, x)
+    run_end_blocks(only_kernel(jnp.transpose, shape), result, x)
     np.testing.assert_array_equal(result[-2:, -3:], x[-3:, -2:].T)
 
 
 def test_arrays_of_another_length_reuse_the_code():
-    short, long = (only_kernel(jax.nn.softmax, (n, 300), np.float32) for n in (5000, 9001))
+    short, long = (only_kernel(jax.nn.softmax, (n, 300), np.float32) for n in (20_000, 35_001))
     assert short.text == long.text
-    assert (short.length, long.length) == (5000, 9001)
+    assert (short.length, long.length) == (20_000, 35_001)
 
 
 def test_a_large_use_of_a_sum_is_not_left_to_one_block():
     shapes = [jax.ShapeDtypeStruct((n,), np.float32) for n in (500, 1 << 24)]
     total, use = kernels_of(module_of(lambda x, y: y - x.sum(), *shapes))
-    assert (total.blocks, use.blocks) == (1, (1 << 24) // 1024)
+    assert (total.blocks, use.blocks) == (1, (1 << 24) // 2048)
 
 
 @pytest.mark.usefixtures("fake_gpu")

@@ -1,10 +1,11 @@
 """Whole programs give the interpreter's results."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import jax_programs
 from support.agreement import assert_agree
-from support.gpu_programs import PROGRAMS, gpu_program
+from support.gpu_programs import PROGRAMS, gpu_program, module_of
 from support.random_programs import random_program
 
 import plait
@@ -39,3 +40,12 @@ def test_jax_programs(name):
 def test_sums_have_the_same_bits_on_every_run():
     run, x = plait.compile(gpu_program("everything")[0], "cuda"), jax_programs.normal(70_001)
     assert len({np.asarray(run(x)[0]).tobytes() for _ in range(3)}) == 1
+
+
+def test_exp_keeps_its_accuracy_and_its_special_values():
+    edges = [0, -0.0, np.inf, -np.inf, np.nan, 3e38, -3e38, 88.72, 88.73, -87.34, -103.9, -104]
+    x = np.array([*edges, *np.linspace(-110, 90, 20_001)], np.float32)
+    (found,) = plait.compile(module_of(jnp.exp, x), "cuda")(x)
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_max_ulp(found, np.exp(x.astype(float)).astype(x.dtype), 3)
+    np.testing.assert_array_equal(np.asarray(found)[:7], [1, 1, np.inf, 0, np.nan, np.inf, 0])

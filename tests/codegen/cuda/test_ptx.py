@@ -16,6 +16,7 @@ from support.random_programs import random_program
 import plait
 import plait.numpy as xp
 from plait.codegen.cuda import ptx
+from plait.codegen.cuda.unit import ThreadCode
 from plait.runtime.cuda.device import CAPABILITIES
 
 BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
@@ -92,8 +93,38 @@ def test_elementwise_kernels_move_16_bytes_at_a_time(dtype):
     assert accesses(found) == ["ld.global.v4.b32", "st.global.v4.b32"]
 
 
+def test_neighbouring_loads_move_together():
+    found = instructions(lambda x: x[:, ::-1] + x.sum(1, keepdims=True), (1000, 4))
+    assert accesses(found).count("ld.global.v4.b32") == 1
+    assert "ld.global.b32" not in found
+
+
+def test_a_stencil_reads_each_row_once_for_a_band_of_four():
+    found = instructions(lambda x: x[:-2] + x[1:-1] + x[2:] + x[1:-1, :1], (4002, 1000))
+    assert accesses(found).count("ld.global.v4.b32") == 6
+
+
+def test_floats_are_not_added_in_the_order_that_threads_arrive():
+    for name in ("scatter", "half scatter", "crowded scatter"):
+        assert not any("atomicrmw fadd" in k.text for k in kernels_of(gpu_program(name)[0]))
+    assert not any("cmpxchg" in k.text for k in kernels_of(gpu_program("crowded scatter")[0]))
+
+
+@needs_ptxas
+def test_a_kernel_with_over_4_kib_of_parameters_assembles(tmp_path):
+    code = ThreadCode(32)
+    for number in range(600):
+        code.store_aligned(code.thread, code.buffer(number))
+    (tmp_path / "kernel.ptx").write_text(ptx(code.done(1, 1).text, 80))
+    subprocess.run([PTXAS, "-O0", "-arch=sm_80", "kernel.ptx"], cwd=tmp_path, check=True)
+
+
+def test_sines_use_no_local_memory():
+    assert not accesses(instructions(jax.numpy.sin, (1000,), dtype=np.float64), "local")
+
+
 def test_a_softmax_reads_its_row_once_and_reduces_by_shuffles():
-    found = instructions(jax.nn.softmax, (4096, 512))
+    found = instructions(jax.nn.softmax, (16384, 512))
     assert accesses(found) == ["ld.global.v4.b32"] * 4 + ["st.global.v4.b32"] * 4
     assert found.count("shfl.sync.bfly.b32") == 2 * 5
     assert not accesses(found, "shared") + accesses(found, "local")

@@ -17,7 +17,7 @@ from plait.codegen.cuda.runs import is_wide, runs_of
 from plait.codegen.cuda.unit import THREADS, WARP, WIDEST_ACCESS
 from plait.index import Var
 from plait.kernel import costs
-from plait.kernel.loops import simplify_loops, trips, unroll_last_loop
+from plait.kernel.loops import trips
 from plait.kernel.nodes import (
     Apply,
     Effect,

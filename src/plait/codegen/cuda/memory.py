@@ -7,19 +7,17 @@ from collections.abc import Sequence
 
 from plait.codegen.cuda.runs import is_wide, runs_of
 from plait.codegen.cuda.scope import Lanes, Scope
-from plait.codegen.cuda.unit import WIDEST_ACCESS, ThreadCode
+from plait.codegen.cuda.unit import ThreadCode
 from plait.codegen.elements import from_memory, memory_scalar, to_memory
 from plait.codegen.folding import combine
 from plait.codegen.llvm import Val, bits_of
 from plait.dialects import stablehlo as hlo
-from plait.index import Index, Var
 from plait.ir import ElementType, Kind
-from plait.kernel.nodes import TRUE, Apply, Load, Order, Rewriting, Store, Within
+from plait.kernel.nodes import TRUE, Apply, Load, Order, Store
 
 _WORD_BITS = 32
 # The updates that are one instruction, for elements of 32 and 64 bits.
 _ATOMIC_OPERATIONS = {
-    (hlo.ADD, Kind.FLOAT): "fadd",
     (hlo.ADD, Kind.SIGNED): "add",
     (hlo.ADD, Kind.UNSIGNED): "add",
     (hlo.MAXIMUM, Kind.SIGNED): "max",
@@ -90,9 +88,13 @@ def _store_run(code: ThreadCode, values: Sequence[Val], pointer: Val) -> None:
 
 
 def updates_atomically(store: Store) -> bool:
-    """Whether updates that collide may land in any order."""
-    is_commutative = store.combiner is not None and store.combiner.order is Order.ANY
-    return is_commutative and store.element.bits <= 64
+    """Whether updates that collide give the same bits in any order, and so may take any."""
+    combiner, element = store.combiner, store.element
+    if combiner is None or combiner.order is not Order.ANY or element.bits > 64:
+        return False
+    assert isinstance(combiner.results[0], Apply)
+    rounds = element.kind in (Kind.FLOAT, Kind.COMPLEX)
+    return not rounds or combiner.results[0].kind in (hlo.MAXIMUM, hlo.MINIMUM)
 
 
 def update(scope: Scope, store: Store, values: Sequence[Val], may_collide: bool) -> None:

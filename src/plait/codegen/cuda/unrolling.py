@@ -10,7 +10,6 @@ from plait.codegen.cuda.geometry import (
     only_writes,
     outer_reductions,
 )
-from plait.index import Index
 from plait.ir.types import I64
 from plait.kernel.group import SHORT_LOOP
 from plait.kernel.loops import as_stores, simplify_loops, trips, unroll_last_loop

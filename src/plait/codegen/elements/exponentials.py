@@ -14,11 +14,14 @@ from plait.codegen.elements.coefficients import ATANH, EXP, LOG, SHORT_EXP, SHOR
 from plait.codegen.elements.integers import repeated_product
 from plait.codegen.elements.machine import (
     absolute,
+    as_bits,
+    as_float,
     at_least,
     at_most,
     copy_sign,
     format_of,
     fused,
+    has_exp2,
     is_finite,
     is_infinite,
     multiply_add,
@@ -42,6 +45,7 @@ _LN2_PARTS = {
     32: (0.693145751953125, 1.428606765330187e-06),
     64: (0.6931471803691238, 1.9082149292705877e-10),
 }
+_LOG2_E_PARTS = 1.4426950216293335, 1.9259629911266175e-08  # As a sum of two floats.
 _UNDERFLOW = {32: -104.0, 64: -746.0}  # Below this, exp is zero.
 _OVERFLOW = {32: 90.0, 64: 711.0}  # Above this, even exp / 2 is infinite.
 _SATURATION = {32: 10.0, 64: 20.0}  # Above this, exp(-2 x) vanishes beside 1.
@@ -68,6 +72,20 @@ def _small_expm1(r: Val) -> Val:
 
 def exp(x: Val, coefficients: Coefficients = EXP) -> Val:
     return _exp_without_overflow(at_most(x, _OVERFLOW[x.bits]), coefficients)
+
+
+def quick_exp(x: Val) -> Val:
+    """A GPU has an instruction for `2 ** x`, which is within 2 units and spares the polynomial."""
+    if not has_exp2(x.code) or x.type != "float":
+        return exp(x)
+    form, (high, low) = format_of(x), _LOG2_E_PARTS
+    # The whole part stops at the normal exponents. The rest then overflows or vanishes by itself.
+    biased = multiply_add(x, high, form.rounder + form.bias)
+    biased = floats.maximum(biased, x.like(form.rounder + 1))
+    biased = floats.minimum(biased, x.like(form.rounder + 2 * form.bias))
+    rest = multiply_add(x, low, multiply_add(x, high, form.rounder + form.bias - biased))
+    power = x.code.call("llvm.nvvm.ex2.approx.ftz.f", [rest], "float")
+    return power * as_float(as_bits(biased) << form.mantissa)
 
 
 def _exp_without_overflow(x: Val, coefficients: Coefficients = EXP) -> Val:

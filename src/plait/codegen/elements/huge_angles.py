@@ -19,33 +19,44 @@ _EIGHTH_TURN = 0xC90FDAA22168C235  # pi / 4 * 2^64
 
 def reduce_huge_lanes(size: Val, limit: float, r: Val, quadrant: Val) -> tuple[Val, Val]:
     """`r` and `quadrant`, recomputed in the lanes where `size` is above `limit`."""
-    code, lanes = size.code, size.lanes
-    if _FUNCTION not in code.globals:
-        _define(code)
-    angles, quadrants = code.stack(8 * lanes), code.stack(8 * lanes)
-    code.store(size.cast("fpext", "double"), angles)
-    code.call(_FUNCTION, [angles, quadrants, code.constant(lanes, "i64")], "void")
+    code, wide = size.code, size.cast("fpext", "double")
+    angles, quadrants = (_reduce_one if size.lanes == 1 else _reduce_each)(wide)
     huge = (size > limit) & (size < math.inf)
     return (
-        code.select(huge, code.load(angles, "double", lanes).cast("fptrunc", r.scalar), r),
-        code.select(huge, code.load(quadrants, "i64", lanes).resize(r.bits), quadrant),
+        code.select(huge, angles.cast("fptrunc", r.scalar), r),
+        code.select(huge, quadrants.resize(r.bits), quadrant),
     )
+
+
+def _reduce_each(size: Val) -> tuple[Val, Val]:
+    code, lanes = size.code, size.lanes
+    angles, quadrants = code.stack(8 * lanes), code.stack(8 * lanes)
+    code.store(size, angles)
+
+    def reduce_lane(lane: Val) -> None:
+        place = code.offset(angles, lane, "double")
+        r, quadrant = _reduce_one(code.load(place, "double"))
+        code.store(r, place)
+        code.store(quadrant, code.offset(quadrants, lane, "i64"))
+
+    code.loop(0, lanes, 1, reduce_lane)
+    return code.load(angles, "double", lanes), code.load(quadrants, "i64", lanes)
+
+
+def _reduce_one(size: Val) -> tuple[Val, Val]:
+    if _FUNCTION not in size.code.globals:
+        _define(size.code)
+    both = size.code.call(_FUNCTION, [size], "i128")
+    return as_float(both.resize(64)), (both >> 64).resize(64)
 
 
 def _define(module: Code) -> None:
     code = Code(_FUNCTION, module.features)
-    angles, quadrants, count = code.parameter("ptr"), code.parameter("ptr"), code.parameter("i64")
-
-    def reduce_lane(lane: Val) -> None:
-        place = code.offset(angles, lane, "double")
-        r, quadrant = _reduce(code.load(place, "double"))
-        code.store(r, place)
-        code.store(quadrant, code.offset(quadrants, lane, "i64"))
-
-    code.loop(0, count, 1, reduce_lane)
+    r, quadrant = _reduce(code.parameter("double"))
     module.globals.update(code.globals)
     code.globals.clear()
-    text = code.finish().replace("define ", "define internal ")
+    text = code.finish(as_bits(r).resize(128) | quadrant.resize(128) << 64)
+    text = text.replace("define ", "define internal ")
     module.globals[_FUNCTION] = text.replace(" nounwind ", " nounwind cold noinline optnone ")
 
 

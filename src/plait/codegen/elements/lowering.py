@@ -77,7 +77,7 @@ _FLOAT: dict[OpDef, Callable[..., Val]] = {
     hlo.COMPLEX: lambda real, imag: pack(Complex(real, imag)),
     hlo.COSINE: trigonometry.cos,
     hlo.DIVIDE: operator.truediv,
-    hlo.EXPONENTIAL: exponentials.exp,
+    hlo.EXPONENTIAL: exponentials.quick_exp,
     hlo.EXPONENTIAL_MINUS_ONE: exponentials.expm1,
     hlo.FLOOR: floats.floor,
     hlo.IMAG: lambda x: x.like(0),

@@ -48,6 +48,10 @@ def has_avx512(code: Code) -> bool:
     return code.features >= {"avx512f", "avx512dq", "avx512vl"}
 
 
+def has_exp2(code: Code) -> bool:
+    return "ptx" in code.features
+
+
 def has_ieee_maximum(code: Code) -> bool:
     return not code.features.isdisjoint({"neon", "ptx"})
 
