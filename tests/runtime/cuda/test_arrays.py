@@ -6,7 +6,10 @@ from support.fake_cupy import Array as ForeignArray
 
 import plait
 import plait.numpy as xp
+from plait.lazy import cuts
+from plait.lazy.nodes import concrete
 from plait.runtime.cuda.arrays import DeviceArray
+from plait.runtime.cuda.device import gpu
 
 X = np.arange(48.0).reshape(6, 8)
 
@@ -36,6 +39,15 @@ def test_block_waits(fake_gpu):
     assert fake_gpu.null.queue
     plait.block(y)
     assert not fake_gpu.null.queue
+    launches = fake_gpu.counts["launches"]
+    plait.block(y * 2.5)
+    assert (fake_gpu.null.queue, fake_gpu.counts["launches"]) == ([], launches + 1)
+
+
+def test_a_short_expression_of_large_arrays_is_never_weighed(fake_gpu, monkeypatch):
+    monkeypatch.setattr(cuts, "_exact_weight", lambda graph: pytest.fail("it was weighed"))
+    x = xp.Array(concrete(DeviceArray(gpu(), 0, (1 << 25,), X.dtype, None)))
+    assert (x * x + x * 2 - x).node.value is None
 
 
 @pytest.mark.usefixtures("any_gpu")

@@ -5,6 +5,7 @@ import sys
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 from support.agreement import assert_agree
 from support.gpu_programs import BF16, gpu_program, module_of, whole
 from support.gpus import emulated_gpu, forget_the_gpu
@@ -30,6 +31,15 @@ def test_a_call_queues_its_work_and_does_not_wait(fake_gpu):
     assert fake_gpu.null.queue
     assert not fake_gpu.counts["downloads"]
     np.testing.assert_array_equal(result, X + 1)
+
+
+def test_loops_of_known_length_do_not_wait(fake_gpu):
+    def inner(_, x):
+        return lax.fori_loop(0, 5, lambda i, x: x.T + i, x)
+
+    (result,) = compiled(lambda x: lax.fori_loop(0, 7, inner, x), X)(X)
+    assert not fake_gpu.counts["downloads"]
+    np.testing.assert_array_equal(result, X.T + 70)
 
 
 def test_a_program_of_many_launches_replays_as_a_graph(fake_gpu):
@@ -107,6 +117,18 @@ def test_without_memory():
         run = compiled(lambda x: jnp.tile(x, 2), X)
         with pytest.raises(OutOfMemoryError, match=r"GPU 0 has no memory left .*12,800 bytes"):
             run(X)
+
+
+def test_without_memory_for_the_driver(fake_gpu, monkeypatch):
+    class DriverError(RuntimeError):
+        status = 2
+
+    def refuse():
+        raise DriverError("CUDA_ERROR_OUT_OF_MEMORY")
+
+    monkeypatch.setattr(fake_gpu.cuda, "Module", refuse)
+    with pytest.raises(OutOfMemoryError, match=r"no memory left \(CUDA_ERROR_OUT_OF_MEMORY"):
+        compiled(jnp.abs, X)
 
 
 def test_ranks_take_a_hosts_gpus_in_turn(monkeypatch):

@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from plait.codegen.cuda.geometry import grid_loops, outer_reductions
+from plait.codegen.cuda.ops import COUNTDOWN
 from plait.codegen.cuda.scatters import position_in, spread_scatter
 from plait.codegen.cuda.unit import THREADS
-from plait.ir import TensorType, Value
+from plait.dialects import stablehlo as hlo
+from plait.ir import Op, Region, TensorType, Value
 from plait.kernel.loops import as_stores, simplify_loops, trips, unroll_reductions
 from plait.kernel.nodes import (
     TRUE,
@@ -20,7 +22,8 @@ from plait.kernel.nodes import (
     walk,
     write,
 )
-from plait.kernel.plan import Control, Launch, Plan, Step
+from plait.kernel.plan import Control, Launch, Library, Plan, Step
+from plait.opt.tensor.loops import trip_count
 
 _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES = 16, 400
 _LAUNCH_TRIPS = 1 << 18  # About as many as a GPU gets through in the time of one more launch.
@@ -33,7 +36,7 @@ def arrange_launches(plan: Plan) -> Plan:
     steps: list[Step] = []
     for step in plan.steps:
         if isinstance(step, Control):
-            steps.append(replace(step, plans=tuple(map(arrange_launches, step.plans))))
+            steps.append(replace(step, plans=_plans_of(step)))
         elif isinstance(step, Launch):
             kernel = simplify_loops(step.kernel)
             kernel = unroll_reductions(kernel, _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES)
@@ -41,6 +44,17 @@ def arrange_launches(plan: Plan) -> Plan:
         else:
             steps.append(step)
     return replace(plan, steps=tuple(steps))
+
+
+def _plans_of(control: Control) -> tuple[Plan, ...]:
+    op, plans = control.op, tuple(map(arrange_launches, control.plans))
+    if op.kind is not hlo.WHILE or (count := trip_count(op)) is None:
+        return plans
+    condition = op.regions[0]
+    if any(step.has_effects() for step in condition.ops):
+        return plans
+    test = Op(COUNTDOWN, (), condition.type.results, {"trips": count})
+    return Plan(Region(condition.arguments, [test], test.results), (Library(test),), ()), plans[1]
 
 
 def _arranged(step: Step) -> list[Step]:

@@ -1,4 +1,4 @@
-"""The ops that only this back end has. Each is one call of a library, on operands in memory."""
+"""The ops that only this back end has. The runtime runs them, outside any kernel."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ def _as_declared(signature: Signature) -> Sequence[Type]:
 GEMM = OpDef("cuda.gemm", _as_declared)
 # The `i64` positions of a stable sort of integers along their last dimension.
 ARGSORT = OpDef("cuda.argsort", _as_declared)
+# The whole condition of a loop that makes `trips` trips. The host counts them, and need not wait.
+COUNTDOWN = OpDef("cuda.countdown", _as_declared)
 
 
 def take(b: TensorBuilder, x: Value, index: Value, dimension: int, batch: int = 0) -> Value:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.codegen.cuda.ops import GEMM
+from plait.codegen.cuda.ops import COUNTDOWN, GEMM
 from plait.errors import PlaitError
 from plait.ir import Module
 from plait.kernel.plan import Plan
@@ -23,6 +23,13 @@ from plait.runtime.cuda.library import library_call
 from plait.runtime.instructions import Call, Copy, Instruction, Jump, Label, Run, Swap, Switch
 
 _BYTE = np.dtype(np.uint8)
+
+
+class _Countdown(NamedTuple):
+    """A loop's test, where its trips are known."""
+
+    trips: int
+    done: Label
 
 
 class Program:
@@ -54,14 +61,16 @@ class Program:
         calls = [step for step in self._steps if isinstance(step, Call)]
         self._calls = {call: library_call(gpu, call.op, module) for call in calls}
 
-    def _batched(self, instructions: Sequence[Instruction]) -> Iterator[Batch | Instruction]:
+    def _batched(
+        self, instructions: Sequence[Instruction]
+    ) -> Iterator[Batch | _Countdown | Instruction]:
         for is_queued, group in itertools.groupby(instructions, _is_queued):
             if is_queued:
                 queued = list(group)
                 slots = [slot for instruction in queued for slot in self._slots_of(instruction)]
                 yield Batch(self._gpu, list(map(self._enqueuer, queued)), slots)
             else:
-                yield from group
+                yield from _with_countdowns(group)
 
     def _enqueuer(self, instruction: Instruction) -> Enqueue:
         gpu, slots = self._gpu, self._slots_of(instruction)
@@ -105,6 +114,7 @@ class Program:
 
     def _run(self, frame: list[int]) -> None:
         position = 0
+        trips_made: dict[Label, int] = {}
         while position < len(self._steps):
             step = self._steps[position]
             position += 1
@@ -118,6 +128,11 @@ class Program:
                     frame[a], frame[b] = frame[b], frame[a]
                 case Jump():
                     position = self._labels[step.target]
+                case _Countdown(trips, done):
+                    if (made := trips_made.pop(done, 0)) < trips:
+                        trips_made[done] = made + 1
+                    else:
+                        position = self._labels[done]
                 case Switch():
                     position = self._labels[self._choice(step, frame)]
 
@@ -126,6 +141,17 @@ class Program:
         (slot,), nbytes = self._slots_of(switch), switch.buffers[0].nbytes
         number = int(self._gpu.read(frame[slot], np.empty((), f"u{nbytes}")))
         return switch.targets[min(number, len(switch.targets) - 1)]
+
+
+def _with_countdowns(instructions: Iterator[Instruction]) -> Iterator[_Countdown | Instruction]:
+    """A countdown also stands for the switch after it, which goes on to the body or is done."""
+    for instruction in instructions:
+        if isinstance(instruction, Call) and instruction.op.kind is COUNTDOWN:
+            switch = next(instructions)
+            assert isinstance(switch, Switch)
+            yield _Countdown(instruction.op["trips"], switch.targets[0])
+        else:
+            yield instruction
 
 
 def _is_queued(instruction: Instruction) -> bool:
