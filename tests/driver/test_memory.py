@@ -33,3 +33,9 @@ def test_weights_that_a_loop_only_reads_count_once():
     }""")
     tile = 2048 * 4
     assert tile < compiled_peak(module) < 1.1 * tile
+
+
+def test_an_argument_that_is_returned_is_copied():
+    mesh = plait.Mesh({"x": 2})
+    module = plait.jit(lambda x: plait.shard(x, mesh, "x")).lower(np.ones(8))
+    assert compiled_peak(module) == 2 * 4 * 8

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from support.shardy import T, count, layouts, main, run
 
@@ -69,9 +70,17 @@ def test_a_deep_constant_expression_is_copied_once_for_each_use():
     assert count(run(main({}, body, "%c1500 %c1500"), SPLITTER), hlo.ADD) == 3000
 
 
-def test_too_many_copies_are_refused(monkeypatch):
-    monkeypatch.setattr(constants, "MAX_EXPANDED_OPS", 1000)
-    steps = "".join(f"%c{i + 1} = stablehlo.abs %c{i} : {T}\n" for i in range(50))
-    body = f"%c0 = stablehlo.iota dim = 0 : {T}\n{steps}"
-    with pytest.raises(plait.PlaitError, match="copies of constants"):
-        run(main({}, body, "%c50 " * 50), SPLITTER)
+def test_a_chain_with_a_use_at_each_link_is_not_copied_for_each(monkeypatch):
+    monkeypatch.setattr(constants, "_COPIES_PER_FUNCTION", 0)
+    links = 50
+    steps = "".join(
+        f"%c{i + 1} = stablehlo.add %c{i}, %c0 : {T}\n"
+        f"%x{i + 1} = stablehlo.add %x{i}, %c{i + 1} : {T}\n"
+        for i in range(links)
+    )
+    text = main({"x0": '[{"a"}, {}]'}, f"%c0 = stablehlo.iota dim = 0 : {T}\n{steps}", f"%x{links}")
+    assert count(run(text, SPLITTER), hlo.ADD) < links**2 / 4
+    module = plait.parse(text)
+    x = np.zeros(module.entry().type.arguments[0].shape, np.float32)
+    (result,) = plait.compile(module, "interpreter")(x)
+    assert (np.arange(len(x)) * sum(range(2, links + 2)) == np.asarray(result).T).all()

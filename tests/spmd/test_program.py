@@ -22,6 +22,7 @@ from support.sharded import (
 
 import plait
 from plait.dialects import sdy
+from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.interp import interpret
 from plait.ir import TensorType
@@ -85,6 +86,25 @@ def python_calls(function, *arguments):
 def test_the_work_of_partitioning_does_not_grow_with_the_devices():
     few, many = (python_calls(partition_propagated, layers(*m)) for m in [(2, 4), (512, 8)])
     assert many < 1.5 * few
+
+
+def stacked(rows):
+    builder, mesh = TensorBuilder(), mesh_of(2, 2)
+    x, y = [(axis,) for axis in mesh.axes]
+
+    split = sdy.Sharding.of(mesh, [x, y])
+    attributes = {"dimension": 0, sdy.SHARDING: sdy.PerValue([split])}
+    types = [TensorType((1, 4), F32)] * rows
+    region = builder.region(types, lambda *xs: builder.create(hlo.CONCATENATE, xs, attributes))
+    return module_of(region, [sdy.Sharding.of(mesh, [(), y])] * rows, [split])
+
+
+def test_stacking_many_rows_takes_linear_work():
+    few, many = (python_calls(partition_propagated, stacked(rows)) for rows in (25, 101))
+    assert many < 4 * few
+    assert len(partition_propagated(stacked(101)).module.entry().body.ops) < 20
+    rows = np.arange(404, dtype=np.float32).reshape(101, 1, 4)
+    np.testing.assert_array_equal(run_partitioned(stacked(101), rows)[0], rows[:, 0])
 
 
 def test_an_absurd_mesh_is_refused():

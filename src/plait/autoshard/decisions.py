@@ -64,6 +64,8 @@ class Lifetime(NamedTuple):
 
 
 class Decisions:
+    """The decisions of a timeline, and how each value's layout depends on one of them."""
+
     def __init__(self, timeline: Timeline) -> None:
         self.options: list[tuple[Strategy, ...]] = []  # By decision: its leading op's strategies,
         self.costs: list[Floats] = []  # and what each costs that op and its followers.
@@ -154,17 +156,28 @@ class Decisions:
 
     def _supplies(self) -> list[Supply]:
         """Values that have no placement are made on demand, and cost nothing to supply."""
-        supplies, clock = [], _copy_clock(self._timeline)
+        supplies: list[Supply] = []
+        clock = _copy_clock(self._timeline)
         for value, placement in self.placements.items():
             needs = [need for need in self._needs[value] if need.placement != placement]
-            first: Need | None = None
-            for need in sorted(needs, key=lambda need: need.time):
-                is_kept = first and clock[need.time] - clock[first.time] <= GATHERED_BYTES_KEPT
-                if not (first and is_kept and need.repeats == first.repeats):
-                    supplies.append(Supply(value.type, placement, []))
-                    first = need
-                supplies[-1].needs.append(need)
+            supplies += [Supply(value.type, placement, run) for run in _sharing(needs, clock)]
         return supplies
+
+
+def _sharing(needs: list[Need], clock: Floats) -> list[list[Need]]:
+    """The needs in order of time, in runs that can share a copy."""
+
+    def can_share(first: Need, later: Need) -> bool:
+        is_kept = clock[later.time] - clock[first.time] <= GATHERED_BYTES_KEPT
+        return bool(is_kept) and later.repeats == first.repeats
+
+    runs: list[list[Need]] = []
+    for need in sorted(needs, key=lambda need: need.time):
+        if runs and can_share(runs[-1][0], need):
+            runs[-1].append(need)
+        else:
+            runs.append([need])
+    return runs
 
 
 @lru_cache(maxsize=8192)
@@ -175,7 +188,7 @@ def _following(
 
 
 def _has_own_choices(step: Step, updated_sizes: set[int]) -> bool:
-    """A sum that may be some argument's gradient has: it could be scattered as it is combined."""
+    """Also true of a sum that may be a gradient, which could be scattered as it is combined."""
     if step.op is None or step.op.kind in _DECIDING or any(step.task.written):
         return True
     return step.op.kind is hlo.REDUCE and _largest(step.results) in updated_sizes

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from plait.autoshard.decisions import Decisions
 
-_FARTHEST = 4
+_FARTHEST = 4  # How many links away a difference still parts two decisions.
 
 
 def classes_of_decisions(decisions: Decisions) -> list[list[int]]:

@@ -14,15 +14,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from plait.autoshard.decisions import Decisions, Floats, Placement, Supply
 from plait.autoshard.strategies import reshard_cost
 from plait.ir import Type
+from plait.spmd.grid import Integers
 from plait.spmd.layout import Layout
 from plait.spmd.memory import bytes_of
-
-Integers = NDArray[np.int64]
 
 
 class Terms(NamedTuple):

@@ -22,7 +22,7 @@ PeakMeter = Callable[[Module], int]  # The most bytes that a device holds while 
 
 _MOST_ROUNDS = 5
 _SHRINKING_ROUNDS = 2
-_NEAR = 0.01
+_NEAR = 0.01  # A share of the cost or of the limit that is not worth another round.
 _STRETCHES = 6  # Memory is limited at the worst time in each of this many parts of the program.
 
 

@@ -17,10 +17,11 @@ from numpy.typing import NDArray
 
 from plait.autoshard.decisions import Decisions, Floats
 from plait.autoshard.likeness import classes_of_decisions, numbered
-from plait.autoshard.linear_program import Integers, LinearProgram
+from plait.autoshard.linear_program import LinearProgram
 from plait.autoshard.space import Space
 from plait.autoshard.strategies import Strategy
 from plait.errors import PlaitError
+from plait.spmd.grid import Integers
 from plait.spmd.layout import Digits, Layout, boundaries, joined, refined
 
 Mask = NDArray[np.bool_]
@@ -75,12 +76,14 @@ class Solver:
         held = np.array([self._held_at(time) for time in sorted(times)])
         held = held.reshape(len(times), self._program.size)
         best = math.inf
-        for part in itertools.islice(itertools.cycle(parts), _MOST_TURNS if parts[1:] else 1):
-            values, objective = self._solve(self._options_near(options, part), held, limit, False)
+        turns = _MOST_TURNS if len(parts) > 1 else 1
+        for part in itertools.islice(itertools.cycle(parts), turns):
+            near = self._options_near(options, part)
+            values, objective = self._solve(near, held, limit, is_integral=False)
             came_up = values[: self._program.integers] > _ROUNDING_ERROR
             if came_up.sum() > len(self._program.options):
                 current = self._options_near(options, ())
-                values, objective = self._solve(came_up | current, held, limit, True)
+                values, objective = self._solve(came_up | current, held, limit, is_integral=True)
             options = self._options_in(values)
             if objective >= best * (1 - _GAP):
                 break
@@ -103,7 +106,7 @@ class Solver:
         return tuple([int(values[program.options[class_]].argmax()) for class_ in program.classes])
 
     def _solve(
-        self, options: Mask, held: Floats, limit: float, is_integral: bool
+        self, options: Mask, held: Floats, limit: float, *, is_integral: bool
     ) -> tuple[Floats, float]:
         """Using only some options. One more variable pays for whatever is over the limit."""
         from scipy.optimize import LinearConstraint, milp
@@ -139,7 +142,7 @@ class Solver:
 
 def _finest_program(decisions: Decisions, space: Space) -> LinearProgram:
     """With as many decisions made apart as the solver can afford."""
-    most = _MOST_VARIABLES if space.cuts[0][1:] else _MOST_AT_ONCE
+    most = _MOST_VARIABLES if len(space.cuts[0]) > 1 else _MOST_AT_ONCE
     *finer, coarsest = classes_of_decisions(decisions)
     classes = next((each for each in finer if _size(decisions, each) <= most), coarsest)
     return LinearProgram(decisions, classes, space.mesh.size)

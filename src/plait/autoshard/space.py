@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from plait.dialects import sdy
 from plait.spmd.division import Assignment
-from plait.spmd.grid import digits_of
-from plait.spmd.layout import Digits, Layout, boundaries, count, joined, refined, unused
+from plait.spmd.grid import axes_of, digits_of
+from plait.spmd.layout import Digits, Layout, count, joined, unused
 
 _MOST_PARTS = 2  # Each further part makes the problem some twenty times as large.
 
@@ -36,16 +36,7 @@ class Space(NamedTuple):
         return all(digits_of(self.mesh, self._axes(digits)) == digits for digits in layout.dims)
 
     def _axes(self, digits: Digits) -> sdy.Axes:
-        wholes = [(axis, whole) for axis in self.mesh.axes for whole in self._digits(axis)]
-        return tuple(
-            axis.between(whole.end // piece.end, whole.end // piece.stride)
-            for piece in refined(digits, boundaries(whole for _, whole in wholes))
-            for axis, whole in wholes
-            if piece.stride % whole.stride == whole.end % piece.end == 0
-        )
-
-    def _digits(self, axis: sdy.Axis) -> Digits:
-        return digits_of(self.mesh, [axis])
+        return tuple([part for part in axes_of(self.mesh, digits) if isinstance(part, sdy.Axis)])
 
 
 def space_of(mesh: sdy.Mesh, written: Iterable[sdy.Sharding]) -> Space:

@@ -61,15 +61,16 @@ def task_of(op: Op, written: tuple[Sharding | None, ...], space: Space) -> Task:
         tuple([Party(value.type, ()) for value in values]) for values in (op.operands, op.results)
     )
     rule = _splittable_rule(op) or _whole_rule(operands, results)
-    context = frozenset[int](), op.kind in PRODUCTS, space.mesh.size, ()
-    return Task(Problem(rule, operands, results, hlo.ADD, *context), written, op.kind in _WINDOWED)
+    is_product = op.kind in PRODUCTS
+    problem = Problem(rule, operands, results, space.mesh.size, hlo.ADD, is_product=is_product)
+    return Task(problem, written, has_windows=op.kind in _WINDOWED)
 
 
 def holding(type: Type, written: Sharding | None, space: Space) -> Task:
     """The task of having a value, as an argument or as a loop's state. It is never padded."""
     rule = identity_rule(shape_of(type), 0, 1)
-    context = frozenset(range(len(rule.factors))), False, space.mesh.size, ()
-    return Task(Problem(rule, (), (Party(type, ()),), None, *context), (written,))
+    exact = frozenset(range(len(rule.factors)))
+    return Task(Problem(rule, (), (Party(type, ()),), space.mesh.size, exact=exact), (written,))
 
 
 def _splittable_rule(op: Op) -> ShardingRule | None:

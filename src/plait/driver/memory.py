@@ -48,8 +48,8 @@ def compiled_peak(module: Module) -> int:
 def working_bytes(local: Module, is_split: bool, measure: PieceMeter) -> int:
     """The peak of a device's program beside its arguments. A split one runs piece by piece."""
 
-    def peak_of(script: Script, loops: tuple[Op, ...]) -> int:
-        uses = []
+    def peak_of(script: Script, loops: tuple[Op, ...], copied: Iterable[int] = ()) -> int:
+        uses, results = [], list(script.results)
         for step in script.steps:
             outputs = step.outputs
             if isinstance(step.work, Region):
@@ -60,11 +60,16 @@ def working_bytes(local: Module, is_split: bool, measure: PieceMeter) -> int:
             else:
                 extra = max([peak_of(nested, loops) for nested in step.scripts], default=0)
             uses.append(Use(step.inputs, outputs, extra))
-        return peak_over(uses, script.results, lambda value: bytes_of(value.type))
+        for position in copied:
+            original = results[position]
+            results[position] = Value(original.type)
+            uses.append(Use((original,), (results[position],), 0))
+        return peak_over(uses, results, lambda value: bytes_of(value.type))
 
     body = local.entry().body
     if is_split:
-        return peak_of(cut(body), ())
+        script = cut(body)
+        return peak_of(script, (), script.results_to_copy())
     return measure(local, ()) + sum(map(bytes_of, body.type.results))
 
 

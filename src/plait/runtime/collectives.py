@@ -6,7 +6,7 @@ how the devices are spread over processes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,11 +79,12 @@ def _moved(shards: Shards, kind: type, move: Callable[[Any], Any]) -> Shards:
 
 
 def _between_hosts(op: Op, devices: Devices) -> Callable[[list[Shards]], list[Shards]]:
+    _check_devices(op, devices.count)
     if op.kind in (hlo.COLLECTIVE_PERMUTE, hlo.COLLECTIVE_BROADCAST):
         run = _permute if op.kind is hlo.COLLECTIVE_PERMUTE else _broadcast
-        _check_devices(op, devices)
         return lambda operands: [run(op, devices, shards) for shards in operands]
-    groups, within = list(_groups_here(op, devices)), _WITHIN_GROUP[op.kind]
+    groups = [group for group in _groups(op, devices) if devices.members_here(group)]
+    within = _WITHIN_GROUP[op.kind]
 
     def run_each(shards: Shards) -> Shards:
         return {d: x for group in groups for d, x in within(op, devices, group, shards).items()}
@@ -93,22 +94,21 @@ def _between_hosts(op: Op, devices: Devices) -> Callable[[list[Shards]], list[Sh
     return lambda operands: [run_each(shards) for shards in operands]
 
 
-def _check_devices(op: Op, devices: Devices) -> set[int]:
+def _check_devices(op: Op, count: int) -> None:
     groups = op.attributes.get("replica_groups") or op.attributes.get("source_target_pairs", ())
     named = {device for group in groups for device in group if device >= 0}
-    if max(named, default=0) >= devices.count:
-        message = f"{op.kind}: it names device {max(named)}, but there are only {devices.count}"
+    if max(named, default=0) >= count:
+        message = f"{op.kind}: it names device {max(named)}, but there are only {count}"
         raise PlaitError(message, op.location)
-    return named
+    if op.kind in _WITHIN_GROUP and 0 < len(named) < count:
+        message = f"{op.kind}: its replica_groups must hold all {count} devices"
+        raise PlaitError(message, op.location)
 
 
-def _groups_here(op: Op, devices: Devices) -> Iterator[Group]:
-    if 0 < len(_check_devices(op, devices)) < devices.count:
-        message = f"{op.kind}: its replica_groups must hold all {devices.count} devices"
-        raise PlaitError(message, op.location)
-    for padded in op["replica_groups"] or [range(devices.count)]:
-        if devices.members_here(group := tuple([device for device in padded if device >= 0])):
-            yield group
+def _groups(op: Op, devices: Devices) -> list[Group]:
+    """Short groups are written padded with -1. With none written, all the devices make one."""
+    written = op["replica_groups"] or [range(devices.count)]
+    return [tuple([device for device in group if device >= 0]) for group in written]
 
 
 def _packed(operands: list[Shards]) -> Shards:
@@ -153,15 +153,13 @@ def _all_reduce(op: Op, devices: Devices, group: Group, shards: Shards) -> Shard
     x = shards[here[0]]
     if len(here) == len(group) or x.nbytes <= _SHARED_REDUCTION_BYTES:
         return dict.fromkeys(here, _combine(op, devices.share(group, shards)))
-    padding = -x.size % len(group)
-    flat = {
-        d: np.pad(shards[d].ravel(), (0, padding)) if padding else shards[d].ravel() for d in here
-    }
+    flat = {device: shards[device].ravel() for device in here}
+    if padding := -x.size % len(group):
+        flat = {device: np.pad(row, (0, padding)) for device, row in flat.items()}
     received = _exchanged(devices, group, flat, 0)
     combined = {device: _combine(op, parts) for device, parts in received.items()}
-    return dict.fromkeys(
-        here, _joined(devices.share(group, combined), 0)[: x.size].reshape(x.shape)
-    )
+    total = _joined(devices.share(group, combined), 0)
+    return dict.fromkeys(here, total[: x.size].reshape(x.shape))
 
 
 def _reduce_scatter(op: Op, devices: Devices, group: Group, shards: Shards) -> Shards:
@@ -196,8 +194,7 @@ def _permute(op: Op, devices: Devices, shards: Shards) -> Shards:
 
 
 def _broadcast(op: Op, devices: Devices, shards: Shards) -> Shards:
-    groups = op["replica_groups"] or [range(devices.count)]
-    pairs = [(group[0], device) for group in groups for device in group if device >= 0]
+    pairs = [(group[0], device) for group in _groups(op, devices) for device in group]
     return _or_zeros(devices.forward(pairs, shards), shards)
 
 

@@ -31,8 +31,10 @@ class Ranks(Devices):
         self._job = mpi.job()
         self._ranks = ranks
         self._share = count // len(ranks)
-        mine = [device for device in range(count) if self.rank_of(device) == mpi.process_index()]
-        self.local = range(mine[0], mine[-1] + 1) if mine else range(0)
+        self.local = range(0)
+        if mpi.process_index() in ranks:
+            first = ranks.index(mpi.process_index()) * self._share
+            self.local = range(first, first + self._share)
 
     def rank_of(self, device: int) -> int:
         return self._ranks[device // self._share]
@@ -64,9 +66,8 @@ class Ranks(Devices):
         incoming = [(s, t) for members in by_rank.values() for t in here for s in members]
         sent = np.ascontiguousarray(np.stack([parts[s][place[t]] for s, t in outgoing]))
         table = np.empty_like(sent)
-        self._job.all_to_all(
-            tuple(by_rank), sent, table, [len(m) * len(here) for m in by_rank.values()]
-        )
+        counts = [len(members) * len(here) for members in by_rank.values()]
+        self._job.all_to_all(tuple(by_rank), sent, table, counts)
         rows = {pair: table[row, ...] for row, pair in enumerate(incoming)}
         return {target: [rows[source, target] for source in group] for target in here}
 
@@ -78,7 +79,7 @@ class Ranks(Devices):
             elif source in self.local:
                 requests.append(self._job.send(shards[source], self.rank_of(target)))
             elif target in self.local:
-                received[target] = np.empty_like(shards[target])
+                received[target] = np.empty_like(shards[target], order="C")
                 requests.append(self._job.receive(received[target], self.rank_of(source)))
         self._job.wait(requests)
         return received

@@ -35,7 +35,7 @@ class ShardedProgram:
         self._ids = {device: np.array(device, np.uint32) for device in devices.local}
         script = cut(body)
         self._run = self._script(script)
-        self._may_alias = _may_alias(script)
+        self._may_alias = script.results_to_copy()
 
     def __call__(self, arguments: Sequence[Shards]) -> list[Shards]:
         try:
@@ -44,7 +44,7 @@ class ShardedProgram:
             self.devices.give_up()
             raise
         for index in self._may_alias:
-            results[index] = _for_distinct(lambda given: (_copy(given[0]),), [results[index]], 1)[0]
+            (results[index],) = _for_distinct(_copy, [results[index]], 1)
         return results
 
     def _script(self, script: Script, donated: frozenset[Value] = frozenset()) -> Run:
@@ -93,10 +93,8 @@ class ShardedProgram:
 
         def run(inputs: list[Shards]) -> list[Shards]:
             state, captured = inputs[:carried], inputs[carried:]
-            for_test, for_body = (
-                captured[: len(condition.captures)],
-                captured[len(condition.captures) :],
-            )
+            for_test = captured[: len(condition.captures)]
+            for_body = captured[len(condition.captures) :]
             for index in in_place:
                 state[index] = {device: x.copy() for device, x in state[index].items()}
             while self._agreed(op, test(state + for_test)[0]):
@@ -121,6 +119,7 @@ class ShardedProgram:
         return run
 
     def _agreed(self, op: Op, choices: Shards) -> int:
+        """The way that every device goes at a loop's test or at a branch."""
         everyone = tuple(range(self.devices.count))
         first, *others = set(map(int, self.devices.share(everyone, on_host(choices))))
         if others:
@@ -162,13 +161,6 @@ def _last_uses(script: Script) -> list[list[Value]]:
         live.update(step.inputs)
         dead_after.append(dead)
     return dead_after[::-1]
-
-
-def _may_alias(script: Script) -> list[int]:
-    """The results that could be an argument, or another result."""
-    new = {value for step in script.steps if not step.scripts for value in step.outputs}
-    uses = Counter(script.results)
-    return [i for i, value in enumerate(script.results) if value not in new or uses[value] > 1]
 
 
 def _updated_in_place(body: Script) -> list[int]:

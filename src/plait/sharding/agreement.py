@@ -88,12 +88,11 @@ def _extends(axes: Axes, prefix: Axes) -> bool:
 def _candidates(arrays: list[tuple[Projection, int]]) -> list[_Candidate]:
     held = [(f, split.axes, size) for tensor, size in arrays for f, split in tensor.factors.items()]
     prefixes = dict.fromkeys((f, axes[: n + 1]) for f, axes, _ in held for n in range(len(axes)))
-    return [
-        _Candidate(
-            factor, prefix, sum(n for f, a, n in held if f == factor and is_prefix(prefix, a))
-        )
-        for factor, prefix in prefixes
-    ]
+
+    def votes(factor: int, prefix: Axes) -> int:
+        return sum(size for f, axes, size in held if f == factor and is_prefix(prefix, axes))
+
+    return [_Candidate(factor, prefix, votes(factor, prefix)) for factor, prefix in prefixes]
 
 
 def _move_to_batch(

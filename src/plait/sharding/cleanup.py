@@ -57,7 +57,8 @@ def _free_name(mesh: Mesh, taken: set[str]) -> str:
 
 def inline_meshes(module: Module) -> Module:
     """Write each sharding's mesh inline, and remove the named meshes."""
-    return _without_meshes(_map_meshes(module, lambda mesh: mesh.named("")))
+    symbols = {name: op for name, op in module.symbols.items() if op.kind is not sdy.MESH}
+    return replace(_map_meshes(module, lambda mesh: mesh.named("")), symbols=symbols)
 
 
 def drop_sharding_and_mesh(module: Module) -> Module:
@@ -69,11 +70,6 @@ def drop_sharding_and_mesh(module: Module) -> Module:
     functions = [map_signature(f, lambda *_: None) for f in module.functions.values()]
     # Ops that cannot do without a sharding keep it, so it must not name a mesh.
     return inline_meshes(edit.apply(module.with_functions(functions)))
-
-
-def _without_meshes(module: Module) -> Module:
-    symbols = {name: op for name, op in module.symbols.items() if op.kind is not sdy.MESH}
-    return replace(module, symbols=symbols)
 
 
 def remove_size_one_axes(module: Module) -> Module:

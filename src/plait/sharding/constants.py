@@ -12,15 +12,18 @@ from collections.abc import Hashable, Iterable
 from plait.dialects import func, sdy
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy.shardings import rank_of
-from plait.errors import PlaitError
 from plait.ir import Module, Op, Region, Trait, Value
 from plait.ir.attributes import attribute_key
-from plait.sharding.calls import MAX_EXPANDED_OPS, Symbols, expandable
+from plait.sharding.calls import Symbols, expandable
 from plait.sharding.editing import Edit, Use, all_regions, copied, remade
 from plait.sharding.priorities import Role, role_of
 
 _SOURCES = (hlo.CONSTANT, sdy.CONSTANT, hlo.IOTA)
 _CHEAP_VIEWS = (hlo.BROADCAST_IN_DIM, hlo.RESHAPE, hlo.SLICE)
+
+# A chain of constants with a use at each link would take a quadratic number of copies.
+_COPIES_PER_FUNCTION = 5000
+_COPIES_PER_OP = 4
 
 # Whom a copy of an op is made for: one use, or (None) the scalar results that all uses share.
 _Client = Use | None
@@ -31,7 +34,8 @@ def split_constants(module: Module) -> Module:
 
     A constant expression is made of constants and iotas by elementwise ops, broadcasts, reshapes
     and slices, and by calls and named computations that hold nothing else. Scalars are not copied,
-    and every `stablehlo.constant` becomes an `sdy.constant`.
+    and every `stablehlo.constant` becomes an `sdy.constant`. Once a function has grown several
+    times over, the expressions that are left stay shared.
     """
     symbols = Symbols(module)
     preserving: set[str] = set()
@@ -53,7 +57,7 @@ class _Splitter:
         self.constants: set[Op | None] = set()
         self.copyable: set[Op | None] = set()
         self.clients: defaultdict[Op | None, dict[_Client, None]] = defaultdict(dict)
-        self.copies = 0
+        self.copies_left = _COPIES_PER_FUNCTION
         self.groups: defaultdict[Value, list[Op]] = defaultdict(list)
         self.made: dict[Value | tuple[Value, _Client], Value] = {}
 
@@ -72,6 +76,7 @@ class _Splitter:
     def split(self, body: Region) -> Region:
         for op in body.walk():
             self._classify(op)
+            self.copies_left += _COPIES_PER_OP
         self._find_clients(body)
         return self._rebuilt(body)
 
@@ -90,8 +95,10 @@ class _Splitter:
     def _find_clients(self, region: Region) -> None:
         self._request(region, region.results)
         for op in reversed(region.ops):
+            if self.copies_left < 0 and op.operands:
+                self.copyable.discard(op)
             if op in self.copyable:
-                self._count_copies(op)
+                self.copies_left -= len(self.clients[op])
                 for client in self.clients[op]:
                     for value in op.operands:
                         self._request_for(value, client)
@@ -99,12 +106,6 @@ class _Splitter:
                 self._request(op, op.operands)
             for nested in reversed(op.regions):
                 self._find_clients(nested)
-
-    def _count_copies(self, op: Op) -> None:
-        self.copies += len(self.clients[op])
-        if self.copies > MAX_EXPANDED_OPS:
-            message = f"sharding this would take over {MAX_EXPANDED_OPS} copies of constants"
-            raise PlaitError(message, op.location)
 
     def _request(self, user: Op | Region, values: tuple[Value, ...]) -> None:
         for position in reversed(range(len(values))):

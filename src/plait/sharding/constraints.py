@@ -77,16 +77,17 @@ class _Applier:
 
     def follow_chain(self, head: Op) -> None:
         (value,) = head.operands
-        others = [use for use in self.uses[value] if use.user is not head]
-        if self._is_settled(value) or any(map(_demand, others)):
+        if self._is_settled(value) or not self._only_user(head):
+            return
+        if any(_demand(use) for use in self.uses[value] if use.user is not head):
             return
         tail = head
         while following := self._only_user(tail):
             tail = following
-        if tail is head or any(map(_demand, self.uses[tail.result])):
+        if any(map(_demand, self.uses[tail.result])):
             return
         region, end = self._place(tail)
-        for use in others:
+        for use in self.uses[value]:
             use_region, index = self._place(use.user)
             if use_region is region and index > end and use.user not in self.function_bodies:
                 self.edit.redirect(use, tail.result)

@@ -14,7 +14,7 @@ from plait.sharding.table import ShardingTable, write_arguments, write_results
 
 def add_data_flow_edges(module: Module, flows: Flows = FLOWS) -> Module:
     """Put an `sdy.data_flow_edge` after the owner of each flow of a loop, branch or computation."""
-    ops = [op for op in module.walk() if op.kind in flows]
+    ops = ops_of(module, *flows)
     edges = _edges_by_operand(module) if ops else {}
     edit = Edit()
     for op in ops:
@@ -95,7 +95,7 @@ def sink_func_data_flow_edges(module: Module) -> Module:
 
 def _shardable(values: Iterable[Value]) -> list[Value]:
     """Those that have a known shape: not tokens, for instance."""
-    return [v for v in values if DYNAMIC not in getattr(v.type, "shape", (DYNAMIC,))]
+    return [v for v in values if hasattr(v.type, "shape") and DYNAMIC not in v.type.shape]
 
 
 def _edges_by_operand(module: Module) -> dict[Value, Op]:

@@ -7,7 +7,7 @@ ops: two equal constants may be about to get different shardings.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -40,6 +40,9 @@ class Wrapper(NamedTuple):
     attributes: Attributes
 
 
+_UseChange = tuple[int, Wrapper | Value]  # A position, and an op to insert or a value to use there.
+
+
 class Edit:
     """Changes to make, all stated in terms of the old module's ops and values."""
 
@@ -47,11 +50,9 @@ class Edit:
         self._changed: dict[Op, tuple[OpDef, Attributes]] = {}
         self._removed: dict[Op, Sequence[Value]] = {}
         self._after: defaultdict[Value, list[Wrapper]] = defaultdict(list)
-        self._before: defaultdict[Op | Region, list[tuple[int, Wrapper | Value]]] = defaultdict(
-            list
-        )
-        self._turns: dict[Value, int] = {}
-        self._mapping: dict[Value, Value] = {}
+        self._before: defaultdict[Op | Region, list[_UseChange]] = defaultdict(list)
+        self._turns: dict[Value, int] = {}  # The order in which values were first wrapped.
+        self._mapping: dict[Value, Value] = {}  # From old values to new, during the sweep.
 
     def attributes(self, op: Op) -> Attributes:
         """The op's attributes, with the changes so far."""
@@ -182,17 +183,13 @@ def ops_of(module: Module, *kinds: OpDef) -> list[Op]:
 def uses_of(module: Module, values: set[Value]) -> defaultdict[Value, list[Use]]:
     uses = defaultdict(list)
     for region in all_regions(module):
-        for user, used in _users(region):
+        users: list[Op | Region] = [*region.ops, region]
+        for user in users:
+            used = user.operands if isinstance(user, Op) else user.results
             if not values.isdisjoint(used):
                 for position, value in enumerate(used):
                     uses[value].append(Use(user, position))
     return uses
-
-
-def _users(region: Region) -> Iterator[tuple[Op | Region, tuple[Value, ...]]]:
-    for op in region.ops:
-        yield op, op.operands
-    yield region, region.results
 
 
 def with_signature(

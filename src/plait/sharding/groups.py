@@ -77,10 +77,9 @@ def _with_manual_scope(region: Region, scope: Op | None) -> Iterator[tuple[Op, O
     for op in region.ops:
         if op.kind is sdy.SHARDING_GROUP:
             yield op, scope
+        inner_scope = op if op.kind is sdy.MANUAL_COMPUTATION else scope
         for nested in op.regions:
-            yield from _with_manual_scope(
-                nested, op if op.kind is sdy.MANUAL_COMPUTATION else scope
-            )
+            yield from _with_manual_scope(nested, inner_scope)
 
 
 def _members(table: ShardingTable) -> list[list[Value]]:

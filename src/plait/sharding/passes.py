@@ -17,12 +17,9 @@ from plait.sharding import (
     propagation,
     reshards,
 )
-from plait.sharding.pipelines import propagation_pipeline
-
-__all__ = ["PASSES", "propagation_pipeline"]
 
 PASSES: dict[str, Callable[..., Module]] = {
-    "sdy-propagation-pipeline": propagation_pipeline,
+    "sdy-propagation-pipeline": pipelines.propagation_pipeline,
     "sdy-import-pipeline": pipelines.import_pipeline,
     "sdy-export-pipeline": pipelines.export_pipeline,
     # Import

@@ -60,9 +60,9 @@ def role_of(op: Op) -> Role:
         return Role.ELEMENTWISE if op.operands[0].shape == op.result.shape else Role.OTHER
     if op.kind is hlo.CUSTOM_CALL and op["call_target_name"] in ("MoveToDevice", "MoveToHost"):
         return Role.FORWARDING
-    return (
-        Role.ELEMENTWISE if Trait.ELEMENTWISE in op.kind.traits else _ROLES.get(op.kind, Role.OTHER)
-    )
+    if Trait.ELEMENTWISE in op.kind.traits:
+        return Role.ELEMENTWISE
+    return _ROLES.get(op.kind, Role.OTHER)
 
 
 def direction_at(stage: Stage, role: Role, shares_operands: bool, factor: Factor) -> Direction:

@@ -132,7 +132,7 @@ class _Inserter:
         elif op.kind is func.CALL:
             wanted = argument_shardings(self.table.module.functions[op["callee"].name])
             for position in range(len(op.operands)):
-                self._convert(Use(op, position), wanted[position] if wanted else None, True)
+                self._convert(Use(op, position), wanted[position] if wanted else None)
         elif op.kind is sdy.RESHARD and (
             wrappers := unfinishing(self.table[op.operands[0]], op["sharding"])
         ):
@@ -155,7 +155,8 @@ class _Inserter:
             for use in flow.sources:
                 self._convert(use, wanted, self.everywhere)
 
-    def _convert(self, use: Use, target: Sharding | None, with_reshard: bool) -> None:
+    def _convert(self, use: Use, target: Sharding | None, with_reshard: bool = True) -> None:
+        """Make one use as reduced as `target` is, and with a reshard, as split too."""
         source = self.table[use.value]
         wrappers = finishing(source, target)
         wrappers += unfinishing(left_by(wrappers, source), target)
@@ -169,7 +170,8 @@ class _Inserter:
 
     def _visit_plain(self, op: Op) -> None:
         shardings = [self._behind_barriers(value) for value in op.operands + op.results]
-        for position, operand in enumerate(op.operands if op.kind not in _REDUCING else ()):
+        to_finish = () if op.kind in _REDUCING else op.operands
+        for position, operand in enumerate(to_finish):
             for wrapper in finishing(self.table[operand], self.table[op.results[0]]):
                 self.edit.wrap_use(Use(op, position), wrapper)
                 shardings[position] = left_by([wrapper], None)

@@ -49,6 +49,11 @@ class Need(NamedTuple):
     source: Layout
     target: Layout
 
+    @staticmethod
+    def within(tile: Tile) -> Need:
+        """For an exchange that leaves the layout as it is, such as one of halos."""
+        return Need(tile.type, tile.layout, tile.layout)
+
 
 def with_extent(shape: Sequence[int], dim: int, extent: int) -> tuple[int, ...]:
     return (*shape[:dim], extent, *shape[dim + 1 :])

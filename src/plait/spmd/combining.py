@@ -70,7 +70,8 @@ class _Schedule:
         self.arrivals = 0
 
     def add(self, op: Op) -> None:
-        inputs, self.arrivals = op.inputs(), self.arrivals + 1
+        self.arrivals += 1
+        inputs = op.inputs()
         if op.kind is hlo.ALL_REDUCE and _is_small(op) and not op.regions[0].captures():
             self._release(inputs)
             self._join_batch(op)

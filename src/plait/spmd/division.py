@@ -10,7 +10,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from plait.dialects.sdy import Factor, FactorKind, ShardingRule
@@ -47,11 +47,11 @@ class Problem(NamedTuple):
     rule: ShardingRule
     operands: tuple[Party, ...]
     results: tuple[Party, ...]
-    reducer: OpDef | None  # What combines the results of a split reduction.
-    exact: frozenset[int]  # Factors that must not be padded.
-    is_product: bool  # Whether it multiplies once for each combination of its factors.
     devices: int
-    held: Digits
+    reducer: OpDef | None = None  # What combines the results of a split reduction.
+    exact: frozenset[int] = frozenset()  # Factors that must not be padded.
+    is_product: bool = False  # Whether it multiplies once for each combination of its factors.
+    held: Digits = ()  # The manual axes, along which nothing may be moved.
 
 
 class Division(NamedTuple):
@@ -89,7 +89,8 @@ def divide(problem: Problem) -> Division:
 def _assignments(problem: Problem) -> Iterator[Assignment]:
     rule = problem.rule
     parties = zip(rule.results + rule.operands, problem.results + problem.operands, strict=True)
-    wishes = [(tensor, layout) for tensor, party in parties for layout in party.layouts]
+    # Equal wishes count once, or a concatenation of many operands would take quadratic time.
+    wishes = dict.fromkeys((tensor, at) for tensor, party in parties for at in party.layouts)
     projected = [project(rule, tensor, layout) for tensor, layout in wishes]
     for leader, (_, layout) in zip(projected, wishes, strict=True):
         agreed = merge(problem, [leader, *projected])
@@ -157,7 +158,7 @@ def layouts_of(
 ) -> tuple[tuple[Layout, ...], tuple[Layout, ...]]:
     """Those that the operands are needed in, and those that the results come out in."""
     rule = problem.rule
-    partial = [
+    summed = [
         digit
         for factor, digits in zip(rule.factors, assignment, strict=True)
         if factor.kind is FactorKind.REDUCTION
@@ -167,7 +168,7 @@ def layouts_of(
     def layout(tensor: TensorFactors) -> Layout:
         return Layout(tuple([joined(d for f in dim for d in assignment[f]) for dim in tensor]))
 
-    results = [layout(tensor).with_partial(partial, problem.reducer) for tensor in rule.results]
+    results = [layout(tensor).with_partial(summed, problem.reducer) for tensor in rule.results]
     return tuple(map(layout, rule.operands)), tuple(results)
 
 
@@ -180,9 +181,10 @@ def work(problem: Problem, assignment: Assignment, layouts: Sequence[Layout]) ->
 
 
 def _bytes_sent(problem: Problem, operands: Sequence[Layout], results: Sequence[Layout]) -> float:
-    context, sent = (problem.devices, problem.held), 0.0
+    to_reshard = partial(bytes_to_reshard, devices=problem.devices, held=problem.held)
+    sent = 0.0
     for (type, at_hand), needed in zip(problem.operands, operands, strict=True):
-        sent += min(bytes_to_reshard(type, layout, needed, *context) for layout in at_hand)
+        sent += min(to_reshard(type, layout, needed) for layout in at_hand)
     for (type, wanted), made in zip(problem.results, results, strict=True):
-        sent += bytes_to_reshard(type, made, wanted[0] if wanted else made.reduced, *context)
+        sent += to_reshard(type, made, wanted[0] if wanted else made.reduced)
     return sent

@@ -32,6 +32,19 @@ def _digit_of(mesh: sdy.Mesh, axis: sdy.Axis) -> Digit:
     return Digit(below * axis.whole_size // axis.end, axis.size)
 
 
+def axes_of(mesh: sdy.Mesh, digits: Digits) -> list[sdy.Axis | Digit]:
+    """The inverse of `digits_of`. A part within no axis has no name, and stays a digit."""
+    wholes = {axis: _digit_of(mesh, axis) for axis in mesh.axes}
+
+    def named(part: Digit) -> sdy.Axis | Digit:
+        for axis, whole in wholes.items():
+            if part.stride % whole.stride == whole.end % part.end == 0:
+                return axis.between(whole.end // part.end, whole.end // part.stride)
+        return part
+
+    return [named(part) for part in refined(digits, boundaries(wholes.values()))]
+
+
 @lru_cache(maxsize=4096)
 def layout_of(sharding: sdy.Sharding | None, type: Type) -> Layout:
     """What is meant for one device is kept on all of them."""
@@ -63,7 +76,7 @@ class Grid:
     def groups(self, digits: Digits) -> Groups:
         """The sets of devices that differ only along these digits, each in the order of tiles."""
         if digits not in self._groups:
-            self._groups[digits] = _as_groups(self._group_table(digits))
+            self._groups[digits] = tuple(map(tuple, self._group_table(digits).tolist()))
         return self._groups[digits]
 
     def _group_table(self, digits: Digits) -> Integers:
@@ -87,22 +100,16 @@ class Grid:
 
     def axis_names(self, digits: Digits) -> tuple[str, ...]:
         """The mesh's names for these digits, for people to read."""
-        axes = [(axis, _digit_of(self.mesh, axis)) for axis in self.mesh.axes]
-        pieces = refined(digits, boundaries(whole for _, whole in axes))
-        return tuple(_name(piece, axes) for piece in pieces)
+        return tuple(
+            f"device / {part.stride} % {part.size}" if isinstance(part, Digit) else str(part)
+            for part in axes_of(self.mesh, digits)
+        )
 
     def describe(self, layout: Layout) -> str:
         """A layout, written as a sharding is."""
         dims = ", ".join(f"{{{', '.join(self.axis_names(digits))}}}" for digits in layout.dims)
         partial = ", ".join(self.axis_names(layout.partial))
         return f"[{dims}]" + (f", unreduced={{{partial}}}" if partial else "")
-
-
-def _name(piece: Digit, axes: list[tuple[sdy.Axis, Digit]]) -> str:
-    for axis, whole in axes:
-        if piece.stride % whole.stride == whole.end % piece.end == 0:
-            return str(axis.between(whole.end // piece.end, whole.end // piece.stride))
-    return f"device / {piece.stride} % {piece.size}"
 
 
 @lru_cache(maxsize=64)
@@ -118,7 +125,3 @@ def matching(held: Integers, wanted: Integers) -> Groups:
 
 def _pairs(sources: Integers, targets: Integers) -> Groups:
     return tuple(zip(sources.tolist(), targets.tolist(), strict=True))
-
-
-def _as_groups(table: Integers) -> Groups:
-    return tuple(map(tuple, table.tolist()))

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plait.ir import Value
 from plait.spmd.builder import DeviceBuilder, Need, Tile, with_extent
@@ -24,6 +25,12 @@ class Windows(NamedTuple):
     step: int
     width: int
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """The lowest index that any device wants, and the limit of the highest."""
+        first, last = sorted((self.start, self.start + self.step * (count(self.digits) - 1)))
+        return first, last + self.width
+
 
 class _Segments(NamedTuple):
     """Columns of a table. Tile `target` needs indices `low` to `high` from tile `source`."""
@@ -33,7 +40,7 @@ class _Segments(NamedTuple):
     low: Integers
     high: Integers
 
-    def rows(self, chosen: np.typing.NDArray[np.bool_]) -> _Segments:
+    def rows(self, chosen: NDArray[np.bool_]) -> _Segments:
         return _Segments(*(column[chosen] for column in self))
 
     def grouped_by(self, keys: Integers) -> list[_Segments]:
@@ -63,8 +70,8 @@ def fetch_windows(
         return _cut_from_whole(builder, tile.value, windows, filler)
     exchange = _Exchange(builder, tile, windows, used)
     result = exchange.shift() if step == exchange.block else exchange.scatter()
-    first, last = sorted((start, start + step * (count(digits) - 1)))
-    if filler is None or (first >= 0 and last + width <= extent):
+    first, limit = windows.span
+    if filler is None or (first >= 0 and limit <= extent):
         return result
     indices = builder.positions(builder.offset(digits, step, start), width)
     return builder.select_along(dim, builder.within(indices, 0, extent), result, filler)
@@ -74,9 +81,9 @@ def _cut_from_whole(
     builder: DeviceBuilder, x: Value, windows: Windows, filler: Value | None
 ) -> Value:
     dim, digits, start, step, width = windows
-    first, last = sorted((start, start + step * (count(digits) - 1)))
+    first, limit = windows.span
     # A window that lies wholly outside is clamped into the margin, so one width is enough.
-    low, high = (min(max(over, 0), width) for over in (-first, last + width - x.shape[dim]))
+    low, high = (min(max(over, 0), width) for over in (-first, limit - x.shape[dim]))
     padded = builder.pad_along(x, dim, low, high, filler)
     return builder.dynamic_slice_along(
         padded, dim, builder.offset(digits, step, start + low), width
@@ -109,7 +116,8 @@ class _Exchange:
 
     def shift(self) -> Value:
         """Windows lie alike over their tiles, so all devices cut and join at the same places."""
-        builder, (dim, _, start, _, width) = self.builder, self.windows
+        builder = self.builder
+        dim, _, start, _, width = self.windows
         parts, filled = [], 0
         for group in self.segments.grouped_by(self.segments.source - self.segments.target):
             low = int((group.low - group.source * self.block).min())
@@ -128,7 +136,8 @@ class _Exchange:
         All parts of one round have one length, so they may stick out into a margin. A device with
         nothing to receive writes there too.
         """
-        builder, (dim, digits, _, _, width) = self.builder, self.windows
+        builder = self.builder
+        dim, digits, _, _, width = self.windows
         rounds = self._rounds()
         margin = max((group.longest for group in rounds), default=0)
         result = self._blank(width + 2 * margin)
@@ -155,14 +164,15 @@ class _Exchange:
         turns = receiving * tiles + _rank_among_equals(receiving * tiles + remote.source)
         choices = [remote.source - remote.target, turns]
         keys = min(choices, key=lambda keys: _total_of_longest(keys, remote.high - remote.low))
-        return [local] * bool(is_local.any()) + remote.grouped_by(keys)
+        rounds = remote.grouped_by(keys)
+        return [local, *rounds] if is_local.any() else rounds
 
     def _send(self, part: Value, group: _Segments) -> Value:
         if group.source[0] == group.target[0]:
             return part
-        digits, layout = self.windows.digits, self.tile.layout
+        digits = self.windows.digits
         pairs = self.builder.grid.pairs(digits, group.source, group.target)
-        return self.builder.permute(part, digits, pairs, Need(self.tile.type, layout, layout))
+        return self.builder.permute(part, digits, pairs, Need.within(self.tile))
 
     def _blank(self, width: int) -> Value:
         x = self.tile.value
@@ -188,16 +198,16 @@ def _total_of_longest(keys: Integers, lengths: Integers) -> int:
 
 def fetch_rolled(builder: DeviceBuilder, tile: Tile, dim: int, start: int) -> Value:
     """The tiles of an evenly split dimension, read from index `start` and round the end."""
-    x, digits, need = tile.value, tile.layout.dims[dim], Need(tile.type, tile.layout, tile.layout)
-    targets, (nearest, cut) = np.arange(count(digits)), divmod(start, x.shape[dim])
+    x, digits = tile.value, tile.layout.dims[dim]
+    targets = np.arange(count(digits))
+    nearest, cut = divmod(start, x.shape[dim])
     parts = []
     for distance, low, high in ((nearest, cut, x.shape[dim]), (nearest + 1, 0, cut)):
         if low < high:
             part, sources = builder.slice_along(x, dim, low, high), np.roll(targets, -distance)
             if sources[0]:
-                part = builder.permute(
-                    part, digits, builder.grid.pairs(digits, sources, targets), need
-                )
+                pairs = builder.grid.pairs(digits, sources, targets)
+                part = builder.permute(part, digits, pairs, Need.within(tile))
             parts.append(part)
     return builder.concatenate(parts, dim)
 

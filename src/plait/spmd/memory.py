@@ -12,7 +12,7 @@ def peak_bytes(local_module: Module) -> int:
     """The most bytes that are alive at once if the entry function's ops run one by one.
 
     The caller holds the arguments throughout. Any other value lives from the op that makes it to
-    its last use. Fusion is not foreseen, so a compiled program usually needs less.
+    its last use. Fusion is not foreseen; `driver/memory.py` measures the compiled program.
     """
     body = inline_calls(local_module).entry().body
     return sum(bytes_of(value.type) for value in body.arguments) + _peak_inside(body)

@@ -36,8 +36,9 @@ LINEAR = (hlo.ADD, hlo.SUBTRACT, hlo.TRANSPOSE)
 
 PRODUCTS = (hlo.DOT, hlo.DOT_GENERAL, hlo.CONVOLUTION)
 
-_LARGEST_KNOWN = 64
-_DEEPEST_KNOWN = 6
+# Limits on the constants that are worked out, such as the start of a slice.
+_LARGEST_KNOWN = 64  # Elements.
+_DEEPEST_KNOWN = 6  # Ops.
 
 
 class Partitioner:
@@ -69,6 +70,7 @@ class Partitioner:
         self.builder.cause, self.builder.location = outer
 
     def _settled(self, result: Value, tile: Tile, user: Op | None) -> Tile:
+        """The tile with its partial results combined, unless its only user can take them."""
         layout = tile.layout
         wanted = self._wanted.get(result, layout.reduced)
         if not layout.partial or wanted.partial or (user and user.kind in sdy.IDENTITIES):
@@ -130,6 +132,10 @@ class Partitioner:
         """Whether no copy at hand has this dimension whole."""
         return all(layout.dims[dim] for layout in self.store.layouts(value))
 
+    def is_whole(self, value: Value) -> bool:
+        """Whether some copy at hand has every dimension whole."""
+        return not all(any(layout.dims) for layout in self.store.layouts(value))
+
     def involves_nothing_split(self, op: Op) -> bool:
         layouts = [self.store.layouts(value)[0] for value in op.operands]
         layouts += filter(None, map(self.wanted, op.results))
@@ -140,10 +146,21 @@ class Partitioner:
     ) -> Division:
         """The cheapest way to divide an op. `exact` factors are split only where that is even."""
         operands = tuple([Party(v.type, self.store.layouts(v)) for v in op.operands])
-        wishes = [[self._wanted[v].reduced] if v in self._wanted else [] for v in op.results]
-        results = tuple([Party(v.type, tuple(w)) for v, w in zip(op.results, wishes, strict=True)])
-        context = op.kind in PRODUCTS, self.builder.grid.size, self.builder.held
-        return divide(Problem(rule, operands, results, reducer, frozenset(exact), *context))
+        results = tuple([Party(v.type, self._wishes(v)) for v in op.results])
+        problem = Problem(
+            rule,
+            operands,
+            results,
+            devices=self.builder.grid.size,
+            reducer=reducer,
+            exact=frozenset(exact),
+            is_product=op.kind in PRODUCTS,
+            held=self.builder.held,
+        )
+        return divide(problem)
+
+    def _wishes(self, result: Value) -> tuple[Layout, ...]:
+        return (self._wanted[result].reduced,) if result in self._wanted else ()
 
     def divide(
         self, op: Op, rule: ShardingRule, reducer: OpDef | None = None, exact: Iterable[int] = ()

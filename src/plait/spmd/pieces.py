@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -32,6 +33,12 @@ class Script(NamedTuple):
     captures: tuple[Value, ...]
     steps: tuple[Step, ...]
     results: tuple[Value, ...]
+
+    def results_to_copy(self) -> list[int]:
+        """The positions of those that could be an argument, or another result."""
+        new = {value for step in self.steps if not step.scripts for value in step.outputs}
+        uses = Counter(self.results)
+        return [i for i, value in enumerate(self.results) if value not in new or uses[value] > 1]
 
 
 def cut(body: Region) -> Script:

@@ -79,5 +79,5 @@ def renumber(builder: DeviceBuilder, tile: Tile, source: Grid, target: Grid) -> 
     held, wanted = source.tiles(digits), target.tiles(digits)
     if (held == wanted).all():
         return tile
-    need = Need(tile.type, tile.layout, tile.layout)
-    return tile._replace(value=builder.permute(tile.value, digits, matching(held, wanted), need))
+    pairs = matching(held, wanted)
+    return tile._replace(value=builder.permute(tile.value, digits, pairs, Need.within(tile)))

@@ -55,9 +55,9 @@ class Store:
         at_hand = {original.layout: original, **self._copies.get(value, {})}
         if layout in at_hand:
             return at_hand[layout]
-        context = self.builder.grid.size, self.builder.held
+        devices, held = self.builder.grid.size, self.builder.held
         nearest = min(
-            at_hand, key=lambda have: bytes_to_reshard(value.type, have, layout, *context)
+            at_hand, key=lambda have: bytes_to_reshard(value.type, have, layout, devices, held)
         )
         copy = reshard(self.builder, at_hand[nearest], layout)
         self._keep(value, copy, original)

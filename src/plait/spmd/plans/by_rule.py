@@ -25,7 +25,7 @@ def has_elements(op: Op) -> bool:
 
 def replicated(p: Partitioner, op: Op) -> list[Tile]:
     """Gather the operands; every device then does all the work."""
-    if any(all(any(layout.dims) for layout in p.store.layouts(v)) for v in op.operands):
+    if not all(map(p.is_whole, op.operands)):
         p.fall_back(op, "it has no sharding rule")
     operands = [p.store.fetch(value) for value in op.operands]
     return p.emit(op, operands, [Layout.replicated(type) for type in op.types])
@@ -104,10 +104,8 @@ def without_summed_padding(
     masked = []
     for tile, tensor in zip(operands, rule.operands, strict=False):
         for dim, factors in enumerate(tensor):
-            if (
-                rule.factors[factors[0]].kind is FactorKind.REDUCTION
-                and division.factors[factors[0]]
-            ):
+            major = factors[0]
+            if rule.factors[major].kind is FactorKind.REDUCTION and division.factors[major]:
                 tile = p.builder.masked(tile, dim, reducer)
         masked.append(tile)
     return masked

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from plait.dialects import sdy
 from plait.dialects.sdy.shardings import shape_of
 from plait.errors import PlaitError
-from plait.ir import Op, Type, Value
+from plait.ir import Op, Region, Type, Value
 from plait.opt.tensor.loops import trip_count
 from plait.spmd.builder import COLLECTIVES, Need, Tile
 from plait.spmd.grid import digits_of, grid_of, layout_of
@@ -84,11 +84,7 @@ def manual_computation(p: Partitioner, op: Op) -> Results:
     outer_grid, outer_held = builder.grid, builder.held
     inner_grid = grid_of(mesh) if mesh.size == outer_grid.size else outer_grid
     inner_held = outer_held + digits_of(mesh, map(mesh.axis, manual))
-    for inner in body.walk():
-        _check_splits(inner, inner_held)
-        if inner.kind in COLLECTIVES and mesh.size != outer_grid.size:
-            message = f"the mesh {mesh} has one device, but the program runs on {outer_grid.size}"
-            raise PlaitError(f"{inner.kind}: {message}", inner.location)
+    _check_body(body, mesh, outer_grid.size, inner_held)
     arguments, results = [], []
     for operand, argument, sharding in zip(op.operands, body.arguments, ins, strict=True):
         outside, inside = _both_sides(sharding, manual, operand.type, argument)
@@ -101,6 +97,14 @@ def manual_computation(p: Partitioner, op: Op) -> Results:
         results.append(Tile(p.store.fetch(returned, inside).value, result.type, outside))
     builder.grid, builder.held = outer_grid, outer_held
     return [renumber(builder, tile, inner_grid, outer_grid) for tile in results]
+
+
+def _check_body(body: Region, mesh: sdy.Mesh, devices: int, held: Digits) -> None:
+    for op in body.walk():
+        _check_splits(op, held)
+        if op.kind in COLLECTIVES and mesh.size != devices:
+            message = f"the mesh {mesh} has one device, but the program runs on {devices}"
+            raise PlaitError(f"{op.kind}: {message}", op.location)
 
 
 def _check_splits(op: Op, held: Digits) -> None:

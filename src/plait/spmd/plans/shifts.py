@@ -8,7 +8,7 @@ from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy import ShardingRule
 from plait.ir import Op, Value
 from plait.sharding.rules.builder import RuleBuilder
-from plait.spmd.builder import Tile, with_extent
+from plait.spmd.builder import DeviceBuilder, Tile, with_extent
 from plait.spmd.halos import Windows, dilated, fetch_rolled, fetch_windows
 from plait.spmd.layout import Digits, Layout, count
 from plait.spmd.partitioner import Partitioner, Results
@@ -30,10 +30,8 @@ def fetch_for_windows(p: Partitioner, value: Value, layout: Layout, dims: Collec
     return p.store.fetch(value, layout)
 
 
-def _common_layout(p: Partitioner, op: Op) -> tuple[Layout, tuple[int, ...]]:
-    """The result's layout, and the shape of its tiles."""
-    (layout,) = p.divide(op, aligned_rule(op)).results
-    return layout, layout.local_shape(op.result.shape)
+def _common_layout(p: Partitioner, op: Op) -> Layout:
+    return p.divide(op, aligned_rule(op)).results[0]
 
 
 def slice_(p: Partitioner, op: Op) -> Results:
@@ -53,7 +51,7 @@ def _is_read_in_place(p: Partitioner, op: Op) -> bool:
 
 
 def _sliced(p: Partitioner, op: Op) -> Tile:
-    (operand,), (layout, _) = op.operands, _common_layout(p, op)
+    operand, layout = op.operands[0], _common_layout(p, op)
     starts, limits, strides = list(op["start_indices"]), list(op["limit_indices"]), op["strides"]
     cut = [d for d, n in enumerate(op.result.shape) if layout.dims[d] and n != operand.shape[d]]
     tile = fetch_for_windows(p, operand, layout, cut)
@@ -80,7 +78,9 @@ def _sliced(p: Partitioner, op: Op) -> Tile:
 
 
 def pad(p: Partitioner, op: Op) -> Results:
-    (layout, blocks), filler = _common_layout(p, op), p.store.fetch(op.operands[1]).value
+    layout = _common_layout(p, op)
+    blocks = layout.local_shape(op.result.shape)
+    filler = p.store.fetch(op.operands[1]).value
     names = "edge_padding_low", "edge_padding_high", "interior_padding"
     amounts = list(zip(*(op[name] for name in names), strict=True))
     padded = [dim for dim, digits in enumerate(layout.dims) if digits and any(amounts[dim])]
@@ -97,7 +97,8 @@ def pad(p: Partitioner, op: Op) -> Results:
 
 
 def reverse(p: Partitioner, op: Op) -> Results:
-    layout, blocks = _common_layout(p, op)
+    layout = _common_layout(p, op)
+    blocks = layout.local_shape(op.result.shape)
     turned = [dim for dim in op["dimensions"] if layout.dims[dim]]
     tile = fetch_for_windows(p, op.operands[0], layout, turned)
     for dim in turned:
@@ -108,29 +109,39 @@ def reverse(p: Partitioner, op: Op) -> Results:
 
 
 def concatenate(p: Partitioner, op: Op) -> Results:
-    """Each operand is shifted to its place in the result, and each index picks one of them."""
     builder, dim = p.builder, op["dimension"]
     sources = [_source_of(p, operand, dim) for operand in op.operands]
-    has_slices = tuple([source for source, _ in sources]) != op.operands
-    layout = (has_slices and p.wanted(op.result)) or _common_layout(p, op)[0]
+    reads_in_place = tuple([source for source, _ in sources]) != op.operands
+    layout = p.wanted(op.result) if reads_in_place else None
+    layout = layout or _common_layout(p, op)
     tiles = [fetch_for_windows(p, source, layout, [dim]) for source, _ in sources]
     if not (digits := layout.dims[dim]):
         return p.emit(op, tiles, [layout])
+    if not reads_in_place and not any(tile.layout.dims[dim] for tile in tiles):
+        (whole,) = p.emit(op, tiles, [layout.with_dim(dim, ())])
+        return [reshard(builder, whole, layout)]
     if _is_roll(sources, dim) and op.result.shape[dim] % count(digits) == 0:
-        rolled = fetch_rolled(
-            builder, p.store.fetch(sources[0][0], layout), dim, sources[0][1].start
-        )
+        source, tail = sources[0]
+        rolled = fetch_rolled(builder, p.store.fetch(source, layout), dim, tail.start)
         return [Tile(rolled, op.result.type, layout)]
-    block, place = layout.local_shape(op.result.shape)[dim], 0
+    return [_joined_by_shifts(builder, op, tiles, [used for _, used in sources], layout)]
+
+
+def _joined_by_shifts(
+    builder: DeviceBuilder, op: Op, tiles: list[Tile], ranges: list[range], layout: Layout
+) -> Tile:
+    """A range of each tile is shifted to its place in the result, and each index picks one."""
+    dim, place = op["dimension"], 0
+    digits, block = layout.dims[dim], layout.local_shape(op.result.shape)[dim]
     indices = builder.positions(builder.offset(digits, block), block)
     result = builder.scalar(0, op.result.tensor.element)
-    for tile, (_, used) in zip(tiles, sources, strict=True):
+    for tile, used in zip(tiles, ranges, strict=True):
         windows = Windows(dim, digits, used.start - place, block, block)
         part = fetch_windows(builder, tile, windows, used=used)
         if place:
             part = builder.select_along(dim, builder.compare("GE", indices, place), part, result)
         result, place = part, place + len(used)
-    return [Tile(result, op.result.type, layout)]
+    return Tile(result, op.result.type, layout)
 
 
 def _is_roll(sources: list[tuple[Value, range]], dim: int) -> bool:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy import FactorKind, ShardingRule
@@ -13,7 +13,7 @@ from plait.sharding.rules.builder import RuleBuilder
 from plait.spmd.builder import DeviceBuilder, Tile
 from plait.spmd.division import keeping_whole
 from plait.spmd.halos import Windows, dilated, fetch_windows
-from plait.spmd.layout import Digits, count
+from plait.spmd.layout import Digits, Layout, count
 from plait.spmd.partitioner import Partitioner, Results
 from plait.spmd.plans.shifts import aligned_rule, fetch_for_windows
 from plait.spmd.plans.sums import combiner_of
@@ -34,7 +34,17 @@ class _Slide(NamedTuple):
 
     @property
     def is_trivial(self) -> bool:
-        return self[:4] == (1, 1, (0, 0), 1)
+        return self.size == self.stride == self.image_dilation == 1 and not any(self.padding)
+
+
+def _slides(*columns: Sequence[Any]) -> list[_Slide]:
+    """One for each dimension, from a sequence for each field."""
+    return [_Slide(*fields) for fields in zip(*columns, strict=True)]
+
+
+def _sliding_dims(layout: Layout, slides: list[_Slide]) -> list[int]:
+    """The split dimensions along which windows reach into other tiles."""
+    return [dim for dim, digits in enumerate(layout.dims) if digits and not slides[dim].is_trivial]
 
 
 def _with_halo(
@@ -70,14 +80,12 @@ def _already_applied(
 
 def reduce_window(p: Partitioner, op: Op) -> Results:
     names = "window_dimensions", "window_strides", "padding", "base_dilations", "window_dilations"
-    slides = [_Slide(*fields) for fields in zip(*(op[name] for name in names), strict=True)]
+    slides = _slides(*[op[name] for name in names])
     shape, inputs = op.results[0].shape, len(op.results)
     # The halo of a running sum would be the whole dimension.
     long = {d for d, n in enumerate(op.operands[0].shape) if 2 * slides[d].size > max(n, 2)}
     layout = p.divide(op, keeping_whole(aligned_rule(op), lambda dim, _: dim in long)).results[0]
-    sliding = [
-        dim for dim, digits in enumerate(layout.dims) if digits and not slides[dim].is_trivial
-    ]
+    sliding = _sliding_dims(layout, slides)
     initials = [p.store.fetch(value).value for value in op.operands[inputs:]]
     images = []
     for operand, initial in zip(op.operands, initials, strict=False):
@@ -103,8 +111,7 @@ def _spatial_dimensions(op: Op) -> list[_Spatial]:
     dims = [op[f"{tensor}_spatial_dimensions"] for tensor in ("input", "kernel", "output")]
     sizes = [op.operands[1].shape[dim] for dim in dims[1]]
     steps = [op[name] for name in ("window_strides", "padding", "lhs_dilation", "rhs_dilation")]
-    slides = [_Slide(*fields) for fields in zip(sizes, *steps, strict=True)]
-    return [_Spatial(*fields) for fields in zip(*dims, slides, strict=True)]
+    return [_Spatial(*fields) for fields in zip(*dims, _slides(sizes, *steps), strict=True)]
 
 
 def _convolution_rule(op: Op, spatial: list[_Spatial]) -> ShardingRule:
@@ -142,9 +149,8 @@ def convolution(p: Partitioner, op: Op) -> Results:
         windows = _convolution_windows(dims, layout.dims[dims.image], kernel, outputs)
         image = _with_halo(p.builder, image, dims.slide, windows, outputs, zero)
     changes = _already_applied(op, sliding, "lhs_dilation")
-    groups = _local_group_counts(
-        op, image, kernel, division.results[0].local_shape(op.result.shape)
-    )
+    output = division.results[0].local_shape(op.result.shape)
+    groups = _local_group_counts(op, image, kernel, output)
     return p.emit(op, [image, kernel], division.results, None, **changes, **groups)
 
 
@@ -171,12 +177,10 @@ def select_and_scatter(p: Partitioner, op: Op) -> Results:
     """Each device redoes every window that touches its tile, so nothing has to be sent back."""
     builder, reducer = p.builder, combiner_of(op.regions[1])
     names = "window_dimensions", "window_strides", "padding"
-    slides = [_Slide(*fields) for fields in zip(*(op[name] for name in names), strict=True)]
+    slides = _slides(*[op[name] for name in names])
     whole = {d for d, s in enumerate(slides) if any(s.padding) or not (reducer or s.is_trivial)}
     (layout,) = p.divide(op, keeping_whole(aligned_rule(op), lambda dim, _: dim in whole)).results
-    sliding = [
-        dim for dim, digits in enumerate(layout.dims) if digits and not slides[dim].is_trivial
-    ]
+    sliding = _sliding_dims(layout, slides)
     image, source = (fetch_for_windows(p, value, layout, sliding) for value in op.operands[:2])
     owned = []
     for dim in sliding:
