@@ -11,6 +11,7 @@ from plait.errors import PlaitError
 from plait.ir import Builder, Op, Rebuilder, Region, TensorType, Value
 from plait.ir.types import U32
 from plait.spmd.builder import COLLECTIVES
+from plait.spmd.memory import bytes_of
 
 # Redone by each piece that uses them: storing them would cost more.
 _CHEAP = (hlo.CONSTANT, hlo.IOTA, hlo.BROADCAST_IN_DIM)
@@ -45,7 +46,8 @@ def cut(body: Region) -> Script:
     """The script of a function. It takes the device's id after the function's own arguments."""
     device_id = Value(TensorType((), U32), "device")
     body = _DeviceIdAsArgument(device_id).region(body)
-    return _cut(Region((*body.arguments, device_id), body.ops, body.results))
+    arguments = (*body.arguments, device_id)
+    return _cut(Region(arguments, body.ops, body.results), held=arguments)
 
 
 class _DeviceIdAsArgument(Rebuilder[Builder]):
@@ -64,13 +66,47 @@ def _communicates(op: Op) -> bool:
     return nested or op.kind in COLLECTIVES
 
 
-def _cut(region: Region) -> Script:
+def _delayed(region: Region, held: Iterable[Value]) -> list[Op]:
+    """The ops, each moved to the piece that first needs it if less then waits in memory.
+
+    Weights that are widened to another type, for one, are then fused where they are used. The
+    `held` values stay in memory throughout anyway.
+    """
+    piece_of, last_piece = {}, 0
+    for op in region.ops:
+        piece_of[op] = last_piece
+        last_piece += _communicates(op)
+    first_use = dict.fromkeys(region.results, last_piece)
+    last_use = dict.fromkeys((*region.results, *region.captures(), *held), last_piece)
+    for op in reversed(region.ops):
+        inputs = op.inputs()
+        due = min([first_use.get(value, last_piece) for value in op.results], default=0)
+        if due > piece_of[op] and not op.has_effects():
+            kept_longer = {value for value in inputs if last_use.get(value, 0) < due}
+            if sum(map(_stored_bytes, kept_longer)) < sum(bytes_of(type) for type in op.types):
+                piece_of[op] = due
+        for value in inputs:
+            first_use[value] = min(piece_of[op], first_use.get(value, last_piece))
+            last_use[value] = max(piece_of[op], last_use.get(value, 0))
+    return sorted(region.ops, key=piece_of.__getitem__)
+
+
+def _stored_bytes(value: Value) -> int:
+    """What it takes to have a value in a later piece."""
+    while op := value.made_by(*_CHEAP):
+        if not op.operands:
+            return 0
+        (value,) = op.operands
+    return bytes_of(value.type)
+
+
+def _cut(region: Region, held: Iterable[Value] = ()) -> Script:
     """Works backwards, so that it is known what each piece must give."""
     steps: list[Step] = []
     live = dict.fromkeys(region.results)
     ops: list[Op] = []
     next_inputs = region.results
-    for op in reversed(region.ops):
+    for op in reversed(_delayed(region, held)):
         if _communicates(op):
             steps += _piece(ops[::-1], next_inputs, live)
             steps.append(_communication(op, live))
