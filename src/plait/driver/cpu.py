@@ -18,6 +18,7 @@ from plait.opt.tuples import flatten_tuples
 from plait.opt.unroll import unroll_short_loops
 from plait.runtime.machine_code import compiling
 from plait.runtime.program import Program
+from plait.system import collector_paused
 
 PASSES: dict[str, Pass] = {
     "expand-composites": expand_composites,  # First, since a composite becomes a call.
@@ -37,5 +38,5 @@ def plan_kernels(module: Module) -> tuple[Module, Plan]:
 
 def cpu_runner(module: Module, donated: frozenset[int]) -> Runner:
     """The runner takes and gives tensors only, with tuples flattened and tokens left out."""
-    with compiling:
+    with compiling, collector_paused():
         return Program(*plan_kernels(module), donated).__call__

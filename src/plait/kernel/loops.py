@@ -7,15 +7,18 @@ import math
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
 from plait.index import Div, Index, Mod, Var, delinearise, linearise
+from plait.ir.types import I64
 from plait.kernel.nodes import (
     Effect,
     Kernel,
     Loops,
     Node,
+    Position,
     Reduce,
     Reduced,
     Rewriting,
     Store,
+    lookup,
     loops_over,
     substitute,
     walk,
@@ -146,6 +149,21 @@ def unroll_last_loop(kernel: Kernel) -> Kernel:
     copies = [substitute(kernel.stores, {last: Index(n)}) for n in range(last.extent)]
     stores = as_stores(store for same in zip(*copies, strict=True) for store in same)
     return Kernel(tuple(loops), stores, kernel.ordered)
+
+
+def several_at_once(kernel: Kernel, variable: Var, count: int) -> Kernel:
+    """Do `count` trips of a loop side by side. To fill the last group, its last trip is repeated."""
+    taken = [v for loops in _loop_lists(kernel, kernel.nodes()) for v in loops]
+    groups, (group,) = loops_over([-(-variable.extent // count)], taken)
+    copies = []
+    for n in range(count):
+        trip = group * count + n
+        if trip.high > variable.high:
+            trip = lookup(Position(I64, trip), 0, variable.high, 0)
+        copies.append(substitute(kernel.stores, {variable: trip}))
+    place = kernel.loops.index(variable)
+    stores = as_stores(store for same in zip(*copies, strict=True) for store in same)
+    return Kernel(kernel.loops[:place] + groups + kernel.loops[place + 1 :], stores, kernel.ordered)
 
 
 def unroll_reductions(kernel: Kernel, most_trips: int, most_nodes: int) -> Kernel:

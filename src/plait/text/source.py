@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from plait.errors import Location, PlaitError, PlaitTypeError
 from plait.ir import Module
+from plait.system import collector_paused
 from plait.text.module_reader import ModuleReader
 from plait.text.scanner import SPACE
 
@@ -68,7 +66,7 @@ def parse(text: str, filename: str = "<text>") -> Module:
     if _HLO.match(text):
         raise PlaitError(_IS_HLO, Location(filename))
     try:
-        with _collector_paused():
+        with collector_paused():
             if _XLS.match(text):
                 from plait.text.xls import parse_xls
 
@@ -76,18 +74,6 @@ def parse(text: str, filename: str = "<text>") -> Module:
             return ModuleReader(text, filename).module()
     except PlaitError as error:
         raise with_excerpt(error.at(Location(filename)), text) from None
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Reading leaves no cycles to collect, and the search for them slows as the module grows."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def is_blank(text: str) -> bool:

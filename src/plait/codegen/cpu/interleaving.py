@@ -90,7 +90,7 @@ def _read_transposed(pointer: Val, scalar: str, lanes: int, step: int, span: int
         return code.shuffle(code.load(start, scalar, span), [min(n, span - 1) for n in range(size)])
 
     records = [record(lane) for lane in range(lanes)]
-    return transposed([_picked(records[n::size], range(lanes)) for n in range(size)])
+    return _transposed([_picked(records[n::size], range(lanes)) for n in range(size)])
 
 
 def _write_transposed(pointer: Val, values: Sequence[Val]) -> None:
@@ -100,7 +100,7 @@ def _write_transposed(pointer: Val, values: Sequence[Val]) -> None:
     for first in range(0, step, lanes):
         fields = values[first : first + lanes]
         size = _power_of_two_from(len(fields))
-        squares[first] = transposed([*fields, *fields][:size])
+        squares[first] = _transposed([*fields, *fields][:size])
     for lane in range(lanes):
         for first, square in squares.items():
             size, start = len(square), lane * step + first
@@ -123,7 +123,19 @@ def _picked(parts: Sequence[Val], picks: Sequence[int]) -> Val:
     return code.shuffle(parts[0], picks, parts[1] if len(parts) > 1 else None)
 
 
-def transposed(rows: Sequence[Val]) -> list[Val]:
+def transposed_square(rows: Sequence[Val]) -> list[Val]:
+    """The columns of one square. Every round is the same, which LLVM compiles far sooner."""
+    code, size = rows[0].code, len(rows)
+    zipped = [place for lane in range(size) for place in (lane, size + lane)]
+
+    def zip_halves(_: Val, *rows: Val) -> list[Val]:
+        pairs = zip(rows[: size // 2], rows[size // 2 :], strict=True)
+        return [code.shuffle(a, zipped[n : n + size], b) for a, b in pairs for n in (0, size)]
+
+    return code.loop(0, size.bit_length() - 1, 1, zip_halves, rows)
+
+
+def _transposed(rows: Sequence[Val]) -> list[Val]:
     """Turn each square that lies side by side in the vectors, by swapping ever smaller blocks."""
     code, lanes, rows = rows[0].code, rows[0].lanes, list(rows)
     block = len(rows) // 2

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from plait.index import Var
 from plait.kernel import costs
 from plait.kernel.loops import (
     regroupings,
+    several_at_once,
     simplify_loops,
     trips,
     unroll_last_loop,
@@ -24,6 +26,8 @@ _LEAST_TUNED_COST = 2000.0
 _LEAST_GAIN = 1.15  # Unrolling must win by this much, since it takes longer to compile.
 _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES = 27, 400
 _MOST_UNROLLED_SIZE = 900.0
+_LEAST_SIDE_BY_SIDE_COST, _MOST_SIDE_BY_SIDE_SIZE = 100_000.0, 240.0
+_FEWEST_ROWS, _LONG_ROW = 16, 128
 _LEAST_KEPT_COST, _LONGEST_KEPT_ROW = 6.0, 8192
 
 
@@ -34,12 +38,28 @@ class Schedule(NamedTuple):
     turned: Var | None = None  # The loop along which some loads run, if tiles are transposed.
 
 
+@functools.lru_cache(16)  # Choosing an input's layout asks first.
 def schedule_nest(kernel: Kernel) -> Schedule:
     best = _with_best_vector(kernel)
     for other in _alternatives(kernel) if best.cycles > _LEAST_TUNED_COST else ():
         if other.cycles * _LEAST_GAIN < best.cycles:
             best = other
-    return best
+    return _with_rows_side_by_side(best) if best.cycles > _LEAST_SIDE_BY_SIDE_COST else best
+
+
+def _with_rows_side_by_side(schedule: Schedule) -> Schedule:
+    """Each step of a short row's reduction, or of a running total, waits for the one before."""
+    kernel, nodes = schedule.kernel, schedule.kernel.nodes()
+    reduces = [x for x in nodes if isinstance(x, Reduce) and schedule.vector not in x.variables]
+    rows = [v for v in kernel.loops if reduces and all(v in x.variables for x in reduces)]
+    effects = {store.effect for store in kernel.stores}
+    if not rows or rows[-1].extent < _FEWEST_ROWS or kernel.ordered or Effect.COMBINE in effects:
+        return schedule
+    is_short = all(trips(reduce.loops) < _LONG_ROW for reduce in reduces)
+    count = 4 if Effect.SCAN in effects else 2 if is_short else 1
+    if count == 1 or count * sum(map(_size, nodes)) > _MOST_SIDE_BY_SIDE_SIZE:
+        return schedule
+    return schedule._replace(kernel=several_at_once(kernel, rows[-1], count))
 
 
 def _alternatives(kernel: Kernel) -> Iterator[Schedule]:

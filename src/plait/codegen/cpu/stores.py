@@ -10,17 +10,23 @@ from plait.codegen.cpu import memory
 from plait.codegen.cpu.interleaving import MOST_SHUFFLED_FIELDS
 from plait.codegen.cpu.scope import Scope
 from plait.codegen.cpu.values import Fold, evaluate, guard_of
-from plait.codegen.folding import combine
+from plait.codegen.folding import State, combine
 from plait.codegen.llvm import Val
-from plait.kernel.nodes import TRUE, Effect, Store
+from plait.kernel.nodes import TRUE, Effect, Loops, Store
 
 
 def emit_stores(scope: Scope, stores: Sequence[Store]) -> None:
     # Everything is computed before anything is written, so an output may reuse an input's memory.
     evaluate(scope, [x for s in stores if s.effect is not Effect.SCAN for x in s.children])
     neighbours: dict[object, list[Store]] = defaultdict(list)
+    scans: dict[Loops, list[Store]] = defaultdict(list)
     for store in stores:
-        neighbours[store.buffers, store.address.terms].append(store)
+        if store.effect is Effect.SCAN:
+            scans[store.scan.loops].append(store)
+        else:
+            neighbours[store.buffers, store.address.terms].append(store)
+    for group in scans.values():
+        _emit_scans(scope, group)
     for group in neighbours.values():
         group.sort(key=lambda store: store.address.constant)
         if _are_interleaved(scope, group):
@@ -42,11 +48,20 @@ def _are_interleaved(scope: Scope, group: Sequence[Store]) -> bool:
     )
 
 
+def _emit_scans(scope: Scope, stores: Sequence[Store]) -> None:
+    """Running totals that share their loops."""
+
+    def write_totals(inner: Scope, totals: State) -> None:
+        remaining = iter(totals)
+        for store in stores:
+            _write(inner, store, [next(remaining) for _ in store.values])
+
+    places = [lookup.source for store in stores for lookup in store.address.lookups]
+    evaluate(scope, [*places, *(x for s in stores for x in (s.guard, *needed_before(s.scan)))])
+    Fold(scope, tuple([store.scan for store in stores]), write_totals).run()
+
+
 def _emit_store(scope: Scope, store: Store) -> None:
-    if store.effect is Effect.SCAN:
-        evaluate(scope, [store.guard, *needed_before(store.scan)])
-        Fold(scope, (store.scan,), lambda inner, totals: _write(inner, store, totals)).run()
-        return
     values = [scope.values[node] for node in store.values]
     if store.combiner is not None:
         places = zip(store.buffers, store.values, strict=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from plait.codegen.cpu.interleaving import transposed
+from plait.codegen.cpu.interleaving import transposed_square
 from plait.codegen.cpu.schedule import Schedule, transposed_loads
 from plait.codegen.cpu.scope import Row, Scope
 from plait.codegen.cpu.stores import emit_stores
@@ -39,12 +39,11 @@ def turn_strip(rows: Run, node: Node, column: Var, left: Val, place: Callable[[V
         columns = [
             scope.inside(column, code.intrinsic("smin", left + n, last)) for n in range(size)
         ]
-        for (
-            ahead
-        ) in columns:  # The next strip's lines lie too far apart for the processor to guess.
+        # The next strip's lines lie too far apart for the processor to guess.
+        for ahead in columns:
             fetch(scope.inside(column, ahead.counters[column] + size), streams_of([node]))
         vectors = [to_memory(evaluate(x, [node])[0], node.element) for x in columns]
-        for n, vector in enumerate(transposed(vectors)):
+        for n, vector in enumerate(transposed_square(vectors)):
             code.store(vector, place(scope.counters[rows.variable] + n))
         return state
 
