@@ -152,7 +152,7 @@ def unroll_last_loop(kernel: Kernel) -> Kernel:
 
 
 def several_at_once(kernel: Kernel, variable: Var, count: int) -> Kernel:
-    """Do `count` trips of a loop side by side. To fill the last group, its last trip is repeated."""
+    """Do `count` trips of a loop side by side. The last trip is repeated to fill its group."""
     taken = [v for loops in _loop_lists(kernel, kernel.nodes()) for v in loops]
     groups, (group,) = loops_over([-(-variable.extent // count)], taken)
     copies = []
