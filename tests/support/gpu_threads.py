@@ -19,6 +19,7 @@ SHUFFLE, BARRIER, DONE = 1, 2, 3  # Why a thread has stopped.
 _CONTEXT_BYTES, _STACK_BYTES = 8192, 1 << 17
 _JUMP_BUFFER = 6144  # Where in a context its `jmp_buf` lies.
 _STACK, _STACK_SIZE = 16, 32  # Offsets in glibc's `ucontext_t`.
+_ACCESS = re.compile(r"^(.*, ptr) (%\w+), align (\d+)$", re.MULTILINE)
 
 _PRELUDE = f"""
 @thread = internal global i32 0
@@ -147,7 +148,16 @@ def _coroutine_memory():
 def _for_the_host(text):
     text = re.sub(r"declare .*@llvm\.nvvm\..*", "", text).replace("@llvm.nvvm.", "@gpu.")
     text = re.sub(r"addrspacecast \(ptr addrspace\(3\) (@\w+) to ptr\)", r"\1", text)
+    text = _ACCESS.sub(_rounded_down, text)
     return re.sub(r'ptx_kernel |addrspace\([34]\) |syncscope\("device"\) ', "", text)
+
+
+def _rounded_down(access):
+    """A GPU faults at a misaligned address. Here it reaches the wrong element."""
+    instruction, pointer, alignment = access.groups()
+    rounded = f"%aligned{access.start()}"
+    mask = f"  {rounded} = call ptr @llvm.ptrmask.p0.i64(ptr {pointer}, i64 -{alignment})"
+    return f"{mask}\n{instruction} {rounded}, align {alignment}"
 
 
 def _global(code, name):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,9 @@ from plait.driver.local import local_runner
 from plait.driver.passes import require_module, run_pass
 from plait.errors import PlaitError
 from plait.ir import Function, Module, Region, TensorType, Type, Value
-from plait.runtime.collectives import Devices, Shards, on_gpu
+from plait.runtime.collectives import Devices, Shards, collective, on_gpu
+from plait.runtime.cuda.arrays import DeviceArray
+from plait.runtime.cuda.collectives import collective_on_gpu
 from plait.runtime.mpi_devices import spread_devices
 from plait.runtime.sharded_array import ShardedArray
 from plait.runtime.sharded_program import ShardedProgram
@@ -65,10 +67,12 @@ def _gathered(argument: Any) -> Any:
 def device_program(parts: Partition, devices: Devices, backend: str) -> ShardedProgram:
     """A partitioned module, compiled for the devices that are in this process."""
 
-    def compile_piece(body: Region, donated: frozenset[int]) -> Runner:
+    def compile_piece(body: Region, donated: frozenset[int] = frozenset()) -> Runner:
         return local_runner(piece_module(parts.module, body), backend, donated)
 
-    return ShardedProgram(parts.module.entry().body, devices, compile_piece)
+    gpus = partial(collective_on_gpu, compile_region=compile_piece)
+    body = parts.module.entry().body
+    return ShardedProgram(body, devices, compile_piece, gpus if backend == "cuda" else collective)
 
 
 def piece_module(module: Module, body: Region) -> Module:
@@ -93,7 +97,7 @@ class ShardedRunner:
         self._devices.roll_call(self._errand)
         given = zip(arguments, self._arguments, strict=True)
         made = self._program([self._shards(argument, *wanted) for argument, wanted in given])
-        if self._backend == "cuda":  # A collective leaves its results on the host.
+        if self._backend == "cuda":  # A collective among ranks leaves its results on the host.
             made = [on_gpu(shards) for shards in made]
         results = zip(made, self._results, strict=True)
         return tuple([self._result(shards, *declared) for shards, declared in results])
@@ -107,6 +111,9 @@ class ShardedRunner:
         whole = _gathered(argument)
         if not isinstance(type, TensorType) or not layout_of(sharding, type).digits:
             return dict.fromkeys(self._devices.local, whole)
+        if isinstance(whole, DeviceArray):  # It is cut where it is.
+            move = _resharder(type, sdy.Sharding.unsplit(sharding.mesh, type), sharding, "cuda")
+            return move([dict.fromkeys(self._devices.local, whole)])[0]
         read = np.asarray(whole).__getitem__
         return ShardedArray.build(type, sharding, self._devices, read).shards
 

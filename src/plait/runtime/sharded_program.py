@@ -28,9 +28,15 @@ Run = Callable[[list[Shards]], list[Shards]]
 class ShardedProgram:
     """Call it with the shards of each argument; it gives new shards for each result."""
 
-    def __init__(self, body: Region, devices: Devices, compile_piece: PieceCompiler) -> None:
+    def __init__(
+        self,
+        body: Region,
+        devices: Devices,
+        compile_piece: PieceCompiler,
+        compile_collective: Callable[[Op, Devices], Run] = collective,
+    ) -> None:
         self.devices = devices
-        self._compile_piece = compile_piece
+        self._compile_piece, self._compile_collective = compile_piece, compile_collective
         self._pieces: dict[Hashable, PieceRunner] = {}
         self._ids = {device: np.array(device, np.uint32) for device in devices.local}
         script = cut(body)
@@ -74,7 +80,7 @@ class ShardedProgram:
             return self._loop(step.work, *step.scripts)
         if step.scripts:
             return self._branch(step.work, step.scripts)
-        return collective(step.work, self.devices)
+        return self._compile_collective(step.work, self.devices)
 
     def _piece(self, body: Region, donated: frozenset[int]) -> Run:
         """Layers repeat, so equal pieces are compiled once."""

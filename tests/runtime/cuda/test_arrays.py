@@ -151,12 +151,21 @@ def test_a_sharded_program():
     np.testing.assert_allclose([once, twice], [expected] * 2)
 
 
+def test_an_array_on_the_gpu_is_sharded_there(fake_gpu):
+    mesh = plait.Mesh({"x": 4})
+    total = plait.jit(lambda a: xp.sum(plait.shard(a, mesh, None, "x"), axis=1))
+    result = total(xp.asarray(X, device="cuda"))
+    assert not fake_gpu.counts["downloads"]
+    np.testing.assert_array_equal(result, X.sum(1))
+
+
 def test_a_pipeline(fake_gpu):
     layers, params = [lambda w, h: xp.tanh(h @ w)] * 2, [np.eye(8) / 50] * 2
     step = plait.pipeline(layers, lambda h, y: xp.mean((h - y) ** 2), meshes=2, microbatches=2)
     loss, gradients = step(params, X, X)
     assert not fake_gpu.counts["launches"]
     gpu_loss, gpu_gradients = step(params, xp.asarray(X, device="cuda") * 1, X)
-    assert fake_gpu.counts["launches"]
+    assert is_on_gpu(gpu_loss) and all(map(is_on_gpu, gpu_gradients))
+    assert not fake_gpu.counts["downloads"]
     np.testing.assert_allclose(gpu_loss, loss)
     np.testing.assert_allclose(gpu_gradients, gradients)

@@ -22,6 +22,7 @@ from plait.ir import Op, Region, Value
 from plait.mpmd.fragments import describe, mesh_type
 from plait.runtime import mpi
 from plait.runtime.collectives import Array, Devices, Shards
+from plait.runtime.cuda.arrays import DeviceArray
 from plait.runtime.mpi_devices import Ranks
 from plait.runtime.pipeline.posts import Post, RankPost, ThreadPost
 from plait.runtime.pipeline.routes import Holding, Route, deal_ranks
@@ -141,7 +142,7 @@ class Pipeline:
     def __call__(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         held: dict[str, Held] = {thread: {} for thread in self._steps}
         # Gathering a sharded argument takes every rank, even one that has no use for it.
-        arrays = [None if a is None else np.asarray(a) for a in arguments]
+        arrays = [np.asarray(a) if isinstance(a, ShardedArray) else a for a in arguments]
         for value, array in zip(self._body.arguments, arrays, strict=True):
             if (thread := self._thread_of(value)) in held:
                 held[thread][value] = self._shards(value, array)
@@ -153,7 +154,8 @@ class Pipeline:
         devices = self._sites[type.mesh].devices
         if type.tiling is None:
             return dict.fromkeys(devices.local, array)
-        return ShardedArray.build(type.tensor, type.tiling, devices, lambda i: array[i]).shards
+        whole = np.asarray(array)
+        return ShardedArray.build(type.tensor, type.tiling, devices, whole.__getitem__).shards
 
     def _work(self, thread: str, held: Held, post: Post) -> None:
         for step, dead in zip(self._steps[thread], self._dead[thread], strict=True):
@@ -232,13 +234,17 @@ def _blame(error: Exception, fragment: Op) -> None:
         error.add_note(f"in {describe(fragment)}")
 
 
+def _address(array: Array | DeviceArray) -> int:
+    return array.address if isinstance(array, DeviceArray) else array.ctypes.data
+
+
 def _unaliased(results: Sequence[Array | None], arguments: Sequence[Any]) -> tuple[Any, ...]:
     """A transfer within a process makes no copy, so its result may be another value's memory."""
-    seen, unique = {array.ctypes.data for array in arguments if array is not None}, []
+    seen, unique = {_address(array) for array in arguments if array is not None}, []
     for result in results:
         if result is not None:
-            if result.ctypes.data in seen:
+            if _address(result) in seen:
                 result = result.copy()
-            seen.add(result.ctypes.data)
+            seen.add(_address(result))
         unique.append(result)
     return tuple(unique)

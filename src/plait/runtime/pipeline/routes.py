@@ -75,7 +75,10 @@ class Route:
     def start(self, post: Post, shards: Shards) -> None:
         """Send this rank's part, and get ready for what comes to it."""
         for piece in self._outgoing:
-            tile = np.asarray(shards[piece.device])  # From a GPU, it goes through the host.
+            tile = shards[piece.device]
+            is_whole = tile.shape == _extents(piece.box) == self._target.tile_shape()
+            if not is_whole or piece.receiver != self._me:
+                tile = np.asarray(tile)  # From a GPU, it goes through the host.
             if tile.shape != _extents(piece.box):
                 tile = np.ascontiguousarray(tile[_within(piece.box, self._held[piece.device])])
             post.send((self, piece), tile, piece.receiver)

@@ -1,0 +1,92 @@
+"""Collectives among devices that share one GPU. Each is an ordinary program over all the tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.ir import Op, OpDef, Region, TensorType, Value
+from plait.opt.expand.regions import apply_to_elements
+from plait.runtime.collectives import Devices, Shards, collective
+
+Runner = Callable[[tuple[Any, ...]], tuple[Any, ...]]
+
+
+def collective_on_gpu(
+    op: Op, devices: Devices, compile_region: Callable[[Region], Runner]
+) -> Callable[[list[Shards]], list[Shards]]:
+    """As `collective`, which it leaves the work to if the devices are in several processes."""
+    through_host = collective(op, devices)  # This also checks the op's groups.
+    if len(devices.local) < devices.count:
+        return through_host
+    types = [operand.tensor for operand in op.operands]
+    runs = {type: _for_one_operand(op, type, devices, compile_region) for type in set(types)}
+    return lambda operands: [runs[t](shards) for t, shards in zip(types, operands, strict=True)]
+
+
+def _for_one_operand(
+    op: Op, type: TensorType, devices: Devices, compile_region: Callable[[Region], Runner]
+) -> Callable[[Shards], Shards]:
+    """Devices that get the same value share one array."""
+    b, tiles = TensorBuilder(), [Value(type) for _ in devices.local]
+    received = _received(b, op, tiles)
+    results = list(dict.fromkeys(received))
+    run, numbers = compile_region(Region(tiles, b.ops, results)), list(map(results.index, received))
+
+    def exchange(shards: Shards) -> Shards:
+        made = run(tuple([shards[device] for device in devices.local]))
+        return {device: made[number] for device, number in enumerate(numbers)}
+
+    return exchange
+
+
+def _received(b: TensorBuilder, op: Op, tiles: Sequence[Value]) -> list[Value]:
+    """What each device ends up with. One that is sent nothing gets zeros."""
+    received = [b.full(tiles[0].tensor, 0)] * len(tiles)
+    if op.kind is hlo.COLLECTIVE_PERMUTE:
+        for source, target in op["source_target_pairs"]:
+            received[target] = tiles[source]
+        return received
+    for padded in op["replica_groups"] or [range(len(tiles))]:
+        group = [device for device in padded if device >= 0]
+        values = _WITHIN_GROUP[op.kind](b, op, [tiles[device] for device in group])
+        for device, value in zip(group, values, strict=True):
+            received[device] = value
+    return received
+
+
+def _total(b: TensorBuilder, op: Op, tiles: Sequence[Value]) -> Value:
+    """Combined in the group's order, as on the host."""
+    (body,) = op.regions
+    total, *rest = [b.convert(tile, body.results[0].tensor.element) for tile in tiles]
+    for tile in rest:
+        total = apply_to_elements(b, body, [total, tile])
+    return total
+
+
+def _split(b: TensorBuilder, x: Value, dimension: int, count: int) -> list[Value]:
+    size = x.shape[dimension] // count
+    return [b.slice_along(x, dimension, n * size, (n + 1) * size) for n in range(count)]
+
+
+def _all_to_all(b: TensorBuilder, op: Op, tiles: Sequence[Value]) -> list[Value]:
+    """The tiles are stacked first, or each pair of devices would need a slice of its own."""
+    cut, joined, shape = op["split_dimension"], op["concat_dimension"], tiles[0].shape
+    stacked = [b.reshape(tile, (*shape[:joined], 1, *shape[joined:])) for tile in tiles]
+    parts = _split(b, b.concatenate(stacked, joined), cut + (cut >= joined), len(tiles))
+    extents = list(parts[0].shape)
+    extents[joined : joined + 2] = [extents[joined] * extents[joined + 1]]
+    return [b.reshape(part, extents) for part in parts]
+
+
+_WITHIN_GROUP: dict[OpDef, Callable[[TensorBuilder, Op, Sequence[Value]], list[Value]]] = {
+    hlo.ALL_GATHER: lambda b, op, tiles: [b.concatenate(tiles, op["all_gather_dim"])] * len(tiles),
+    hlo.ALL_REDUCE: lambda b, op, tiles: [_total(b, op, tiles)] * len(tiles),
+    hlo.ALL_TO_ALL: _all_to_all,
+    hlo.COLLECTIVE_BROADCAST: lambda b, op, tiles: [tiles[0]] * len(tiles),
+    hlo.REDUCE_SCATTER: lambda b, op, tiles: _split(
+        b, _total(b, op, tiles), op["scatter_dimension"], len(tiles)
+    ),
+}
