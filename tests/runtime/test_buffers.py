@@ -22,7 +22,7 @@ def test_idle_memory_is_bounded(monkeypatch):
     monkeypatch.setattr(buffers, "_pool", buffers._Pool(1 << 20))
     for size in range(20_000, 200_000, 10_000):
         buffers.empty((size,), FLOAT)
-        assert 0 < sum(memory.size for memory, _ in buffers._pool.idle.values()) <= 1 << 20
+        assert 0 < sum(map(len, buffers._pool.idle.values())) <= 1 << 20
 
 
 def test_an_impossible_allocation_is_an_error():

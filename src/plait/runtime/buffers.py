@@ -12,7 +12,9 @@ from plait.errors import OutOfMemoryError
 from plait.system import memory_bytes
 
 ALIGNMENT = 64
-SMALL_BYTES = 16 << 10  # Below this, NumPy's own allocator is quicker and alignment matters little.
+_SMALL_BYTES = (
+    16 << 10
+)  # Below this, NumPy's own allocator is quicker and alignment matters little.
 
 Block = tuple[NDArray[np.uint8], int]  # The memory, and its first aligned address.
 
@@ -27,25 +29,25 @@ class _Pool:
     def __init__(self, most_bytes: int, most_blocks: int = 256) -> None:
         # Not constants of the module, since an array may outlive those when Python ends.
         self.most_bytes, self.most_blocks = most_bytes, most_blocks
-        self.idle: dict[int, Block] = {}
+        self.idle: dict[int, NDArray[np.uint8]] = {}  # By first aligned address.
 
     def take(self, nbytes: int) -> Block:
         # The block returned last is the likeliest to be in a cache still.
-        for memory, address in reversed(self.idle.copy().values()):
-            if memory.size == nbytes and (block := self.idle.pop(address, None)):
-                return block
+        for address, memory in reversed(self.idle.copy().items()):
+            if len(memory) == nbytes and self.idle.pop(address, None) is memory:
+                return memory, address
         memory = np.empty(nbytes, np.uint8)
         return memory, -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT
 
-    def give(self, block: Block) -> None:
-        if block[0].size > self.most_bytes:
+    def give(self, memory: NDArray[np.uint8], address: int) -> None:
+        if len(memory) > self.most_bytes:
             return
-        self.idle[block[1]] = block
-        room = self.most_bytes
-        for count, (memory, address) in enumerate(reversed(self.idle.copy().values())):
-            room -= memory.size
-            if room < 0 or count >= self.most_blocks:
-                self.idle.pop(address, None)
+        self.idle[address] = memory
+        while self._is_over(idle := self.idle.copy()):
+            self.idle.pop(next(iter(idle)), None)
+
+    def _is_over(self, idle: dict[int, NDArray[np.uint8]]) -> bool:
+        return len(idle) > self.most_blocks or sum(map(len, idle.values())) > self.most_bytes
 
 
 _pool = _Pool(min(512 << 20, memory_bytes() // 16))
@@ -61,13 +63,13 @@ class _Lease:
         self.__array_interface__ = {"data": (block[1], False), "shape": (nbytes,), "typestr": "|u1"}
 
     def __del__(self) -> None:
-        self._give(self._block)
+        self._give(*self._block)
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """A C-contiguous array with arbitrary contents."""
     nbytes = math.prod(shape) * dtype.itemsize
-    if nbytes < SMALL_BYTES:
+    if nbytes < _SMALL_BYTES:
         return np.empty(shape, dtype)
     try:
         if nbytes > memory_bytes():

@@ -22,6 +22,7 @@ from plait.runtime.instructions import Call
 from plait.runtime.library import LibraryCall
 
 _BYTE = np.dtype(np.uint8)
+_LEAST_RECYCLED_RESULT = 120 << 10  # Bytes. The C library recycles smaller blocks more quickly.
 
 
 class Program:
@@ -52,7 +53,8 @@ class Program:
         self._count, self._arena = len(fresh), NO_ARENA
         if offsets or has_calls or len(used) > MOST_STACK_SLOTS:
             self._arena = first + len(constants) + len(fresh)
-            self._makers.append(_maker((frame + self.temporary_bytes,), _BYTE))
+            nbytes = frame + self.temporary_bytes
+            self._makers.append(functools.partial(buffers.empty, (nbytes,), _BYTE))
 
         words = [len(used), self._arena]
         for b in used:
@@ -90,5 +92,5 @@ class Program:
 
 
 def _maker(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], NDArray[Any]]:
-    is_small = math.prod(shape) * dtype.itemsize < buffers.SMALL_BYTES
+    is_small = math.prod(shape) * dtype.itemsize < _LEAST_RECYCLED_RESULT
     return functools.partial(np.empty if is_small else buffers.empty, shape, dtype)

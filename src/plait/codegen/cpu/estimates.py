@@ -108,11 +108,10 @@ def load_cost(
     load: Load, vector: Var | None, steady: Container[Steady], neighbours: Neighbours
 ) -> float:
     cost, step = _index_cost(load.address, vector, steady), slope(load.address, vector, steady)
-    if step in (0, 1, -1):
-        return cost
-    if step is not None and 0 < step <= MOST_SHUFFLED_FIELDS:
-        return cost + step
-    if step is not None and step > 0:
+    if step is not None:
+        step = abs(step)
+        if step <= MOST_SHUFFLED_FIELDS:
+            return cost + (step if step > 1 else 0)
         record = neighbours.around(load, min(step, MOST_FIELDS))
         if len(record) > 1:
             span = record[-1].address.constant - record[0].address.constant + 1

@@ -19,6 +19,8 @@ def read_fields(
 ) -> list[Val]:
     """Lane n of each result is its field of the record at `n * step`. `fields` ascend from 0."""
     span = fields[-1] + 1
+    if step == 1:
+        return [pointer.code.load(pointer, scalar, lanes, mask)]
     if step > MOST_SHUFFLED_FIELDS:
         assert mask is None
         columns = _read_transposed(pointer, scalar, lanes, step, span)

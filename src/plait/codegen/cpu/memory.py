@@ -21,38 +21,52 @@ from plait.kernel.nodes import Load
 
 def read_record(scope: Scope, load: Load, guard: Val | None) -> dict[Load, Val]:
     """The load's value, and those of its neighbours if they come at little more cost."""
-    code, element, step = scope.code, load.element, scope.slope(load.address) or 0
+    code, element, slope = scope.code, load.element, scope.slope(load.address) or 0
+    step = abs(slope)
     record = code.neighbours.around(load, min(step, scope.lanes, MOST_FIELDS))
     is_masked = scope.mask is not None or (guard is not None and guard.lanes > 1)
     fits = guard is None or scope.lanes * step * element.dtype.itemsize <= ZERO_BYTES
     is_transposed = step > MOST_SHUFFLED_FIELDS and len(record) > 1 and not is_masked
     if not (fits and (1 < step <= MOST_SHUFFLED_FIELDS or is_transposed)):
         return {load: read(scope, load.buffer, load.address, element, guard)}
+    fields = [field.address.constant - record[0].address.constant for field in record]
+    values = _read_along(scope, load.buffer, record[0].address, element, guard, fields)
+    return dict(zip(record, values, strict=True))
 
-    first, scalar = record[0].address, memory_scalar(element)
+
+def _read_along(
+    scope: Scope,
+    buffer: int,
+    address: Index,
+    element: ElementType,
+    guard: Val | None,
+    fields: Sequence[int],
+) -> list[Val]:
+    """Fields from `address` on, which moves evenly from lane to lane, forwards or backwards."""
+    scalar, step = memory_scalar(element), scope.slope(address)
+    assert step
     pointer, mask = _guarded(
-        scope, pointer_to(scope, load.buffer, first, scalar), scope.mask, guard
+        scope, _lowest(scope, buffer, address, scalar, step), scope.mask, guard
     )
-    fields = [field.address.constant - first.constant for field in record]
-    values = read_fields(pointer, scalar, scope.lanes, step, fields, mask)
-    return {field: from_memory(x, element) for field, x in zip(record, values, strict=True)}
+    if step < 0 and mask is not None:
+        mask = _reversed(mask)
+    values = read_fields(pointer, scalar, scope.lanes, abs(step), fields, mask)
+    return [from_memory(_reversed(x) if step < 0 else x, element) for x in values]
 
 
 def read(scope: Scope, buffer: int, address: Index, element: ElementType, guard: Val | None) -> Val:
     """The element in each lane. Where `guard` is false, no memory of the buffer is touched."""
     code, scalar, step = scope.code, memory_scalar(element), scope.slope(address)
-    lanes, mask = (1, None) if step == 0 else (scope.lanes, scope.mask)
-    if step in (0, 1, -1):
-        pointer, mask = _guarded(scope, _lowest(scope, buffer, address, scalar, step), mask, guard)
-        if step == -1:
-            mask = None if mask is None else _reversed(mask)
-            stored = _reversed(code.load(pointer, scalar, lanes, mask))
-        else:
-            stored = code.load(pointer, scalar, lanes, mask)
-    else:
-        pointers = _each_lane(scope, buffer, address, scalar)
-        stored = code.load(pointers, scalar, lanes, _both(mask, guard, lanes))
-    return from_memory(stored, element)
+    if step in (1, -1):
+        return _read_along(scope, buffer, address, element, guard, [0])[0]
+    if step == 0:
+        pointer, _ = _guarded(scope, pointer_to(scope, buffer, address, scalar), None, guard)
+        return from_memory(code.load(pointer, scalar), element)
+    pointers, mask = (
+        _each_lane(scope, buffer, address, scalar),
+        _both(scope.mask, guard, scope.lanes),
+    )
+    return from_memory(code.load(pointers, scalar, scope.lanes, mask), element)
 
 
 def write(
@@ -68,7 +82,7 @@ def write(
     mask = _both(mask, guard, lanes)
     if step == -1:
         stored, mask = _reversed(stored), None if mask is None else _reversed(mask)
-    if step in (0, 1, -1):
+    if step is not None and abs(step) <= 1:
         code.store(stored, _lowest(scope, buffer, address, stored.scalar, step), mask)
     else:
         code.store(stored, _each_lane(scope, buffer, address, stored.scalar), mask)
@@ -104,8 +118,8 @@ def pointer_to(scope: Scope, buffer: int, address: Index, scalar: str) -> Val:
     return code.offset(pointer, address.constant - code.origin(buffer), scalar)
 
 
-def _lowest(scope: Scope, buffer: int, address: Index, scalar: str, step: int | None) -> Val:
-    return pointer_to(scope, buffer, address - (scope.lanes - 1) if step == -1 else address, scalar)
+def _lowest(scope: Scope, buffer: int, address: Index, scalar: str, step: int) -> Val:
+    return pointer_to(scope, buffer, address + min(0, step) * (scope.lanes - 1), scalar)
 
 
 def _each_lane(scope: Scope, buffer: int, address: Index, scalar: str) -> Val:

@@ -1,14 +1,14 @@
 """Runs a stencil's steps together, row by row, so that only the last one goes to memory.
 
-Where a launch's only result is read by the next launch alone, a few rows around each of its own,
-the first becomes a stage of the second. A stage keeps just its latest rows, in a ring that stays
-in the cache. The rows where two threads' shares meet are computed twice.
+Where a launch's results are read by the next launch alone, a few rows around each of its own, the
+first becomes a stage of the second. A stage keeps just its latest rows, in rings that stay in the
+cache. The rows where two threads' shares meet are computed twice.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,17 +32,17 @@ _LEAST_ROWS_PER_EXTRA = 12  # Of a task's own rows, for each that it repeats of 
 _MOST_TASKS_PER_THREAD = 8
 
 
-class _Ring(NamedTuple):
+class _Reach(NamedTuple):
     """Row r of a step reads rows `r + before` to `r + after` of the stage before it."""
 
     before: int
     after: int
+
+
+class _Ring(NamedTuple):
+    rows: int
     row_size: int
     itemsize: int
-
-    @property
-    def rows(self) -> int:
-        return self.after - self.before + 1
 
     @property
     def stride(self) -> int:
@@ -74,21 +74,21 @@ def join_stencils(steps: Sequence[Step], results: Sequence[Value]) -> list[Step]
 
 
 def _joined(first: Launch, second: Launch, readers: Counter[Value]) -> Launch | None:
-    if [readers[x] for x in first.makes] != [1]:
+    between = first.makes
+    is_private = all(readers[x] == 1 and x in second.buffers for x in between)
+    if not is_private or sum(x.tensor.nbytes for x in between) < 2 * cache_bytes(2):
         return None
-    (between,) = first.makes
-    if between not in second.buffers or between.tensor.nbytes < 2 * cache_bytes(2):
-        return None
-    scratch = -1 - len(first.kernel.stages)
-    buffers = tuple([x for x in dict.fromkeys(second.buffers + first.buffers) if x is not between])
+    buffers = tuple([x for x in dict.fromkeys(second.buffers + first.buffers) if x not in between])
+    taken = sum(len(stage.stores) for stage in first.kernel.stages)
+    numbers = {x: n for n, x in enumerate(buffers)} | {x: ~n for n, x in enumerate(between, taken)}
 
-    def renumbered(kernel: Kernel, launch: Launch) -> Kernel:
-        numbers = [scratch if x is between else buffers.index(x) for x in launch.buffers]
-        return _renumbered(simplify_loops(kernel), numbers)
+    def as_step(kernel: Kernel, launch: Launch) -> Kernel:
+        by_rows = simplify_loops(kernel._replace(ordered=frozenset(kernel.loops[:1]), stages=()))
+        return _renumbered(by_rows, [numbers[x] for x in launch.buffers])
 
-    stages = [renumbered(kernel, first) for kernel in (*first.kernel.stages, first.kernel)]
-    kernel = renumbered(second.kernel, second)._replace(stages=tuple(stages))
-    if len(stages[-1].stores) != 1 or not _pays(kernel):
+    stages = [as_step(kernel, first) for kernel in (*first.kernel.stages, first.kernel)]
+    kernel = as_step(second.kernel, second)._replace(stages=tuple(stages))
+    if len(first.kernel.stores) != len(between) or not _pays(kernel):
         return None
     return replace(second, kernel=kernel, buffers=buffers, ops=first.ops + second.ops)
 
@@ -105,26 +105,29 @@ def _renumbered(kernel: Kernel, numbers: Sequence[int]) -> Kernel:
     return with_nodes_replaced(kernel, renumber)
 
 
-def _rings(kernel: Kernel) -> list[_Ring] | None:
-    """How far each step reaches into the one before; None if some step is no stencil."""
-    steps, rings = [*kernel.stages, kernel], []
+def _layout(kernel: Kernel) -> tuple[list[_Reach], dict[int, _Ring]] | None:
+    """Each stage's reach and each buffer's ring; None if some step is no stencil."""
+    steps = [*kernel.stages, kernel]
     if not all(map(_is_by_rows, steps)):
         return None
+    reaches, rings = [], {}
     for stage, reader in zip(kernel.stages, steps[1:], strict=True):
-        (store,) = stage.stores
-        stride = store.address.weight(stage.loops[0])
-        loads = [
-            x for x in walk(reader.stores) if isinstance(x, Load) and x.buffer == store.buffers[0]
-        ]
-        own, *read = [
-            address - Index.of(step.loops[0]) * stride
-            for step, address in [(stage, store.address), *((reader, x.address) for x in loads)]
-        ]
-        if not read or own.low != 0 or own.high != stride - 1:
+        sizes = {store.buffers[0]: store.address.weight(stage.loops[0]) for store in stage.stores}
+        loads = [x for x in walk(reader.stores) if isinstance(x, Load) and x.buffer in sizes]
+        if not loads or min(sizes.values()) <= 0:
             return None
-        before, after = min(x.low for x in read) // stride, max(x.high for x in read) // stride
-        rings.append(_Ring(before, after, stride, store.element.dtype.itemsize))
-    return rings
+        rows = [_row_offset(x.address, reader, sizes[x.buffer]) for x in loads]
+        before, after = min(row.low for row in rows), max(row.high for row in rows)
+        reaches.append(_Reach(before, after))
+        for store, (number, size) in zip(stage.stores, sizes.items(), strict=True):
+            if _row_offset(store.address, stage, size) != Index():
+                return None
+            rings[number] = _Ring(after - before + 1, size, store.element.dtype.itemsize)
+    return reaches, rings
+
+
+def _row_offset(address: Index, step: Kernel, row_size: int) -> Index:
+    return (address - Index.of(step.loops[0]) * row_size) // row_size
 
 
 def _is_by_rows(kernel: Kernel) -> bool:
@@ -141,38 +144,45 @@ def _is_by_rows(kernel: Kernel) -> bool:
 
 def _pays(kernel: Kernel) -> bool:
     """Whether the rings fit in the cache, and few rows are computed twice."""
-    if (rings := _rings(kernel)) is None:
+    if (layout := _layout(kernel)) is None:
         return False
-    fits = sum(ring.nbytes for ring in rings) <= min(_MOST_RING_BYTES, cache_bytes(2) * 3 // 4)
-    return fits and kernel.loops[0].extent >= _least_rows(rings)
+    reaches, rings = layout
+    nbytes = sum(ring.nbytes for ring in rings.values())
+    fits = nbytes <= min(_MOST_RING_BYTES, cache_bytes(2) * 3 // 4)
+    return fits and kernel.loops[0].extent >= _least_rows(reaches)
 
 
-def _least_rows(rings: Sequence[_Ring]) -> int:
-    return _LEAST_ROWS_PER_EXTRA * max(1, sum(ring.rows - 1 for ring in rings))
+def _overlap(reaches: Sequence[_Reach]) -> int:
+    return sum(reach.after - reach.before for reach in reaches)
 
 
-def _in_rings(step: Kernel, rings: Sequence[_Ring]) -> Kernel:
+def _least_rows(reaches: Sequence[_Reach]) -> int:
+    return _LEAST_ROWS_PER_EXTRA * max(1, _overlap(reaches))
+
+
+def _in_rings(step: Kernel, rings: Mapping[int, _Ring]) -> Kernel:
     """Any address in a ring is safe to read, so loads need no guard."""
 
     def moved(node: Node) -> Node:
         if isinstance(node, Load) and node.buffer < 0:
-            return Load(node.element, node.buffer, rings[~node.buffer].place(node.address), TRUE)
+            return Load(node.element, node.buffer, rings[node.buffer].place(node.address), TRUE)
         if isinstance(node, Store) and (number := node.buffers[0]) < 0:
-            return write(number, rings[~number].place(node.address), node.values[0])
+            return write(number, rings[number].place(node.address), node.values[0])
         return node
 
-    return with_nodes_replaced(step, moved)._replace(ordered=frozenset(step.loops[:1]))
+    return with_nodes_replaced(step, moved)
 
 
 def emit_stencil(kernel: Kernel, target: Target, threads: int) -> KernelText:
-    rings, extent = _rings(kernel), kernel.loops[0].extent
-    assert rings is not None
+    layout, extent = _layout(kernel), kernel.loops[0].extent
+    assert layout is not None
+    reaches, rings = layout
     schedules = [schedule_nest(_in_rings(step, rings)) for step in (*kernel.stages, kernel)]
     code = KernelCode(target, [node for schedule in schedules for node in schedule.kernel.nodes()])
-    for number, ring in enumerate(rings):
-        code.place(~number, code.stack(ring.nbytes))
+    for number, ring in rings.items():
+        code.place(number, code.stack(ring.nbytes))
 
-    rounds = min(_MOST_TASKS_PER_THREAD, extent // (threads * _least_rows(rings)))
+    rounds = min(_MOST_TASKS_PER_THREAD, extent // (threads * _least_rows(reaches)))
     rows = -(-extent // (threads * max(1, rounds)))
     start = code.first_task * code.size(rows)
     stop = code.intrinsic("smin", code.end_task * code.size(rows), code.size(extent))
@@ -181,11 +191,11 @@ def emit_stencil(kernel: Kernel, target: Target, threads: int) -> KernelText:
         """Each step computes the one new row that the last step's row needs."""
         for n, schedule in enumerate(schedules):
             variable = schedule.kernel.loops[0]
-            row = last_row + sum(ring.after for ring in rings[n:])
-            first = code.intrinsic("smax", start + sum(ring.before for ring in rings[n:]), 0)
+            row = last_row + sum(reach.after for reach in reaches[n:])
+            first = code.intrinsic("smax", start + sum(reach.before for reach in reaches[n:]), 0)
             with code.when((row >= first) & (row < code.size(variable.extent))):
                 scope = Scope(code, worth_keeping(schedule.kernel))
                 emit_loops(scope.inside(variable, row), schedule)
 
-    code.loop(start - sum(ring.rows - 1 for ring in rings), stop, 1, advance)
+    code.loop(start - _overlap(reaches), stop, 1, advance)
     return code.done(-(-extent // rows), sum(schedule.cycles for schedule in schedules))
