@@ -48,7 +48,7 @@ def compile(
 
         return build_runner(specialise(rooted, types), chosen)
 
-    return Executable(function, build)
+    return Executable(function, build, on_gpu=chosen == "cuda")
 
 
 def build_runner(module: Module, backend: str, donated: frozenset[int] = frozenset()) -> Runner:

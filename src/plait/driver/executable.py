@@ -23,8 +23,11 @@ _SHAPES_KEPT = 64
 class Executable:
     """A compiled function. Call it with NumPy arrays; it gives a tuple of results."""
 
-    def __init__(self, function: Function, build: Callable[[tuple[Type, ...]], Runner]) -> None:
+    def __init__(
+        self, function: Function, build: Callable[[tuple[Type, ...]], Runner], on_gpu: bool
+    ) -> None:
         self._function = function
+        self._checked = functools.partial(_checked, on_gpu)
         self._types = tuple([type.plain for type in function.type.arguments])
         self._names = [f"arg{index}" for index in range(len(self._types))]
         self._runner_for = functools.lru_cache(_SHAPES_KEPT)(build)
@@ -35,7 +38,7 @@ class Executable:
         try:
             if len(arguments) != len(self._types):
                 raise self._wrong_count(len(arguments))
-            arrays = tuple(map(_checked, arguments, self._types, self._names))
+            arrays = tuple(map(self._checked, arguments, self._types, self._names))
         except PlaitError as error:
             raise error.at(self._function.location) from None
         runner = self._only or self._runner_for(tuple(map(_type_of, arrays)))
@@ -50,17 +53,18 @@ class Executable:
         return PlaitTypeError(f"@{name} takes {wanted} arguments, not {given}: {problem}")
 
 
-def _checked(argument: Any, wanted: Type, name: str) -> Any:
+def _checked(on_gpu: bool, argument: Any, wanted: Type, name: str) -> Any:
     """The argument as a runner takes it: an array, a tuple of arguments, or None for a token."""
     if isinstance(wanted, TupleType):
         if not isinstance(argument, (tuple, list)) or len(argument) != len(wanted.members):
             raise PlaitTypeError(f"{name} must be a tuple of type {wanted}")
         members = enumerate(zip(argument, wanted.members, strict=True))
-        return tuple(_checked(a, member, f"{name}[{i}]") for i, (a, member) in members)
+        return tuple(_checked(on_gpu, a, member, f"{name}[{i}]") for i, (a, member) in members)
     if not isinstance(wanted, TensorType):
         return None
+    stays = on_gpu and getattr(argument, "on_gpu", False)  # It is the result of an earlier call.
     try:
-        array: NDArray[Any] = np.asarray(argument)
+        array: NDArray[Any] = argument if stays else np.asarray(argument)
     except (TypeError, ValueError) as error:
         raise PlaitTypeError(f"{name} is not an array: {error}") from None
     dtype = wanted.element.dtype
@@ -68,7 +72,7 @@ def _checked(argument: Any, wanted: Type, name: str) -> Any:
         raise PlaitTypeError(f"{name} has dtype {array.dtype}, but {wanted} needs {dtype}")
     if array.shape != wanted.shape and not wanted.admits(wanted.with_shape(array.shape)):
         raise PlaitValueError(f"{name} has shape {array.shape}, which does not fit {wanted}")
-    return np.asarray(array, dtype, order="C")
+    return array if stays else np.asarray(array, dtype, order="C")
 
 
 def _type_of(argument: Any) -> Type:

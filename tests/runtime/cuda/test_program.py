@@ -27,10 +27,11 @@ def layers(x):
 
 
 def test_a_call_queues_its_work_and_does_not_wait(fake_gpu):
-    (result,) = compiled(lambda x: x + 1, X)(X)
+    run = compiled(lambda x: x + 1, X)
+    (result,) = run(*run(X))
     assert fake_gpu.null.queue
     assert not fake_gpu.counts["downloads"]
-    np.testing.assert_array_equal(result, X + 1)
+    np.testing.assert_array_equal(result, X + 2)
 
 
 def test_loops_of_known_length_do_not_wait(fake_gpu):

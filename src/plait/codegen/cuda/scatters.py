@@ -45,7 +45,7 @@ from plait.kernel.plan import Allocate, Launch, Library, Step
 # Up to these, one thread is through its updates sooner than the launches that would share them.
 _MOST_SERIAL_OVERWRITES = 16
 _MOST_SERIAL_UPDATES = 256
-_CHUNK = 32
+_CHUNK = 32  # Few enough for one thread.
 _NOWHERE = -1  # The key of an update that is skipped.
 
 # The element of some list of updates, at a position in that list.
