@@ -7,7 +7,7 @@ from support.jax_programs import normal
 from support.library_calls import assert_as_interpreted, exported, lapack_call, positive, run
 from support.processes import run_python
 
-from plait.runtime.library import LibraryCall
+from plait.runtime import library
 
 
 def oblong(a):
@@ -47,7 +47,7 @@ def square(a):
 def test_real_routines_need_no_interpreter(function, a, monkeypatch):
     text, arguments = exported(function, a)
     expected = run(text, arguments, "interpreter")
-    monkeypatch.delattr(LibraryCall, "_interpret")
+    monkeypatch.setattr(library, "_interpret", lambda *_: pytest.fail("interpreted"))
     assert_agree(run(text, arguments), expected, ulps=200)
 
 

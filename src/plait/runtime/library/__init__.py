@@ -1,57 +1,75 @@
-"""Ops that have no kernel: a program returns to Python, and a library works on its buffers.
+"""Ops that fusion makes no kernel for: a program returns to Python, which runs them on its buffers.
 
-The common ones have a routine, which is set up once and writes straight into the results: `lapack`
-for factorisations, `top_k`, and `lines` for FFTs and sorts. The interpreter runs all the others.
+The common ones are set up once and write straight into their results: `lapack` and `top_k` from
+generated code, and the FFTs and sorts of `lines` through NumPy. The interpreter runs the others.
 """
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Callable, Mapping, Sequence
+import ctypes
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+from plait.codegen.cpu import KernelText
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
-from plait.ir import Module, Op, OpDef
+from plait.ir import Module, Op, OpDef, TensorType
 from plait.runtime.instructions import Buffer, Call
 from plait.runtime.library import lapack, lines, top_k
-from plait.runtime.library.routines import Routine, borrowed
+from plait.runtime.library.sharing import Launcher
 
 # Each gives None for an op that it does not serve.
-_ROUTINES: dict[OpDef, Callable[[Op], Routine | None]] = {
-    hlo.CUSTOM_CALL: lapack.routine,
+_KERNELS: dict[OpDef, Callable[[Op], KernelText | None]] = {
+    hlo.CUSTOM_CALL: lapack.kernel,
+    chlo.TOP_K: top_k.kernel,
+}
+_ROUTINES: dict[OpDef, Callable[[Op], lines.Routine | None]] = {
     hlo.FFT: lines.fft,
     hlo.SORT: lines.sort,
-    chlo.TOP_K: top_k.routine,
 }
-_read_word = struct.Struct("q").unpack_from
+
+
+def library_kernel(op: Op) -> KernelText | None:
+    return _KERNELS[op.kind](op) if op.kind in _KERNELS else None
 
 
 class LibraryCall:
     def __init__(self, call: Call, slots: Mapping[Buffer, int], module: Module) -> None:
-        self._op, self._module = call.op, module
-        self._offsets = [8 * slots[buffer.root] for buffer in call.buffers]
-        self._routine = _ROUTINES[call.op.kind](call.op) if call.op.kind in _ROUTINES else None
+        op = call.op
+        self._slots = [slots[buffer.root] for buffer in call.buffers]
+        self._types = [value.tensor for value in op.inputs() + op.results]
+        kernel = library_kernel(op)
+        self._launcher = kernel and Launcher(kernel, self._slots)
+        routine = _ROUTINES[op.kind](op) if op.kind in _ROUTINES else None
+        self._routine = routine or functools.partial(_interpret, op, module)
 
     def __call__(self, arena: NDArray[Any], owners: object) -> None:
         """The arena starts with the address in each slot, which lies in one of `owners`."""
-        addresses = [_read_word(arena.data, offset)[0] for offset in self._offsets]
-        if self._routine is None or not self._routine(addresses, owners):
-            self._interpret(addresses, owners)
+        frame = arena.ctypes.data
+        if self._launcher:
+            self._launcher.run(frame)
+            return
+        addresses = [ctypes.c_int64.from_address(frame + 8 * slot).value for slot in self._slots]
+        places = zip(addresses, self._types, strict=True)
+        self._routine(*[_borrowed(address, type, owners) for address, type in places])
 
-    def _interpret(self, addresses: Sequence[int], owners: object) -> None:
-        from plait.interp import evaluate_op
 
-        inputs = self._op.inputs()
-        views = [
-            borrowed(address, value.tensor, owners)
-            for address, value in zip(addresses, inputs + self._op.results, strict=True)
-        ]
-        operands, targets = views[: len(inputs)], views[len(inputs) :]
-        for operand in operands:
-            operand.flags.writeable = False
-        results = evaluate_op(self._op, operands, self._module)
-        for target, result in zip(targets, results, strict=True):
-            target[...] = result
+def _interpret(op: Op, module: Module, *arrays: NDArray[Any]) -> None:
+    from plait.interp import evaluate_op
+
+    count = len(arrays) - len(op.results)
+    for operand in arrays[:count]:
+        operand.flags.writeable = False
+    for target, result in zip(arrays[count:], evaluate_op(op, arrays[:count], module), strict=True):
+        target[...] = result
+
+
+def _borrowed(address: int, type: TensorType, owners: object) -> NDArray[Any]:
+    """The tensor at an address inside one of `owners`, all of which it keeps alive."""
+    memory: Any = (ctypes.c_char * type.nbytes).from_address(address)
+    memory.owners = owners
+    return np.ndarray(type.shape, type.element.dtype, memory)

@@ -12,19 +12,22 @@ import importlib.machinery
 import importlib.util
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from plait.codegen.cpu.unit import KernelCode, KernelText
 from plait.codegen.elements import memory_scalar
 from plait.codegen.llvm import Val
+from plait.codegen.target import host_target
 from plait.ir import Op
 from plait.ir.types import F32
 from plait.opt.expand.lapack_calls import LapackCall, read_call
-from plait.runtime.library.routines import Routine, RoutineCode
 
 _BLOCK = 64  # Workspace for each row or column, which lets LAPACK use its blocked algorithms.
 _LARGEST_SHARED = 64 * 64  # Elements. On larger matrices, the library may use threads of its own.
-_NANOSECONDS_PER_ELEMENT = 20
+_LARGEST = 4096 * 4096  # Beyond this the interpreter takes over, as it can report a lack of memory.
+_CYCLES, _CYCLES_PER_ELEMENT = 400, 40
+_NOT_FINITE = -4
 _BAND = 16
 _OTHER = {"L": "U", "U": "L"}
 _ITERATIVE = ("syevd", "gesdd")  # These may never finish on infinities and NaNs.
@@ -54,6 +57,12 @@ def _trsm(m: int, n: int, side: str, uplo: str, trans_x: str, diag: str) -> list
     letters = ["R" if side == "L" else "L", _OTHER[uplo], trans_x, diag]
     a, b = _Array(0, by_columns=False), _Array(1, 0, by_columns=False)
     return [*letters, n, m, 1.0, a, m if side == "L" else n, b, n]
+
+
+def _trsv(m: int, n: int, side: str, uplo: str, trans_x: str, diag: str) -> list[_Argument]:
+    """For one column, which `trsm` would spend longer packing than solving."""
+    letters = [_OTHER[uplo], "T" if trans_x == "N" else "N", diag]
+    return [*letters, m, _Array(0, by_columns=False), m, _Array(1, 0), 1]
 
 
 def _getrf(m: int, n: int, k: int) -> list[_Argument]:
@@ -100,100 +109,132 @@ _ARGUMENTS: Mapping[str, Callable[..., list[_Argument]]] = {
 }
 
 
-def routine(op: Op) -> Routine | None:
+def _fortran_call(call: LapackCall) -> tuple[str, list[_Argument]]:
+    if call.routine == "trsm" and call.options["side"] == "L" and call.extents["n"] == 1:
+        return "trsv", _trsv(**call.extents, **call.options)
+    return call.routine, _ARGUMENTS[call.routine](**call.extents, **call.options)
+
+
+def kernel(op: Op) -> KernelText | None:
     call = read_call(op)
     if call is None:
         return None
-    arguments = _ARGUMENTS[call.routine](**call.extents, **call.options)
-    largest = max(value.tensor.size for value in op.operands + op.results) // call.count
-    if max(largest, *[x for x in arguments if isinstance(x, int)]) >= 1 << 31:
+    elements = max(value.tensor.size for value in op.operands + op.results) // call.count
+    if elements > _LARGEST:
         return None
-    loop = _Loop(op, call, arguments)
-    shared = call.count * largest if largest <= _LARGEST_SHARED else 0
-    return loop.code.routine(call.count, loop.one_matrix, shared * _NANOSECONDS_PER_ELEMENT)
+    loop, each = _Loop(op, call), 1 if elements <= _LARGEST_SHARED else call.count
+    code, step = loop.code, loop.code.argument_size(each)
+    code.loop(code.first_task * step, code.end_task * step, 1, loop.one_matrix)
+    loop.free_scratch()
+    return code.done(call.count // each, call.count * (_CYCLES + _CYCLES_PER_ELEMENT * elements))
 
 
 class _Loop:
-    def __init__(self, op: Op, call: LapackCall, arguments: Sequence[_Argument]) -> None:
-        self.code = RoutineCode(len(op.operands) + len(op.results))
-        self.op, self.call, self.arguments = op, call, arguments
-        self.element = op.operands[0].tensor.element
-        self.scalar, self.itemsize = memory_scalar(self.element), self.element.dtype.itemsize
+    """Every size is an argument, so that few shapes need code of their own."""
+
+    def __init__(self, op: Op, call: LapackCall) -> None:
+        self.code, self.call = KernelCode(host_target()), call
+        self.number = self.code.argument_size
+        self.types = [value.tensor for value in op.operands + op.results]
+        self.first_result, self.element = len(op.operands), self.types[0].element
+        self.scalar = memory_scalar(self.element)
+        self.scratch: list[Val] = []
+        self.copies_out: list[tuple[Val, Val, int, int]] = []
 
     def one_matrix(self, index: Val) -> None:
-        code, name = self.code, ("s" if self.element is F32 else "d") + self.call.routine
-        afterwards: list[Callable[[], None]] = []
-        pointers = [
-            self._array(x, index, afterwards) if isinstance(x, _Array) else self._local(x)
-            for x in self.arguments
-        ]
-
-        def solve() -> list[Val]:
-            code.call_at(code.number(_address(name)), *pointers)
-            for step in afterwards:
-                step()
-            return []
-
-        def refuse() -> list[Val]:
-            code.refuse()
-            return []
-
         if self.call.routine in _ITERATIVE:
-            code.either(self._is_finite(index), solve, refuse)
+            self.code.either(
+                self._is_finite(index), lambda: self._solve(index), lambda: self._refuse(index)
+            )
         else:
-            solve()
+            self._solve(index)
+
+    def free_scratch(self) -> None:
+        for memory in self.scratch:
+            self.code.call_at(self.number(_python_address("PyMem_RawFree")), memory)
+
+    def _solve(self, index: Val) -> list[Val]:
+        name, arguments = _fortran_call(self.call)
+        pointers = [
+            self._array(x, index) if isinstance(x, _Array) else self._local(x) for x in arguments
+        ]
+        address = _address(("s" if self.element is F32 else "d") + name)
+        self.code.call_at(self.number(address), *pointers)
+        for copy in self.copies_out:
+            self._transpose(*copy)
+        return []
+
+    def _refuse(self, index: Val) -> list[Val]:
+        """Give zeros, and the status by which LAPACK refuses a matrix."""
+        code, status = self.code, len(self.types) - 1
+        for position in range(self.first_result, status):
+            self._fill("memset.p0", position, index, code.constant(0, "i8"))
+        code.store(code.constant(_NOT_FINITE, "i32"), self._item(status, index))
+        return []
+
+    def _allocate(self, elements: int) -> Val:
+        code = self.code
+        with code.at_entry():
+            allocate = self.number(_python_address("PyMem_RawMalloc")).cast("inttoptr", "ptr")
+            nbytes = self.number(elements * self.element.dtype.itemsize)
+            self.scratch.append(code.emit(f"call ptr {allocate.text}({nbytes})", "ptr"))
+        return self.scratch[-1]
 
     def _local(self, argument: _Work | float | str) -> Val:
-        code = self.code
         if isinstance(argument, _Work):
-            return code.scratch(argument.elements * self.itemsize)
+            return self._allocate(argument.elements)
         if isinstance(argument, str):
-            value = code.number(ord(argument)).resize(8)
+            value = self.number(ord(argument)).resize(8)
         elif isinstance(argument, int):
-            value = code.number(argument).resize(32)
+            value = self.number(argument).resize(32)
         else:
-            value = code.constant(argument, self.scalar)
-        place = code.stack(8)
-        code.store(value, place)
+            value = self.code.constant(argument, self.scalar)
+        place = self.code.stack(8)
+        self.code.store(value, place)
         return place
 
-    def _array(self, array: _Array, index: Val, afterwards: list[Callable[[], None]]) -> Val:
+    def _array(self, array: _Array, index: Val) -> Val:
         """Where LAPACK finds the array, which is first copied there if need be."""
-        code = self.code
-        result = None if array.result is None else len(self.op.operands) + array.result
+        result = None if array.result is None else self.first_result + array.result
         positions = [position for position in (array.operand, result) if position is not None]
-        first, last = (self._item(position, index) for position in (positions[0], positions[-1]))
-        shape, nbytes = self._item_size(positions[0])
-        if array.by_columns and len(shape) == 2:
-            columns = code.scratch(nbytes)
+        first, last = self._item(positions[0], index), self._item(positions[-1], index)
+        shape = self._shape(positions[0])
+        if array.by_columns and len(shape) == 2 and min(shape) > 1:
+            rows, columns = shape
+            turned = self._allocate(rows * columns)
             if array.operand is not None:
-                self._transpose(first, columns, *shape)
+                self._transpose(first, turned, rows, columns)
             if result is not None:
-                afterwards.append(lambda: self._transpose(columns, last, *reversed(shape)))
-            return columns
+                self.copies_out.append((turned, last, columns, rows))
+            return turned
         if len(positions) == 2:
-            is_volatile = code.constant(0, "i1")
-            code.call(
-                "llvm.memcpy.p0.p0.i64", [last, first, code.number(nbytes), is_volatile], "void"
-            )
-        return code.offset(last, array.skip, self.scalar)
+            self._fill("memcpy.p0.p0", positions[1], index, first)
+        return self.code.offset(last, array.skip, self.scalar)
 
-    def _item_size(self, position: int) -> tuple[tuple[int, ...], int]:
-        """The shape and the bytes of a buffer's share for one matrix of the batch."""
-        type = (self.op.operands + self.op.results)[position].tensor
-        return type.shape[len(self.call.batch) :], type.nbytes // self.call.count
+    # An item is a buffer's share for one matrix of the batch.
+
+    def _shape(self, position: int) -> tuple[int, ...]:
+        return self.types[position].shape[len(self.call.batch) :]
+
+    def _bytes(self, position: int) -> Val:
+        return self.number(self.types[position].nbytes // self.call.count)
 
     def _item(self, position: int, index: Val) -> Val:
-        code = self.code
-        return code.offset(code.buffer(position), index * code.number(self._item_size(position)[1]))
+        return self.code.offset(self.code.buffer(position), index * self._bytes(position))
+
+    def _fill(self, intrinsic: str, position: int, index: Val, source: Val) -> None:
+        arguments = [self._item(position, index), source, self._bytes(position)]
+        self.code.call(f"llvm.{intrinsic}.i64", [*arguments, self.code.constant(0, "i1")], "void")
+
+    def _load(self, matrix: Val, place: Val) -> Val:
+        return self.code.load(self.code.offset(matrix, place, self.scalar), self.scalar)
 
     def _transpose(self, source: Val, target: Val, rows: int, columns: int) -> None:
-        code, scalar = self.code, self.scalar
-        height, width = code.number(rows), code.number(columns)
+        code, height, width = self.code, self.number(rows), self.number(columns)
 
         def move(row: Val, column: Val) -> None:
-            value = code.load(code.offset(source, row * width + column, scalar), scalar)
-            code.store(value, code.offset(target, column * height + row, scalar))
+            value = self._load(source, row * width + column)
+            code.store(value, code.offset(target, column * height + row, self.scalar))
 
         def band(top: Val) -> None:  # So few rows stay in the cache from one column to the next.
             bottom = code.intrinsic("smin", top + _BAND, height)
@@ -202,19 +243,28 @@ class _Loop:
         code.loop(0, height, _BAND, band)
 
     def _is_finite(self, index: Val) -> Val:
-        code, matrix = self.code, self._item(0, index)
+        """Of the first operand, or of the triangle of it that the routine reads."""
+        code, matrix, uplo = self.code, self._item(0, index), self.call.options.get("uplo")
+        height, width = map(self.number, self._shape(0))
 
-        def test(i: Val, so_far: Val) -> list[Val]:
-            x = code.load(code.offset(matrix, i, self.scalar), self.scalar)
-            return [so_far & (code.intrinsic("fabs", x) < math.inf)]
+        def row(i: Val, so_far: Val) -> list[Val]:
+            def test(j: Val, so_far: Val) -> list[Val]:
+                size = code.intrinsic("fabs", self._load(matrix, i * width + j))
+                return [so_far & (size < math.inf)]
 
-        size = code.number(math.prod(self._item_size(0)[0]))
-        return code.loop(0, size, 1, test, [code.constant(1, "i1")])[0]
+            start, stop = i if uplo == "U" else 0, i + 1 if uplo == "L" else width
+            return code.loop(start, stop, 1, test, [so_far])
+
+        return code.loop(0, height, 1, row, [code.constant(1, "i1")])[0]
+
+
+def _python_address(name: str) -> int:
+    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
 
 
 def _address(name: str) -> int:
     """Of a routine, from the C interface that SciPy offers to Cython."""
-    capsule = _exports("cython_blas" if name.endswith("trsm") else "cython_lapack")[name]
+    capsule = _exports("cython_blas" if name[1:] in ("trsm", "trsv") else "cython_lapack")[name]
     api, text = ctypes.pythonapi, ctypes.c_char_p
     signature = ctypes.PYFUNCTYPE(text, ctypes.py_object)(("PyCapsule_GetName", api))
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, text)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from plait.dialects import stablehlo as hlo
 from plait.ir import Op
 from plait.runtime import buffers
-from plait.runtime.library.routines import Routine, borrowed, in_parallel
+from plait.runtime.library.sharing import in_parallel
 
 Array = NDArray[Any]
+Routine = Callable[[Array, Array], None]  # From an operand into a result.
 # Reads each line of its first array along an axis, and writes that line of its second.
 Action = Callable[[Array, Array, int], None]
 
@@ -28,9 +29,7 @@ def fft(op: Op) -> Routine | None:
         return None
     *others, last = range(x.tensor.rank - len(op["fft_length"]), x.tensor.rank)
 
-    def run(addresses: Sequence[int], owners: object) -> bool:
-        source = borrowed(addresses[0], x.tensor, owners)
-        result = borrowed(addresses[1], op.result.tensor, owners)
+    def run(source: Array, result: Array) -> None:
         if how == "IRFFT":  # The real transform comes last, and the others need complex memory.
             between = buffers.empty(source.shape, source.dtype) if others else source
             steps = [*((_backward, between, axis) for axis in others), (_to_real, result, last)]
@@ -40,7 +39,6 @@ def fft(op: Op) -> Routine | None:
         for action, target, axis in steps:
             _on_lines(action, source, target, axis)
             source = target
-        return True
 
     return run
 
@@ -77,10 +75,8 @@ def sort(op: Op) -> Routine | None:
     if type.element.dtype.kind not in "iu" or not type.size or len(op.inputs()) > 1:
         return None
 
-    def run(addresses: Sequence[int], owners: object) -> bool:
-        source, result = (borrowed(address, type, owners) for address in addresses)
+    def run(source: Array, result: Array) -> None:
         _on_lines(_sorted, source, result, op["dimension"] % type.rank)
-        return True
 
     return run
 

@@ -6,30 +6,31 @@ them, and only an element that beats it is inserted, which in a long row is rare
 
 from __future__ import annotations
 
+from plait.codegen.cpu.unit import KernelCode, KernelText
 from plait.codegen.llvm import Val
+from plait.codegen.target import host_target
 from plait.ir import Op
 from plait.ir.types import F32, F64, I32, I64
-from plait.runtime.library.routines import Routine, RoutineCode
 
 _MOST_KEPT = 256  # Beyond this, inserting costs more than partitioning the row.
 _LANES = 16
-_NANOSECONDS_PER_KEPT = 50
+_CYCLES_PER_ELEMENT, _CYCLES_PER_KEPT = 0.5, 100
 
 
-def routine(op: Op) -> Routine | None:
+def kernel(op: Op) -> KernelText | None:
     x, k = op.operands[0].tensor, op["k"]
     if x.element not in (F32, F64, I32, I64) or not x.size or not 0 < k <= _MOST_KEPT:
         return None
-    code, rows = RoutineCode(3), x.size // x.shape[-1]
-    time = x.size / 4 + rows * k * _NANOSECONDS_PER_KEPT
-    return code.routine(rows, lambda row: _Row(code, op, row).emit(), time)
+    code, rows = KernelCode(host_target()), x.size // x.shape[-1]
+    tasks = code.each_task([rows], lambda row: _Row(code, op, row).emit())
+    return code.done(tasks, x.size * _CYCLES_PER_ELEMENT + rows * k * _CYCLES_PER_KEPT)
 
 
 class _Row:
-    def __init__(self, code: RoutineCode, op: Op, row: Val) -> None:
+    def __init__(self, code: KernelCode, op: Op, row: Val) -> None:
         x = op.operands[0].tensor
         self.code, self.is_float, self.scalar = code, x.element.is_inexact, f"i{x.element.bits}"
-        self.length, self.k = code.number(x.shape[-1]), code.number(op["k"])
+        self.length, self.k = code.argument_size(x.shape[-1]), code.argument_size(op["k"])
         self.inputs = code.offset(code.buffer(0), row * self.length, self.scalar)
         self.values = code.offset(code.buffer(1), row * self.k, self.scalar)
         self.positions = code.offset(code.buffer(2), row * self.k, "i32")

@@ -1,6 +1,6 @@
 import pytest
 
-from plait.runtime.library.routines import in_parallel
+from plait.runtime.library.sharing import in_parallel
 
 
 def test_each_task_runs_once():
