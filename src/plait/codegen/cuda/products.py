@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from plait.codegen.cuda.ops import GEMM, take
+from plait.codegen.cuda.ops import GEMM
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.ir import Op, TensorType, Value
 from plait.ir.types import BF16, C64, C128, F16, F32, F64, I32, I64
 from plait.kernel.elements import is_matrix_product
+from plait.opt.expand.aliases import take
 
 _LEAST_WORK = 4096  # Multiplications in each matrix of a batch. Less is left to be fused.
 _MOST_EXTENT = (1 << 31) - 1  # cuBLAS takes sizes as `int`s.

@@ -59,3 +59,11 @@ def torch_index_select(b: TensorBuilder, op: Op) -> Value:
         index_vector_dim=index.tensor.rank,
         slice_sizes=tuple(1 if d < batch or d == dimension else n for d, n in enumerate(x.shape)),
     )
+
+
+def take(b: TensorBuilder, x: Value, index: Value, dimension: int, batch: int = 0) -> Value:
+    """Replace a dimension of `x` with those of `index`. The two share `batch` leading ones."""
+    shape = (*x.shape[:dimension], *index.shape[batch:], *x.shape[dimension + 1 :])
+    attributes = {"dim": dimension, "batch_dims": batch}
+    select = Op(hlo.TORCH_INDEX_SELECT, (x, index), [x.tensor.with_shape(shape)], attributes)
+    return torch_index_select(b, select)

@@ -44,7 +44,7 @@ def lu(b: TensorBuilder, op: Op, call: LapackCall) -> Sequence[Value]:
         ]
 
     unknown = b.full(start.tensor.with_shape((steps, 1, call.count)).with_element(I32), 0)
-    factors, pivots = _repeat(b, steps, step, start, unknown)
+    factors, pivots = repeat(b, steps, step, start, unknown)
     status = _status(b, b.compare("EQ", _diagonal(b, factors), 0))
     return _unstacked(b, op, factors, b.add(pivots, 1), status)
 
@@ -61,23 +61,23 @@ def _pivot_row(b: TensorBuilder, column: Value, k: Value) -> Value:
 
 def cholesky(b: TensorBuilder, op: Op, call: LapackCall) -> Sequence[Value]:
     """Eliminates first, and takes the square roots at the end. The other triangle is kept."""
-    is_upper = call.options["uplo"] == "U"
-    start = _transposed(b, _stacked(b, op.operands[0]), is_upper)
+    is_lower = call.options["uplo"] == "L"  # The upper one is worked on, to read rows.
+    start = _transposed(b, _stacked(b, op.operands[0]), is_lower)
 
     def step(k: Value, a: Value) -> list[Value]:
-        column = _line(b, a, _COLUMNS, k)
-        factors = b.divide(column, _like(b, _line(b, column, _ROWS, k), column))
-        update = b.multiply(_like(b, column, a), _like(b, _transposed(b, factors), a))
-        changes = b.binary(hlo.AND, _where(b, a, _COLUMNS, "GT", k), _triangle(b, a, "GE"))
+        row = _line(b, a, _ROWS, k)
+        factors = b.divide(row, _like(b, _line(b, row, _COLUMNS, k), row))
+        update = b.multiply(_like(b, _transposed(b, factors), a), _like(b, row, a))
+        changes = b.binary(hlo.AND, _where(b, a, _ROWS, "GT", k), _triangle(b, a, "LE"))
         return [b.select(changes, b.subtract(a, update), a)]
 
-    (a,) = _repeat(b, call.extents["n"] - 1, step, start)
+    (a,) = repeat(b, call.extents["n"] - 1, step, start)
     squares = _diagonal(b, a)
-    roots = _like(b, _transposed(b, b.apply(hlo.SQRT, squares)), a)
+    roots = _like(b, b.apply(hlo.SQRT, squares), a)
     factor = b.select(_triangle(b, a, "EQ"), roots, a)
-    factor = b.select(_triangle(b, a, "GT"), b.divide(a, roots), factor)
+    factor = b.select(_triangle(b, a, "LT"), b.divide(a, roots), factor)
     status = _status(b, b.compare("LE", squares, 0))
-    return _unstacked(b, op, _transposed(b, factor, is_upper), status)
+    return _unstacked(b, op, _transposed(b, factor, is_lower), status)
 
 
 def triangular_solve(b: TensorBuilder, op: Op, call: LapackCall) -> Sequence[Value]:
@@ -97,13 +97,13 @@ def triangular_solve(b: TensorBuilder, op: Op, call: LapackCall) -> Sequence[Val
         reduced = b.subtract(x, b.multiply(_like(b, column, x), _like(b, row, x)))
         return [b.select(_where(b, x, _ROWS, "GT" if is_lower else "LT", k), reduced, x)]
 
-    (x,) = _repeat(b, last, step, start)
+    (x,) = repeat(b, last, step, start)
     if has_diagonal:
         x = b.divide(x, _like(b, _diagonal(b, a), x))
     return _unstacked(b, op, _transposed(b, x, is_right))
 
 
-def _repeat(
+def repeat(
     b: TensorBuilder, trips: int, step: Callable[..., list[Value]], *state: Value
 ) -> Sequence[Value]:
     if not trips:

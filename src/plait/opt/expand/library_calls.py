@@ -1,4 +1,4 @@
-"""Decides which factorisations and sorts become kernels, and which stay library calls.
+"""Decides which factorisations, sorts and FFTs become kernels, and which stay library calls.
 
 A call costs some microseconds, and then a fraction of one for each matrix. Kernels cost neither,
 but do more arithmetic and must be compiled. So they take the small problems that come up often.
@@ -14,13 +14,13 @@ from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.dialects.stablehlo.lapack import column_major
 from plait.ir import Module, Op, Rebuilder, TensorType, Typed, Value
 from plait.ir.types import F32, F64, I32
-from plait.opt.expand import factorisations, sorting
+from plait.opt.expand import factorisations, fourier, sorting
 from plait.opt.expand.lapack_calls import read_call
 from plait.opt.tensor import simplify
 from plait.opt.tensor.constants import splat_of
 from plait.opt.tensor.loops import trip_count
 
-_CANDIDATES = (hlo.CUSTOM_CALL, hlo.CHOLESKY, hlo.TRIANGULAR_SOLVE, hlo.SORT, chlo.TOP_K)
+_CANDIDATES = (hlo.CUSTOM_CALL, hlo.CHOLESKY, hlo.TRIANGULAR_SOLVE, hlo.FFT, hlo.SORT, chlo.TOP_K)
 _LOOPS = {
     "getrf": factorisations.lu,
     "potrf": factorisations.cholesky,
@@ -29,17 +29,19 @@ _LOOPS = {
 _PREFIXES = {F32: "s", F64: "d"}
 _TRANSPOSITIONS = {"NO_TRANSPOSE": "N", "TRANSPOSE": "T", "ADJOINT": "C"}
 _ASSUMED_TRIPS = 32  # Of a loop that is not counted.
+_MOST_FFT_ELEMENTS = 1 << 16  # Each stage passes over them all, so they must stay in the cache.
 
-# Times in nanoseconds, on one core.
+# Times in nanoseconds, on one core. A step is one column's, and an element is the result's.
 _LEAST_SAVING = 50_000  # For one run of the program, below which compiling does not pay.
-_CALL, _EACH_MATRIX, _LAPACK_ELEMENT, _LAPACK_PRODUCT = 8000, 150, 8.0, 0.03
-_TRIP, _LOOP_PRODUCT = 250, 0.6
-_INTERPRETED_SORT, _SORTED_ROW, _SORTED_ELEMENT, _COUNTED_PAIR = 100_000, 60, 10, 0.3
-_SCANNED_ELEMENT = 2
+_NATIVE_CALL, _NUMPY_CALL, _INTERPRETED_CALL = 6000, 25_000, 100_000
+_LAPACK_MATRIX, _LAPACK_ELEMENT, _LAPACK_ELEMENT_STEP = 150, 8, 0.03
+_LOOP_STEP, _LOOP_ELEMENT_STEP = 200, 0.6
+_SORTED_ROW, _SORTED_ELEMENT, _TOP_K_ELEMENT, _COUNTED_PAIR = 60, 10, 2, 0.3
+_FOURIER_TERM = 0.3
 
 
 def expand_library_calls(module: Module) -> Module:
-    """Turn small factorisations, solves and sorts that run many times into loops and kernels.
+    """Turn small factorisations, solves, sorts and FFTs that run many times into kernels.
 
     Other Cholesky factorisations and triangular solves become LAPACK's custom calls. Needs a
     simplified module, and leaves one.
@@ -86,8 +88,12 @@ def _expansion(b: TensorBuilder, op: Op, runs: int) -> Sequence[Value] | None:
         return _loop(b, op, runs)
     if not all(value.tensor.is_static and value.tensor.size for value in op.operands + op.results):
         return None
-    if op.kind in (hlo.SORT, chlo.TOP_K):
+    if op.kind is hlo.SORT:
         return _sort(b, op, runs)
+    if op.kind is chlo.TOP_K:
+        return _top_k(b, op, runs)
+    if op.kind is hlo.FFT:
+        return _fft(b, op, runs)
     if op.result.tensor.element not in _PREFIXES:
         return None
     return [(_cholesky if op.kind is hlo.CHOLESKY else _triangular_solve)(b, op, runs)]
@@ -98,25 +104,35 @@ def _loop(b: TensorBuilder, op: Op, runs: int) -> Sequence[Value] | None:
     if call is None or call.routine not in _LOOPS:
         return None
     steps, elements = min(op.operands[0].shape[-2:]), op.results[0].tensor.size
-    library = (
-        _CALL + _EACH_MATRIX * call.count + (_LAPACK_ELEMENT + _LAPACK_PRODUCT * steps) * elements
-    )
-    loop = steps * (_TRIP + _LOOP_PRODUCT * elements)
+    each_element = _LAPACK_ELEMENT + _LAPACK_ELEMENT_STEP * steps
+    library = _NATIVE_CALL + _LAPACK_MATRIX * call.count + each_element * elements
+    loop = steps * (_LOOP_STEP + _LOOP_ELEMENT_STEP * elements)
     return _LOOPS[call.routine](b, op, call) if runs * (library - loop) > _LEAST_SAVING else None
 
 
 def _sort(b: TensorBuilder, op: Op, runs: int) -> Sequence[Value] | None:
-    x, is_sort = op.operands[0], op.kind is hlo.SORT
-    length, elements = x.shape[op["dimension"] if is_sort else -1], x.tensor.size
-    packing = _CALL + _SORTED_ROW * elements / length + _SORTED_ELEMENT * elements
-    counting = _COUNTED_PAIR * length * elements
-    if not is_sort:
-        pays = runs * (_CALL + _SCANNED_ELEMENT * elements - counting) > _LEAST_SAVING
-        return sorting.top_k(b, op, sorting.by_counting) if pays else None
-    if runs * (_INTERPRETED_SORT + packing) < 4 * _LEAST_SAVING:
+    x = op.operands[0].tensor
+    length = x.shape[op["dimension"]]
+    packing = _NUMPY_CALL + _SORTED_ROW * x.size / length + _SORTED_ELEMENT * x.size
+    # The interpreter packs as well, but takes about twice as long.
+    if runs * packing + (runs - 1) * _INTERPRETED_CALL < _LEAST_SAVING:
         return None
-    ordering = sorting.by_counting if counting < packing else sorting.by_packing
-    return sorting.sort(b, op, ordering)
+    is_short = _COUNTED_PAIR * length * x.size < packing
+    return sorting.sort(b, op, sorting.by_counting if is_short else sorting.by_packing)
+
+
+def _top_k(b: TensorBuilder, op: Op, runs: int) -> Sequence[Value] | None:
+    x = op.operands[0].tensor
+    saving = _NATIVE_CALL + (_TOP_K_ELEMENT - _COUNTED_PAIR * x.shape[-1]) * x.size
+    return sorting.top_k(b, op, sorting.by_counting) if runs * saving > _LEAST_SAVING else None
+
+
+def _fft(b: TensorBuilder, op: Op, runs: int) -> Sequence[Value] | None:
+    elements = max(op.operands[0].tensor.size, op.result.tensor.size)
+    summed = sum(length for length in op["fft_length"] if not fourier.has_butterflies(length))
+    saving = _NUMPY_CALL * len(op["fft_length"]) - _FOURIER_TERM * summed * elements
+    pays = elements <= _MOST_FFT_ELEMENTS and runs > 1 and runs * saving > _LEAST_SAVING
+    return [fourier.fft(b, op)] if pays else None
 
 
 def _cholesky(b: TensorBuilder, op: Op, runs: int) -> Value:

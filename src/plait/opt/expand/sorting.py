@@ -10,7 +10,7 @@ from plait.interp.comparators import sort_keys
 from plait.ir import Kind, Op, Region, TensorType, Value
 from plait.ir.types import F32, I32, I64
 from plait.opt.dead_code import without_dead_ops
-from plait.opt.expand.aliases import torch_index_select
+from plait.opt.expand.aliases import take
 from plait.opt.expand.regions import apply_to_elements, works_on_any_shape
 
 # Given integer keys, the most significant first, the positions that sort their rows stably.
@@ -83,9 +83,7 @@ def by_packing(b: TensorBuilder, keys: Sequence[Value]) -> Value | None:
 
 def permuted(b: TensorBuilder, x: Value, order: Value) -> Value:
     last = x.tensor.rank - 1
-    attributes = {"dim": last, "batch_dims": last}
-    type = x.tensor.with_shape(order.shape)
-    return torch_index_select(b, Op(hlo.TORCH_INDEX_SELECT, (x, order), [type], attributes))
+    return take(b, x, order, last, batch=last)
 
 
 def _ranks(b: TensorBuilder, x: Value, is_descending: bool, is_total_order: bool) -> Value:
