@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,7 +66,7 @@ def has_butterflies(length: int) -> bool:
     return length > 1 and length.bit_count() == 1
 
 
-def _twiddles(b: TensorBuilder, angles: NDArray[np.float64], like: Value) -> list[Value]:
+def _twiddles(b: TensorBuilder, angles: NDArray[Any], like: Value) -> list[Value]:
     return [b.constant(f(angles).astype(like.tensor.element.dtype)) for f in (np.cos, np.sin)]
 
 

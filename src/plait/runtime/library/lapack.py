@@ -100,6 +100,7 @@ def _workspace(count: int) -> list[_Argument]:
 _ARGUMENTS: Mapping[str, Callable[..., list[_Argument]]] = {
     "potrf": _potrf,
     "trsm": _trsm,
+    "trsv": _trsv,
     "getrf": _getrf,
     "geqrf": _geqrf,
     "orgqr": _orgqr,
@@ -110,9 +111,9 @@ _ARGUMENTS: Mapping[str, Callable[..., list[_Argument]]] = {
 
 
 def _fortran_call(call: LapackCall) -> tuple[str, list[_Argument]]:
-    if call.routine == "trsm" and call.options["side"] == "L" and call.extents["n"] == 1:
-        return "trsv", _trsv(**call.extents, **call.options)
-    return call.routine, _ARGUMENTS[call.routine](**call.extents, **call.options)
+    is_vector = call.routine == "trsm" and call.options["side"] == "L" and call.extents["n"] == 1
+    name = "trsv" if is_vector else call.routine
+    return name, _ARGUMENTS[name](**call.extents, **call.options)
 
 
 def kernel(op: Op) -> KernelText | None:
