@@ -12,9 +12,7 @@ from plait.errors import OutOfMemoryError
 from plait.system import memory_bytes
 
 ALIGNMENT = 64
-_SMALL_BYTES = (
-    16 << 10
-)  # Below this, NumPy's own allocator is quicker and alignment matters little.
+_SMALL_BYTES = 16 << 10  # Below this, NumPy's allocator is quicker and alignment matters little.
 
 Block = tuple[NDArray[np.uint8], int]  # The memory, and its first aligned address.
 

@@ -100,14 +100,20 @@ class Scope:
         if not index.terms:
             return self.code.constant(index.constant, "i64")
         if index.constant:
-            return self.scalar(index - index.constant) + index.constant
+            return self.scalar(index - index.constant) + self.code.size(index.constant)
         # Outer loops come first, so that LLVM finds their part of the sum invariant.
         depths = {variable: depth for depth, variable in enumerate(self.counters)}
         terms = sorted(
             index.terms, key=lambda t: max(map(depths.__getitem__, t[0].variables), default=-1)
         )
-        parts = [_scaled(self._scalar_atom(atom), weight) for atom, weight in terms]
+        parts = [self._term(atom, weight) for atom, weight in terms]
         return sum(parts[1:], parts[0])
+
+    def _term(self, atom: Atom, weight: int) -> Val:
+        """A long stride is an argument too, unless it undoes a division or moves the lanes."""
+        if isinstance(atom, Var) and atom is not self.vector and weight != 1:
+            return self._scalar_atom(atom) * self.code.size(weight)
+        return _scaled(self._scalar_atom(atom), weight)
 
     def _scalar_atom(self, atom: Atom) -> Val:
         if isinstance(atom, Var):
