@@ -132,6 +132,11 @@ class _Fuser:
             update = self.overwritten[op.operands[0]]
             if any(group.position < update for group in requests):
                 return "what it reads is updated in place before it is used"
+        positions = {group.position for group in requests}
+        for source in () if is_free(op) else self.cones[op.results[0]].sources:
+            is_its_update = self.overwritten.get(source, 0) - 1 in positions
+            if is_its_update and op.results[0].tensor.size <= source.tensor.size:
+                return "it updates, in place, what it reads"
         return ""
 
     # Steps

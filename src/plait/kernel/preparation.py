@@ -123,7 +123,7 @@ def _scatter_of_one_slice(b: TensorBuilder, op: Op) -> Value | None:
         return None
     (x, starts, update), (body,) = op.operands, op.regions
     moved, known = op["scatter_dims_to_operand_dims"], array_of(starts)
-    kind, overwrites = hlo.combining_kind(body), body.results == body.arguments[1:]
+    kind, overwrites = single_op(body), body.results == body.arguments[1:]
     if known is None or known.size != len(moved) or op["input_batching_dims"]:
         return None
     if not (kind or overwrites) or x.tensor.element is not op.result.tensor.element:

@@ -23,6 +23,7 @@ from plait.runtime.instructions import (
 )
 from plait.runtime.machine_code import load_all
 from plait.runtime.threads import pool, pool_sources, thread_count
+from plait.runtime.whole_loops import Trips, with_whole_loops
 
 _LEAST_SHARED_CYCLES = 12_000  # Less work than this is done sooner than it is handed over.
 _LEAST_CHUNK_CYCLES = 12_000
@@ -38,6 +39,7 @@ class Assembly:
     def __init__(
         self, instructions: Sequence[Instruction], slots: Mapping[Buffer, int], start: int
     ) -> None:
+        instructions = with_whole_loops(instructions, host_target())
         self._kernels: dict[Instruction, KernelText] = {}
         self._code = load_all(self._sources(instructions))
         self.calls: dict[int, Call] = {}  # By the word at which the dispatcher stops for them.
@@ -58,6 +60,8 @@ class Assembly:
         for instruction in instructions:
             if isinstance(instruction, Run):
                 kernel = _generate(instruction.kernel, target, thread_count())
+            elif isinstance(instruction, Trips):
+                kernel = instruction.kernel
             elif isinstance(instruction, Copy) and (nbytes := instruction.buffers[0].nbytes):
                 kernel = copy_kernel(nbytes, target)
             else:
@@ -69,7 +73,7 @@ class Assembly:
 
     def _encode(self, instruction: Instruction, slots: list[int]) -> Sequence[int | Label]:
         match instruction:
-            case Run() | Copy() if instruction in self._kernels:
+            case _ if instruction in self._kernels:
                 return self._run(self._kernels.pop(instruction), slots)
             case Jump():
                 return [Opcode.JUMP, instruction.target]

@@ -10,7 +10,7 @@ from plait.codegen.analysis import slope, varying
 from plait.codegen.cpu.schedule import schedule_nest
 from plait.codegen.cpu.stencils import join_stencils
 from plait.codegen.cpu.streams import LONG_STRIDE_BYTES
-from plait.codegen.cpu.tiling import Sides, is_consecutive, sides_of, tile_of
+from plait.codegen.cpu.tiling import FEWEST_PACKED_ROWS, Sides, is_consecutive, sides_of, tile_of
 from plait.codegen.target import Target
 from plait.dialects import stablehlo as hlo
 from plait.index import Index, linearise
@@ -97,7 +97,7 @@ def _right_in_panels(
 ) -> list[Launch]:
     """The weights of a product in a loop are packed once, as its kernel would on every trip."""
     kernel, right = launch.kernel, sides.right
-    if not _is_plain(right) or len(sides.columns) != 1:
+    if not _is_plain(right) or len(sides.columns) != 1 or trips(sides.rows) < FEWEST_PACKED_ROWS:
         return []
     (column,), summed = sides.columns, sides.product.loops
     width = tile_of(sides, target)[1]

@@ -26,7 +26,8 @@ _LEAST_TUNED_COST = 2000.0
 _LEAST_GAIN = 1.15  # Unrolling must win by this much, since it takes longer to compile.
 _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES = 27, 400
 _MOST_UNROLLED_SIZE = 900.0
-_LEAST_SIDE_BY_SIDE_COST, _MOST_SIDE_BY_SIDE_SIZE = 100_000.0, 240.0
+_SIZE_OF_A_DOT, _MOST_SIDE_BY_SIDE_SIZE = 12.0, 240.0
+_CYCLES_PER_INSTRUCTION = 600.0  # What a kernel must run for, to earn a longer compilation.
 _FEWEST_ROWS, _LONG_ROW = 16, 128
 _LEAST_KEPT_COST, _LONGEST_KEPT_ROW = 6.0, 8192
 
@@ -44,7 +45,7 @@ def schedule_nest(kernel: Kernel) -> Schedule:
     for other in _alternatives(kernel) if best.cycles > _LEAST_TUNED_COST else ():
         if other.cycles * _LEAST_GAIN < best.cycles:
             best = other
-    return _with_rows_side_by_side(best) if best.cycles > _LEAST_SIDE_BY_SIDE_COST else best
+    return _with_rows_side_by_side(best)
 
 
 def _with_rows_side_by_side(schedule: Schedule) -> Schedule:
@@ -55,9 +56,13 @@ def _with_rows_side_by_side(schedule: Schedule) -> Schedule:
     effects = {store.effect for store in kernel.stores}
     if not rows or rows[-1].extent < _FEWEST_ROWS or kernel.ordered or Effect.COMBINE in effects:
         return schedule
-    is_short = all(trips(reduce.loops) < _LONG_ROW for reduce in reduces)
-    count = 4 if Effect.SCAN in effects else 2 if is_short else 1
-    if count == 1 or count * sum(map(_size, nodes)) > _MOST_SIDE_BY_SIDE_SIZE:
+    size, longest = sum(map(_size, nodes)), max(trips(reduce.loops) for reduce in reduces)
+    if Effect.SCAN in effects or (size <= _SIZE_OF_A_DOT and longest < 4 * _LONG_ROW):
+        count = 4
+    else:
+        count = 2 if longest < _LONG_ROW else 1
+    pays = schedule.cycles > size * _CYCLES_PER_INSTRUCTION
+    if count == 1 or not pays or count * size > _MOST_SIDE_BY_SIDE_SIZE:
         return schedule
     return schedule._replace(kernel=several_at_once(kernel, rows[-1], count))
 
@@ -123,9 +128,17 @@ def transposed_loads(kernel: Kernel, column: Var, row: Var) -> list[Load]:
 
 
 def _with_best_vector(kernel: Kernel) -> Schedule:
-    choices = [*[v for v in reversed(kernel.loops) if v not in kernel.ordered][:3], None]
+    choices = [*[v for v in reversed(kernel.loops) if _may_fill_lanes(kernel, v)][:3], None]
     options = [Schedule(kernel, v, nest_cost(kernel.stores, kernel.loops, v)) for v in choices]
     return min(options, key=lambda option: option.cycles)
+
+
+def _may_fill_lanes(kernel: Kernel, variable: Var) -> bool:
+    """An ordered loop may, if it is the last and no two of its trips write to one place."""
+    if variable not in kernel.ordered:
+        return True
+    is_last = variable is kernel.loops[-1]
+    return is_last and all(slope(store.address, variable) == 1 for store in kernel.stores)
 
 
 def worth_keeping(kernel: Kernel) -> frozenset[Node]:

@@ -19,10 +19,10 @@ def emit_stores(scope: Scope, stores: Sequence[Store]) -> None:
     # Everything is computed before anything is written, so an output may reuse an input's memory.
     evaluate(scope, [x for s in stores if s.effect is not Effect.SCAN for x in s.children])
     neighbours: dict[object, list[Store]] = defaultdict(list)
-    scans: dict[Loops, list[Store]] = defaultdict(list)
+    scans: dict[tuple[Loops, int], list[Store]] = defaultdict(list)
     for store in stores:
         if store.effect is Effect.SCAN:
-            scans[store.scan.loops].append(store)
+            scans[store.scan.loops, scope.lanes_of(store.scan)].append(store)
         else:
             neighbours[store.buffers, store.address.terms].append(store)
     for group in scans.values():

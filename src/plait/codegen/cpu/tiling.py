@@ -30,6 +30,7 @@ from plait.records import record
 from plait.system import cache_bytes
 
 _MOST_ROWS, _MOST_SCATTERED_ROWS, _MOST_CLOSE_ROWS = 12, 8, 24
+FEWEST_PACKED_ROWS = 3  # With fewer, each result is best summed along its own row.
 _MOST_BLOCK_ROWS = 512
 _MOST_PANEL_BYTES, _MOST_SUMS_BYTES = 256 << 10, 128 << 10  # Both live on the stack.
 _MOST_TILES_UNPACKED = 4
@@ -92,7 +93,7 @@ def tile_product(kernel: Kernel, target: Target, threads: int) -> Tiling | None:
     stores = as_stores(substitute(kernel.stores, row_indices | column_indices))
     (product,) = [node for node in walk(stores) if isinstance(node, Reduce)]
     left, right = product.inputs[0].operands[:: 1 if sides.right_side else -1]
-    if row.extent <= 2 and not is_consecutive(right, column):
+    if row.extent < FEWEST_PACKED_ROWS and not is_consecutive(right, column):
         return None
 
     height, width = tile_of(sides, target)

@@ -46,9 +46,12 @@ class KernelCode(Code):
         """The address of the buffer's element at `origin`."""
         if number not in self._buffers:
             with self.at_entry():
-                start = self.load(self.offset(self._frame, self._argument(number), "ptr"), "ptr")
-                self.place(number, start)
+                self.place(number, self.load(self.slot(number), "ptr"))
         return self._buffers[number]
+
+    def slot(self, number: int) -> Val:
+        """Where the frame keeps the buffer's address."""
+        return self.offset(self._frame, self._argument(number), "ptr")
 
     def place(self, number: int, start: Val) -> None:
         first, itemsize = self._origins.get(number, (0, 0))
@@ -58,7 +61,7 @@ class KernelCode(Code):
 
     def origin(self, number: int) -> int:
         """Where a buffer's addresses count from. It is an argument, so slices share their code."""
-        return self._origins[number][0]
+        return self._origins.get(number, (0, 0))[0]
 
     def size(self, number: int) -> Val:
         """A bound. Large ones are arguments, so that arrays of a new length reuse the code."""

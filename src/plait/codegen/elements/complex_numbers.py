@@ -16,6 +16,8 @@ from plait.codegen.elements.machine import (
 )
 from plait.codegen.llvm import Val
 
+_TWICE_THE_BIAS = 2046 << 52  # Taking a power of two's bits from this inverts it.
+
 
 class Complex(NamedTuple):
     real: Val
@@ -97,7 +99,8 @@ def modulus(z: Complex) -> Val:
     """Of two doubles."""
     factor = safe_scale(z)
     x, y = z.real * factor, z.imag * factor
-    return select(z.is_infinite(), math.inf, sqrt(multiply_add(x, x, y * y)) / factor)
+    inverse = (_TWICE_THE_BIAS - factor.reinterpret("i64")).reinterpret("double")
+    return select(z.is_infinite(), math.inf, sqrt(multiply_add(x, x, y * y)) * inverse)
 
 
 def sign(z: Complex) -> Complex:
