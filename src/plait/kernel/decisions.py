@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from plait.dialects import stablehlo as hlo
 from plait.ir import Op
 from plait.kernel import costs
+from plait.kernel.combiners import is_pointwise
 from plait.kernel.costs import Cone
 from plait.kernel.elements import cycled_source, is_matrix_product, is_reduction, summed_count
 from plait.kernel.group import Group
 from plait.kernel.nodes import Element
+from plait.opt.tensor.constants import repeated_scalar
 
 Requests = Mapping[Group, Sequence[Element]]
 
@@ -25,6 +28,7 @@ _INSTRUCTION_COST = 600
 _SERIAL_COST = 400_000
 _ENOUGH_TASKS = 16
 _HIDDEN_COST = 3.0
+_NEAR_STEPS = 4
 _MOST_SEQUENTIAL_COST = 6.0
 
 _PLAIN_VIEWS = (hlo.RESHAPE, hlo.BROADCAST_IN_DIM, hlo.TRANSPOSE, hlo.REVERSE, hlo.SLICE)
@@ -130,7 +134,24 @@ def _recomputing_cost(op: Op, requests: Requests, cone: Cone) -> float:
     code = (copies - 1) * min(cone.whole, MOST_INSTRUCTIONS) if across else 0
     # Under a plain broadcast, a little arithmetic hides behind the traffic of the larger result.
     repeated = cone.own - _HIDDEN_COST * (copies <= 2 * len(requests))
-    return within * repeated + across * (cone.whole + traffic) + code * _INSTRUCTION_COST
+    anew = across * (cone.whole + traffic) + code * _INSTRUCTION_COST
+    later = sorted(requests, key=lambda group: group.position)[:-1]
+    near = [_cost_from_what_it_has(g, e, _NEAR_STEPS) for g in later for e in requests[g]]
+    return within * repeated + (min(anew, size * sum(near)) if near else anew)
+
+
+def _cost_from_what_it_has(group: Group, element: Element, steps: int) -> float:
+    """What an element costs a kernel that needs its sources anyway, as a gradient's often does."""
+    op = element.value.op
+    if op is not None and (op.kind is hlo.CONSTANT or repeated_scalar(element.value)):
+        return 0.0
+    if op is None or not steps or not is_pointwise(op):
+        return math.inf
+    operands = [Element(x, element.indices) for x in op.operands if x.shape]
+    behind = [
+        _cost_from_what_it_has(group, x, steps - 1) for x in operands if x not in group.demands
+    ]
+    return costs.op_cost(op.kind, op.result.tensor.element) + sum(behind)
 
 
 def _storing_cost(op: Op, requests: Requests) -> float:

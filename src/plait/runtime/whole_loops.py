@@ -27,10 +27,8 @@ def with_whole_loops(instructions: Sequence[Instruction], target: Target) -> lis
     done: list[Instruction] = []
     marks: list[int] = []  # Where the instructions are that neither compute nor move data.
     for instruction in instructions:
-        match [done[place] for place in marks[-3:]], instruction:
-            case [Label() as test, Switch() as decide, Label()], Jump() if (
-                instruction.target is test
-            ):
+        match [*(done[place] for place in marks[-3:]), instruction]:
+            case [Label() as top, Switch() as decide, Label(), Jump(target=to)] if to is top:
                 start, middle = marks[-3] + 1, marks[-2]
                 if trips := _trips(done[start:middle], decide, done[middle + 2 :], target):
                     done[start:] = [trips, *done[middle : middle + 2]]
@@ -51,10 +49,7 @@ def _trips(
         return tuple([numbers[buffer.root] for buffer in instruction.buffers])
 
     def steps(part: Sequence[Instruction]) -> tuple[Step, ...]:
-        working = [
-            x for x in part if isinstance(x, Run) or (isinstance(x, Copy) and x.buffers[0].nbytes)
-        ]
-        return tuple([(_kernel_of(x), numbered(x)) for x in working])
+        return tuple([(kernel, numbered(x)) for x in part if (kernel := _kernel_of(x))])
 
     swaps = tuple([numbered(x) for x in body if isinstance(x, Swap)])
     (flag,) = numbered(decide)
@@ -62,8 +57,10 @@ def _trips(
     return kernel and Trips(kernel, buffers=tuple(buffers))
 
 
-def _kernel_of(instruction: Instruction) -> Kernel:
+def _kernel_of(instruction: Instruction) -> Kernel | None:
     if isinstance(instruction, Run):
         return instruction.kernel
+    if not isinstance(instruction, Copy) or not instruction.buffers[0].nbytes:
+        return None
     loops, (byte,) = loops_over([instruction.buffers[0].nbytes])
     return Kernel(loops, (write(0, byte, Load(U8, 1, byte, TRUE)),))
