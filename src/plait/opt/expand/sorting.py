@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.interp.comparators import sort_keys
 from plait.ir import Kind, Op, Region, TensorType, Value
 from plait.ir.types import F32, I32, I64
 from plait.opt.dead_code import without_dead_ops
@@ -22,6 +21,8 @@ _LANES = 16
 
 def sort(b: TensorBuilder, op: Op, ordering: Ordering) -> Sequence[Value] | None:
     """Needs a comparator that orders by keys."""
+    from plait.interp.comparators import sort_keys  # The interpreter is slow to import.
+
     comparator, rank = op.regions[0], op.operands[0].tensor.rank
     keys = sort_keys(comparator) if all(map(works_on_any_shape, comparator.ops)) else None
     if keys is None or any(key.value.tensor.element.kind is Kind.COMPLEX for key in keys):
