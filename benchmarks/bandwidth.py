@@ -2,6 +2,7 @@
 
 The plain loop is numba's, on all cores, into memory that it has touched before. A share is its
 time over plait's: at 100%, plait moves its inputs and results as fast as this machine streams.
+The two take turns, and each figure is from the better turn.
 """
 
 import engines
@@ -13,6 +14,7 @@ MEMORY_BOUND = [
     *("column_stats", "full_reduce", "int_hash"),
 ]
 SCALES = (1, 10)
+TURNS = 2
 
 
 def streaming_engine(results):
@@ -57,7 +59,10 @@ def measure(is_plain, scale):
 def main():
     columns = []
     for scale in SCALES:
-        plain, ours = (engines.alone(measure, is_plain, scale) for is_plain in (True, False))
+        turns = [engines.alone(measure, is_plain, scale) for is_plain in (True, False) * TURNS]
+        plain, ours = (
+            {n: max(t[n] for t in turns[side::2]) for n in MEMORY_BOUND} for side in (0, 1)
+        )
         columns += [
             [f"{plain[name] / 1e9:.1f}" for name in MEMORY_BOUND],
             [f"{ours[name] / 1e9:.1f}" for name in MEMORY_BOUND],

@@ -13,6 +13,7 @@ import time
 import engines
 import numpy as np
 
+SUITES = ["programs", "more_programs", "flax_programs", "solver_programs"]
 TOLERANCE = 2e-4  # Of each result's largest magnitude.
 
 
@@ -32,7 +33,9 @@ def with_plait(text, inputs):
 def with_xla(text, inputs):
     import jax
     from jaxlib import xla_client
+    from jaxlib.cpu import _lapack
 
+    _lapack.initialize()  # JAX does this as it lowers. Without it, a call to LAPACK crashes.
     device = jax.devices("cpu")[0]
     start = time.perf_counter()
     compiled = device.client.compile_and_load(text, [device], xla_client.CompileOptions())
@@ -65,7 +68,7 @@ def compare(make):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suite", choices=["programs", "more_programs"], default="programs")
+    parser.add_argument("--suite", choices=SUITES, default="programs")
     rows, ratios = [], []
     for make in importlib.import_module(parser.parse_args().suite).PROGRAMS:
         times, firsts, memory = compare(make)

@@ -141,6 +141,51 @@ def sort_and_sample():
     return run, (normal(32, 8000),)
 
 
+def poisson_3d():
+    def run(u, source):
+        def step(_, u):
+            sides = [jnp.roll(u, shift, axis) for shift in (1, -1) for axis in range(3)]
+            return u.at[1:-1, 1:-1, 1:-1].set((sum(sides) + source)[1:-1, 1:-1, 1:-1] / 6)
+
+        return lax.fori_loop(0, 30, step, u)
+
+    return run, (normal(67, 67, 67), normal(67, 67, 67))
+
+
+def power_iteration():
+    def run(a, v):
+        return lax.fori_loop(0, 200, lambda _, v: a @ v / jnp.linalg.norm(a @ v), v)
+
+    return run, (np.abs(normal(200, 200)), np.abs(normal(200)))
+
+
+def page_rank():
+    def run(senders, receivers):
+        def step(_, rank):
+            return 0.15 + 0.085 * jnp.zeros_like(rank).at[receivers].add(rank[senders])
+
+        return lax.fori_loop(0, 15, step, jnp.ones(20_000))
+
+    return run, tuple(RNG.integers(20_000, size=(2, 200_000), dtype="int32"))
+
+
+def scalar_filter():
+    def run(signal):
+        return lax.scan(lambda level, x: (0.9 * level + jnp.tanh(x),) * 2, 0.0, signal)[1]
+
+    return run, (normal(50_000),)
+
+
+def langevin():
+    def run(x, seed):
+        def step(x, key):
+            return x - 0.01 * (x**3 - x) + 0.1 * jax.random.normal(key, x.shape), None
+
+        return lax.scan(step, x, jax.random.split(jax.random.key(seed), 200))[0]
+
+    return run, (normal(1000, 3), np.int32(1))
+
+
 PROGRAMS = [
     conjugate_gradient,
     kalman_filter,
@@ -152,4 +197,9 @@ PROGRAMS = [
     graph_network,
     pendulums,
     sort_and_sample,
+    poisson_3d,
+    power_iteration,
+    page_rank,
+    scalar_filter,
+    langevin,
 ]

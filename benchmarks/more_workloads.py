@@ -125,6 +125,55 @@ def table_and_positions(rng, k):
     return [rng.random((20_000, 96), np.float32), rng.integers(0, 20_000, 50_000 * k)]
 
 
+def ten_class_softmax(xp, x):
+    return softmax(xp, x)
+
+
+def halve_image(xp, image):
+    wide = xp.astype(image, xp.int16)
+    corners = [wide[i::2, j : j - 2 : 2, :] for i in (0, 1) for j in (0, 1)]
+    return xp.astype(sum(corners) // 4, xp.uint8)
+
+
+def erode_image(xp, x):
+    rows = xp.minimum(xp.minimum(x[:-2, :], x[1:-1, :]), x[2:, :])
+    return xp.minimum(xp.minimum(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:])
+
+
+def reaction_diffusion(xp, u, v):
+    def laplacian(a):
+        return a[:-2, 1:-1] + a[2:, 1:-1] + a[1:-1, :-2] + a[1:-1, 2:] - 4 * a[1:-1, 1:-1]
+
+    for _ in range(3):
+        a, b = u[1:-1, 1:-1], v[1:-1, 1:-1]
+        u = a + 0.16 * laplacian(u) - a * b * b + 0.035 * (1 - a)
+        v = b + 0.08 * laplacian(v) + a * b * b - 0.1 * b
+    return u, v
+
+
+def thin_covariance(xp, x):
+    centred = x - xp.mean(x, axis=0)
+    return xp.permute_dims(centred, (1, 0)) @ centred / x.shape[0]
+
+
+def rotations_f64(xp, a, b):
+    return a @ b @ a
+
+
+def lennard_jones_f64(xp, positions):
+    d = positions[:, None, :] - positions[None, :, :]
+    r2 = xp.sum(d * d, axis=-1) + 0.1
+    s = 1 / (r2 * r2 * r2)
+    return xp.sum(s * s - s), xp.sum(d * ((2 * s * s - s) / r2)[..., None], axis=1)
+
+
+def group_norm(xp, x):
+    groups = xp.reshape(x, (*x.shape[:3], 8, -1))
+    centred = groups - xp.mean(groups, axis=(1, 2, 4), keepdims=True)
+    spread = xp.sqrt(xp.mean(centred * centred, axis=(1, 2, 4), keepdims=True) + 1e-5)
+    return xp.reshape(centred / spread, x.shape)
+
+
 WORKLOADS = [
     (stencil_3d, uniform(0, 1, (-131, 130, 133))),
     (odd_softmax, uniform(-4, 4, (-60_001, 37))),
@@ -148,4 +197,12 @@ WORKLOADS = [
     (pooling, uniform(0, 1, (-16, 32, 62, 70))),
     (rotary_embedding, uniform(-3, 3, (-8, 12, 257, 64), (257, 32))),
     (table_lookup, table_and_positions),
+    (ten_class_softmax, uniform(-4, 4, (-200_001, 10))),
+    (halve_image, image),
+    (erode_image, cells),
+    (reaction_diffusion, uniform(0, 0.5, *[(-1001, 1003)] * 2)),
+    (thin_covariance, uniform(0, 1, (-600_001, 3))),
+    (rotations_f64, uniform(0, 1, *[(-50_001, 3, 3)] * 2, dtype="float64")),
+    (lennard_jones_f64, uniform(0, 3, (-901, 3), dtype="float64")),
+    (group_norm, uniform(0, 1, (-8, 63, 63, 32))),
 ]

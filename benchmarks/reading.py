@@ -83,8 +83,8 @@ def main() -> None:
         for name, lines in files:
             with path.open("w") as file:
                 file.writelines(function(lines))
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                ops, seconds, peak = pool.apply(measure, [path])
+            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+                ops, seconds, peak = min(pool.apply(measure, [path]) for _ in range(3))
             figures = f"{ops:,} | {seconds:.2f} | {ops / seconds:,.0f} | {peak:.0f}"
             print(f"| {name} | {path.stat().st_size / 1e6:.0f} | {figures} |")
 
