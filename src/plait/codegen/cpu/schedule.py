@@ -28,7 +28,7 @@ _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES = 27, 400
 _MOST_UNROLLED_SIZE = 900.0
 _SIZE_OF_A_DOT, _MOST_SIDE_BY_SIDE_SIZE = 12.0, 240.0
 _CYCLES_PER_INSTRUCTION = 600.0  # What a kernel must run for, to earn a longer compilation.
-_FEWEST_ROWS, _LONG_ROW = 16, 128
+_FEWEST_ROWS, _LONG_ROW = 32, 128
 _LEAST_KEPT_COST, _LONGEST_KEPT_ROW = 6.0, 8192
 
 
@@ -92,6 +92,8 @@ def _can_unroll(kernel: Kernel, unrolled: Loops) -> bool:
     """Whether the last loop can be written out, which would make it all of the `unrolled` ones."""
     last = kernel.loops[-1]
     if trips(unrolled) > MOST_FIELDS or last in kernel.ordered:
+        return False
+    if trips(kernel.loops[:-1]) < LANES:  # Too little would be left for the lanes and the threads.
         return False
     sizes = [_size(x) * (last.extent if last in x.variables else 1) for x in kernel.nodes()]
     return sum(sizes) <= _MOST_UNROLLED_SIZE
