@@ -113,7 +113,8 @@ class ShardedRunner:
             return dict.fromkeys(self._devices.local, whole)
         if isinstance(whole, DeviceArray):  # It is cut where it is.
             move = _resharder(type, sdy.Sharding.unsplit(sharding.mesh, type), sharding, "cuda")
-            return move([dict.fromkeys(self._devices.local, whole)])[0]
+            everywhere: dict[int, Any] = dict.fromkeys(self._devices.local, whole)
+            return move([everywhere])[0]
         read = np.asarray(whole).__getitem__
         return ShardedArray.build(type, sharding, self._devices, read).shards
 
