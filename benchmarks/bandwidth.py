@@ -7,10 +7,16 @@ The two take turns, and each figure is from the better turn.
 
 import engines
 import numpy as np
-from workloads import WORKLOADS
+from workloads import WORKLOADS, uniform
+
+
+def jacobi_step(xp, u):
+    """One of `jacobi`'s four steps, which moves as many bytes with a quarter of the arithmetic."""
+    return 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+
 
 MEMORY_BOUND = [
-    *("axpy_chain", "gelu", "softmax", "layernorm", "jacobi", "reshape_chain"),
+    *("axpy_chain", "gelu", "softmax", "layernorm", "jacobi_step", "jacobi", "reshape_chain"),
     *("column_stats", "full_reduce", "int_hash"),
 ]
 SCALES = (1, 10)
@@ -46,7 +52,7 @@ def streaming_engine(results):
 
 def measure(is_plain, scale):
     rows = {}
-    for function, make in WORKLOADS:
+    for function, make in [*WORKLOADS, (jacobi_step, uniform(0, 1, (-1500, 1500)))]:
         if function.__name__ in MEMORY_BOUND:
             sets = [make(np.random.default_rng(seed), scale) for seed in (0, 1)]
             results = engines.as_tuple(function(np, *sets[0]))

@@ -44,6 +44,10 @@ class ElementType:
         return self.kind in (Kind.FLOAT, Kind.COMPLEX)
 
     @cached_property
+    def is_narrow_float(self) -> bool:
+        return self.kind is Kind.FLOAT and self.bits < 32
+
+    @cached_property
     def real(self) -> ElementType:
         """The type of each part of a complex number; any other type is its own."""
         return ELEMENTS[f"f{self.bits // 2}"] if self.kind is Kind.COMPLEX else self

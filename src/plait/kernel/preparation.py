@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.ir import Builder, ElementType, Kind, Module, Op, Rebuilder, Region, Value
+from plait.ir import Builder, Kind, Module, Op, Rebuilder, Region, Value
 from plait.ir.types import F32, I32
 from plait.kernel.combiners import combiner_of, reduction_combiner, single_op
 from plait.kernel.elements import summed_count
@@ -30,10 +30,6 @@ def prepare(module: Module, *, block_rows: int = BLOCK_ROWS) -> Module:
     return module.map_bodies(lambda body: rewrite(body, TensorBuilder, rules, rounds=1))
 
 
-def _is_narrow(element: ElementType) -> bool:
-    return element.kind is Kind.FLOAT and element.bits < 32
-
-
 def _copy(region: Region) -> Region:
     copier = Rebuilder(Builder())
     return copier.builder.region(region.type.arguments, lambda *xs: copier.inline(region, xs))
@@ -43,7 +39,7 @@ def _widen_product(b: TensorBuilder, op: Op) -> Value | None:
     """Both factors take the type in which their products are summed."""
     result = op.result.tensor
     is_small_integer = result.element.is_integer and result.element.bits < 32
-    wide = F32 if _is_narrow(result.element) else I32 if is_small_integer else result.element
+    wide = F32 if result.element.is_narrow_float else I32 if is_small_integer else result.element
     if all(x.tensor.element is wide for x in (*op.operands, op.result)):
         return None
     factors = [b.convert(x, wide) for x in op.operands]
@@ -53,7 +49,7 @@ def _widen_product(b: TensorBuilder, op: Op) -> Value | None:
 
 def _widen_sum(b: TensorBuilder, op: Op) -> Value | None:
     kind = single_op(op.regions[0])
-    if kind not in (hlo.ADD, hlo.MULTIPLY) or not _is_narrow(op.result.tensor.element):
+    if kind not in (hlo.ADD, hlo.MULTIPLY) or not op.result.tensor.element.is_narrow_float:
         return None
     assert kind is not None
     operands = [b.convert(x, F32) for x in op.operands]

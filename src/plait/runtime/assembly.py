@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from plait.codegen.compilation import Source
 from plait.codegen.cpu import SYMBOL, KernelText, generate
+from plait.codegen.cpu.copying import copy_kernel
 from plait.codegen.target import host_target
-from plait.runtime.dispatcher import Opcode, copy_kernel, dispatcher_source
+from plait.runtime.dispatcher import Opcode, dispatcher_source
 from plait.runtime.instructions import (
     Buffer,
     Call,

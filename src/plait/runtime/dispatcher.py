@@ -15,16 +15,13 @@ from collections.abc import Callable
 from typing import Any
 
 from plait.codegen.compilation import Source
-from plait.codegen.cpu.unit import KernelCode, KernelText
 from plait.codegen.llvm import Code, Val
-from plait.codegen.target import Target
 from plait.runtime.machine_code import MachineCode, load
 
 HEADER_WORDS = 2
 NO_ARENA = -1
 MOST_STACK_SLOTS = 256
 _CYCLES_BETWEEN_BREAKS = 50_000_000  # Then Python gets a turn, and so notices Ctrl-C.
-_COPY_BLOCK = 1 << 14
 
 # Where CPython keeps a tuple's items, and where NumPy's C interface fixes an array's address.
 _TUPLE_ITEMS = tuple.__basicsize__
@@ -124,13 +121,3 @@ def dispatcher_source() -> Source:
     )
     following = code.select(word(at).eq(Opcode.RETURN), at + 1, -at)
     return Source(code.finish(following), code.name)
-
-
-def copy_kernel(nbytes: int, target: Target) -> KernelText:
-    """Copies buffer 1 to buffer 0. The text is the same for every size."""
-    code = KernelCode(target)
-    start = code.first_task * _COPY_BLOCK
-    stop = code.intrinsic("smin", code.end_task * _COPY_BLOCK, code.argument_size(nbytes))
-    ends = [code.offset(code.buffer(number), start) for number in (0, 1)]
-    code.call("llvm.memcpy.p0.p0.i64", [*ends, stop - start, code.constant(0, "i1")], "void")
-    return code.done(-(-nbytes // _COPY_BLOCK), nbytes / 16)

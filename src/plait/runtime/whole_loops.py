@@ -6,10 +6,10 @@ import functools
 from collections.abc import Sequence
 
 from plait.codegen.cpu import KernelText
+from plait.codegen.cpu.copying import copy_nest
 from plait.codegen.cpu.small_loops import SmallLoop, Step, emit_small_loop
 from plait.codegen.target import Target
-from plait.ir.types import U8
-from plait.kernel.nodes import TRUE, Kernel, Load, loops_over, write
+from plait.kernel.nodes import Kernel
 from plait.records import unique_record
 from plait.runtime.instructions import Copy, Instruction, Jump, Label, Run, Swap, Switch
 
@@ -60,7 +60,6 @@ def _trips(
 def _kernel_of(instruction: Instruction) -> Kernel | None:
     if isinstance(instruction, Run):
         return instruction.kernel
-    if not isinstance(instruction, Copy) or not instruction.buffers[0].nbytes:
-        return None
-    loops, (byte,) = loops_over([instruction.buffers[0].nbytes])
-    return Kernel(loops, (write(0, byte, Load(U8, 1, byte, TRUE)),))
+    if isinstance(instruction, Copy) and (nbytes := instruction.buffers[0].nbytes):
+        return copy_nest(nbytes)
+    return None

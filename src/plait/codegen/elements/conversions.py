@@ -5,7 +5,7 @@ from __future__ import annotations
 from plait.codegen.elements import complex_numbers, integers
 from plait.codegen.elements.complex_numbers import Complex
 from plait.codegen.elements.machine import is_nan, select
-from plait.codegen.elements.narrow_floats import is_narrow, round_to
+from plait.codegen.elements.narrow_floats import round_to
 from plait.codegen.elements.storage import from_memory, memory_scalar, register_scalar, to_memory
 from plait.codegen.llvm import Val, bits_of
 from plait.ir import ElementType, Kind
@@ -45,7 +45,7 @@ def _to_float(x: Val, source: ElementType, target: ElementType) -> Val:
         x = select(x, x.code.constant(1, scalar), 0.0)
     elif source.is_integer:
         x = x.cast("sitofp" if integers.is_signed(source) else "uitofp", scalar)
-    if is_narrow(target):
+    if target.is_narrow_float:
         return round_to(x, target)
     return x.cast("fpext" if x.bits < target.bits else "fptrunc", scalar)
 

@@ -294,7 +294,7 @@ def _arithmetic(
 
 
 def _rounded(value: Val, element: ElementType) -> Val:
-    return narrow_floats.round_to(value, element) if narrow_floats.is_narrow(element) else value
+    return narrow_floats.round_to(value, element) if element.is_narrow_float else value
 
 
 def _integer(kind: OpDef, operands: Sequence[Val], element: ElementType, right: Any) -> Val:

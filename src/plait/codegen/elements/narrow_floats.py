@@ -22,7 +22,7 @@ from plait.codegen.elements.machine import (
     select,
 )
 from plait.codegen.llvm import Val
-from plait.ir import ElementType, Kind
+from plait.ir import ElementType
 from plait.ir.types import BF16, ELEMENTS, F16
 
 E8M0 = ELEMENTS["f8E8M0FNU"]  # Only powers of two: it has no sign, no mantissa and no zero.
@@ -63,10 +63,6 @@ def layout_of(element: ElementType) -> Layout:
         nan_bits=int.from_bytes(nan.tobytes(), "little"),
         has_negative_zero=any(zero.tobytes()),
     )
-
-
-def is_narrow(element: ElementType) -> bool:
-    return element.kind is Kind.FLOAT and element.bits < 32
 
 
 def decode(stored: Val, element: ElementType) -> Val:
@@ -149,7 +145,7 @@ def reduce_precision(x: Val, element: ElementType, exponent_bits: int, mantissa_
     info, reduced = ml_dtypes.finfo(element.dtype), x
     if mantissa_bits < info.nmant:
         reduced = _round_mantissa(x, mantissa_bits)
-        if is_narrow(element):
+        if element.is_narrow_float:
             reduced = _round_narrow_subnormal(x, reduced, layout_of(element), mantissa_bits)
     if exponent_bits < info.nexp:
         bias, size = 2 ** (exponent_bits - 1) - 1, absolute(reduced)

@@ -15,13 +15,12 @@ from typing import Any
 import numpy as np
 
 from plait.codegen.elements import integers, narrow_floats
-from plait.codegen.elements.narrow_floats import is_narrow
 from plait.codegen.llvm import Code, Val
 from plait.ir import ElementType, Kind
 
 
 def memory_scalar(element: ElementType) -> str:
-    if element.kind is Kind.FLOAT and not is_narrow(element):
+    if element.kind is Kind.FLOAT and not element.is_narrow_float:
         return register_scalar(element)
     return f"i{max(8, element.bits)}"
 
@@ -37,7 +36,7 @@ def from_memory(stored: Val, element: ElementType) -> Val:
         return stored.ne(0)
     if element.is_integer:
         return integers.wrap(stored, element)
-    return narrow_floats.decode(stored, element) if is_narrow(element) else stored
+    return narrow_floats.decode(stored, element) if element.is_narrow_float else stored
 
 
 def to_memory(value: Val, element: ElementType) -> Val:
@@ -45,7 +44,7 @@ def to_memory(value: Val, element: ElementType) -> Val:
         return value.resize(8)
     if element.is_integer:
         return integers.zero_extend(value, element.bits)
-    return narrow_floats.encode(value, element) if is_narrow(element) else value
+    return narrow_floats.encode(value, element) if element.is_narrow_float else value
 
 
 def constant(code: Code, number: Any, element: ElementType, lanes: int = 1) -> Val:
