@@ -22,6 +22,7 @@ from plait.runtime.instructions import (
     Swap,
     Switch,
 )
+from plait.runtime.library import library_kernel
 from plait.runtime.machine_code import load_all
 from plait.runtime.threads import pool, pool_sources, thread_count
 from plait.runtime.whole_loops import Trips, with_whole_loops
@@ -50,9 +51,10 @@ class Assembly:
             words += self._encode(instruction, [slots[b.root] for b in instruction.buffers])
             if isinstance(instruction, Label):
                 labels[instruction] = start + len(words)
-            elif isinstance(instruction, Call):
+            elif isinstance(instruction, Call) and instruction not in self._kernels:
                 self.calls[start + len(words)] = instruction
         self.words = [labels[w] if isinstance(w, Label) else w for w in words] + [Opcode.RETURN]
+        self._kernels.clear()
 
     def _sources(self, instructions: Sequence[Instruction]) -> Iterator[Source]:
         """All the code that running needs, so that it is compiled together."""
@@ -65,6 +67,8 @@ class Assembly:
                 kernel = instruction.kernel
             elif isinstance(instruction, Copy) and (nbytes := instruction.buffers[0].nbytes):
                 kernel = copy_kernel(nbytes, target)
+            elif isinstance(instruction, Call) and (written := library_kernel(instruction.op)):
+                kernel = written
             else:
                 continue
             self._kernels[instruction] = kernel
@@ -75,7 +79,7 @@ class Assembly:
     def _encode(self, instruction: Instruction, slots: list[int]) -> Sequence[int | Label]:
         match instruction:
             case _ if instruction in self._kernels:
-                return self._run(self._kernels.pop(instruction), slots)
+                return self._run(self._kernels[instruction], slots)
             case Jump():
                 return [Opcode.JUMP, instruction.target]
             case Switch():

@@ -1,7 +1,7 @@
 """Decides which factorisations, sorts and FFTs become kernels, and which stay library calls.
 
-A call costs some microseconds, and then a fraction of one for each matrix. Kernels cost neither,
-but do more arithmetic and must be compiled. So they take the small problems that come up often.
+A call has a fixed cost, and a further one for each matrix or row. Kernels have neither, but do more
+arithmetic and must be compiled. So they take the small problems that come up often.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _MOST_FFT_ELEMENTS = 1 << 16  # Each stage passes over them all, so they must st
 
 # Times in nanoseconds, on one core. A step is one column's, and an element is the result's.
 _LEAST_SAVING = 50_000  # For one run of the program, below which compiling does not pay.
-_NATIVE_CALL, _NUMPY_CALL, _INTERPRETED_CALL = 6000, 25_000, 100_000
+_NATIVE_CALL, _NUMPY_CALL, _INTERPRETED_CALL = 2000, 25_000, 100_000
 _LAPACK_MATRIX, _LAPACK_ELEMENT, _LAPACK_ELEMENT_STEP = 150, 8, 0.03
 _LOOP_STEP, _LOOP_ELEMENT_STEP = 200, 0.6
 _SORTED_ROW, _SORTED_ELEMENT, _TOP_K_ELEMENT, _COUNTED_PAIR = 60, 10, 2, 0.3

@@ -1,7 +1,8 @@
-"""Ops that fusion makes no kernel for: a program returns to Python, which runs them on its buffers.
+"""Ops that fusion makes no kernel for.
 
-The common ones are set up once and write straight into their results: `lapack` and `top_k` from
-generated code, and the FFTs and sorts of `lines` through NumPy. The interpreter runs the others.
+`lapack` and `top_k` write kernels of their own. For the others a program returns to Python: the
+FFTs and sorts of `lines` go from NumPy straight into their results, and the interpreter runs the
+rest.
 """
 
 from __future__ import annotations
@@ -20,7 +21,6 @@ from plait.dialects import stablehlo as hlo
 from plait.ir import Module, Op, OpDef, TensorType
 from plait.runtime.instructions import Buffer, Call
 from plait.runtime.library import lapack, lines, top_k
-from plait.runtime.library.sharing import Launcher
 
 # Each gives None for an op that it does not serve.
 _KERNELS: dict[OpDef, Callable[[Op], KernelText | None]] = {
@@ -38,21 +38,18 @@ def library_kernel(op: Op) -> KernelText | None:
 
 
 class LibraryCall:
+    """Runs an op that has no `library_kernel`."""
+
     def __init__(self, call: Call, slots: Mapping[Buffer, int], module: Module) -> None:
         op = call.op
         self._slots = [slots[buffer.root] for buffer in call.buffers]
         self._types = [value.tensor for value in op.inputs() + op.results]
-        kernel = library_kernel(op)
-        self._launcher = kernel and Launcher(kernel, self._slots)
         routine = _ROUTINES[op.kind](op) if op.kind in _ROUTINES else None
         self._routine = routine or functools.partial(_interpret, op, module)
 
     def __call__(self, arena: NDArray[Any], owners: object) -> None:
         """The arena starts with the address in each slot, which lies in one of `owners`."""
         frame = arena.ctypes.data
-        if self._launcher:
-            self._launcher.run(frame)
-            return
         addresses = [ctypes.c_int64.from_address(frame + 8 * slot).value for slot in self._slots]
         places = zip(addresses, self._types, strict=True)
         self._routine(*[_borrowed(address, type, owners) for address, type in places])
