@@ -13,6 +13,15 @@ def whole_numbers(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng(seed).integers(-8, 9, shape).astype(dtype)
 
 
+def repeat(m, count, body, state):
+    """A loop in either namespace."""
+    if m is not np:
+        return plait.fori_loop(0, count, lambda _, state: body(state), state)
+    for _ in range(count):
+        state = body(state)
+    return state
+
+
 def lowered(function, *arrays):
     """`function` takes a namespace first."""
     return plait.jit(lambda *xs: function(xp, *xs)).lower(*arrays)

@@ -55,7 +55,7 @@ def test_the_cost_model_turns_tiles_and_unrolls_short_axes():
 
 
 @pytest.mark.parametrize("pads", [0, 1])
-def test_a_large_stencil_runs_in_strips(pads):
+def test_a_large_stencil_passes_its_rows_through_rings(pads):
     def function(m, u):
         for _ in range(5):
             u = m.pad(u, pads)

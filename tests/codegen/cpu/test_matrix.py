@@ -4,10 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.agreement import assert_agree
+from support.fences import assert_matches_within_fences
 from support.kernels import assert_matches_numpy, launches, whole_numbers
 
 import plait
-from plait.codegen.cpu.tiling import tile_product
+from plait.codegen import cpu
+from plait.codegen.cpu import matrix, tiling
 from plait.codegen.target import host_target
 from plait.driver.cpu import plan_kernels
 from plait.kernel.loops import simplify_loops
@@ -89,5 +91,66 @@ def test_convolutions_and_their_gradients_use_the_matrix_kernel(layout, stride, 
     module = plait.parse(jax.jit(function).lower(x, w).as_text())
     assert_agree(plait.compile(module, "cpu")(x, w), function(x, w), ulps=0)
     kernels = [step.kernel for step in plan_kernels(module)[1].steps if isinstance(step, Launch)]
-    tilings = [tile_product(simplify_loops(kernel), host_target(), 2) for kernel in kernels]
-    assert sum(tiling is not None for tiling in tilings) == 3
+    found = [tiling.tile_product(simplify_loops(kernel), host_target(), 2) for kernel in kernels]
+    assert sum(x is not None for x in found) == 3
+
+
+@pytest.fixture
+def tilings(calls_to):
+    calls = calls_to(cpu, "emit_matrix_kernel")
+    return lambda: [arguments[0] for arguments in calls]
+
+
+@pytest.mark.parametrize(
+    ("level", "rows", "columns", "tile"),
+    [
+        ("avx512", 50, 41, (9, 48)),
+        ("avx512", 50, 80, (5, 80)),
+        ("avx512", 4, 90, (4, 96)),
+        ("avx512", 48, 13, (24, 16)),
+        ("avx2", 31, 70, (3, 24)),
+        ("sse", 31, 11, (3, 12)),
+    ],
+)
+@pytest.mark.parametrize("is_turned", [False, True])
+def test_tiles_of_odd_shapes(level, rows, columns, tile, is_turned, tilings, use_processor):
+    def function(m, a, b, bias):
+        return a @ (b.T if is_turned else b) + bias
+
+    use_processor(level)
+    b = whole_numbers(*(67, columns)[:: -1 if is_turned else 1], seed=1)
+    assert_matches_within_fences(function, whole_numbers(rows, 67), b, whole_numbers(columns))
+    assert [(t.height, t.width) for t in tilings()] == [tile]
+
+
+@pytest.mark.parametrize("threads", [1, 5])
+def test_sum_loops_that_only_the_right_factor_keeps_apart(
+    threads, tilings, override, calls_to, cut_for_threads
+):
+    def function(m, a, b):
+        return m.einsum("ikl,lkj->ij", a, b)
+
+    cut_for_threads(threads)
+    override(tiling, cache_bytes=lambda level: 32 << 10)
+    merges = calls_to(matrix, "merge_last_loops")
+    assert_matches_within_fences(function, whole_numbers(61, 59, 5), whole_numbers(5, 59, 70))
+    (found,) = tilings()
+    assert found.cut_trips < 59
+    assert [v.extent for v in matrix.merge_last_loops(*merges[0])[1]] == [59 * 5]
+
+
+def test_the_longer_side_fills_the_lanes(tilings):
+    assert_matches_within_fences(
+        lambda m, a, b: a.T @ b, whole_numbers(300, 130), whole_numbers(300, 9)
+    )
+    assert [(t.row.extent, t.column.extent) for t in tilings()] == [(9, 130)]
+
+
+def test_a_product_stores_the_transpose_that_a_reduction_reads():
+    def function(m, a, b):
+        turned = (a @ b + 1).T
+        return turned - m.max(turned, axis=1, keepdims=True)
+
+    arrays = whole_numbers(70, 30), whole_numbers(30, 50)
+    assert launches(function, *arrays)[0].makes[0].shape == (50, 70)
+    assert_matches_within_fences(function, *arrays)
