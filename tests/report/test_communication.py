@@ -5,7 +5,7 @@ from support.explained import LAYER_ARGUMENTS, MESH, layer, line_of, ones, sorte
 
 import plait
 import plait.numpy as xp
-from plait.runtime import sharded_program
+from plait.driver import sharded
 
 
 def layers_in_a_loop(x, up, down):
@@ -23,7 +23,7 @@ def gradients(x, up, down):
 @pytest.fixture
 def sent(monkeypatch):
     """By kind, what a ring would send for the arrays that device 0 really gives to collectives."""
-    totals, collective = Counter(), sharded_program.collective
+    totals, collective = Counter(), sharded.collective
 
     def counting(op, devices):
         run, kind = collective(op, devices), op.kind.name.partition(".")[2]
@@ -36,7 +36,7 @@ def sent(monkeypatch):
 
         return counted
 
-    monkeypatch.setattr(sharded_program, "collective", counting)
+    monkeypatch.setattr(sharded, "collective", counting)
     return totals
 
 
