@@ -146,6 +146,21 @@ def test_an_offset_that_keeps_changing_stops_compiling(builds, moved):
     assert len(builds) <= 4
 
 
+@pytest.mark.parametrize("name", ["floor_divide", "remainder", "fmod"])
+def test_a_divisor_is_compiled_in_until_it_keeps_changing(builds, name):
+    x = xp.asarray(data := np.arange(-2500, 2503, dtype=np.int32))
+    for divisor in range(-4, 12):
+        with np.errstate(divide="ignore"):
+            assert_same(getattr(xp, name)(x, divisor), getattr(np, name)(data, divisor))
+    assert len(builds) == 4
+
+
+def test_columns_that_share_their_cache_lines_are_read_by_the_kernel():
+    x = xp.asarray(data := normal(5000, 9))
+    assert x[:, 1].node.value is None and x[1].node.value is not None
+    assert_same(x[:, 1] * x[:, 8], data[:, 1] * data[:, 8])
+
+
 def test_unread_sums_do_not_keep_every_state(monkeypatch):
     monkeypatch.setattr(summaries, "_MOST_BYTES", 1 << 18)
     u, sums, states = xp.asarray(np.zeros(2048)), [], []

@@ -15,9 +15,11 @@ from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitValueError
 from plait.ir import Kind, OpDef
 from plait.lazy.nodes import Spec
+from plait.lazy.programs import TINY
+from plait.lazy.traces import current
 from plait.numpy.arguments import integer
 from plait.numpy.arrays import Array
-from plait.numpy.binding import apply
+from plait.numpy.binding import apply, composite
 from plait.numpy.comparisons import isinf, isnan, signbit, where
 from plait.numpy.conversion import as_array
 from plait.numpy.data_types import (
@@ -29,6 +31,7 @@ from plait.numpy.data_types import (
     kind_of,
     working_dtype,
 )
+from plait.numpy.offsets import keeps_changing
 from plait.numpy.primitives import converted, expanded, scalar
 from plait.numpy.ufuncs import (
     Binary,
@@ -195,6 +198,25 @@ def clip(
 # Division with a remainder. StableHLO truncates where Python and NumPy round down.
 
 
+def _with_divisors_compiled_in(function: Binary) -> Binary:
+    """Dividing by a known integer is a multiplication. An unknown one is several times slower."""
+
+    @composite
+    def by_constant(x: Array, *, divisor: int) -> Array:
+        return function(x, divisor)
+
+    @wraps(function)
+    def choosing(x1: Any, x2: Any, /, out: Array | None = None, **options: Any) -> Array:
+        is_plain = type(x1) is Array and type(x2) is int and out is None and not options
+        is_worthwhile = is_plain and current.trace is None and x1.size > TINY
+        if is_worthwhile and is_integer(x1.dtype) and not keeps_changing((function, x1.spec), x2):
+            return by_constant(x1, divisor=x2)
+        return function(x1, x2, out, **options)
+
+    return choosing
+
+
+@_with_divisors_compiled_in
 @binary_like(np.fmod)
 def fmod(x: Array, y: Array) -> Array:
     rest = apply(hlo.REMAINDER, x, y)
@@ -205,6 +227,7 @@ def _truncation_rounded_up(rest: Array, y: Array) -> Array:
     return (rest != 0) & ((rest < 0) != (y < 0))
 
 
+@_with_divisors_compiled_in
 @binary_like(np.remainder)
 def remainder(x: Array, y: Array) -> Array:
     rest = fmod(x, y)
@@ -214,6 +237,7 @@ def remainder(x: Array, y: Array) -> Array:
     return copysign(rest, y) if is_inexact(x.dtype) else rest
 
 
+@_with_divisors_compiled_in
 @binary_like(np.floor_divide)
 @widened
 def floor_divide(x: Array, y: Array) -> Array:

@@ -45,6 +45,7 @@ from plait.numpy.windows import (
 )
 
 _ROUTES_KEPT = 4096
+_LINE_BYTES = 64
 _SMALL_SHARE = 8  # A window is small if its base is at least this many times its size.
 _LARGEST_COPIED = 1 << 18  # Bytes. Borrowing so few is not worth making the next write copy all.
 
@@ -71,7 +72,6 @@ class Route:
         self.start = start
         self.path = path
         self.spec = spec  # Of what lies at its end.
-        self.is_small = spec.size * _SMALL_SHARE <= start.size
         self.is_writable = not any(isinstance(window, ReadOnly) for window in path)
         self.is_fixed = False  # Whether its offsets are compiled into the programs that read it.
         self._writing_steps: dict[Spec, Step] = {}
@@ -82,6 +82,17 @@ class Route:
         shape, dtype = self.start.shape, self.start.dtype
         strides = np.cumprod((dtype.itemsize, *shape[:0:-1]))[::-1][: len(shape)]
         return look(as_strided(np.empty(1, dtype), shape, strides), self.path)
+
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether it takes a small share of the base's cache lines. A column may touch them all."""
+        if self.spec.size * _SMALL_SHARE > self.start.size:
+            return False
+        steps = [
+            abs(s) for s, n in zip(self.phantom.strides, self.spec.shape, strict=True) if n > 1
+        ]
+        touched = self.spec.size * min([_LINE_BYTES, *steps])
+        return self.spec.size <= TINY or touched * _SMALL_SHARE <= self.start.nbytes
 
     @cached_property
     def suits_numpy(self) -> bool:
