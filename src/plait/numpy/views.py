@@ -86,13 +86,12 @@ class Route:
     @cached_property
     def is_small(self) -> bool:
         """Whether it takes a small share of the base's cache lines. A column may touch them all."""
-        if self.spec.size * _SMALL_SHARE > self.start.size:
-            return False
-        steps = [
-            abs(s) for s, n in zip(self.phantom.strides, self.spec.shape, strict=True) if n > 1
-        ]
-        touched = self.spec.size * min([_LINE_BYTES, *steps])
-        return self.spec.size <= TINY or touched * _SMALL_SHARE <= self.start.nbytes
+        is_few = self.spec.size * _SMALL_SHARE <= self.start.size
+        if not is_few or self.spec.size <= TINY:
+            return is_few
+        axes = zip(self.phantom.strides, self.spec.shape, strict=True)
+        each = min([_LINE_BYTES, *(abs(stride) for stride, extent in axes if extent > 1)])
+        return self.spec.size * each * _SMALL_SHARE <= self.start.nbytes
 
     @cached_property
     def suits_numpy(self) -> bool:
@@ -197,11 +196,14 @@ def _writing_step(whole: Spec, value: Spec, path: Path, shape: Shape) -> Step:
     return built_step(_written, [whole, value], {"path": path, "shape": shape})
 
 
+_route = lru_cache(maxsize=256)(Route)
+
+
 def view(x: Array, window: Window, shape: Shape) -> Array:
     """The view of `x` through a window, whose shape the caller has worked out."""
     base, path = _base_and_path(x)
     dtype = real_dtype(x.dtype) if isinstance(window, Component) else x.dtype
-    route = Route(
+    route = _route(
         spec_of_type(base.spec.type), extended(path, window), spec_of(shape, dtype, False)
     )
     return Array(None, View(base, route))
