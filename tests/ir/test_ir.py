@@ -67,3 +67,8 @@ def test_dead_ops_go_and_effects_stay():
         return [x]
 
     assert [op.kind for op in without_dead_ops(b.region([ROW], body)).ops] == [hlo.CUSTOM_CALL]
+
+
+def test_an_entry_is_named_by_a_string():
+    with pytest.raises(PlaitError, match=r"function's name, not \[3\]"):
+        module_of(Region([], [], [])).entry([3])

@@ -128,9 +128,11 @@ def insertions(m, x):
 
 def spoilt_taps(m, x):
     taps = [[np.nan, 1, 2], [1, np.nan, 3, np.nan], [1, 2, 3, 4, np.nan]]
+    taps += [[np.inf, 1, 2], [1, -np.inf, 3, np.inf]]
     modes = ("full", "same", "valid")
     slid = [m.convolve(x[0], m.asarray(v), mode) for v in taps for mode in modes]
     slid.append(m.convolve(x[0], m.where(x[1] > 0, x[1], np.nan)))
+    slid.append(m.convolve(m.where(x[0] > 0, np.inf, x[0]), m.where(x[1] > 0, x[1], -np.inf)))
     return [*slid, m.correlate(m.asarray(taps[0]), x[0], "full")]
 
 

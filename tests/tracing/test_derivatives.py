@@ -181,3 +181,42 @@ def test_misuse(misuse, error, message):
     with pytest.raises(error, match=message) as caught:
         misuse()
     assert isinstance(caught.value, plait.PlaitError)
+
+
+@pytest.mark.parametrize(
+    "matrix", [np.eye(3), np.eye(4, 2) * (1 + 2j), np.diag([2.0, 2, 0, 0])[:3]]
+)
+def test_pinv_and_lstsq_are_smooth_where_singular_values_repeat(matrix):
+    weights = W[: matrix.shape[1], : len(matrix)]
+
+    def loss(m, a, b):
+        inverse, solution = m.linalg.pinv(a), m.linalg.lstsq(a, b)[0]
+        return m.sum(m.sin(inverse + weights)).real + m.sum(m.cos(solution + 1)).real
+
+    def by_formula(a, b):
+        inverse = jnp.linalg.pinv(a)
+        return jnp.sum(jnp.sin(inverse + weights)).real + jnp.sum(jnp.cos(inverse @ b + 1)).real
+
+    b = X[: len(matrix)]
+    want = jax.jit(jax.grad(by_formula, (0, 1)))(matrix, b)
+    close(plait.grad(lambda a, b: loss(xp, a, b), (0, 1))(matrix, b), want)
+
+
+def test_pinv_has_a_second_derivative_at_the_identity():
+    slope = plait.grad(lambda t: xp.sum(xp.linalg.pinv(np.eye(4) + t * W)))
+    close(plait.vmap(plait.grad(slope))(np.zeros(2)), np.full(2, 2 * (W @ W).sum()))
+
+
+@pytest.mark.parametrize("shape", [(4, 3), (3, 4)])
+def test_the_derivative_of_pinv_sees_the_values_that_it_drops(shape):
+    a, along = RNG.normal(size=(2, *shape)) + 1j * RNG.normal(size=(2, *shape))
+    values = np.linalg.svdvals(a)
+    rtol, step = values[1:].mean() / values[0], 1e-6
+    ahead, behind = (np.linalg.pinv(a + h * along, rtol=rtol) for h in (step, -step))
+    _, slope = plait.jvp(lambda a: xp.linalg.pinv(a, rtol=rtol), (a,), (along,))
+    np.testing.assert_allclose(slope, (ahead - behind) / (2 * step), atol=1e-7)
+
+
+def test_the_taps_of_convolve_are_differentiated_and_batched():
+    slopes = plait.vmap(plait.grad(lambda taps: xp.convolve(X, taps).sum()))(W[:, :3])
+    close(slopes, np.full((4, 3), X.sum()))

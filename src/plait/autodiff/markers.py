@@ -30,6 +30,10 @@ CHECKPOINT = OpDef("plait.checkpoint", _as_first_region, (Trait.ISOLATED,))
 #   backward: operands, residuals, cotangents of the results -> cotangents of the first operands
 CUSTOM_VJP = OpDef("plait.custom_vjp", _as_first_region, (Trait.ISOLATED,))
 
+# The rules may call the function itself. They are traced this deep, which makes derivatives up
+# to this order available.
+CUSTOM_ORDERS = 3
+
 MARKERS = (STOP_GRADIENT, CHECKPOINT, CUSTOM_VJP)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from plait.errors import Location, PlaitError
+from plait.errors import Location, PlaitError, PlaitTypeError
 from plait.ir.attributes import NO_ATTRIBUTES, Attributes, SymbolRef
 from plait.ir.definition import OpDef, Trait
 from plait.ir.types import FunctionType, TensorType, Type
@@ -181,6 +181,8 @@ class Module:
 
     def entry(self, name: str | None = None) -> Function:
         """The function to run: the one named, else the default, else the only public one."""
+        if name is not None and not isinstance(name, str):
+            raise PlaitTypeError(f"the entry must be a function's name, not {name!r}")
         public = [f for f in self.functions.values() if f.visibility != "private"]
         function = self.functions.get(name or self.default_entry)
         if function is None and name is None and len(public) == 1:

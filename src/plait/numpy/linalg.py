@@ -12,11 +12,10 @@ from plait.numpy.arguments import Axes, checked_axes, integer, one_of
 from plait.numpy.arrays import Array
 from plait.numpy.comparisons import where
 from plait.numpy.conversion import as_array
-from plait.numpy.creation import eye, zeros
-from plait.numpy.data_types import finfo, inexact_dtype, real_dtype, working_dtype
+from plait.numpy.creation import eye
+from plait.numpy.data_types import inexact_dtype, real_dtype, working_dtype
 from plait.numpy.factorisations import (
     LinAlgError,
-    adjoint,
     cholesky,
     det,
     eig,
@@ -33,6 +32,7 @@ from plait.numpy.factorisations import (
 )
 from plait.numpy.primitives import converted, expanded
 from plait.numpy.products import cross, matmul, tensordot, vecdot
+from plait.numpy.pseudo_inverses import is_significant, lstsq, pinv
 from plait.numpy.shapes import expand_dims, matrix_transpose, moveaxis
 from plait.numpy.transcendental import sqrt
 
@@ -71,52 +71,11 @@ def matrix_power(x: Any, n: int, /) -> Array:
     return result
 
 
-def _is_significant(values: Array, a: Array, rtol: Any) -> Array:
-    """Which singular values of `a` are more than rounding errors."""
-    share = max(a.shape[-2:]) * finfo(a.dtype).eps if rtol is None else rtol
-    largest = values.max(axis=-1, initial=0)
-    return values > expand_dims(largest * share, -1)
-
-
 def matrix_rank(x: Any, /, *, rtol: Any = None, tol: Any = None) -> Array:
     a = matrices(x)
     values = svdvals(a)
-    counted = _is_significant(values, a, rtol) if tol is None else values > expand_dims(tol, -1)
+    counted = is_significant(values, a, rtol) if tol is None else values > expand_dims(tol, -1)
     return reductions.sum(counted, axis=-1)
-
-
-def _inverted(values: Array, kept: Array) -> Array:
-    return where(kept, 1 / where(kept, values, 1), 0)
-
-
-def pinv(x: Any, /, *, rtol: Any = None, rcond: Any = None) -> Array:
-    """The pseudo-inverse. NumPy's `rcond` is another name for `rtol`."""
-    a = matrices(x)
-    u, values, vh = svd(a, full_matrices=False)
-    kept = _is_significant(values, a, rcond if rtol is None else rtol)
-    return adjoint(vh) @ (_inverted(values, kept)[..., None] * adjoint(u))
-
-
-def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
-    """The least-squares solution, its squared residuals, `a`'s rank and its singular values.
-
-    As in NumPy there are residuals only for a tall matrix of full rank; if traced, any tall one.
-    """
-    matrix, target = products.promoted(matrices(a), b)
-    if matrix.ndim != 2 or target.ndim > 2 or target.shape[:1] != matrix.shape[:1]:
-        raise LinAlgError(f"cannot fit a system of shapes {matrix.shape} and {target.shape}")
-    columns = target if target.ndim == 2 else target[:, None]
-    u, values, vh = svd(matrix, full_matrices=False)
-    if (
-        isinstance(rcond, (int, float)) and rcond < 0
-    ):  # LAPACK's way to ask for the machine's precision.
-        rcond = finfo(matrix.dtype).eps
-    kept = _is_significant(values, matrix, rcond)
-    solution = adjoint(vh) @ (_inverted(values, kept)[:, None] * (adjoint(u) @ columns))
-    residuals = reductions.squared_magnitude(columns - matrix @ solution).sum(axis=0)
-    if len(matrix) <= matrix.shape[1] or not (kept.is_traced or kept.all()):
-        residuals = zeros(0, residuals.dtype)
-    return solution if target.ndim == 2 else solution[:, 0], residuals, kept.sum(), values
 
 
 def vector_norm(x: Any, /, *, axis: Axes = None, keepdims: bool = False, ord: Any = 2) -> Array:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
+from plait.autodiff.markers import STOP_GRADIENT
+from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitValueError
+from plait.ir import Value
+from plait.lazy.nodes import spec_of_type
 from plait.numpy.arguments import Axes, checked_axes, checked_axis, one_of
 from plait.numpy.arithmetic import clip, conj
 from plait.numpy.arrays import Array
-from plait.numpy.binding import composite
-from plait.numpy.comparisons import isfinite, isnan, select, where
+from plait.numpy.binding import built, composite, traced_step
+from plait.numpy.comparisons import isfinite, select, where
 from plait.numpy.conversion import as_array, asarray
 from plait.numpy.creation import arange, zeros
 from plait.numpy.data_types import (
@@ -59,24 +63,42 @@ def _slide(signal: Array, taps: Array, *, mode: str) -> Array:
     reach = taps.size - 1
     padding = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}
     before, after = padding[mode]
-    slide = _slide_with_nan if before and _may_have_nan(taps) else _slide_over_zeros
+    slide = _slide_any_taps if before and _may_not_be_finite(taps) else _slide_over_zeros
     return slide(signal, taps, before=before, after=after)
 
 
-def _may_have_nan(x: Array) -> bool:
-    return is_inexact(x.dtype) and (x.is_traced or bool(np.isnan(peek(x)).any()))
+def _may_not_be_finite(x: Array) -> bool:
+    return is_inexact(x.dtype) and (x.is_traced or not np.isfinite(peek(x)).all())
 
 
 @composite
-def _slide_with_nan(signal: Array, taps: Array, *, before: int, after: int) -> Array:
-    """A tap that lies beyond the signal counts for nothing, though NaN times zero is NaN."""
-    is_nan, places = isnan(taps), arange(taps.size)
-    result = _slide_over_zeros(signal, where(is_nan, 0, taps), before=before, after=after)
-    first = places.min(where=is_nan, initial=taps.size)
-    last = places.max(where=is_nan, initial=-1)
-    starts = arange(result.size) - before
-    is_spoilt = (starts + last >= 0) & (starts + first < signal.size) & (last >= 0)
-    return where(is_spoilt, math.nan, result)
+def _slide_any_taps(signal: Array, taps: Array, *, before: int, after: int) -> Array:
+    """A tap that lies beyond the signal counts for nothing, though infinity times zero is NaN."""
+    result = _slide_over_zeros(signal, taps, before=before, after=after)
+    is_spoilt, places = ~isfinite(taps).all(), arange(result.size)
+    edges = _edges_if(is_spoilt, signal, taps, before=before, after=after)
+    middle = zeros(result.size - before - after, result.dtype)
+    is_edge = (places < before) | (places >= result.size - after)
+    return where(is_spoilt & is_edge, concat([edges[:before], middle, edges[before:]]), result)
+
+
+@built
+def _edges_if(builder: TensorBuilder, needed: Value, *vectors: Value, **padding: int) -> Value:
+    """`_edges` or zeros. It is slower than a convolution, and seldom needed."""
+    constants = [builder.apply(STOP_GRADIENT, vector) for vector in vectors]
+    step = traced_step(_edges, [spec_of_type(vector.tensor) for vector in vectors], padding)
+    found = builder.region((), lambda: [step.emit(builder, constants)])
+    unneeded = builder.region((), lambda: [builder.full(found.results[0].tensor, 0)])
+    return builder.create(hlo.IF, [needed], regions=[found, unneeded])[0]
+
+
+def _edges(signal: Array, taps: Array, *, before: int, after: int) -> Array:
+    """The results for the windows that hang over either end, from the taps that do not."""
+    starts = concat([arange(-before, 0), arange(after) + (signal.size - taps.size + 1)])
+    places = starts[:, None] + arange(taps.size)
+    wide = converted(taps, working_dtype(taps.dtype))
+    products = signal[clip(places, 0, signal.size - 1)] * wide
+    return converted(sum(products, -1, where=(places >= 0) & (places < signal.size)), taps.dtype)
 
 
 @composite

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial, update_wrapper
 from typing import Any
 
-from plait.autodiff.markers import CUSTOM_VJP
+from plait.autodiff.markers import CUSTOM_ORDERS, CUSTOM_VJP
 from plait.errors import PlaitTypeError
 from plait.ir import Region, Value
 from plait.lazy.traces import current
@@ -17,10 +17,6 @@ from plait.numpy.binding import bind
 from plait.tracing.arguments import Function, function_of, leaves_like, pair_of, positions, shown
 from plait.tracing.trace import Traced, leaf_spec, name_of, trace
 from plait.tracing.trees import flatten, tree_map
-
-# The rules may call the function itself. They are traced this deep, which makes derivatives up
-# to this order available.
-_CUSTOM_ORDERS = 3
 
 
 class _Nesting(threading.local):
@@ -57,7 +53,7 @@ class custom_vjp:
         fwd, _ = function_of(self._rules[0], dynamic, arguments, {})
         bwd = partial(self._rules[1], *[arguments[i] for i in static])
         traces = [trace(fun, *chosen)]
-        if self._nesting.depth < _CUSTOM_ORDERS:
+        if self._nesting.depth < CUSTOM_ORDERS:
             self._nesting.depth += 1
             try:
                 traces += _trace_rules(traces[0], fwd, bwd, tuple(chosen))

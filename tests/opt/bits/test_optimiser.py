@@ -195,3 +195,13 @@ def test_a_large_memory():
     )
     inputs = [[0x1234, 1, 1], [0x1234, 0, 1]]
     assert interpreted(plait.transform(module, "optimize"), inputs) == [1, 0x12]
+
+
+def test_a_word_grown_one_bit_at_a_time_is_not_copied_each_time():
+    lines = ["w1: bits[1] = bit_slice(x, start=0, width=1)"]
+    for i in range(1, 300):
+        lines.append(f"b{i}: bits[1] = bit_slice(x, start={i}, width=1)")
+        lines.append(f"w{i + 1}: bits[{i + 1}] = concat(w{i}, b{i})")
+    lines.append("middle: bits[200] = bit_slice(w300, start=50, width=200)")
+    result = optimised("x: bits[300]", *lines, "y: bits[500] = concat(w300, middle)")
+    assert max(len(op.operands) for op in result.walk()) < 300

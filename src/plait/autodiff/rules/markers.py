@@ -40,7 +40,10 @@ def _checkpoint_reverse(
 def _run_forward_rule(builder: RuleBuilder, op: Op, inputs: Values) -> tuple[Values, Values]:
     """A custom derivative's results, and the leading arguments of its backward region."""
     if len(op.regions) == 1:
-        message = "a custom_vjp whose rules call the function itself has no derivative this high"
+        message = (
+            "a custom_vjp whose rules call the function itself, as those of pinv and lstsq do, "
+            "has no derivative this high"
+        )
         raise PlaitValueError(message, op.location)
     values, count = call(builder, op.regions[1], inputs), len(op.results)
     return values[:count], [*inputs, *values[count:]]

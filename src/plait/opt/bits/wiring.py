@@ -1,4 +1,4 @@
-"""Rules for ops that only move bits. Their normal form is a flat `concat` of slices."""
+"""Rules for ops that only move bits. Their normal form is a nearly flat `concat` of slices."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ from plait.dialects.bits import constant, width
 from plait.ir import Op, Value
 from plait.opt.bits.builder import CircuitBuilder
 from plait.opt.rewrite import Rules
+
+# A concat of this many parts is left whole inside another. Opening it would copy all of its parts
+# each time that a word grows by one.
+_WIDEST_OPENED = 64
 
 
 def same_width(b: CircuitBuilder, op: Op) -> Value | None:
@@ -22,14 +26,20 @@ def slice_of_slice(b: CircuitBuilder, op: Op) -> Value | None:
 
 
 def slice_of_concat(b: CircuitBuilder, op: Op) -> Value | None:
-    if (concat := op.operands[0].made_by(bits.CONCAT)) is None:
+    if not op.operands[0].made_by(bits.CONCAT):
         return None
-    start, stop, bounds = op["start"], op["start"] + op["width"], b.bounds(concat)
-    pieces = []
-    for index in range(bisect.bisect_right(bounds, start) - 1, bisect.bisect_left(bounds, stop)):
-        first, last = max(start, bounds[index]), min(stop, bounds[index + 1])
-        pieces.append(b.slice(concat.operands[-1 - index], first - bounds[index], last - first))
-    return b.concat(*reversed(pieces))
+    # Concats may nest too deeply to recurse. The highest span is always the next one taken.
+    pieces, spans = [], [(op.operands[0], op["start"], op["start"] + op["width"])]
+    while spans:
+        value, start, stop = spans.pop()
+        if (concat := value.made_by(bits.CONCAT)) is None or stop - start == width(value):
+            pieces.append(b.slice(value, start, stop - start))
+            continue
+        bounds = b.bounds(concat)
+        for i in range(bisect.bisect_right(bounds, start) - 1, bisect.bisect_left(bounds, stop)):
+            first, last = max(start, bounds[i]), min(stop, bounds[i + 1])
+            spans.append((concat.operands[-1 - i], first - bounds[i], last - bounds[i]))
+    return b.concat(*pieces)
 
 
 def slice_of_extension(b: CircuitBuilder, op: Op) -> Value | None:
@@ -46,7 +56,8 @@ def flat_concat(b: CircuitBuilder, op: Op) -> Value | None:
     parts: list[Value] = []
     for operand in op.operands:
         nested = operand.made_by(bits.CONCAT)
-        for part in nested.operands if nested else (operand,):
+        is_opened = nested is not None and len(nested.operands) < _WIDEST_OPENED
+        for part in nested.operands if nested and is_opened else (operand,):
             if parts and (joined := _joined(b, parts[-1], part)):
                 parts[-1] = joined
             elif width(part):
