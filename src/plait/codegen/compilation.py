@@ -35,10 +35,14 @@ class Source(NamedTuple):
 def object_files(sources: Iterable[Source], target: Target) -> list[bytes]:
     """Each source starts compiling as it arrives, so writing the next one overlaps with that."""
     cores = threading.Semaphore(usable_cores())
-    jobs = []
-    for source in sources:
-        cores.acquire()
-        jobs.append(_Job(source, target, cores))
+    jobs: list[_Job] = []
+    try:
+        for source in sources:
+            cores.acquire()
+            jobs.append(_Job(source, target, cores))
+    finally:  # Even after Ctrl-C no thread is left inside LLVM, where a fork could catch it.
+        for job in jobs:
+            job.wait()
     return [job.result() for job in jobs]
 
 
@@ -76,9 +80,11 @@ class _Job:
                 self._code = ctypes.string_at(start, ffi.lib.LLVMPY_GetBufferSize(buffer))
                 ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
-    def result(self) -> bytes:
+    def wait(self) -> None:
         with contextlib.suppress(RuntimeError):  # It never started.
             self._thread.join()
+
+    def result(self) -> bytes:
         if not self._code:
             raise RuntimeError(f"LLVM generated no code: {self._error.value!r}")
         return self._code

@@ -40,9 +40,6 @@ class Target:
         return ",".join(sorted(switches))
 
 
-AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))
-
-
 def host_target() -> Target:
     """This machine's processor, or the older kind that PLAIT_CPU names."""
     return _host_target(os.environ.get("PLAIT_CPU", ""))

@@ -2,7 +2,7 @@
 
 from plait.index.expression import Atom, Div, Index, Lookup, Mod, Var
 from plait.index.interning import Interned
-from plait.index.layout import Indices, delinearise, linearise, reshaped
+from plait.index.layout import Indices, ceil_div, delinearise, linearise, reshaped
 
 __all__ = [
     "Atom",
@@ -13,6 +13,7 @@ __all__ = [
     "Lookup",
     "Mod",
     "Var",
+    "ceil_div",
     "delinearise",
     "linearise",
     "reshaped",

@@ -10,6 +10,11 @@ from plait.index.expression import Index
 Indices = tuple[Index, ...]
 
 
+def ceil_div(total: int, part: int) -> int:
+    """How many parts it takes to cover the total."""
+    return -(-total // part)
+
+
 def linearise(indices: Sequence[Index], shape: Sequence[int]) -> Index:
     return Index.sum([(index, math.prod(shape[d + 1 :])) for d, index in enumerate(indices)])
 

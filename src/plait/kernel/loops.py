@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
-from plait.index import Div, Index, Mod, Var, delinearise, linearise
+from plait.index import Div, Index, Mod, Var, ceil_div, delinearise, linearise
 from plait.ir.types import I64
 from plait.kernel.nodes import (
     Effect,
@@ -40,12 +40,10 @@ def trips(loops: Iterable[Var]) -> int:
 def simplify_loops(kernel: Kernel) -> Kernel:
     """Split loops where that removes divisions, then merge those that always run together."""
     for _ in range(_MOST_SPLITS):
-        nodes = kernel.nodes()
-        if not (found := _find_split(all_indices(nodes), kernel.ordered)):
+        if not (found := _find_split(all_indices(kernel.nodes()), kernel.ordered)):
             break
         variable, factor = found
-        taken = [v for loops in _loop_lists(kernel, nodes) for v in loops]
-        halves, (outer, inner) = loops_over([variable.extent // factor, factor], taken)
+        halves, (outer, inner) = loops_over([variable.extent // factor, factor], _bound(kernel))
         kernel = _renamed(kernel, {variable: outer * factor + inner}, {variable: halves})
     while merged := _merge_one_pair(kernel):
         kernel = merged
@@ -80,7 +78,7 @@ def _merge_one_pair(kernel: Kernel) -> Kernel | None:
             and (outer in kernel.ordered) == (inner in kernel.ordered)
             and _run_together(outer, inner, indices)
         ):
-            both, (position,) = loops_over([outer.extent * inner.extent], itertools.chain(*lists))
+            both, (position,) = loops_over([outer.extent * inner.extent], _bound(kernel))
             return _renamed(kernel, {outer: Index(), inner: position}, {outer: (), inner: both})
     return None
 
@@ -115,6 +113,10 @@ def _loop_lists(kernel: Kernel, nodes: Iterable[Node]) -> list[Loops]:
     return [kernel.loops, *(node.loops for node in nodes if isinstance(node, Reduce))]
 
 
+def _bound(kernel: Kernel) -> list[Var]:
+    return [variable for loops in _loop_lists(kernel, kernel.nodes()) for variable in loops]
+
+
 def _renamed(kernel: Kernel, values: Mapping[Var, Index], loops: Mapping[Var, Loops]) -> Kernel:
     """Give variables new values everywhere, and new loops wherever they are bound."""
 
@@ -146,24 +148,27 @@ def as_stores(nodes: Iterable[Node]) -> tuple[Store, ...]:
 
 def unroll_last_loop(kernel: Kernel) -> Kernel:
     *loops, last = kernel.loops
-    copies = [substitute(kernel.stores, {last: Index(n)}) for n in range(last.extent)]
-    stores = as_stores(store for same in zip(*copies, strict=True) for store in same)
+    stores = _copies(kernel, last, map(Index, range(last.extent)))
     return Kernel(tuple(loops), stores, kernel.ordered)
+
+
+def _copies(kernel: Kernel, variable: Var, values: Iterable[Index]) -> tuple[Store, ...]:
+    """The stores for each value of the variable. Those of one buffer come together."""
+    copies = [substitute(kernel.stores, {variable: value}) for value in values]
+    return as_stores(store for same in zip(*copies, strict=True) for store in same)
 
 
 def several_at_once(kernel: Kernel, variable: Var, count: int) -> Kernel:
     """Do `count` trips of a loop side by side. The last trip is repeated to fill its group."""
-    taken = [v for loops in _loop_lists(kernel, kernel.nodes()) for v in loops]
-    groups, (group,) = loops_over([-(-variable.extent // count)], taken)
-    copies = []
-    for n in range(count):
-        trip = group * count + n
-        if trip.high > variable.high:
-            trip = lookup(Position(I64, trip), 0, variable.high, 0)
-        copies.append(substitute(kernel.stores, {variable: trip}))
+    groups, (group,) = loops_over([ceil_div(variable.extent, count)], _bound(kernel))
+    each = [group * count + n for n in range(count)]
+    clamped = [
+        trip if trip.high <= variable.high else lookup(Position(I64, trip), 0, variable.high, 0)
+        for trip in each
+    ]
     place = kernel.loops.index(variable)
-    stores = as_stores(store for same in zip(*copies, strict=True) for store in same)
-    return Kernel(kernel.loops[:place] + groups + kernel.loops[place + 1 :], stores, kernel.ordered)
+    loops = kernel.loops[:place] + groups + kernel.loops[place + 1 :]
+    return Kernel(loops, _copies(kernel, variable, clamped), kernel.ordered)
 
 
 def unroll_reductions(kernel: Kernel, most_trips: int, most_nodes: int) -> Kernel:

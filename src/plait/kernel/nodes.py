@@ -265,12 +265,16 @@ def write(buffer: int, address: Index, value: Node) -> Store:
 
 
 class Kernel(NamedTuple):
-    """A loop nest. Its trips are independent, except along the `ordered` loops."""
+    """A loop nest. Its trips are independent, except along the `ordered` loops.
+
+    Those are never split or shared among threads, because a scatter's trips may write to one
+    place, or because a stencil's rows follow one another through its `stages`.
+    """
 
     loops: Loops
     stores: tuple[Store, ...]
     ordered: frozenset[Var] = frozenset()
-    stages: tuple[Kernel, ...] = ()  # Nests that first fill scratch buffers, numbered -1, -2...
+    stages: tuple[Kernel, ...] = ()  # On a CPU, nests that first fill rings, numbered -1, -2...
 
     def nodes(self) -> list[Node]:
         return list(walk([store for nest in (*self.stages, self) for store in nest.stores]))

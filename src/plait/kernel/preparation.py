@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.index import ceil_div
 from plait.ir import Builder, Kind, Module, Op, Rebuilder, Region, Value
 from plait.ir.types import F32, I32
 from plait.kernel.combiners import combiner_of, reduction_combiner, single_op
@@ -101,9 +102,9 @@ def _repeated_product(b: TensorBuilder, op: Op) -> Value | None:
     place = len(op["lhs_batching_dimensions"])
     for side, x in zip(("lhs", "rhs"), op.operands, strict=True):
         paired = op[f"{side}_batching_dimensions"] + op[f"{side}_contracting_dimensions"]
-        spread = x.made_by(hlo.BROADCAST_IN_DIM)
+        repeated = _repeated_dimensions(x)
         for d in [d for d in range(x.tensor.rank) if d not in paired]:
-            if spread and d not in spread["broadcast_dimensions"] and shape[place] > 1:
+            if d in repeated and shape[place] > 1:
                 x, shape[place] = b.slice_along(x, d, 0, 1), 1
             place += 1
         factors.append(x)
@@ -111,6 +112,13 @@ def _repeated_product(b: TensorBuilder, op: Op) -> Value | None:
         return None
     (once,) = b.create(op.kind, factors, op.attributes, types=[op.result.tensor.with_shape(shape)])
     return b.broadcast(once, op.result.shape, range(len(shape)))
+
+
+def _repeated_dimensions(x: Value) -> set[int]:
+    if (spread := x.made_by(hlo.BROADCAST_IN_DIM)) is None:
+        return set()
+    given = zip(spread["broadcast_dimensions"], spread.operands[0].shape, strict=True)
+    return set(range(x.tensor.rank)) - {d for d, extent in given if extent != 1}
 
 
 def _scatter_of_one_slice(b: TensorBuilder, op: Op) -> Value | None:
@@ -213,7 +221,7 @@ def _blocking(
         return None
     folded = 1  # How many elements the reduced dimensions after `d` fold into one.
     for d in reversed(reduced):
-        rows = max(BLOCK_ELEMENTS // math.prod(shape[d + 1 :]), -(-block_rows // folded))
+        rows = max(BLOCK_ELEMENTS // math.prod(shape[d + 1 :]), ceil_div(block_rows, folded))
         if shape[d] >= 2 * rows:
             return d, rows
         folded *= shape[d]
@@ -221,7 +229,7 @@ def _blocking(
 
 
 def _in_blocks(b: TensorBuilder, x: Value, filler: Value, d: int, rows: int) -> Value:
-    shape, blocks = x.shape, -(-x.shape[d] // rows)
+    shape, blocks = x.shape, ceil_div(x.shape[d], rows)
     high = [blocks * rows - extent if other == d else 0 for other, extent in enumerate(shape)]
     padded = b.pad(x, filler, [0] * len(shape), high)
     return b.reshape(padded, (*shape[:d], blocks, rows, *shape[d + 1 :]))

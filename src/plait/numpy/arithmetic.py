@@ -209,7 +209,11 @@ def _with_divisors_compiled_in(function: Binary) -> Binary:
     def choosing(x1: Any, x2: Any, /, out: Array | None = None, **options: Any) -> Array:
         is_plain = type(x1) is Array and type(x2) is int and out is None and not options
         is_worthwhile = is_plain and current.trace is None and x1.size > TINY
-        if is_worthwhile and is_integer(x1.dtype) and not keeps_changing((function, x1.spec), x2):
+        if (
+            is_worthwhile
+            and is_integer(x1.dtype)
+            and not keeps_changing((by_constant, x1.spec), x2)
+        ):
             return by_constant(x1, divisor=x2)
         return function(x1, x2, out, **options)
 

@@ -6,6 +6,7 @@ import bisect
 import heapq
 from collections.abc import Container, Sequence
 
+from plait.index import ceil_div
 from plait.runtime.buffers import ALIGNMENT
 from plait.runtime.instructions import Buffer, Instruction, Jump, Swap
 
@@ -21,7 +22,7 @@ def pack(
     for buffer, (first, last) in sorted(lives.items(), key=lambda item: item[1][0]):
         while live and live[0][0] < first:
             space.give(*heapq.heappop(live)[1:])
-        nbytes = -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
+        nbytes = ceil_div(buffer.nbytes, ALIGNMENT) * ALIGNMENT
         offset = offsets[buffer] = space.take(nbytes) if nbytes else 0
         if nbytes:
             heapq.heappush(live, (last, offset, offset + nbytes))

@@ -10,6 +10,7 @@ from plait.codegen.compilation import Source
 from plait.codegen.cpu import SYMBOL, KernelText, generate
 from plait.codegen.cpu.copying import copy_kernel
 from plait.codegen.target import host_target
+from plait.index import ceil_div
 from plait.runtime.dispatcher import Opcode, dispatcher_source
 from plait.runtime.instructions import (
     Buffer,
@@ -113,4 +114,4 @@ def _grain(kernel: KernelText) -> int:
     """How many tasks a thread takes at a time."""
     threads = thread_count()
     chunks = min(_CHUNKS_PER_THREAD, math.ceil(kernel.cycles / _LEAST_CHUNK_CYCLES / threads))
-    return -(-kernel.tasks // (chunks * threads))
+    return ceil_div(kernel.tasks, chunks * threads)

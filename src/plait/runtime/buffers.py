@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.errors import OutOfMemoryError
+from plait.index import ceil_div
 from plait.system import memory_bytes
 
 ALIGNMENT = 64
@@ -35,7 +36,7 @@ class _Pool:
             if len(memory) == nbytes and self.idle.pop(address, None) is memory:
                 return memory, address
         memory = np.empty(nbytes, np.uint8)
-        return memory, -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT
+        return memory, ceil_div(memory.ctypes.data, ALIGNMENT) * ALIGNMENT
 
     def give(self, memory: NDArray[np.uint8], address: int) -> None:
         if len(memory) > self.most_bytes:
@@ -82,4 +83,4 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
 def _size_class(nbytes: int) -> int:
     """Round up by at most 3%, so that arrays of nearly equal size share blocks."""
     step = 1 << (nbytes.bit_length() - 6)
-    return -(-nbytes // step) * step
+    return ceil_div(nbytes, step) * step

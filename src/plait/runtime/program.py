@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.errors import PlaitError
+from plait.index import ceil_div
 from plait.ir import Module
 from plait.kernel.plan import Plan
 from plait.runtime import arena, buffers
@@ -48,7 +49,7 @@ class Program:
         homes = {buffer: buffer.argument for buffer in used if buffer.argument is not None}
         homes |= {buffer: first + n for n, buffer in enumerate([*constants, *fresh])}
         offsets, self.temporary_bytes = arena.pack(instructions, homes)
-        frame = -(-8 * len(used) // buffers.ALIGNMENT) * buffers.ALIGNMENT
+        frame = ceil_div(8 * len(used), buffers.ALIGNMENT) * buffers.ALIGNMENT
         self._makers = [_maker(t.shape, t.element.dtype) for t in fresh.values()]
         self._count, self._arena = len(fresh), NO_ARENA
         if offsets or has_calls or len(used) > MOST_STACK_SLOTS:

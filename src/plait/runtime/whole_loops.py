@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from plait.codegen.cpu import KernelText
 from plait.codegen.cpu.copying import copy_nest
-from plait.codegen.cpu.small_loops import SmallLoop, Step, emit_small_loop
+from plait.codegen.cpu.small_loops import Part, SmallLoop, emit_small_loop
 from plait.codegen.target import Target
 from plait.kernel.nodes import Kernel
 from plait.records import unique_record
@@ -48,7 +48,7 @@ def _trips(
     def numbered(instruction: Instruction) -> tuple[int, ...]:
         return tuple([numbers[buffer.root] for buffer in instruction.buffers])
 
-    def steps(part: Sequence[Instruction]) -> tuple[Step, ...]:
+    def steps(part: Sequence[Instruction]) -> tuple[Part, ...]:
         return tuple([(kernel, numbered(x)) for x in part if (kernel := _kernel_of(x))])
 
     swaps = tuple([numbered(x) for x in body if isinstance(x, Swap)])

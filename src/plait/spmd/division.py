@@ -16,6 +16,7 @@ from typing import NamedTuple
 from plait.dialects.sdy import Factor, FactorKind, ShardingRule
 from plait.dialects.sdy.factors import TensorFactors
 from plait.dialects.sdy.shardings import shape_of
+from plait.index import ceil_div
 from plait.ir import OpDef, TensorType, Type
 from plait.spmd.layout import (
     Digits,
@@ -175,7 +176,7 @@ def layouts_of(
 def work(problem: Problem, assignment: Assignment, layouts: Sequence[Layout]) -> float:
     if problem.is_product:
         splits = zip(problem.rule.factors, map(count, assignment), strict=True)
-        return _PER_MULTIPLICATION * math.prod(-(-factor.size // k) for factor, k in splits)
+        return _PER_MULTIPLICATION * math.prod(ceil_div(factor.size, k) for factor, k in splits)
     tiles = zip(problem.operands + problem.results, layouts, strict=True)
     return _PER_ELEMENT * sum(math.prod(at.local_shape(shape_of(x.type))) for x, at in tiles)
 

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from plait.dialects.sdy.shardings import shape_of
+from plait.index import ceil_div
 from plait.ir import OpDef, TensorType, Type
 
 
@@ -75,7 +76,7 @@ class Layout(NamedTuple):
         return Layout(self.dims, partial, reducer if partial else None)
 
     def local_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple([-(-n // k) for n, k in zip(shape, self.counts, strict=True)])
+        return tuple([ceil_div(n, k) for n, k in zip(shape, self.counts, strict=True)])
 
     def local_type(self, type: Type) -> Type:
         if isinstance(type, TensorType) and any(self.dims):

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from plait.index import ceil_div
 from plait.spmd.layout import (
     Digits,
     Layout,
@@ -82,7 +83,7 @@ def find_route(
     (['ALL_TO_ALL', 'ALL_TO_ALL'], 80.0)
     """
     multiples = map(math.lcm, source.counts, target.counts)
-    padded = tuple([-(-n // k) * k for n, k in zip(shape, multiples, strict=True)])
+    padded = tuple([ceil_div(n, k) * k for n, k in zip(shape, multiples, strict=True)])
     search = _Search(padded, source, target, devices, held)
     route = search.run(lambda _: (), _PATIENCE) or search.run(search.work_left, math.inf)
     assert route is not None

@@ -6,11 +6,12 @@ from support import random_programs
 from support.agreement import assert_agree
 from support.jax_programs import PROGRAMS, exported
 from support.random_programs import random_program
+from support.targets import AARCH64
 
 import plait
 from plait.codegen.compilation import Source, object_files
 from plait.codegen.cpu import generate
-from plait.codegen.target import AARCH64, host_target
+from plait.codegen.target import host_target
 from plait.driver.cpu import plan_kernels
 from plait.ir import verify
 from plait.ir.types import BF16, BOOL, F32, F64, I32, U8

@@ -8,9 +8,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.lanes import loop_text, result_element, run, runnable
+from support.targets import AARCH64
 
 from plait.codegen.elements import can_lower
-from plait.codegen.target import AARCH64, Target, target_machine
+from plait.codegen.target import Target, target_machine
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitError

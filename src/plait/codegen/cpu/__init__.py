@@ -1,7 +1,7 @@
 """Kernels as vector code for CPUs. Start at `generate` below, and follow it into `nest`.
 
 - Choosing: `layouts` rearranges inputs, `schedule` picks a nest's form by its `estimates`, and
-  `tiling` a product's.
+  `sides` and `tiling` a product's.
 - The shapes of kernel: `nest`, `matrix`, `transposing`, `stencils`, `small_loops` and `copying`.
 - Inside them: `unit` is the calling convention, `scope` a place among the loops, and `vectors` the
   loop that fills the lanes. `values` computes nodes and `stores` writes them, through `memory`,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from plait.codegen.cpu.unit import KernelCode, KernelText
 from plait.codegen.target import Target
+from plait.index import ceil_div
 from plait.ir.types import U8
 from plait.kernel.nodes import TRUE, Kernel, Load, loops_over, write
 
@@ -17,7 +18,7 @@ def copy_kernel(nbytes: int, target: Target) -> KernelText:
     stop = code.intrinsic("smin", code.end_task * _BLOCK_BYTES, code.argument_size(nbytes))
     ends = [code.offset(code.buffer(number), start) for number in (0, 1)]
     code.call("llvm.memcpy.p0.p0.i64", [*ends, stop - start, code.constant(0, "i1")], "void")
-    return code.done(-(-nbytes // _BLOCK_BYTES), nbytes / 16)
+    return code.done(ceil_div(nbytes, _BLOCK_BYTES), nbytes / 16)
 
 
 def copy_nest(nbytes: int) -> Kernel:

@@ -9,7 +9,7 @@ from collections.abc import Container, Sequence
 
 from plait.codegen.analysis import Neighbours, Steady, needed_before, slope, steady_parts
 from plait.codegen.cpu.interleaving import MOST_FIELDS, MOST_SHUFFLED_FIELDS
-from plait.index import Index, Var
+from plait.index import Index, Var, ceil_div
 from plait.kernel import costs
 from plait.kernel.loops import trips
 from plait.kernel.nodes import Apply, Effect, Load, Loops, Node, Order, Reduce, Reduced, Store, walk
@@ -24,7 +24,7 @@ _LATENCY = 4.0  # Of a step that waits for the one before.
 def repeats(loops: Loops, vector: Var | None) -> int:
     """How many times the body of the loops runs."""
     if vector is not None and vector in loops:
-        return trips(loops) // vector.extent * -(-vector.extent // LANES)
+        return trips(loops) // vector.extent * ceil_div(vector.extent, LANES)
     return trips(loops)
 
 

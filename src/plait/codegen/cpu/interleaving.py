@@ -21,6 +21,10 @@ def read_fields(
     span = fields[-1] + 1
     if step == 1:
         return [pointer.code.load(pointer, scalar, lanes, mask)]
+    if step > MOST_SHUFFLED_FIELDS and scalar in ("i8", "i16") and step % 2 == span % 2 == 0:
+        bits, wanted = bits_of(scalar), range(span // 2)  # Wider lanes are cheaper to shuffle.
+        pairs = read_fields(pointer, f"i{2 * bits}", lanes, step // 2, wanted, mask)
+        return [(pairs[field // 2] >> field % 2 * bits).resize(bits) for field in fields]
     if step > MOST_SHUFFLED_FIELDS:
         assert mask is None
         columns = _read_transposed(pointer, scalar, lanes, step, span)
@@ -52,13 +56,11 @@ class _Records:
     ) -> None:
         code = pointer.code
         self._last = (lanes - 1) * step + span - 1
-        if span == step or mask is not None:
-            self._starts, size = [0], lanes * step
-        else:  # The last vector is moved back, so as to end at the last field.
-            self._starts, size = (
-                [min(n * lanes, self._last + 1 - lanes) for n in range(step)],
-                lanes,
-            )
+        is_one_load = span == step or mask is not None
+        size = lanes * step if is_one_load else lanes
+        # The last of several vectors is moved back, so as to end at the last field.
+        final = 0 if is_one_load else self._last + 1 - lanes
+        self._starts = [min(start, final) for start in range(0, lanes * step, size)]
         mask = _spread(mask, step, span)
         self._parts = [
             code.load(code.offset(pointer, start, scalar), scalar, size, mask)
@@ -83,7 +85,7 @@ def _spread(mask: Val | None, step: int, span: int) -> Val | None:
 
 
 def _read_transposed(pointer: Val, scalar: str, lanes: int, step: int, span: int) -> list[Val]:
-    code, size = pointer.code, _power_of_two_from(span)
+    code, size = pointer.code, _power_of_two_from(max(2, span))
 
     def record(lane: int) -> Val:
         start = code.offset(pointer, lane * step, scalar)
@@ -126,7 +128,7 @@ def _picked(parts: Sequence[Val], picks: Sequence[int]) -> Val:
 
 
 def transposed_square(rows: Sequence[Val]) -> list[Val]:
-    """The columns of one square. Every round is the same, which LLVM compiles far sooner."""
+    """As `_transposed`, for one whole square. Its rounds are a loop, which compiles far sooner."""
     code, size = rows[0].code, len(rows)
     zipped = [place for lane in range(size) for place in (lane, size + lane)]
 

@@ -8,9 +8,10 @@ from typing import TypeGuard
 
 from plait.codegen.analysis import slope, varying
 from plait.codegen.cpu.schedule import schedule_nest
+from plait.codegen.cpu.sides import Sides, is_consecutive, sides_of
 from plait.codegen.cpu.stencils import join_stencils
 from plait.codegen.cpu.streams import LONG_STRIDE_BYTES
-from plait.codegen.cpu.tiling import FEWEST_PACKED_ROWS, Sides, is_consecutive, sides_of, tile_of
+from plait.codegen.cpu.tiling import FEWEST_PACKED_ROWS, tile_of
 from plait.codegen.target import Target
 from plait.dialects import stablehlo as hlo
 from plait.index import Index, linearise
@@ -56,11 +57,16 @@ def _fitted_control(control: Control, target: Target) -> list[Step]:
     plans = []
     for plan in [fit_to_caches(plan, target, is_loop) for plan in control.plans]:
         launches = [step for step in plan.steps if is_loop and isinstance(step, Launch)]
-        copies = [x for x in launches if x.makes and not x.ops and {*reads(x)} <= {*plan.captures}]
+        copies = [x for x in launches if _is_copy(x) and {*reads(x)} <= {*plan.captures}]
         steps = tuple([step for step in plan.steps if step not in copies])
         plans.append(Plan(plan.region, steps, (*plan.captures, *(x.makes[0] for x in copies))))
         before += copies
     return [*before, replace(control, plans=tuple(plans))]
+
+
+def _is_copy(launch: Launch) -> bool:
+    """Of the launches that make a value, only those of `_copied` compute no op."""
+    return bool(launch.makes) and not launch.ops
 
 
 def _with_copies(launch: Launch, target: Target, fixed: Collection[Value]) -> list[Launch]:

@@ -15,9 +15,10 @@ from typing import NamedTuple
 from plait.codegen.analysis import slope
 from plait.codegen.cpu import memory
 from plait.codegen.cpu.scope import Row, Scope
+from plait.codegen.cpu.sides import is_consecutive
 from plait.codegen.cpu.stores import emit_stores
 from plait.codegen.cpu.streams import LINE_BYTES, LONG_STRIDE_BYTES, fetch, streams_of
-from plait.codegen.cpu.tiling import Tiling, is_consecutive, tile_rows
+from plait.codegen.cpu.tiling import Tiling, tile_rows
 from plait.codegen.cpu.transposing import square_size, turn_strip
 from plait.codegen.cpu.unit import Bounds, KernelCode, KernelText
 from plait.codegen.cpu.values import evaluate, hoist
@@ -26,12 +27,12 @@ from plait.codegen.elements import register_scalar
 from plait.codegen.folding import State
 from plait.codegen.llvm import Val
 from plait.codegen.target import Target
-from plait.index import Var
+from plait.index import Var, ceil_div
 from plait.kernel.loops import merge_last_loops, trips
 from plait.kernel.nodes import Load, Loops, Node, Reduced, walk
 
 # One step of the sum: given the scope, the panel's row and the state, it gives the next state.
-Step = Callable[[Scope, Val, State], State]
+SumStep = Callable[[Scope, Val, State], State]
 
 _LONGEST_UNROLLED = 7  # Of the loops that pack a panel.
 _BYTES_AHEAD = 4096  # How much of a panel is fetched before its reader comes to it.
@@ -74,7 +75,7 @@ class _Matrix:
             self._task(scope, rows, code.part(counters[-1], t.block_columns, t.column.extent))
 
         counts = [v.extent for v in t.batch]
-        counts += [-(-t.row.extent // t.block_rows), -(-t.column.extent // t.block_columns)]
+        counts += [ceil_div(t.row.extent, t.block_rows), ceil_div(t.column.extent, t.block_columns)]
         work = trips([*t.batch, t.row, t.column, *t.product.loops]) / self.lanes
         return code.done(code.each_task(counts, task), work / (2 if t.height > 2 else 0.5))
 
@@ -141,11 +142,11 @@ class _Matrix:
         elif t.cut_trips == extent:
             body(scope, code.whole(extent))
         else:
-            blocks = code.whole(-(-extent // t.cut_trips))
+            blocks = code.whole(ceil_div(extent, t.cut_trips))
             code.loop(*blocks, 1, lambda n: body(scope, code.part(n, t.cut_trips, extent)))
 
     def _each_step(
-        self, scope: Scope, loops: Loops, part: Bounds, step: Step, state: State = ()
+        self, scope: Scope, loops: Loops, part: Bounds, step: SumStep, state: State = ()
     ) -> State:
         """Run over a block of the sum's loops. `part` bounds the first of them."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 from plait.codegen.cpu.interleaving import (
@@ -62,10 +63,8 @@ def read(scope: Scope, buffer: int, address: Index, element: ElementType, guard:
     if step == 0:
         pointer, _ = _guarded(scope, pointer_to(scope, buffer, address, scalar), None, guard)
         return from_memory(code.load(pointer, scalar), element)
-    pointers, mask = (
-        _each_lane(scope, buffer, address, scalar),
-        _both(scope.mask, guard, scope.lanes),
-    )
+    pointers = _each_lane(scope, buffer, address, scalar)
+    mask = _both(scope.mask, guard, scope.lanes)
     return from_memory(code.load(pointers, scalar, scope.lanes, mask), element)
 
 
@@ -75,17 +74,16 @@ def write(
     code, step = scope.code, scope.slope(address)
     lanes, mask = (1, None) if step == 0 else (scope.lanes, scope.mask)
     stored = to_memory(value, element).splat(lanes)
-    if guard is not None and guard.lanes == 1:
-        with code.when(guard):
-            write(scope, buffer, address, value, element, None)
-        return
-    mask = _both(mask, guard, lanes)
+    is_uniform = guard is not None and guard.lanes == 1
+    mask = mask if is_uniform else _both(mask, guard, lanes)
     if step == -1:
         stored, mask = _reversed(stored), None if mask is None else _reversed(mask)
     if step is not None and abs(step) <= 1:
-        code.store(stored, _lowest(scope, buffer, address, stored.scalar, step), mask)
+        pointer = _lowest(scope, buffer, address, stored.scalar, step)
     else:
-        code.store(stored, _each_lane(scope, buffer, address, stored.scalar), mask)
+        pointer = _each_lane(scope, buffer, address, stored.scalar)
+    with code.when(guard) if guard is not None and is_uniform else contextlib.nullcontext():
+        code.store(stored, pointer, mask)
 
 
 def write_record(

@@ -13,6 +13,7 @@ from plait.codegen.cpu.values import hoist
 from plait.codegen.cpu.vectors import MOST_LANES, Run, choose_width, vector_loop
 from plait.codegen.llvm import Val
 from plait.codegen.target import Target
+from plait.index import ceil_div
 from plait.kernel.loops import trips
 from plait.kernel.nodes import Effect, Loops, Reduce, Store
 
@@ -50,7 +51,7 @@ def _emit_tasks(scope: Scope, schedule: Schedule, shared: Loops) -> int:
     """A task is a trip of the last shared loop, or a block of trips if it fills the lanes."""
     code, (*outer, last) = scope.code, shared
     block = MOST_LANES if last is schedule.vector else 1
-    blocks = -(-last.extent // block)
+    blocks = ceil_div(last.extent, block)
     hoist(scope, schedule.kernel.stores, last)
 
     def neighbours(task: Val) -> list[Val]:

@@ -19,16 +19,16 @@ _MOST_ELEMENTS = 256
 _MOST_CYCLES_PER_KERNEL = 80.0
 _TRIPS_AT_A_TIME = 4096  # Then the dispatcher gets a turn, so that Ctrl-C is noticed.
 
-Step = tuple[Kernel, tuple[int, ...]]  # A kernel, and the loop's number for each of its buffers.
+Part = tuple[Kernel, tuple[int, ...]]  # A kernel, and the loop's number for each of its buffers.
 
 
 class SmallLoop(NamedTuple):
     """While `test` leaves true in buffer `flag`, run `body` and let `swaps` trade addresses."""
 
     buffers: int
-    test: tuple[Step, ...]
+    test: tuple[Part, ...]
     flag: int
-    body: tuple[Step, ...]
+    body: tuple[Part, ...]
     swaps: tuple[tuple[int, ...], ...]
 
 
@@ -43,7 +43,7 @@ def emit_small_loop(loop: SmallLoop, target: Target) -> KernelText | None:
         return None
     code = KernelCode(target, is_hot=False)
 
-    def run(steps: Sequence[Step], addresses: Sequence[Val]) -> None:
+    def run(steps: Sequence[Part], addresses: Sequence[Val]) -> None:
         for kernel, numbers in steps:
             _emit(code, schedules[kernel], [addresses[number] for number in numbers])
 

@@ -19,7 +19,7 @@ from plait.codegen.cpu.streams import LINE_BYTES
 from plait.codegen.cpu.unit import KernelCode, KernelText
 from plait.codegen.llvm import Val
 from plait.codegen.target import Target
-from plait.index import Index
+from plait.index import Index, ceil_div
 from plait.ir import Value
 from plait.kernel.loops import simplify_loops, trips, with_nodes_replaced
 from plait.kernel.nodes import TRUE, Effect, Kernel, Load, Node, Reduce, Store, walk, write
@@ -183,7 +183,7 @@ def emit_stencil(kernel: Kernel, target: Target, threads: int) -> KernelText:
         code.place(number, code.stack(ring.nbytes))
 
     rounds = min(_MOST_TASKS_PER_THREAD, extent // (threads * _least_rows(reaches)))
-    rows = -(-extent // (threads * max(1, rounds)))
+    rows = ceil_div(extent, threads * max(1, rounds))
     start = code.first_task * code.size(rows)
     stop = code.intrinsic("smin", code.end_task * code.size(rows), code.size(extent))
 
@@ -198,4 +198,4 @@ def emit_stencil(kernel: Kernel, target: Target, threads: int) -> KernelText:
                 emit_loops(scope.inside(variable, row), schedule)
 
     code.loop(start - _overlap(reaches), stop, 1, advance)
-    return code.done(-(-extent // rows), sum(schedule.cycles for schedule in schedules))
+    return code.done(ceil_div(extent, rows), sum(schedule.cycles for schedule in schedules))

@@ -16,7 +16,7 @@ from plait.codegen.elements import memory_scalar, to_memory
 from plait.codegen.folding import State
 from plait.codegen.llvm import Val
 from plait.codegen.target import Target
-from plait.index import Var
+from plait.index import Var, ceil_div
 from plait.kernel.nodes import Node
 
 _TILE_ROWS, _TILE_COLUMNS = 128, 256
@@ -93,7 +93,7 @@ def emit_transposing(schedule: Schedule, target: Target) -> KernelText:
         code.loop(top, bottom, 1, line)
 
     counts = [v.extent for v in outer] + [
-        -(-row.extent // _TILE_ROWS),
-        -(-column.extent // _TILE_COLUMNS),
+        ceil_div(row.extent, _TILE_ROWS),
+        ceil_div(column.extent, _TILE_COLUMNS),
     ]
     return code.done(code.each_task(counts, task), schedule.cycles)

@@ -14,7 +14,7 @@ from plait.codegen.cpu.vectors import Run, choose_width, each_run
 from plait.codegen.folding import Accumulators, State, in_rounds, pure
 from plait.codegen.llvm import Val
 from plait.dialects import stablehlo as hlo
-from plait.index import Var
+from plait.index import Var, ceil_div
 from plait.ir.types import I32, I64
 from plait.kernel.loops import trips
 from plait.kernel.nodes import (
@@ -154,7 +154,7 @@ class Fold(Accumulators):
         regroups = all(reduce.combiner.order is not Order.FIXED for reduce in self.reduces)
         if self.after_step or not regroups or not any(x.element.is_inexact for x in self.inputs):
             return None
-        steps = -(-trips(inner) // (self.width.narrow if self.along in inner else 1))
+        steps = ceil_div(trips(inner), self.width.narrow if self.along in inner else 1)
         size = max(1, _BLOCK_STEPS // steps)
         return size if variable.extent > 2 * size else None
 

@@ -23,6 +23,7 @@ MOST_LANES = 64
 _MOST_REGISTERS = 4  # For one value. Several hide the latency of long chains.
 _MOST_UNROLLED_COST = 360.0
 _STRIDED_COST = 12.0
+_BYTE_TAIL_LANES = 4
 
 
 class Width(NamedTuple):
@@ -51,14 +52,20 @@ def choose_width(
         or registers * accumulators > target.registers // 2
     ):
         registers //= 2
-    return Width(registers * narrow, narrow)
+    # A tail gathers what lies far apart, and each byte of that is an instruction of its own.
+    gathers_bytes = any(_is_strided(node, variable) and node.element.bits < 32 for node in nodes)
+    return Width(registers * narrow, min(narrow, _BYTE_TAIL_LANES) if gathers_bytes else narrow)
 
 
 def _unrolling_cost(node: Node, variable: Var) -> float:
     if isinstance(node, Apply):
         return costs.op_cost(node.kind, node.element)
-    step = slope(node.indices[0], variable) if isinstance(node, (Load, Store)) else 0
-    return _STRIDED_COST if abs(step or 0) > MOST_SHUFFLED_FIELDS else 0.5
+    return _STRIDED_COST if _is_strided(node, variable) else 0.5
+
+
+def _is_strided(node: Node, variable: Var) -> bool:
+    step = slope(node.address, variable) if isinstance(node, (Load, Store)) else 0
+    return abs(step or 0) > MOST_SHUFFLED_FIELDS
 
 
 class Run(NamedTuple):

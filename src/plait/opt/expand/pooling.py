@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.index import ceil_div
 from plait.ir import Op, Region, TensorType, Value
 from plait.ir.types import I32, I64
 from plait.opt.expand.regions import apply_to_elements
@@ -39,7 +40,7 @@ def select_and_scatter(b: TensorBuilder, op: Op) -> Value:
     steps = list(zip(op["window_dimensions"], op["window_strides"], strict=True))
     positions = _positions(b, x.shape, [d for d, step in enumerate(steps) if step != (1, 1)])
     winners = _unrolled_winners(b, op, _Candidate(x, positions))
-    reach = [-(-window // stride) for window, stride in steps]
+    reach = [ceil_div(window, stride) for window, stride in steps]
     for back in itertools.product(*(reversed(range(n)) for n in reach)):
         won = b.compare("EQ", _covering(b, op, winners, back, _NOWHERE), positions)
         updated = apply_to_elements(b, op.regions[1], [total, _covering(b, op, source, back, 0)])

@@ -14,6 +14,7 @@ import ml_dtypes
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.index import ceil_div
 from plait.ir import Kind, Op, TensorType, Value
 from plait.ir.types import F32, F64, U32, U64
 from plait.opt.expand.bitcasts import bitcast, stack_last, unsigned_like, unstack_last
@@ -90,7 +91,7 @@ def _philox_words(
         old_low, old_high = (b.broadcast(v, new_low.shape, ()) for v in (low, high))
         return b.add(old_high, b.convert(b.compare("LT", new_low, old_low), U64))
 
-    blocks = -(-type.size * type.element.bits // 128)
+    blocks = ceil_div(type.size * type.element.bits, 128)
     lows = _count_from(b, low, blocks)
     words = _philox(b, key, _halves(b, lows) + _halves(b, carried(lows)))
     if type.element is U64:

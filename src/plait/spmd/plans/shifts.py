@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy import ShardingRule
+from plait.index import ceil_div
 from plait.ir import Op, Value
 from plait.sharding.rules.builder import RuleBuilder
 from plait.spmd.builder import DeviceBuilder, Tile, with_extent
@@ -64,7 +65,7 @@ def _sliced(p: Partitioner, op: Op) -> Tile:
             x = p.builder.take_or_zeros(tile.value, dim, p.builder.positions(index, 1))
             partial += digits
         else:
-            block = -(-len(chosen) // count(digits))
+            block = ceil_div(len(chosen), count(digits))
             width = (block - 1) * chosen.step + 1
             windows = Windows(dim, digits, chosen.start, block * chosen.step, width)
             x = fetch_windows(p.builder, tile, windows, used=chosen)

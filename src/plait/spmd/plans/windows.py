@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy import FactorKind, ShardingRule
+from plait.index import ceil_div
 from plait.ir import Op, Value
 from plait.sharding.rules import arithmetic
 from plait.sharding.rules.builder import RuleBuilder
@@ -63,7 +64,7 @@ def _with_halo(
 
 def _of_outputs(dim: int, digits: Digits, slide: _Slide, outputs: int) -> Windows:
     """What a device must see in order to compute its tile of the outputs."""
-    block = -(-outputs // count(digits))
+    block = ceil_div(outputs, count(digits))
     width = slide.span(block, slide.size)
     return Windows(dim, digits, -slide.padding[0], block * slide.stride, width)
 
@@ -204,7 +205,7 @@ def select_and_scatter(p: Partitioner, op: Op) -> Results:
 
 def _touching(dim: int, digits: Digits, slide: _Slide, extent: int) -> tuple[Windows, Windows]:
     """What a device needs of the image and the source, for a tile of so many whole strides."""
-    own = -(-extent // (count(digits) * slide.stride))
+    own = ceil_div(extent, count(digits) * slide.stride)
     before = (slide.size - 1) // slide.stride
     width = max(slide.span(before + own, slide.size), (before + own) * slide.stride)
     of_image = Windows(dim, digits, -before * slide.stride, own * slide.stride, width)
