@@ -6,6 +6,7 @@ from support.kernels import assert_matches_numpy, launches, lowered, whole_numbe
 from support.processes import run_python
 
 import plait
+from plait.codegen.cpu import stencils
 from plait.codegen.cpu.schedule import schedule_nest, worth_keeping
 from plait.dialects import stablehlo as hlo
 from plait.kernel.loops import simplify_loops
@@ -126,3 +127,15 @@ def test_nothing_past_the_ends_of_an_array_is_touched():
         print(all((row == x).all(axis=1).any() for row in rows))
     """
     assert run_python(code) == "True"
+
+
+def test_reductions_down_a_middle_axis_join_their_user(override):
+    override(stencils, cache_bytes=lambda level: 256 << 10)
+
+    def function(m, x):
+        centred = x - m.max(x, axis=1, keepdims=True)
+        return centred * m.sum(centred * x, axis=1, keepdims=True, dtype=x.dtype)
+
+    x = whole_numbers(13, 300, 130, dtype=np.int32)
+    assert len(launches(function, x)) == 1
+    assert_matches_numpy(function, x)

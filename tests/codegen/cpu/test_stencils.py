@@ -1,5 +1,7 @@
 """Steps of a stencil that pass their rows on through rings."""
 
+import random
+
 import numpy as np
 import pytest
 from support.fences import assert_matches_within_fences
@@ -93,3 +95,34 @@ def test_a_step_that_reads_distant_rows_is_left_apart(far):
     u = whole_numbers(90, 90, dtype=np.int32)
     assert [launch.kernel.stages for launch in launches(function, u)] == [(), ()]
     assert_matches_within_fences(function, u)
+
+
+def web(seed):
+    """Steps that each read two earlier ones, some rows away, so that stages are skipped over."""
+    rng = random.Random(seed)
+    recipe = [
+        [(rng.randrange(max(0, made - 2), made + 1), rng.randint(-2, 2)) for _ in range(2)]
+        for made in range(rng.randint(3, 6))
+    ]
+
+    def shifted(m, u, rows):
+        return m.pad(u, ((2, 2), (0, 0)))[2 + rows : 2 + rows + len(u)]
+
+    def function(m, u):
+        values = [u]
+        for (a, up), (b, down) in recipe:
+            x, y = shifted(m, values[a], up), shifted(m, values[b], down)
+            values.append(
+                x * m.roll(y, 1, axis=1) + (y ^ values[-1]) + m.roll(values[-1], 2, axis=1)
+            )
+        return values[-1]
+
+    return function
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_stage_may_serve_several_later_steps(seed, cut_for_threads):
+    u = whole_numbers(100, 70, dtype=np.int32)
+    assert len(stages(web(seed), u)) >= 2
+    cut_for_threads(3)
+    assert_matches_within_fences(web(seed), u)

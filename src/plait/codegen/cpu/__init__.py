@@ -2,7 +2,8 @@
 
 - Choosing: `layouts` rearranges inputs, `schedule` picks a nest's form by its `estimates`, and
   `sides` and `tiling` a product's.
-- The shapes of kernel: `nest`, `matrix`, `transposing`, `stencils`, `small_loops` and `copying`.
+- The shapes of kernel: `nest`, `matrix`, `transposing`, `stencils` with their `rings`,
+  `small_loops` and `copying`.
 - Inside them: `unit` is the calling convention, `scope` a place among the loops, and `vectors` the
   loop that fills the lanes. `values` computes nodes and `stores` writes them, through `memory`,
   `interleaving` and the prefetching of `streams`.
