@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from plait.autodiff.markers import STOP_GRADIENT
-from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitValueError
 from plait.ir import Value
@@ -76,29 +75,32 @@ def _slide_any_taps(signal: Array, taps: Array, *, before: int, after: int) -> A
     """A tap that lies beyond the signal counts for nothing, though infinity times zero is NaN."""
     result = _slide_over_zeros(signal, taps, before=before, after=after)
     is_spoilt, places = ~isfinite(taps).all(), arange(result.size)
-    edges = _edges_if(is_spoilt, signal, taps, before=before, after=after)
-    middle = zeros(result.size - before - after, result.dtype)
+    starts = concat([arange(-before, 0), arange(after) + (signal.size - taps.size + 1)])
+    totals = zeros(starts.size, working_dtype(taps.dtype))
+    edges = _add_taps(where(is_spoilt, taps.size, 0), totals, signal, taps, starts)
+    middle = zeros(result.size - before - after, edges.dtype)
+    mended = converted(concat([edges[:before], middle, edges[before:]]), result.dtype)
     is_edge = (places < before) | (places >= result.size - after)
-    return where(is_spoilt & is_edge, concat([edges[:before], middle, edges[before:]]), result)
+    return where(is_spoilt & is_edge, mended, result)
 
 
 @built
-def _edges_if(builder: TensorBuilder, needed: Value, *vectors: Value, **padding: int) -> Value:
-    """`_edges` or zeros. It is slower than a convolution, and seldom needed."""
+def _add_taps(builder: TensorBuilder, count: Value, totals: Value, *vectors: Value) -> Value:
+    """`_add_tap` for the first `count` taps. With none it costs nothing, even under `vmap`."""
     constants = [builder.apply(STOP_GRADIENT, vector) for vector in vectors]
-    step = traced_step(_edges, [spec_of_type(vector.tensor) for vector in vectors], padding)
-    found = builder.region((), lambda: [step.emit(builder, constants)])
-    unneeded = builder.region((), lambda: [builder.full(found.results[0].tensor, 0)])
-    return builder.create(hlo.IF, [needed], regions=[found, unneeded])[0]
+    step = traced_step(_add_tap, [spec_of_type(v.tensor) for v in (count, totals, *vectors)], {})
+    return builder.while_loop(
+        [builder.scalar(0), totals],
+        lambda i, _: builder.compare("LT", i, count),
+        lambda i, sums: [builder.add(i, 1), step.emit(builder, [i, sums, *constants])],
+    )[1]
 
 
-def _edges(signal: Array, taps: Array, *, before: int, after: int) -> Array:
-    """The results for the windows that hang over either end, from the taps that do not."""
-    starts = concat([arange(-before, 0), arange(after) + (signal.size - taps.size + 1)])
-    places = starts[:, None] + arange(taps.size)
-    wide = converted(taps, working_dtype(taps.dtype))
-    products = signal[clip(places, 0, signal.size - 1)] * wide
-    return converted(sum(products, -1, where=(places >= 0) & (places < signal.size)), taps.dtype)
+def _add_tap(i: Array, totals: Array, signal: Array, taps: Array, starts: Array) -> Array:
+    """Add a tap's share to each of the windows in which it lies on the signal."""
+    places = starts + i
+    products = signal[places] * converted(taps[i], totals.dtype)
+    return totals + where((places >= 0) & (places < signal.size), products, 0)
 
 
 @composite
