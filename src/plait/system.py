@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 
 @contextlib.contextmanager
@@ -83,6 +83,18 @@ def yield_function() -> int:
         function = ctypes.windll.kernel32.SwitchToThread
     else:
         function = ctypes.CDLL(None).sched_yield
+    return address_of(function)
+
+
+def placement_functions() -> list[int]:
+    """The addresses of those that give a thread's core, and get and set its allowed ones; or 0."""
+    names = "sched_getcpu", "sched_getaffinity", "sched_setaffinity"
+    if sys.platform != "linux":
+        return [0] * len(names)
+    return [address_of(ctypes.CDLL(None)[name]) for name in names]
+
+
+def address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 

@@ -1,3 +1,4 @@
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +8,7 @@ from support.processes import run_python
 
 import plait
 from plait.runtime import threads
+from plait.system import usable_cores
 
 
 def test_results_have_the_same_bits_on_any_number_of_threads():
@@ -40,6 +42,27 @@ def test_a_forked_child_computes():
         print(os.waitpid(child, 0)[1])
     """
     assert run_python(code, PLAIT_NUM_THREADS="3") == "0"
+
+
+@pytest.mark.skipif(sys.platform != "linux" or usable_cores() < 2, reason="needs two Linux cores")
+def test_a_worker_that_left_the_callers_core_may_still_use_every_core():
+    code = """
+        import os, time
+        x = xp.arange(2_000_000.0)
+        plait.block(x, xp.tanh(x))
+        cores, others = os.sched_getaffinity(0), set(map(int, os.listdir("/proc/self/task")))
+        others.remove(os.getpid())
+        os.sched_setaffinity(0, [min(cores)])
+        for allowed in ([min(cores)], cores) * 5:
+            time.sleep(0.05)
+            for thread in others:
+                os.sched_setaffinity(thread, allowed)
+            for _ in range(10):
+                plait.block(xp.tanh(x))
+        time.sleep(0.5)
+        print(all(os.sched_getaffinity(thread) == cores for thread in others))
+    """
+    assert run_python(code, PLAIT_NUM_THREADS="2") == "True"
 
 
 @pytest.mark.parametrize("text", ["0", "-1", "many", "100000"])

@@ -282,21 +282,21 @@ class Code:
 
     def call(self, name: str, arguments: Sequence[Val], scalar: str, lanes: int = 1) -> Val:
         """Call an intrinsic or a C function by its full name. `scalar` may be "void"."""
-        returns = vector_type(scalar, lanes)
         if name not in self.globals:
             parameters = ", ".join([argument.type for argument in arguments])
-            self.globals[name] = f"declare {returns} @{name}({parameters})"
-        call = f"call {returns} @{name}({', '.join(map(str, arguments))})"
+            self.globals[name] = f"declare {vector_type(scalar, lanes)} @{name}({parameters})"
+        return self._call(f"@{name}", arguments, scalar, lanes)
+
+    def call_at(self, address: Val, *arguments: Val, returns: str = "void") -> Val:
+        """Call a function by its address."""
+        return self._call(address.cast("inttoptr", "ptr").text, arguments, returns)
+
+    def _call(self, callee: str, arguments: Sequence[Val], scalar: str, lanes: int = 1) -> Val:
+        call = f"call {vector_type(scalar, lanes)} {callee}({', '.join(map(str, arguments))})"
         if scalar == "void":
             self.do(call)
             return Val(self, "", scalar)
         return self.emit(call, scalar, lanes)
-
-    def call_at(self, address: Val, *arguments: Val) -> None:
-        """Call a function by its address, ignoring what it returns."""
-        self.do(
-            f"call void {address.cast('inttoptr', 'ptr').text}({', '.join(map(str, arguments))})"
-        )
 
     def intrinsic(self, name: str, *operands: Operand, flags: Sequence[bool] = ()) -> Val:
         """An `llvm.` intrinsic whose operands and result share a type, such as `fma` or `smax`."""

@@ -11,7 +11,6 @@ import ctypes
 import enum
 import functools
 import os
-from typing import Any
 
 import numpy as np
 
@@ -27,6 +26,7 @@ MOST_THREADS = 1024
 _SPINS = 2048  # About 100 µs of waiting, after which a thread offers its core to others,
 _PATIENCE = 8192  # and a few milliseconds, after which a worker sleeps. Waking it can take as long.
 _LINE = 16  # Words. Fields that different threads write lie this far apart.
+_MOST_CORES = 1024  # The bits of C's `cpu_set_t`.
 
 
 class _Shared(enum.IntEnum):
@@ -39,11 +39,15 @@ class _Shared(enum.IntEnum):
     FRAME = enum.auto()
     ARGUMENTS = enum.auto()
     GRAIN = enum.auto()  # How many tasks a thread takes at a time.
+    CALLERS_CORE = enum.auto()
     INSIDE = 2 * _LINE  # How many workers have joined the job and not left it.
     THREADS = 3 * _LINE
     WAIT = enum.auto()  # The addresses of C functions: take a lock, release it, yield the core.
     WAKE = enum.auto()
     YIELD = enum.auto()
+    GET_CORE = enum.auto()  # Those of `system.placement_functions`, if each thread can have a core.
+    GET_ALLOWED = enum.auto()
+    SET_ALLOWED = enum.auto()
     END = 4 * _LINE
 
 
@@ -87,8 +91,10 @@ class Pool:
         start = ctypes.PYFUNCTYPE(ctypes.c_ulong, word, word)(("PyThread_start_new_thread", api))
         words[:] = 0
         words[_Shared.THREADS], words[_Shared.YIELD] = self._threads, system.yield_function()
-        words[_Shared.WAIT] = _address(api.PyThread_acquire_lock)
-        words[_Shared.WAKE] = _address(api.PyThread_release_lock)
+        words[_Shared.WAIT] = system.address_of(api.PyThread_acquire_lock)
+        words[_Shared.WAKE] = system.address_of(api.PyThread_release_lock)
+        if self._threads <= system.usable_cores():
+            words[_Shared.GET_CORE : _Shared.SET_ALLOWED + 1] = system.placement_functions()
         for number in range(1, self._threads):
             own = _Shared.END + number * _Own.END
             words[own + _Own.NUMBER], words[own + _Own.LOCK] = number, new_lock()
@@ -103,10 +109,6 @@ def pool() -> Pool:
 @functools.cache
 def pool_sources() -> tuple[Source, Source]:
     return Source(_share_text(), "share"), Source(_worker_text(), "worker")
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 class _PoolCode(Code):
@@ -126,6 +128,33 @@ class _PoolCode(Code):
             self.call("llvm.x86.sse2.pause", [], "void")
         elif host_target().triple.startswith(("aarch64", "arm64")):
             self.call("llvm.aarch64.isb", [self.constant(15, "i32")], "void")
+
+    def core(self) -> Val:
+        """The number of the core that runs this thread, or -1."""
+        function = self.get(_Shared.GET_CORE)
+        return self.either(
+            function.ne(0),
+            lambda: [self.call_at(function, returns="i32").resize(64, signed=True)],
+            lambda: [function.like(-1)],
+        )[0]
+
+    def leave_callers_core(self) -> None:
+        """Forbid this thread that core for an instant, if it is there.
+
+        In a virtual machine an idle core can look busy to Linux, which then wakes a worker on its
+        waker's core, and may leave both there for seconds.
+        """
+        core, allowed = self.core(), self.stack(_MOST_CORES // 8)
+        arguments = self.constant(0, "i32"), core.like(_MOST_CORES // 8), allowed
+        with (
+            self.when(core.eq(self.get(_Shared.CALLERS_CORE)) & (core >= 0)),
+            self.when(self.call_at(self.get(_Shared.GET_ALLOWED), *arguments, returns="i32").eq(0)),
+        ):
+            place = self.offset(allowed, core >> 6, "i64")
+            word = self.load(place, "i64")
+            for bits in (word & ~(core.like(1) << (core & 63)), word):
+                self.store(bits, place)
+                self.call_at(self.get(_Shared.SET_ALLOWED), *arguments)
 
     def work(self, me: Val) -> None:
         """Run tasks until none is left: first this thread's own, then the others'."""
@@ -181,7 +210,8 @@ def _share_text() -> str:
 
     def together() -> list[Val]:
         job = {_Shared.KERNEL: kernel, _Shared.FRAME: frame, _Shared.ARGUMENTS: arguments}
-        for field, value in (job | {_Shared.GRAIN: grain}).items():
+        job |= {_Shared.GRAIN: grain, _Shared.CALLERS_CORE: code.core()}
+        for field, value in job.items():
             code.store(value, code.at(field))
         code.loop(0, threads, 1, deal)
         code.atomic("xchg", code.at(_Shared.OPEN), code.atomic("add", code.at(_Shared.JOBS), 1) + 1)
@@ -237,6 +267,8 @@ def _worker_text() -> str:
                     block()
             return [done, code.select(spins.eq(_PATIENCE), zero, spins + 1)]
 
+        with code.when(spins.eq(0)):  # It has just woken, or finished a job.
+            code.leave_callers_core()
         return code.either(is_new(code.atomic_load(code.at(_Shared.OPEN))), join, idle)
 
     block()  # The lock starts free. From here on it is held, and releasing it wakes this thread.
