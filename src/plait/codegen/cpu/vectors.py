@@ -21,7 +21,7 @@ Body = Callable[[Scope, State], State]
 
 MOST_LANES = 64
 _MOST_REGISTERS = 4  # For one value. Several hide the latency of long chains.
-_MOST_UNROLLED_COST = 360.0
+_MOST_UNROLLED_COST = 720.0
 _STRIDED_COST = 12.0
 _BYTE_TAIL_LANES = 4
 
