@@ -17,7 +17,7 @@ from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitError
 from plait.interp import evaluate_op
 from plait.ir import Builder, Kind, TensorType, Trait, Value
-from plait.ir.types import BOOL, C64, C128, ELEMENTS, F32, F64, element_of
+from plait.ir.types import BOOL, C64, C128, ELEMENTS, F32, F64, I64, element_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -202,6 +202,15 @@ def test_comparisons(element):
 def test_conversions(source):
     for target in named("i1 ui4 i8 i32 ui32 i64 ui64 f16 f32 f64 complex<f64>"):
         check(hlo.CONVERT, awkward(source), to=target, lanes=8)
+
+
+@pytest.mark.parametrize("level", ["avx2", "sse"], indirect=True)
+def test_long_integers_round_once_to_doubles(level):
+    rng = np.random.default_rng(0)
+    anywhere = rng.integers(-(2**63), 2**63, 512) >> rng.integers(0, 64, 512)
+    ties = [(2**53 + n) << shift for n in (1, 3) for shift in range(10)]
+    x = np.concatenate([anywhere, ties, np.negative(ties), awkward(I64)])
+    check(hlo.CONVERT, x, to=F64, lanes=8)
 
 
 @pytest.mark.parametrize("element", NARROW, ids=str)

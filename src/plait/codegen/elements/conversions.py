@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from plait.codegen.elements import complex_numbers, integers
 from plait.codegen.elements.complex_numbers import Complex
-from plait.codegen.elements.machine import is_nan, select
+from plait.codegen.elements.machine import as_bits, as_float, converts_one_by_one, is_nan, select
 from plait.codegen.elements.narrow_floats import round_to
 from plait.codegen.elements.storage import from_memory, memory_scalar, register_scalar, to_memory
 from plait.codegen.llvm import Val, bits_of
 from plait.ir import ElementType, Kind
+from plait.ir.types import I64
 
 
 def convert(x: Val, source: ElementType, target: ElementType) -> Val:
@@ -43,11 +44,20 @@ def _to_float(x: Val, source: ElementType, target: ElementType) -> Val:
     scalar = register_scalar(target)
     if source.kind is Kind.BOOL:
         x = select(x, x.code.constant(1, scalar), 0.0)
+    elif source is I64 and scalar == "double" and converts_one_by_one(x):
+        x = _to_double_by_halves(x)
     elif source.is_integer:
         x = x.cast("sitofp" if integers.is_signed(source) else "uitofp", scalar)
     if target.is_narrow_float:
         return round_to(x, target)
     return x.cast("fpext" if x.bits < target.bits else "fptrunc", scalar)
+
+
+def _to_double_by_halves(x: Val) -> Val:
+    """Each half becomes the low bits of a double's mantissa, so only their sum rounds."""
+    high, low = (x.code.constant(2.0**exponent, "double") for exponent in (84, 52))
+    upper = as_float((x >> 32) ^ (as_bits(high) | 1 << 31))  # Biased by 2 ** 63, to be positive.
+    return (upper - (2.0**84 + 2.0**63 + 2.0**52)) + as_float(x & 0xFFFFFFFF | as_bits(low))
 
 
 def _saturate(x: Val, target: ElementType) -> Val:

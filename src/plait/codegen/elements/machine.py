@@ -56,6 +56,11 @@ def has_ieee_maximum(code: Code) -> bool:
     return not code.features.isdisjoint({"neon", "ptx"})
 
 
+def converts_one_by_one(x: Val) -> bool:
+    """Whether no instruction turns this vector of 64-bit integers into floats."""
+    return x.lanes > 1 and not has_avx512(x.code) and "neon" not in x.code.features
+
+
 # Bits, signs and lanes
 
 

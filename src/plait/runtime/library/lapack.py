@@ -22,6 +22,7 @@ from plait.codegen.target import host_target
 from plait.ir import Op
 from plait.ir.types import F32
 from plait.opt.expand.lapack_calls import LapackCall, read_call
+from plait.system import address_of
 
 _BLOCK = 64  # Workspace for each row or column, which lets LAPACK use its blocked algorithms.
 _LARGEST_SHARED = 64 * 64  # Elements. On larger matrices, the library may use threads of its own.
@@ -260,7 +261,7 @@ class _Loop:
 
 
 def _python_address(name: str) -> int:
-    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+    return address_of(ctypes.pythonapi[name])
 
 
 def _address(name: str) -> int:
