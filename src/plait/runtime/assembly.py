@@ -60,10 +60,10 @@ class Assembly:
     def _sources(self, instructions: Sequence[Instruction]) -> Iterator[Source]:
         """All the code that running needs, so that it is compiled together."""
         yield dispatcher_source()
-        target = host_target()
+        target, threads = host_target(), thread_count()
         for instruction in instructions:
             if isinstance(instruction, Run):
-                kernel = _generate(instruction.kernel, target, thread_count())
+                kernel = _generate(instruction.kernel, target, threads, instruction.is_in_place())
             elif isinstance(instruction, Trips):
                 kernel = instruction.kernel
             elif isinstance(instruction, Copy) and (nbytes := instruction.buffers[0].nbytes):

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from plait.ir import Op
-from plait.kernel.nodes import Kernel
+from plait.kernel.nodes import Kernel, Load
 from plait.records import unique_record
 
 
@@ -43,6 +43,12 @@ class Instruction:
 @unique_record
 class Run(Instruction):
     kernel: Kernel
+
+    def is_in_place(self) -> bool:
+        """Whether the kernel writes a buffer that it also reads."""
+        written = {self.buffers[n].root for store in self.kernel.stores for n in store.buffers}
+        loads = [node for node in self.kernel.nodes() if isinstance(node, Load)]
+        return any(x.buffer >= 0 and self.buffers[x.buffer].root in written for x in loads)
 
 
 class Copy(Instruction):

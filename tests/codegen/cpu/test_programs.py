@@ -67,5 +67,7 @@ def test_code_is_generated_for_aarch64():
     kernels = [step.kernel for step in plan_kernels(module)[1].steps if isinstance(step, Launch)]
     assert kernels
     for kernel in kernels:
-        (code,) = object_files([Source(generate(kernel, AARCH64, 2).text, "kernel")], AARCH64)
+        (code,) = object_files(
+            [Source(generate(kernel, AARCH64, 2, False).text, "kernel")], AARCH64
+        )
         assert code[:4] == b"\x7fELF" and int.from_bytes(code[18:20], "little") == 183  # EM_AARCH64

@@ -25,12 +25,15 @@ from plait.kernel.nodes import Kernel
 __all__ = ["SYMBOL", "KernelText", "generate"]
 
 
-def generate(kernel: Kernel, target: Target, threads: int) -> KernelText:
-    """`threads` only shapes the tasks. The order of every sum is the same for any number."""
+def generate(kernel: Kernel, target: Target, threads: int, is_in_place: bool) -> KernelText:
+    """`threads` only shapes the tasks. The order of every sum is the same for any number.
+
+    A kernel that `is_in_place` writes some buffer that it reads, so it must do nothing twice.
+    """
     if kernel.stages:
-        return emit_stencil(kernel, target, threads)
+        return emit_stencil(kernel, target, threads, is_in_place)
     kernel = simplify_loops(kernel)
     if tiling := tile_product(kernel, target, threads):
-        return emit_matrix_kernel(tiling, target)
+        return emit_matrix_kernel(tiling, target, is_in_place)
     schedule = schedule_nest(kernel)
-    return (emit_transposing if schedule.turned else emit_nest)(schedule, target)
+    return (emit_transposing if schedule.turned else emit_nest)(schedule, target, is_in_place)

@@ -12,6 +12,7 @@ from plait.codegen.llvm import Val, bits_of
 
 MOST_SHUFFLED_FIELDS = 4
 MOST_FIELDS = 16
+_LARGEST_UNROLLED_SQUARE = 8
 
 
 def read_fields(
@@ -128,8 +129,10 @@ def _picked(parts: Sequence[Val], picks: Sequence[int]) -> Val:
 
 
 def transposed_square(rows: Sequence[Val]) -> list[Val]:
-    """As `_transposed`, for one whole square. Its rounds are a loop, which compiles far sooner."""
+    """As `_transposed`, for a whole square. A large one's rounds are a loop, to compile sooner."""
     code, size = rows[0].code, len(rows)
+    if size <= _LARGEST_UNROLLED_SQUARE:
+        return _transposed(rows)
     zipped = [place for lane in range(size) for place in (lane, size + lane)]
 
     def zip_halves(_: Val, *rows: Val) -> list[Val]:

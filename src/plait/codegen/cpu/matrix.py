@@ -8,7 +8,6 @@ so the inner loop never needs a mask.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -20,14 +19,14 @@ from plait.codegen.cpu.stores import emit_stores
 from plait.codegen.cpu.streams import LINE_BYTES, LONG_STRIDE_BYTES, fetch, streams_of
 from plait.codegen.cpu.tiling import Tiling, tile_rows
 from plait.codegen.cpu.transposing import square_size, turn_strip
-from plait.codegen.cpu.unit import Bounds, KernelCode, KernelText
+from plait.codegen.cpu.unit import Bounds, Cut, KernelCode, KernelText
 from plait.codegen.cpu.values import evaluate, hoist
-from plait.codegen.cpu.vectors import Run, Width, choose_width, vector_loop
+from plait.codegen.cpu.vectors import Run, Width, store_width, vector_loop
 from plait.codegen.elements import register_scalar
 from plait.codegen.folding import State
 from plait.codegen.llvm import Val
 from plait.codegen.target import Target
-from plait.index import Var, ceil_div
+from plait.index import Var
 from plait.kernel.loops import merge_last_loops, trips
 from plait.kernel.nodes import Load, Loops, Node, Reduced, walk
 
@@ -46,14 +45,14 @@ class _Tile(NamedTuple):
     sums: Val
 
 
-def emit_matrix_kernel(tiling: Tiling, target: Target) -> KernelText:
-    return _Matrix(tiling, target).emit()
+def emit_matrix_kernel(tiling: Tiling, target: Target, is_in_place: bool) -> KernelText:
+    return _Matrix(tiling, target, is_in_place).emit()
 
 
 class _Matrix:
-    def __init__(self, tiling: Tiling, target: Target) -> None:
+    def __init__(self, tiling: Tiling, target: Target, is_in_place: bool) -> None:
         self.tiling = t = tiling
-        self.code = code = KernelCode(target, walk(t.stores))
+        self.code = code = KernelCode(target, walk(t.stores), is_in_place)
         self.scalar = register_scalar(t.product.element)
         self.itemsize = t.product.element.dtype.itemsize
         self.lanes = target.vector_bytes // self.itemsize
@@ -66,16 +65,15 @@ class _Matrix:
         t, code = self.tiling, self.code
         if t.packs and t.column.extent < t.width:
             self._clear(self.panel, t.depth)  # Stray subnormals would be slow.
+        rows, columns = Cut(t.row.extent, t.block_rows), Cut(t.column.extent, t.block_columns)
 
         def task(*counters: Val) -> None:
             scope = Scope(code)
             for variable, counter in zip(t.batch, counters, strict=False):
                 scope = scope.inside(variable, counter)
-            rows = code.part(counters[-2], t.block_rows, t.row.extent)
-            self._task(scope, rows, code.part(counters[-1], t.block_columns, t.column.extent))
+            self._task(scope, rows.bounds(code, counters[-2]), columns.bounds(code, counters[-1]))
 
-        counts = [v.extent for v in t.batch]
-        counts += [ceil_div(t.row.extent, t.block_rows), ceil_div(t.column.extent, t.block_columns)]
+        counts = [*(v.extent for v in t.batch), rows.parts, columns.parts]
         work = trips([*t.batch, t.row, t.column, *t.product.loops]) / self.lanes
         return code.done(code.each_task(counts, task), work / (2 if t.height > 2 else 0.5))
 
@@ -142,8 +140,8 @@ class _Matrix:
         elif t.cut_trips == extent:
             body(scope, code.whole(extent))
         else:
-            blocks = code.whole(ceil_div(extent, t.cut_trips))
-            code.loop(*blocks, 1, lambda n: body(scope, code.part(n, t.cut_trips, extent)))
+            cut = Cut(extent, t.cut_trips)
+            code.loop(*code.whole(cut.parts), 1, lambda n: body(scope, cut.bounds(code, n)))
 
     def _each_step(
         self, scope: Scope, loops: Loops, part: Bounds, step: SumStep, state: State = ()
@@ -201,6 +199,7 @@ class _Matrix:
         t, code = self.tiling, self.code
         *outer, last = t.product.loops[t.cut :]
         start, stop = code.whole(last.extent) if outer else part
+        shortest = last.extent if outer else Cut(last.extent, t.cut_trips).shortest
 
         def strip(column: Val) -> None:
             def step(scope: Scope, row: Val, state: State) -> State:
@@ -208,9 +207,8 @@ class _Matrix:
                     line = self._row(self.panel, row * last.extent + (counter - start))
                     return code.offset(line, column, self.scalar)
 
-                turn_strip(
-                    Run(scope, last, start, stop, {}), t.right, t.column, left + column, place
-                )
+                rows = Run(scope, last, start, stop, {})
+                turn_strip(rows, shortest, t.right, t.column, left + column, place)
                 return state
 
             self._each_step(scope, tuple(outer), part, step)
@@ -289,13 +287,13 @@ class _Matrix:
         self._fetch_tile(scope, tile.top + t.height, tile.left)
         # Where the sum of row 0 and column 0 would be, if the tile reached so far.
         origin = code.offset(self._row(tile.sums, -tile.top), -tile.left, self.scalar)
-        width = choose_width(t.stores, t.column, code.target, is_hot=True)
-        width = Width(width.wide and math.gcd(width.wide, t.width), width.narrow)
+        shortest = Cut(t.column.extent, t.width).shortest
 
         def row(counter: Val) -> None:
             inner = scope.inside(t.row, counter)
             inner.rows[Reduced(t.product, 0)] = Row(t.column, self._row(origin, counter))
             hoist(inner, t.stores, t.column)
+            width = store_width(inner, t.stores, t.column, shortest).dividing(t.width)
             run = Run(inner, t.column, *tile.columns, {})
             vector_loop(run, width, t.stores, lambda scope: emit_stores(scope, t.stores))
 

@@ -104,7 +104,7 @@ def read_row(scope: Scope, row: Row, element: ElementType) -> Val:
 def write_row(scope: Scope, row: Row, value: Val, element: ElementType) -> None:
     stored = to_memory(value, element).splat(scope.lanes)
     pointer = scope.code.offset(row.pointer, scope.counters[row.variable], stored.scalar)
-    scope.code.store(stored, pointer, scope.mask)
+    scope.code.store(stored, pointer, None if row.is_padded else scope.mask)
 
 
 def pointer_to(scope: Scope, buffer: int, address: Index, scalar: str) -> Val:

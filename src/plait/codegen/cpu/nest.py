@@ -8,9 +8,9 @@ from plait.codegen.cpu.schedule import Schedule, worth_keeping
 from plait.codegen.cpu.scope import Scope
 from plait.codegen.cpu.stores import emit_stores
 from plait.codegen.cpu.streams import ALONG_ROWS, fetch_for
-from plait.codegen.cpu.unit import Bounds, KernelCode, KernelText
+from plait.codegen.cpu.unit import Bounds, Cut, KernelCode, KernelText
 from plait.codegen.cpu.values import hoist
-from plait.codegen.cpu.vectors import MOST_LANES, Run, choose_width, vector_loop
+from plait.codegen.cpu.vectors import MOST_LANES, Run, store_width, vector_loop
 from plait.codegen.llvm import Val
 from plait.codegen.target import Target
 from plait.index import ceil_div
@@ -18,13 +18,14 @@ from plait.kernel.loops import trips
 from plait.kernel.nodes import Effect, Loops, Reduce, Store
 
 _ENOUGH_TASKS = 256
+_MANY_BLOCKS = 12  # From here on, a longer last task hardly unbalances the threads.
 _LEAST_HOT_CYCLES = 400.0  # A kernel that takes less is compiled to be short, not to be quick.
 _LEAST_CYCLES_PER_REPEAT = 16
 
 
-def emit_nest(schedule: Schedule, target: Target) -> KernelText:
+def emit_nest(schedule: Schedule, target: Target, is_in_place: bool) -> KernelText:
     kernel = schedule.kernel
-    code = KernelCode(target, kernel.nodes(), is_hot=schedule.cycles > _LEAST_HOT_CYCLES)
+    code = KernelCode(target, kernel.nodes(), is_in_place, schedule.cycles > _LEAST_HOT_CYCLES)
     scope = Scope(code, worth_keeping(kernel))
     if shared := _shared_loops(schedule):
         return code.done(_emit_tasks(scope, schedule, shared), schedule.cycles)
@@ -51,27 +52,29 @@ def _emit_tasks(scope: Scope, schedule: Schedule, shared: Loops) -> int:
     """A task is a trip of the last shared loop, or a block of trips if it fills the lanes."""
     code, (*outer, last) = scope.code, shared
     block = MOST_LANES if last is schedule.vector else 1
-    blocks = ceil_div(last.extent, block)
+    least = block if last.extent >= _MANY_BLOCKS * block else ceil_div(block, 4)
+    cut = Cut(last.extent, block, least)  # A long last block can end without a mask.
     hoist(scope, schedule.kernel.stores, last)
 
     def neighbours(task: Val) -> list[Val]:
         """Run this task and those after it that differ only in the last loop."""
         inner, first, count = scope, task, code.end_task - task
         if outer:
-            *counters, first = code.digits(task, [*(v.extent for v in outer), blocks])
-            count = code.intrinsic("smin", count, code.size(blocks) - first)
+            *counters, first = code.digits(task, [*(v.extent for v in outer), cut.parts])
+            count = code.intrinsic("smin", count, code.size(cut.parts) - first)
             for variable, counter in zip(outer, counters, strict=True):
                 inner = inner.inside(variable, counter)
-        stop = code.intrinsic("smin", (first + count) * block, code.size(last.extent))
-        emit_loops(inner, schedule, (first * block, stop))
+        emit_loops(inner, schedule, cut.bounds(code, first, count), cut.shortest)
         return [task + count]
 
     code.repeat([code.first_task], lambda task: task < code.end_task, neighbours)
-    return trips(outer) * blocks
+    return trips(outer) * cut.parts
 
 
-def emit_loops(scope: Scope, schedule: Schedule, bounds: Bounds | None = None) -> None:
-    """Emit the loops that `scope` is not inside yet. `bounds` limits the first of them."""
+def emit_loops(
+    scope: Scope, schedule: Schedule, bounds: Bounds | None = None, shortest: int = 0
+) -> None:
+    """The loops that `scope` is not inside yet. `bounds` cuts the first to `shortest` or more."""
     code, vector = scope.code, schedule.vector
 
     def level(scope: Scope, loops: Loops, stores: Sequence[Store], bounds: Bounds | None) -> None:
@@ -91,7 +94,8 @@ def emit_loops(scope: Scope, schedule: Schedule, bounds: Bounds | None = None) -
             level(scope, loops[1:], inner, None)
 
         if variable is vector:
-            width = choose_width(inner, variable, code.target, code.is_hot)
+            fewest = shortest if bounds else variable.extent
+            width = store_width(scope, inner, variable, fewest)
             vector_loop(Run(scope, variable, start, stop, {}), width, inner, body)
         else:
             code.loop(start, stop, 1, lambda counter: body(scope.inside(variable, counter)))

@@ -25,6 +25,7 @@ class Row(NamedTuple):
 
     variable: Var
     pointer: Val
+    is_padded: bool = False  # Whether a vector may be written past the end, with no mask.
 
 
 class Scope:

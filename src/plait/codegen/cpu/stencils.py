@@ -115,11 +115,12 @@ def _fits(kernel: Kernel) -> bool:
     return nbytes <= room and kernel.loops[0].extent >= _LEAST_ROWS_PER_EXTRA * planned.overlap
 
 
-def emit_stencil(kernel: Kernel, target: Target, threads: int) -> KernelText:
+def emit_stencil(kernel: Kernel, target: Target, threads: int, is_in_place: bool) -> KernelText:
     planned, extent = plan_rings(kernel), kernel.loops[0].extent
     assert planned is not None
     schedules = [schedule_nest(in_rings(step, planned.rings)) for step in (*kernel.stages, kernel)]
-    code = KernelCode(target, [node for schedule in schedules for node in schedule.kernel.nodes()])
+    nodes = [node for schedule in schedules for node in schedule.kernel.nodes()]
+    code = KernelCode(target, nodes, is_in_place)
     for number, ring in planned.rings.items():
         code.place(number, code.stack(ring.nbytes()))
 

@@ -18,6 +18,7 @@ ALONG_ROWS = 2048  # How many bytes ahead to fetch, when a loop runs along memor
 DOWN_COLUMNS = 512  # and when it comes back to this row only after many others.
 _MOST_STREAMS = 8
 _LONGEST_STRIDE = 4
+_FEWEST_LANES = 4  # With fewer, fetching takes as long as the trip itself.
 
 
 class Stream(NamedTuple):
@@ -59,5 +60,5 @@ def fetch(scope: Scope, streams: Iterable[Stream], ahead: int = 0) -> None:
 
 def fetch_for(scope: Scope, roots: Iterable[Node], ahead: int) -> None:
     """In a whole trip of a vector loop, fetch ahead of all that the roots touch."""
-    if scope.vector is not None and scope.mask is None:
+    if scope.vector is not None and scope.mask is None and scope.lanes >= _FEWEST_LANES:
         fetch(scope, streams_of(varying(roots, scope.vector)), ahead)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from plait.codegen.analysis import Neighbours
 from plait.codegen.llvm import Code, Val
 from plait.codegen.target import Target
+from plait.index import ceil_div
 from plait.kernel.nodes import Load, Node, Store
 
 Bounds = tuple[Val, Val]
@@ -29,10 +30,40 @@ class KernelText(NamedTuple):
     cycles: float  # An estimate, for all of the tasks on one core.
 
 
+class Cut(NamedTuple):
+    """`extent` trips in parts of `size`. A remainder under `least` joins the part before it."""
+
+    extent: int
+    size: int
+    least: int = 1
+
+    @property
+    def parts(self) -> int:
+        return max(1, ceil_div(self.extent - self.least + 1, self.size))
+
+    @property
+    def shortest(self) -> int:
+        last = self.extent - (self.parts - 1) * self.size
+        return last if self.parts == 1 else min(last, self.size)
+
+    def bounds(self, code: KernelCode, first: Val, count: Val | int = 1) -> Bounds:
+        """The trips of `count` parts, from the `first` on."""
+        size, extent = code.size(self.size), code.size(self.extent)
+        stop = (first + count) * size
+        return first * size, code.select(stop + self.least > extent, extent, stop)
+
+
 class KernelCode(Code):
-    def __init__(self, target: Target, nodes: Iterable[Node] = (), is_hot: bool = True) -> None:
+    def __init__(
+        self,
+        target: Target,
+        nodes: Iterable[Node] = (),
+        is_in_place: bool = True,
+        is_hot: bool = True,
+    ) -> None:
         super().__init__(SYMBOL, target.features)
         self.target = target
+        self.is_in_place = is_in_place  # Whether it may write a buffer that it also reads.
         self.is_hot = is_hot  # Whether it runs for long enough to be worth unrolling.
         self._frame, self._arguments = self.parameter("ptr"), self.parameter("ptr")
         self.first_task, self.end_task = self.parameter("i64"), self.parameter("i64")
@@ -77,11 +108,6 @@ class KernelCode(Code):
 
     def whole(self, extent: int) -> Bounds:
         return self.size(0), self.size(extent)
-
-    def part(self, number: Val, size: int, extent: int) -> Bounds:
-        """One of the blocks of `size` into which `extent` is cut."""
-        start = number * self.size(size)
-        return start, self.intrinsic("smin", start + self.size(size), self.size(extent))
 
     def digits(self, number: Val, counts: Sequence[int]) -> list[Val]:
         """A task's place in a grid."""

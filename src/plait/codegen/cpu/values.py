@@ -114,14 +114,13 @@ class Fold(Accumulators):
         loops = self.reduces[0].loops
         if self.along is None:
             return self._loops(self.scope, loops, [x.splat(self.lanes) for x in self.initial])
-        self.width = choose_width(
-            self.inputs, self.along, self.code.target, self.code.is_hot, len(self.inputs)
-        )
+        self.width = choose_width(self.code, self.inputs, self.along, len(self.inputs))
         for node in varying(self.inputs, self.along) if loops == (self.along,) else ():
             is_new = node in self.scope.keep and node not in self.scope.rows
             if is_new and node.variables - {self.along} <= self.scope.known - {self.scope.vector}:
-                room = self.code.stack(self.along.extent * node.element.dtype.itemsize)
-                self.saved[node] = Row(self.along, room)
+                length = self.along.extent + self.width.narrow
+                room = self.code.stack(length * node.element.dtype.itemsize)
+                self.saved[node] = Row(self.along, room, is_padded=True)
         state = self._loops(self.scope, loops, self._neutral(self.width.narrow))
         self.scope.rows.update(self.saved)
         return self.combined(self.initial, self._narrowed(state, 1))
@@ -159,7 +158,7 @@ class Fold(Accumulators):
         return size if variable.extent > 2 * size else None
 
     def _vector_loop(self, scope: Scope, variable: Var, inner: Loops, state: State) -> State:
-        wide, narrow = self.width
+        wide, narrow, _ = self.width
 
         def trip(scope: Scope, state: State) -> State:
             return self._loops(scope, inner, state)

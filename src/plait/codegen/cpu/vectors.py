@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from plait.codegen.analysis import Steady, slope, steady_parts, varying
 from plait.codegen.cpu.interleaving import MOST_SHUFFLED_FIELDS
 from plait.codegen.cpu.scope import Scope
+from plait.codegen.cpu.unit import KernelCode
 from plait.codegen.elements import register_scalar
 from plait.codegen.folding import State
 from plait.codegen.llvm import Val, bits_of
-from plait.codegen.target import Target
 from plait.index import Div, Index, Var
 from plait.kernel import costs
-from plait.kernel.nodes import Apply, Load, Node, Reduce, Store, Within
+from plait.kernel.nodes import Apply, Effect, Load, Node, Reduce, Store, Within
 
 Body = Callable[[Scope, State], State]
 
@@ -24,17 +25,41 @@ _MOST_REGISTERS = 4  # For one value. Several hide the latency of long chains.
 _MOST_UNROLLED_COST = 720.0
 _STRIDED_COST = 12.0
 _BYTE_TAIL_LANES = 4
+_LEAST_TRIPS_PER_REPEAT = 24
 
 
 class Width(NamedTuple):
     wide: int  # The lanes of whole trips; 0 if there are none.
-    narrow: int  # The lanes of the masked trips that finish a run.
+    narrow: int  # The lanes of the trips that finish a run.
+    overlaps: bool = False  # Whether the last of those moves back to fit. If not, it is masked.
+
+    def dividing(self, count: int) -> Width:
+        """No wider than this, and such that its unmasked trips make up `count` exactly."""
+        narrow = math.gcd(self.narrow, count) if self.overlaps else self.narrow
+        return Width(self.wide and math.gcd(self.wide, count), narrow, self.overlaps)
+
+
+def store_width(scope: Scope, stores: Sequence[Store], variable: Var, shortest: int) -> Width:
+    """For a loop of `shortest` trips or more. Where trips may be repeated, it needs no mask.
+
+    Without AVX-512 a masked store is slow, and one of bytes is a branch for each.
+    """
+    wide, narrow, _ = width = choose_width(scope.code, stores, variable)
+    accumulates = any(store.effect is Effect.COMBINE for store in stores)
+    if scope.code.is_in_place or accumulates or steady_parts(stores, variable, scope.known):
+        return width
+    repeated = -variable.extent % wide if wide else 0
+    if shortest >= wide and 0 < repeated * _LEAST_TRIPS_PER_REPEAT < variable.extent:
+        return Width(0, wide, overlaps=True)  # One copy of the body compiles sooner.
+    if _moves_bytes(varying(stores, variable)) and shortest > 1:
+        narrow = min(narrow, 1 << shortest.bit_length() - 1)
+    return Width(wide, narrow, overlaps=True) if shortest >= narrow else width
 
 
 def choose_width(
-    roots: Sequence[Node], variable: Var, target: Target, is_hot: bool, accumulators: int = 0
+    code: KernelCode, roots: Sequence[Node], variable: Var, accumulators: int = 0
 ) -> Width:
-    nodes = list(varying(roots, variable))
+    target, is_hot, nodes = code.target, code.is_hot, list(varying(roots, variable))
     sizes = sorted(max(8, bits_of(register_scalar(node.element))) for node in nodes) or [32]
     usual, largest = sizes[len(sizes) * 3 // 4], sizes[-1]
     # The widest vectors slow some processors' clocks, which a short kernel never earns back.
@@ -53,8 +78,13 @@ def choose_width(
     ):
         registers //= 2
     # A tail gathers what lies far apart, and each byte of that is an instruction of its own.
-    gathers_bytes = any(_is_strided(node, variable) and node.element.bits < 32 for node in nodes)
+    gathers_bytes = _moves_bytes(node for node in nodes if _is_strided(node, variable))
     return Width(registers * narrow, min(narrow, _BYTE_TAIL_LANES) if gathers_bytes else narrow)
+
+
+def _moves_bytes(nodes: Iterable[Node]) -> bool:
+    """Or pairs of them."""
+    return any(isinstance(node, (Load, Store)) and node.element.bits < 32 for node in nodes)
 
 
 def _unrolling_cost(node: Node, variable: Var) -> float:
@@ -96,6 +126,20 @@ class Run(NamedTuple):
             return body(self.scope.across(self.variable, counter, lanes, mask, self.steady), state)
 
         return code.loop(self.start, self.stop, lanes, trip, state)
+
+    def overlapping_trips(self, lanes: int, body: Body) -> None:
+        """The last trip moves back over the one before, which may belong to `whole_trips`."""
+        code, last = self.scope.code, self.stop - lanes
+
+        def trip(counter: Val) -> None:
+            counter = code.intrinsic("smin", counter, last)
+            body(self.scope.across(self.variable, counter, lanes, None, self.steady), ())
+
+        if (length := (self.stop - self.start).known) and lanes < length <= 2 * lanes:
+            trip(self.start)
+            trip(last)
+        else:
+            code.loop(self.start, self.stop, lanes, trip)
 
     def has_tail(self, width: Width) -> bool:
         """Needs a range that starts at a multiple of the width, and stops at one or at the end."""
@@ -149,6 +193,8 @@ def vector_loop(
 
     def run(run: Run, state: State) -> State:
         rest = run.whole_trips(width.wide, trip)[1] if width.wide else run
-        return rest.masked_trips(width.narrow, trip) if run.has_tail(width) else state
+        if run.has_tail(width):
+            (rest.overlapping_trips if width.overlaps else rest.masked_trips)(width.narrow, trip)
+        return state
 
     each_run(whole, roots, run)
