@@ -33,7 +33,9 @@ PASSES: dict[str, Pass] = {
 def plan_kernels(module: Module) -> tuple[Module, Plan]:
     for name, run in PASSES.items():
         module = run_pass(name, run, module)
-    return module, fit_to_caches(fuse(module.entry().body, can_lower), host_target())
+    target = host_target()
+    slowness = 1.0 if target.vector_bytes == 64 else 2.0  # Costs are those of 64-byte vectors.
+    return module, fit_to_caches(fuse(module.entry().body, can_lower, slowness), target)
 
 
 def cpu_runner(module: Module, donated: frozenset[int]) -> Runner:

@@ -64,7 +64,7 @@ def updates_in_place(op: Op) -> bool:
     return 2 * part < whole
 
 
-def reason_to_store(op: Op, requests: Requests, cone: Cone) -> str:
+def reason_to_store(op: Op, requests: Requests, cone: Cone, slowness: float) -> str:
     """Why the op's results go to memory; empty if each kernel that uses them computes them."""
     asked = [(group, element) for group, elements in requests.items() for element in elements]
     if any(index.depth > _MOST_INDEX_DEPTH for _, element in asked for index in element.indices):
@@ -85,7 +85,7 @@ def reason_to_store(op: Op, requests: Requests, cone: Cone) -> str:
         return "" if is_alone else "a matrix product is only fused with one elementwise use"
     if is_reduction(op) and (reason := _reason_to_reduce_apart(op, asked, cone)):
         return reason
-    if _recomputing_cost(op, requests, cone) > _storing_cost(op, requests):
+    if _recomputing_cost(op, requests, cone, slowness) > _storing_cost(op, requests):
         return "computing it at each use would cost more"
     return ""
 
@@ -125,7 +125,7 @@ def _repeats(op: Op, requests: Requests) -> tuple[int, int]:
     return sum(counts) - distinct, max(0, distinct - size)
 
 
-def _recomputing_cost(op: Op, requests: Requests, cone: Cone) -> float:
+def _recomputing_cost(op: Op, requests: Requests, cone: Cone, slowness: float) -> float:
     within, across = _repeats(op, requests)
     size = max(1, op.results[0].tensor.size)
     # Another kernel has to read the sources again; the same one finds them in its cache.
@@ -133,11 +133,11 @@ def _recomputing_cost(op: Op, requests: Requests, cone: Cone) -> float:
     copies = sum(len({e.indices for e in elements}) for elements in requests.values())
     code = (copies - 1) * min(cone.whole, MOST_INSTRUCTIONS) if across else 0
     # Under a plain broadcast, a little arithmetic hides behind the traffic of the larger result.
-    repeated = cone.own - _HIDDEN_COST * (copies <= 2 * len(requests))
-    anew = across * (cone.whole + traffic) + code * _INSTRUCTION_COST
+    repeated = cone.own * slowness - _HIDDEN_COST * (copies <= 2 * len(requests))
+    anew = across * (cone.whole * slowness + traffic) + code * _INSTRUCTION_COST
     later = sorted(requests, key=lambda group: group.position)[:-1]
     near = [_cost_from_what_it_has(g, e, _NEAR_STEPS) for g in later for e in requests[g]]
-    return within * repeated + (min(anew, size * sum(near)) if near else anew)
+    return within * repeated + (min(anew, size * sum(near) * slowness) if near else anew)
 
 
 def _cost_from_what_it_has(group: Group, element: Element, steps: int) -> float:

@@ -30,14 +30,17 @@ _NEEDED = "it is a result, or a step outside kernels reads it"
 _READS_OF_PARTS = (hlo.SLICE, hlo.DYNAMIC_SLICE, hlo.GATHER)
 
 
-def fuse(region: Region, can_lower: CanLower) -> Plan:
-    """Needs a region with no calls or tuples, on which `prepare` has run."""
-    return _Fuser(region, can_lower).plan()
+def fuse(region: Region, can_lower: CanLower, slowness: float = 1.0) -> Plan:
+    """Needs a region with no calls or tuples, on which `prepare` has run.
+
+    The target's arithmetic takes `slowness` times as long as `costs` says.
+    """
+    return _Fuser(region, can_lower, slowness).plan()
 
 
 class _Fuser:
-    def __init__(self, region: Region, can_lower: CanLower) -> None:
-        self.region, self.can_lower = region, can_lower
+    def __init__(self, region: Region, can_lower: CanLower, slowness: float) -> None:
+        self.region, self.can_lower, self.slowness = region, can_lower, slowness
         self.ops = [*_free_ops_behind(region.captures()), *region.ops]
         self.cones = costs.cones(self.ops, region.results, self._fuses)
         self.reduced_with = costs.reduced_together(self.ops, self.cones)
@@ -86,7 +89,8 @@ class _Fuser:
 
     def _place(self, op: Op, requests: Requests, is_needed: bool) -> None:
         if op.kind in (hlo.WHILE, hlo.IF, hlo.CASE):
-            self._add(Control(op, tuple([fuse(region, self.can_lower) for region in op.regions])))
+            plans = [fuse(region, self.can_lower, self.slowness) for region in op.regions]
+            self._add(Control(op, tuple(plans)))
         elif not op.has_effects() and not any(result.tensor.size for result in op.results):
             self._add(*map(Allocate, op.results))
         elif op.kind is hlo.OPTIMIZATION_BARRIER:
@@ -113,8 +117,7 @@ class _Fuser:
             self._add(Library(op))
 
     def _place_fusable(self, op: Op, requests: Requests, is_needed: bool) -> None:
-        cone = self.cones[op.results[0]]
-        reason = self._overwrite_hazard(op, requests) or reason_to_store(op, requests, cone)
+        reason = self._overwrite_hazard(op, requests) or self._reason_to_store(op, requests)
         if not reason and (is_free(op) or not is_needed):
             for group, elements in requests.items():
                 self._define(group, elements)
@@ -125,6 +128,9 @@ class _Fuser:
             self._alias(op.result, op.operands[0], requests)
         else:
             self._store(op, requests, reason or _NEEDED)
+
+    def _reason_to_store(self, op: Op, requests: Requests) -> str:
+        return reason_to_store(op, requests, self.cones[op.results[0]], self.slowness)
 
     def _overwrite_hazard(self, op: Op, requests: Requests) -> str:
         """Reading a part of a buffer late would force a copy of the whole before its update."""
@@ -232,7 +238,7 @@ class _Fuser:
         elements = requests[group]
         if not group.is_open or len({element.indices for element in elements}) != 1:
             return False
-        alone = reason_to_store(op, {group: elements}, self.cones[op.results[0]])
+        alone = self._reason_to_store(op, {group: elements})
         if alone or self._overwrite_hazard(op, {group: elements}):
             return False
         return group.visits_once(elements[0], whole_nest=group.has_product or group.expects_product)

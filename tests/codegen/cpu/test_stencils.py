@@ -17,7 +17,7 @@ def every_step_is_a_kernel_and_outgrows_the_cache(override):
     override(stencils, cache_bytes=lambda level: 12 << 10, _LEAST_ROWS_PER_EXTRA=2)
 
 
-def repeats_or_nothing(op, requests, cone):
+def repeats_or_nothing(op, requests, *_):
     return 1e30 if decisions._repeats(op, requests)[0] and op.results[0].shape else 0
 
 
