@@ -344,6 +344,19 @@ class Code:
             name = f"llvm.masked.store.{suffix(value)}.p0"
             self.call(name, [value, pointer, self.constant(1, "i32"), mask], "void")
 
+    def store_past_caches(self, value: Val, pointer: Val, alignment: int) -> None:
+        """A non-temporal store if the address is aligned, and else a plain one."""
+
+        def aligned() -> list[Val]:
+            self.do(f"store {value}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}")
+            return []
+
+        def plain() -> list[Val]:
+            self.store(value, pointer)
+            return []
+
+        self.either((pointer.cast("ptrtoint", "i64") & alignment - 1).eq(0), aligned, plain)
+
     def atomic_load(self, pointer: Val) -> Val:
         return self.emit(f"load atomic i64, {pointer} seq_cst, align 8", "i64")
 

@@ -35,6 +35,11 @@ class Target:
         return 32 if self.features & {"avx512f", "neon"} else 16
 
     @property
+    def writes_past_caches(self) -> bool:
+        """Whether non-temporal stores pay. They do on AMD's Zen, and did not on a Xeon."""
+        return self.cpu.startswith("znver")
+
+    @property
     def feature_text(self) -> str:
         switches = [f"+{f}" for f in self.features] + [f"-{f}" for f in self.missing]
         return ",".join(sorted(switches))

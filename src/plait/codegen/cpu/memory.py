@@ -83,7 +83,11 @@ def write(
     else:
         pointer = _each_lane(scope, buffer, address, stored.scalar)
     with code.when(guard) if guard is not None and is_uniform else contextlib.nullcontext():
-        code.store(stored, pointer, mask)
+        is_whole = mask is None and lanes * stored.bits >= 8 * code.target.vector_bytes
+        if is_whole and step == 1 and buffer in code.uncached:
+            code.store_past_caches(stored, pointer, code.target.vector_bytes)
+        else:
+            code.store(stored, pointer, mask)
 
 
 def write_record(

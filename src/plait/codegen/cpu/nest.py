@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from plait.codegen.cpu.schedule import Schedule, worth_keeping
 from plait.codegen.cpu.scope import Scope
 from plait.codegen.cpu.stores import emit_stores
-from plait.codegen.cpu.streams import ALONG_ROWS, fetch_for
+from plait.codegen.cpu.streams import ALONG_ROWS, fetch_for, uncached_results
 from plait.codegen.cpu.unit import Bounds, Cut, KernelCode, KernelText
 from plait.codegen.cpu.values import hoist
 from plait.codegen.cpu.vectors import MOST_LANES, Run, store_width, vector_loop
@@ -26,6 +26,8 @@ _LEAST_CYCLES_PER_REPEAT = 16
 def emit_nest(schedule: Schedule, target: Target, is_in_place: bool) -> KernelText:
     kernel = schedule.kernel
     code = KernelCode(target, kernel.nodes(), is_in_place, schedule.cycles > _LEAST_HOT_CYCLES)
+    if target.writes_past_caches and not is_in_place:
+        code.uncached = uncached_results(kernel, schedule.vector, schedule.cycles)
     scope = Scope(code, worth_keeping(kernel))
     if shared := _shared_loops(schedule):
         return code.done(_emit_tasks(scope, schedule, shared), schedule.cycles)

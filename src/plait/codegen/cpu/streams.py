@@ -1,15 +1,18 @@
-"""Prefetching. Processors stop looking ahead at each page, and cannot follow many rows at once."""
+"""Loads and stores that outrun the caches: what to prefetch, and what to write past them.
+
+Processors stop looking ahead at each page, and cannot follow many rows at once.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from plait.codegen.analysis import varying
+from plait.codegen.analysis import slope, varying
 from plait.codegen.cpu.memory import pointer_to
 from plait.codegen.cpu.scope import Scope
-from plait.index import Index
-from plait.kernel.nodes import Load, Node, Store
+from plait.index import Index, Var
+from plait.kernel.nodes import TRUE, Effect, Kernel, Load, Node, Store
 from plait.system import cache_bytes
 
 LINE_BYTES = 64
@@ -17,6 +20,7 @@ LONG_STRIDE_BYTES = 512  # From here on, the processor cannot guess the next add
 ALONG_ROWS = 2048  # How many bytes ahead to fetch, when a loop runs along memory,
 DOWN_COLUMNS = 512  # and when it comes back to this row only after many others.
 _MOST_STREAMS = 8
+_MEMORY_CYCLES_PER_LINE = 12
 _LONGEST_STRIDE = 4
 _FEWEST_LANES = 4  # With fewer, fetching takes as long as the trip itself.
 
@@ -45,6 +49,24 @@ def streams_of(nodes: Iterable[Node]) -> list[Stream]:
     return [x for x in found.values() if x.nbytes >= cache_bytes(2) // 2][:_MOST_STREAMS]
 
 
+def uncached_results(kernel: Kernel, vector: Var | None, cycles: float) -> frozenset[int]:
+    """The buffers that a memory-bound kernel fills in whole lines, which no cache could keep.
+
+    A plain store would first read each of those lines.
+    """
+    nbytes = sum(stream.nbytes for stream in streams_of(kernel.nodes()))
+    if 2 * nbytes < 3 * cache_bytes(3) or cycles * LINE_BYTES > nbytes * _MEMORY_CYCLES_PER_LINE:
+        return frozenset()
+
+    def fills_lines(stream: Stream) -> bool:
+        steps = [weight for atom, weight in stream.address.terms if atom is not vector]
+        is_aligned = all(step * stream.itemsize % LINE_BYTES == 0 for step in steps)
+        return is_aligned and slope(stream.address, vector) == 1
+
+    written = streams_of(x for x in kernel.stores if x.effect is Effect.WRITE and x.guard is TRUE)
+    return frozenset(stream.buffer for stream in written if fills_lines(stream))
+
+
 def fetch(scope: Scope, streams: Iterable[Stream], ahead: int = 0) -> None:
     """Fetch what lies `ahead` bytes past what this trip's lanes touch."""
     for buffer, address, itemsize in streams:
@@ -52,7 +74,7 @@ def fetch(scope: Scope, streams: Iterable[Stream], ahead: int = 0) -> None:
             x.source in scope.values for x in address.lookups
         )
         step = scope.slope(address) if is_known else None
-        if step is not None and 0 < step <= _LONGEST_STRIDE:
+        if step is not None and 0 < step <= _LONGEST_STRIDE and buffer not in scope.code.uncached:
             for line in range(0, scope.lanes * step * itemsize, LINE_BYTES):
                 place = address + (ahead + line) // itemsize
                 scope.code.prefetch(pointer_to(scope, buffer, place, f"i{8 * itemsize}"))

@@ -65,6 +65,7 @@ class KernelCode(Code):
         self.target = target
         self.is_in_place = is_in_place  # Whether it may write a buffer that it also reads.
         self.is_hot = is_hot  # Whether it runs for long enough to be worth unrolling.
+        self.uncached: frozenset[int] = frozenset()  # Buffers that it writes past the caches.
         self._frame, self._arguments = self.parameter("ptr"), self.parameter("ptr")
         self.first_task, self.end_task = self.parameter("i64"), self.parameter("i64")
         self.nodes = list(nodes)
@@ -138,6 +139,8 @@ class KernelCode(Code):
         self.call("llvm.prefetch.p0", [pointer, read, keep, data], "void")
 
     def done(self, tasks: int, cycles: float) -> KernelText:
+        if self.uncached:  # Other threads could see such stores late.
+            self.call("llvm.x86.sse.sfence", [], "void")
         return KernelText(self.finish(), tuple(self._sizes), tasks, cycles)
 
     def _argument(self, position: int) -> Val:
