@@ -274,6 +274,12 @@ class Code:
         mask = self.vector(picks, "i32") if any(picks) else self.constant(0, "i32", len(picks))
         return self.emit(f"shufflevector {', '.join(sources)}, {mask}", first.scalar, len(picks))
 
+    def gathered(self, scalars: Sequence[Val]) -> Val:
+        vector = Val(self, "poison", scalars[0].scalar, len(scalars))
+        for lane, x in enumerate(scalars):
+            vector = self.emit(f"insertelement {vector}, {x}, i32 {lane}", x.scalar, len(scalars))
+        return vector
+
     def _as_vector(self, value: Val) -> str:
         if value.lanes > 1:
             return str(value)

@@ -14,7 +14,8 @@ from plait.codegen.cpu.interleaving import (
 from plait.codegen.cpu.scope import Row, Scope
 from plait.codegen.cpu.unit import ZERO_BYTES
 from plait.codegen.elements import from_memory, memory_scalar, to_memory
-from plait.codegen.llvm import Val
+from plait.codegen.elements.machine import has_avx512
+from plait.codegen.llvm import Val, bits_of
 from plait.index import Index
 from plait.ir import ElementType
 from plait.kernel.nodes import Load
@@ -63,8 +64,10 @@ def read(scope: Scope, buffer: int, address: Index, element: ElementType, guard:
     if step == 0:
         pointer, _ = _guarded(scope, pointer_to(scope, buffer, address, scalar), None, guard)
         return from_memory(code.load(pointer, scalar), element)
-    pointers = _each_lane(scope, buffer, address, scalar)
     mask = _both(scope.mask, guard, scope.lanes)
+    if places := _lane_by_lane(scope, buffer, address, scalar, mask):
+        return from_memory(code.gathered([code.load(place, scalar) for place in places]), element)
+    pointers = _each_lane(scope, buffer, address, scalar)
     return from_memory(code.load(pointers, scalar, scope.lanes, mask), element)
 
 
@@ -79,15 +82,19 @@ def write(
     if step == -1:
         stored, mask = _reversed(stored), None if mask is None else _reversed(mask)
     if step is not None and abs(step) <= 1:
-        pointer = _lowest(scope, buffer, address, stored.scalar, step)
+        places = [_lowest(scope, buffer, address, stored.scalar, step)]
     else:
-        pointer = _each_lane(scope, buffer, address, stored.scalar)
+        places = _lane_by_lane(scope, buffer, address, stored.scalar, mask)
+        places = places or [_each_lane(scope, buffer, address, stored.scalar)]
+    is_whole = mask is None and step == 1 and lanes * stored.bits >= 8 * code.target.vector_bytes
     with code.when(guard) if guard is not None and is_uniform else contextlib.nullcontext():
-        is_whole = mask is None and lanes * stored.bits >= 8 * code.target.vector_bytes
-        if is_whole and step == 1 and buffer in code.uncached:
-            code.store_past_caches(stored, pointer, code.target.vector_bytes)
+        if len(places) > 1:
+            for lane, place in enumerate(places):
+                code.store(code.shuffle(stored, [lane]), place)
+        elif is_whole and buffer in code.uncached:
+            code.store_past_caches(stored, places[0], code.target.vector_bytes)
         else:
-            code.store(stored, pointer, mask)
+            code.store(stored, places[0], mask)
 
 
 def write_record(
@@ -122,6 +129,20 @@ def pointer_to(scope: Scope, buffer: int, address: Index, scalar: str) -> Val:
 
 def _lowest(scope: Scope, buffer: int, address: Index, scalar: str, step: int) -> Val:
     return pointer_to(scope, buffer, address + min(0, step) * (scope.lanes - 1), scalar)
+
+
+def _lane_by_lane(
+    scope: Scope, buffer: int, address: Index, scalar: str, mask: Val | None
+) -> list[Val]:
+    """Each lane's address, if they are evenly spaced and no instruction takes them all at once.
+
+    LLVM would work them out in a vector, and then take that apart.
+    """
+    step, is_native = scope.slope(address), has_avx512(scope.code) and bits_of(scalar) >= 32
+    if step is None or mask is not None or is_native:
+        return []
+    first = pointer_to(scope, buffer, address, scalar)
+    return [scope.code.offset(first, lane * step, scalar) for lane in range(scope.lanes)]
 
 
 def _each_lane(scope: Scope, buffer: int, address: Index, scalar: str) -> Val:
