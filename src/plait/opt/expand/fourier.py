@@ -18,6 +18,8 @@ from plait.opt.expand.factorisations import repeat
 
 Parts = tuple[Value, Value]  # Real and imaginary.
 
+_LONG_ROW = 8
+
 
 def fft(b: TensorBuilder, op: Op) -> Value:
     (x,), how, lengths = op.operands, op["fft_type"], op["fft_length"]
@@ -115,4 +117,8 @@ def _butterflies(b: TensorBuilder, parts: Sequence[Value], angle: float) -> list
         ]
 
     order = b.constant(np.arange(length, dtype=np.int32).reshape((2,) * stages).T.ravel())
-    return [take(b, x, order, 0) for x in repeat(b, stages, stage, *parts)]
+    ordered = [take(b, x, order, 0) for x in repeat(b, stages, stage, *parts)]
+    if lines < _LONG_ROW:
+        return ordered
+    # Fused with the transposition that follows, whole rows would be gathered element by element.
+    return [b.apply(hlo.OPTIMIZATION_BARRIER, x) for x in ordered]
