@@ -9,12 +9,14 @@ from collections.abc import Iterator
 
 from plait.index import Index, linearise
 from plait.ir import Op
+from plait.ir.types import I32, I64, U32, U64
 from plait.kernel.combiners import combiner_of
 from plait.kernel.elements import clamped_starts, element_of, fold, start_vector
 from plait.kernel.nodes import (
     TRUE,
     Effect,
     Kernel,
+    Node,
     Reduced,
     Store,
     all_of,
@@ -67,7 +69,8 @@ def scatter(op: Op) -> Kernel:
     for n, d in enumerate(moved):
         start = start_vector(starts, vector_dimension, batch, n)
         places = shape[d] - (updates[0].shape[window[d]] if d in window else 1) + 1
-        fits.append(within(lookup(start, -1, places, d), places))
+        start, below = _with_one_bound(start, places)
+        fits.append(within(lookup(start, below, places, d), places))
         outer[d] += lookup(start, 0, places - 1, d)
 
     values = [
@@ -86,6 +89,13 @@ def scatter(op: Op) -> Kernel:
     return Kernel(
         loops, (store,), may_meet if any(index.variables for index in batch) else frozenset()
     )
+
+
+def _with_one_bound(start: Node, places: int) -> tuple[Node, int]:
+    """The start and its least value. Read as unsigned, a negative one is simply too large."""
+    if start.variables and start.element in (I32, I64) and places < 1 << 31:
+        return convert(start, U32 if start.element is I32 else U64), 0
+    return start, -1
 
 
 def scanned_dimension(op: Op) -> int | None:

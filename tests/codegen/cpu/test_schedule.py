@@ -63,8 +63,10 @@ def test_running_totals_of_which_one_is_the_same_in_every_lane():
     assert_matches_within_fences(function, x)
 
 
-def test_overlapping_windows_are_scattered_in_order_and_by_vectors(calls_to):
-    module = plait.parse("""
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+def test_overlapping_windows_are_scattered_in_order_and_by_vectors(dtype, calls_to):
+    limits = np.iinfo(dtype)
+    text = """
         func.func @main(%x: tensor<90xi32>, %at: tensor<6x1xi32>, %rows: tensor<6x70xi32>)
             -> tensor<90xi32> {
           %0 = "stablehlo.scatter"(%x, %at, %rows) <{
@@ -76,9 +78,10 @@ def test_overlapping_windows_are_scattered_in_order_and_by_vectors(calls_to):
             stablehlo.return %both : tensor<i32>
           }) : (tensor<90xi32>, tensor<6x1xi32>, tensor<6x70xi32>) -> tensor<90xi32>
           return %0 : tensor<90xi32>
-        }""")
+        }"""
+    module = plait.parse(text.replace("6x1xi32", f"6x1xi{limits.bits}"))
     x, rows = whole_numbers(90, dtype=np.int32), whole_numbers(6, 70, dtype=np.int32, seed=1)
-    starts = np.array([[3], [4], [21], [20], [-1], [3]], np.int32)
+    starts = np.array([[3], [4], [21], [20], [-1], [limits.min + 3]], dtype)
     expected = x.copy()
     for (start,), row in zip(starts, rows, strict=True):
         if 0 <= start <= 20:
