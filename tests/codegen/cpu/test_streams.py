@@ -1,4 +1,4 @@
-"""Results that are written past the caches."""
+"""Arrays that outrun the caches."""
 
 import numpy as np
 import pytest
@@ -27,6 +27,13 @@ def uncached(override, calls_to, use_processor):
 def test_large_results_skip_the_caches_wherever_they_lie(function, shape, dtype, uncached):
     assert_matches_within_fences(function, whole_numbers(*shape, dtype=dtype))
     assert uncached
+
+
+def test_a_reduction_down_columns_fetches_its_next_block(override, calls_to):
+    override(streams, cache_bytes=lambda level: 256 << 10)
+    fetches = calls_to(streams, "_fetch_lines")
+    assert_matches_within_fences(lambda m, x: m.sum(x, axis=1), whole_numbers(5, 40, 200))
+    assert any(stream.address.constant == 40 * 200 for _, stream, _ in fetches)
 
 
 def test_small_results_and_ragged_rows_are_cached(uncached):

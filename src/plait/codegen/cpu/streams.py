@@ -75,9 +75,28 @@ def fetch(scope: Scope, streams: Iterable[Stream], ahead: int = 0) -> None:
         )
         step = scope.slope(address) if is_known else None
         if step is not None and 0 < step <= _LONGEST_STRIDE and buffer not in scope.code.uncached:
-            for line in range(0, scope.lanes * step * itemsize, LINE_BYTES):
-                place = address + (ahead + line) // itemsize
-                scope.code.prefetch(pointer_to(scope, buffer, place, f"i{8 * itemsize}"))
+            first = Stream(buffer, address + ahead // itemsize, itemsize)
+            _fetch_lines(scope, first, scope.lanes * step)
+
+
+def fetch_next_block(scope: Scope, roots: Iterable[Node], row: Var) -> None:
+    """While strips of columns go down a block of rows, fetch the next block in memory's order."""
+    column = scope.vector
+    if column is None or scope.mask is not None:
+        return
+    size = row.extent * column.extent
+    done = Index.of(column) * row.extent + Index.of(row) * scope.lanes
+    for stream in streams_of(varying(roots, column)):
+        start = stream.address - Index.of(row) * column.extent - Index.of(column)
+        fits = size * stream.itemsize <= cache_bytes(2) and 2 * stream.nbytes > cache_bytes(3)
+        if fits and start.variables <= scope.known - {row, column} and not start.lookups:
+            _fetch_lines(scope, stream._replace(address=start + size + done), scope.lanes)
+
+
+def _fetch_lines(scope: Scope, stream: Stream, elements: int) -> None:
+    buffer, address, itemsize = stream
+    for line in range(0, elements, LINE_BYTES // itemsize):
+        scope.code.prefetch(pointer_to(scope, buffer, address + line, f"i{8 * itemsize}"))
 
 
 def fetch_for(scope: Scope, roots: Iterable[Node], ahead: int) -> None:

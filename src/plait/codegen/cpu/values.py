@@ -9,7 +9,14 @@ from plait.codegen.analysis import invariants, varying
 from plait.codegen.cpu import memory
 from plait.codegen.cpu.estimates import reduction_vector
 from plait.codegen.cpu.scope import Row, Scope
-from plait.codegen.cpu.streams import ALONG_ROWS, DOWN_COLUMNS, fetch, fetch_for, streams_of
+from plait.codegen.cpu.streams import (
+    ALONG_ROWS,
+    DOWN_COLUMNS,
+    fetch,
+    fetch_for,
+    fetch_next_block,
+    streams_of,
+)
 from plait.codegen.cpu.vectors import Run, choose_width, each_run
 from plait.codegen.folding import Accumulators, State, in_rounds, pure
 from plait.codegen.llvm import Val
@@ -178,6 +185,8 @@ class Fold(Accumulators):
     def _step(self, scope: Scope, state: State) -> State:
         following = self.combined(state, evaluate(scope, self.inputs))
         fetch_for(scope, self.inputs, DOWN_COLUMNS if self.goes_down_columns else ALONG_ROWS)
+        if self.goes_down_columns:
+            fetch_next_block(scope, self.inputs, self.reduces[0].loops[-1])
         if self.saved and scope.mask is None:
             self._fetch_next_row(scope)
         for node, row in self.saved.items():
