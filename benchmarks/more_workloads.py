@@ -174,6 +174,30 @@ def group_norm(xp, x):
     return xp.reshape(centred / spread, x.shape)
 
 
+def thumbnails(xp, images):
+    x = xp.astype(images, xp.int32)
+    corners = x[:, 1:, 1:] + x[:, :-1, 1:] + x[:, 1:, :-1] + x[:, :-1, :-1]
+    return xp.astype(corners >> 2, xp.uint8)
+
+
+def transpose_bytes(xp, x):
+    return xp.permute_dims(x, (1, 0)) + 1
+
+
+def transpose_pixels(xp, image):
+    return xp.permute_dims(image, (1, 0, 2)) + 1
+
+
+def short_running_sums(xp, x):
+    return running_sums(xp, x)
+
+
+def hash_to_f64(xp, h):
+    for shift, factor in ((30, 0x3F58476D1CE4E5B9), (27, 0x14D049BB133111EB)):
+        h = (h ^ (h >> shift)) * factor
+    return xp.astype(h >> 11, xp.float64) * 2.0**-53
+
+
 WORKLOADS = [
     (stencil_3d, uniform(0, 1, (-131, 130, 133))),
     (odd_softmax, uniform(-4, 4, (-60_001, 37))),
@@ -205,4 +229,9 @@ WORKLOADS = [
     (rotations_f64, uniform(0, 1, *[(-50_001, 3, 3)] * 2, dtype="float64")),
     (lennard_jones_f64, uniform(0, 3, (-901, 3), dtype="float64")),
     (group_norm, uniform(0, 1, (-8, 63, 63, 32))),
+    (thumbnails, lambda rng, k: [rng.integers(0, 256, (5000 * k, 28, 28), dtype="uint8")]),
+    (transpose_bytes, cells),
+    (transpose_pixels, image),
+    (short_running_sums, uniform(0, 1, (-100_001, 21))),
+    (hash_to_f64, lambda rng, k: [rng.integers(0, 2**62, 2_000_001 * k)]),
 ]

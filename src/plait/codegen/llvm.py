@@ -361,7 +361,7 @@ class Code:
             self.store(value, pointer)
             return []
 
-        self.either((pointer.cast("ptrtoint", "i64") & alignment - 1).eq(0), aligned, plain)
+        self.either((pointer.cast("ptrtoint", "i64") & (alignment - 1)).eq(0), aligned, plain)
 
     def atomic_load(self, pointer: Val) -> Val:
         return self.emit(f"load atomic i64, {pointer} seq_cst, align 8", "i64")

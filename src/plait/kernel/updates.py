@@ -93,7 +93,8 @@ def scatter(op: Op) -> Kernel:
 
 def _with_one_bound(start: Node, places: int) -> tuple[Node, int]:
     """The start and its least value. Read as unsigned, a negative one is simply too large."""
-    if start.variables and start.element in (I32, I64) and places < 1 << 31:
+    is_wide_enough = start.element in (I32, I64) and places < 1 << (start.element.bits - 1)
+    if is_wide_enough and start.variables:  # A constant is better left for `lookup` to fold.
         return convert(start, U32 if start.element is I32 else U64), 0
     return start, -1
 

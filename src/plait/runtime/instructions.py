@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from plait.ir import Op
-from plait.kernel.nodes import Kernel, Load
+from plait.kernel.nodes import Effect, Kernel, Load
 from plait.records import unique_record
 
 
@@ -46,9 +46,12 @@ class Run(Instruction):
 
     def is_in_place(self) -> bool:
         """Whether the kernel writes a buffer that it also reads."""
+        if any(store.effect is Effect.COMBINE for store in self.kernel.stores):
+            return True
         written = {self.buffers[n].root for store in self.kernel.stores for n in store.buffers}
         loads = [node for node in self.kernel.nodes() if isinstance(node, Load)]
-        return any(x.buffer >= 0 and self.buffers[x.buffer].root in written for x in loads)
+        numbers = [load.buffer for load in loads if load.buffer >= 0]  # The others are rings.
+        return any(self.buffers[number].root in written for number in numbers)
 
 
 class Copy(Instruction):

@@ -52,7 +52,7 @@ def emit_matrix_kernel(tiling: Tiling, target: Target, is_in_place: bool) -> Ker
 class _Matrix:
     def __init__(self, tiling: Tiling, target: Target, is_in_place: bool) -> None:
         self.tiling = t = tiling
-        self.code = code = KernelCode(target, walk(t.stores), is_in_place)
+        self.code = code = KernelCode(target, walk(t.stores), is_in_place=is_in_place)
         self.scalar = register_scalar(t.product.element)
         self.itemsize = t.product.element.dtype.itemsize
         self.lanes = target.vector_bytes // self.itemsize

@@ -25,7 +25,8 @@ _LEAST_CYCLES_PER_REPEAT = 16
 
 def emit_nest(schedule: Schedule, target: Target, is_in_place: bool) -> KernelText:
     kernel = schedule.kernel
-    code = KernelCode(target, kernel.nodes(), is_in_place, schedule.cycles > _LEAST_HOT_CYCLES)
+    is_hot = schedule.cycles > _LEAST_HOT_CYCLES
+    code = KernelCode(target, kernel.nodes(), is_in_place=is_in_place, is_hot=is_hot)
     if target.writes_past_caches and not is_in_place:
         code.uncached = uncached_results(kernel, schedule.vector, schedule.cycles)
     scope = Scope(code, worth_keeping(kernel))
@@ -54,8 +55,9 @@ def _emit_tasks(scope: Scope, schedule: Schedule, shared: Loops) -> int:
     """A task is a trip of the last shared loop, or a block of trips if it fills the lanes."""
     code, (*outer, last) = scope.code, shared
     block = MOST_LANES if last is schedule.vector else 1
+    # To end without a mask, the last block must fill a whole trip, or at least one register.
     least = block if last.extent >= _MANY_BLOCKS * block else ceil_div(block, 4)
-    cut = Cut(last.extent, block, least)  # A long last block can end without a mask.
+    cut = Cut(last.extent, block, least)
     hoist(scope, schedule.kernel.stores, last)
 
     def neighbours(task: Val) -> list[Val]:

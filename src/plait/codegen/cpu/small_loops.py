@@ -41,7 +41,7 @@ def emit_small_loop(loop: SmallLoop, target: Target) -> KernelText | None:
     cycles = sum(schedules[kernel].cycles for kernel in kernels)
     if cycles > _MOST_CYCLES_PER_KERNEL * len(kernels):
         return None
-    code = KernelCode(target, is_hot=False)
+    code = KernelCode(target, is_in_place=True, is_hot=False)
 
     def run(steps: Sequence[Part], addresses: Sequence[Val]) -> None:
         for kernel, numbers in steps:

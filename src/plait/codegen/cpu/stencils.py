@@ -16,7 +16,7 @@ from plait.codegen.cpu.nest import emit_loops
 from plait.codegen.cpu.rings import Ring, in_rings, plan_rings
 from plait.codegen.cpu.schedule import schedule_nest, worth_keeping
 from plait.codegen.cpu.scope import Scope
-from plait.codegen.cpu.unit import KernelCode, KernelText
+from plait.codegen.cpu.unit import Cut, KernelCode, KernelText
 from plait.codegen.llvm import Val
 from plait.codegen.target import Target
 from plait.index import ceil_div
@@ -120,15 +120,14 @@ def emit_stencil(kernel: Kernel, target: Target, threads: int, is_in_place: bool
     assert planned is not None
     schedules = [schedule_nest(in_rings(step, planned.rings)) for step in (*kernel.stages, kernel)]
     nodes = [node for schedule in schedules for node in schedule.kernel.nodes()]
-    code = KernelCode(target, nodes, is_in_place)
+    code = KernelCode(target, nodes, is_in_place=is_in_place)
     for number, ring in planned.rings.items():
         code.place(number, code.stack(ring.nbytes()))
 
     least_rows = max(1, _LEAST_ROWS_PER_EXTRA * planned.overlap)
     rounds = min(_MOST_TASKS_PER_THREAD, extent // (threads * least_rows))
-    rows = ceil_div(extent, threads * max(1, rounds))
-    start = code.first_task * code.size(rows)
-    stop = code.intrinsic("smin", code.end_task * code.size(rows), code.size(extent))
+    cut = Cut(extent, ceil_div(extent, threads * max(1, rounds)))
+    start, stop = cut.bounds(code, code.first_task, code.end_task - code.first_task)
 
     def advance(last_row: Val) -> None:
         """Each step computes the one new row that the last step's row needs."""
@@ -140,4 +139,4 @@ def emit_stencil(kernel: Kernel, target: Target, threads: int, is_in_place: bool
                 emit_loops(scope.inside(variable, row), schedule)
 
     code.loop(start - planned.overlap, stop, 1, advance)
-    return code.done(ceil_div(extent, rows), sum(schedule.cycles for schedule in schedules))
+    return code.done(cut.parts, sum(schedule.cycles for schedule in schedules))

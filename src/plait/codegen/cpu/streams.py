@@ -60,7 +60,8 @@ def uncached_results(kernel: Kernel, vector: Var | None, cycles: float) -> froze
 
     def fills_lines(stream: Stream) -> bool:
         steps = [weight for atom, weight in stream.address.terms if atom is not vector]
-        is_aligned = all(step * stream.itemsize % LINE_BYTES == 0 for step in steps)
+        offsets = [stream.address.constant, *steps]
+        is_aligned = all(offset * stream.itemsize % LINE_BYTES == 0 for offset in offsets)
         return is_aligned and slope(stream.address, vector) == 1
 
     written = streams_of(x for x in kernel.stores if x.effect is Effect.WRITE and x.guard is TRUE)

@@ -20,9 +20,9 @@ from plait.index import Var
 from plait.kernel.nodes import Node
 
 _TILE_ROWS, _TILE_COLUMNS = 128, 256
-_LEAST_SIDE = 32  # A narrower remainder widens the last tile.
-_TILE_STRIDE = _TILE_COLUMNS + _LEAST_SIDE
 _LARGEST_SQUARE = 16
+_LEAST_SIDE = _LARGEST_SQUARE  # A narrower remainder widens the last tile.
+_TILE_STRIDE = _TILE_COLUMNS + _LEAST_SIDE
 
 
 def square_size(node: Node, target: Target) -> int:
@@ -56,7 +56,7 @@ def turn_strip(
 def emit_transposing(schedule: Schedule, target: Target, is_in_place: bool) -> KernelText:
     kernel, column, row = schedule.kernel, schedule.vector, schedule.turned
     assert column is not None and row is not None
-    code = KernelCode(target, kernel.nodes(), is_in_place)
+    code = KernelCode(target, kernel.nodes(), is_in_place=is_in_place)
     down, across = (
         Cut(row.extent, _TILE_ROWS, _LEAST_SIDE),
         Cut(column.extent, _TILE_COLUMNS, _LEAST_SIDE),

@@ -58,6 +58,7 @@ class KernelCode(Code):
         self,
         target: Target,
         nodes: Iterable[Node] = (),
+        *,
         is_in_place: bool = True,
         is_hot: bool = True,
     ) -> None:

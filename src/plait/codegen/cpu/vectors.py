@@ -16,7 +16,7 @@ from plait.codegen.folding import State
 from plait.codegen.llvm import Val, bits_of
 from plait.index import Div, Index, Var
 from plait.kernel import costs
-from plait.kernel.nodes import Apply, Effect, Load, Node, Reduce, Store, Within
+from plait.kernel.nodes import Apply, Load, Node, Reduce, Store, Within
 
 Body = Callable[[Scope, State], State]
 
@@ -45,14 +45,14 @@ def store_width(scope: Scope, stores: Sequence[Store], variable: Var, shortest: 
     Without AVX-512 a masked store is slow, and one of bytes is a branch for each.
     """
     wide, narrow, _ = width = choose_width(scope.code, stores, variable)
-    accumulates = any(store.effect is Effect.COMBINE for store in stores)
-    if scope.code.is_in_place or accumulates or steady_parts(stores, variable, scope.known):
+    if scope.code.is_in_place or steady_parts(stores, variable, scope.known):
         return width
     repeated = -variable.extent % wide if wide else 0
     if shortest >= wide and 0 < repeated * _LEAST_TRIPS_PER_REPEAT < variable.extent:
-        return Width(0, wide, overlaps=True)  # One copy of the body compiles sooner.
+        # Wide trips finish it too, as one copy of the body compiles sooner.
+        return Width(wide=0, narrow=wide, overlaps=True)
     if _moves_bytes(varying(stores, variable)) and shortest > 1:
-        narrow = min(narrow, 1 << shortest.bit_length() - 1)
+        narrow = min(narrow, 1 << (shortest.bit_length() - 1))
     return Width(wide, narrow, overlaps=True) if shortest >= narrow else width
 
 
@@ -83,7 +83,7 @@ def choose_width(
 
 
 def _moves_bytes(nodes: Iterable[Node]) -> bool:
-    """Or pairs of them."""
+    """Whether any loads or stores elements of one or two bytes."""
     return any(isinstance(node, (Load, Store)) and node.element.bits < 32 for node in nodes)
 
 
@@ -128,7 +128,7 @@ class Run(NamedTuple):
         return code.loop(self.start, self.stop, lanes, trip, state)
 
     def overlapping_trips(self, lanes: int, body: Body) -> None:
-        """The last trip moves back over the one before, which may belong to `whole_trips`."""
+        """The last trip moves back, so the run and any `whole_trips` before it need `lanes`."""
         code, last = self.scope.code, self.stop - lanes
 
         def trip(counter: Val) -> None:
