@@ -80,6 +80,19 @@ def test_records_under_a_view(step, fields, view, reads):
     assert step in {step for step, *_ in reads()}
 
 
+@pytest.mark.parametrize("level", ["avx2", "sse"])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("fields", [(0,), (0, 1), (0, 2), (0, 1, 2)])
+def test_pixels_that_are_widened_are_read_as_words(fields, dtype, level, calls_to, use_processor):
+    def function(m, x):
+        return alternating_sum([m.astype(x[field::3], m.int32) for field in fields])
+
+    use_processor(level)
+    calls = calls_to(memory, "read_pixels")
+    assert_matches_within_fences(function, whole_numbers(3 * 130 + fields[-1] + 1, dtype=dtype))
+    assert calls
+
+
 def test_a_guard_that_differs_between_lanes_masks_whole_records(reads):
     def function(m, x):
         padded = m.pad(x, ((5, 3), (0, 0)))

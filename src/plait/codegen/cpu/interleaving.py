@@ -38,6 +38,19 @@ def read_fields(
     return [records.elements(range(field, lanes * step, step)) for field in fields]
 
 
+def read_pixels(pointer: Val, lanes: int, fields: Sequence[int]) -> list[Val]:
+    """As `read_fields`, for 8 or more records of three bytes that will be widened to 32 bits.
+
+    AVX2 shuffles bytes only within 16, so each load takes four records and pads them to words.
+    """
+    code, last = pointer.code, fields[-1]
+    starts = [min(12 * n, 3 * (lanes - 1) + last - 15) for n in range(lanes // 4)]
+    parts = [code.load(code.offset(pointer, start), "i8", 16) for start in starts]
+    places = [(lane // 4, 3 * lane + min(n, last)) for lane in range(lanes) for n in range(4)]
+    words = _picked(parts, [16 * n + place - starts[n] for n, place in places]).reinterpret("i32")
+    return [(words >> field * 8).resize(8) for field in fields]
+
+
 def write_fields(pointer: Val, values: Sequence[Val], mask: Val | None) -> None:
     """Write whole records: lane n of `values[field]` goes to `n * len(values) + field`."""
     code, lanes, step = pointer.code, values[0].lanes, len(values)

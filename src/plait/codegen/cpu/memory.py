@@ -9,6 +9,7 @@ from plait.codegen.cpu.interleaving import (
     MOST_FIELDS,
     MOST_SHUFFLED_FIELDS,
     read_fields,
+    read_pixels,
     write_fields,
 )
 from plait.codegen.cpu.scope import Row, Scope
@@ -32,8 +33,18 @@ def read_record(scope: Scope, load: Load, guard: Val | None) -> dict[Load, Val]:
     if not (fits and (1 < step <= MOST_SHUFFLED_FIELDS or is_transposed)):
         return {load: read(scope, load.buffer, load.address, element, guard)}
     fields = [field.address.constant - record[0].address.constant for field in record]
-    values = _read_along(scope, load.buffer, record[0].address, element, guard, fields)
+    if slope == 3 and guard is None and _is_widened_pixel(scope, load):
+        pointer = pointer_to(scope, load.buffer, record[0].address, "i8")
+        values = [from_memory(x, element) for x in read_pixels(pointer, scope.lanes, fields)]
+    else:
+        values = _read_along(scope, load.buffer, record[0].address, element, guard, fields)
     return dict(zip(record, values, strict=True))
+
+
+def _is_widened_pixel(scope: Scope, load: Load) -> bool:
+    fits = load.element.bits == 8 and scope.lanes >= 8 and scope.mask is None
+    users = (node for node in scope.code.nodes if load in node.operands)
+    return fits and not has_avx512(scope.code) and all(x.element.bits >= 32 for x in users)
 
 
 def _read_along(
