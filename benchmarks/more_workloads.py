@@ -181,11 +181,11 @@ def thumbnails(xp, images):
 
 
 def transpose_bytes(xp, x):
-    return xp.permute_dims(x, (1, 0)) + 1
+    return xp.reshape(xp.permute_dims(x, (1, 0)), (-1,)) + 1  # Flat, or NumPy moves nothing.
 
 
 def transpose_pixels(xp, image):
-    return xp.permute_dims(image, (1, 0, 2)) + 1
+    return xp.reshape(xp.permute_dims(image, (1, 0, 2)), (-1,)) + 1
 
 
 def short_running_sums(xp, x):

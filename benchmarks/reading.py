@@ -1,6 +1,7 @@
 """How fast `plait.load` reads long programs and large constants. Prints a Markdown table.
 
-Each file is read in a fresh process, whose peak memory is measured. Needs Linux.
+Each file is read in a fresh process, whose peak memory is measured. The best of three counts.
+Needs Linux.
 """
 
 import argparse

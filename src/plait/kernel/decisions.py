@@ -132,12 +132,13 @@ def _recomputing_cost(op: Op, requests: Requests, cone: Cone, slowness: float) -
     traffic = sum(costs.traffic_cost(x) * min(x.tensor.size / size, 64) for x in cone.sources)
     copies = sum(len({e.indices for e in elements}) for elements in requests.values())
     code = (copies - 1) * min(cone.whole, MOST_INSTRUCTIONS) if across else 0
+    # Slowness counts only here: a value stored for another kernel holds its memory for longer.
     # Under a plain broadcast, a little arithmetic hides behind the traffic of the larger result.
     repeated = cone.own * slowness - _HIDDEN_COST * (copies <= 2 * len(requests))
-    anew = across * (cone.whole * slowness + traffic) + code * _INSTRUCTION_COST
+    anew = across * (cone.whole + traffic) + code * _INSTRUCTION_COST
     later = sorted(requests, key=lambda group: group.position)[:-1]
     near = [_cost_from_what_it_has(g, e, _NEAR_STEPS) for g in later for e in requests[g]]
-    return within * repeated + (min(anew, size * sum(near) * slowness) if near else anew)
+    return within * repeated + (min(anew, size * sum(near)) if near else anew)
 
 
 def _cost_from_what_it_has(group: Group, element: Element, steps: int) -> float:
