@@ -25,18 +25,21 @@ EXTENTS = st.builds(
 )
 
 
+@pytest.mark.parametrize("level", ["", "avx2"], ids=["host", "avx2"])
 @pytest.mark.parametrize("name", FORMS)
-def test_every_extent_is_finished_exactly(name, cut_for_threads):
+def test_every_extent_is_finished_exactly(name, level, cut_for_threads, use_processor):
     @settings(max_examples=12)
     @given(EXTENTS, EXTENTS, st.sampled_from([np.int8, np.int16, np.float32, np.float64]))
     def check(rows, columns, dtype):
         assert_matches_within_fences(FORMS[name], whole_numbers(rows, columns, dtype=dtype))
 
+    use_processor(level)
     cut_for_threads(3)
     check()
 
 
-def test_a_tail_needs_no_mask(calls_to):
+def test_a_tail_needs_no_mask_where_masks_are_slow(calls_to, use_processor):
+    use_processor("avx2")
     masked = calls_to(vectors.Run, "masked_trips")
     assert_matches_numpy(FORMS["rows"], whole_numbers(500, 28, dtype=np.int8))
     assert_matches_numpy(FORMS["turned"], whole_numbers(131, 259, dtype=np.int8))

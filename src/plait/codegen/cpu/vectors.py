@@ -12,6 +12,7 @@ from plait.codegen.cpu.interleaving import MOST_SHUFFLED_FIELDS
 from plait.codegen.cpu.scope import Scope
 from plait.codegen.cpu.unit import KernelCode
 from plait.codegen.elements import register_scalar
+from plait.codegen.elements.machine import has_avx512
 from plait.codegen.folding import State
 from plait.codegen.llvm import Val, bits_of
 from plait.index import Div, Index, Var
@@ -47,12 +48,13 @@ def store_width(scope: Scope, stores: Sequence[Store], variable: Var, shortest: 
     wide, narrow, _ = width = choose_width(scope.code, stores, variable)
     if scope.code.is_in_place or steady_parts(stores, variable, scope.known):
         return width
-    repeated = -variable.extent % wide if wide else 0
-    if shortest >= wide and 0 < repeated * _LEAST_TRIPS_PER_REPEAT < variable.extent:
-        # Wide trips finish it too, as one copy of the body compiles sooner.
-        return Width(wide=0, narrow=wide, overlaps=True)
-    if _moves_bytes(varying(stores, variable)) and shortest > 1:
-        narrow = min(narrow, 1 << (shortest.bit_length() - 1))
+    if not has_avx512(scope.code):  # With it, each of these two runs slower than what it replaces.
+        repeated = -variable.extent % wide if wide else 0
+        if shortest >= wide and 0 < repeated * _LEAST_TRIPS_PER_REPEAT < variable.extent:
+            # Wide trips finish it too, as one copy of the body compiles sooner.
+            return Width(wide=0, narrow=wide, overlaps=True)
+        if _moves_bytes(varying(stores, variable)) and shortest > 1:
+            narrow = min(narrow, 1 << (shortest.bit_length() - 1))
     return Width(wide, narrow, overlaps=True) if shortest >= narrow else width
 
 
