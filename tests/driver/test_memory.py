@@ -1,10 +1,19 @@
+import runpy
+from pathlib import Path
+
+import jax
 import numpy as np
+import pytest
+from support.lanes import runnable
 
 import plait
 import plait.numpy as xp
 from plait.driver.cpu import plan_kernels
 from plait.driver.memory import compiled_peak, temporary_bytes
+from plait.kernel import costs
 from plait.runtime.program import Program
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
 def test_temporary_bytes_are_those_that_a_program_allocates():
@@ -13,6 +22,16 @@ def test_temporary_bytes_are_those_that_a_program_allocates():
 
     module, plan = plan_kernels(plait.jit(network).lower(np.ones((32, 64)), np.ones((64, 64))))
     assert temporary_bytes(plan) == Program(module, plan).temporary_bytes > 0
+
+
+@pytest.mark.parametrize("level", ["", "avx2"], ids=["host", "avx2"])
+def test_a_training_step_recomputes_what_would_be_large_to_keep(level, monkeypatch):
+    if not runnable(level, monkeypatch):
+        pytest.skip(f"needs {level}")
+    monkeypatch.setattr(costs, "cache_bytes", lambda _: 1 << 20)  # A larger cache keeps more.
+    function, arguments = runpy.run_path(str(BENCHMARKS / "programs.py"))["transformer_train"]()
+    module = plait.parse(jax.jit(function).lower(*arguments).as_text())
+    assert temporary_bytes(plan_kernels(module)[1]) <= 54.4e6  # What XLA needs, in JAX 0.10.2.
 
 
 def test_weights_that_a_loop_only_reads_count_once():
