@@ -1,6 +1,10 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from plait.codegen.target import host_target
+from plait.errors import PlaitValueError
 
 os.environ["PLAIT_CACHE_DIR"] = ""
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -16,3 +20,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def use_processor(monkeypatch):
+    """Generates code for one level of x86-64, whose choices a test can then rely on."""
+
+    def use(level):
+        monkeypatch.setenv("PLAIT_CPU", level)
+        try:
+            host_target()
+        except PlaitValueError:
+            pytest.skip(f"needs {level}")
+
+    return use

@@ -4,7 +4,6 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from support.lanes import runnable
 
 import plait
 import plait.numpy as xp
@@ -25,9 +24,8 @@ def test_temporary_bytes_are_those_that_a_program_allocates():
 
 
 @pytest.mark.parametrize("level", ["", "avx2"], ids=["host", "avx2"])
-def test_a_training_step_recomputes_what_would_be_large_to_keep(level, monkeypatch):
-    if not runnable(level, monkeypatch):
-        pytest.skip(f"needs {level}")
+def test_a_training_step_recomputes_what_would_be_large_to_keep(level, use_processor, monkeypatch):
+    use_processor(level)
     monkeypatch.setattr(costs, "cache_bytes", lambda _: 1 << 20)  # A larger cache keeps more.
     function, arguments = runpy.run_path(str(BENCHMARKS / "programs.py"))["transformer_train"]()
     module = plait.parse(jax.jit(function).lower(*arguments).as_text())

@@ -8,20 +8,9 @@ import numpy as np
 from plait.codegen import elements
 from plait.codegen.llvm import Code
 from plait.codegen.target import host_target
-from plait.errors import PlaitValueError
 from plait.ir import Signature, TensorType
 from plait.ir.types import element_of
 from plait.runtime.machine_code import load
-
-
-def runnable(level, monkeypatch):
-    """Sets PLAIT_CPU, and tells whether this machine can run that code."""
-    monkeypatch.setenv("PLAIT_CPU", level)
-    try:
-        host_target()
-    except PlaitValueError:
-        return False
-    return True
 
 
 def result_element(kind, types, attributes):

@@ -1,8 +1,6 @@
 import pytest
 
 from plait.codegen.cpu import schedule
-from plait.codegen.target import host_target
-from plait.errors import PlaitError
 from plait.runtime import assembly
 
 
@@ -38,20 +36,6 @@ def calls_to(override):
         return calls
 
     return watch
-
-
-@pytest.fixture
-def use_processor(monkeypatch):
-    """Generates code for one level of x86-64, whose choices a test can then rely on."""
-
-    def use(level):
-        monkeypatch.setenv("PLAIT_CPU", level)
-        try:
-            host_target()
-        except PlaitError:
-            pytest.skip(f"needs {level}")
-
-    return use
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from mpmath import mp
-from support.lanes import run, runnable
+from support.lanes import run
 
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
@@ -18,9 +18,8 @@ OPS = hlo.OPS | chlo.OPS
 @pytest.mark.parametrize("level", ["", "avx2"], ids=["host", "avx2"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", BENCHMARK["FUNCTIONS"])
-def test_within_three_units(name, dtype, level, monkeypatch):
-    if not runnable(level, monkeypatch):
-        pytest.skip(f"this processor cannot run {level}")
+def test_within_three_units(name, dtype, level, use_processor):
+    use_processor(level)
     error, where = BENCHMARK["worst_error"](
         name, dtype, 16_000, lambda op, *arrays: run(OPS[op], *arrays, lanes=8)
     )

@@ -7,7 +7,7 @@ import llvmlite.binding as llvm
 import ml_dtypes
 import numpy as np
 import pytest
-from support.lanes import loop_text, result_element, run, runnable
+from support.lanes import loop_text, result_element, run
 from support.targets import AARCH64
 
 from plait.codegen.elements import can_lower
@@ -38,9 +38,8 @@ def named(names):
 
 
 @pytest.fixture
-def level(request, monkeypatch):
-    if not runnable(request.param, monkeypatch):
-        pytest.skip(f"this processor cannot run {request.param}")
+def level(request, use_processor):
+    use_processor(request.param)
 
 
 @functools.cache
