@@ -23,21 +23,6 @@ _PREDICATES = {"EQ": "oeq", "NE": "une", "LT": "olt", "LE": "ole", "GT": "ogt", 
 _RANGE_MINIMUM, _RANGE_MAXIMUM = 0b0100, 0b0101
 
 
-# `contract` lets LLVM fuse a product with a sum. No other liberty is taken.
-
-
-def add(x: Val, y: Val) -> Val:
-    return x.code.binary("fadd contract", x, y)
-
-
-def subtract(x: Val, y: Val) -> Val:
-    return x.code.binary("fsub contract", x, y)
-
-
-def multiply(x: Val, y: Val) -> Val:
-    return x.code.binary("fmul contract", x, y)
-
-
 def compare(direction: str, x: Val, y: Val) -> Val:
     return x.code.compare(_PREDICATES[direction], x, y)
 

@@ -70,7 +70,7 @@ _INTEGER: dict[OpDef, Callable[..., Val]] = {
 
 _FLOAT: dict[OpDef, Callable[..., Val]] = {
     hlo.ABS: machine.absolute,
-    hlo.ADD: floats.add,
+    hlo.ADD: operator.add,
     hlo.ATAN2: trigonometry.atan2,
     hlo.CBRT: exponentials.cbrt,
     hlo.CEIL: floats.ceil,
@@ -87,7 +87,7 @@ _FLOAT: dict[OpDef, Callable[..., Val]] = {
     hlo.LOGISTIC: exponentials.logistic,
     hlo.MAXIMUM: floats.maximum,
     hlo.MINIMUM: floats.minimum,
-    hlo.MULTIPLY: floats.multiply,
+    hlo.MULTIPLY: operator.mul,
     hlo.NEGATE: operator.neg,
     hlo.POWER: exponentials.power,
     hlo.REAL: lambda x: x,
@@ -98,7 +98,7 @@ _FLOAT: dict[OpDef, Callable[..., Val]] = {
     hlo.SIGN: floats.sign,
     hlo.SINE: trigonometry.sin,
     hlo.SQRT: machine.sqrt,
-    hlo.SUBTRACT: floats.subtract,
+    hlo.SUBTRACT: operator.sub,
     hlo.TAN: trigonometry.tan,
     hlo.TANH: exponentials.tanh,
     chlo.ACOS: trigonometry.acos,
@@ -118,7 +118,7 @@ _FLOAT: dict[OpDef, Callable[..., Val]] = {
     chlo.IS_POS_INF: lambda x: x.eq(math.inf),
     chlo.LGAMMA: special.lgamma,
     chlo.SINH: exponentials.sinh,
-    chlo.SQUARE: lambda x: floats.multiply(x, x),
+    chlo.SQUARE: lambda x: x * x,
     chlo.TAN: trigonometry.tan,
 }
 
