@@ -16,6 +16,10 @@ from typing import Any, Protocol
 
 from plait.index.interning import Interned
 
+# Merging nested divisions or remainders multiplies their numbers, and a chain of views would take
+# those past 64 bits. A merge that gives a larger number than this is not made.
+_LARGEST_MERGED = 1 << 40
+
 
 class Atom(metaclass=Interned):
     low: int
@@ -138,7 +142,7 @@ class Index:
             step, steps, _ = coarse
             return whole + steps // (divisor // step)
         match rest.terms:
-            case ((Div() as inner, 1),):
+            case ((Div() as inner, 1),) if inner.divisor * divisor <= _LARGEST_MERGED:
                 shifted = inner.argument + rest.constant * inner.divisor
                 return whole + shifted // (inner.divisor * divisor)
             case ((Mod() as inner, 1),) if not rest.constant and inner.divisor % divisor == 0:
@@ -156,7 +160,8 @@ class Index:
             if isinstance(atom, Mod) and atom.divisor * weight % divisor == 0:
                 weights = {other: w for other, w in rest.terms if other is not atom}
                 constant = rest.constant + _accumulate(weights, atom.argument, weight)
-                return Index(constant, weights) % divisor
+                if (merged := Index(constant, weights)).magnitude <= _LARGEST_MERGED:
+                    return merged % divisor
         return Index.of(Mod(rest, divisor))
 
     def _split(self, divisor: int) -> tuple[Index, Index]:
@@ -172,6 +177,11 @@ class Index:
             if (carry := fine.low // step) == fine.high // step:
                 return step, steps + carry, fine - carry * step
         return None
+
+    @property
+    def magnitude(self) -> int:
+        """A bound on the absolute value."""
+        return max(-self.low, self.high)
 
     def weight(self, atom: Atom) -> int:
         return next((w for other, w in self.terms if other is atom), 0)

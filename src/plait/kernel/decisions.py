@@ -20,6 +20,7 @@ Requests = Mapping[Group, Sequence[Element]]
 MOST_INSTRUCTIONS = 600  # In one kernel, since LLVM's time grows faster than its input.
 SMALL_ELEMENTS = 4096  # Up to here, a launch costs more than any way of fusing.
 _MOST_INDEX_DEPTH = 24
+_LARGEST_ADDRESS = 1 << 56  # In elements. In bytes, and with a few added up, it still fits 64 bits.
 _MOST_PARTS = 4
 _MOST_SMALL_PARTS = 16
 # These two stand for compile time as well as run time, in cost units times elements.
@@ -69,6 +70,8 @@ def reason_to_store(op: Op, requests: Requests, cone: Cone, slowness: float) -> 
     asked = [(group, element) for group, elements in requests.items() for element in elements]
     if any(index.depth > _MOST_INDEX_DEPTH for _, element in asked for index in element.indices):
         return "the views over it make its index too deep"
+    if any(_may_overflow(op, element) for _, element in asked):
+        return "the views over it make its index too large"
     if cone.owns_product and _moves_last_dimension(op) and not _is_one_epilogue(asked):
         return "a matrix product can write it in this order at no cost"
     if is_free(op):
@@ -88,6 +91,18 @@ def reason_to_store(op: Op, requests: Requests, cone: Cone, slowness: float) -> 
     if _recomputing_cost(op, requests, cone, slowness) > _storing_cost(op, requests):
         return "computing it at each use would cost more"
     return ""
+
+
+def _may_overflow(op: Op, element: Element) -> bool:
+    """Whether the op could take this element's index past 64 bits.
+
+    Under padding an index strays out of bounds, and each strided slice below takes it further. An
+    index that is n times its extent leads to addresses of up to n times the operand's size.
+    """
+    places = zip(element.indices, element.value.shape, strict=True)
+    overshoot = max([index.magnitude // extent for index, extent in places], default=0)
+    sizes = (x.tensor.size for x in (*op.operands, element.value))
+    return overshoot > 1 and overshoot * max(sizes) > _LARGEST_ADDRESS
 
 
 def _moves_last_dimension(op: Op) -> bool:

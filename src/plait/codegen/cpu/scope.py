@@ -139,7 +139,7 @@ class Scope:
         step = self.slope(index)
         if step == 0:
             return self.scalar(index)
-        bits = 32 if max(-index.low, index.high) < _NARROW_INDEX else 64
+        bits = 32 if index.magnitude < _NARROW_INDEX else 64
         irregular = {a: w for a, w in index.terms if self.slope(Index(0, {a: 1})) is None}
         regular = index - Index(0, irregular) if irregular else index
         steps = [lane * (self.slope(regular) or 0) for lane in range(self.lanes)]
