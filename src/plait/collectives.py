@@ -6,8 +6,10 @@ Each takes an array or a tree of them, and an axis name or a tuple of names.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sized
+from functools import partial
 from typing import Any
 
+from plait.autodiff.markers import VARY
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy.manual import device_groups, over_axes
@@ -17,7 +19,7 @@ from plait.ir import Attributes, OpDef, Value
 from plait.ir.types import BOOL, I32
 from plait.numpy.arguments import checked_axis
 from plait.numpy.arrays import Array
-from plait.numpy.binding import call
+from plait.numpy.binding import apply, call
 from plait.numpy.conversion import as_array
 from plait.tracing.manual_axes import ManualAxis, manual_axes
 from plait.tracing.trees import tree_map
@@ -27,12 +29,14 @@ __all__ = [
     "all_to_all",
     "axis_index",
     "axis_size",
+    "pcast",
     "pmax",
     "pmean",
     "pmin",
     "ppermute",
     "psum",
     "psum_scatter",
+    "pvary",
 ]
 
 AxisName = str | tuple[str, ...] | list[str]
@@ -61,7 +65,7 @@ class _Line:
         # The unused coordinate keeps even a collective of a constant inside the shard_map.
         coordinate = self.axes[0].coordinate
 
-        def apply(leaf: Any) -> Array:
+        def on_leaf(leaf: Any) -> Array:
             builder, operands = TensorBuilder(), [as_array(leaf), coordinate]
             try:
                 body = builder.region(
@@ -71,7 +75,7 @@ class _Line:
                 raise PlaitValueError(error.message) from None
             return call(body, operands)[0]
 
-        return tree_map(apply, tree)
+        return tree_map(on_leaf, tree)
 
     def check_extent(self, x: Value, dim: int) -> None:
         if x.shape[dim] != self.size:
@@ -112,6 +116,24 @@ def axis_index(axis_name: AxisName) -> Array:
     for name, axis in zip(line.names, line.axes, strict=True):
         index = index * line.mesh.axis(name).size + axis.coordinate[0]
     return index
+
+
+def pvary(x: Any, axis_name: AxisName) -> Any:
+    """`x`, as a value of each device's own, so that its gradient is not summed over the axis."""
+    for axis in _Line(axis_name).axes:
+        x = tree_map(partial(_varying_as, axis.coordinate), x)
+    return x
+
+
+def _varying_as(coordinate: Array, x: Any) -> Array:
+    return apply(VARY, x, coordinate)
+
+
+def pcast(x: Any, axis_name: AxisName, *, to: str) -> Any:
+    """`pvary`, under its newer name in JAX."""
+    if to != "varying":
+        raise PlaitValueError(f'pcast can only cast to "varying", not to {to!r}')
+    return pvary(x, axis_name)
 
 
 def psum(x: Any, axis_name: AxisName) -> Any:

@@ -1,6 +1,6 @@
 """`shard_map` and the collectives, with their derivatives, against JAX's."""
 
-from types import SimpleNamespace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,16 @@ from plait import collectives as cc
 
 MESH = plait.Mesh({"i": 2, "j": 4})
 JAX_MESH = jax.sharding.Mesh(np.array(jax.devices()).reshape(2, 4), ("i", "j"))
-PLAIT = SimpleNamespace(top=plait, xp=xp, cc=cc, P=P, mesh=MESH, scan=plait.scan)
-JAX = SimpleNamespace(top=jax, xp=jnp, cc=jax.lax, P=jax.P, mesh=JAX_MESH, scan=jax.lax.scan)
+
+
+class Library:
+    def __init__(self, top, xp, lax, collectives, mesh):
+        self.top, self.xp, self.cc, self.mesh = top, xp, collectives, mesh
+        self.P, self.scan, self.cond = top.P, lax.scan, lax.cond
+
+
+PLAIT = Library(plait, xp, plait, cc, MESH)
+JAX = Library(jax, jnp, jax.lax, jax.lax, JAX_MESH)
 RING = [(k, (k + 1) % 4) for k in range(4)]
 
 
@@ -103,13 +111,126 @@ def test_trees_captured_arrays_and_second_derivatives():
     np.testing.assert_allclose(plait.grad(plait.grad(total))(2.0), 12 * product)
 
 
-def test_gradients_taken_inside_are_each_devices_own():
+def clipping(m):
+    """The identity, with a cotangent that is clipped, and so must be seen whole."""
+    same = m.top.custom_vjp(lambda x: x)
+    same.defvjp(lambda x: (x, None), lambda _, cotangent: (m.xp.clip(cotangent, -0.3, 0.3),))
+    return same
+
+
+def recurrence(m, w, x):
+    def step(h, row):
+        return m.xp.tanh(m.cc.pmean(h * row, "j") * w + h), None
+
+    return m.cc.psum(m.xp.sum(m.scan(step, x[0] * w, x)[0]), "i")
+
+
+def penalised(m, w, x):
+    slope = m.top.grad(lambda w: m.cc.psum(m.xp.sum(m.xp.sin(w * x)), "j"))(w)
+    return m.xp.sum(slope**2)
+
+
+def per_row(m, w, x):
+    slopes = m.top.vmap(m.top.grad(lambda w, row: m.xp.sum(m.xp.sin(w * row))), (None, 0))(w, x)
+    return m.xp.sum(slopes * x)
+
+
+def perturbed(m, w, x):
+    slope = m.top.grad(lambda nudge: m.xp.sum(m.xp.sin(w * x + nudge)))(m.xp.zeros_like(x))
+    return m.xp.sum(slope * x)
+
+
+def in_a_loop(m, w, x):
+    def descend(w, row):
+        return w - 0.1 * m.top.grad(lambda w: m.xp.sum(m.xp.sin(w * row)))(w), None
+
+    return m.xp.sum(m.scan(descend, w, x)[0] ** 2)
+
+
+def curvature(m, w, x):
+    slope = m.top.grad(lambda w: m.cc.pmean(m.xp.sum(m.xp.sin(w * x)), "i"))
+    return m.xp.sum(m.top.jvp(slope, (w,), (m.xp.cos(w),))[1])
+
+
+# Each is a function of `w`, which all devices share, and of `x`, which is split along both axes.
+LOSSES = {
+    "each device's own": lambda m, w, x: m.xp.sum(m.xp.sin(w * x)),
+    "psum": lambda m, w, x: m.cc.psum(m.xp.sum(m.xp.sin(w * x)), "j"),
+    "pmean and a penalty": lambda m, w, x: m.cc.pmean(m.xp.sum(w * x), ("i", "j")) + w @ w,
+    "psum of copies": lambda m, w, x: m.cc.psum(w @ w, "j"),
+    "after psum": lambda m, w, x: m.xp.sum(m.xp.sin(m.cc.psum(x * w, "j") * w) * x),
+    "all_gather": lambda m, w, x: m.xp.sum(m.cc.all_gather(m.cc.psum(x, "i"), "j") ** 2 * w),
+    "ppermute of copies": lambda m, w, x: m.xp.sum(m.cc.ppermute(w, "j", RING) ** 2),
+    "psum_scatter of copies": lambda m, w, x: m.cc.psum_scatter(w * w, "j"),
+    "axis_index": lambda m, w, x: w @ w * m.cc.axis_index("j"),
+    "pcast": lambda m, w, x: m.xp.sum(m.cc.pcast(w, "j", to="varying") ** 2),
+    "cond": lambda m, w, x: m.cond(w[0] > 0, lambda: m.xp.sum(x * w), lambda: m.xp.sum(x * x)),
+    "jit": lambda m, w, x: m.top.jit(penalised, static_argnums=0)(m, w, x),
+    "checkpoint": lambda m, w, x: m.top.checkpoint(lambda w: penalised(m, w, x))(w),
+    "custom_vjp": lambda m, w, x: m.xp.sum(clipping(m)(m.cc.psum(clipping(m)(w) * x, "j")) ** 2),
+    **{f.__name__: f for f in (recurrence, penalised, per_row, perturbed, in_a_loop, curvature)},
+}
+
+
+def on_each_device(m, function, **options):
+    """Every device's results, side by side."""
+
+    def stacked(w, x):
+        return [m.xp.reshape(result, (1, -1)) for result in function(w, x)]
+
+    specs = {"in_specs": (m.P(), m.P("i", "j")), "out_specs": m.P("i", "j")}
+    return m.top.shard_map(stacked, mesh=m.mesh, **specs, **options)
+
+
+def assert_as_in_jax(make):
+    results = [m.top.jit(make(m))(normal(4), normal(4, 16)) for m in (PLAIT, JAX)]
+    for got, want in zip(*results, strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-11)
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_gradients_taken_inside_are_jaxs(name, monkeypatch):
+    monkeypatch.setenv("PLAIT_BACKEND", "interpreter")
+    assert_as_in_jax(lambda m: on_each_device(m, m.top.grad(partial(LOSSES[name], m), (0, 1))))
+
+
+@pytest.mark.parametrize("name", ["psum", "custom_vjp", "penalised"])
+def test_unchecked_gradients_taken_inside_are_jaxs(name):
+    def make(m):
+        return on_each_device(m, m.top.grad(partial(LOSSES[name], m), (0, 1)), check_vma=False)
+
+    assert_as_in_jax(make)
+
+
+@pytest.mark.parametrize("name", ["custom_vjp", "penalised", "in_a_loop"])
+def test_gradients_taken_outside_of_derivatives_inside_are_jaxs(name, monkeypatch):
+    def make(m):
+        losses = on_each_device(m, lambda w, x: [LOSSES[name](m, w, x)])
+        return m.top.grad(lambda w, x: m.xp.sum(m.xp.sin(losses(w, x)[0])), (0, 1))
+
+    monkeypatch.setenv("PLAIT_BACKEND", "interpreter")
+    assert_as_in_jax(make)
+
+
+def test_data_parallel_gradients_need_no_collective_of_their_own():
     @plait.shard_map(mesh=MESH, in_specs=(P(), P("j")), out_specs=P())
-    def gradient(w, x):
-        return cc.pmean(plait.grad(lambda w: xp.mean((x @ w) ** 2))(w), "j")
+    def gradients(w, x):
+        own = plait.grad(lambda w: xp.mean((x @ w) ** 2))(cc.pvary(w, "j"))
+        return plait.grad(lambda w: cc.pmean(xp.mean((x @ w) ** 2), "j"))(w), cc.pmean(own, "j")
 
     w, x = normal(3), normal(8, 3)
-    np.testing.assert_allclose(gradient(w, x), 2 * x.T @ (x @ w) / 8)
+    np.testing.assert_allclose(gradients(w, x), [2 * x.T @ (x @ w) / 8] * 2)
+
+
+def test_a_gradient_inside_nested_maps_counts_the_copies_along_both():
+    def inner(w, x):
+        return plait.grad(lambda w: cc.pmean(xp.sum(xp.sin(w * x)), "j"))(w)
+
+    options = {"mesh": MESH, "out_specs": P()}
+    rows = plait.shard_map(inner, in_specs=(P(), P(None, "j")), axis_names={"j"}, **options)
+    both = plait.shard_map(rows, in_specs=(P(), P("i")), axis_names={"i"}, **options)
+    x = normal(2, 4)
+    np.testing.assert_allclose(both(0.5, x), np.sum(x * np.cos(0.5 * x)) / 4)
 
 
 def test_other_axes_are_still_sharded_and_maps_nest():

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from plait.ir import Builder, Op, OpDef, Rebuilder, Region, Signature, Trait, Type, Value, require
 
 
-def _unchanged(op: Signature) -> Sequence[Type]:
-    return op.operands
+def _as_first_operand(op: Signature) -> Sequence[Type]:
+    return op.operands[:1]
 
 
 def _as_first_region(op: Signature) -> Sequence[Type]:
@@ -20,7 +20,7 @@ def _as_first_region(op: Signature) -> Sequence[Type]:
     return function.results
 
 
-STOP_GRADIENT = OpDef("plait.stop_gradient", _unchanged)
+STOP_GRADIENT = OpDef("plait.stop_gradient", _as_first_operand)
 
 # The backward pass computes the region again, and so keeps none of the values inside it.
 CHECKPOINT = OpDef("plait.checkpoint", _as_first_region, (Trait.ISOLATED,))
@@ -34,7 +34,13 @@ CUSTOM_VJP = OpDef("plait.custom_vjp", _as_first_region, (Trait.ISOLATED,))
 # to this order available.
 CUSTOM_ORDERS = 3
 
-MARKERS = (STOP_GRADIENT, CHECKPOINT, CUSTOM_VJP)
+# Inside `shard_map`, these change their first operand by how the others vary along manual `axes`.
+# `replicas.py` says why. What is left of one when its `shard_map` has been traced changes nothing.
+COPIES = OpDef("plait.copies", _as_first_operand)  # Times the number of devices that agree on all.
+TOTAL = OpDef("plait.total", _as_first_operand)  # Summed over the devices that agree on the other.
+VARY = OpDef("plait.vary", _as_first_operand)  # Taken to vary wherever the other does.
+
+MARKERS = (STOP_GRADIENT, CHECKPOINT, CUSTOM_VJP, COPIES, TOTAL, VARY)
 
 
 def erase_markers(region: Region) -> Region:
@@ -48,4 +54,4 @@ class _Eraser(Rebuilder[Builder]):
     def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
         if op.kind not in MARKERS:
             return self.keep(op, operands)
-        return self.inline(op.regions[0], operands) if op.regions else operands
+        return self.inline(op.regions[0], operands) if op.regions else operands[:1]

@@ -27,6 +27,7 @@ class TracerError(PlaitTypeError):
 
 class _Current(threading.local):
     trace: Trace | None = None
+    is_manual = False  # Whether it is one device's code, inside `shard_map`.
 
 
 current = _Current()

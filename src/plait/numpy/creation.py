@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from plait.autodiff.markers import STOP_GRADIENT, VARY
 from plait.errors import PlaitTypeError, PlaitValueError
+from plait.lazy.traces import current
 from plait.numpy.arguments import (
     Shape,
     checked_shape,
@@ -17,6 +19,7 @@ from plait.numpy.arguments import (
 )
 from plait.numpy.arithmetic import floor, pow
 from plait.numpy.arrays import Array
+from plait.numpy.binding import apply
 from plait.numpy.comparisons import where
 from plait.numpy.conversion import as_array, asarray
 from plait.numpy.data_types import (
@@ -79,7 +82,10 @@ def full_like(
 ) -> Array:
     x = as_array(x)
     shape, dtype = x.shape if shape is None else shape, x.dtype if dtype is None else dtype
-    return full(shape, fill_value, dtype, device=x.device if device is None else device)
+    filled = full(shape, fill_value, dtype, device=x.device if device is None else device)
+    if current.is_manual and x.is_traced:  # As in JAX, each device has its own if `x` varies.
+        return Array(apply(VARY, filled, apply(STOP_GRADIENT, x)).node, is_declared=True)
+    return filled
 
 
 def zeros_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:

@@ -9,12 +9,14 @@ from functools import partial, update_wrapper
 from typing import Any
 
 from plait.autodiff.markers import CUSTOM_ORDERS, CUSTOM_VJP
+from plait.autodiff.replicas import on_whole_cotangents
 from plait.errors import PlaitTypeError
 from plait.ir import Region, Value
 from plait.lazy.traces import current
 from plait.numpy import zeros_like
 from plait.numpy.binding import bind
 from plait.tracing.arguments import Function, function_of, leaves_like, pair_of, positions, shown
+from plait.tracing.manual_axes import checked_axes
 from plait.tracing.trace import Traced, leaf_spec, name_of, trace
 from plait.tracing.trees import flatten, tree_map
 
@@ -115,5 +117,8 @@ def _bind_custom(traces: Sequence[Traced], leaves: Sequence[Any]) -> Any:
         return Region(ordered, traced.region.ops, traced.region.results)
 
     operands = [*leaves, *(array for traced in traces for array in traced.captured)]
-    results = bind(CUSTOM_VJP, operands, regions=list(map(region_of, traces)))
+    primal, *rules = map(region_of, traces)
+    if rules and (axes := checked_axes()):
+        rules = on_whole_cotangents(rules[0], rules[1], len(primal.results), axes)
+    results = bind(CUSTOM_VJP, operands, regions=[primal, *rules])
     return traces[0].structure.unflatten(results)

@@ -11,6 +11,7 @@ import numpy as np
 
 from plait.autodiff import transforms
 from plait.autodiff.markers import CHECKPOINT, STOP_GRADIENT
+from plait.autodiff.replicas import counting_copies_once
 from plait.errors import PlaitTypeError
 from plait.ir import Kind, Value
 from plait.lazy.traces import current
@@ -18,6 +19,7 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, bind, call
 from plait.numpy.conversion import as_array
 from plait.tracing.arguments import Function, function_of, leaves_like, pair_of, positions, shown
+from plait.tracing.manual_axes import checked_axes
 from plait.tracing.trace import Traced, leaf_spec, name_of, trace
 from plait.tracing.trees import flatten, tree_map
 
@@ -107,6 +109,10 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     values = call(forward, [*leaves, *traced.captured])
     result, aux = traced.structure.unflatten(values[: len(seeded)])
     residuals = values[len(seeded) :]
+    if axes := checked_axes():
+        ends = [*compress(region.results, seeded)], region.arguments[: len(leaves)]
+        backward = counting_copies_once(backward, *ends, axes)
+        residuals = [*compress(values, seeded), *stop_gradient(leaves), *residuals]
 
     def pullback(cotangent: Any) -> Any:
         given = leaves_like(cotangent, outputs, traced.specs, "the cotangent")

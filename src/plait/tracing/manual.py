@@ -10,7 +10,6 @@ from typing import Any
 import optree
 
 from plait.autodiff.dependence import call as inline
-from plait.autodiff.markers import erase_markers
 from plait.dialects import sdy
 from plait.dialects.sdy.manual import manual_computation, shared_axes, tile_type
 from plait.dialects.stablehlo.builder import TensorBuilder
@@ -22,11 +21,12 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import call
 from plait.numpy.conversion import as_array
 from plait.opt.rewrite import count_uses
+from plait.opt.tensor.liveness import without_dead_values
 from plait.tracing.manual_axes import ManualAxis, made_manual, require_free
 from plait.tracing.meshes import Mesh, P, sdy_mesh, sharding_of
 from plait.tracing.trace import name_of, trace_leaves
 from plait.tracing.trees import NAMESPACE, flatten
-from plait.tracing.variance import varying_results
+from plait.tracing.variance import varying_results, with_copies_counted
 
 
 def shard_map(
@@ -43,7 +43,8 @@ def shard_map(
 
     The specs are trees of `P` that are prefixes of the arguments and of the results. With
     `axis_names`, only those axes are manual, and plait still shards over the others. `check_vma`
-    refuses a result that may differ along an axis that its spec leaves out. With no function, this
+    follows which values vary along each axis: a result may not differ along an axis that its spec
+    leaves out, and to `grad` a value that devices agree on is one value. With no function, this
     gives a decorator.
     """
     region = _ManualRegion(mesh, axis_names)
@@ -85,21 +86,21 @@ class _ManualRegion:
         types += [
             tile_type(x.spec.type, s, self.axes) for x, s in zip(arrays, shardings, strict=True)
         ]
-        body = partial(self._run, lambda *tiles: function(*structure.unflatten(tiles)))
+        body = partial(self._run, check, lambda *tiles: function(*structure.unflatten(tiles)))
         traced = trace_leaves(body, [*map(spec_of_type, types)], name_of(function))
         shardings = [*(self._sharding(P(name), 1) for name in self.axes), *shardings]
         shardings += [self._sharding(P(), x.ndim) for x in traced.captured]
         specs = _leaf_specs("out_specs", out_specs, traced.structure.unflatten(traced.specs))
         outs = [self._sharding(p, len(s.shape)) for p, s in zip(specs, traced.specs, strict=True)]
-        if check:
-            self._check_replication(erase_markers(traced.region), shardings, outs)
+        region = self._checked(traced.region, shardings, outs) if check else traced.region
         operands = [*arrays, *traced.captured]
-        whole = self._whole(traced.region, [x.spec.type for x in operands], shardings, outs)
+        whole = self._whole(region, [x.spec.type for x in operands], shardings, outs)
         return traced.structure.unflatten(call(whole, operands))
 
-    def _run(self, function: Callable[..., Any], *tracers: Array) -> Any:
+    def _run(self, check: bool, function: Callable[..., Any], *tracers: Array) -> Any:
         own = {
-            name: ManualAxis(self.layout, x) for name, x in zip(self.axes, tracers, strict=False)
+            name: ManualAxis(self.layout, x, check)
+            for name, x in zip(self.axes, tracers, strict=False)
         }
         with made_manual(own):
             return function(*tracers[len(self.axes) :])
@@ -123,12 +124,14 @@ class _ManualRegion:
                 )
         return sharding
 
-    def _check_replication(
+    def _checked(
         self, body: Region, ins: Sequence[sdy.Sharding], outs: Sequence[sdy.Sharding]
-    ) -> None:
+    ) -> Region:
+        """The body with its derivatives settled, once its results are known to fit their specs."""
+        is_split = {name: [not shared_axes(s, [name]) for s in ins] for name in self.axes}
+        body = without_dead_values(with_copies_counted(body, self.layout, is_split))
         for name in self.axes:
-            is_split = [not shared_axes(sharding, [name]) for sharding in ins]
-            varies = varying_results(body, is_split, self.layout, name)
+            varies = varying_results(body, is_split[name], self.layout, name)
             for index, sharding in compress(enumerate(outs), varies):
                 if self.mesh.shape[name] > 1 and shared_axes(sharding, [name]):
                     raise PlaitValueError(
@@ -136,6 +139,7 @@ class _ManualRegion:
                         f'leave "{name}" out; name the axis, combine it with a collective such as '
                         "psum, or pass check_vma=False"
                     )
+        return body
 
     def _whole(
         self,

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 from plait.errors import PlaitValueError
+from plait.lazy.traces import current
 
 if TYPE_CHECKING:
     from plait.dialects import sdy
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 class ManualAxis(NamedTuple):
     mesh: sdy.Mesh
     coordinate: Array  # This device's, as a traced array of shape (1,).
+    check_vma: bool
 
 
 manual_axes: ContextVar[Mapping[str, ManualAxis]] = ContextVar(
@@ -28,15 +30,22 @@ manual_axes: ContextVar[Mapping[str, ManualAxis]] = ContextVar(
 @contextmanager
 def made_manual(axes: Mapping[str, ManualAxis]) -> Iterator[None]:
     token = manual_axes.set({**manual_axes.get(), **axes})
+    was_manual, current.is_manual = current.is_manual, True
     try:
         yield
     finally:
+        current.is_manual = was_manual
         manual_axes.reset(token)
 
 
 def manual_axes_key() -> Hashable:
     """For caches of traces: a function may ask for the size of an axis."""
-    return tuple([(name, axis.mesh) for name, axis in manual_axes.get().items()])
+    return tuple([(name, axis.mesh, axis.check_vma) for name, axis in manual_axes.get().items()])
+
+
+def checked_axes() -> tuple[str, ...]:
+    """Those along which a derivative counts the equal copies of a value once."""
+    return tuple([name for name, axis in manual_axes.get().items() if axis.check_vma])
 
 
 def require_free(mesh: sdy.Mesh, names: Iterable[str]) -> None:

@@ -3,6 +3,7 @@
 Inside a manual computation, what is differentiated is the sum of all the devices' results. So the
 transpose of a sum over devices is the same sum, and what the devices share is accounted for at the
 border: a replicated result counts once in all, and a replicated operand gets everyone's cotangent.
+`autodiff/replicas.py` does the same for a derivative that is taken inside.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import Any
 from plait.autodiff.batching import map_region, widened, with_attributes
 from plait.autodiff.dependence import call, is_differentiable, spread
 from plait.autodiff.forward import not_differentiable, push_forward
+from plait.autodiff.markers import COPIES, TOTAL, VARY
 from plait.autodiff.rulebook import (
     Batch,
     Derivatives,
@@ -74,6 +76,22 @@ def _transpose_all_to_all(
 def _transpose_permute(builder: RuleBuilder, op: Op, _: Flags, cotangent: Value) -> Values:
     pairs = tuple([(target, source) for source, target in op["source_target_pairs"]])
     return builder.like(op, cotangent, source_target_pairs=pairs)
+
+
+def _tangent_of_first(builder: RuleBuilder, op: Op, tangents: Derivatives) -> Derivatives:
+    return [tangents[0] and builder.repeat(op, tangents[0], *op.operands[1:])[0]]
+
+
+def _transpose_total(builder: RuleBuilder, op: Op, _: Flags, cotangent: Value) -> Derivatives:
+    return [*builder.repeat(op, cotangent, op.operands[1]), None]
+
+
+def _transpose_vary(builder: RuleBuilder, op: Op, _: Flags, cotangent: Value) -> Derivatives:
+    return [cotangent, None]
+
+
+def _batch_first(builder: RuleBuilder, op: Op, batch: Batch) -> Values:
+    return builder.like(op, *widened(builder, batch, [True, *batch.flags[1:]]))
 
 
 def _shifting(*names: str) -> Callable[..., Values]:
@@ -180,6 +198,7 @@ RULES = Rules(
     tangent={
         **dict.fromkeys((hlo.ALL_GATHER, hlo.ALL_TO_ALL, hlo.COLLECTIVE_PERMUTE), linear),
         **dict.fromkeys((hlo.ALL_REDUCE, hlo.REDUCE_SCATTER), _sum_tangent),
+        **dict.fromkeys((TOTAL, VARY), _tangent_of_first),
         sdy.SHARDING_CONSTRAINT: linear,
     },
     transpose={
@@ -189,10 +208,13 @@ RULES = Rules(
         hlo.COLLECTIVE_PERMUTE: _transpose_permute,
         hlo.REDUCE_SCATTER: _transpose_reduce_scatter,
         sdy.SHARDING_CONSTRAINT: _own_transpose,
+        TOTAL: _transpose_total,
+        VARY: _transpose_vary,
     },
     forward={sdy.MANUAL_COMPUTATION: _manual_forward},
     reverse={sdy.MANUAL_COMPUTATION: _manual_reverse},
     batch={
+        **dict.fromkeys((COPIES, TOTAL, VARY), _batch_first),
         hlo.ALL_GATHER: _shifting("all_gather_dim"),
         hlo.ALL_REDUCE: _shifting(),
         hlo.ALL_TO_ALL: _shifting("split_dimension", "concat_dimension"),
