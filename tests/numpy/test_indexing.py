@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -96,9 +98,10 @@ def test_at_counts_every_update(name):
 
 
 @given(st.integers(-(2**62), 2**62) | st.integers(-6, 6), st.booleans())
-def test_a_traced_index_out_of_range_is_clamped_or_dropped(index, is_array):
+def test_a_lowered_index_out_of_range_is_clamped_or_dropped(index, is_array):
     x, place = np.arange(4.0), index + 4 * (index < 0)
-    read, written = _read_and_write(x, np.array([index] if is_array else index))
+    given = np.array([index] if is_array else index)
+    read, written = _read_and_write_unchecked(given.shape)(np.asarray(x), given)
     assert read.item() == min(max(place, 0), 3)
     assert written.tolist() == [9 if i == place else i for i in range(4)]
 
@@ -136,3 +139,8 @@ def test_a_value_of_the_wrong_shape_changes_nothing():
     with pytest.raises(ValueError, match=r"\(7,\).*\(5, 6\)"):
         x[0] = np.ones(7)
     assert_same(x, X)
+
+
+@functools.cache
+def _read_and_write_unchecked(shape):
+    return plait.compile(_read_and_write.lower(np.arange(4.0), np.zeros(shape, int)))

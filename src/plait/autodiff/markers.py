@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from plait.checks.ops import erase_checks
 from plait.ir import Builder, Op, OpDef, Rebuilder, Region, Signature, Trait, Type, Value, require
 
 
@@ -43,11 +44,11 @@ VARY = OpDef("plait.vary", _as_first_operand)  # Taken to vary wherever the othe
 MARKERS = (STOP_GRADIENT, CHECKPOINT, CUSTOM_VJP, COPIES, TOTAL, VARY)
 
 
-def erase_markers(region: Region) -> Region:
-    """The region with each marker replaced by what it computes."""
-    if not any(op.kind in MARKERS for op in region.walk()):
-        return region
-    return _Eraser(Builder()).region(region)
+def erase_markers(region: Region, keep_checks: bool = False) -> Region:
+    """The region with each marker replaced by what it computes. Checks are markers too."""
+    if any(op.kind in MARKERS for op in region.walk()):
+        region = _Eraser(Builder()).region(region)
+    return region if keep_checks else erase_checks(region)
 
 
 class _Eraser(Rebuilder[Builder]):

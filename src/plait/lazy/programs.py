@@ -8,6 +8,8 @@ from functools import lru_cache
 from typing import Any
 
 from plait.autodiff.markers import erase_markers
+from plait.checks.failures import Reports
+from plait.checks.ops import checks_in
 from plait.dialects import stablehlo as hlo
 from plait.driver.compiler import build_runner, choose_backend
 from plait.driver.executable import Runner
@@ -26,6 +28,18 @@ def module_of(body: Region, arguments: Iterable[Spec], name: str = "") -> Module
     return Module({"main": main}, name=name, printer=_print)
 
 
+def checked_module_of(
+    body: Region, arguments: Iterable[Spec], name: str = ""
+) -> tuple[Module, Reports]:
+    """As `module_of`, for a module that is to run. It makes the checks that `module_of` drops."""
+    body, reports = erase_markers(body, keep_checks=True), Reports(len(body.results))
+    if checks_in(body):
+        from plait.checks.lowering import lower_checks
+
+        body, reports = lower_checks(body)
+    return module_of(body, arguments, name), reports
+
+
 def backend_for(arguments: Iterable[Spec]) -> str:
     return "cuda" if any(spec.on_gpu for spec in arguments) else choose_backend()
 
@@ -39,23 +53,24 @@ def _print(module: Module) -> str:
 class Program:
     """A pending graph's module and its runner. A tiny one is interpreted until it is hot."""
 
-    __slots__ = ("_interpret", "_module", "_runs", "run")
+    __slots__ = ("_interpret", "_module", "_reports", "_runs", "run")
 
     def __init__(self, key: Key) -> None:
         body = region_of(key)
         arguments = [entry for entry in key if isinstance(entry, Spec)]
-        self._module, backend = module_of(body, arguments), backend_for(arguments)
+        self._module, self._reports = checked_module_of(body, arguments)
+        backend = backend_for(arguments)
         self._runs = 0
         if os.environ.get("PLAIT_BACKEND") or backend != "cpu" or not _is_tiny(body):
-            self.run: Runner = build_runner(self._module, backend)
+            self.run: Runner = self._reports.raising(build_runner(self._module, backend))
         else:
-            self._interpret = build_runner(self._module, "interpreter")
+            self._interpret = self._reports.raising(build_runner(self._module, "interpreter"))
             self.run = self._count_and_interpret
 
     def _count_and_interpret(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         self._runs += 1
         if self._runs >= RUNS_BEFORE_COMPILING:
-            self.run = build_runner(self._module, "cpu")
+            self.run = self._reports.raising(build_runner(self._module, "cpu"))
         return self._interpret(values)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, wraps
 from typing import Any, ParamSpec
 
+from plait.checks.ops import checks_in
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitError, PlaitValueError
 from plait.ir import Attributes, Function, OpDef, Region, TensorType, Value
@@ -70,8 +71,11 @@ def call(body: Region | Function, operands: Iterable[Any]) -> list[Array]:
             f"a function of ({', '.join(map(str, wanted))}) "
             f"was called with ({', '.join(map(str, given))})"
         )
-    # Only a pending graph's key needs equal steps to be one object.
-    step = Step(region) if current.trace else shared_step(region_key(region), lambda: region)
+    if current.trace:
+        step = Step(region)
+    else:  # A pending graph's key needs equal steps to be one object. Errors name a check's line.
+        places = tuple([check.location for check in checks_in(region)])
+        step = shared_step((region_key(region), places), lambda: region)
     return [Array(node) for node in record_all(step, nodes)]
 
 

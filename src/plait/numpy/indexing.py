@@ -35,7 +35,7 @@ from plait.numpy.primitives import converted, expanded, padded, scalar
 from plait.numpy.shapes import broadcast_to, concat, expand_dims, moveaxis, reshape, with_axis
 from plait.numpy.subscripts import (
     Subscript,
-    check_indices,
+    checked_indices,
     known,
     read_subscript,
     result_shape,
@@ -167,7 +167,7 @@ def _broadcast_mask(subscript: Subscript, value: Array) -> Array | None:
 
 
 def _scatter(subscript: Subscript, value: Array, kind: OpDef | None) -> None:
-    part, arrays, axes, position, _ = subscript
+    part, arrays, axes, position, *_ = subscript
     shape = result_shape(subscript)
     value = _fitted(value, shape)
     if 0 in shape:
@@ -259,7 +259,7 @@ def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Array:
     shape = with_extent(others, axis, indices.shape[axis])
     if 0 in shape:
         return zeros(shape, x.dtype)
-    check_indices(indices, axis, x.shape[axis])
+    indices = checked_indices(indices, axis, x.shape[axis])
     x = expanded(x, with_extent(others, axis, x.shape[axis]))
     return gathered_along(x, expanded(indices, shape), axis=axis)
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.checks.ops import Check
 from plait.errors import PlaitError, PlaitIndexError, PlaitTypeError, PlaitValueError
-from plait.lazy.traces import TracerError, current
+from plait.lazy.traces import TracerError
 from plait.numpy.arguments import Shape, broadcast_shapes
 from plait.numpy.arrays import Array
+from plait.numpy.checks import checked, is_in_branch, is_visible
 from plait.numpy.conversion import asarray
 from plait.numpy.data_types import BOOL, INT64, is_integer
 from plait.numpy.views import peek, view
@@ -25,14 +28,18 @@ class Subscript(NamedTuple):
     axes: Shape  # For each array, the first axis of `part` that it indexes.
     position: int  # Where in the result the axes of the arrays go.
     is_element: bool  # Whether integers alone picked one element, which NumPy copies.
+    origins: Shape  # As `axes`, but of `x`. They are for messages.
 
 
-def read_subscript(x: Array, key: Any) -> Subscript:
+def read_subscript(x: Array, key: Any, check_numbers: bool = True) -> Subscript:
+    """Without `check_numbers`, an integer is an array like any other, and may be out of range."""
     entries = [_entry(item) for item in (key if isinstance(key, tuple) else (key,))]
+    if not check_numbers:
+        entries = [asarray(entry) if type(entry) is int else entry for entry in entries]
     extents = x.shape
     ranges: list[range] = []
     shape: list[int] = []
-    arrays, axes, starts = [], [], []
+    arrays, axes, starts, origins = [], [], [], []
     for entry in _without_ellipsis(entries, extents):
         if type(entry) is slice:
             ranges.append(_range(entry, extents[len(ranges)]))
@@ -46,6 +53,7 @@ def read_subscript(x: Array, key: Any) -> Subscript:
         else:
             starts.append(len(shape))
             axes.append(len(shape))
+            origins.append(len(ranges))
             spanned = extents[len(ranges) : len(ranges) + _span(entry)]
             _check_mask(entry, spanned, extents)
             arrays.append(entry if spanned else entry[None])  # True and False add an axis.
@@ -54,7 +62,7 @@ def read_subscript(x: Array, key: Any) -> Subscript:
     part = _view(x, tuple(ranges), tuple(shape))
     position = starts[0] if arrays and _are_adjacent(entries) else 0
     is_element = not shape and len(starts) == len(entries)
-    return Subscript(part, tuple(arrays), tuple(axes), position, is_element)
+    return Subscript(part, tuple(arrays), tuple(axes), position, is_element, tuple(origins))
 
 
 def _view(x: Array, ranges: tuple[range, ...], shape: Shape) -> Array:
@@ -78,8 +86,8 @@ def _entry(item: Any) -> Any:
             return asarray(array, INT64)
         if array.dtype != BOOL and not is_integer(array.dtype):
             raise PlaitIndexError(f"an index array holds integers or booleans, not {array.dtype}")
-        is_number = array.dtype != BOOL and not array.shape and _is_visible(array)
-        return int(array) if is_number else array
+        is_number = array.dtype != BOOL and not array.shape and is_visible(array)
+        return int(array) if is_number and not is_in_branch() else array
     try:
         return operator.index(item)
     except TypeError:
@@ -144,40 +152,46 @@ def _are_adjacent(entries: list[Any]) -> bool:
     return places[-1] - places[0] < len(places)
 
 
+def _bounds(axis: int, extent: int) -> Check:
+    message = f"index {{}} is out of bounds for axis {axis} of size {extent}"
+    return Check(-extent, extent - 1, PlaitIndexError, message)
+
+
 def _checked_index(index: int, axis: int, extent: int) -> int:
     if not -extent <= index < extent:
-        raise PlaitIndexError(f"index {index} is out of bounds for axis {axis} of size {extent}")
+        raise _bounds(axis, extent).failure(index)
     return index % extent
 
 
-def _is_visible(x: Array) -> bool:
-    """Whether to look at an index. A trace computes none, so that it stays part of the program."""
-    return current.trace is None or x.owner.node.value is not None
+def checked_indices(indices: Array, axis: int, extent: int) -> Array:
+    """The indices, which raise if one is out of range: now, or else when they are computed."""
+    if indices.size and not extent and (is_in_branch() or not is_visible(indices)):
+        raise PlaitIndexError(f"every index is out of bounds for axis {axis} of size 0")
+    return checked(indices, _bounds(axis, extent))
 
 
-def check_indices(indices: Array, axis: int, extent: int) -> None:
-    """Raise for an index that can be seen to be out of range."""
-    if indices.size:
-        values = peek(indices) if _is_visible(indices) else np.zeros(())
-        _checked_index(int(values.min()), axis, extent)
-        _checked_index(int(values.max()), axis, extent)
+# Given an index array, the axis that a message should name and the extent, gives the array to use.
+Policy = Callable[[Array, int, int], Array]
 
 
-def with_integer_arrays(subscript: Subscript) -> Subscript:
-    """The subscript with each mask turned into positions, and every array checked."""
+def with_integer_arrays(subscript: Subscript, policy: Policy = checked_indices) -> Subscript:
+    """The subscript with each mask turned into positions, and the policy applied to the others."""
     arrays: list[Array] = []
     axes: list[int] = []
-    for array, axis in zip(subscript.arrays, subscript.axes, strict=True):
+    origins: list[int] = []
+    for array, axis, origin in zip(
+        subscript.arrays, subscript.axes, subscript.origins, strict=True
+    ):
         if array.dtype == BOOL:
             found = [
                 asarray(positions) for positions in np.nonzero(known(array, "a boolean index"))
             ]
         else:
-            check_indices(array, axis, subscript.part.shape[axis])
-            found = [array]
+            found = [policy(array, origin, subscript.part.shape[axis])]
         arrays += found
         axes += range(axis, axis + len(found))
-    return subscript._replace(arrays=tuple(arrays), axes=tuple(axes))
+        origins += range(origin, origin + len(found))
+    return subscript._replace(arrays=tuple(arrays), axes=tuple(axes), origins=tuple(origins))
 
 
 def result_shape(subscript: Subscript) -> Shape:

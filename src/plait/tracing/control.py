@@ -18,6 +18,7 @@ from plait.lazy.traces import current
 from plait.numpy.arguments import integer
 from plait.numpy.arrays import Array
 from plait.numpy.binding import call
+from plait.numpy.checks import tracing_a_branch
 from plait.numpy.conversion import as_array
 from plait.tracing.arguments import Function, fits, shown, with_dtype
 from plait.tracing.trace import Traced, leaf_spec, name_of, row_spec, trace
@@ -30,7 +31,8 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
     """`true_fun(*operands) if pred else false_fun(*operands)`. Only one of them runs."""
     if leaf_spec(pred).shape:
         raise PlaitTypeError(f"cond needs a scalar to test, not {shown(pred)}")
-    first, second = trace(true_fun, *operands), trace(false_fun, *operands)
+    with tracing_a_branch():
+        first, second = trace(true_fun, *operands), trace(false_fun, *operands)
     specs = [b if fits(a, b) else a for a, b in zip(first.specs, second.specs, strict=False)]
     if first.structure != second.structure or not all(map(fits, second.specs, specs)):
         raise PlaitTypeError(

@@ -15,7 +15,7 @@ from plait.errors import PlaitError, PlaitTypeError, PlaitValueError
 from plait.ir import Module, Rebuilder, Region, Value
 from plait.lazy.evaluation import evaluate
 from plait.lazy.nodes import Node, Spec, concrete, placeholder, spec_of_type
-from plait.lazy.programs import backend_for, module_of
+from plait.lazy.programs import backend_for, checked_module_of, module_of
 from plait.lazy.traces import current
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import asarray, is_masked, node_of, to_numpy
@@ -164,9 +164,9 @@ class _Compiled:
         self._nodes = nodes = [x.node for x in traced.captured]
         evaluate(nodes)
         specs = [*call.specs(), *[node.spec for node in nodes]]
-        module = module_of(traced.region, specs, _module_name(name))
+        module, reports = checked_module_of(traced.region, specs, _module_name(name))
         module = chooser(module) if chooser else module
-        self._runner = build_runner(module, backend_for(specs), call.donated)
+        self._runner = reports.raising(build_runner(module, backend_for(specs), call.donated))
         self._captured = tuple([node.value for node in nodes])
         self._specs = [spec_of_type(spec.type) for spec in traced.specs]
         self._unflatten = None if traced.structure.is_leaf() else traced.structure.unflatten

@@ -19,6 +19,7 @@ from plait.autodiff.forward import push_forward
 from plait.autodiff.markers import STOP_GRADIENT
 from plait.autodiff.reverse import Tape
 from plait.autodiff.rulebook import Batch, Derivatives, Flags, Pullback, RuleBuilder, Rules, Values
+from plait.checks.guards import guarded
 from plait.dialects import stablehlo as hlo
 from plait.ir import Op, Region, Value
 from plait.ir.types import BOOL
@@ -75,6 +76,12 @@ def select_examples(builder: RuleBuilder, mask: Value, chosen: Value, other: Val
     return builder.select(builder.broadcast(mask, chosen.shape, [0]), chosen, other)
 
 
+def map_where(builder: RuleBuilder, mask: Value, region: Region, batch: Batch) -> Batch:
+    """`map_region`, when only the results of the examples in the mask will be used."""
+    masked = Batch([*batch.values, mask], [*batch.flags, True], batch.size)
+    return map_region(builder, guarded(region), masked)
+
+
 def _select_among_all(builder: RuleBuilder, op: Op, selector: Value, captures: Batch) -> Values:
     """When examples differ in the branch that they take, all branches run for all of them."""
     if op.kind is hlo.IF:
@@ -87,7 +94,9 @@ def _select_among_all(builder: RuleBuilder, op: Op, selector: Value, captures: B
     masks.append(builder.apply(hlo.NOT, taken))
     results: Values = ()
     for mask, branch in zip(masks, closed_regions(op), strict=True):
-        found = widened(builder, map_region(builder, branch, _shielded(builder, mask, captures)))
+        found = widened(
+            builder, map_where(builder, mask, branch, _shielded(builder, mask, captures))
+        )
         results = list(map(partial(select_examples, builder, mask), found, results or found))
     return results
 

@@ -24,12 +24,13 @@ from plait.autodiff.dependence import (
 from plait.autodiff.forward import push_forward
 from plait.autodiff.reverse import Tape
 from plait.autodiff.rulebook import Batch, Derivatives, Flags, Pullback, RuleBuilder, Rules, Values
-from plait.autodiff.rules.branches import select_examples
+from plait.autodiff.rules.branches import map_where, select_examples
 from plait.autodiff.stacks import counted_loop, empty_stack, read_row, write_row
+from plait.checks.intervals import counted_trips
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitValueError
 from plait.ir import Op, Region, Value
-from plait.opt.tensor.loops import is_invariant, trip_count
+from plait.opt.tensor.loops import is_invariant
 
 
 def _forward(
@@ -55,7 +56,7 @@ def _forward(
 def _reverse(
     builder: RuleBuilder, op: Op, inputs: Values, active: Flags
 ) -> tuple[Values, Pullback]:
-    trips = trip_count(op, dict(zip(inputs_of(op), inputs, strict=True)))
+    trips = counted_trips(op, dict(zip(inputs_of(op), inputs, strict=True)))
     if trips is None:
         return call(builder, Region(inputs_of(op), [op], op.results), inputs), partial(_refuse, op)
     loop = _RecordedLoop(builder, op, inputs, active, trips)
@@ -138,19 +139,18 @@ def _batch(builder: RuleBuilder, op: Op, batch: Batch) -> Values:
     flags = [*wanted, *batch.flags[count:]]
     (stops_vary,) = through_region(condition, flags, is_batchable)
 
-    def run(region: Region, state: Values) -> Batch:
-        arguments = Batch([*state, *batch.values[count:]], flags, batch.size)
-        return map_region(builder, region, arguments)
+    def inputs(state: Values) -> Batch:
+        return Batch([*state, *batch.values[count:]], flags, batch.size)
 
     def test(*state: Value) -> Value:
-        (running,) = run(condition, state).values
+        (running,) = map_region(builder, condition, inputs(state)).values
         return builder.reduce(running, hlo.OR, [0]) if stops_vary else running
 
     def step(*state: Value) -> Values:
-        stepped = widened(builder, run(body, state), wanted)
         if not stops_vary:
-            return stepped
-        (running,) = run(condition, state).values
+            return widened(builder, map_region(builder, body, inputs(state)), wanted)
+        (running,) = map_region(builder, condition, inputs(state)).values
+        stepped = widened(builder, map_where(builder, running, body, inputs(state)))
         return list(map(partial(select_examples, builder, running), stepped, state))
 
     return builder.while_loop(widened(builder, batch, flags)[:count], test, step)

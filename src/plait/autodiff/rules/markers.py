@@ -1,4 +1,4 @@
-"""Rules for `stop_gradient`, `checkpoint` and `custom_vjp`."""
+"""Rules for `stop_gradient`, `checkpoint`, `custom_vjp` and checks."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from plait.autodiff.markers import CHECKPOINT, CUSTOM_VJP, STOP_GRADIENT
 from plait.autodiff.reverse import Tape
 from plait.autodiff.rulebook import Batch, Derivatives, Flags, Pullback, RuleBuilder, Rules, Values
 from plait.autodiff.rules.elementwise import batch_elementwise
+from plait.checks.ops import CHECK
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitValueError
 from plait.ir import Op
@@ -97,7 +98,11 @@ def _batch_marker(builder: RuleBuilder, op: Op, batch: Batch) -> Values:
 
 
 RULES = Rules(
+    tangent={CHECK: lambda builder, op, tangents: tangents[0]},
     forward={CHECKPOINT: _checkpoint_forward, CUSTOM_VJP: _custom_forward},
     reverse={CHECKPOINT: _checkpoint_reverse, CUSTOM_VJP: _custom_reverse},
-    batch={STOP_GRADIENT: batch_elementwise, CHECKPOINT: _batch_marker, CUSTOM_VJP: _batch_marker},
+    batch={
+        **dict.fromkeys((STOP_GRADIENT, CHECK), batch_elementwise),
+        **dict.fromkeys((CHECKPOINT, CUSTOM_VJP), _batch_marker),
+    },
 )

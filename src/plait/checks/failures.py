@@ -1,0 +1,61 @@
+"""Reads the results in which a program reports its checks, and raises the error that they name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.checks.ops import Check
+from plait.errors import Location, PlaitError
+
+Results = tuple[Any, ...]
+
+
+class Site(NamedTuple):
+    """A check at a place in the user's code."""
+
+    check: Check
+    location: Location | None
+    limits: tuple[int, int]  # Of the type in which the witness is compared.
+
+    @property
+    def allowed(self) -> tuple[int, int]:
+        return max(self.check.low, self.limits[0]), min(self.check.high, self.limits[1])
+
+    def failure(self, distance: int) -> PlaitError:
+        """The error for the witness that lies so far above the least allowed, wrapping round."""
+        least, most = self.limits
+        witness = (self.allowed[0] + distance - least) % (most - least + 1) + least
+        return self.check.failure(witness, self.location)
+
+
+class Reports(NamedTuple):
+    """Says how to read a program whose own results are followed by reports.
+
+    A report is two scalars: the number of the site that failed first, counted from 1, or else 0;
+    and the distance that `Site.failure` takes. Each fragment of a pipeline makes its own.
+    """
+
+    results: int
+    sites: Sequence[Site] = ()
+
+    def raising(self, runner: Callable[[Results], Results]) -> Callable[[Results], Results]:
+        """A runner that gives only the program's own results, or raises."""
+        if not self.sites:
+            return runner
+        count, raise_failure = self.results, self.raise_failure
+
+        def run(arguments: Results) -> Results:
+            results = runner(arguments)
+            raise_failure(results[count:])
+            return results[:count]
+
+        return run
+
+    def raise_failure(self, reports: Results) -> None:
+        """On a GPU, this waits for the program to end."""
+        for place in range(0, len(reports), 2):
+            if number := np.asarray(reports[place]).item():
+                raise self.sites[number - 1].failure(np.asarray(reports[place + 1]).item())

@@ -1,0 +1,206 @@
+"""Turns checks into ordinary ops, whose outcome is two more results of the program.
+
+The first failure so far is a pair of scalars, which loops carry and branches give:
+
+    j = check(i) in [-5, 4]         distance = max(unsigned(i + 5))
+    y = gather(x, j)           =>   failure = failure or (distance > 9 and (site, distance))
+    return y                        return gather(x, i), *failure
+
+The program goes on after a failure. That is safe, since StableHLO defines every op for all inputs,
+but a loop that waits for some value might never see it, so such a loop also stops on a failure.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from plait.checks.failures import Reports, Site
+from plait.checks.intervals import checks_that_pass, counted_trips, limits_of
+from plait.checks.ops import CHECK, checks_in, erase_checks
+from plait.dialects import sdy
+from plait.dialects import stablehlo as hlo
+from plait.dialects.sdy.manual import over_axes
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.ir import Op, Rebuilder, Region, Value
+from plait.ir.types import I32, U32, U64
+
+
+def lower_checks(region: Region) -> tuple[Region, Reports]:
+    """The region with reports after its results, unless every check is known to pass."""
+    region = erase_checks(region, checks_that_pass(region))
+    if not checks_in(region):
+        return region, Reports(len(region.results))
+    lowering = _Lowering()
+    results = lowering.inline(region, region.arguments)
+    reports = [*lowering.reports, *filter(None, [lowering.failure])]
+    lowered = Region(
+        region.arguments, lowering.builder.ops, [*results, *(x for pair in reports for x in pair)]
+    )
+    return lowered, Reports(len(results), list(lowering.sites))
+
+
+class _Failure(NamedTuple):
+    site: Value  # Its number, or 0 if nothing has failed.
+    distance: Value
+
+
+class _Lowering(Rebuilder[TensorBuilder]):
+    def __init__(self) -> None:
+        super().__init__(TensorBuilder())
+        self.sites: dict[Site, int] = {}
+        self.failure: _Failure | None = None  # None until the first check.
+        self.reports: list[_Failure] = []  # Those of a pipeline's fragments.
+
+    def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        if op.kind is CHECK:
+            self._check(op, operands[1])
+            return operands[:1]
+        if op.kind is hlo.WHILE and self._is_concerned(op):
+            return self._loop(op, operands)
+        if op.kind in (hlo.IF, hlo.CASE) and self._is_concerned(op):
+            return self._branch(op, operands)
+        if not op.regions:
+            return self.keep(op, operands)
+        outer, self.failure = self.failure, None  # Other ops' regions start afresh.
+        if not any(map(checks_in, op.regions)):
+            results = self.keep(op, operands)
+            self.failure = outer
+        elif op.kind is sdy.MANUAL_COMPUTATION:
+            *results, site, distance = self._manual(op, operands)
+            self.failure = self._earlier(outer, _Failure(site, distance))
+        else:
+            *results, site, distance = self._fragment(op, operands)
+            self.failure = outer
+            self.reports.append(_Failure(site, distance))
+        return results
+
+    def _is_concerned(self, op: Op) -> bool:
+        """Whether a loop or a branch holds a check, or a loop that an earlier one must stop."""
+        return any(
+            inner.kind is CHECK or (self.failure is not None and _must_stop(inner))
+            for inner in _with_nested(op)
+        )
+
+    def _so_far(self) -> _Failure:
+        return self.failure or _Failure(self.builder.scalar(0), self.builder.scalar(0, U64))
+
+    def _earlier(self, first: _Failure | None, second: _Failure) -> _Failure:
+        if first is None:
+            return second
+        is_clear = self.builder.compare("EQ", first.site, 0)
+        return _Failure(
+            *[self.builder.select(is_clear, *p) for p in zip(second, first, strict=True)]
+        )
+
+    def _check(self, op: Op, witness: Value) -> None:
+        """Read as unsigned, a witness below the range is far above it, so one test serves."""
+        builder = self.builder
+        if witness.tensor.element.bits < I32.bits:
+            witness = builder.convert(witness, I32)
+        element = witness.tensor.element
+        site = Site(op["check"], op.location, limits_of(element))
+        number, (low, high) = self.sites.setdefault(site, len(self.sites) + 1), site.allowed
+        unsigned = U32 if element.bits == U32.bits else U64
+        distance = builder.convert(builder.subtract(witness, low), unsigned)
+        if distance.shape:
+            distance = builder.reduce(distance, hlo.MAXIMUM, range(distance.tensor.rank))
+        distance = builder.convert(distance, U64)
+        has_failed = builder.compare("GT", distance, high - low)
+        found = builder.select(has_failed, builder.scalar(number), builder.scalar(0))
+        self.failure = self._earlier(self.failure, _Failure(found, distance))
+
+    def _run(
+        self, region: Region, arguments: Sequence[Value], failure: _Failure | None
+    ) -> list[Value]:
+        """Inline a region that starts with this failure. Gives its results, then its own."""
+        self.failure = failure
+        return [*self.inline(region, arguments), *self._so_far()]
+
+    def _branch(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        outer = self.failure
+        arms = [self.builder.region((), lambda r=r: self._run(r, (), outer)) for r in op.regions]
+        *results, site, distance = self.builder.create(op.kind, operands, op.attributes, arms)
+        self.failure = _Failure(site, distance)
+        return results
+
+    def _loop(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        """The state is the loop's own, the failure, and perhaps the condition's outcome.
+
+        A condition gives only its outcome. One that has checks is therefore computed before the
+        loop and at the end of each trip, where it can add to the failure.
+        """
+        builder, (condition, body), count = self.builder, op.regions, len(operands)
+        is_rotated = bool(checks_in(condition))
+
+        def completed(*own: Value) -> list[Value]:
+            outcome = self.inline(condition, own) if is_rotated else ()
+            return [*own, *self._so_far(), *outcome]
+
+        def test(*state: Value) -> Value:
+            self.failure = None
+            goes_on = state[-1] if is_rotated else self.inline(condition, state[:count])[0]
+            if not _must_stop(op):
+                return goes_on
+            return builder.apply(hlo.AND, goes_on, builder.compare("EQ", state[count], 0))
+
+        def step(*state: Value) -> list[Value]:
+            self.failure = _Failure(*state[count : count + 2])
+            return completed(*self.inline(body, state[:count]))
+
+        results = builder.while_loop(completed(*operands), test, step)
+        self.failure = _Failure(*results[count : count + 2])
+        return results[:count]
+
+    def _manual(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        """The devices agree on one of their failures, so that every rank raises the same error."""
+        builder, (body,) = self.builder, op.regions
+        mesh = op["out_shardings"][0].mesh
+
+        def greatest(x: Value) -> Value:
+            maximum = builder.combiner(hlo.MAXIMUM, x.tensor.element)
+            return builder.create(
+                hlo.ALL_REDUCE, [x], over_axes(mesh, op["manual_axes"]), [maximum]
+            )[0]
+
+        def agreeing(*tiles: Value) -> list[Value]:
+            *results, site, distance = self._run(body, tiles, None)
+            agreed = greatest(site)
+            is_mine = builder.compare("EQ", site, agreed)
+            offered = builder.select(is_mine, distance, builder.scalar(0, U64))
+            return [*results, agreed, greatest(offered)]
+
+        region = builder.region(body.type.arguments, agreeing)
+        outs = sdy.PerValue([*op["out_shardings"], *[sdy.Sharding(mesh, ())] * 2])
+        types = [*op.types, *region.type.results[-2:]]
+        attributes = {**op.attributes, "out_shardings": outs}
+        return builder.create(op.kind, operands, attributes, [region], types)
+
+    def _fragment(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        """A part of a pipeline. Its report goes nowhere else, so no other part waits for it."""
+        (body,) = op.regions
+        region = self.builder.region(body.type.arguments, lambda *xs: self._run(body, xs, None))
+        return self.builder.create(op.kind, operands, op.attributes, [region])
+
+
+def _with_nested(op: Op) -> Iterator[Op]:
+    yield op
+    for region in op.regions:
+        yield from region.walk()
+
+
+def _must_stop(op: Op) -> bool:
+    """Whether it is a loop that may never end, and that one device can leave without the others."""
+    if op.kind is not hlo.WHILE or counted_trips(op) is not None:
+        return False
+    return not any(map(_communicates, op.regions))
+
+
+def _communicates(region: Region) -> bool:
+    """Whether it has collectives that belong to a manual computation around it."""
+    return any(
+        "replica_groups" in op.attributes
+        or op.kind is hlo.COLLECTIVE_PERMUTE
+        or (op.kind is not sdy.MANUAL_COMPUTATION and any(map(_communicates, op.regions)))
+        for op in region.ops
+    )

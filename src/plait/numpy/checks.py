@@ -1,0 +1,61 @@
+"""Checks on the values of arrays: made at once where that is possible, else when a program runs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from plait.checks.ops import CHECK, Check
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.ir import Value
+from plait.lazy.traces import current
+from plait.numpy.arrays import Array
+from plait.numpy.binding import built
+from plait.numpy.views import peek
+
+
+class _Branches(threading.local):
+    depth = 0
+
+
+_branches = _Branches()
+
+
+@contextmanager
+def tracing_a_branch() -> Iterator[None]:
+    """What is traced meanwhile may never run, so even a check that is seen to fail must wait."""
+    _branches.depth += 1
+    try:
+        yield
+    finally:
+        _branches.depth -= 1
+
+
+def is_in_branch() -> bool:
+    return _branches.depth > 0
+
+
+def is_visible(x: Array) -> bool:
+    """Whether to look at a value now. A trace computes none, so that it stays in the program."""
+    return current.trace is None or x.owner.node.value is not None
+
+
+def checked(x: Array, check: Check, witness: Array | None = None) -> Array:
+    """`x`, provided that the witness passes. That has `x`'s shape, and is by default `x` itself."""
+    witness = x if witness is None else witness
+    if not witness.size:
+        return x
+    if is_visible(witness):
+        values = peek(witness)
+        ends = int(values.min()), int(values.max())
+        if not (outside := [end for end in ends if not check.low <= end <= check.high]):
+            return x
+        if not is_in_branch():
+            raise check.failure(outside[0])
+    return _marked(x, witness, check=check)
+
+
+@built
+def _marked(builder: TensorBuilder, x: Value, witness: Value, *, check: Check) -> Value:
+    return builder.apply(CHECK, x, witness, check=check)

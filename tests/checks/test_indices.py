@@ -1,0 +1,228 @@
+"""A computed index that is out of range raises, wherever the read or the write is."""
+
+import traceback
+
+import numpy as np
+import pytest
+
+import plait
+import plait.numpy as xp
+from plait.collectives import axis_index, psum
+
+X = np.arange(5.0) + 10
+MESH = plait.Mesh({"d": 2})
+
+
+def run(function, *arguments):
+    return np.asarray(function(*arguments))
+
+
+def written(x, i):
+    x = x.copy()
+    x[i] = -1
+    return x
+
+
+def counted(m, x, i):
+    x = x.copy()
+    m.add.at(x, i, 1)
+    return x
+
+
+def put_along(m, x, i):
+    x = x.copy()
+    m.put_along_axis(x, i.reshape(-1), 7.0, 0)
+    return x
+
+
+USES = {
+    "read": lambda m, x, i: x[i],
+    "read a column": lambda m, x, i: m.stack([x, -x])[1:, i],
+    "read by two": lambda m, x, i: m.stack([x, -x])[i * 0 + 1, i],
+    "write": lambda m, x, i: written(x, i),
+    "add.at": counted,
+    "take": lambda m, x, i: m.take(x, i),
+    "take_along_axis": lambda m, x, i: m.take_along_axis(x, i.reshape(-1), 0),
+    "put_along_axis": put_along,
+}
+
+
+@pytest.mark.parametrize("shape", [(), (3,)], ids=["scalar", "array"])
+@pytest.mark.parametrize("use", USES)
+def test_each_use_agrees_with_numpy_on_both_sides_of_both_ends(use, shape):
+    function = plait.jit(lambda x, i: USES[use](xp, x, i))
+    for last in (-6, -5, 4, 5, 2**63 - 1, -(2**63)):
+        i = np.ones(shape, int)
+        i.flat[-1] = last
+        if -5 <= last < 5:
+            assert np.array_equal(run(function, X, i), USES[use](np, X, i))
+        else:
+            with pytest.raises(
+                IndexError, match=f"index {last} is out of bounds for axis . of size 5"
+            ):
+                run(function, X, i)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32", "uint64"])
+@pytest.mark.parametrize("extent", [5, 200])
+def test_the_extremes_of_each_dtype(dtype, extent):
+    read, x, limits = plait.jit(lambda x, i: x[i]), np.arange(extent), np.iinfo(dtype)
+    for index in (limits.min, limits.max):
+        i = np.array([0, index], dtype)
+        if -extent <= index < extent:
+            assert run(read, x, i)[1] == x[index]
+        else:
+            with pytest.raises(IndexError, match=f"index {index} is"):
+                run(read, x, i)
+
+
+def test_one_bad_index_among_many():
+    read, i = plait.jit(lambda x, i: x[i]), np.arange(100_003) % 10 - 5
+    assert np.array_equal(run(read, X, i), X[i])
+    for place in (0, 50_000, -1):
+        bad = i.copy()
+        bad[place] = -9
+        with pytest.raises(IndexError, match="index -9 is"):
+            run(read, X, bad)
+
+
+def line_of(error):
+    return traceback.linecache.getline(error.value.location.file, error.value.location.line)
+
+
+def test_the_error_names_the_line_and_the_axis_of_the_first_failure():
+    @plait.jit
+    def two_reads(x, i, j):
+        first = x[0, i]
+        second = x[j, 0]
+        return first + second
+
+    x = np.ones((2, 5))
+    for i, j, line, axis in [(5, 0, "first", 1), (0, 2, "second", 0), (5, 2, "first", 1)]:
+        with pytest.raises(plait.PlaitError, match=f"axis {axis}") as error:
+            two_reads(x, i, j)
+        assert line_of(error).split()[0] == line
+
+
+def test_equal_functions_on_two_lines_name_their_own():
+    one = plait.vmap(lambda x, i: x[i], (None, 0))
+    other = plait.vmap(lambda x, i: x[i], (None, 0))
+    for function, name in [(one, "one"), (other, "other")]:
+        with pytest.raises(IndexError) as error:
+            run(function, xp.asarray(X), np.array([7]))
+        assert line_of(error).split()[0] == name
+
+
+@plait.custom_vjp
+def custom(x, i):
+    return x[i]
+
+
+custom.defvjp(lambda x, i: (x[i], i), lambda i, ct: (xp.zeros(5).at[i].add(ct), None))
+
+
+def in_manual(x, i):
+    read = lambda x, i: psum(x[i * axis_index("d")], "d") - x[0]  # noqa: E731
+    return plait.shard_map(read, mesh=MESH, in_specs=plait.P(), out_specs=plait.P())(x, i)
+
+
+def while_reading_in_its_test(x, i):
+    return plait.while_loop(lambda v: v < x[i + (v < 0)], lambda v: v + 1, 0.0)
+
+
+# Each gives x[i].
+PLACES = {
+    "vmap": lambda x, i: plait.vmap(lambda j: x[j])(xp.stack([i * 0, i]))[1],
+    "grad": lambda x, i: plait.grad(lambda x: x[i] ** 2 / 2)(x).sum(),
+    "jvp": lambda x, i: plait.jvp(lambda x: x[i], (x,), (x,))[1],
+    "fori_loop": lambda x, i: plait.fori_loop(0, 3, lambda k, v: v + x[i * (k % 2)], -2 * x[0]),
+    "scan": lambda x, i: plait.scan(lambda c, j: (c, x[j]), 0, xp.stack([i, i * 0]))[1][0],
+    "grad of a loop": lambda x, i: plait.grad(
+        lambda w: plait.fori_loop(0, 2, lambda k, v: v + w * x[i] / 2, 0.0)
+    )(1.0),
+    "a loop's test": while_reading_in_its_test,
+    "cond": lambda x, i: plait.cond(x[0] > 0, lambda: x[i], lambda: x[i + 100]),
+    "checkpoint": lambda x, i: plait.grad(plait.checkpoint(lambda w: w * x[i]))(1.0),
+    "custom_vjp": lambda x, i: plait.vjp(lambda x: custom(x, i), x)[0],
+    "nested jit": lambda x, i: plait.jit(lambda x, i: x[i])(x, i),
+    "shard_map": in_manual,
+    "sharded": lambda x, i: plait.vmap(lambda j: x[j])(
+        plait.shard(i + xp.zeros(4, int), MESH, "d")
+    )[3],
+}
+
+
+@pytest.mark.parametrize("jit", [plait.jit, lambda f: f], ids=["jit", "lazy"])
+@pytest.mark.parametrize("place", PLACES)
+def test_under_each_transform(place, jit):
+    function = jit(PLACES[place])
+    assert run(function, xp.asarray(X), xp.asarray(-2)) == X[-2]
+    with pytest.raises(IndexError, match="index 5 is"):
+        run(function, xp.asarray(X), xp.asarray(5))
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_batched_branch_checks_only_the_examples_that_take_it(place):
+    def read_below(x, i, limit):
+        return plait.cond(i < limit, lambda: PLACES[place](x, i), lambda: -1.0)
+
+    function, i = plait.jit(plait.vmap(read_below, (None, 0, None))), np.array([1, 5, 4])
+    assert run(function, X, i, 5).tolist() == [11, -1, 14]
+    with pytest.raises(IndexError, match="index 5 is"):
+        run(function, X, i, 6)
+
+
+def test_a_known_index_is_checked_only_in_the_arm_that_is_taken():
+    x, i = xp.asarray(X), xp.asarray(7)
+    assert float(plait.cond(i < 5, lambda: x[i], lambda: 0.0)) == 0
+    with pytest.raises(IndexError, match="index 7 is"):
+        float(plait.cond(i > 5, lambda: x[i], lambda: 0.0))
+
+
+def test_a_batched_loop_checks_only_the_examples_that_still_run():
+    def total_from(x, start, stop):
+        return plait.fori_loop(start, stop, lambda i, total: total + x[i], 0.0)
+
+    function, starts = plait.jit(plait.vmap(total_from, (None, 0, None))), np.array([0, 4, 9])
+    assert run(function, X, starts, 5).tolist() == [60, 14, 0]
+    with pytest.raises(IndexError, match="index 5 is"):
+        run(function, X, starts, 6)
+
+
+def test_a_search_that_runs_off_the_end_stops():
+    find = plait.jit(lambda x, v: plait.while_loop(lambda i: x[i] != v, lambda i: i + 1, 0))
+    assert run(find, X, 14.0) == 4
+    with pytest.raises(IndexError, match="index 5 is"):
+        run(find, X, 0.0)
+
+
+def test_a_loop_on_what_a_failed_read_gave_stops():
+    @plait.jit
+    def double_past_100(x, i):
+        return plait.while_loop(lambda v: v < 100, lambda v: 2 * v, x[i])
+
+    with pytest.raises(IndexError):
+        run(double_past_100, np.array([1.0, 0]), 2)
+
+
+def test_a_loop_names_the_first_index_that_failed():
+    total = plait.jit(lambda x: plait.fori_loop(0, 1000, lambda i, t: t + x[i], 0.0))
+    with pytest.raises(IndexError, match="index 5 is"):
+        run(total, X)
+
+
+def test_a_lazy_array_raises_each_time_that_it_is_read():
+    y = plait.vmap(lambda i: xp.asarray(X)[i])(np.array([0, 8])) + 1
+    for _ in range(2):
+        with pytest.raises(IndexError, match="index 8 is"):
+            float(y[0])
+
+
+def test_a_lowered_module_is_plain_and_clamps():
+    from jax._src.interpreters import mlir
+
+    module = plait.jit(plait.vmap(PLACES["cond"], (None, 0))).lower(X, np.arange(2))
+    with mlir.make_ir_context():
+        mlir.ir.Module.parse(str(module))
+    (result,) = plait.compile(module)(X, np.array([7, -1]))
+    assert result.tolist() == [14, 14]
