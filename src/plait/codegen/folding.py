@@ -7,9 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from plait.codegen import elements
 from plait.codegen.analysis import needed_before
+from plait.codegen.elements.machine import multiply_add
 from plait.codegen.llvm import Code, Val
+from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
+from plait.ir.types import F32, F64
 from plait.kernel.nodes import (
+    CONTRACTS,
     Apply,
     Combiner,
     Constant,
@@ -22,6 +26,26 @@ from plait.kernel.nodes import (
 )
 
 State = Sequence[Val]
+
+
+class _Product(Val):
+    """A rounded product that remembers its factors. If only they are used, LLVM drops it."""
+
+    __slots__ = ("factors",)
+
+    def __init__(self, rounded: Val, left: Val, right: Val) -> None:
+        super().__init__(rounded.code, rounded.text, rounded.scalar, rounded.lanes)
+        self.factors = left, right
+
+
+def some_lanes(x: Val, start: int, count: int) -> Val:
+    """`count` lanes from `start` on. A scalar stands for any number of equal lanes."""
+    if x.lanes in (1, count):
+        return x
+    part = x.code.shuffle(x, range(start, start + count))
+    if isinstance(x, _Product):
+        return _Product(part, *[some_lanes(factor, start, count) for factor in x.factors])
+    return part
 
 
 def in_rounds(
@@ -55,6 +79,8 @@ def pure(code: Code, node: Node, operands: Sequence[Val]) -> Val:
     assert isinstance(node, Apply), node
     if node.kind is hlo.SELECT:  # A scalar condition is cheaper than a mask.
         return code.select(*operands)
+    if node.attributes == CONTRACTS and isinstance(operands[1], _Product):
+        return multiply_add(*operands[1].factors, operands[0])
     lanes = max(operand.lanes for operand in operands)
     known = [x.value if isinstance(x, Constant) else None for x in node.operands]
     spread = [
@@ -64,7 +90,10 @@ def pure(code: Code, node: Node, operands: Sequence[Val]) -> Val:
         for operand, x, number in zip(operands, node.operands, known, strict=True)
     ]
     types = [x.element for x in node.operands]
-    return elements.lower(node.kind, spread, types, node.element, dict(node.attributes), known)
+    value = elements.lower(node.kind, spread, types, node.element, dict(node.attributes), known)
+    if node.kind in (hlo.MULTIPLY, chlo.SQUARE) and node.element in (F32, F64):
+        return _Product(value, spread[0], spread[-1])
+    return value
 
 
 def combine(combiner: Combiner, accumulators: State, news: State) -> list[Val]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from plait.dialects import stablehlo as hlo
-from plait.ir import Op, OpDef, Region, Trait, Value
-from plait.kernel.nodes import Apply, Combiner, Node, Order, Parameter, constant, walk
+from plait.dialects.stablehlo.rounding import PRODUCTS, is_regrouped, rounds_as_it_folds
+from plait.ir import ElementType, Op, OpDef, Region, Trait, Value
+from plait.kernel.nodes import CONTRACTS, Apply, Combiner, Node, Order, Parameter, constant, walk
 
 _CHOOSING = (hlo.COMPARE, hlo.SELECT, hlo.AND, hlo.OR, hlo.NOT, hlo.MAXIMUM, hlo.MINIMUM)
 
@@ -52,11 +53,23 @@ def single_op(region: Region) -> OpDef | None:
 
 
 def reduction_combiner(op: Op) -> Combiner:
-    combiner = combiner_of(op.regions[0])
-    assert combiner is not None
+    """How a reduction, a product or a convolution takes in each of its terms."""
+    is_short_sum = rounds_as_it_folds(op) and not is_regrouped(op)
+    if op.kind in PRODUCTS or (op.attributes.get("contracts") and not is_short_sum):
+        combiner = _accumulating(op.result.tensor.element)
+    else:
+        found = combiner_of(op.regions[0])
+        assert found is not None
+        combiner = found
     if op.kind is hlo.REDUCE and _picks_a_position(op, combiner):
         return combiner._replace(order=Order.BY_POSITION)
-    return combiner
+    return combiner._replace(order=Order.FIXED) if is_short_sum else combiner
+
+
+def _accumulating(element: ElementType) -> Combiner:
+    """The addition of a product, which the two may do as one fused multiply-add."""
+    total = Apply(element, hlo.ADD, (Parameter(element, 0), Parameter(element, 1)), CONTRACTS)
+    return Combiner((total,), Order.ANY, constant(0, element))
 
 
 def _picks_a_position(op: Op, combiner: Combiner) -> bool:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.rounding import summed_count
 from plait.ir import ElementType, Kind, Op, OpDef, Trait, Value
 from plait.kernel.combiners import is_pointwise
-from plait.kernel.elements import is_matrix_product, is_reduction, summed_count
+from plait.kernel.elements import is_matrix_product, is_reduction
 from plait.kernel.nodes import Node
 from plait.system import cache_bytes
 

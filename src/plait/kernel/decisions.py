@@ -6,11 +6,12 @@ import math
 from collections.abc import Mapping, Sequence
 
 from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.rounding import is_regrouped, summed_count
 from plait.ir import Op
 from plait.kernel import costs
 from plait.kernel.combiners import is_pointwise
 from plait.kernel.costs import Cone
-from plait.kernel.elements import cycled_source, is_matrix_product, is_reduction, summed_count
+from plait.kernel.elements import cycled_source, is_matrix_product, is_reduction
 from plait.kernel.group import Group
 from plait.kernel.nodes import Element
 from plait.opt.tensor.constants import repeated_scalar
@@ -86,6 +87,8 @@ def reason_to_store(op: Op, requests: Requests, cone: Cone, slowness: float) -> 
     if is_matrix_product(op):
         is_alone = _is_one_epilogue(asked)
         return "" if is_alone else "a matrix product is only fused with one elementwise use"
+    if is_regrouped(op) and len(asked) > 1:
+        return "computed twice, a long sum could be rounded in two ways"
     if is_reduction(op) and (reason := _reason_to_reduce_apart(op, asked, cone)):
         return reason
     if _recomputing_cost(op, requests, cone, slowness) > _storing_cost(op, requests):

@@ -9,22 +9,19 @@ An index may lie out of bounds, as it does under padding. The element is then ar
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 
 from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.rounding import PRODUCTS, summed_count
 from plait.index import Index, Indices, Var, reshaped
-from plait.ir import ElementType, Op, OpDef, Value
+from plait.ir import Op, OpDef, Value
 from plait.ir.types import BOOL
 from plait.kernel.combiners import applied, is_pointwise, reduction_combiner
 from plait.kernel.nodes import (
     Apply,
-    Combiner,
     Element,
     Loops,
     Node,
-    Order,
-    Parameter,
     Position,
     Reduce,
     Reduced,
@@ -299,30 +296,12 @@ def _sum_of_products(op: Op, loops: Loops, left: Node, right: Node) -> Reduce:
     element = op.result.tensor.element
     product = Apply(element, hlo.MULTIPLY, (convert(left, element), convert(right, element)), ())
     zero = constant(0, element)
-    return Reduce(loops, (product,), (zero,), _adding(element), is_matrix_product(op))
-
-
-def _adding(element: ElementType) -> Combiner:
-    total = Apply(element, hlo.ADD, (Parameter(element, 0), Parameter(element, 1)), ())
-    return Combiner((total,), Order.ANY, constant(0, element))
-
-
-def summed_count(op: Op) -> int:
-    """How many elements a reducing op folds into each of its results."""
-    x = op.operands[0]
-    if op.kind is hlo.REDUCE:
-        return math.prod(x.shape[d] for d in op["dimensions"])
-    if op.kind is hlo.REDUCE_WINDOW:
-        return math.prod(op["window_dimensions"])
-    if op.kind is hlo.DOT_GENERAL:
-        return math.prod(x.shape[d] for d in op["lhs_contracting_dimensions"])
-    kernel = op.operands[1].tensor
-    return kernel.size // max(1, kernel.shape[op["kernel_output_feature_dimension"]])
+    return Reduce(loops, (product,), (zero,), reduction_combiner(op), is_matrix_product(op))
 
 
 def is_matrix_product(op: Op) -> bool:
     """Whether the op sums enough products, of elements used often enough, for the matrix kernel."""
-    if op.kind not in (hlo.DOT_GENERAL, hlo.CONVOLUTION):
+    if op.kind not in PRODUCTS:
         return False
     result, count = op.result.tensor, summed_count(op)
     if op.kind is hlo.CONVOLUTION:

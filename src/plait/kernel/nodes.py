@@ -143,6 +143,10 @@ class Apply(Node):
         return Apply(self.element, self.kind, operands, self.attributes)
 
 
+# The attributes of an addition that may take its right operand, a product, before it is rounded.
+CONTRACTS = (("contracts", True),)
+
+
 def select(condition: Node, if_true: Node, if_false: Node) -> Node:
     if condition is TRUE or if_true is if_false:
         return if_true
@@ -170,7 +174,7 @@ class Order(enum.Enum):
 
     ANY = "the combiner is one commutative op, with an identity"
     BY_POSITION = "it picks a (value, position) pair, so pairs meet in order of position"
-    FIXED = "nothing is known, so elements are taken one by one"
+    FIXED = "elements are taken one by one, from first to last"
 
 
 class Combiner(NamedTuple):
@@ -179,6 +183,13 @@ class Combiner(NamedTuple):
     results: tuple[Node, ...]
     order: Order = Order.FIXED
     identity: Node | None = None  # Known where the order is ANY.
+
+    @property
+    def rounds(self) -> bool:
+        """Whether it is a sum or a product of floats, whose result changes with the grouping."""
+        (result, *_) = self.results
+        is_arithmetic = isinstance(result, Apply) and result.kind in (hlo.ADD, hlo.MULTIPLY)
+        return self.order is Order.ANY and is_arithmetic and result.element.is_inexact
 
     def __call__(self, arguments: Sequence[Node]) -> tuple[Node, ...]:
         rewriting = Rewriting()

@@ -7,16 +7,17 @@ import math
 import operator
 from collections.abc import Sequence
 
+from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.dialects.stablehlo.rounding import summed_count
 from plait.index import ceil_div
 from plait.ir import Builder, Kind, Module, Op, Rebuilder, Region, Value
 from plait.ir.types import F32, I32
 from plait.kernel.combiners import combiner_of, reduction_combiner, single_op
-from plait.kernel.elements import summed_count
 from plait.kernel.nodes import Order
 from plait.kernel.updates import scanned_dimension
-from plait.opt.rewrite import Rules, rewrite
+from plait.opt.rewrite import Rules, count_uses, rewrite
 from plait.opt.tensor.constants import array_of
 
 BLOCK_ELEMENTS = 16384  # What one task of a split reduction reads, where rows are short enough.
@@ -28,7 +29,30 @@ def prepare(module: Module, *, block_rows: int = BLOCK_ROWS) -> Module:
     """Make padding explicit, sum narrow floats in float32, and cut long reductions into blocks."""
     split = functools.partial(_split_reduction, block_rows=block_rows)
     rules: Rules[TensorBuilder] = {**_RULES, hlo.REDUCE: [_widen_sum, split]}
-    return module.map_bodies(lambda body: rewrite(body, TensorBuilder, rules, rounds=1))
+
+    def prepared(body: Region) -> Region:
+        return rewrite(_Contractions(body).region(body), TensorBuilder, rules, rounds=1)
+
+    return module.map_bodies(prepared)
+
+
+class _Contractions(Rebuilder[Builder]):
+    """Marks each sum of a product that nothing else uses, such as `(x * y).sum()`.
+
+    It may accumulate by fused multiply-adds, since nothing sees the rounded products.
+    """
+
+    def __init__(self, body: Region) -> None:
+        super().__init__(Builder())
+        self._uses = count_uses(body)
+
+    def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        if op.kind is hlo.REDUCE and single_op(op.regions[0]) is hlo.ADD:
+            terms = op.operands[0]
+            if terms.made_by(hlo.MULTIPLY, chlo.SQUARE) and self._uses[terms] == 1:
+                attributes = {**op.attributes, "contracts": True}
+                return self.builder.create(op.kind, operands, attributes, op.regions, op.types)
+        return self.keep(op, operands)
 
 
 def _copy(region: Region) -> Region:
@@ -93,7 +117,9 @@ def _long_thin_product(b: TensorBuilder, op: Op) -> Value | None:
         places |= zip(op[f"{side}_contracting_dimensions"], reduced, strict=True)
         dimensions = [places[d] if d in places else next(free) for d in range(x.tensor.rank)]
         factors.append(b.broadcast(x, shape, dimensions))
-    return b.reduce(b.multiply(*factors), hlo.ADD, reduced)
+    operands = b.multiply(*factors), b.scalar(0, result.element)
+    attributes = {"dimensions": tuple(reduced), "contracts": True}
+    return b.create(hlo.REDUCE, operands, attributes, [b.combiner(hlo.ADD, result.element)])[0]
 
 
 def _repeated_product(b: TensorBuilder, op: Op) -> Value | None:
@@ -206,7 +232,7 @@ def _split_reduction(b: TensorBuilder, op: Op, block_rows: int) -> Sequence[Valu
     types = [
         x.tensor.with_shape(n for i, n in enumerate(x.shape) if i not in inside) for x in blocked
     ]
-    attributes = {"dimensions": inside, **({} if kind else {"picks_a_position": True})}
+    attributes = {**op.attributes, "dimensions": inside, "picks_a_position": kind is None}
     first = Op(hlo.REDUCE, (*blocked, *neutral), types, attributes, (_copy(body),), op.location)
     b.ops.append(first)
     partial = b.create(hlo.OPTIMIZATION_BARRIER, first.results)

@@ -11,6 +11,7 @@ from plait.autodiff.markers import erase_markers
 from plait.checks.failures import Reports
 from plait.checks.ops import checks_in
 from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.rounding import is_exact
 from plait.driver.compiler import build_runner, choose_backend
 from plait.driver.executable import Runner
 from plait.ir import Function, Module, Region, TensorType
@@ -51,7 +52,10 @@ def _print(module: Module) -> str:
 
 
 class Program:
-    """A pending graph's module and its runner. A tiny one is interpreted until it is hot."""
+    """A pending graph's module and its runner.
+
+    A tiny one is interpreted until it is hot, provided that compiling it will not change a bit.
+    """
 
     __slots__ = ("_interpret", "_module", "_reports", "_runs", "run")
 
@@ -61,7 +65,8 @@ class Program:
         self._module, self._reports = checked_module_of(body, arguments)
         backend = backend_for(arguments)
         self._runs = 0
-        if os.environ.get("PLAIT_BACKEND") or backend != "cpu" or not _is_tiny(body):
+        may_wait = _is_tiny(body) and all(map(is_exact, self._module.walk()))
+        if os.environ.get("PLAIT_BACKEND") or backend != "cpu" or not may_wait:
             self.run: Runner = self._reports.raising(build_runner(self._module, backend))
         else:
             self._interpret = self._reports.raising(build_runner(self._module, "interpreter"))

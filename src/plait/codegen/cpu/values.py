@@ -17,8 +17,8 @@ from plait.codegen.cpu.streams import (
     fetch_next_block,
     streams_of,
 )
-from plait.codegen.cpu.vectors import Run, choose_width, each_run
-from plait.codegen.folding import Accumulators, State, in_rounds, pure
+from plait.codegen.cpu.vectors import Run, Width, choose_width, each_run
+from plait.codegen.folding import Accumulators, State, in_rounds, pure, some_lanes
 from plait.codegen.llvm import Val
 from plait.dialects import stablehlo as hlo
 from plait.index import Var, ceil_div
@@ -38,7 +38,12 @@ from plait.kernel.nodes import (
 )
 
 _MOST_FOLLOWED_ROWS = 8
-_BLOCK_STEPS = 128  # A float sum takes this many steps in sequence, and then starts afresh.
+_SUM_REGISTERS = 2  # The partial sums of a row fill this many. Each level of blocks has its own.
+_MOST_TURNS = 2  # How many elements one trip of a vector loop may add to each partial sum.
+# A sum of floats takes this many steps in sequence, and then starts afresh. Along a row, NumPy's
+# pairwise sum takes 16. Down a column it takes them all, so longer and cheaper blocks will do.
+_BLOCK_STEPS, _COLUMN_BLOCK_STEPS = 8, 128
+_BRANCHING = 4  # Blocks are summed as a tree, in which each node has this many children.
 
 
 def evaluate(scope: Scope, roots: Sequence[Node]) -> list[Val]:
@@ -100,6 +105,9 @@ class Fold(Accumulators):
 
     If the reductions vary across the scope's lanes, each lane folds its own elements in order.
     Otherwise one of their own loops may fill the lanes, which are folded together at the end.
+
+    A sum of floats then keeps as many partial sums whatever is fused into it, and element `i` goes
+    to number `i` modulo that count. So storing its operand first does not change its rounding.
     """
 
     def __init__(
@@ -115,22 +123,33 @@ class Fold(Accumulators):
         self.lanes = scope.lanes_of(reduces[0])
         self.along = None if self.lanes > 1 or after_step else reduction_vector(reduces)
         self.goes_down_columns = self.lanes > 1 and trips(reduces[0].loops) > _MOST_FOLLOWED_ROWS
+        self.sums = [reduce for reduce in reduces if reduce.combiner.rounds and not after_step]
         self.saved: dict[Node, Row] = {}
 
     def run(self) -> State:
         loops = self.reduces[0].loops
         if self.along is None:
             return self._loops(self.scope, loops, [x.splat(self.lanes) for x in self.initial])
-        self.width = choose_width(self.code, self.inputs, self.along, len(self.inputs))
+        self.width, self.partials = self._width_and_partials(self.along)
         for node in varying(self.inputs, self.along) if loops == (self.along,) else ():
             is_new = node in self.scope.keep and node not in self.scope.rows
             if is_new and node.variables - {self.along} <= self.scope.known - {self.scope.vector}:
                 length = self.along.extent + self.width.narrow
                 room = self.code.stack(length * node.element.dtype.itemsize)
                 self.saved[node] = Row(self.along, room, is_padded=True)
-        state = self._loops(self.scope, loops, self._neutral(self.width.narrow))
+        state = self._loops(self.scope, loops, self._neutral(self.partials))
         self.scope.rows.update(self.saved)
         return self.combined(self.initial, self._narrowed(state, 1))
+
+    def _width_and_partials(self, along: Var) -> tuple[Width, int]:
+        """The lanes of the vector loop's trips, and of the state that they carry."""
+        wide, narrow, _ = width = choose_width(self.code, self.inputs, along, len(self.inputs))
+        if not self.sums:
+            return width, narrow
+        itemsize = max(reduce.element.dtype.itemsize for reduce in self.sums)
+        room = _SUM_REGISTERS * self.code.target.vector_bytes // itemsize
+        partials = min(room, 1 << (along.extent - 1).bit_length())
+        return Width(min(wide, _MOST_TURNS * partials), min(narrow, partials)), partials
 
     def _loops(self, scope: Scope, loops: Loops, state: State) -> State:
         if not loops:
@@ -143,47 +162,75 @@ class Fold(Accumulators):
         def trip(counter: Val, *state: Val) -> State:
             return self._loops(scope.inside(variable, counter), inner, state)
 
-        stop, size = self.code.size(variable.extent), self._block_size(variable, inner)
+        def block(start: Val, stop: Val, state: State) -> State:
+            return self.code.loop(start, stop, 1, trip, state, tight)
+
         tight = self.code.is_hot and scope.mask is None
-        if size is None:
-            return self.code.loop(0, stop, 1, trip, state, tight)
+        sizes = self._block_sizes(variable, inner)
+        return self._in_blocks(*self.code.whole(variable.extent), sizes, block, state)
 
-        def block(start: Val, *state: Val) -> State:
-            end = self.code.intrinsic("smin", start + size, stop)
-            partial = self.code.loop(start, end, 1, trip, self._neutral(state[0].lanes), tight)
-            return self.combined(state, partial)
+    def _block_sizes(self, variable: Var, inner: Loops) -> list[int]:
+        """The trips in a block at each level, outermost first. A short sum has no blocks."""
+        most = _COLUMN_BLOCK_STEPS if self.along is None else _BLOCK_STEPS
+        steps = ceil_div(trips(inner), self.partials if self.along in inner else 1)
+        size = max(1, most // steps) * (self.partials if variable is self.along else 1)
+        sizes: list[int] = []
+        while self.sums and variable.extent > 2 * size:
+            sizes.insert(0, size)
+            size *= _BRANCHING
+        return sizes
 
-        return self.code.loop(0, stop, size, block, state)
+    def _in_blocks(
+        self,
+        start: Val,
+        stop: Val,
+        sizes: Sequence[int],
+        innermost: Callable[[Val, Val, State], State],
+        state: State,
+    ) -> State:
+        """Fold each block by itself, and then into `state`, which keeps rounding errors small."""
+        if not sizes:
+            return innermost(start, stop, state)
 
-    def _block_size(self, variable: Var, inner: Loops) -> int | None:
-        """How many trips go into each partial sum, where one long sum would lose accuracy."""
-        regroups = all(reduce.combiner.order is not Order.FIXED for reduce in self.reduces)
-        if self.after_step or not regroups or not any(x.element.is_inexact for x in self.inputs):
-            return None
-        steps = ceil_div(trips(inner), self.width.narrow if self.along in inner else 1)
-        size = max(1, _BLOCK_STEPS // steps)
-        return size if variable.extent > 2 * size else None
+        def block(first: Val, *state: Val) -> State:
+            end = self.code.intrinsic("smin", first + sizes[0], stop)
+            fresh = self._neutral(state[0].lanes)
+            return self.combined(state, self._in_blocks(first, end, sizes[1:], innermost, fresh))
+
+        return self.code.loop(start, stop, sizes[0], block, state)
 
     def _vector_loop(self, scope: Scope, variable: Var, inner: Loops, state: State) -> State:
-        wide, narrow, _ = self.width
+        (wide, narrow, _), sizes = self.width, self._block_sizes(variable, inner)
 
         def trip(scope: Scope, state: State) -> State:
-            return self._loops(scope, inner, state)
+            """Update the first lanes of the state, and move them to its end."""
+            first = [some_lanes(x, 0, min(scope.lanes, x.lanes)) for x in state]
+            return list(map(_rotated, state, self._loops(scope, inner, first)))
 
         def run(run: Run, state: State) -> State:
-            rest = run
-            if wide == narrow:
-                state, rest = run.whole_trips(wide, trip, state)
-            elif wide:
+            def block(start: Val, stop: Val, state: State) -> State:
+                part = run._replace(start=start, stop=stop)
+                return part.whole_trips(wide or narrow, trip, state)[0]
+
+            rest, whole = run, _MOST_TURNS * self.partials if sizes else wide
+            if sizes:  # Each block makes whole turns of the state, so their lanes line up.
+                rest = run._replace(start=run.start + ((run.stop - run.start) & -whole))
+                state = self._in_blocks(run.start, rest.start, sizes, block, state)
+            elif wide > narrow and not self.sums:
                 partial, rest = run.whole_trips(wide, trip, self._neutral(wide))
                 state = self.merged(state, self._narrowed(partial, narrow))
-            return rest.masked_trips(narrow, trip, state) if run.has_tail(self.width) else state
+            elif wide:
+                state, rest = run.whole_trips(wide, trip, state)
+            has_tail = run.has_tail(Width(whole, narrow))
+            return rest.masked_trips(narrow, trip, state) if has_tail else state
 
         whole = Run(scope, variable, *self.code.whole(variable.extent), {})
         return each_run(whole, self.inputs, run, state)
 
     def _step(self, scope: Scope, state: State) -> State:
-        following = self.combined(state, evaluate(scope, self.inputs))
+        following, news, lanes = state, evaluate(scope, self.inputs), state[0].lanes
+        for start in range(0, scope.lanes if self.along else lanes, lanes):
+            following = self.combined(following, [some_lanes(x, start, lanes) for x in news])
         fetch_for(scope, self.inputs, DOWN_COLUMNS if self.goes_down_columns else ALONG_ROWS)
         if self.goes_down_columns:
             fetch_next_block(scope, self.inputs, self.reduces[0].loops[-1])
@@ -209,7 +256,17 @@ class Fold(Accumulators):
 
     def _narrowed(self, state: State, lanes: int) -> State:
         while (half := state[0].lanes // 2) >= lanes:
-            low = [self.code.shuffle(x, range(half)) for x in state]
-            high = [self.code.shuffle(x, range(half, 2 * half)) for x in state]
+            low, high = ([some_lanes(x, start, half) for x in state] for start in (0, half))
             state = self.merged(low, high)
         return state
+
+
+def _rotated(x: Val, last: Val) -> Val:
+    """`x` without its first lanes, and with `last` after the others.
+
+    Folding by halves pairs the same lanes however far they have turned.
+    """
+    if last.lanes == x.lanes:
+        return last
+    repeated = x.code.shuffle(last, [lane % last.lanes for lane in range(x.lanes)])
+    return x.code.shuffle(x, range(last.lanes, last.lanes + x.lanes), repeated)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.dialects.stablehlo.rounding import is_exact
 from plait.ir import Op, Trait, Value
 
 MAX_FOLDED_ELEMENTS = 256
@@ -74,6 +75,11 @@ def evaluate_small_op(builder: TensorBuilder, op: Op) -> Value | None:
     from plait.interp import evaluate_op  # Only now, since most programs have nothing to fold.
 
     return builder.constant(evaluate_op(op, tuple(arrays))[0])
+
+
+def evaluate_small_exact_op(builder: TensorBuilder, op: Op) -> Value | None:
+    """The interpreter's `exp(1.5)` may differ from generated code's, so such ops are left."""
+    return evaluate_small_op(builder, op) if is_exact(op) else None
 
 
 def compute_before_broadcast(builder: TensorBuilder, op: Op) -> Value | None:

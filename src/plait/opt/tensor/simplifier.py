@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.ir import Module, Op, OpDef, Region, Trait, Value
@@ -33,21 +32,19 @@ def _merged(*tables: Rules[TensorBuilder]) -> Rules[TensorBuilder]:
     return merged
 
 
-def _folding(kinds: Sequence[OpDef]) -> Rules[TensorBuilder]:
+def _folding(evaluate: Rule[TensorBuilder]) -> Rules[TensorBuilder]:
     elementwise = [kind for kind in constants.FOLDABLE if Trait.ELEMENTWISE in kind.traits]
     return _merged(
         {hlo.CONSTANT: [constants.splat_to_broadcast]},
         dict.fromkeys(elementwise, (constants.compute_before_broadcast,)),
-        dict.fromkeys(kinds, (constants.evaluate_small_op,)),
+        dict.fromkeys(constants.FOLDABLE, (evaluate,)),
     )
 
 
-# Folding one of these imports SciPy, which takes longer than compiling most programs.
-_SLOW_TO_FOLD = (chlo.DIGAMMA, chlo.ERF, chlo.ERFC, chlo.ERF_INV, chlo.LGAMMA)
 _SIMPLIFYING = _merged(
     views.RULES,
     arithmetic.RULES,
-    _folding([kind for kind in constants.FOLDABLE if kind not in _SLOW_TO_FOLD]),
+    _folding(constants.evaluate_small_exact_op),
     {hlo.GET_TUPLE_ELEMENT: [_member_of_known_tuple]},
 )
 
@@ -82,7 +79,7 @@ def simplify(module: Module) -> Module:
 
 def fold_constants(module: Module) -> Module:
     """Compute the small ops whose operands are constants, and take the branches that are known."""
-    return _sweep(module, _folding(constants.FOLDABLE))
+    return _sweep(module, _folding(constants.evaluate_small_op))
 
 
 def _sweep(module: Module, rules: Rules[TensorBuilder]) -> Module:
