@@ -114,7 +114,9 @@ def test_inputs_that_only_the_graph_holds_are_let_go(monkeypatch):
 
 
 def test_inputs_that_the_user_holds_do_not_cut():
-    x = xp.asarray(np.zeros(40 << 20), copy=False)  # Its pages are never touched.
+    source = np.zeros(40 << 20)  # Its pages are never touched.
+    source.flags.writeable = False
+    x = xp.asarray(source, copy=False)
     assert len(Graph([(x * 2 + x * x).node]).nodes) == 5
 
 

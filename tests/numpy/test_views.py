@@ -91,7 +91,7 @@ def test_writes_do_not_reach_what_came_before():
     source = normal(100_000)
     kept, x = source.copy(), xp.asarray(source)
     source[:] = 0
-    earlier = [lambda: x * 1.0, x.copy, lambda: np.asarray(x), lambda: np.from_dlpack(x)]
+    earlier = [lambda: x * 1.0, x.copy, lambda: np.asarray(x)]
     earlier += [lambda: x[:90_000] * 1.0, lambda: np.asarray(x[:90_000]), lambda: x[:90_000].copy()]
     for i, read in enumerate(earlier):
         before = read()
@@ -115,16 +115,6 @@ def test_small_writes_happen_in_place():
             y[[i, 99], 5] = 0
         assert address(x) == start
     assert_same(x, want)
-
-
-def test_borrowed_memory_is_never_written():
-    source = np.zeros(5)
-    x = xp.asarray(source, copy=False)
-    source[0] = 1
-    x[1] = 2
-    assert (x.tolist(), source.tolist()) == ([1, 2, 0, 0, 0], [1, 0, 0, 0, 0])
-    with pytest.raises(ValueError, match="copy"):
-        xp.asarray(source[::2], copy=False)
 
 
 def test_a_broadcast_view_is_read_only_and_follows_its_base():

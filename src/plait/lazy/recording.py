@@ -65,7 +65,7 @@ def _bound(results: list[Node], step: Step) -> None:
         first.since = max(first.since, _clock - first.weight)  # It may have been weighed exactly.
     if step.summarised:
         for node in results:
-            note_summary(node, step.summarised)
+            note_summary(weakref.ref(node), step.summarised)
 
 
 def record_all(step: Step, operands: tuple[Node, ...]) -> list[Node]:

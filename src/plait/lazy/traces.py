@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Any, Self
@@ -49,6 +50,8 @@ class Trace:
         self._is_open = False
         self._arguments: dict[Node, Value] = {}
         self._recorded: dict[Node, Location | None] = {}
+        # By id, each array that was written to and may be older than the trace, and its old node.
+        self.writes: dict[int, tuple[weakref.ref[Any], Node]] = {}
 
     def __enter__(self) -> Self:
         current.trace, self._is_open = self, True
@@ -65,6 +68,13 @@ class Trace:
 
     def add(self, node: Node) -> None:
         self._recorded[node] = _user_location() if self._locate else None
+
+    def note_write(self, array: object, old: Node) -> None:
+        """An array is about to get a new node. One whose old node is this trace's began here."""
+        known = self.writes.get(id(array))
+        is_first = known is None or known[0]() is not array
+        if is_first and old not in self._recorded and old not in self._arguments:
+            self.writes[id(array)] = weakref.ref(array), old
 
     def region(self, results: Sequence[Node]) -> tuple[Region, tuple[Node, ...]]:
         """The region that computes `results`, and the nodes from outside that it needs.

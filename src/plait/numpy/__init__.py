@@ -52,7 +52,7 @@ from numpy import (
     unsignedinteger,
 )
 
-from plait.numpy import fft, linalg
+from plait.numpy import eager, exports, fft, linalg, shuffles  # noqa: F401
 from plait.numpy.arguments import broadcast_shapes
 from plait.numpy.arithmetic import (
     abs,
@@ -436,3 +436,5 @@ __all__ = [
     "unravel_index", "unsignedinteger", "unstack", "unwrap", "vander", "var", "vdot", "vecdot",
     "vsplit", "vstack", "where", "zeros", "zeros_like",
 ]  # fmt: skip
+
+eager.defer_labelled(globals())

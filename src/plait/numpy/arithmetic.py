@@ -21,7 +21,7 @@ from plait.numpy.arguments import integer
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, composite
 from plait.numpy.comparisons import isinf, isnan, signbit, where
-from plait.numpy.conversion import as_array
+from plait.numpy.conversion import as_array, as_viewable
 from plait.numpy.data_types import (
     BOOL,
     DType,
@@ -31,6 +31,7 @@ from plait.numpy.data_types import (
     kind_of,
     working_dtype,
 )
+from plait.numpy.memory import writing
 from plait.numpy.offsets import keeps_changing
 from plait.numpy.primitives import converted, expanded, scalar
 from plait.numpy.ufuncs import (
@@ -88,7 +89,8 @@ def _combining(reference: np.ufunc, kind: OpDef, reduction: str, update: str) ->
         if isinstance(x, np.ndarray):
             reference.at(x, key, value)
         else:
-            x[...] = getattr(x.at[key], update)(value)
+            with writing():
+                x[...] = getattr(x.at[key], update)(value)
 
     function = binary_op(reference, kind)
     function.__dict__.update(reduce=reduce, accumulate=accumulate, at=at)
@@ -355,12 +357,12 @@ def from_parts(real_part: Array, imaginary_part: Array) -> Array:
 
 
 def real(x: Any, /) -> Array:
-    x = as_array(x)
+    x = as_viewable(x)
     return view(x, Component(is_real=True), x.shape) if is_complex(x.dtype) else x
 
 
 def imag(x: Any, /) -> Array:
-    x = as_array(x)
+    x = as_viewable(x)
     if is_complex(x.dtype):
         return view(x, Component(is_real=False), x.shape)
     return view(scalar(0, x.dtype), Broadcast(x.shape), x.shape)

@@ -1,4 +1,4 @@
-"""The array that users hold: a mutable name for a node, or a view of another array."""
+"""The array that users hold: a mutable name for a node, a view of another, or memory on loan."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from plait.lazy.traces import current
 from plait.numpy.arguments import Shape, one_of
 from plait.numpy.data_types import DType, is_complex, is_integer
 from plait.numpy.devices import CPU, device_of, placed
-from plait.numpy.memory import exported, value_of
+from plait.numpy.memory import Loan, settled, value_of
 from plait.runtime.cuda.arrays import DLPACK_CUDA, on_device
 from plait.runtime.cuda.device import gpu
 
@@ -47,6 +47,8 @@ def _operators(name: str) -> tuple[Operator, Operator, Operator]:
         return NotImplemented
 
     def in_place(self: Array, other: Any, /) -> Array:
+        if type(other) not in _USUAL_OPERANDS:
+            other = xp.conversion.without_labels(other)
         result: Array = getattr(xp, name)(self, other)
         return result if self.is_scalar else xp.ufuncs.store(result, self)
 
@@ -70,24 +72,35 @@ def _method(name: str) -> Callable[..., Array]:
 class Array:
     """A lazy array. Make one with `asarray` or another function of `plait.numpy`."""
 
-    __slots__ = ("__weakref__", "as_view", "is_declared", "own_node")
+    __slots__ = ("__weakref__", "as_view", "is_declared", "loan", "own_node")
     __array_priority__ = 100
 
     def __init__(
         self, node: Node | None, view: View | None = None, is_declared: bool = False
     ) -> None:
-        self.own_node = node  # None for a view. `x.own_node or x.node` is the quick `x.node`.
+        self.own_node = node  # None for a view or a loan. Reading it is quicker than `node`.
         self.as_view = view
         self.is_declared = is_declared  # Whether `asarray`, `zeros` or the like made it.
+        self.loan: Loan | None = None
 
     @property
     def node(self) -> Node:
         """The node for the value that the array has now."""
-        return self.own_node or self.as_view.read()  # type: ignore[union-attr]
+        if node := self.own_node:
+            return node
+        if self.as_view:
+            return self.as_view.read()
+        return loan.read() if (loan := settled(self)) else self.node
 
     @property
     def spec(self) -> Spec:
-        return (self.own_node or self.as_view).spec  # type: ignore[union-attr]
+        return (self.own_node or self.as_view or self.storage).spec
+
+    @property
+    def storage(self) -> Node:
+        """The node that holds the owner's elements. No expression may use it: it may be on loan."""
+        owner = self.as_view.base if self.as_view else self
+        return owner.own_node or (loan.node if (loan := owner.loan) else owner.node)
 
     @property
     def owner(self) -> Array:
@@ -97,7 +110,7 @@ class Array:
     @property
     def is_traced(self) -> bool:
         """Whether its value depends on the arguments of a function that is being traced."""
-        return self.owner.node.weight == UNKNOWABLE
+        return self.storage.weight == UNKNOWABLE
 
     @property
     def is_scalar(self) -> bool:
@@ -132,7 +145,7 @@ class Array:
 
     @property
     def device(self) -> str:
-        return device_of(self.owner.node)
+        return device_of(self.storage)
 
     @property
     def T(self) -> Array:
@@ -146,7 +159,7 @@ class Array:
     def flat(self) -> Array:
         """The elements in a row. It is a read-only copy if no view can show them so."""
         row = self.reshape(-1)
-        return row if row.owner is self.owner else xp.broadcast_to(row, row.shape)
+        return row if xp.views.can_reshape(self, row.shape) else xp.broadcast_to(row, row.shape)
 
     @property
     def real(self) -> Array:
@@ -170,6 +183,8 @@ class Array:
         return xp.indexing.get_item(self, key)
 
     def __setitem__(self, key: Any, value: Any, /) -> None:
+        if type(key) is int and type(value) is Array and value.own_node is None:
+            value = xp.shuffles.row_to_assign(self, key, value)
         xp.indexing.set_item(self, key, value)
 
     @property
@@ -185,7 +200,7 @@ class Array:
     def __iter__(self) -> Iterator[Array]:
         length = len(self)
         if current.trace is None:  # Once, not for each row.
-            evaluate([self.owner.node])
+            evaluate([self.storage])
         return (self[i] for i in range(length))
 
     def __contains__(self, value: Any) -> bool:
@@ -256,8 +271,8 @@ class Array:
         return xp.reshape(self, -1, order=order, copy=True)
 
     def view(self, dtype: Any = None) -> Array:
-        """The same array; or, given a dtype, a copy of its bits read as that."""
-        return self[...] if dtype is None else xp.creation.reinterpreted(self, dtype)
+        """A view of the same elements; or, given a dtype, of their bits read as that."""
+        return self[...] if dtype is None else xp.shapes.reinterpreted(self, dtype)
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -270,7 +285,7 @@ class Array:
     def item(self) -> Any:
         if self.size != 1:
             raise PlaitValueError(f"an array of shape {self.shape} is not a single number")
-        return value_of(self.node).item()
+        return (value_of(node) if (node := self.own_node) else xp.views.peek(self)).item()
 
     def tolist(self) -> Any:
         return xp.views.peek(self).tolist()
@@ -327,10 +342,10 @@ class Array:
     # Copies, and exchange with other libraries.
 
     def __copy__(self) -> Array:
-        return Array(self.node)
+        return xp.copy(self)
 
     def __deepcopy__(self, memo: Any) -> Array:
-        return Array(self.node)
+        return xp.copy(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return xp.asarray, (np.asarray(self),)
@@ -338,9 +353,7 @@ class Array:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy or (dtype is not None and dtype != self.dtype):
             return np.array(xp.views.peek(self), dtype, copy=copy, order="C")
-        if self.as_view is not None and (whole := self.as_view.base.node).is_on_host:
-            return self.as_view.look(exported(whole))
-        return exported(self.node)
+        return xp.exports.shown(self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return xp.ufuncs.apply_numpy_ufunc(ufunc, method, inputs, options)
@@ -364,9 +377,10 @@ class Array:
             return on_device(self.node.value, may_be_shared=False).__dlpack__(
                 stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
             )
+        value = np.array(self) if copy else xp.exports.shared(self)
         # Before version 1 the protocol cannot say "read-only", so such a consumer gets a copy.
-        can_share = copy is False or (max_version is not None and max_version[0] >= 1)
-        value = exported(self.node) if can_share else np.array(self)
+        if not value.flags.writeable and copy is None and (max_version or (0,))[0] < 1:
+            value = value.copy()
         return value.__dlpack__(
             stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
         )

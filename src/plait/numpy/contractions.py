@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.numpy.arrays import Array
 from plait.numpy.binding import composite
-from plait.numpy.indexing import diagonal
+from plait.numpy.conversion import as_viewable
 from plait.numpy.products import contracted, promoted
 from plait.numpy.reductions import sum
-from plait.numpy.shapes import permute_dims, squeeze
+from plait.numpy.shapes import moveaxis, permute_dims, squeeze
+from plait.numpy.views import view
+from plait.numpy.windows import Diagonal
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
@@ -30,18 +32,30 @@ def einsum(subscripts: str, /, *operands: Any, optimize: Any = None) -> Array:
     """Einstein's summation, as in NumPy. The order of the products is always chosen here."""
     if not isinstance(subscripts, str):
         raise PlaitTypeError(f"einsum needs subscripts as a str, not {type(subscripts).__name__}")
-    return _einsum(*operands, subscripts=subscripts.replace(" ", ""))
+    subscripts = subscripts.replace(" ", "")
+    if len(operands) == 1:
+        terms, _, wanted = _parsed(subscripts, [as_viewable(operands[0])])
+        if set(wanted) == set(terms[0].labels):  # Nothing is summed, so this is a view.
+            return _ordered(_without_repeats(terms[0]), wanted)
+    return _einsum(*operands, subscripts=subscripts)
 
 
-@composite
-def _einsum(*operands: Array, subscripts: str) -> Array:
+def _parsed(
+    subscripts: str, operands: Sequence[Array]
+) -> tuple[list[_Term], dict[Label, int], list[Label]]:
+    """The operands with their labels, the extent of each label, and the result's labels."""
     inputs, arrow, output = subscripts.partition("->")
     texts = inputs.split(",")
     if len(texts) != len(operands) or not all(map(_TERM.fullmatch, [*texts, output])):
         raise PlaitValueError(f"{subscripts!r} are not subscripts for {len(operands)} operands")
-    terms = [_Term(x, _labels(t, x)) for t, x in zip(texts, promoted(*operands), strict=True)]
+    terms = [_Term(x, _labels(t, x)) for t, x in zip(texts, operands, strict=True)]
     extents = _extents(terms, subscripts)
-    wanted = _output_labels(output if arrow else _implicit_output(inputs), extents)
+    return terms, extents, _output_labels(output if arrow else _implicit_output(inputs), extents)
+
+
+@composite
+def _einsum(*operands: Array, subscripts: str) -> Array:
+    terms, extents, wanted = _parsed(subscripts, promoted(*operands) if operands else ())
     terms = [_without_repeats(_without_broadcasts(term, extents)) for term in terms]
     while len(terms) > 1:
         pair = min(
@@ -49,8 +63,11 @@ def _einsum(*operands: Array, subscripts: str) -> Array:
         )
         others = [term for i, term in enumerate(terms) if i not in pair]
         terms = [*others, _product(terms[pair[0]], terms[pair[1]], _needed(others, wanted))]
-    array, labels = _summed(terms[0], set(wanted))
-    return permute_dims(array, [labels.index(label) for label in wanted])
+    return _ordered(_summed(terms[0], set(wanted)), wanted)
+
+
+def _ordered(term: _Term, wanted: list[Label]) -> Array:
+    return permute_dims(term.array, [term.labels.index(label) for label in wanted])
 
 
 def _labels(text: str, x: Array) -> list[Label]:
@@ -97,7 +114,9 @@ def _without_broadcasts(term: _Term, extents: dict[Label, int]) -> _Term:
 def _without_repeats(term: _Term) -> _Term:
     array, labels = term
     while pair := next((p for p in combinations(range(array.ndim), 2) if _same(labels, p)), None):
-        array, labels = diagonal(array, 0, *pair), [*_except(labels, pair), labels[pair[0]]]
+        squares = moveaxis(array, pair, (-2, -1))
+        array = view(squares, Diagonal(is_writable=True), squares.shape[:-1])
+        labels = [*_except(labels, pair), labels[pair[0]]]
     return _Term(array, labels)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 import plait.numpy as xp
 from plait.errors import PlaitError, PlaitTypeError, PlaitValueError
+from plait.ir.types import ELEMENT_OF_DTYPE
 from plait.lazy.nodes import Node, concrete
 from plait.lazy.traces import TracerError
 from plait.numpy.arguments import PlaitOverflowError
@@ -22,7 +24,7 @@ from plait.numpy.devices import (
     is_foreign_gpu_array,
     placed,
 )
-from plait.numpy.memory import copied
+from plait.numpy.memory import Loan, Terms, copied
 from plait.runtime.cuda import arrays as gpu_arrays
 
 
@@ -38,6 +40,25 @@ def node_of(x: Any) -> Node:
 def as_array(x: Any) -> Array:
     """`x` as a function's operand. Unlike `asarray`, it leaves a Python scalar weak."""
     return x if type(x) is Array else Array(node_of(x))
+
+
+def as_viewable(x: Any) -> Array:
+    """`x` as the operand of a function that gives a view, which must alias a NumPy array too."""
+    if type(x) is Array:
+        return x
+    return borrowing(np.asarray(x)) if _can_be_borrowed(x) else Array(node_of(x))
+
+
+def _can_be_borrowed(x: Any) -> bool:
+    is_plain = isinstance(x, np.ndarray) and not is_masked(x)
+    return is_plain and x.dtype in ELEMENT_OF_DTYPE and x.flags.aligned
+
+
+def borrowing(memory: Any) -> Array:
+    """An array whose memory is another library's: a NumPy array of any strides, or on the GPU."""
+    result = Array(None, is_declared=True)
+    result.loan = Loan(concrete(memory), Terms.BORROWED)
+    return result
 
 
 def to_numpy(x: Any, dtype: DType | None = None) -> NDArray[Any]:
@@ -59,8 +80,7 @@ def asarray(
 ) -> Array:
     """An array of `obj`'s values. Memory from outside plait is copied, unless `copy` is False.
 
-    With `copy=False` the memory is borrowed: plait never writes to it, and reads it only when an
-    expression is evaluated.
+    With `copy=False` the memory is shared, so each side sees what the other writes.
     """
     check_device(device)
     wanted = None if dtype is None else dtype_of(dtype)
@@ -73,12 +93,13 @@ def asarray(
             raise PlaitValueError(f"{obj.dtype} cannot become {wanted} without a copy")
         return xp.astype(obj, wanted, device=device)
     if is_foreign_gpu_array(obj):
-        shared = Array(concrete(gpu_arrays.from_dlpack(obj, copy)))
+        memory = gpu_arrays.from_dlpack(obj, copy)
+        shared = borrowing(memory) if copy is False else Array(concrete(memory))
         return asarray(shared, wanted, device=device, copy=copy)
-    if copy is False:
-        return asarray(_borrowed(obj, wanted), device=device, copy=False)
     if is_masked(obj):
         raise PlaitTypeError("plait arrays have no mask; fill the masked array first")
+    if copy is False:
+        return asarray(_borrowed(obj, wanted), device=device, copy=False)
     try:
         source = to_numpy(obj, None if isinstance(obj, np.ndarray) else wanted)
     except TracerError:
@@ -92,14 +113,12 @@ def asarray(
 
 def _borrowed(obj: Any, wanted: DType | None) -> Array:
     try:
-        source = np.asarray(obj, wanted, order="C", copy=False)
+        source = np.asarray(obj, wanted, copy=False)
     except ValueError:
         source = None
-    if source is None or source.dtype != dtype_of(source.dtype) or not source.flags.aligned:
-        raise PlaitValueError("only a C-contiguous array of the right dtype needs no copy")
-    source = source.view()
-    source.flags.writeable = False
-    return Array(concrete(source))
+    if not _can_be_borrowed(source):
+        raise PlaitValueError("only an aligned array of the right dtype needs no copy")
+    return borrowing(source)
 
 
 def array(obj: Any, /, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Array:
@@ -114,6 +133,17 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     if type(x) is Array or is_foreign_gpu_array(x):
         return asarray(x, device=device, copy=copy)
     return asarray(np.from_dlpack(x), device=device or CPU, copy=copy)
+
+
+@cache
+def is_labelled(kind: type) -> bool:
+    """Whether these are pandas' or xarray's objects, which match up their elements by label."""
+    packages = {parent.__module__.partition(".")[0] for parent in kind.__mro__}
+    return hasattr(kind, "__array_ufunc__") and not packages.isdisjoint(("pandas", "xarray"))
+
+
+def without_labels(x: Any) -> Any:
+    return asarray(x) if is_labelled(type(x)) else x
 
 
 def is_masked(obj: object) -> bool:

@@ -33,24 +33,18 @@ from plait.numpy.data_types import (
     result_type,
 )
 from plait.numpy.devices import default_device, placed
-from plait.numpy.primitives import bitcast, converted, expanded, iota, scalar
+from plait.numpy.primitives import converted, expanded, iota, scalar
 from plait.numpy.shapes import broadcast_to, ravel, reshape, stack
+from plait.numpy.views import detached
 
 _MOST_STEPS = 2**63
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
     """Convert to a dtype. With `copy=False`, an array that already has it is itself the result."""
-    result = placed(converted(as_array(x), dtype_of(dtype)), device)
-    return Array(result.node) if copy else result
-
-
-def reinterpreted(x: Array, dtype: Any) -> Array:
-    wanted = dtype_of(dtype)
-    kinds = {x.dtype.kind, wanted.kind}
-    if wanted.itemsize != x.itemsize or (wanted != x.dtype and kinds & {"b", "c"}):
-        raise PlaitTypeError(f"only real numbers of one width share bits: not {x.dtype}, {wanted}")
-    return bitcast(x, dtype=wanted)
+    source = as_array(x)
+    result = placed(converted(source, dtype_of(dtype)), device)
+    return detached(result, source) if copy or result is not source else result
 
 
 def copy(x: Any, /) -> Array:

@@ -58,4 +58,7 @@ def placed(x: xp.Array, device: Any) -> xp.Array:
 def is_foreign_gpu_array(obj: Any) -> bool:
     """Whether another library, such as CuPy or PyTorch, holds it on a GPU."""
     describe = None if type(obj) is np.ndarray else getattr(obj, "__dlpack_device__", None)
-    return describe is not None and describe()[0] == DLPACK_CUDA
+    try:
+        return describe is not None and describe()[0] == DLPACK_CUDA
+    except BufferError:  # It is spread over several devices, and NumPy can gather it.
+        return False

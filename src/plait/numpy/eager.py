@@ -1,8 +1,14 @@
-"""Functions that NumPy computes at once. They take and give plait arrays, but cannot be traced."""
+"""Functions that NumPy computes at once. They take and give plait arrays, but cannot be traced.
+
+So does any function that is given a pandas or an xarray object, since only NumPy's hands the work
+back to that library, which keeps the labels, aligns by them and skips missing values.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import wraps
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -11,7 +17,12 @@ from plait.ir.types import ELEMENT_OF_DTYPE
 from plait.lazy.traces import TracerError
 from plait.numpy.arguments import numpys_errors
 from plait.numpy.arrays import Array
-from plait.numpy.conversion import asarray
+from plait.numpy.conversion import asarray, is_labelled
+
+# These are asked for the bare elements, or write to a plait array.
+_CONVERTERS = frozenset(
+    ["array", "asanyarray", "asarray", "copyto", "fill_diagonal", "from_dlpack", "put_along_axis"]
+)
 
 
 def _converted(item: Any, convert: Callable[[Any], Any]) -> Any:
@@ -42,6 +53,37 @@ def _eager(original: Callable[..., Any]) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"`numpy.{name}`, which evaluates its arguments."
     return function
+
+
+def by_numpy(name: str) -> Callable[..., Any]:
+    """NumPy's function of this name, for operands among which one has labels."""
+    return _eager(getattr(np, name))
+
+
+def defer_labelled(namespace: dict[str, Any]) -> None:
+    """Make the namespace's functions hand labelled arguments to NumPy's of the same name.
+
+    Elementwise functions see to that themselves, off their quick path.
+    """
+    wrappers: dict[Any, Any] = {}
+    for name in namespace["__all__"]:
+        function = namespace.get(name)
+        if type(function) is not FunctionType or name not in vars(np) or name in _CONVERTERS:
+            continue
+        if function.__module__ not in (__name__, namespace["__name__"]):
+            namespace[name] = wrapper = wrappers.setdefault(function, _deferring(function, name))
+            wrapper.__module__, wrapper.__qualname__ = namespace["__name__"], name  # To pickle.
+
+
+def _deferring(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    @wraps(function)
+    def deferring(*arguments: Any, **options: Any) -> Any:
+        for argument in arguments:
+            if type(argument) is not Array and is_labelled(type(argument)):
+                return by_numpy(name)(*arguments, **options)
+        return function(*arguments, **options)
+
+    return deferring
 
 
 apply_along_axis = _eager(np.apply_along_axis)

@@ -27,10 +27,11 @@ from plait.numpy.arguments import (
 from plait.numpy.arithmetic import clip
 from plait.numpy.arrays import Array
 from plait.numpy.comparisons import select, where
-from plait.numpy.conversion import array, as_array, asarray, to_numpy
+from plait.numpy.conversion import array, as_array, as_viewable, asarray, to_numpy
 from plait.numpy.creation import arange, eye, meshgrid, ones, zeros
 from plait.numpy.data_types import BOOL, INT64, PYTHON_SCALARS, is_integer, result_type
 from plait.numpy.gathers import combined, gathered, gathered_along, scattered
+from plait.numpy.memory import writing
 from plait.numpy.primitives import converted, expanded, padded, scalar
 from plait.numpy.shapes import broadcast_to, concat, expand_dims, moveaxis, reshape, with_axis
 from plait.numpy.subscripts import (
@@ -129,7 +130,9 @@ def set_item(x: Array, key: Any, value: Any) -> None:
         write(part, value if is_ready else _fitted(asarray(value, spec.dtype), spec.shape))
     else:
         check_writable(x)
-        _update(read_subscript(x, key), asarray(value, x.dtype), None)
+        subscript, value = read_subscript(x, key), asarray(value, x.dtype)
+        with writing():
+            _update(subscript, value, None)
 
 
 def _update(subscript: Subscript, value: Array, kind: OpDef | None) -> None:
@@ -324,7 +327,7 @@ def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Arra
 
 def diag(x: Any, /, k: int = 0) -> Array:
     """A matrix's diagonal, or the matrix that has a vector as its diagonal."""
-    x = as_array(x)
+    x = as_viewable(x)
     if x.ndim == 2:
         return diagonal(x, k)
     if x.ndim != 1:
@@ -335,7 +338,8 @@ def diag(x: Any, /, k: int = 0) -> Array:
 
 
 def copyto(destination: Array, source: Any, /, *, where: Any = True) -> None:
-    store(select([where], [source], destination), destination)
+    with writing():
+        store(select([where], [source], destination), destination)
 
 
 def fill_diagonal(x: Array, value: Any, /) -> None:

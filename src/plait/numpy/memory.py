@@ -1,24 +1,50 @@
 """Who can see an array's memory, and so when it may be overwritten.
 
 A node's value must never change while anything can still read it. Nodes and values inside plait
-are found by their reference counts. Memory that has left plait is marked read-only for good.
+are found by their reference counts. Other libraries cannot be trusted to leave memory alone, even
+if it is marked read-only, so memory that one of them can reach is in no graph: it is on `Loan`.
 """
 
 from __future__ import annotations
 
+import os
 import sys
+import threading
+import weakref
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from plait.errors import PlaitValueError
 from plait.lazy.evaluation import evaluate
 from plait.lazy.nodes import Node, concrete
+from plait.lazy.traces import TracerError, current
 from plait.runtime import buffers
-from plait.runtime.cuda.arrays import DeviceArray
+from plait.runtime.cuda.arrays import DeviceArray, on_device
 
 if TYPE_CHECKING:
     from plait.numpy.arrays import Array
+
+_writing = threading.RLock()
+
+
+def writing() -> threading.RLock:
+    """The lock to hold from reading an array's old value until it has its new one.
+
+    With it, threads may assign to different elements of one array, as they may in NumPy.
+    """
+    return _writing
+
+
+def _forget_writers() -> None:
+    global _writing
+    _writing = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_writers)
 
 
 def copied(source: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -28,20 +54,28 @@ def copied(source: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     return copy
 
 
+def has_same_bits(x: NDArray[Any], y: NDArray[Any]) -> bool:
+    """For arrays of one shape and dtype. Unlike `==`, it tells the zeros apart and matches NaN."""
+    if x.dtype.kind == "c":
+        return has_same_bits(x.real, y.real) and has_same_bits(x.imag, y.imag)
+    return np.array_equal(x.view(f"u{x.itemsize}"), y.view(f"u{x.itemsize}"))
+
+
+def copy_into(memory: Any, value: Any) -> None:
+    """Overwrite a NumPy array or a `DeviceArray` with a value of its type, wherever that is."""
+    if type(memory) is DeviceArray:
+        source, device = on_device(value), memory.gpu
+        with device.active():
+            device.copy(memory.address, source.address, memory.nbytes, device.stream)
+    else:
+        memory[...] = value
+
+
 def value_of(node: Node) -> NDArray[Any]:
     """The node's value, for a moment's reading: the caller must neither keep nor change it."""
     if node.value is None:
         evaluate((node,))
     return np.asarray(node.value)
-
-
-def exported(node: Node) -> NDArray[Any]:
-    """The node's value, read-only, for a caller who may keep it."""
-    value = value_of(node)
-    for lender in node.operands:
-        lender.value.flags.writeable = False
-    value.flags.writeable = False
-    return value.view()
 
 
 def borrowed(lender: Node, part: NDArray[Any]) -> Node:
@@ -52,16 +86,51 @@ def borrowed(lender: Node, part: NDArray[Any]) -> Node:
     return node
 
 
+def is_frozen(array: NDArray[Any]) -> bool:
+    """Whether it is read-only, and so is all that it is a view of."""
+    memory: Any = array
+    while isinstance(memory, np.ndarray):
+        if memory.flags.writeable:
+            return False
+        memory = memory.base
+    try:
+        return memory is None or memoryview(memory).readonly
+    except TypeError:
+        return False
+
+
 def _references(holder: Any) -> tuple[int, int]:
     return sys.getrefcount(holder.own_node), sys.getrefcount(holder.own_node.value)
 
 
+def _viewers(node: Node) -> tuple[int, int]:
+    """Counts that grow with each NumPy view of the value, which refers to it or to its base."""
+    return sys.getrefcount(node.value), sys.getrefcount(node.value.base)
+
+
 class _SoleOwner:
     def __init__(self) -> None:
-        self.own_node = concrete(np.empty(0))
+        self.own_node = concrete(np.empty(1)[:])
 
 
 _SOLE_OWNER = _references(_SoleOwner())
+_UNVIEWED = _viewers(_SoleOwner().own_node)
+
+
+def _is_viewed(node: Node) -> bool:
+    own, through_base = _viewers(node)
+    has_base = isinstance(node.value.base, np.ndarray)
+    return own > _UNVIEWED[0] or (has_base and through_base > _UNVIEWED[1])
+
+
+def is_sole_owner(array: Array) -> bool:
+    """Whether nothing but this array, which is not a view, can see the memory of its value."""
+    if array.own_node is None or _references(array) != _SOLE_OWNER:
+        return False
+    node = array.own_node
+    if type(node.value) is DeviceArray:
+        return not node.value.is_borrowed
+    return type(node.value) is np.ndarray and node.value.flags.writeable and not _is_viewed(node)
 
 
 def claim(array: Array) -> Any:
@@ -70,12 +139,107 @@ def claim(array: Array) -> Any:
     The caller must hold no reference to the array's node, and must give the array a new one.
     """
     evaluate((array.node,))
-    if type(array.node.value) is DeviceArray:
-        is_alone = array.as_view is None and _references(array) == _SOLE_OWNER
-        value = array.node.value
-        return value if is_alone and not value.is_borrowed else value.copy()
-    if type(array.node.value) is np.ndarray and array.as_view is None:
-        is_alone = _references(array) == _SOLE_OWNER
-        if is_alone and array.node.value.flags.writeable:
-            return array.node.value
-    return copied(value_of(array.node), array.dtype)
+    if is_sole_owner(array):
+        return array.node.value
+    node = array.node
+    if type(node.value) is DeviceArray:
+        return node.value.copy()
+    return copied(value_of(node), array.dtype)
+
+
+def assign(base: Array, node: Node) -> None:
+    """Give a new value to an array that is not a view. An open trace takes note of it."""
+    if (loan := base.loan) is not None:
+        loan.check_writable()
+        evaluate((node,))
+        loan.store(node.value)
+        return
+    if current.trace is not None:
+        current.trace.note_write(base, base.node)
+    base.own_node = node
+
+
+class Terms(Enum):
+    """Why another library can reach an array's memory."""
+
+    BORROWED = auto()  # It is that library's.
+    SHARED = auto()  # It was exported through DLPack, for both to read and write.
+    SHOWN = auto()  # It was exported read-only. The array moves out if it is used meanwhile.
+
+
+class Loan:
+    """The memory of an array that another library can reach, and so may change at any time.
+
+    A write goes straight to the memory. An expression takes a copy of what it reads, so that it
+    has the value that its operands had when it was written. Once nothing outside refers to memory
+    that was exported, the array is an ordinary one again.
+    """
+
+    __slots__ = ("_last_read", "node", "terms")
+
+    def __init__(self, node: Node, terms: Terms) -> None:
+        self.node = node  # Of the memory itself, whose strides may be any.
+        self.terms = terms
+        self._last_read: weakref.ref[Node] | None = None
+
+    def read(self) -> Node:
+        """A node that keeps the present value."""
+        memory = self.node.value
+        if type(memory) is DeviceArray:
+            return self.node  # `store` moves its readers to a copy.
+        if memory.flags.c_contiguous and is_frozen(memory):
+            return self.node
+        node = self._last_read() if self._last_read else None
+        if node is None or not has_same_bits(node.value, memory):
+            node = concrete(copied(memory, memory.dtype))
+            self._last_read = weakref.ref(node)
+        return node
+
+    def check_writable(self) -> None:
+        if current.trace is not None:
+            raise TracerError(
+                f"{current.trace.name} is being traced, so it cannot write to an array that shares "
+                "memory with NumPy or another library. Pass the array to jit as an argument, or "
+                "write to a copy made by plait.numpy.array"
+            )
+        if type(self.node.value) is np.ndarray and not self.node.value.flags.writeable:
+            raise PlaitValueError("the destination is read-only")
+
+    def store(self, value: Any) -> None:
+        memory = self.node.value
+        if type(memory) is DeviceArray:
+            self.node.value, self.node = memory.copy(), concrete(memory)
+        copy_into(memory, value)
+
+
+def settled(base: Array) -> Loan | None:
+    """End the array's loan, unless another library still shares its memory. Gives what is left."""
+    with _writing:
+        loan = base.loan
+        if loan is None or loan.terms is Terms.BORROWED:
+            return loan
+        if not _is_viewed(loan.node):
+            base.own_node = loan.node
+        elif loan.terms is Terms.SHOWN:
+            base.own_node = loan.read()
+        else:
+            return loan
+        base.loan = None
+        return None
+
+
+def lent(base: Array, terms: Terms) -> NDArray[Any] | None:
+    """A NumPy view of the memory of an array that has its value on the host.
+
+    If a copy or a pending expression reads that memory too, then an array that is to be shared
+    first moves to memory of its own, and one that is only to be shown gives None.
+    """
+    with _writing:
+        loan = settled(base) if terms is Terms.SHARED else base.loan
+        if loan is None:
+            if terms is Terms.SHOWN and not is_sole_owner(base):
+                return None
+            loan = base.loan = Loan(concrete(claim(base)), terms)
+            base.own_node = None
+        view: NDArray[Any] = loan.node.value.view()
+        return view

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.ir import Value
@@ -22,25 +24,26 @@ from plait.numpy.arguments import (
     checked_shape,
     integer,
     integers,
+    numpys_errors,
     one_of,
     with_extent,
 )
 from plait.numpy.arrays import Array
 from plait.numpy.binding import built
-from plait.numpy.conversion import as_array, asarray
+from plait.numpy.conversion import as_array, as_viewable, asarray
 from plait.numpy.data_types import INT64, dtype_of, is_integer, promote
 from plait.numpy.offsets import keeps_changing
 from plait.numpy.primitives import converted, expanded, joined
-from plait.numpy.views import can_reshape, is_contiguous, quick_view, view
-from plait.numpy.windows import Broadcast, Reshape, Slice, Transpose
+from plait.numpy.views import can_reshape, is_contiguous, layout_of, quick_view, view
+from plait.numpy.windows import Bits, Broadcast, Reshape, Slice, Transpose
 
 
 def shape(x: Any, /) -> Shape:
-    return as_array(x).shape
+    return as_viewable(x).shape
 
 
 def ndim(x: Any, /) -> int:
-    return as_array(x).ndim
+    return as_viewable(x).ndim
 
 
 def size(x: Any, /, axis: int | None = None) -> int:
@@ -52,18 +55,18 @@ def size(x: Any, /, axis: int | None = None) -> int:
 
 
 def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
-    x, shape = as_array(x), integers(shape, "an extent")
+    x, shape = as_viewable(x), integers(shape, "an extent")
     if order != "C":
         one_of(order, "order", "CF")
         return reshape(x.T, shape[::-1], copy=copy).T
     if copy is False and not can_reshape(x, _completed(shape, x)):
         raise PlaitValueError(f"this view of shape {x.shape} needs a copy to become {shape}")
-    return quick_view(_reshaped, Array(x.node) if copy else x, shape)
+    return quick_view(_reshaped, x.copy() if copy else x, shape)
 
 
 def _reshaped(x: Array, shape: Shape) -> Array:
     shape = _completed(shape, x)
-    return view(x if can_reshape(x, shape) else Array(x.node), Reshape(shape), shape)
+    return view(x if can_reshape(x, shape) else x.copy(), Reshape(shape), shape)
 
 
 def _completed(shape: Shape, x: Array) -> Shape:
@@ -80,32 +83,40 @@ def _completed(shape: Shape, x: Array) -> Shape:
 
 def ravel(x: Any, /, order: str = "C") -> Array:
     """The elements in a row. Unlike `reshape`, it gives a view only if they already are."""
-    x = as_array(x)
+    x = as_viewable(x)
     is_in_order = is_contiguous(x if order == "C" else x.T)
     return reshape(x, -1, order, copy=None if is_in_order else True)
 
 
 def with_axis(x: Any, axis: int | None) -> tuple[Array, int]:
     """An array and one of its axes. None stands for the only axis of the flattened array."""
-    x = ravel(x) if axis is None else as_array(x)
+    x = ravel(as_array(x)) if axis is None else as_array(x)
     return x, checked_axis(0 if axis is None else axis, x.ndim)
 
 
 def ascontiguousarray(x: Any, /, dtype: Any = None) -> Array:
     """The array itself, or a copy if it is a view with gaps or in another order."""
-    x = asarray(x, dtype)
-    return (x if is_contiguous(x) else Array(x.node)) if x.ndim else ravel(x)
+    x = asarray(as_viewable(x) if isinstance(x, np.ndarray) else x, dtype)
+    return (x if is_contiguous(x) else x.copy()) if x.ndim else ravel(x)
+
+
+def reinterpreted(x: Array, dtype: Any) -> Array:
+    """The view that reads the array's bytes as another dtype."""
+    wanted = dtype_of(dtype)
+    with numpys_errors("view"):
+        shape = layout_of(x).view(wanted).shape
+    return view(x, Bits(wanted, shape), shape)
 
 
 def expand_dims(x: Any, /, axis: Axes = 0) -> Array:
-    x, given = as_array(x), integers(axis, "an axis")
+    x, given = as_viewable(x), integers(axis, "an axis")
     rank = x.ndim + len(given)
     new, extents = checked_axes(given, rank), iter(x.shape)
     return reshape(x, [1 if d in new else next(extents) for d in range(rank)])
 
 
 def squeeze(x: Any, /, axis: Axes = None) -> Array:
-    x = as_array(x)
+    x = as_viewable(x)
     axes = [d for d in checked_axes(axis, x.ndim) if axis is not None or x.shape[d] == 1]
     if any(x.shape[d] != 1 for d in axes):
         raise PlaitValueError(f"cannot squeeze axis {axis} of an array of shape {x.shape}")
@@ -113,7 +124,7 @@ def squeeze(x: Any, /, axis: Axes = None) -> Array:
 
 
 def _at_least(rank: int, x: Any) -> Array:
-    x = as_array(x)
+    x = as_viewable(x)
     return reshape(x, (1,) * (rank - x.ndim) + x.shape)
 
 
@@ -131,7 +142,7 @@ def atleast_3d(x: Any, /) -> Array:
 
 
 def permute_dims(x: Any, /, axes: Sequence[int]) -> Array:
-    return quick_view(_permuted, as_array(x), integers(axes, "an axis"))
+    return quick_view(_permuted, as_viewable(x), integers(axes, "an axis"))
 
 
 def _permuted(x: Array, axes: Shape) -> Array:
@@ -142,12 +153,12 @@ def _permuted(x: Array, axes: Shape) -> Array:
 
 
 def transpose(x: Any, /, axes: Sequence[int] | None = None) -> Array:
-    x = as_array(x)
+    x = as_viewable(x)
     return permute_dims(x, range(x.ndim)[::-1] if axes is None else axes)
 
 
 def swapaxes(x: Any, /, axis1: int, axis2: int) -> Array:
-    x = as_array(x)
+    x = as_viewable(x)
     order, first, second = list(range(x.ndim)), *(checked_axis(a, x.ndim) for a in (axis1, axis2))
     order[first], order[second] = second, first
     return permute_dims(x, order)
@@ -158,7 +169,7 @@ def matrix_transpose(x: Any, /) -> Array:
 
 
 def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Array:
-    x = as_array(x)
+    x = as_viewable(x)
     sources, destinations = checked_axes(source, x.ndim), checked_axes(destination, x.ndim)
     if len(sources) != len(destinations):
         raise PlaitValueError(f"cannot move the axes {source} to {destination}")
@@ -168,7 +179,7 @@ def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Array:
 
 
 def flip(x: Any, /, axis: Axes = None) -> Array:
-    x = as_array(x)
+    x = as_viewable(x)
     axes = checked_axes(axis, x.ndim)
     ranges = [range(n)[::-1] if d in axes and n else range(n) for d, n in enumerate(x.shape)]
     return view(x, Slice(tuple(ranges)), x.shape)
@@ -183,7 +194,7 @@ def fliplr(x: Any, /) -> Array:
 
 
 def rot90(x: Any, /, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
-    result = as_array(x)[...]
+    result = as_viewable(x)[...]
     first, second = checked_axes(checked_pair(axes, "axes"), result.ndim)
     for _ in range(integer(k, "k") % 4):
         result = swapaxes(flip(result, second), first, second)
@@ -196,7 +207,7 @@ def along(x: Array, axis: int, start: int | None, stop: int | None, step: int = 
 
 
 def broadcast_to(x: Any, /, shape: Any) -> Array:
-    return quick_view(_broadcast, as_array(x), checked_shape(shape))
+    return quick_view(_broadcast, as_viewable(x), checked_shape(shape))
 
 
 def _broadcast(x: Array, shape: Shape) -> Array:
@@ -205,7 +216,7 @@ def _broadcast(x: Array, shape: Shape) -> Array:
 
 
 def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
-    operands = [as_array(x) for x in arrays]
+    operands = [as_viewable(x) for x in arrays]
     shape = broadcast_shapes(*[x.shape for x in operands])
     return tuple([x if x.shape == shape else broadcast_to(x, shape) for x in operands])
 
@@ -217,7 +228,7 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
 
 def array_split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     """Cut at the given indices, or into a number of parts whose lengths differ by at most one."""
-    x = as_array(x)
+    x = as_viewable(x)
     axis = checked_axis(axis, x.ndim)
     if ndim(indices_or_sections):
         cuts = list(integers(indices_or_sections, "an index"))

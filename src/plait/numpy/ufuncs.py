@@ -19,8 +19,9 @@ from plait.lazy.recording import record
 from plait.numpy.arguments import broadcast_shapes
 from plait.numpy.arrays import Array
 from plait.numpy.binding import traced_step
-from plait.numpy.conversion import as_array, asarray, node_of, to_numpy
+from plait.numpy.conversion import as_array, asarray, is_labelled, node_of, to_numpy
 from plait.numpy.data_types import BFLOAT16, PYTHON_SCALARS, DType, dtype_of, promote, result_type
+from plait.numpy.memory import writing
 from plait.numpy.primitives import converted, expanded
 from plait.numpy.views import write
 
@@ -103,6 +104,13 @@ def apply_plan(plan: Planner, *operands: Any) -> Array:
     return Array(record(step, tuple(items)))
 
 
+def _apply_named(name: str, plan: Planner, *operands: Any) -> Array:
+    """As `apply_plan`, but operands that have labels go to NumPy's function of that name."""
+    if any(is_labelled(type(x)) for x in operands) and hasattr(np, name):
+        return xp.eager.by_numpy(name)(*operands)  # type: ignore[no-any-return]
+    return apply_plan(plan, *operands)
+
+
 _remembered = lru_cache(maxsize=256)(to_numpy)
 
 
@@ -121,7 +129,7 @@ def unary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Unary:
         if out is not None or dtype is not None:
             return with_options(function, [x], out, where, dtype)
         if type(x) is not Array:
-            return apply_plan(plan, x)
+            return _apply_named(name, plan, x)
         node = x.own_node or x.node
         return Array(record(plan(node.spec).step, (node,)))
 
@@ -150,7 +158,7 @@ def binary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Binary:
             step, specs = plan(first, b.spec)
             a = _scalar_node(x1, specs[0])
         else:
-            return apply_plan(plan, x1, x2)
+            return _apply_named(name, plan, x1, x2)
         return Array(record(step, (a, b)))
 
     def outer(x1: Any, x2: Any, /) -> Array:
@@ -187,7 +195,7 @@ def with_options(
 ) -> Array:
     """`function(*operands)`, with the options that every ufunc has."""
     result = function(*operands) if dtype is None else _in(dtype_of(dtype), function, operands)
-    return result if out is None else store(result, out, where)
+    return result if out is None else store(as_array(result), out, where)
 
 
 def _in(dtype: DType, function: Kernel, operands: Sequence[Any]) -> Array:
@@ -230,9 +238,11 @@ def store(result: Array, out: Array, where: Any = True) -> Array:
                 f"a result of dtype {given.dtype} cannot be stored in an array of {wanted.dtype}"
             )
         result = converted(result, wanted.dtype)
-    if where is not True:
-        result = xp.where(xp.broadcast_to(where, wanted.shape), result, out)
-    write(out, result)
+    if where is True:
+        write(out, result)
+    else:
+        with writing():
+            write(out, xp.where(xp.broadcast_to(where, wanted.shape), result, out))
     return out
 
 

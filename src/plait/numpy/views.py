@@ -7,8 +7,6 @@ once by NumPy, so that a loop over `x[i]` compiles nothing and copies only what 
 
 from __future__ import annotations
 
-import os
-import threading
 import weakref
 from collections.abc import Callable
 from functools import cached_property, lru_cache
@@ -25,22 +23,25 @@ from plait.lazy.evaluation import evaluate
 from plait.lazy.nodes import Node, Spec, Step, concrete, spec_of, spec_of_type
 from plait.lazy.programs import TINY
 from plait.lazy.recording import record
+from plait.lazy.summaries import note_summary
 from plait.lazy.traces import Trace, current
 from plait.numpy.arguments import Shape
 from plait.numpy.arrays import Array
 from plait.numpy.binding import built, built_step
+from plait.numpy.conversion import borrowing
 from plait.numpy.data_types import real_dtype
-from plait.numpy.memory import borrowed, claim, copied, value_of
+from plait.numpy.memory import Terms, assign, borrowed, claim, copied, settled, value_of, writing
 from plait.numpy.offsets import keeps_changing
 from plait.numpy.windows import (
+    Bits,
     Broadcast,
     Component,
     Path,
-    ReadOnly,
     Reshape,
     Slice,
     Window,
     extended,
+    is_writable,
     look,
 )
 
@@ -48,18 +49,7 @@ _ROUTES_KEPT = 4096
 _LINE_BYTES = 64
 _SMALL_SHARE = 8  # A window is small if its base is at least this many times its size.
 _LARGEST_COPIED = 1 << 18  # Bytes. Borrowing so few is not worth making the next write copy all.
-
-# Threads may assign to different parts of one array, as they may in NumPy.
-_writing = threading.RLock()
-
-
-def _forget_writers() -> None:
-    global _writing
-    _writing = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_writers)
+_NOWHERE = np.empty(1, np.complex128)  # Where every phantom's base starts.
 
 
 class Route:
@@ -72,7 +62,7 @@ class Route:
         self.start = start
         self.path = path
         self.spec = spec  # Of what lies at its end.
-        self.is_writable = not any(isinstance(window, ReadOnly) for window in path)
+        self.is_writable = all(map(is_writable, path))
         self.is_fixed = False  # Whether its offsets are compiled into the programs that read it.
         self._writing_steps: dict[Spec, Step] = {}
 
@@ -81,7 +71,7 @@ class Route:
         """A NumPy array with the view's strides. It has no memory, and must never be read."""
         shape, dtype = self.start.shape, self.start.dtype
         strides = np.cumprod((dtype.itemsize, *shape[:0:-1]))[::-1][: len(shape)]
-        return look(as_strided(np.empty(1, dtype), shape, strides), self.path)
+        return look(as_strided(_NOWHERE.view(dtype), shape, strides), self.path)
 
     @cached_property
     def is_small(self) -> bool:
@@ -119,13 +109,18 @@ class View:
         self.base = base
         self.route = route
         self.spec = route.spec
-        self._last_read: tuple[weakref.ref[Node], Trace | None, Node] | None = None
+        self._last_read: tuple[weakref.ref[Node], Trace | None, Node | Array] | None = None
 
     def read(self) -> Node:
         """The node for what the view shows now."""
-        whole, route, trace = self.base.own_node or self.base.node, self.route, current.trace
+        whole, route, trace = self.base.own_node, self.route, current.trace
+        if whole is None:
+            if _is_shared_on_host(self.base):
+                part = peek(Array(None, self))
+                return concrete(copied(part, part.dtype))
+            whole = self.base.node
         if (last := self._last_read) and last[0]() is whole and last[1] is trace:
-            return last[2]
+            return last[2] if isinstance(last[2], Node) else last[2].node
         if trace is None and type(whole.value) is np.ndarray and route.suits_numpy:
             node = _read_at_once(whole, route)
             if node.operands:  # It borrows. Keeping it would make writes copy.
@@ -138,9 +133,23 @@ class View:
         self._last_read = weakref.ref(whole), trace, node
         return node
 
+    def holder(self) -> Array:
+        """An array of what the view shows, which the view keeps in place of that node."""
+        last = self._last_read
+        if last and isinstance(last[2], Array) and last[0]() is self.base.own_node:
+            return last[2]
+        holder = Array(self.read())
+        if last := self._last_read:
+            self._last_read = last[0], last[1], holder
+        return holder
+
     def look(self, value: NDArray[Any]) -> NDArray[Any]:
         """The same view of the base's value."""
         return look(value, self.route.path)
+
+
+def _is_shared_on_host(base: Array) -> bool:
+    return base.loan is not None and settled(base) is not None and base.storage.is_on_host
 
 
 def _read_at_once(whole: Node, route: Route) -> Node:
@@ -186,7 +195,7 @@ def _written(builder: TensorBuilder, x: Value, part: Value, *, path: Path, shape
         wholes.append(window.read(builder, wholes[-1]))
     part = Broadcast(shape).read(builder, part)
     for window, whole in reversed(list(zip(path, wholes, strict=False))):
-        assert not isinstance(window, ReadOnly)
+        assert not isinstance(window, Broadcast)
         part = window.written(builder, whole, part)
     return part
 
@@ -201,8 +210,11 @@ _route = lru_cache(maxsize=256)(Route)
 
 def view(x: Array, window: Window, shape: Shape) -> Array:
     """The view of `x` through a window, whose shape the caller has worked out."""
+    if x.loan and x.loan.terms is Terms.BORROWED and x.storage.is_on_host:
+        return borrowing(window.of(x.storage.value))  # NumPy knows its strides.
     base, path = _base_and_path(x)
     dtype = real_dtype(x.dtype) if isinstance(window, Component) else x.dtype
+    dtype = window.dtype if isinstance(window, Bits) else dtype
     route = _route(
         spec_of_type(base.spec.type), extended(path, window), spec_of(shape, dtype, False)
     )
@@ -217,10 +229,12 @@ _routes: dict[tuple[Route | Spec, Maker, str], Route] = {}
 def quick_view(make: Maker, x: Array, request: Any) -> Array:
     """`make(x, request)`. If that is a view, its route is remembered by the request's `repr`."""
     start: Route | Spec
-    if x.as_view is None:
-        base, start = x, (x.own_node or x.node).spec
-    else:
+    if node := x.own_node:
+        base, start = x, node.spec
+    elif x.as_view:
         base, start = x.as_view.base, x.as_view.route
+    else:
+        return make(x, request)
     key = start, make, repr(request)
     if route := _routes.get(key):
         return Array(None, View(base, route))
@@ -245,14 +259,23 @@ def _base_and_path(x: Array) -> tuple[Array, Path]:
     return (x, ()) if x.as_view is None else (x.as_view.base, x.as_view.route.path)
 
 
+def layout_of(x: Array) -> NDArray[Any]:
+    """A NumPy array that lies in its base as `x` does in its owner. It must never be read."""
+    if x.as_view:
+        return x.as_view.route.phantom
+    if x.loan and x.storage.is_on_host:
+        return value_of(x.storage)
+    return _route(spec_of_type(x.spec.type), (), x.spec).phantom
+
+
 def can_reshape(x: Array, shape: Shape) -> bool:
     """Whether NumPy would reshape such a view without a copy. Strides alone decide that."""
-    if x.as_view is None or all(isinstance(window, Reshape) for window in x.as_view.route.path):
+    if x.own_node or (x.as_view and all(isinstance(w, Reshape) for w in x.as_view.route.path)):
         return True
     if [n for n in x.shape if n != 1] == [n for n in shape if n != 1]:
         return True
     try:
-        Reshape(shape).of(x.as_view.route.phantom)
+        Reshape(shape).of(layout_of(x))
     except ValueError:
         return False
     return True
@@ -260,27 +283,50 @@ def can_reshape(x: Array, shape: Shape) -> bool:
 
 def is_contiguous(x: Array) -> bool:
     """Whether NumPy would find such an array to be in C order, with no gaps."""
-    return x.as_view is None or x.as_view.route.phantom.flags.c_contiguous
+    return x.own_node is not None or layout_of(x).flags.c_contiguous
 
 
 def peek(x: Array) -> NDArray[Any]:
     """`value_of` for an array. A view of a value that exists costs nothing."""
-    if x.as_view is not None and (whole := x.as_view.base.node).is_on_host:
-        return x.as_view.look(value_of(whole))
+    if x.own_node is None and (whole := x.storage).is_on_host:
+        return look(value_of(whole), _base_and_path(x)[1])
     return value_of(x.node)
+
+
+def detached(result: Array, source: Array) -> Array:
+    """A new array of `result`'s value, which is a copy or a cast of `source`.
+
+    It costs nothing, unless it would keep alive an array of twice its size. Then it gets memory of
+    its own: at once if it borrows, or else when such arrays add up and it is still held.
+    """
+    node, whole = result.node, source.storage.spec
+    copy = Array(node)
+    if node.spec.nbytes * 2 <= whole.nbytes and current.trace is None:
+        if node.value is None:
+            holder = weakref.ref(copy)
+            note_summary(lambda: getattr(holder(), "own_node", None), whole.nbytes)
+        elif node.operands:
+            copy.own_node = concrete(copied(node.value, node.spec.dtype))
+    return copy
 
 
 def check_writable(x: Array) -> None:
     if x.as_view is not None and not x.as_view.route.is_writable:
         raise PlaitValueError("the destination is a broadcast or a diagonal, which is read-only")
+    if (base := x.owner).loan and (loan := settled(base)):
+        loan.check_writable()
 
 
 def write(x: Array, value: Array) -> None:
     """Set every element of `x`. The value has its dtype, and can be broadcast to its shape."""
+    if x.own_node is None:
+        check_writable(x)
+        if _is_shared_on_host(x.owner):
+            peek(x)[...] = peek(value)
+            return
     if x.as_view is None:
         _replace(x, value)
         return
-    check_writable(x)
     base, route, source = x.as_view.base, x.as_view.route, value.as_view
     size, total = route.spec.size, route.start.size
     if not size or (source and source.base is base and source.route.path == route.path):
@@ -288,26 +334,26 @@ def write(x: Array, value: Array) -> None:
     if (size * 2 <= total or size < total <= TINY) and is_ready_to_write(base, value):
         write_at_once(x, ..., value)
         return
-    with _writing:
+    with writing():
         part = value.own_node or value.node
-        base.own_node = record(route.writing_step(part.spec), (base.node, part))
+        assign(base, record(route.writing_step(part.spec), (base.node, part)))
 
 
 def _replace(x: Array, value: Array) -> None:
-    with _writing:
+    with writing():
         node, spec = value.own_node or value.node, x.spec
         if node.spec.shape != spec.shape or node.spec.weak:
             node = record(_writing_step(spec, node.spec, (), spec.shape), (x.node, node))
-        x.own_node = node
+        assign(x, node)
 
 
 def is_ready_to_write(x: Array, value: Array) -> bool:
     """Evaluate both arrays for `write_at_once`, unless they are traced or `x` is not NumPy's."""
     if current.trace is not None:
         return False
-    base, source = x.owner, value.owner
-    evaluate([base.node] if source.node.value is not None else [base.node, value.node])
-    return base.spec.sharding is None and not base.spec.on_gpu
+    whole = x.storage
+    evaluate([whole] if value.storage.value is not None else [whole, value.node])
+    return whole.spec.sharding is None and not whole.spec.on_gpu
 
 
 def write_at_once(x: Array, index: Any, value: Array) -> None:
@@ -320,7 +366,11 @@ def write_at_once(x: Array, index: Any, value: Array) -> None:
 
 
 def overwrite(base: Array, path: Path, index: Any, part: NDArray[Any]) -> None:
-    with _writing:
-        memory = claim(base)
-        base.own_node = concrete(memory)
+    with writing():
+        if base.loan and (loan := settled(base)):
+            loan.check_writable()
+            memory = loan.node.value
+        else:
+            memory = claim(base)
+            base.own_node = concrete(memory)
         look(memory, path)[index] = part

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.ir import Value
-from plait.ir.types import BOOL
+from plait.ir import TensorType, Value
+from plait.ir.types import BOOL, I64, U8, ElementType, element_of
 from plait.numpy.arguments import Shape
+from plait.opt.expand.bitcasts import stack_last, unstack_last
 from plait.records import record
 
 
@@ -105,15 +106,60 @@ class Component:
 
 @record
 class Diagonal:
-    """Of the last two axes, which have one extent."""
+    """Of the last two axes, which have one extent. Only `einsum` gives one that is writable."""
+
+    is_writable: bool = False
 
     def of(self, array: NDArray[Any]) -> NDArray[Any]:
-        return array.diagonal(0, -2, -1)
+        return np.einsum("...ii->...i", array) if self.is_writable else array.diagonal(0, -2, -1)
 
     def read(self, builder: TensorBuilder, x: Value) -> Value:
         *batch, size, _ = x.shape
         flat = builder.reshape(x, [*batch, size * size])
         return builder.slice(flat, [0] * len(flat.shape), flat.shape, [1] * len(batch) + [size + 1])
+
+    def written(self, builder: TensorBuilder, x: Value, part: Value) -> Value:
+        last, places = len(part.shape), x.tensor.with_element(I64)
+        mask = builder.compare("EQ", builder.iota(places, last - 1), builder.iota(places, last))
+        return builder.select(mask, builder.broadcast(part, x.shape, range(last)), x)
+
+
+@record
+class Bits:
+    """The same bytes as another dtype. If its width differs, so does the last extent."""
+
+    dtype: np.dtype[Any]
+    shape: Shape
+
+    def of(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array.view(self.dtype)
+
+    def read(self, builder: TensorBuilder, x: Value) -> Value:
+        return _reinterpreted(builder, x, element_of(self.dtype), self.shape)
+
+    def written(self, builder: TensorBuilder, x: Value, part: Value) -> Value:
+        return _reinterpreted(builder, part, x.tensor.element, x.shape)
+
+
+def _reinterpreted(builder: TensorBuilder, x: Value, element: ElementType, shape: Shape) -> Value:
+    """`bitcast_convert` takes neither booleans nor complex numbers: they go as bytes and pairs."""
+    source = x.tensor.element
+    if source == BOOL:
+        return _reinterpreted(builder, builder.convert(x, U8), element, shape)
+    if element == BOOL:
+        return builder.convert(_reinterpreted(builder, x, U8, shape), BOOL)
+    if source.dtype.kind == "c":
+        parts = [builder.apply(kind, x) for kind in (hlo.REAL, hlo.IMAG)]
+        return _reinterpreted(builder, stack_last(builder, parts), element, shape)
+    if element.dtype.kind == "c":
+        pairs = _reinterpreted(builder, x, element.real, (*shape, 2))
+        return builder.apply(hlo.COMPLEX, *unstack_last(builder, pairs))
+    old, new = source.dtype.itemsize, element.dtype.itemsize
+    if source != element:
+        x = builder.reshape(x, (*shape, new // old)) if new > old else x
+        cast = shape if new > old else (*x.shape, old // new) if new < old else x.shape
+        x = builder.apply(hlo.BITCAST_CONVERT, x, type=TensorType(cast, element))
+    return builder.reshape(x, shape)
 
 
 @record
@@ -128,9 +174,12 @@ class Broadcast:
         return builder.broadcast(x, self.shape, range(rank - len(x.shape), rank))
 
 
-ReadOnly = Diagonal | Broadcast
-Window = Slice | Reshape | Transpose | Component | ReadOnly
+Window = Slice | Reshape | Transpose | Component | Diagonal | Bits | Broadcast
 Path = tuple[Window, ...]
+
+
+def is_writable(window: Window) -> bool:
+    return window.is_writable if isinstance(window, Diagonal) else not isinstance(window, Broadcast)
 
 
 def extended(path: Path, window: Window) -> Path:

@@ -20,7 +20,7 @@ from plait.lazy.traces import current
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import asarray, is_masked, node_of, to_numpy
 from plait.numpy.data_types import PYTHON_SCALARS, dtype_of
-from plait.numpy.memory import claim, exported
+from plait.numpy.memory import claim, value_of
 from plait.tracing.manual_axes import manual_axes_key
 from plait.tracing.signatures import Call, Parameters
 from plait.tracing.trace import Traced, name_of, trace_leaves
@@ -131,7 +131,7 @@ class Jitted:
         traced = self._trace(call)
         builder = TensorBuilder()
         own = [Value(v.type, v.name) for v in traced.region.arguments[: len(call.leaves)]]
-        constants = [builder.constant(exported(x.node)) for x in traced.captured]
+        constants = [builder.constant(value_of(x.node).copy()) for x in traced.captured]
         results = Rebuilder(builder).inline(traced.region, [*own, *constants])
         body = Region(own, builder.ops, results)
         module = module_of(body, call.specs(), _module_name(name_of(self._function)))

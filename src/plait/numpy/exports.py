@@ -1,0 +1,44 @@
+"""Hands an array's memory to another library, which must not reach any other array through it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait.lazy.evaluation import evaluate
+from plait.lazy.traces import current
+from plait.numpy.arrays import Array
+from plait.numpy.memory import Terms, copied, lent
+from plait.numpy.views import layout_of, peek
+
+
+def shown(x: Array) -> NDArray[Any]:
+    """A read-only NumPy array. It is a copy if something besides `x` reads the same memory."""
+    if x.as_view and not x.storage.is_on_host:
+        x = x.as_view.holder()  # Its base need not be computed.
+    evaluate([x.storage])
+    if type(x.storage.value) is not np.ndarray:
+        value = peek(x)  # Fetching it from the devices has made a copy.
+    elif (whole := lent(x.owner, Terms.SHOWN) if x.ndim else None) is None:
+        value = copied(peek(x), x.dtype)
+    else:
+        value = x.as_view.look(whole) if x.as_view else whole
+    value.flags.writeable = False
+    return value
+
+
+def shared(x: Array) -> NDArray[Any]:
+    """A NumPy array through which `x` is read and written, or else a read-only copy.
+
+    It is a copy if `x` is sharded or read-only, or runs backwards, which PyTorch cannot take.
+    """
+    is_plain = x.as_view is None or x.as_view.route.is_writable
+    if is_plain and min(layout_of(x).strides, default=0) >= 0:
+        evaluate([x.storage])
+        if type(x.storage.value) is np.ndarray and current.trace is None:
+            whole = lent(x.owner, Terms.SHARED)
+            assert whole is not None
+            return x.as_view.look(whole) if x.as_view else whole
+    return shown(Array(x.node))
