@@ -20,7 +20,6 @@ from plait.interp.numbers import (
     bits_of,
     convert,
     make_complex,
-    multiply,
     precise,
     result_element,
     total_order,
@@ -90,7 +89,7 @@ def _minimum(x: Array, y: Array) -> Any:
 def _divide(x: Array, y: Array) -> Any:
     """Integers round towards zero, and division by zero sets every bit."""
     if x.dtype.kind in "fc":
-        return x / y
+        return np.divide(x, y)
     return np.where(y == 0, ~x.dtype.type(0), (x - np.fmod(x, y)) // y)
 
 
@@ -186,7 +185,7 @@ def _bitcast_convert(op: Op, x: Array) -> Any:
 RULES: dict[OpDef, Rule] = {
     hlo.ADD: _plain(np.add),
     hlo.SUBTRACT: _plain(np.subtract),
-    hlo.MULTIPLY: _plain(multiply),
+    hlo.MULTIPLY: _plain(np.multiply),
     hlo.DIVIDE: _plain(_divide),
     hlo.REMAINDER: _plain(_remainder),
     hlo.MAXIMUM: _plain(_maximum),

@@ -18,7 +18,6 @@ from plait.interp.numbers import (
     Array,
     as_indices,
     convert,
-    multiply,
     precise,
     result_element,
     widened,
@@ -48,7 +47,7 @@ def _matrix_product(x: Array, y: Array) -> Any:
     if x.dtype.kind not in "fc" or not 0 < x.shape[-1] <= SHORT:
         return precise(x) @ precise(y)
     x, y = [factor.astype(np.result_type(x, y), copy=False) for factor in (x, y)]
-    return sum(multiply(x[..., k, None], y[..., k, None, :]) for k in range(x.shape[-1]))
+    return sum(x[..., k, None] * y[..., k, None, :] for k in range(x.shape[-1]))
 
 
 def _merged(x: Array, *groups: Sequence[int]) -> Array:

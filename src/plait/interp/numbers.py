@@ -86,13 +86,6 @@ def make_complex(real: Array, imaginary: Array) -> Array:
     return result
 
 
-def multiply(x: Array, y: Array) -> Any:
-    """NumPy's own complex product rounds differently on hosts that can fuse it."""
-    if x.dtype.kind != "c":
-        return x * y
-    return make_complex(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
-
-
 def bits_of(x: Array) -> Array:
     """Each element's bits, as an unsigned integer of the size that it is stored in."""
     bits = x.view(f"u{x.itemsize}")

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from plait.ir.attributes import attribute_key
-from plait.ir.definition import Trait
 from plait.ir.nodes import Op, Region, Value
 
 
 def op_key(op: Op) -> Hashable:
     """Equal for ops of one kind with the same operands and equal attributes and regions."""
     operands = op.operands
-    if Trait.COMMUTATIVE in op.kind.traits:
+    if op.commutes():
         operands = tuple(sorted(operands, key=id))
     attributes = attribute_key(op.attributes) if op.attributes else None
     return op.kind, operands, attributes, op.types, tuple([region_key(r) for r in op.regions])

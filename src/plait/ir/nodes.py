@@ -10,7 +10,7 @@ from typing import Any
 from plait.errors import Location, PlaitError, PlaitTypeError
 from plait.ir.attributes import NO_ATTRIBUTES, Attributes, SymbolRef
 from plait.ir.definition import OpDef, Trait
-from plait.ir.types import FunctionType, TensorType, Type
+from plait.ir.types import FunctionType, Kind, TensorType, Type
 
 
 class Value:
@@ -85,6 +85,16 @@ class Op:
         if not self.regions:
             return self.operands
         return self.operands + tuple(v for region in self.regions for v in region.captures())
+
+    def commutes(self) -> bool:
+        """Whether the operands may be swapped. Complex numbers may not.
+
+        Their product is rounded as NumPy rounds it, which treats the two factors differently.
+        """
+        if Trait.COMMUTATIVE not in self.kind.traits:
+            return False
+        type = self.results[0].type
+        return not (isinstance(type, TensorType) and type.element.kind is Kind.COMPLEX)
 
     def references(self) -> Iterator[str]:
         """The symbols that this op's attributes name."""

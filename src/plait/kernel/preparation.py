@@ -39,7 +39,8 @@ def prepare(module: Module, *, block_rows: int = BLOCK_ROWS) -> Module:
 class _Contractions(Rebuilder[Builder]):
     """Marks each sum of a product that nothing else uses, such as `(x * y).sum()`.
 
-    It may accumulate by fused multiply-adds, since nothing sees the rounded products.
+    It may accumulate by fused multiply-adds, since nothing sees the rounded products. A sum that
+    is already marked, either way, stays so.
     """
 
     def __init__(self, body: Region) -> None:
@@ -50,7 +51,7 @@ class _Contractions(Rebuilder[Builder]):
         if op.kind is hlo.REDUCE and single_op(op.regions[0]) is hlo.ADD:
             terms = op.operands[0]
             if terms.made_by(hlo.MULTIPLY, chlo.SQUARE) and self._uses[terms] == 1:
-                attributes = {**op.attributes, "contracts": True}
+                attributes = {"contracts": True, **op.attributes}
                 return self.builder.create(op.kind, operands, attributes, op.regions, op.types)
         return self.keep(op, operands)
 

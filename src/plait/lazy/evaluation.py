@@ -3,6 +3,8 @@
 An intermediate value is normally fused away, even if the user still holds it. If a later
 evaluation has to compute it again, its step becomes *watched*, and from then on such nodes are
 stored when they are held. So a loop that reads a loss on each trip also advances its state.
+
+Neither choice may change a value. `sums.py` sees to that.
 """
 
 from __future__ import annotations
@@ -14,6 +16,7 @@ import numpy as np
 from plait.lazy.graphs import Graph
 from plait.lazy.nodes import UNKNOWABLE, Group, Node, Placeholder, spec_of_value
 from plait.lazy.programs import program_for
+from plait.lazy.sums import round_held_products, sums_to_store
 
 _NEVER_BULKY = 64 << 20  # Bytes.
 
@@ -33,9 +36,9 @@ def evaluate(nodes: Iterable[Node]) -> None:
     graph = Graph(roots, evaluating=True)
     if graph.watched:
         _watch(graph.watched)
-        if others := _also_wanted(graph):
-            roots = list(dict.fromkeys(roots + others))
-            graph = Graph(roots)
+        if len(graph.nodes) > len(roots) + len(graph.inputs):
+            graph = _with_more_roots(graph)
+            roots = graph.nodes[: graph.key[0]]
     for number, value in enumerate(program_for(graph.key).run(graph.inputs)):
         root = roots[number]
         if root.value is None:
@@ -57,20 +60,32 @@ def _watch(nodes: list[Node]) -> None:
         node.origin.watched = True
 
 
-def _also_wanted(graph: Graph) -> list[Node]:
-    """The watched nodes that something else holds, and the live results of every group."""
-    held = [node for node in worth_storing(graph) if node.origin.watched]
+def _with_more_roots(graph: Graph) -> Graph:
+    """Adds the watched nodes that something else holds, and the live results of every group."""
+    held, roots = _held_intermediates(graph), graph.nodes[: graph.key[0]]
     picks = [ref() for node in graph.watched if isinstance(node, Group) for ref in node.picks]
-    return held + [pick for pick in picks if pick is not None and pick.value is None]
+    others = [pick for pick in picks if pick is not None and pick.value is None]
+    has_changed = False
+    if held:
+        limit = bulky_size(graph)
+        others += [node for node in held if node.origin.watched and node.spec.nbytes <= limit]
+        others += sums_to_store(held, {*roots, *others})
+        has_changed = round_held_products(graph.watched, {*held, *roots})
+    return Graph(list(dict.fromkeys(roots + others))) if others or has_changed else graph
 
 
 def worth_storing(graph: Graph) -> list[Node]:
     """The intermediate nodes that will be needed again, less those that only fusion makes cheap."""
-    held, roots, limit = graph.held_elsewhere(), graph.key[0], bulky_size(graph)
+    limit = bulky_size(graph)
+    return [node for node in _held_intermediates(graph) if node.spec.nbytes <= limit]
+
+
+def _held_intermediates(graph: Graph) -> list[Node]:
+    held, roots = graph.held_elsewhere(), graph.key[0]
     return [
         node
         for node, is_held in zip(graph.nodes[roots:], held[roots:], strict=True)
-        if is_held and node.value is None and type(node) is Node and node.spec.nbytes <= limit
+        if is_held and node.value is None and type(node) is Node
     ]
 
 

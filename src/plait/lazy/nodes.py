@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.rounding import is_regrouped
 from plait.errors import Location, PlaitError, PlaitValueError
 from plait.ir import Builder, Op, Rebuilder, Region, TensorType, Trait, Value
 from plait.ir.types import element_of
@@ -87,13 +89,15 @@ def spec_of_type(type: TensorType, weak: bool = False) -> Spec:
 class Origin:
     """What makes a pending node from its operands."""
 
-    __slots__ = ("arity", "watched", "weight")
+    __slots__ = ("arity", "multiplies", "regroups", "watched", "weight")
 
     def __init__(self, arity: int, weight: float, watched: bool = False) -> None:
         self.arity = arity
         self.weight = weight
         # Whether evaluation should consider storing such a node when it is not itself asked for.
         self.watched = watched
+        self.regroups = False  # Whether it has a long sum. See `sums.py`.
+        self.multiplies = False  # Whether its result is an elementwise product.
 
     def emit(self, builder: Builder, operands: Sequence[Any]) -> Any:
         """Add the IR, and give its value: a tuple of them where the node is a `Group`."""
@@ -111,6 +115,9 @@ class Step(Origin):
         self.body = body
         self.specs = tuple([spec_of_type(result.tensor, weak) for result in body.results])
         self.summarised = _summarised_bytes(body)
+        self.regroups = any(map(is_regrouped, body.walk()))
+        self.multiplies = any(result.made_by(hlo.MULTIPLY) for result in body.results)
+        self.watched |= self.regroups
 
     def emit(self, builder: Builder, operands: Sequence[Any]) -> Any:
         results = _Inliner(builder).inline(self.body, operands)

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plait.autodiff.markers import STOP_GRADIENT, VARY
 from plait.errors import PlaitTypeError, PlaitValueError
@@ -21,7 +22,7 @@ from plait.numpy.arithmetic import floor, pow
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply
 from plait.numpy.comparisons import where
-from plait.numpy.conversion import as_array, asarray
+from plait.numpy.conversion import as_array, asarray, to_numpy
 from plait.numpy.data_types import (
     FLOAT64,
     INT64,
@@ -29,8 +30,8 @@ from plait.numpy.data_types import (
     dtype_of,
     is_inexact,
     is_integer,
-    promote_types,
     result_type,
+    working_dtype,
 )
 from plait.numpy.devices import default_device, placed
 from plait.numpy.primitives import converted, expanded, iota, scalar
@@ -98,9 +99,8 @@ def arange(
     start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
 ) -> Array:
     bounds = (0, start, step) if stop is None else (start, stop, step)
-    first, limit, stride = (x.item() if hasattr(x, "item") else x for x in bounds)
-    if not all(isinstance(x, (int, float)) for x in (first, limit, stride)):
-        raise PlaitTypeError(f"arange needs real numbers, not {bounds}")
+    numbers = list(map(_real_number, bounds))
+    first, limit, stride = (x.item() if isinstance(x, np.generic) else x for x in numbers)
     if not abs(limit - first) < abs(stride) * _MOST_STEPS:  # Also if any is NaN.
         raise PlaitValueError(f"there is no range from {first} to {limit} in steps of {stride}")
     is_whole = all(isinstance(x, int) for x in (first, limit, stride))
@@ -108,8 +108,32 @@ def arange(
     if is_whole and is_integer(wanted):
         length = max(0, -((first - limit) // stride))
         return placed(_whole_range(first, stride, length, wanted), device)
-    counts = iota(shape=(max(0, math.ceil((limit - first) / stride)),), dtype=FLOAT64, axis=0)
-    return placed(converted(counts * float(stride) + float(first), wanted), device)
+    first, limit, stride = (first, limit, stride) if is_whole else numbers
+    length = max(0, math.ceil((limit - first) / stride))
+    return placed(_continued(to_numpy([first, first + stride][:length], wanted), length), device)
+
+
+def _real_number(x: Any) -> Any:
+    """A NumPy scalar stays one, since its precision decides the length of a range."""
+    if hasattr(x, "item"):
+        number, x = x.item(), as_array(x)
+        is_narrow = isinstance(number, float) and not x.spec.weak
+        x = x.dtype.type(number) if is_narrow and x.dtype.kind == "f" else number
+    if not isinstance(x, (int, float, np.floating)):
+        raise PlaitTypeError(f"arange needs real numbers, not {x!r}")
+    return x
+
+
+def _continued(head: NDArray[Any], length: int) -> Array:
+    """The range that starts with these two numbers. As in NumPy, its step is their difference."""
+    if length <= 2:
+        return asarray(head)
+    if is_integer(head.dtype):
+        return _whole_range(int(head[0]), int(head[1]) - int(head[0]), length, head.dtype)
+    first, second = head.astype(working_dtype(head.dtype))
+    places = iota(shape=(length,), dtype=np.dtype(np.int32) if length < 2**31 else INT64, axis=0)
+    later = converted(places, first.dtype) * (second - first) + first
+    return converted(where(places == 0, first, where(places == 1, second, later)), head.dtype)
 
 
 def _whole_range(first: int, stride: int, length: int, dtype: DType) -> Array:
@@ -134,15 +158,24 @@ def linspace(
     Bounds that are arrays add their axes after the first.
     """
     (count,) = checked_shape(integer(num, "num"))
-    first, last = (as_array(x * 1.0 if type(x) is int else x) * 1.0 for x in (start, stop))
-    wanted = result_type(first, last) if dtype is None else dtype_of(dtype)
-    first, last = (converted(x, promote_types(x.dtype, FLOAT64)) for x in (first, last))
-    step = (last - first) / max(count - bool(endpoint), 1)
-    counts = iota(shape=(count, *step.shape), dtype=FLOAT64, axis=0)
-    result = where(counts == 0, first, counts * step + first)
+    first, last = as_array(start), as_array(stop)
+    common = result_type(first, last)
+    common = common if is_inexact(common) else FLOAT64
+    wanted = common if dtype is None else dtype_of(dtype)
+    first, last = converted(first, common), converted(last, common)
+    span, steps = last - first, count - bool(endpoint)
+    step = span / steps if steps > 0 else asarray(math.nan)
+    places = iota(shape=(count, *span.shape), dtype=INT64, axis=0)
+    counts = converted(iota(shape=places.shape, dtype=FLOAT64, axis=0), common)
+    if steps <= 0:
+        result = counts * span + first
+    elif all(type(x) in (int, float) for x in (start, stop)) and (stop - start) / steps:
+        result = counts * step + first
+    else:  # Where a step is zero or has underflowed, NumPy divides the counts.
+        result = where((step == 0).any(), counts / steps * span, counts * step) + first
     if endpoint and count > 1:
-        result = where(counts == count - 1, last, result)
-    result = placed(converted(result if is_inexact(wanted) else floor(result), wanted), device)
+        result = where(places == count - 1, last, result)
+    result = placed(converted(floor(result) if is_integer(wanted) else result, wanted), device)
     return (result, step) if retstep else result
 
 

@@ -33,18 +33,31 @@ def _steps(item: slice) -> Array:
     return arange(start, item.stop, 1 if item.step is None else item.step)
 
 
+def _grid_line(item: slice) -> Array:
+    """As `_steps`, but rounded as NumPy's grids are: a count times the step, plus the start."""
+    start, step = 0 if item.start is None else item.start, 1 if item.step is None else item.step
+    if not isinstance(step, complex):
+        return arange(_steps(item).size) * step + start
+    count = int(abs(step))
+    return arange(count) * ((item.stop - start) / (count - 1) if count != 1 else 1.0) + start
+
+
 def _axes(key: tuple[slice, ...], sparse: bool) -> tuple[Array, ...]:
-    lines = list(map(_steps, key))
-    dtype = result_type(*lines)
+    lines = list(map(_grid_line, key))
+    dtype = result_type(*lines, *map(_steps, key))
     return meshgrid(*[converted(line, dtype) for line in lines], indexing="ij", sparse=sparse)
 
 
+def _one_axis(item: slice) -> Array:
+    return _grid_line(item) if isinstance(item.step, complex) else _steps(item)
+
+
 def _dense_grid(key: Any) -> Array:
-    return _steps(key) if isinstance(key, slice) else stack(_axes(key, sparse=False))
+    return _one_axis(key) if isinstance(key, slice) else stack(_axes(key, sparse=False))
 
 
 def _open_grid(key: Any) -> Array | tuple[Array, ...]:
-    return _steps(key) if isinstance(key, slice) else _axes(key, sparse=True)
+    return _one_axis(key) if isinstance(key, slice) else _axes(key, sparse=True)
 
 
 def _pieces(key: Any) -> list[Array]:

@@ -10,8 +10,8 @@ import numpy as np
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.dialects.stablehlo.linear_algebra import LAYOUTS
-from plait.ir import OpDef, Region, TensorType, Value
-from plait.ir.types import element_of
+from plait.ir import Kind, OpDef, Region, TensorType, Value
+from plait.ir.types import F32, I32, I64, U64, element_of
 from plait.lazy.nodes import concrete, spec_of
 from plait.lazy.traces import Trace
 from plait.numpy.arguments import Pairs, Shape
@@ -36,7 +36,29 @@ def converted(x: Array, dtype: DType) -> Array:
 def _convert(builder: TensorBuilder, x: Value, *, dtype: DType) -> Value:
     if is_complex(x.tensor.element.dtype) and not is_complex(dtype):
         x = builder.compare("NE", x, 0) if dtype == BOOL else builder.apply(hlo.REAL, x)
+    if x.tensor.element.kind is Kind.FLOAT and dtype.kind in "iu":
+        x = _truncated(builder, x, dtype)
     return builder.convert(x, element_of(dtype))
+
+
+def _truncated(builder: TensorBuilder, x: Value, dtype: DType) -> Value:
+    """Floats as integers that then wrap into `dtype`, as NumPy's do on x86-64.
+
+    StableHLO's conversion saturates, so -1.0 would be the byte 0 and not 255. NumPy goes through
+    32 or 64 signed bits, where NaN and whatever is out of range become the least integer.
+    """
+    x = builder.convert(x, F32) if x.tensor.element.is_narrow_float else x
+    signed = I32 if np.can_cast(dtype, np.int32) else I64
+    limit = 2 ** (signed.bits - 1)
+    whole = builder.convert(x, signed)
+    fits = builder.compare("LT", x, float(limit))
+    whole = builder.select(fits, whole, builder.full(whole.tensor, -limit))
+    if dtype != np.uint64:
+        return whole
+    upper = builder.convert(x, U64)
+    upper = builder.select(builder.compare("LT", x, 2.0**64), upper, builder.full(upper.tensor, 0))
+    is_upper = builder.compare("GE", x, float(limit))
+    return builder.select(is_upper, upper, builder.convert(whole, U64))
 
 
 def expanded(x: Array, shape: Shape) -> Array:

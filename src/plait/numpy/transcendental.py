@@ -15,7 +15,6 @@ from plait.numpy.arithmetic import (
     clip,
     from_parts,
     maximum,
-    minimum,
     pow,
     rint,
     unary_op,
@@ -28,6 +27,8 @@ from plait.numpy.conversion import as_array
 from plait.numpy.data_types import is_complex
 from plait.numpy.primitives import bitcast, converted
 from plait.numpy.ufuncs import binary_like, unary_like
+
+_SINC_TERMS = 10  # Enough for float64, and for its first few derivatives.
 
 sqrt = unary_op(np.sqrt, hlo.SQRT)
 cbrt = unary_op(np.cbrt, hlo.CBRT)
@@ -105,25 +106,36 @@ def logaddexp(x: Array, y: Array) -> Array:
 @binary_like(np.hypot)
 @widened
 def hypot(x: Array, y: Array) -> Array:
-    larger, smaller = maximum(abs(x), abs(y)), minimum(abs(x), abs(y))
-    ratio = smaller / where(larger == 0, 1, larger)
-    return where(isinf(x) | isinf(y), math.inf, larger * sqrt(1 + ratio * ratio))
+    # Scaling by a power of two is exact, and keeps the squares in range. So (5, 12) gives 13.
+    larger, exponents = maximum(abs(x), abs(y)), np.finfo(x.dtype).maxexp
+    limit, factor = (x.dtype.type(2.0 ** int(share * exponents)) for share in (0.4, 0.7))
+    scale = where(larger > limit, 1 / factor, where(larger < 1 / limit, factor, 1))
+    squares = (x * scale) ** 2 + (y * scale) ** 2
+    root = sqrt(where(larger == 0, 1, squares)) / scale
+    return where(isinf(x) | isinf(y), math.inf, where(larger == 0, 0, root))
 
 
 @unary_like(np.deg2rad)
+@widened
 def deg2rad(x: Array) -> Array:
-    return x * (math.pi / 180)
+    return x * (x.dtype.type(math.pi) / 180)
 
 
 @unary_like(np.rad2deg)
+@widened
 def rad2deg(x: Array) -> Array:
-    return x * (180 / math.pi)
+    return x * (180 / x.dtype.type(math.pi))
 
 
 def sinc(x: Any, /) -> Array:
+    """`sin(pi x) / (pi x)`. Near 0 it is a series, as the quotient's slopes cancel there."""
     angle = as_array(x) * math.pi
-    safe = where(angle == 0, 1, angle)
-    return where(angle == 0, 1, sin(safe) / safe)
+    is_near = abs(angle) < 0.5
+    near, far = where(is_near, angle, 0), where(is_near, 1, angle)
+    square, series = near * near, as_array(0.0)
+    for n in reversed(range(_SINC_TERMS)):
+        series = series * square + (-1) ** n / math.factorial(2 * n + 1)
+    return where(is_near, series, sin(far) / far)
 
 
 def angle(z: Any, /, deg: bool = False) -> Array:

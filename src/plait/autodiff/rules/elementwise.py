@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 
+import ml_dtypes
+
 from plait.autodiff.batching import apply_to_elements, shifted, widened
 from plait.autodiff.forward import not_differentiable, tangents_by_expansion
 from plait.autodiff.rulebook import (
@@ -59,6 +61,25 @@ def _root_of_one_minus_square(x: Term) -> Term:
     return ((1 - x) * (x + 1)).apply(hlo.SQRT)
 
 
+def _asinh(t: Term, r: Term, x: Term) -> Term:
+    """`t / sqrt(x * x + 1)`, without the square, which overflows long before the slope vanishes."""
+    if x.is_complex:
+        return t / ((x * 1j + 1).apply(hlo.SQRT) * (1 - x * 1j).apply(hlo.SQRT))
+    size = x.apply(hlo.ABS)
+    is_near = size.compare("LE", float(ml_dtypes.finfo(x.value.tensor.element.dtype).max) ** 0.4)
+    near = x.where(is_near)
+    return t / (near * near + 1).apply(hlo.SQRT).where(is_near, size)
+
+
+def _over_squares(a: Term, b: Term) -> Term:
+    """`a / (a * a + b * b)`, which is scaled so that the squares neither overflow nor vanish."""
+    if a.is_complex:
+        return a / (a * a + b * b)
+    scale = a.apply(hlo.ABS).apply(hlo.MAXIMUM, b.apply(hlo.ABS))
+    a, b = a / scale, b / scale
+    return a / (a * a + b * b) / scale
+
+
 def _gaussian(x: Term) -> Term:
     return (-(x * x)).apply(hlo.EXPONENTIAL) * _TWO_OVER_ROOT_PI
 
@@ -86,7 +107,7 @@ _UNARY: Mapping[OpDef, Partial] = {
     chlo.ASIN: lambda t, r, x: t / _root_of_one_minus_square(x),
     chlo.ACOS: lambda t, r, x: t / -_root_of_one_minus_square(x),
     chlo.ATAN: lambda t, r, x: t / (x * x + 1),
-    chlo.ASINH: lambda t, r, x: t / (x * x + 1).apply(hlo.SQRT),
+    chlo.ASINH: _asinh,
     chlo.ACOSH: lambda t, r, x: t / ((x - 1).apply(hlo.SQRT) * (x + 1).apply(hlo.SQRT)),
     chlo.ATANH: lambda t, r, x: t / ((1 - x) * (x + 1)),
     chlo.ERF: lambda t, r, x: t * _gaussian(x),
@@ -109,8 +130,8 @@ _BINARY: Mapping[OpDef, tuple[Partial | None, Partial | None]] = {
     hlo.MINIMUM: (_extreme, lambda t, r, x, y: _extreme(t, r, y, x)),
     hlo.POWER: (_power_by_base, lambda t, r, x, y: t * (r * x.nonzero().apply(hlo.LOG))),
     hlo.ATAN2: (
-        lambda t, r, y, x: t * (x / (x * x + y * y)),
-        lambda t, r, y, x: t * -(y / (x * x + y * y)),
+        lambda t, r, y, x: t * _over_squares(x, y),
+        lambda t, r, y, x: t * -_over_squares(y, x),
     ),
     chlo.NEXT_AFTER: (lambda t, r, x, y: t, lambda t, r, x, y: None),
     chlo.POLYGAMMA: (None, lambda t, r, n, x: t * (n + 1).apply(chlo.POLYGAMMA, x)),

@@ -66,22 +66,25 @@ def conjugate(z: Complex) -> Complex:
 
 
 def multiply(z: Complex, w: Complex) -> Complex:
-    """Not fused, so that a number times its conjugate is exactly real."""
-    return Complex(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
+    """Rounded as NumPy rounds it, with a fused multiply-add where the processor has one."""
+    real = multiply_add(z.real, w.real, -(z.imag * w.imag))
+    return Complex(real, multiply_add(z.real, w.imag, z.imag * w.real))
 
 
 def square(z: Complex) -> Complex:
-    return Complex((z.real - z.imag) * (z.real + z.imag), z.real * z.imag * 2.0)
+    return multiply(z, z)
 
 
 def divide(z: Complex, w: Complex) -> Complex:
-    """Smith's method, which squares nothing and so overflows late."""
-    steep = absolute(w.real) < absolute(w.imag)
-    z, w = (choose(steep, Complex(v.imag, -v.real), v) for v in (z, w))
-    ratio = select(w.is_zero(), 0.0, w.imag / w.real)
-    divisor = select(w.is_zero(), 0.0, multiply_add(w.imag, ratio, w.real))
-    real, imag = multiply_add(z.imag, ratio, z.real), multiply_add(-z.real, ratio, z.imag)
-    return Complex(real / divisor, imag / divisor)
+    """Smith's method, which squares nothing and so overflows late. Each step rounds as NumPy's."""
+    steep, by_zero = absolute(w.real) < absolute(w.imag), w.is_zero()
+    larger, smaller = select(steep, w.imag, w.real), select(steep, w.real, w.imag)
+    ratio = smaller / larger
+    inverse = select(by_zero, math.inf, 1.0 / (larger + smaller * ratio))
+    if_steep = Complex(z.real * ratio + z.imag, z.imag * ratio - z.real)
+    if_flat = Complex(z.real + z.imag * ratio, z.imag - z.real * ratio)
+    real, imag = choose(by_zero, z, choose(steep, if_steep, if_flat))
+    return Complex(real * inverse, imag * inverse)
 
 
 def remainder(z: Complex, w: Complex) -> Complex:

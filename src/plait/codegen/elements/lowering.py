@@ -124,6 +124,7 @@ _FLOAT: dict[OpDef, Callable[..., Val]] = {
 
 _COMPLEX_ARITHMETIC: dict[OpDef, Callable[..., Complex | Val]] = {
     hlo.ADD: complex_numbers.add,
+    hlo.DIVIDE: complex_numbers.divide,
     hlo.IMAG: lambda z: z.imag,
     hlo.MAXIMUM: complex_numbers.maximum,
     hlo.MINIMUM: complex_numbers.minimum,
@@ -141,7 +142,6 @@ _COMPLEX_FUNCTIONS: dict[OpDef, Callable[..., Complex | Val]] = {
     hlo.ATAN2: complex_functions.atan2,
     hlo.CBRT: complex_functions.cbrt,
     hlo.COSINE: complex_functions.cos,
-    hlo.DIVIDE: complex_numbers.divide,
     hlo.EXPONENTIAL: complex_functions.exp,
     hlo.EXPONENTIAL_MINUS_ONE: complex_functions.expm1,
     hlo.LOG: complex_functions.log,
@@ -278,12 +278,12 @@ def lower(
 def _arithmetic(
     kind: OpDef, operands: Sequence[Val], element: ElementType, known: Sequence[Any]
 ) -> Val:
+    if element.kind is Kind.COMPLEX:
+        return _complex(kind, [unpack(z) for z in operands])
     if Trait.COMMUTATIVE in kind.traits and known[0] is not None:
         operands, known = operands[::-1], known[::-1]
     if element.kind is Kind.BOOL:
         return _BOOLEAN[kind](*operands)
-    if element.kind is Kind.COMPLEX:
-        return _complex(kind, [unpack(z) for z in operands])
     if element.is_integer:
         return integers.wrap(_integer(kind, operands, element, known[-1]), element)
     if known[-1] is not None and kind in _FLOAT_BY_CONSTANT:

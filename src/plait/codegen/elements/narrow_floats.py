@@ -124,6 +124,8 @@ def round_to(x: Val, element: ElementType) -> Val:
     size = select(size > layout.largest, layout.overflow, size)
     size = select(is_nan(x), math.nan if layout.overflow != layout.largest else 0.0, size)
     value = copy_sign(size, x).cast("fptrunc", "float")
+    if x.bits == 64:  # LLVM would merge this with `encode`'s step, into a call of a C routine.
+        value = x.code.intrinsic("arithmetic.fence", value)
     return value if layout.has_negative_zero else value + 0.0
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 
-from plait.ir import Op, Trait, Value
+from plait.ir import Op, Value
 from plait.ir.attributes import attribute_key
 from plait.records import record
 
@@ -94,7 +94,7 @@ def _openings(
         if (alike := likeness(op, position)) is not None:
             shared = _without(op.operands, position)
             rest: Hashable = position, shared
-            if Trait.COMMUTATIVE in op.kind.traits:
+            if op.commutes():
                 rest = tuple(sorted(shared, key=id))
             yield (op.kind, attribute_key(op.attributes), alike, rest), op, position
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.ir import ElementType, Kind, Op, OpDef, Trait, Value
+from plait.ir import ElementType, Kind, Op, OpDef, Value
 from plait.opt.rewrite import Rules
 from plait.opt.tensor.constants import splat_of
 
@@ -35,8 +35,7 @@ def _is_ordinary(element: ElementType) -> bool:
 
 
 def _orders(op: Op) -> list[tuple[Value, ...]]:
-    swaps = Trait.COMMUTATIVE in op.kind.traits
-    return [op.operands, op.operands[::-1]] if swaps else [op.operands]
+    return [op.operands, op.operands[::-1]] if op.commutes() else [op.operands]
 
 
 @functools.cache
