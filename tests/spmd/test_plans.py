@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.sharded import assert_partition_agrees, randomly_sharded
 
+import plait
+import plait.numpy as xp
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
@@ -105,6 +107,15 @@ def reduce(c):
         c.reduce(x, kind, dims),
         *c.create(hlo.REDUCE, [x, c.floats(())], {"dimensions": dims}, [body]),
     ]
+
+
+def reduce_by_a_body_of_its_own(c):
+    x, counts = c.floats(shape := c.shape()), c.integers(shape, 0, 9)
+    attributes = {"dimensions": c.some(range(len(shape)))}
+    scalars = [TensorType((), F64), TensorType((), I32)] * 2
+    both = c.region(scalars, lambda a, i, b, j: [c.add(a, b), c.add(i, j)])
+    initial = c.rng.choice([c.floats(()), c.scalar(0, F64), c.scalar(5, F64)])
+    return c.create(hlo.REDUCE, [x, counts, initial, c.start(2)], attributes, [both])
 
 
 def argmax(c):
@@ -310,6 +321,7 @@ FAMILIES = [
         gather,
         scatter,
     ),
+    reduce_by_a_body_of_its_own,
     *(reduce_window, select_and_scatter, convolution, loop, branches, without_a_rule),
 ]
 
@@ -331,6 +343,11 @@ def test_partitioned_ops_agree_with_the_interpreter(family, seed):
 @pytest.mark.parametrize("family", [concatenate, gather, convolution, loop])
 def test_pieces_run_on_the_cpu_back_end(family):
     check(family, 1, "cpu")
+
+
+def test_argmax_sends_only_each_devices_outcome():
+    x = plait.shard(np.arange(64.0), plait.Mesh({"x": 4}), "x")
+    assert "tensor<64xf64>" not in str(plait.partition(plait.jit(xp.argmax).lower(x)))
 
 
 ALWAYS_GATHERED = """

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from plait.dialects import stablehlo as hlo
+from plait.dialects.sdy import FactorKind
+from plait.interp import evaluate_op
 from plait.ir import Op, OpDef, Region, Trait, Value
 from plait.spmd.builder import Need, Tile
-from plait.spmd.division import Division
+from plait.spmd.division import Division, keeping_whole
 from plait.spmd.layout import Digits
 from plait.spmd.partitioner import Partitioner, Results
 from plait.spmd.plans.by_rule import by_rule, rule_of, without_summed_padding
@@ -33,6 +37,8 @@ def linear(p: Partitioner, op: Op) -> Results:
 
 def reduce(p: Partitioner, op: Op) -> Results:
     rule, reducer = rule_of(op), combiner_of(op.regions[0])
+    if reducer is None and not _may_repeat_initial(p, op):
+        rule = keeping_whole(rule, lambda _, factor: factor.kind is FactorKind.REDUCTION)
     division = p.divide(op, rule, reducer)
     *inputs, initial = operands = p.fetch_all(op.operands, division.operands)
     if not (digits := division.results[0].partial):
@@ -42,6 +48,22 @@ def reduce(p: Partitioner, op: Op) -> Results:
     inputs = without_summed_padding(p, inputs, rule, division, reducer)
     start = _counted_once(p, op.operands[1], initial.value, digits, reducer)
     return p.emit(op, [*inputs, start], division.results)
+
+
+def _may_repeat_initial(p: Partitioner, op: Op) -> bool:
+    """Whether every device may start from the initial values, because those absorb themselves.
+
+    That is true of argmax's. Otherwise all but one would need an identity, and none is known.
+    """
+    initial = [value for value in map(p.known, op.operands[len(op.results) :]) if value is not None]
+    captured = [value for value in map(p.known, op.regions[0].captures()) if value is not None]
+    if len(initial) + len(captured) < len(op.inputs()) - len(op.results):
+        return False
+    scalars = [Value(value.type) for value in op.operands[len(op.results) :]]
+    types = [result.tensor.with_shape(()) for result in op.results]
+    once_more = Op(hlo.REDUCE, (*scalars, *scalars), types, {"dimensions": ()}, op.regions)
+    twice = evaluate_op(once_more, [*initial, *initial, *captured])
+    return all(np.array_equal(a, b) for a, b in zip(initial, twice, strict=True))
 
 
 def _counted_once(
