@@ -47,7 +47,8 @@ def checked(layers, params, *batches, loss=squared_error, **options):
     step = plait.pipeline(layers, loss, **({"meshes": 2, "microbatches": 3} | options))
     for x, y in batches:
         got, structure = flatten(step(params, x, y))
-        wanted, wanted_structure = flatten(plait.jit(plait.value_and_grad(whole))(params, x, y))
+        unpipelined = plait.value_and_grad(whole, has_aux=options.get("has_aux", False))
+        wanted, wanted_structure = flatten(plait.jit(unpipelined)(params, x, y))
         assert structure == wanted_structure
         for a, b in zip(got, wanted, strict=True):
             np.testing.assert_allclose(np.asarray(a), np.asarray(b), atol=1e-12, strict=True)

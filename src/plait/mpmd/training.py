@@ -3,36 +3,26 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
-from plait.autodiff.markers import erase_markers
+from plait.autodiff.dependence import call, is_differentiable, spread, through_region
+from plait.autodiff.markers import CUSTOM_VJP, erase_markers
+from plait.autodiff.rulebook import Flags, Values
 from plait.autodiff.transforms import vjp
 from plait.dialects import mpmd
 from plait.dialects.mpmd import Origin, Topology
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.ir import Function, Rebuilder, Region, TensorType, Typed, Value
+from plait.ir import Function, Region, Typed, Value
+from plait.mpmd.batches.forms import SUMMED, Rows, Share, rows_joined, rows_taken
+from plait.mpmd.batches.staging import Model, Stage, Staging
 from plait.mpmd.fragments import fresh
 from plait.mpmd.naming import ASSIGNMENT, add_fragment
 from plait.mpmd.schedules import Depth, Kind, Schedule, Unit, read_schedule
 from plait.mpmd.scheduling import SCHEDULE
-
-
-class Stage(NamedTuple):
-    """`body` takes weights, constants and the stage before's results.
-
-    The last stage takes the targets after those, and gives the mean loss of a microbatch.
-    """
-
-    body: Region
-    weights: int
-    constants: int
-
-
-class Batch(NamedTuple):
-    inputs: Sequence[TensorType]
-    targets: Sequence[TensorType]
-    sizes: Sequence[int]  # The rows of each microbatch.
+from plait.opt.tensor.constants import splat_of
+from plait.opt.tensor.liveness import without_dead_values
 
 
 def microbatch_sizes(rows: int, count: int) -> list[int]:
@@ -46,13 +36,13 @@ def microbatch_sizes(rows: int, count: int) -> list[int]:
 
 
 def training_step(
-    stages: Mapping[int, Sequence[Stage]], batch: Batch, topology: Topology, schedule: str
+    model: Model, sizes: Sequence[int], topology: Topology, schedule: str
 ) -> Function:
-    """(weights, inputs, targets, constants) -> (loss, the weights' gradients).
+    """(weights, batch, constants) -> (loss, metrics, the weights' gradients).
 
-    `stages` has the stages for each size of microbatch. They are dealt round the meshes.
+    `sizes` has the rows of each microbatch. The stages are dealt round the meshes.
     """
-    writer = _Writer(stages, batch, topology, read_schedule(schedule, len(topology.meshes)))
+    writer = _Writer(Staging(model, sizes), topology, read_schedule(schedule, len(topology.meshes)))
     names = topology.names
     places = [f"stage{s}@{names[s % len(names)]}/{s}" for s in range(writer.depth.stages)]
     attributes = {mpmd.TOPOLOGY: topology, ASSIGNMENT: ",".join(places), SCHEDULE: schedule}
@@ -61,139 +51,215 @@ def training_step(
 
 class _Passes(NamedTuple):
     forward: Region  # The stage's arguments -> its results, residuals
-    backward: Region  # residuals, its results' cotangents -> those of its weights and inputs
+    backward: (
+        Region  # residuals, cotangents of some results -> those of its weights and some inputs
+    )
     results: int
 
 
-def _differentiated(stage: Stage, flowing: int) -> _Passes:
-    """`flowing` says how many of the arguments after the constants need a cotangent."""
-    body, first = stage.body, stage.weights + stage.constants
-    wanted = {*range(stage.weights), *range(first, first + flowing)}
-    active = [i in wanted and _is_inexact(value) for i, value in enumerate(body.arguments)]
-    forward, backward = vjp(body, active, list(map(_is_inexact, body.results)))
-    return _Passes(erase_markers(forward), erase_markers(backward), len(body.results))
+def _active_values(stages: Sequence[Stage]) -> list[list[bool]]:
+    """Which arguments of each stage have a derivative, and then which results of the last do."""
+    found, flowing = [], list[bool]()
+    for body, weights, given in stages:
+        own = map(is_differentiable, body.arguments[:weights])
+        found.append([*own, *[False] * len(given), *flowing])
+        flowing = through_region(body, found[-1], is_differentiable)
+    return [*found, flowing]
 
 
-def _is_inexact(value: Value) -> bool:
-    return value.tensor.element.is_inexact
+def _pullback(body: Region, active: Flags, seeded: Flags, kept: int) -> tuple[_Passes, list[bool]]:
+    """The passes, and the arguments that get a cotangent: past the first `kept`, none that is zero.
+
+    So a value that only a metric needs is not differentiated, and cannot spoil a gradient.
+    """
+    forward, backward = vjp(body, active, seeded)
+    cotangents = enumerate(spread(backward.results, active))
+    reached = [ct is not None and (i < kept or splat_of(ct) != 0) for i, ct in cotangents]
+    results = compress(backward.results, compress(reached, active))
+    backward = Region(backward.arguments, backward.ops, results)
+    return _Passes(erase_markers(forward), erase_markers(backward), len(body.results)), reached
+
+
+def _differentiated(stages: Sequence[Stage], seeded: Flags) -> list[_Passes]:
+    """`seeded` says which results of the last stage will be given a cotangent."""
+    passes = []
+    for stage, active in reversed(list(zip(stages, _active_values(stages), strict=False))):
+        both, reached = _pullback(stage.body, active, seeded, stage.weights)
+        passes.append(both)
+        seeded = reached[stage.weights + len(stage.given) :]
+    return passes[::-1]
 
 
 class _Writer:
-    def __init__(
-        self,
-        stages: Mapping[int, Sequence[Stage]],
-        batch: Batch,
-        topology: Topology,
-        schedule: Schedule | None,
-    ) -> None:
-        self._batch, self._meshes, self._schedule = batch, topology.names, schedule
-        self._builder = TensorBuilder()
-        model = stages[batch.sizes[0]]
-        self.depth = Depth(len(model), len(self._meshes))
-        self._weights = [fresh(stage.body.arguments[: stage.weights]) for stage in model]
-        self._constants = {
-            size: [fresh(s.body.arguments[s.weights :][: s.constants]) for s in stages[size]]
-            for size in stages
+    def __init__(self, staging: Staging, topology: Topology, schedule: Schedule | None) -> None:
+        self._staging, self._meshes, self._schedule = staging, topology.names, schedule
+        self._builder, self._sizes = TensorBuilder(), staging.sizes
+        self.depth = Depth(len(staging.model.weights), len(self._meshes))
+        self._last = self.depth.stages - 1
+        self._weights = list(map(fresh, staging.model.weights))
+        self._data = fresh(staging.data)
+        self._is_summed = [form is SUMMED for _, form in staging.handed]
+        epilogue, count = staging.epilogue, len(self._data)
+        active = [*[False] * count, *_active_values(staging.stages[self._sizes[0]])[-1]]
+        is_loss = [index == 0 for index in range(len(epilogue.results))]
+        self._epilogue, reached = _pullback(epilogue, active, is_loss, 0)
+        self._seeded = reached[count:]
+        self._passes = {
+            size: _differentiated(stages, self._seeded) for size, stages in staging.stages.items()
         }
-        flowing = [0, *(len(stage.body.results) for stage in model[:-1])]
-        self._passes = {size: list(map(_differentiated, stages[size], flowing)) for size in stages}
-        self._residuals: dict[tuple[int, int], Sequence[Value]] = {}
+        self._residuals: dict[tuple[int, int], Values] = {}
 
     def body(self) -> Region:
-        inputs = [Value(type, "x") for type in self._batch.inputs]
-        targets = [Value(type, "y") for type in self._batch.targets]
-        loss = self._forward(self._split(inputs, 0), self._split(targets, self.depth.stages - 1))
-        gradients = self._backward(loss.tensor)
-        constants = [v for stages in self._constants.values() for stage in stages for v in stage]
-        arguments = [*itertools.chain(*self._weights), *inputs, *targets, *constants]
-        return Region(arguments, self._builder.ops, [loss, *gradients])
+        """Backward passes start from the cotangents of what the last stage hands to the epilogue.
 
-    def _mesh_of(self, stage: int) -> str:
-        return self._meshes[stage % self.depth.meshes]
+        Those are known only after the last forward pass. But if there is just one, a scalar, the
+        passes can start from 1 at any time, and the gradients be scaled by it in the end.
+        """
+        builder, staging = self._builder, self._staging
+        results, cotangents = self._finish(self._forward())
+        seeds = list(compress(staging.handed, self._seeded))
+        loss = staging.model.results[0]
+        if loss not in staging.obstacles or (self._is_interleaved() and self._can_scale()):
+            ones = [[builder.full(value.tensor, 1) for value, _ in seeds] for _ in self._sizes]
+            is_plain = all(value is loss for value, _ in seeds)
+            gradients = self._backward(ones, None if is_plain else cotangents[0][0])
+        elif self._is_interleaved() and seeds:
+            obstacle = staging.obstacles[loss]
+            obstacle.message += (
+                ". In a loss that is allowed if every forward pass comes before the first backward "
+                'pass, as with schedule="GPipe"'
+            )
+            raise obstacle
+        else:
+            gradients = self._backward(cotangents, None)
+        arguments = [*itertools.chain(*self._weights), *self._data]
+        return Region(arguments, builder.ops, [*results, *gradients])
 
-    def _split(self, arrays: Sequence[Value], stage: int) -> list[Sequence[Value]]:
-        """One fragment cuts all the microbatches, so that those that use them stay equal."""
-        builder, sizes = self._builder, self._batch.sizes
-        bounds = list(itertools.pairwise([0, *itertools.accumulate(sizes)]))
-        body = builder.region(
-            [array.type for array in arrays],
-            lambda *whole: [builder.slice_along(x, 0, *rows) for rows in bounds for x in whole],
-        )
-        parts = iter(add_fragment(builder, self._mesh_of(stage), arrays, body))
-        return [[next(parts) for _ in arrays] for _ in sizes]
+    def _is_interleaved(self) -> bool:
+        """Whether the last stage starts a backward pass before it has done every forward pass."""
+        return any(u.kind == "B" for u in self._units(["F", "B"], self._last)[: len(self._sizes)])
 
-    def _order(self, kind: Kind, stage: int) -> list[int]:
+    def _can_scale(self) -> bool:
+        """A custom derivative may not be linear in its cotangent."""
+        seeds = [value.shape for value, _ in compress(self._staging.handed, self._seeded)]
+        stages = self._staging.stages[self._sizes[0]]
+        kinds = {op.kind for stage in stages for op in stage.body.walk()}
+        return seeds == [()] and CUSTOM_VJP not in kinds
+
+    def _units(self, kinds: Iterable[Kind], stage: int) -> list[Unit]:
         """Sums over microbatches are taken in the order that the schedule runs them."""
-        mesh = stage % self.depth.meshes
-        units = [Unit(kind, index, stage, mesh) for index in range(len(self._batch.sizes))]
-        if self._schedule is not None:
-            units = self._schedule.order(units, self.depth)
-        return [unit.microbatch for unit in units]
+        mesh, count = stage % self.depth.meshes, len(self._sizes)
+        units = [Unit(kind, index, stage, mesh) for kind in kinds for index in range(count)]
+        return units if self._schedule is None else self._schedule.order(units, self.depth)
 
-    def _share(self, microbatch: int) -> float:
-        return self._batch.sizes[microbatch] / sum(self._batch.sizes)
-
-    def _forward(self, flowing: list[Sequence[Value]], targets: list[Sequence[Value]]) -> Value:
-        last, total = self.depth.stages - 1, list[Value]()
+    def _forward(self) -> list[Values]:
+        """For each result of the last stage, its sum or else each microbatch's rows."""
+        flowing: list[Values] = [() for _ in self._sizes]
+        totals: Values = ()
         for stage in range(self.depth.stages):
-            for microbatch in self._order("F", stage):
-                size = self._batch.sizes[microbatch]
-                forward, _, count = self._passes[size][stage]
+            given = self._prologue(stage)
+            for _, microbatch, *_ in self._units(["F"], stage):
+                forward, _, count = self._passes[self._sizes[microbatch]][stage]
                 operands = [
                     *self._weights[stage],
-                    *self._constants[size][stage],
+                    *given[microbatch],
                     *flowing[microbatch],
+                    *totals,
                 ]
-                if stage == last:
-                    operands += [*targets[microbatch], *total]
-                    forward = self._summing(forward, len(total), self._share(microbatch))
+                forward = self._summing(forward, self._is_summed if totals else ())
                 results = self._call(Origin(f"stage{stage}"), microbatch, forward, operands)
                 flowing[microbatch] = results[:count]
                 self._residuals[stage, microbatch] = results[count:]
-                total = list(results[:1]) if stage == last else []
-        return total[0]
+                totals = list(compress(results, self._is_summed)) if stage == self._last else ()
+        columns = zip(spread(totals, self._is_summed), zip(*flowing, strict=True), strict=True)
+        return [[total] if total else parts for total, parts in columns]
 
-    def _backward(self, loss: TensorType) -> list[Value]:
-        shares = map(self._share, range(len(self._batch.sizes)))
-        flowing: list[Sequence[Value]] = [[self._builder.full(loss, share)] for share in shares]
-        gradients: dict[Value, Value] = {}
+    def _prologue(self, stage: int) -> list[Values]:
+        """One fragment cuts all the microbatches, so that those that use them stay equal."""
+        pieces = iter(self._fragment(stage, self._data, self._staging.prologue(stage)))
+        stages = [self._staging.stages[size][stage] for size in self._sizes]
+        return [[next(pieces) for _ in each.given] for each in stages]
+
+    def _finish(self, handed: Sequence[Values]) -> tuple[Values, list[Values]]:
+        """The loss and the metrics, and the cotangents that each microbatch starts from."""
+        builder, sizes, (forward, backward, count) = self._builder, self._sizes, self._epilogue
+        forms = [form for _, form in self._staging.handed]
+
+        def finish(*values: Value) -> Iterable[Value]:
+            remaining = iter(values)
+            inputs = [next(remaining) for _ in self._data]
+            for form, outside in zip(forms, handed, strict=True):
+                parts = [next(remaining) for _ in outside]
+                if isinstance(form, Rows):
+                    parts = [rows_joined(builder, parts, form, sizes)]
+                inputs += parts
+            results = call(builder, forward, inputs)
+            pulled = call(builder, backward, [*results[count:], builder.full(results[0].tensor, 1)])
+            yield from results[:count]
+            for size, end in zip(sizes, itertools.accumulate(sizes), strict=True):
+                share = Share(size, sum(sizes))
+                for form, whole in zip(compress(forms, self._seeded), pulled, strict=True):
+                    if isinstance(form, Rows):
+                        yield rows_taken(builder, whole, form, share, end - size)
+                    else:
+                        yield whole
+
+        operands = [*self._data, *itertools.chain(*handed)]
+        body = builder.region([value.type for value in operands], finish)
+        made = iter(self._fragment(self._last, operands, body))
+        results = [next(made) for _ in range(count)]
+        return results, [[next(made) for _ in backward.results] for _ in sizes]
+
+    def _backward(self, seeds: Sequence[Values], scale: Value | None) -> list[Value]:
+        flowing, gradients = list(seeds), list[Value]()
         for stage in reversed(range(self.depth.stages)):
-            weights, totals = list(filter(_is_inexact, self._weights[stage])), list[Value]()
-            for microbatch in self._order("B", stage):
-                backward = self._passes[self._batch.sizes[microbatch]][stage].backward
-                backward = self._summing(backward, len(totals))
+            count, totals = sum(map(is_differentiable, self._weights[stage])), list[Value]()
+            for _, microbatch, *_ in self._units(["B"], stage):
+                backward = self._passes[self._sizes[microbatch]][stage].backward
+                backward = self._summing(backward, [True] * len(totals))
                 operands = [*self._residuals[stage, microbatch], *flowing[microbatch], *totals]
                 results = self._call(Origin(f"stage{stage}", 1), microbatch, backward, operands)
-                totals, flowing[microbatch] = list(results[: len(weights)]), results[len(weights) :]
-            gradients.update(zip(weights, totals, strict=True))
-        return [
-            gradients.get(weight) or self._zeros(weight, stage)
-            for stage, weights in enumerate(self._weights)
-            for weight in weights
-        ]
+                totals, flowing[microbatch] = list(results[:count]), results[count:]
+            gradients[:0] = self._gradients(stage, totals, scale)
+        return gradients
 
-    def _zeros(self, weight: Value, stage: int) -> Value:
-        """The gradient of an integer."""
-        body = self._builder.region((), lambda: [self._builder.full(weight.tensor, 0)])
-        return add_fragment(self._builder, self._mesh_of(stage), (), body)[0]
+    def _gradients(self, stage: int, totals: Values, scale: Value | None) -> Values:
+        """Those of all of a stage's weights. An integer's is zero."""
+        builder, weights = self._builder, self._weights[stage]
 
-    def _summing(self, body: Region, totals: int, scale: float = 1) -> Region:
-        """A copy that scales result 0, and adds `totals` new arguments to as many results."""
+        def scaled(total: Value, by: Value) -> Value:
+            by = builder.convert(by, total.tensor.element)
+            return builder.multiply(total, builder.broadcast(by, total.shape, ()))
+
+        def finish(*values: Value) -> Iterable[Value]:
+            sums = [scaled(total, values[-1]) for total in values[:-1]] if scale else values
+            found = spread(sums, list(map(is_differentiable, weights)))
+            return [g or builder.full(w.tensor, 0) for g, w in zip(found, weights, strict=True)]
+
+        operands = [*totals, scale] if scale else totals
+        return self._fragment(stage, operands, builder.region([v.type for v in operands], finish))
+
+    def _summing(self, body: Region, flags: Flags) -> Region:
+        """A copy that takes one more argument for each result that is flagged, and adds it on."""
         builder, own = self._builder, len(body.arguments)
 
         def summed(*arguments: Value) -> Iterable[Value]:
-            results = list(Rebuilder(builder).inline(body, arguments[:own]))
-            if scale != 1:
-                results[0] = builder.multiply(results[0], scale)
-            results[:totals] = map(builder.add, arguments[own:], results)
-            return results
+            results, totals = call(builder, body, arguments[:own]), spread(arguments[own:], flags)
+            return [
+                builder.add(t, x) if t else x for x, t in itertools.zip_longest(results, totals)
+            ]
 
-        return builder.region(body.type.arguments + body.type.results[:totals], summed)
+        return builder.region([*body.type.arguments, *compress(body.type.results, flags)], summed)
 
-    def _call(
-        self, origin: Origin, microbatch: int, body: Region, operands: Sequence[Value]
-    ) -> Sequence[Value]:
-        builder = self._builder
-        copy = builder.region(body.type.arguments, lambda *xs: Rebuilder(builder).inline(body, xs))
+    def _fragment(self, stage: int, operands: Values, body: Region) -> Values:
+        """Work that belongs to no microbatch. It is merged into one of the mesh's passes."""
+        body = without_dead_values(erase_markers(body))
+        used = set(Region((), body.ops, body.results).captures())
+        is_used = [argument in used for argument in body.arguments]
+        body = Region(compress(body.arguments, is_used), body.ops, body.results)
+        mesh = self._meshes[stage % self.depth.meshes]
+        return add_fragment(self._builder, mesh, list(compress(operands, is_used)), body)
+
+    def _call(self, origin: Origin, microbatch: int, body: Region, operands: Values) -> Values:
         attributes = {"origin": origin, mpmd.CALL_COUNTER: Typed(microbatch, "ui32")}
-        return builder.create(mpmd.NAMED_COMPUTATION, operands, attributes, [copy])
+        return self._builder.create(mpmd.NAMED_COMPUTATION, operands, attributes, [body])

@@ -10,25 +10,28 @@ from itertools import cycle, zip_longest
 from numbers import Integral
 from typing import Any, NamedTuple
 
+from plait.autodiff.dependence import call
 from plait.dialects import mpmd, sdy
 from plait.driver.executable import Runner
 from plait.driver.pipelined import pipelined_runner
 from plait.errors import PlaitTypeError, PlaitValueError
-from plait.ir import Builder, Kind, Module, Rebuilder, Region, TensorType, Value
+from plait.ir import Builder, Kind, Module, Op, Value
 from plait.lazy.evaluation import evaluate
 from plait.lazy.nodes import Spec, concrete, spec_of
 from plait.lazy.programs import backend_for, module_of
 from plait.lazy.traces import current
+from plait.mpmd.batches.staging import Model
 from plait.mpmd.costs import balance, estimated_cost
-from plait.mpmd.fragments import fresh
 from plait.mpmd.pipelines import export_pipeline, import_pipeline, optimize_pipeline
 from plait.mpmd.propagation import propagate_shardings
 from plait.mpmd.schedules import SCHEDULES, read_schedule
-from plait.mpmd.training import Batch, Stage, microbatch_sizes, training_step
+from plait.mpmd.training import microbatch_sizes, training_step
 from plait.numpy.arrays import Array
 from plait.numpy.evaluation import block
+from plait.opt.tensor.liveness import without_dead_values
 from plait.runtime import mpi
 from plait.runtime.pipeline.routes import deal_ranks
+from plait.tracing.arguments import shown
 from plait.tracing.jit import runner_value
 from plait.tracing.meshes import Mesh, sdy_mesh
 from plait.tracing.trace import Traced, leaf_spec, trace
@@ -48,12 +51,15 @@ def pipeline(
     microbatches: int,
     schedule: str | Sequence[str] | None = "1F1B",
     chunks: int | None = None,
+    has_aux: bool = False,
 ) -> Step:
     """A training step, `step(params, x, y) -> (loss, grads)`, that runs as a pipeline.
 
-    `layers[i](params[i], h)` gives the next `h`, and `loss(h, y)` is a mean over rows. The layers
-    are cut into stages of about equal cost, `chunks` for each mesh: two for "Circular", otherwise
-    one. `schedule` is a name, or for each mesh its order, such as "F0 F1 B0 B1".
+    `layers[i](params[i], h)` gives the next `h`, and `loss(h, y)` a scalar, or `(scalar, metrics)`,
+    which `has_aux` insists on. The step gives what `value_and_grad` would on the whole batch, or
+    raises an error that names the op which prevents that. The layers are cut into stages of about
+    equal cost, `chunks` for each mesh: two for "Circular", otherwise one. `schedule` is a name, or
+    for each mesh its order, such as "F0 F1 B0 B1".
     """
     if not isinstance(layers, Sequence) or not all(map(callable, [*layers, loss])):
         raise PlaitTypeError("pipeline needs a list of layers and a loss, all of them functions")
@@ -79,7 +85,7 @@ def pipeline(
             f"the schedule orders {chosen.microbatches} microbatches, not {count}"
         )
     mpi.start()  # From here on, the other ranks notice if this one ends.
-    return Step(_Model(tuple(layers), loss, topology, stages, count, str(schedule)))
+    return Step(_Model(tuple(layers), loss, topology, stages, count, str(schedule), has_aux))
 
 
 def _count(number: Any, name: str, most: float = math.inf) -> int:
@@ -98,6 +104,7 @@ class _Model(NamedTuple):
     stages: int
     microbatches: int
     schedule: str
+    has_aux: bool
 
 
 class Step:
@@ -107,12 +114,12 @@ class Step:
         self._model = model
         self._program_for = lru_cache(_SIGNATURES_KEPT)(partial(_Program, model))
 
-    def __call__(self, params: Sequence[Any], x: Any, y: Any) -> tuple[Array, Any]:
+    def __call__(self, params: Sequence[Any], x: Any, y: Any) -> tuple[Any, Any]:
         """The whole batch's loss, and its gradient for each layer's parameters."""
         program, leaves = self._evaluated(params, x, y)
         return program.run(program.to_all_ranks, leaves)
 
-    def local(self, params: Sequence[Any], x: Any, y: Any) -> tuple[Array, Any]:
+    def local(self, params: Sequence[Any], x: Any, y: Any) -> tuple[Any, Any]:
         """As a call, but gradients stay on their ranks: for other ranks' arrays, they are None."""
         program, leaves = self._evaluated(params, x, y)
         return program.run(program.to_own_ranks, leaves)
@@ -147,19 +154,19 @@ class _Program:
         params, x, y = arguments
         self._params, self._count = structure.child(0), structure.child(0).num_leaves
         sizes = microbatch_sizes(_rows(specs[self._count :]), model.microbatches)
-        traces = {size: _trace(model, params, x, y, size) for size in dict.fromkeys(sizes)}
-        costs = [estimated_cost(layer.region) for layer in traces[sizes[0]]]
+        traces = _trace(model, params, x, y)
+        costs = [estimated_cost(layer.region) for layer in traces]
         runs = balance([*costs[:-2], sum(costs[-2:])], model.stages)  # The loss joins the last.
-        counts = [child.num_leaves for child in self._params.children()]
-        stages = {size: _stages(layers, runs, counts) for size, layers in traces.items()}
-        batch = Batch(_types(x), _types(y), sizes)
-        main = training_step(stages, batch, model.topology, model.schedule)
+        whole = _whole_model(traces, runs, params, x, y)
+        main = training_step(whole, sizes, model.topology, model.schedule)
         module = module_of(main.body, specs, "pipeline")
         main = replace(module.entry(), attributes=main.attributes)
         self.module = optimize_pipeline(import_pipeline(module.with_functions([main])))
         self.local_layers = _local_layers(model.topology, runs)
-        self._captured = [x for layers in traces.values() for t in layers for x in t.captured]
+        self._captured = list(whole.constants.values())
+        self._outputs = traces[-1].structure
         self._backend = backend_for(specs)
+        counts = [child.num_leaves for child in self._params.children()]
         self._is_needed = [i in self.local_layers for i, n in enumerate(counts) for _ in range(n)]
 
     @cached_property
@@ -172,9 +179,10 @@ class _Program:
 
     @cached_property
     def to_own_ranks(self) -> Runner:
-        return pipelined_runner(self._exported, self._backend, frozenset(range(1, self._count + 1)))
+        gradients = range(self._outputs.num_leaves, self._outputs.num_leaves + self._count)
+        return pipelined_runner(self._exported, self._backend, frozenset(gradients))
 
-    def run(self, runner: Runner, leaves: list[Any]) -> tuple[Array, Any]:
+    def run(self, runner: Runner, leaves: list[Any]) -> tuple[Any, Any]:
         leaves = [*leaves, *self._captured]
         evaluate([leaf.node for leaf in leaves if type(leaf) is Array])
         # Another rank's parameter is not touched, since it may be only a stand-in.
@@ -182,13 +190,9 @@ class _Program:
             runner_value(leaf) if is_needed or type(leaf) is Array else None
             for leaf, is_needed in zip_longest(leaves, self._is_needed, fillvalue=True)
         ]
-        loss, *gradients = runner(tuple(values))
-        arrays = [None if value is None else Array(concrete(value)) for value in gradients]
-        return Array(concrete(loss)), self._params.unflatten(arrays)
-
-
-def _types(tree: Any) -> list[TensorType]:
-    return [spec.type for spec in flatten(tree)[0]]
+        arrays = [None if x is None else Array(concrete(x)) for x in runner(tuple(values))]
+        count = self._outputs.num_leaves
+        return self._outputs.unflatten(arrays[:count]), self._params.unflatten(arrays[count:])
 
 
 def _rows(batch: Sequence[Spec]) -> int:
@@ -201,18 +205,21 @@ def _rows(batch: Sequence[Spec]) -> int:
     return rows.pop()
 
 
-def _trace(model: _Model, params: Sequence[Any], x: Any, y: Any, rows: int) -> list[Traced]:
-    """Each layer and then the loss, for a microbatch with so many rows."""
-    h, y = tree_map(lambda s: spec_of((rows, *s.shape[1:]), s.dtype, s.weak), (x, y))
+def _trace(model: _Model, params: Sequence[Any], h: Any, y: Any) -> list[Traced]:
+    """Each layer and then the loss, on the whole batch."""
     traces = []
     for layer, weights in zip(model.layers, params, strict=True):
         traces.append(_trace_one(layer, weights, h))
         h = traces[-1].structure.unflatten(traces[-1].specs)
-    loss = _trace_one(model.loss, h, y)
-    if [(spec.shape, spec.type.element.kind) for spec in loss.specs] != [((), Kind.FLOAT)]:
-        given = ", ".join(str(spec.type) for spec in loss.specs) or "nothing"
-        raise PlaitTypeError(f"the loss must be one floating-point number, not {given}")
-    return [*traces, loss]
+    traces.append(_trace_one(model.loss, h, y))
+    loss = given = traces[-1].structure.unflatten(traces[-1].specs)
+    if isinstance(given, (tuple, list)) and len(given) == 2:
+        loss = given[0]
+    elif model.has_aux:
+        raise PlaitTypeError(f"with has_aux the loss must give (loss, metrics), not {shown(given)}")
+    if not isinstance(loss, Spec) or loss.shape or loss.type.element.kind is not Kind.FLOAT:
+        raise PlaitTypeError(f"the loss must be one floating-point number, not {shown(loss)}")
+    return traces
 
 
 def _trace_one(function: Layer, *arguments: Any) -> Traced:
@@ -220,39 +227,32 @@ def _trace_one(function: Layer, *arguments: Any) -> Traced:
     return trace(function, *unplaced, bake=True)
 
 
-def _stages(traces: Sequence[Traced], runs: Sequence[range], counts: Sequence[int]) -> list[Stage]:
-    """`counts` says how many parameters each layer has."""
-    *layers, loss = traces
-    return [
-        _stage([(layers[i], counts[i]) for i in run], loss if run is runs[-1] else None)
-        for run in runs
-    ]
+def _whole_model(
+    traces: Sequence[Traced], runs: Sequence[range], params: Sequence[Any], x: Any, y: Any
+) -> Model:
+    """The traces joined, each taking the results of the one before."""
+    constants: dict[Value, Array] = {}
 
+    def arguments(tree: Any, name: str = "") -> list[Value]:
+        return [Value(spec.type, name) for spec in flatten(tree)[0]]
 
-def _stage(layers: Sequence[tuple[Traced, int]], loss: Traced | None) -> Stage:
-    rebuilder = Rebuilder(Builder())
-    weights, constants, targets = list[Value](), list[Value](), list[Value]()
+    def apply(traced: Traced, given: Sequence[Value], ops: list[Op]) -> Sequence[Value]:
+        builder, captured = Builder(), {Value(a.spec.type): a for a in traced.captured}
+        constants.update(captured)
+        results = call(builder, without_dead_values(traced.region), [*given, *captured])
+        ops += builder.ops
+        return results
 
-    def apply(traced: Traced, given: Sequence[Value]) -> Sequence[Value]:
-        captured = fresh(traced.region.arguments[len(given) :])
-        constants.extend(captured)
-        return rebuilder.inline(traced.region, [*given, *captured])
-
-    first, count = layers[0]
-    h = inputs = fresh(_own_arguments(first)[count:])
-    for layer, count in layers:
-        weights += (own := fresh(layer.region.arguments[:count]))
-        h = list(apply(layer, [*own, *h]))
-    if loss is not None:
-        targets = fresh(_own_arguments(loss)[len(h) :])
-        h = list(apply(loss, [*h, *targets]))
-    body = Region([*weights, *constants, *inputs, *targets], rebuilder.builder.ops, h)
-    return Stage(body, len(weights), len(constants))
-
-
-def _own_arguments(traced: Traced) -> Sequence[Value]:
-    arguments = traced.region.arguments
-    return arguments[: len(arguments) - len(traced.captured)]
+    weights: list[list[Value]] = [[] for _ in runs]
+    ops: list[list[Op]] = [[] for _ in range(len(runs) + 1)]
+    inputs, targets = arguments(x, "x"), arguments(y, "y")
+    h: Sequence[Value] = inputs
+    for stage, run in enumerate(runs):
+        for layer in run:
+            weights[stage] += (own := arguments(params[layer]))
+            h = apply(traces[layer], [*own, *h], ops[stage])
+    results = apply(traces[-1], [*h, *targets], ops[-1])
+    return Model(weights, [*inputs, *targets], constants, ops, results)
 
 
 def _local_layers(topology: mpmd.Topology, runs: Sequence[range]) -> list[int]:
