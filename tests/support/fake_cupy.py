@@ -1,4 +1,4 @@
-"""The few calls of CuPy and cuBLAS that plait makes, on the host's memory.
+"""The few calls of CuPy that plait makes, on the host's memory.
 
 Work is queued, and runs only when something waits for it. New memory is full of NaNs, and the
 bytes around each allocation are checked at the end.
@@ -6,31 +6,23 @@ bytes around each allocation are checked at the end.
 
 import contextlib
 import ctypes
+import functools
 from collections import Counter, defaultdict
-from ctypes import CFUNCTYPE, POINTER, c_int, c_longlong, c_size_t, c_void_p
 from types import SimpleNamespace
 
-import ml_dtypes
 import numpy as np
 import scipy.fft
+from support.fake_libraries import at
 from support.gpu_threads import HostKernel
 
 from plait.codegen.cuda import SYMBOL, THREADS
 
 _FENCE = 256
-_HANDLE = 1 << 40
-_DATA_TYPES = {0: "f4", 1: "f8", 2: "f2", 4: "c8", 5: "c16", 14: ml_dtypes.bfloat16}
 _HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE = 1, 2, 3
 
 
 class OutOfMemoryError(MemoryError):
     pass
-
-
-def at(address, shape, dtype):
-    nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = (ctypes.c_char * nbytes).from_address(address) if nbytes else bytearray()
-    return np.frombuffer(memory, dtype).reshape(shape)
 
 
 class Stream:
@@ -123,6 +115,7 @@ class FakeCupy:
             Stream=new_stream,
             UnownedMemory=lambda address, nbytes, owner, device_id: (address, owner),
             alloc=self._allocate,
+            driver=SimpleNamespace(funcSetAttribute=_allow_shared_memory),
             get_current_stream=lambda number: self.null,
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
             runtime=SimpleNamespace(
@@ -170,67 +163,6 @@ class FakeCupy:
     def from_dlpack(self, producer):
         return np.from_dlpack(producer).view(Array)
 
-    def cublas(self):
-        """C functions with the prototypes in `cublas_api.h`, so that arguments are truly packed."""
-        matrices = [c_void_p, c_int, c_int, c_longlong]
-        sizes, scaled = [c_int] * 5, [c_void_p, *matrices]
-        product = [c_void_p, *sizes, *scaled, *matrices, *scaled, c_int, c_int, c_int]
-        return SimpleNamespace(
-            cublasCreate_v2=_in_c(lambda handle: handle.__setitem__(0, _HANDLE), POINTER(c_void_p)),
-            cublasSetStream_v2=_in_c(self._set_stream, c_void_p, c_void_p),
-            cublasSetWorkspace_v2=_in_c(self._set_workspace, c_void_p, c_void_p, c_size_t),
-            cublasGemmStridedBatchedEx=_in_c(self._multiply, *product),
-        )
-
-    def _set_stream(self, handle, stream):
-        self._cublas_stream, self._has_workspace = self.streams[stream or 0], False
-
-    def _set_workspace(self, handle, address, nbytes):
-        self._has_workspace = address % 256 == 0
-
-    def _multiply(self, handle, transa, transb, m, n, k, *rest):
-        """As cuBLAS's manual has it: C = alpha op(A) op(B) + beta C, all stored by columns."""
-        assert handle == _HANDLE and self._has_workspace
-        alpha, *a, beta = rest[:10]
-        *c, count, compute_type, algorithm = rest[10:]
-        assert (compute_type == 70) == (c[1] in (1, 5)) and a[1] == a[5] and algorithm == -1
-        alpha, beta = (at(x, (), _DATA_TYPES[c[1]]).item() for x in (alpha, beta))
-        self.compute_types.append(compute_type)
-        self.counts[f"products of {np.dtype(_DATA_TYPES[a[1]])}"] += 1
-
-        def multiply():
-            left = _matrices(*a[:4], count, m, k, transa)
-            right = _matrices(*a[4:], count, k, n, transb)
-            out = _matrices(*c, count, m, n, 0)
-            product = alpha * left.astype(out.dtype) @ right.astype(out.dtype)
-            out[...] = product + beta * out if beta else product
-
-        self._cublas_stream.queue.append(multiply)
-
-
-def _in_c(function, *parameters):
-    """It gives status 0, or 7 (an invalid value) if an assertion fails."""
-
-    def status(*arguments):
-        try:
-            function(*arguments)
-        except AssertionError:
-            return 7
-        return 0
-
-    return CFUNCTYPE(c_int, *parameters)(status)
-
-
-def _matrices(address, data_type, leading, stride, count, rows, columns, is_transposed):
-    if is_transposed:
-        stored = _matrices(address, data_type, leading, stride, count, columns, rows, False)
-        return stored.swapaxes(1, 2)
-    assert leading >= rows
-    dtype = np.dtype(_DATA_TYPES[data_type])
-    flat = at(address, ((count - 1) * stride + (columns - 1) * leading + rows,), dtype)
-    strides = [step * dtype.itemsize for step in (stride, 1, leading)]
-    return np.ndarray((count, rows, columns), dtype, flat, strides=strides)
-
 
 class _Device(contextlib.nullcontext):
     def __init__(self, fake, number, capability):
@@ -239,19 +171,26 @@ class _Device(contextlib.nullcontext):
         fake.devices_used.add(number)
 
 
+def _allow_shared_memory(function, attribute, nbytes):
+    assert attribute == 8 and nbytes <= 99 << 10  # The least that any supported GPU has.
+    function.most_shared_bytes = nbytes
+
+
 class _Module:
+    """It is its own only function, and that function's handle."""
+
     def __init__(self, fake):
-        self.fake = fake
+        self.fake, self.ptr, self.most_shared_bytes = fake, self, 48 << 10
 
     def load(self, code):
-        self.kernel = HostKernel(code.decode())
+        self.kernel = functools.cache(functools.partial(HostKernel, code.decode()))
 
     def get_function(self, name):
         assert name == SYMBOL
+        return self
 
-        def launch(grid, block, arguments, shared_bytes, stream):
-            assert block == (THREADS,) and all(address % 16 == 0 for address in arguments[1:])
-            self.fake.counts["launches"] += 1
-            stream.queue.append(lambda: self.kernel(range(*grid), arguments))
-
-        return launch
+    def __call__(self, grid, block, arguments, shared_bytes, stream):
+        assert block == (THREADS,) and all(address % 16 == 0 for address in arguments[1:])
+        assert shared_bytes <= self.most_shared_bytes
+        self.fake.counts["launches"] += 1
+        stream.queue.append(lambda: self.kernel(shared_bytes)(range(*grid), arguments))

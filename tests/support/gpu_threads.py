@@ -1,6 +1,6 @@
 """Runs a GPU kernel's LLVM IR on the host, with each of a block's threads as a coroutine.
 
-Only the five NVPTX intrinsics are replaced. A warp runs alone until it reaches a barrier, and
+Only the NVPTX intrinsics are replaced. A warp runs alone until it reaches a barrier, and
 warps, lanes and blocks all run last first, so that a missing barrier or an assumed order shows.
 """
 
@@ -9,6 +9,7 @@ import functools
 import re
 
 import numpy as np
+from support import gpu_tensor_cores
 
 from plait.codegen.cuda import SYMBOL, THREADS
 from plait.codegen.cuda.unit import WARP
@@ -122,12 +123,14 @@ define internal i32 @gpu.shfl.sync.bfly.i32(i32 %mask, i32 %word, i32 %distance,
 
 
 class HostKernel:
-    def __init__(self, text):
+    def __init__(self, text, shared_bytes=0):
         head = re.search(rf"@{SYMBOL}\((.*?)\)", text)[1]
         self.parameters = len(head.split(","))
         meets = "barrier0" in text or "shfl" in text
         parts = [_PRELUDE, _thread(self.parameters), (_scheduler if meets else _plain_loop)()]
-        self._code = load("\n".join([*parts, _for_the_host(text)]), "run")
+        if "ldmatrix" in text:
+            parts.append(gpu_tensor_cores.definitions(SHUFFLE))
+        self._code = load("\n".join([*parts, _for_the_host(text, shared_bytes)]), "run")
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)
         self._run = signature(self._code.address)
 
@@ -145,7 +148,10 @@ def _coroutine_memory():
     return [np.zeros(size, np.uint8) for size in sizes]
 
 
-def _for_the_host(text):
+def _for_the_host(text, shared_bytes):
+    sized = f"internal global [{shared_bytes} x i8] undef"
+    text = text.replace("external addrspace(3) global [0 x i8]", sized)
+    text = re.sub(r"addrspacecast (ptr %\w+) to ptr addrspace\(3\)", r"freeze \1", text)
     text = re.sub(r"declare .*@llvm\.nvvm\..*", "", text).replace("@llvm.nvvm.", "@gpu.")
     text = re.sub(r"addrspacecast \(ptr addrspace\(3\) (@\w+) to ptr\)", r"\1", text)
     text = _ACCESS.sub(_rounded_down, text)

@@ -5,11 +5,12 @@ import sys
 
 import pytest
 from support.fake_cupy import FakeCupy
+from support.fake_libraries import FakeLibrary
 
 from plait.errors import PlaitError
 from plait.lazy.programs import program_for
 from plait.numpy.devices import default_device
-from plait.runtime.cuda import cublas, device, kernels
+from plait.runtime.cuda import device, kernels, nvidia
 
 
 def forget_the_gpu():
@@ -23,7 +24,7 @@ def emulated_gpu(**options):
     fake = FakeCupy(**options)
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "cupy", fake)
-        patch.setattr(cublas, "load_library", fake.cublas)
+        patch.setattr(nvidia, "load", lambda name: FakeLibrary(fake, name))
         patch.setattr(kernels, "ptx", lambda text, capability: text)
         patch.setenv("PLAIT_CACHE_DIR", "")
         forget_the_gpu()

@@ -2,39 +2,57 @@
 
 from __future__ import annotations
 
+import os
 from functools import partial
 
 from plait.codegen.cuda.launches import arrange_launches
 from plait.codegen.cuda.preparation import prepare_for_gpu
+from plait.codegen.cuda.products import Float32
+from plait.codegen.cuda.serial import serial_work
 from plait.codegen.elements import can_lower
 from plait.driver import cpu
 from plait.driver.executable import Runner
 from plait.driver.passes import Pass, run_pass
+from plait.errors import PlaitValueError
 from plait.ir import Module
 from plait.kernel.fusion import fuse
 from plait.kernel.plan import Plan
 from plait.kernel.preparation import prepare
-from plait.runtime.cuda.device import gpu
+from plait.runtime.cuda.device import Gpu, gpu
+from plait.runtime.cuda.library import warn_of
 from plait.runtime.cuda.program import Program
 from plait.runtime.machine_code import compiling
+from plait.system import collector_paused
 
 PASSES: dict[str, Pass] = {
     **cpu.PASSES,
     # A team shares each block, so blocks can be tall, and then leave little to write and read back.
     "prepare-kernels": partial(prepare, block_rows=256),
-    "prepare-for-gpu": prepare_for_gpu,
 }
 del PASSES["expand-library-calls"]  # Its costs are a CPU's.
 
 
-def plan_kernels(module: Module) -> tuple[Module, Plan]:
+def plan_kernels(module: Module, how: Float32 = Float32.KERNEL) -> tuple[Module, Plan]:
     for name, run in PASSES.items():
         module = run_pass(name, run, module)
+    module = run_pass("prepare-for-gpu", prepare_for_gpu, module, how=how)
     return module, arrange_launches(fuse(module.entry().body, can_lower))
 
 
 def cuda_runner(module: Module, donated: frozenset[int]) -> Runner:
     """As `cpu_runner`, but its results stay on the GPU, and its arguments may be there."""
     device = gpu()
-    with compiling:
-        return Program(device, *plan_kernels(module), donated).__call__
+    with compiling, collector_paused():
+        module, plan = plan_kernels(module, _float32_products(device))
+        for op, problem in serial_work(plan):
+            warn_of(op, f"{problem}, which the cpu back end would do much faster")
+        return Program(device, module, plan, donated).__call__
+
+
+def _float32_products(device: Gpu) -> Float32:
+    choice = os.environ.get("PLAIT_TF32") or "0"
+    if choice not in ("0", "1"):
+        raise PlaitValueError(f"PLAIT_TF32 must be 0 or 1, not {choice!r}")
+    if choice == "1":
+        return Float32.TF32
+    return Float32.KERNEL if device.has_quick_tensor_cores else Float32.CUBLAS

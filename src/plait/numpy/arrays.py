@@ -374,7 +374,7 @@ class Array:
     ) -> Any:
         if self.device != CPU:
             evaluate([self.node])
-            return on_device(self.node.value, may_be_shared=False).__dlpack__(
+            return on_device(self.node.value).__dlpack__(
                 stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
             )
         value = np.array(self) if copy else xp.exports.shared(self)

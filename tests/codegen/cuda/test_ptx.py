@@ -38,7 +38,7 @@ def assert_assembles(modules, folder):
     for capability in CAPABILITIES:
         assembly = ptx(linked(texts), capability)
         assert assembly.count(".entry") == len(texts) > 0
-        assert ".extern" not in assembly  # The driver would have nothing to link it with.
+        assert ".extern .func" not in assembly  # The driver would have nothing to link it with.
         (folder / "kernels.ptx").write_text(assembly)
         command = [PTXAS, "-O0", f"-arch=sm_{capability}", "kernels.ptx"]
         run = subprocess.run(command, cwd=folder, capture_output=True, text=True)

@@ -26,7 +26,7 @@ def test_arrays_stay_on_the_gpu_until_they_are_read(fake_gpu):
     for _ in range(3):
         x = double(x + 0.5)
         x[0, 1:] = x[1, :-1]
-    assert (fake_gpu.counts["uploads"], fake_gpu.counts["downloads"]) == (2, 0)
+    assert (fake_gpu.counts["uploads"], fake_gpu.counts["downloads"]) == (3, 0)
     expected = X
     for _ in range(3):
         expected = (expected + 0.5) * 2

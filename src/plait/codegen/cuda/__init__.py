@@ -8,6 +8,7 @@ the kernels that one pass of threads would run badly. `generate` then writes eac
 from __future__ import annotations
 
 from plait.codegen.cuda.geometry import choose_geometry
+from plait.codegen.cuda.matrix import emit_product, find_product
 from plait.codegen.cuda.nest import emit_nest
 from plait.codegen.cuda.tiles import emit_tiles, find_tiling
 from plait.codegen.cuda.unit import SYMBOL, THREADS, WIDEST_ACCESS, KernelText, ptx
@@ -19,6 +20,8 @@ __all__ = ["SYMBOL", "THREADS", "WIDEST_ACCESS", "KernelText", "generate", "ptx"
 
 def generate(kernel: Kernel) -> KernelText:
     """The code depends on the kernel alone, so every GPU sums in the same order."""
+    if product := find_product(kernel):
+        return emit_product(product)
     if tiling := find_tiling(kernel):
         return emit_tiles(tiling)
     kernel = unrolled(kernel)

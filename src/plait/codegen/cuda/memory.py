@@ -71,8 +71,7 @@ def _word_for(scalar: str, count: int) -> tuple[str, int]:
 
 def _load_run(code: ThreadCode, pointer: Val, scalar: str, count: int) -> list[Val]:
     word, each = _word_for(scalar, count)
-    vector, bits = code.load_aligned(pointer, word, count // each), bits_of(scalar)
-    words = [code.shuffle(vector, [n]) for n in range(vector.lanes)]
+    words, bits = code.scalars_of(code.load_aligned(pointer, word, count // each)), bits_of(scalar)
     if each == 1:
         return words
     return [(packed >> n * bits).resize(bits) for packed in words for n in range(each)]

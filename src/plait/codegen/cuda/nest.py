@@ -9,7 +9,7 @@ from plait.codegen.cuda.geometry import Geometry
 from plait.codegen.cuda.scope import Scope
 from plait.codegen.cuda.teams import Team, clamped
 from plait.codegen.cuda.unit import THREADS, KernelText, ThreadCode, index_bits
-from plait.codegen.cuda.values import evaluate, hoist
+from plait.codegen.cuda.values import evaluate, hoist, store_all
 from plait.codegen.folding import Accumulators, State
 from plait.codegen.llvm import Val
 from plait.kernel.loops import trips
@@ -79,18 +79,7 @@ class _Nest:
         return bool(self.rest) and is_repeated
 
     def _store(self, scope: Scope, stores: Sequence[Store], allowed: Sequence[Val]) -> None:
-        # All is computed before anything is written, so an output may reuse an input's memory.
-        evaluate(scope, [child for store in stores for child in store.children])
-        for store in stores:
-            if store.effect is Effect.COMBINE:
-                may_collide = not self.kernel.ordered.isdisjoint(self.geometry.grid)
-                memory.update(scope, store, list(map(scope.value, store.values)), may_collide)
-                continue
-            values = [[scope.value(x, n) for n in scope.lanes_of(store)] for x in store.values]
-            unused = [
-                c for variable, c in scope.counters.items() if variable not in store.variables
-            ]
-            memory.write(scope, store, values, [*allowed, *(counter.eq(0) for counter in unused)])
+        store_all(scope, stores, allowed, not self.kernel.ordered.isdisjoint(self.geometry.grid))
 
     def _scan(self, scope: Scope, store: Store, allowed: Sequence[Val]) -> None:
         """The team moves along its row in step, a member to an element, and carries the total."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from plait.codegen.cuda import products, sorting
+from functools import partial
+
+from plait.codegen.cuda import factorisations, products, sorting
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
@@ -15,12 +17,17 @@ _SCAN_BLOCK = 1024
 _ENOUGH_SCANS = 2048
 
 
-def prepare_for_gpu(module: Module) -> Module:
-    """Hand large products and sorts to libraries, and cut long running totals into blocks.
+def prepare_for_gpu(module: Module, how: products.Float32) -> Module:
+    """Hand products, factorisations and sorts to libraries, and cut running totals into blocks.
 
     It needs what `prepare` leaves: explicit padding, and factors of their product's type.
     """
-    return module.map_bodies(lambda body: rewrite(body, TensorBuilder, _RULES, rounds=1))
+    rules: Rules[TensorBuilder] = {
+        **_RULES,
+        hlo.DOT_GENERAL: [partial(products.product, how=how)],
+        hlo.CONVOLUTION: [partial(products.convolution, how=how)],
+    }
+    return module.map_bodies(lambda body: rewrite(body, TensorBuilder, rules, rounds=1))
 
 
 def _split_running_total(b: TensorBuilder, op: Op) -> Value | None:
@@ -61,8 +68,10 @@ def _running_total(b: TensorBuilder, kind: OpDef, x: Value, start: Value, dimens
 
 
 _RULES: Rules[TensorBuilder] = {
-    hlo.DOT_GENERAL: [products.product],
-    hlo.CONVOLUTION: [products.convolution],
+    hlo.CONVERT: [products.narrowed],
+    hlo.CUSTOM_CALL: [factorisations.lapack_call],
+    hlo.CHOLESKY: [factorisations.cholesky_or_solve],
+    hlo.TRIANGULAR_SOLVE: [factorisations.cholesky_or_solve],
     hlo.REDUCE_WINDOW: [_split_running_total],
     hlo.SORT: [sorting.sort],
     chlo.TOP_K: [sorting.top_k],

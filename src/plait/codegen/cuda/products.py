@@ -1,10 +1,12 @@
-"""Rewrites large matrix products and convolutions as calls of cuBLAS."""
+"""Rewrites as calls of cuBLAS the products and convolutions that it runs faster than a kernel."""
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Sequence
 
+from plait.codegen.cuda import matrix
 from plait.codegen.cuda.ops import GEMM
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
@@ -20,7 +22,15 @@ _MOST_PATCH_BYTES = 4 << 30  # A convolution that needs more is computed by a ge
 Dimensions = Sequence[int]
 
 
-def product(b: TensorBuilder, op: Op) -> Value | None:
+class Float32(enum.Enum):
+    """Who multiplies matrices of float32."""
+
+    KERNEL = "the matrix kernel where it pays, since the GPU's tensor cores are quick enough"
+    CUBLAS = "cuBLAS"
+    TF32 = "cuBLAS, which may round the factors to TF32"
+
+
+def product(b: TensorBuilder, op: Op, how: Float32) -> Value | None:
     sides = []
     for side, x in zip(("lhs", "rhs"), op.operands, strict=True):
         batch, summed = op[f"{side}_batching_dimensions"], op[f"{side}_contracting_dimensions"]
@@ -30,11 +40,44 @@ def product(b: TensorBuilder, op: Op) -> Value | None:
     if not _suits_cublas(op.result.tensor, count, rows, columns, depth):
         return None
     lhs, rhs = _before_widening(lhs, rhs)
+    if _is_for_kernel(lhs, how) and matrix.pays(count, rows, columns, depth):
+        return None
     lhs, is_lhs_turned = _as_matrices(b, lhs, *left)
     rhs, is_rhs_turned = _as_matrices(b, rhs, right[0], right[2], right[1])
     type = op.result.tensor.with_shape((count, rows, columns))
-    result = b.apply(GEMM, lhs, rhs, type=type, transposed=(is_lhs_turned, is_rhs_turned))
+    result = _gemm(b, lhs, rhs, type, (is_lhs_turned, is_rhs_turned), how)
     return b.reshape(result, op.result.shape)
+
+
+def narrowed(b: TensorBuilder, op: Op) -> Value | None:
+    """cuBLAS can round a product to its factors' narrow type as it writes it."""
+    (x,), element = op.operands, op.result.tensor.element
+    reshape = x.made_by(hlo.RESHAPE)
+    gemm = (reshape.operands[0] if reshape else x).made_by(GEMM)
+    if (
+        gemm is None
+        or not element.is_narrow_float
+        or gemm.operands[0].tensor.element is not element
+    ):
+        return None
+    types = [gemm.result.tensor.with_element(element)]
+    return b.reshape(b.create(GEMM, gemm.operands, gemm.attributes, types=types)[0], x.shape)
+
+
+def _is_for_kernel(factor: Value, how: Float32) -> bool:
+    return how is Float32.KERNEL and factor.tensor.element is F32
+
+
+def _gemm(
+    b: TensorBuilder,
+    lhs: Value,
+    rhs: Value,
+    type: TensorType,
+    transposed: tuple[bool, bool],
+    how: Float32,
+) -> Value:
+    tf32 = how is Float32.TF32 and lhs.tensor.element in (F32, C64)
+    return b.apply(GEMM, lhs, rhs, type=type, transposed=transposed, tf32=tf32)
 
 
 def _extents(x: Value, groups: Sequence[Dimensions]) -> list[int]:
@@ -72,7 +115,7 @@ def _as_matrices(
     return b.reshape(ordered, _extents(x, groups)), is_turned
 
 
-def convolution(b: TensorBuilder, op: Op) -> Value | None:
+def convolution(b: TensorBuilder, op: Op, how: Float32) -> Value | None:
     """A product with the image's patches. Needs the padding and the input's dilation applied."""
     (image, kernel), result = op.operands, op.result.tensor
     groups = op["feature_group_count"] * op["batch_group_count"]
@@ -86,13 +129,13 @@ def convolution(b: TensorBuilder, op: Op) -> Value | None:
     if is_too_large or not _suits_cublas(result, groups, rows, columns, depth):
         return None
     image, kernel = _before_widening(image, kernel)
+    if _is_for_kernel(image, how) and matrix.pays(groups, rows, columns, depth):
+        return None
     patches = b.reshape(_patches(b, op, image), (groups, rows, depth))
     weights = b.transpose(kernel, [*taps, op["kernel_output_feature_dimension"]])
     weights = b.transpose(b.reshape(weights, (depth, groups, columns)), (1, 0, 2))
     type = result.with_shape((groups, rows, columns))
-    sums = b.transpose(
-        b.apply(GEMM, patches, weights, type=type, transposed=(False, False)), (1, 0, 2)
-    )
+    sums = b.transpose(_gemm(b, patches, weights, type, (False, False), how), (1, 0, 2))
     layout = [*pixels, op["output_feature_dimension"]]
     sums = b.reshape(sums, [result.shape[d] for d in layout])
     return b.transpose(sums, [layout.index(d) for d in range(result.rank)])

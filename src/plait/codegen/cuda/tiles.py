@@ -10,12 +10,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from plait.codegen.analysis import slope
-from plait.codegen.cuda import memory
 from plait.codegen.cuda.geometry import is_elementwise
 from plait.codegen.cuda.scope import Scope
 from plait.codegen.cuda.teams import clamped
 from plait.codegen.cuda.unit import THREADS, WARP, KernelText, ThreadCode, index_bits
-from plait.codegen.cuda.values import evaluate
+from plait.codegen.cuda.values import evaluate, store_all
 from plait.codegen.elements import from_memory, memory_scalar, to_memory
 from plait.codegen.llvm import Val
 from plait.index import Var
@@ -97,9 +96,7 @@ def emit_tiles(tiling: Tiling) -> KernelText:
         for load in loads:
             stored = code.load_aligned(cell(load, step, lane), memory_scalar(load.element))
             scope[load] = [from_memory(stored, load.element)]
-        evaluate(scope, [child for store in kernel.stores for child in store.children])
-        for store in kernel.stores:
-            memory.write(scope, store, [[scope.value(x)] for x in store.values], [is_real])
+        store_all(scope, kernel.stores, [is_real])
     return code.done(threads, 0)
 
 

@@ -33,6 +33,7 @@ class KernelText(NamedTuple):
     blocks: int
     length: int  # Of the outermost loop. As an argument, it lets other lengths reuse the code.
     buffers: tuple[int, ...]  # The numbers of those whose addresses it takes.
+    shared_bytes: int  # What each block must be given at the launch.
 
 
 class ThreadCode(Code):
@@ -44,6 +45,7 @@ class ThreadCode(Code):
         self.block_number = self._register("ctaid.x")
         self._buffers: dict[int, Val] = {}
         self._doubles: dict[str, Val] = {}
+        self._shared_bytes = 0
 
     def constant(self, number: float, scalar: str, lanes: int = 1) -> Val:
         """An instruction has room for half of a double, but reads constant memory as it runs."""
@@ -82,6 +84,12 @@ class ThreadCode(Code):
         )
         return Val(self, f"addrspacecast (ptr addrspace(3) @{name} to ptr)", "ptr")
 
+    def large_shared(self, nbytes: int) -> Val:
+        """As `shared`, for one area that may pass 48 KiB, and so is asked for at the launch."""
+        self._shared_bytes = nbytes
+        self.globals["large"] = "@large = external addrspace(3) global [0 x i8], align 128"
+        return Val(self, "addrspacecast (ptr addrspace(3) @large to ptr)", "ptr")
+
     def barrier(self) -> None:
         """Wait for the whole block. Every thread must get here."""
         self.call("llvm.nvvm.barrier0", [], "void")
@@ -112,17 +120,19 @@ class ThreadCode(Code):
         self.do(f"store {value}, {pointer}, align {_bytes(value)}")
 
     def vector_of(self, values: Sequence[Val]) -> Val:
-        if len(values) == 1:
-            return values[0]
-        vector = Val(self, "poison", values[0].scalar, len(values))
-        for n, value in enumerate(values):
-            insertion = f"insertelement {vector}, {value}, i32 {n}"
-            vector = self.emit(insertion, value.scalar, len(values))
-        return vector
+        return values[0] if len(values) == 1 else self.gathered(values)
 
-    def done(self, threads: int, length: int) -> KernelText:
+    def scalars_of(self, vector: Val) -> list[Val]:
+        return [self.shuffle(vector, [n]) for n in range(vector.lanes)]
+
+    def done(self, threads: int, length: int, resident: int | None = None) -> KernelText:
+        """With `resident`, registers are rationed so that a multiprocessor holds so many blocks."""
         text = self.finish().replace("define void", "define ptx_kernel void")
-        return KernelText(text, -(-threads // THREADS), length, tuple(self._buffers))
+        if resident:
+            bounds = f'"nvvm.maxntid"="{THREADS}" "nvvm.minctasm"="{resident}"'
+            text = text.replace(" nounwind ", f" nounwind {bounds} ")
+        blocks = -(-threads // THREADS)
+        return KernelText(text, blocks, length, tuple(self._buffers), self._shared_bytes)
 
 
 def _bytes(value: Val) -> int:

@@ -15,7 +15,18 @@ from plait.codegen.llvm import Val
 from plait.dialects import stablehlo as hlo
 from plait.ir.types import I32, I64
 from plait.kernel.loops import trips
-from plait.kernel.nodes import Load, Loops, Node, Order, Position, Reduce, Reduced, Within
+from plait.kernel.nodes import (
+    Effect,
+    Load,
+    Loops,
+    Node,
+    Order,
+    Position,
+    Reduce,
+    Reduced,
+    Store,
+    Within,
+)
 
 _MOST_EARLY_LOADS = 16  # Each holds registers until it is used.
 
@@ -47,6 +58,23 @@ def _read_together(loads: Sequence[Load]) -> dict[Load, list[Load]]:
 def hoist(scope: Scope, roots: Iterable[Node], loops: Loops, team: Team | None = None) -> None:
     """Before some loops, compute all that does not depend on them."""
     evaluate(scope, invariants(roots, scope.known.difference(loops)), team)
+
+
+def store_all(
+    scope: Scope, stores: Sequence[Store], allowed: Sequence[Val], may_collide: bool = False
+) -> None:
+    """Compute the stores' values, and write them where all that is `allowed` holds.
+
+    All is computed before anything is written, so an output may reuse an input's memory.
+    """
+    evaluate(scope, [child for store in stores for child in store.children])
+    for store in stores:
+        if store.effect is Effect.COMBINE:
+            memory.update(scope, store, list(map(scope.value, store.values)), may_collide)
+            continue
+        values = [[scope.value(x, n) for n in scope.lanes_of(store)] for x in store.values]
+        unused = [c for variable, c in scope.counters.items() if variable not in store.variables]
+        memory.write(scope, store, values, [*allowed, *(counter.eq(0) for counter in unused)])
 
 
 def _compute(scope: Scope, node: Node, lane: int) -> Val:

@@ -1,4 +1,4 @@
-"""LU, Cholesky and triangular solves as loops over columns, for stacks of small matrices.
+"""Factorisations and triangular solves as loops over columns, for stacks of small matrices.
 
 A stack is held with its batch last, so that each lane of a vector works on a matrix of its own.
 Each trip rewrites the whole stack with masks, which makes one loop body serve every column.
@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.ir import Op, OpDef, Value
+from plait.ir import Kind, Op, OpDef, Value
 from plait.ir.types import I32
 from plait.opt.expand.lapack_calls import LapackCall
 
@@ -101,6 +102,25 @@ def triangular_solve(b: TensorBuilder, op: Op, call: LapackCall) -> Sequence[Val
     if has_diagonal:
         x = b.divide(x, _like(b, _diagonal(b, a), x))
     return _unstacked(b, op, _transposed(b, x, is_right))
+
+
+def product_of_reflections(b: TensorBuilder, packed: Value, scales: Value) -> Value:
+    """The Q of a QR factorisation: the identity, reflected by each column from last to first."""
+    a, (count, steps) = _stacked(b, packed), scales.shape
+    taus = _stacked(b, b.reshape(scales, (count, 1, steps)))
+
+    def step(trip: Value, q: Value) -> list[Value]:
+        k = b.subtract(b.scalar(steps - 1, I32), trip)
+        column = _line(b, a, _COLUMNS, k)
+        head = b.convert(_where(b, column, _ROWS, "EQ", k), a.tensor.element)
+        v = _like(b, b.select(_where(b, column, _ROWS, "GT", k), column, head), q)
+        conjugate = b.apply(chlo.CONJ, v) if v.tensor.element.kind is Kind.COMPLEX else v
+        along = _over_rows(b, b.multiply(conjugate, q), hlo.ADD)
+        along = b.multiply(along, _like(b, _line(b, taus, _COLUMNS, k), along))
+        return [b.subtract(q, b.multiply(v, _like(b, along, q)))]
+
+    (q,) = repeat(b, steps, step, b.convert(_triangle(b, a, "EQ"), a.tensor.element))
+    return b.transpose(q, (2, 0, 1))
 
 
 def repeat(

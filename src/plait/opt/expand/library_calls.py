@@ -11,11 +11,10 @@ from collections.abc import Sequence
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.dialects.stablehlo.lapack import column_major
-from plait.ir import Module, Op, Rebuilder, TensorType, Typed, Value
+from plait.ir import Module, Op, Rebuilder, Value
 from plait.ir.types import F32, F64, I32
 from plait.opt.expand import factorisations, fourier, sorting
-from plait.opt.expand.lapack_calls import read_call
+from plait.opt.expand.lapack_calls import cholesky_by_call, read_call, solve_by_call
 from plait.opt.tensor import simplify
 from plait.opt.tensor.constants import splat_of
 from plait.opt.tensor.loops import trip_count
@@ -26,8 +25,6 @@ _LOOPS = {
     "potrf": factorisations.cholesky,
     "trsm": factorisations.triangular_solve,
 }
-_PREFIXES = {F32: "s", F64: "d"}
-_TRANSPOSITIONS = {"NO_TRANSPOSE": "N", "TRANSPOSE": "T", "ADJOINT": "C"}
 _ASSUMED_TRIPS = 32  # Of a loop that is not counted.
 _MOST_FFT_ELEMENTS = 1 << 16  # Each stage passes over them all, so they must stay in the cache.
 
@@ -94,9 +91,10 @@ def _expansion(b: TensorBuilder, op: Op, runs: int) -> Sequence[Value] | None:
         return _top_k(b, op, runs)
     if op.kind is hlo.FFT:
         return _fft(b, op, runs)
-    if op.result.tensor.element not in _PREFIXES:
+    if op.result.tensor.element not in (F32, F64):
         return None
-    return [(_cholesky if op.kind is hlo.CHOLESKY else _triangular_solve)(b, op, runs)]
+    by_call = cholesky_by_call if op.kind is hlo.CHOLESKY else solve_by_call
+    return [by_call(b, op, lambda call: _loop(b, call, runs) or b.append(call))]
 
 
 def _loop(b: TensorBuilder, op: Op, runs: int) -> Sequence[Value] | None:
@@ -133,39 +131,3 @@ def _fft(b: TensorBuilder, op: Op, runs: int) -> Sequence[Value] | None:
     saving = _NUMPY_CALL * len(op["fft_length"]) - _FOURIER_TERM * summed * elements
     pays = elements <= _MOST_FFT_ELEMENTS and runs > 1 and runs * saving > _LEAST_SAVING
     return [fourier.fft(b, op)] if pays else None
-
-
-def _cholesky(b: TensorBuilder, op: Op, runs: int) -> Value:
-    type = op.result.tensor
-    types, batch = [type, TensorType(type.shape[:-2], I32)], range(type.rank - 2)
-    factor, status = _lapack(b, "potrf", op, types, runs, uplo="L" if op["lower"] else "U")
-    has_failed = b.broadcast(b.compare("NE", status, 0), type.shape, batch)
-    rows, columns = (b.iota(type.with_element(I32), type.rank - d) for d in (2, 1))
-    is_inside = b.compare("GE" if op["lower"] else "LE", rows, columns)
-    factor = b.select(has_failed, b.full(type, float("nan")), factor)
-    return b.select(is_inside, factor, b.full(type, 0))
-
-
-def _triangular_solve(b: TensorBuilder, op: Op, runs: int) -> Value:
-    letters = {
-        "side": "L" if op["left_side"] else "R",
-        "uplo": "L" if op["lower"] else "U",
-        "trans_x": _TRANSPOSITIONS[op["transpose_a"]],
-        "diag": "U" if op["unit_diagonal"] else "N",
-    }
-    return _lapack(b, "trsm", op, [op.result.tensor], runs, **letters)[0]
-
-
-def _lapack(
-    b: TensorBuilder, routine: str, op: Op, types: list[TensorType], runs: int, **letters: str
-) -> Sequence[Value]:
-    """A routine on the op's operands: as a call, or as a loop if that is quicker."""
-    attributes = {
-        **column_major([x.tensor for x in op.operands], types),
-        "call_target_name": f"lapack_{_PREFIXES[types[0].element]}{routine}_ffi",
-        "mhlo.backend_config": {
-            name: Typed(ord(letter), "ui8") for name, letter in letters.items()
-        },
-    }
-    call = Op(hlo.CUSTOM_CALL, op.operands, types, attributes, (), op.location)
-    return _loop(b, call, runs) or b.append(call)

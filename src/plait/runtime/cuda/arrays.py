@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
@@ -80,18 +79,8 @@ def upload(array: Any, may_be_pinned: bool = True) -> DeviceArray:
     return result
 
 
-def on_device(value: Any, may_be_shared: bool = True) -> DeviceArray:
-    if type(value) is DeviceArray:
-        return value
-    if may_be_shared and type(value) is np.ndarray and not value.shape:
-        return _scalar(gpu(), value.dtype, value.tobytes())
-    return upload(value)
-
-
-@functools.lru_cache(4096)
-def _scalar(device: Gpu, dtype: np.dtype[Any], bits: bytes) -> DeviceArray:
-    """Python's numbers are arguments too, and most calls bring the same ones again."""
-    return upload(np.frombuffer(bits, dtype).reshape(()), may_be_pinned=False)
+def on_device(value: Any) -> DeviceArray:
+    return value if type(value) is DeviceArray else upload(value)
 
 
 def from_dlpack(producer: Any, copy: bool | None) -> DeviceArray:

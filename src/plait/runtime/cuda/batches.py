@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from plait.runtime.cuda.device import Enqueue, Gpu
 
-_FEWEST_IN_GRAPH = 4
-_MOST_GRAPHS = 8
+# A graph costs about as much to make as this many launches, and less to replay than one.
+_LAUNCHES_BEFORE_CAPTURE = 16
+_MOST_GRAPHS = 16
 
 
 class Batch:
@@ -16,26 +18,31 @@ class Batch:
 
     def __init__(self, gpu: Gpu, work: Sequence[Enqueue], slots: Iterable[int]) -> None:
         """`slots` are all those whose addresses the work uses."""
-        self._gpu, self._work, self._slots = gpu, work, sorted(set(slots))
-        # By addresses, oldest first. Those that have been seen only once have None.
-        self._graphs: dict[tuple[int, ...], Any] = {}
+        self._gpu, self._work = gpu, work
+        self._addresses = operator.itemgetter(*sorted(set(slots)))
+        # Both by addresses, oldest first.
+        self._graphs: dict[Any, Any] = {}
+        self._launches: dict[Any, int] = {}
 
     def run(self, frame: Sequence[int]) -> None:
         """Needs the GPU to be active."""
-        if len(self._work) >= _FEWEST_IN_GRAPH and (graph := self._graph(frame)) is not None:
+        key = self._addresses(frame)
+        if (graph := self._graphs.get(key)) is not None:
             graph.launch(self._gpu.stream)
+            return
+        self._enqueue(frame, self._gpu.stream)
+        earlier = self._launches.pop(key, 0)
+        if earlier and earlier + len(self._work) >= _LAUNCHES_BEFORE_CAPTURE:
+            _remember(self._graphs, key, self._gpu.capture(lambda s: self._enqueue(frame, s)))
         else:
-            self._enqueue(frame, self._gpu.stream)
-
-    def _graph(self, frame: Sequence[int]) -> Any:
-        key, graph = tuple([frame[slot] for slot in self._slots]), None
-        if key in self._graphs:
-            graph = self._graphs.pop(key) or self._gpu.capture(lambda s: self._enqueue(frame, s))
-        self._graphs[key] = graph
-        if len(self._graphs) > _MOST_GRAPHS:
-            del self._graphs[next(iter(self._graphs))]
-        return graph
+            _remember(self._launches, key, earlier + len(self._work))
 
     def _enqueue(self, frame: Sequence[int], stream: Any) -> None:
         for enqueue in self._work:
             enqueue(frame, stream)
+
+
+def _remember(table: dict[Any, Any], key: Any, value: Any) -> None:
+    table[key] = value
+    if len(table) > _MOST_GRAPHS:
+        del table[next(iter(table))]

@@ -36,6 +36,9 @@ class Gpu:
                 f"name another in CUDA_VISIBLE_DEVICES, {_OR_THE_CPU}"
             )
         self.capability = max(known for known in CAPABILITIES if known <= found)
+        # An A100's and an H100's do 15 times the work of its other cores; a GeForce's, about twice.
+        self.has_quick_tensor_cores = found in CAPABILITIES
+        self._capturing: Any = None
 
     def active(self) -> AbstractContextManager[None]:
         """Make this GPU and its stream CuPy's current ones, for one thread at a time."""
@@ -102,7 +105,7 @@ class Gpu:
 
     def capture(self, enqueue: Callable[[Any], None]) -> Any:
         """The CUDA graph of what `enqueue` puts on the stream that it is given. Nothing runs."""
-        stream = self.cupy.cuda.Stream(non_blocking=True)
+        stream = self._capturing = self._capturing or self.cupy.cuda.Stream(non_blocking=True)
         stream.begin_capture()
         try:
             enqueue(stream)

@@ -1,4 +1,4 @@
-"""The ops that are neither kernels nor products: CuPy runs some, and the host runs the rest."""
+"""The ops that are neither kernels nor products: libraries run some, and the host the rest."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from plait.codegen.cuda.ops import ARGSORT
+from plait.codegen.cuda.ops import ARGSORT, SOLVER
 from plait.dialects import stablehlo as hlo
 from plait.interp import evaluate_op
 from plait.ir import Module, Op, OpDef
+from plait.runtime.cuda import solvers
 from plait.runtime.cuda.device import Gpu
 
 # Runs an op on the addresses of its inputs and then its results.
@@ -19,14 +20,19 @@ LibraryCall = Callable[[Sequence[int]], None]
 
 
 def library_call(gpu: Gpu, op: Op, module: Module) -> LibraryCall:
+    if op.kind is SOLVER:
+        return lambda addresses: solvers.solve(gpu, op, addresses)
     if op.kind in _ROUTINES and op.operands[0].tensor.size:
         return lambda addresses: _on_gpu(gpu, op, addresses)
     name = op.attributes.get("call_target_name", op.kind.name)
     if not name.startswith("check."):
-        place = f"{op.location}: " if op.location else ""
-        message = f"{place}{name} has no GPU form, so its operands go to the host and back"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warn_of(op, f"{name} has no GPU form, so its operands go to the host and back")
     return lambda addresses: _on_host(gpu, op, module, addresses)
+
+
+def warn_of(op: Op, problem: str) -> None:
+    """Tell the user that an op will be slow, and where it is."""
+    warnings.warn(f"{op.location}: {problem}" if op.location else problem, RuntimeWarning, 2)
 
 
 def _on_gpu(gpu: Gpu, op: Op, addresses: Sequence[int]) -> None:

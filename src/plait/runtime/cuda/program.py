@@ -15,14 +15,13 @@ from plait.kernel.plan import Plan
 from plait.runtime import arena
 from plait.runtime.assignment import assign_buffers
 from plait.runtime.cuda import cublas
-from plait.runtime.cuda.arrays import DeviceArray, empty, on_device, upload
+from plait.runtime.cuda.arguments import MOST_PACKED_BYTES, Packed
+from plait.runtime.cuda.arrays import DeviceArray, upload
 from plait.runtime.cuda.batches import Batch
 from plait.runtime.cuda.device import Enqueue, Gpu
 from plait.runtime.cuda.kernels import launcher
 from plait.runtime.cuda.library import library_call
 from plait.runtime.instructions import Call, Copy, Instruction, Jump, Label, Run, Swap, Switch
-
-_BYTE = np.dtype(np.uint8)
 
 
 class _Countdown(NamedTuple):
@@ -32,30 +31,39 @@ class _Countdown(NamedTuple):
     done: Label
 
 
+class _Layout(NamedTuple):
+    """Where a call finds its buffers, given which of its arguments are on the host."""
+
+    packed: Packed
+    uploaded: list[int]  # The positions of the other arguments on the host.
+    resident: list[int]  # Those and the rest that are used: all that have memory of their own.
+    # For each slot, which of the call's blocks of memory it lies in, and where. The blocks are the
+    # resident arguments, the new memory, and last the address zero.
+    places: list[tuple[int, int]]
+
+
 class Program:
     """It takes arrays on either side, and gives `DeviceArray`s."""
 
     def __init__(self, gpu: Gpu, module: Module, plan: Plan, donated: frozenset[int]) -> None:
         instructions, results = assign_buffers(plan, donated)
-        self._gpu, self._location = gpu, module.entry().location
-        self._may_be_shared = [n not in donated for n in range(len(plan.region.arguments))]
+        self._gpu, self._location, self._donated = gpu, module.entry().location, donated
         used = dict.fromkeys(b.root for instruction in instructions for b in instruction.buffers)
         self._slots = {buffer: number for number, buffer in enumerate(used)}
         self._results = [
-            (buffer.root.argument, value.shape, value.tensor.element.dtype, buffer.nbytes)
+            (buffer.root.argument, value.shape, value.tensor.element.dtype)
             for buffer, value in zip(results, plan.region.results, strict=True)
         ]
+        roots = [*used, *(buffer.root for buffer in results)]
+        self._arguments = {b.argument: b for b in roots if b.argument is not None}
+        self._new = [buffer.root for buffer in results if buffer.root.argument is None]
         constants = [buffer for buffer in used if buffer.constant is not None]
-
-        # A call's arrays are its arguments, its results, the constants and the arena, in a row.
-        first = len(plan.region.arguments)
-        homes = {b.root: n for n, b in enumerate([*results, *constants], first)}
-        homes |= {buffer: buffer.argument for buffer in used if buffer.argument is not None}
-        offsets, self._arena_bytes = arena.pack(instructions, homes)
-        self._places = [(homes.get(buffer, -1), offsets.get(buffer, 0)) for buffer in used]
-        self._has_arena = bool(offsets)
+        outside = {*self._new, *constants, *self._arguments.values()}
+        self._offsets, arena_bytes = arena.pack(instructions, outside)
+        self._new_bytes = [b.nbytes for b in self._new] + [arena_bytes] * bool(self._offsets)
+        self._layouts: dict[tuple[type, ...], _Layout] = {}
         with gpu.active():
-            self._constants = [upload(buffer.constant) for buffer in constants]
+            self._constants = {buffer: upload(buffer.constant) for buffer in constants}
             self._steps = list(self._batched(instructions))
         self._labels = {step: n for n, step in enumerate(self._steps) if isinstance(step, Label)}
         calls = [step for step in self._steps if isinstance(step, Call)]
@@ -85,32 +93,45 @@ class Program:
     def _slots_of(self, instruction: Instruction) -> list[int]:
         return [self._slots[buffer.root] for buffer in instruction.buffers]
 
-    def __call__(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-        gpu = self._gpu
+    def _layout(self, kinds: tuple[type, ...]) -> _Layout:
+        on_host = {n: b.nbytes for n, b in self._arguments.items() if kinds[n] is not DeviceArray}
+        small = {
+            n: nbytes
+            for n, nbytes in on_host.items()
+            if kinds[n] is np.ndarray and nbytes <= MOST_PACKED_BYTES and n not in self._donated
+        }
+        packed, resident = Packed(self._gpu, small), [n for n in self._arguments if n not in small]
+        blocks = [*map(self._arguments.__getitem__, resident), *self._new]
+        places = {buffer: (number, 0) for number, buffer in enumerate(blocks)}
+        places |= {buffer: (len(blocks), offset) for buffer, offset in self._offsets.items()}
+        places |= {buffer: (-1, array.address) for buffer, array in self._constants.items()}
+        places |= {self._arguments[n]: (-1, address) for n, address in packed.addresses.items()}
+        uploaded = [n for n in on_host if n not in small]
+        layout = _Layout(packed, uploaded, resident, [places[buffer] for buffer in self._slots])
+        return self._layouts.setdefault(kinds, layout)
+
+    def __call__(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        """All that can wait comes after the launches, while the GPU is busy with them."""
+        gpu, kinds = self._gpu, tuple(map(type, arguments))
         try:
             with gpu.active():
-                arrays = list(map(on_device, arguments, self._may_be_shared))
-                results = self._result_arrays(arrays)
-                arrays += results
-                arrays += self._constants
-                if self._has_arena:
-                    arrays.append(empty(gpu, (self._arena_bytes,), _BYTE))
-                self._run([arrays[home].address + offset for home, offset in self._places])
+                packed, uploaded, resident, places = self._layouts.get(kinds) or self._layout(kinds)
+                packed.send(arguments)
+                if uploaded:
+                    arguments = [upload(x) if n in uploaded else x for n, x in enumerate(arguments)]
+                memory = list(map(gpu.allocate, self._new_bytes))
+                blocks = [arguments[n].address for n in resident] + [m.ptr for m in memory] + [0]
+                self._run([blocks[number] + offset for number, offset in places])
         except PlaitError as error:
             raise error.at(self._location) from None
-        return tuple(results)
+        return tuple(self._result_arrays(arguments, iter(memory)))
 
-    def _result_arrays(self, arguments: Sequence[DeviceArray]) -> list[DeviceArray]:
+    def _result_arrays(self, arguments: Sequence[Any], new: Iterator[Any]) -> Iterator[DeviceArray]:
         """A result that lies in a donated argument is a view of it."""
-        gpu, results = self._gpu, []
-        for home, shape, dtype, nbytes in self._results:
-            if home is None:
-                owner = gpu.allocate(nbytes)
-                address = owner.ptr
-            else:
-                owner, address = arguments[home].owner, arguments[home].address
-            results.append(DeviceArray(gpu, address, shape, dtype, owner))
-        return results
+        for home, shape, dtype in self._results:
+            owner = next(new) if home is None else arguments[home].owner
+            address = owner.ptr if home is None else arguments[home].address
+            yield DeviceArray(self._gpu, address, shape, dtype, owner)
 
     def _run(self, frame: list[int]) -> None:
         position = 0
@@ -118,9 +139,10 @@ class Program:
         while position < len(self._steps):
             step = self._steps[position]
             position += 1
+            if type(step) is Batch:  # Quicker than `match`, for what most steps are.
+                step.run(frame)
+                continue
             match step:
-                case Batch():
-                    step.run(frame)
                 case Call():
                     self._calls[step]([frame[slot] for slot in self._slots_of(step)])
                 case Swap():
