@@ -53,6 +53,7 @@ Sizes = int | Sequence[int]  # One for each spatial axis, or one for all.
 Padding = str | int | Sequence[int | Sequence[int]]
 
 _reduce_windows = built(reduce_windows)
+_COMBINATIONS = {hlo.ADD: xp.add, hlo.MAXIMUM: xp.maximum, hlo.MINIMUM: xp.minimum}
 
 
 def _inexact(x: Any) -> Array:
@@ -241,4 +242,4 @@ def _by_segment(kind: OpDef, data: Array, ids: Array, count: int | None) -> Arra
     if not count:
         return empty
     rows = xp.where(ids < 0, count, ids.astype(xp.int64))  # Or they would count from the end.
-    return scattered(empty, data, rows, axes=(0,), position=0, kind=kind)
+    return scattered(empty, data, rows, axes=(0,), position=0, combine=_COMBINATIONS[kind])

@@ -19,6 +19,7 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, composite
 from plait.numpy.conversion import as_array
 from plait.numpy.data_types import DType, dtype_of, is_complex, is_inexact, is_integer
+from plait.numpy.gathers import picked
 from plait.numpy.primitives import bitcast, iota
 
 __all__ = [
@@ -125,8 +126,8 @@ def permutation(key: Any, x: Any, axis: int = 0) -> Array:
     # Sorting by 32 random bits leaves ties, so it is repeated until they are very unlikely.
     for _ in range(math.ceil(3 * math.log(max(count, 1)) / math.log(2**32 - 1))):
         key, drawn = split(key)
-        order = order[xp.argsort(bits(drawn, count, xp.uint32), stable=True)]
-    return xp.take(x, order, axis=axis)
+        order = picked(order, xp.argsort(bits(drawn, count, xp.uint32), stable=True))
+    return xp.take(x, order, axis=axis, mode="clip")
 
 
 def choice(
@@ -146,7 +147,7 @@ def choice(
         chosen = xp.searchsorted(totals, totals[-1] * (1 - uniform(key, shape, p.dtype)))
     else:
         chosen = xp.argsort(-gumbel(key, count, p.dtype) - xp.log(p))[:draws]
-    return xp.take(a, xp.reshape(chosen, shape), axis=axis)
+    return xp.take(a, xp.reshape(chosen, shape), axis=axis, mode="clip")
 
 
 def _checked(key: Any) -> Array:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plait.checks.ops import erase_checks
+from plait.dialects import stablehlo as hlo
 from plait.ir import Builder, Op, OpDef, Rebuilder, Region, Signature, Trait, Type, Value, require
 
 
@@ -41,7 +42,10 @@ COPIES = OpDef("plait.copies", _as_first_operand)  # Times the number of devices
 TOTAL = OpDef("plait.total", _as_first_operand)  # Summed over the devices that agree on the other.
 VARY = OpDef("plait.vary", _as_first_operand)  # Taken to vary wherever the other does.
 
-MARKERS = (STOP_GRADIENT, CHECKPOINT, CUSTOM_VJP, COPIES, TOTAL, VARY)
+# (integer, float) -> the integer. Converting it to a float gives the second operand instead.
+WITH_FLOAT = OpDef("plait.with_float", _as_first_operand)
+
+MARKERS = (STOP_GRADIENT, CHECKPOINT, CUSTOM_VJP, COPIES, TOTAL, VARY, WITH_FLOAT)
 
 
 def erase_markers(region: Region, keep_checks: bool = False) -> Region:
@@ -53,6 +57,9 @@ def erase_markers(region: Region, keep_checks: bool = False) -> Region:
 
 class _Eraser(Rebuilder[Builder]):
     def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        if op.kind is hlo.CONVERT and op.result.tensor.element.is_inexact:
+            pair = op.operands[0].made_by(WITH_FLOAT)
+            operands = self.mapped(pair.operands[1:]) if pair else operands
         if op.kind not in MARKERS:
             return self.keep(op, operands)
         return self.inline(op.regions[0], operands) if op.regions else operands[:1]

@@ -30,6 +30,7 @@ from plait.autodiff.rules import (
     views,
     windows,
 )
+from plait.checks.intervals import without_passing_checks
 from plait.dialects import stablehlo as hlo
 from plait.ir import Builder, Region, Value
 from plait.opt.tensor.liveness import without_dead_values
@@ -99,6 +100,7 @@ def vmap(region: Region, batched: Flags, size: int, widen: Flags | None = None) 
     """
     builder = RuleBuilder(RULES)
     finish = partial(widened, builder, wanted=widen)
+    region = without_passing_checks(region)  # Batching would hide its counters.
     return _tidy(batched_region(builder, region, batched, size, finish))
 
 

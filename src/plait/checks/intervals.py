@@ -14,10 +14,13 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from plait.checks.ops import CHECK, erase_checks
+from plait.checks.ops import CHECK, checks_in, erase_checks
 from plait.dialects import stablehlo as hlo
 from plait.ir import ElementType, Op, OpDef, Region, Value
+from plait.opt.tensor.constants import splat_of
 from plait.opt.tensor.loops import trip_count
+
+_MOST_TRIPS = 2**60  # Of any loop. At a nanosecond each, they would take 36 years.
 
 
 class Interval(NamedTuple):
@@ -40,10 +43,13 @@ def counted_trips(loop: Op, bindings: Mapping[Value, Value] | None = None) -> in
     return trip_count(Op(loop.kind, loop.operands, loop.types, loop.attributes, regions), bindings)
 
 
-def checks_that_pass(region: Region) -> set[Op]:
+def without_passing_checks(region: Region) -> Region:
+    if not checks_in(region):
+        return region
     analysis = _Analysis()
     analysis.walk(region)
-    return analysis.passing - analysis.doubtful  # Regions may be shared, so an op may be met twice.
+    # Regions may be shared, so an op may be met twice.
+    return erase_checks(region, analysis.passing - analysis.doubtful)
 
 
 class _Analysis:
@@ -53,6 +59,8 @@ class _Analysis:
         self._known: dict[Value, Interval] = {}  # Of values that cannot have wrapped round.
 
     def _of(self, value: Value) -> Interval:
+        if value not in self._known and (number := splat_of(value)) is not None:
+            return Interval(int(number), int(number))  # One that the region captures.
         return self._known.get(value) or limits_of(value.tensor.element)
 
     def _note(self, value: Value, interval: Interval | None) -> None:
@@ -83,14 +91,14 @@ class _Analysis:
         return not witness.tensor.size or self._of(witness).is_within(check.low, check.high)
 
     def _note_counters(self, loop: Op) -> None:
-        """In the body, bound each value that a counted loop changes by a constant step."""
-        body, trips = loop.regions[1], counted_trips(loop)
+        """In the body, bound each value that the loop changes by a constant step."""
+        body, trips = loop.regions[1], counted_trips(loop) or _MOST_TRIPS
         for first, argument, result in zip(
             loop.operands, body.arguments, body.results, strict=True
         ):
             if _is_exact(argument):
                 step, interval = _step_from(argument, result), None
-                if trips and step is not None:
+                if step is not None:
                     (low, high), moved = self._of(first), step * (trips - 1)
                     interval = Interval(low + min(moved, 0), high + max(moved, 0))
                 self._note(argument, interval)

@@ -16,8 +16,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from plait.checks.failures import Reports, Site
-from plait.checks.intervals import checks_that_pass, counted_trips, limits_of
-from plait.checks.ops import CHECK, checks_in, erase_checks
+from plait.checks.intervals import counted_trips, limits_of, without_passing_checks
+from plait.checks.ops import CHECK, checks_in
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy.manual import over_axes
@@ -28,7 +28,7 @@ from plait.ir.types import I32, U32, U64
 
 def lower_checks(region: Region) -> tuple[Region, Reports]:
     """The region with reports after its results, unless every check is known to pass."""
-    region = erase_checks(region, checks_that_pass(region))
+    region = without_passing_checks(region)
     if not checks_in(region):
         return region, Reports(len(region.results))
     lowering = _Lowering()

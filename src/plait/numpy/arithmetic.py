@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import plait.numpy as xp
+from plait.checks.ops import Check
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitValueError
@@ -20,8 +21,9 @@ from plait.lazy.traces import current
 from plait.numpy.arguments import integer
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, composite
+from plait.numpy.checks import checked
 from plait.numpy.comparisons import isinf, isnan, signbit, where
-from plait.numpy.conversion import as_array, as_viewable
+from plait.numpy.conversion import as_array, as_viewable, is_labelled
 from plait.numpy.data_types import (
     BOOL,
     DType,
@@ -29,11 +31,12 @@ from plait.numpy.data_types import (
     is_inexact,
     is_integer,
     kind_of,
+    result_type,
     working_dtype,
 )
-from plait.numpy.memory import writing
 from plait.numpy.offsets import keeps_changing
 from plait.numpy.primitives import converted, expanded, scalar
+from plait.numpy.python_integers import is_python_integer, narrowed
 from plait.numpy.ufuncs import (
     Binary,
     Kernel,
@@ -75,8 +78,8 @@ def _unchanged_dtype(specs: Sequence[Spec]) -> list[DType]:
     return [spec.dtype for spec in specs]
 
 
-def _combining(reference: np.ufunc, kind: OpDef, reduction: str, update: str) -> Binary:
-    """A function that also has the methods `reduce`, `accumulate` and `at`, as NumPy's does."""
+def _combining(reference: np.ufunc, kind: OpDef, reduction: str) -> Binary:
+    """A function that also has the methods `reduce` and `accumulate`, as NumPy's does."""
 
     def reduce(x: Any, /, axis: Any = 0, **options: Any) -> Any:
         return getattr(xp, reduction)(x, axis, **options)
@@ -85,22 +88,15 @@ def _combining(reference: np.ufunc, kind: OpDef, reduction: str, update: str) ->
         x = as_array(x)
         return xp.reductions.cumulative(x, kind, axis, reduce(x, ()).dtype)
 
-    def at(x: Any, key: Any, value: Any, /) -> None:
-        if isinstance(x, np.ndarray):
-            reference.at(x, key, value)
-        else:
-            with writing():
-                x[...] = getattr(x.at[key], update)(value)
-
     function = binary_op(reference, kind)
-    function.__dict__.update(reduce=reduce, accumulate=accumulate, at=at)
+    function.__dict__.update(reduce=reduce, accumulate=accumulate)
     return function
 
 
-add = _combining(np.add, hlo.ADD, "sum", "add")
-multiply = _combining(np.multiply, hlo.MULTIPLY, "prod", "multiply")
-maximum = _combining(np.maximum, hlo.MAXIMUM, "max", "max")
-minimum = _combining(np.minimum, hlo.MINIMUM, "min", "min")
+add = _combining(np.add, hlo.ADD, "sum")
+multiply = _combining(np.multiply, hlo.MULTIPLY, "prod")
+maximum = _combining(np.maximum, hlo.MAXIMUM, "max")
+minimum = _combining(np.minimum, hlo.MINIMUM, "min")
 subtract = binary_op(np.subtract, hlo.SUBTRACT)
 divide = binary_op(np.divide, hlo.DIVIDE)
 nextafter = binary_op(np.nextafter, chlo.NEXT_AFTER)
@@ -192,6 +188,8 @@ def clip(
         limits = np.iinfo(result.dtype)
         min = None if type(min) is int and min <= limits.min else min
         max = None if type(max) is int and max >= limits.max else max
+        min = maximum(min, limits.min) if is_python_integer(min) else min
+        max = minimum(max, builtins.min(limits.max, 2**63 - 1)) if is_python_integer(max) else max
     result = result if min is None else maximum(result, min)
     result = result if max is None else minimum(result, max)
     return result if out is None else store(result, out)
@@ -269,8 +267,14 @@ def divmod(x1: Any, x2: Any, /) -> tuple[Array, Array]:
 
 # Powers.
 
-_power = binary_op(np.power, hlo.POWER)
+unchecked_power = binary_op(np.power, hlo.POWER)
 _root = unary_op(np.sqrt, hlo.SQRT)
+_NOT_NEGATIVE = Check(
+    0,
+    2**63 - 1,
+    PlaitValueError,
+    "integers cannot be raised to a negative integer power, such as {}",
+)
 
 
 def pow(
@@ -279,7 +283,26 @@ def pow(
     """Elementwise power. Small whole exponents multiply, and 0.5 takes a square root."""
     if out is not None or dtype is not None:
         return with_options(pow, [x1, x2], out, where, dtype)
-    return _scalar_power(as_array(x1), x2) if type(x2) in (int, float) else _power(x1, x2)
+    if type(x2) in (int, float):
+        return _scalar_power(as_array(x1), x2)
+    return unchecked_power(x1, checked_exponents(x1, x2))
+
+
+def checked_exponents(base: Any, exponents: Any) -> Any:
+    """NumPy refuses negative powers of integers. Those of two Python integers are Python's."""
+    if is_labelled(type(base)) or is_labelled(type(exponents)):
+        return exponents
+    given = as_array(exponents)
+    if kind_of(given.dtype) is not Kind.SIGNED:
+        return given
+    base = as_array(base)
+    if (
+        is_inexact(result_type(base, given))
+        or not base.size
+        or (base.spec.weak and given.spec.weak)
+    ):
+        return given
+    return checked(narrowed(given, result_type(base, given)), _NOT_NEGATIVE)
 
 
 def _scalar_power(x: Array, exponent: float) -> Array:
@@ -291,13 +314,13 @@ def _scalar_power(x: Array, exponent: float) -> Array:
         return _root(x)
     if exponent in _MULTIPLIED_POWERS and working_dtype(x.dtype) == x.dtype:
         return _multiplied(x, int(exponent))
-    return _power(x, exponent)
+    return unchecked_power(x, exponent)
 
 
 def _promoted_base(x: Array, exponent: float) -> Array:
     """An integer or boolean base, in the dtype that its power has."""
     if type(exponent) is int and exponent < 0 and not x.spec.weak:
-        raise PlaitValueError("integers cannot be raised to a negative integer power")
+        raise _NOT_NEGATIVE.failure(exponent)
     if type(exponent) is float or exponent < 0:
         return x * 1.0
     return x * 1 if x.dtype == BOOL else x

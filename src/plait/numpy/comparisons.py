@@ -31,6 +31,7 @@ from plait.numpy.data_types import (
     promote,
 )
 from plait.numpy.primitives import bitcast, converted, expanded, scalar
+from plait.numpy.python_integers import is_python_integer, narrowed
 from plait.numpy.ufuncs import Binary, apply_plan, binary, planner, unary, unary_like, with_options
 
 
@@ -67,7 +68,7 @@ def _comparison(reference: np.ufunc, direction: str) -> Binary:
 
 def _kept_whole(x: Any, other: Any) -> Any:
     """A traced Python integer may not fit the other operand's dtype, so it keeps its own."""
-    if type(x) is Array and x.spec.weak and x.dtype == INT64:
+    if is_python_integer(x):
         rival = as_array(other).spec if hasattr(other, "dtype") else x.spec
         return converted(x, INT64) if is_integer(rival.dtype) and not rival.weak else x
     return x
@@ -162,7 +163,7 @@ def select(conditions: Sequence[Any], choices: Sequence[Any], default: Any = 0) 
     if len(conditions) != len(choices) or not len(choices):
         raise PlaitValueError(f"select got {len(conditions)} conditions for {len(choices)} choices")
     dtype = promote([as_array(x).spec for x in (*choices, default)])
-    result = converted(as_array(default), dtype)
+    result = narrowed(as_array(default), dtype)
     for condition, choice in zip(reversed(conditions), reversed(choices), strict=True):
         result = where(condition, choice, result)
     return result

@@ -91,7 +91,7 @@ def asarray(
             return xp.astype(obj, obj.dtype, copy=bool(copy), device=device)
         if copy is False:
             raise PlaitValueError(f"{obj.dtype} cannot become {wanted} without a copy")
-        return xp.astype(obj, wanted, device=device)
+        return xp.astype(xp.python_integers.fitting(obj, wanted), wanted, device=device)
     if is_foreign_gpu_array(obj):
         memory = gpu_arrays.from_dlpack(obj, copy)
         shared = borrowing(memory) if copy is False else Array(concrete(memory))

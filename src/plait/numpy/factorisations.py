@@ -139,7 +139,7 @@ def _row_order(swaps: Array) -> Array:
     here, there = rows[:, None], swaps[..., None]
     steps = where(rows == here, there, where(rows == there, here, rows))
     while (count := steps.shape[-2]) > 1:
-        pairs = take_along_axis(steps[..., : count - 1 : 2, :], steps[..., 1::2, :])
+        pairs = take_along_axis(steps[..., : count - 1 : 2, :], steps[..., 1::2, :], mode="clip")
         steps = concat([pairs, steps[..., count - count % 2 :, :]], axis=-2)
     return steps[..., 0, :]
 
@@ -163,7 +163,7 @@ def solve(x1: Any, x2: Any, /) -> Array:
 @composite
 def _substituted(factors: Array, order: Array, b: Array) -> Array:
     factors = expanded(factors, b.shape[:-2] + factors.shape[-2:])
-    x = take_along_axis(b, expanded(order[..., None], b.shape), axis=-2)
+    x = take_along_axis(b, expanded(order[..., None], b.shape), axis=-2, mode="clip")
     for lower in (True, False):
         options = {"lower": lower, "unit_diagonal": lower, "transpose_a": "NO_TRANSPOSE"}
         x = bind(hlo.TRIANGULAR_SOLVE, [factors, x], {"left_side": True, **options})[0]

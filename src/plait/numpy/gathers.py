@@ -1,29 +1,33 @@
 """Indexing by arrays, as IR.
 
-A traced index cannot be checked. A negative one counts from the end; if it is still out of range,
-a read takes the nearest element and a write is dropped.
+Nothing here checks an index. A negative one counts from the end; if it is still out of range, a
+read takes the nearest element and a write is dropped. Users' indices pass a check first.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from plait.dialects import stablehlo as hlo
-from plait.ir import OpDef
 from plait.ir.types import I32
 from plait.numpy.arguments import Shape
 from plait.numpy.arithmetic import minimum
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, bind, composite
 from plait.numpy.comparisons import where
-from plait.numpy.data_types import INT64, UINT64
+from plait.numpy.data_types import BOOL, INT64, UINT64, promote_types
 from plait.numpy.primitives import converted, expanded, scalar, scalar_region
 from plait.numpy.shapes import broadcast_arrays, reshape, stack
 
 _INT32 = I32.dtype
 
+# Gives an element from the old one and an update. None replaces it.
+Combine = Callable[[Array, Array], Array] | None
 
-def _from_start(index: Array, extent: int) -> Array:
+
+def from_start(index: Array, extent: int) -> Array:
     """The index counted from the start, in a signed dtype that holds the extent."""
     if index.dtype == UINT64:
         index = minimum(index, extent)
@@ -33,7 +37,7 @@ def _from_start(index: Array, extent: int) -> Array:
 
 
 def _index_vectors(x: Array, indices: tuple[Array, ...], axes: Shape) -> Array:
-    columns = [_from_start(index, x.shape[axis]) for index, axis in zip(indices, axes, strict=True)]
+    columns = [from_start(index, x.shape[axis]) for index, axis in zip(indices, axes, strict=True)]
     return stack(broadcast_arrays(*columns), axis=-1)
 
 
@@ -47,7 +51,7 @@ def _block(x: Array, indices: tuple[Array, ...], axes: Shape) -> tuple[list[Arra
     """Where the block that single indices pick starts, and its shape."""
     given = dict(zip(axes, indices, strict=True))
     starts = [
-        converted(_from_start(given[d], n), INT64) if d in given else scalar(0, INT64)
+        converted(from_start(given[d], n), INT64) if d in given else scalar(0, INT64)
         for d, n in enumerate(x.shape)
     ]
     return starts, _slice_sizes(x, axes)
@@ -79,6 +83,13 @@ def gathered(x: Array, *indices: Array, axes: Shape, position: int) -> Array:
     )
 
 
+def picked(x: Array, indices: Array) -> Array:
+    """`x[indices]` with no check, for a function that has computed the indices itself."""
+    if not x.size or not indices.size:
+        return expanded(scalar(0, x.dtype), indices.shape + x.shape[1:])
+    return gathered(x, indices, axes=(0,), position=0)
+
+
 @composite
 def gathered_along(x: Array, index: Array, *, axis: int) -> Array:
     """One element of `x` for each of `index`, whose shape differs from `x`'s only along `axis`."""
@@ -99,11 +110,14 @@ def gathered_along(x: Array, index: Array, *, axis: int) -> Array:
 
 @composite
 def scattered(
-    x: Array, updates: Array, *indices: Array, axes: Shape, position: int, kind: OpDef | None
+    x: Array, updates: Array, *indices: Array, axes: Shape, position: int, combine: Combine
 ) -> Array:
-    """`x`, with what `gathered` would read replaced by the updates or combined with them."""
+    """`x`, with what `gathered` would read replaced by the updates or combined with them.
+
+    Updates that are combined may have another dtype. Each outcome is then cast to `x`'s.
+    """
     if not any(index.shape for index in indices):
-        return _with_block(x, updates, indices, axes, kind)
+        return _with_block(x, updates, indices, axes, combine)
     vectors = _index_vectors(x, indices, axes)
     attributes = {
         "update_window_dims": _window_axes(x, vectors, position),
@@ -113,21 +127,37 @@ def scattered(
         "scatter_dims_to_operand_dims": axes,
         "index_vector_dim": vectors.ndim - 1,
     }
-    combine = scalar_region(lambda old, new: [combined(kind, old, new)], [x.dtype] * 2)
-    return bind(hlo.SCATTER, [x, vectors, updates], attributes, [combine])[0]
+
+    def scatter(target: Array, values: Array, combine: Combine) -> Array:
+        wide = promote_types(target.dtype, values.dtype)  # The op has one dtype for both.
+
+        def step(old: Array, new: Array) -> list[Array]:
+            return [converted(combined(combine, converted(old, target.dtype), new), wide)]
+
+        operands = [converted(target, wide), vectors, converted(values, wide)]
+        result = bind(hlo.SCATTER, operands, attributes, [scalar_region(step, [wide] * 2)])[0]
+        return converted(result, target.dtype)
+
+    result = scatter(x, updates, combine)
+    if x.dtype in (INT64, UINT64) and promote_types(x.dtype, updates.dtype) != x.dtype:
+        # A float cannot hold every such element, so those with no update are taken from `x`.
+        nowhere = expanded(scalar(False, BOOL), x.shape)
+        is_updated = scatter(nowhere, expanded(scalar(True, BOOL), updates.shape), None)
+        return where(is_updated, result, x)
+    return result
 
 
-def combined(kind: OpDef | None, old: Array, new: Array) -> Array:
-    """What an update leaves: the new value, or the op `kind` of both."""
-    return new if kind is None else apply(kind, old, expanded(new, old.shape))
+def combined(combine: Combine, old: Array, new: Array) -> Array:
+    """What an update leaves."""
+    return new if combine is None else converted(combine(old, new), old.dtype)
 
 
 def _with_block(
-    x: Array, updates: Array, indices: tuple[Array, ...], axes: Shape, kind: OpDef | None
+    x: Array, updates: Array, indices: tuple[Array, ...], axes: Shape, combine: Combine
 ) -> Array:
     starts, sizes = _block(x, indices, axes)
     old = apply(hlo.DYNAMIC_SLICE, x, *starts, slice_sizes=sizes)
-    new = combined(kind, old, reshape(updates, sizes))
+    new = combined(combine, old, reshape(updates, sizes))
     for axis in axes:
         new = where((starts[axis] >= 0) & (starts[axis] < x.shape[axis]), new, old)
     return apply(hlo.DYNAMIC_UPDATE_SLICE, x, new, *starts)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import operator
+from functools import reduce
 from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
 
-from plait.dialects import stablehlo as hlo
-from plait.errors import PlaitIndexError, PlaitValueError
-from plait.ir import OpDef
+from plait.checks.ops import Check
+from plait.errors import PlaitIndexError, PlaitTypeError, PlaitValueError
+from plait.index import ceil_div
 from plait.lazy.nodes import concrete
 from plait.lazy.programs import TINY
 from plait.lazy.traces import current
@@ -24,17 +26,50 @@ from plait.numpy.arguments import (
     one_of,
     with_extent,
 )
-from plait.numpy.arithmetic import clip
+from plait.numpy.arithmetic import (
+    add,
+    checked_exponents,
+    clip,
+    divide,
+    maximum,
+    minimum,
+    multiply,
+    subtract,
+    unchecked_power,
+)
 from plait.numpy.arrays import Array
+from plait.numpy.checks import checked
 from plait.numpy.comparisons import select, where
 from plait.numpy.conversion import array, as_array, as_viewable, asarray, to_numpy
 from plait.numpy.creation import arange, eye, meshgrid, ones, zeros
-from plait.numpy.data_types import BOOL, INT64, PYTHON_SCALARS, is_integer, result_type
-from plait.numpy.gathers import combined, gathered, gathered_along, scattered
+from plait.numpy.data_types import (
+    BOOL,
+    INT64,
+    PYTHON_SCALARS,
+    DType,
+    gives_way,
+    inexact_dtype,
+    is_inexact,
+    is_integer,
+    result_type,
+)
+from plait.numpy.gathers import Combine, combined, gathered, gathered_along, scattered
+from plait.numpy.index_modes import filler, is_in_range, nearest, policy_of, unchecked
 from plait.numpy.memory import writing
 from plait.numpy.primitives import converted, expanded, padded, scalar
-from plait.numpy.shapes import broadcast_to, concat, expand_dims, moveaxis, reshape, with_axis
+from plait.numpy.shapes import (
+    broadcast_arrays,
+    broadcast_to,
+    concat,
+    expand_dims,
+    moveaxis,
+    reshape,
+    stack,
+    tile,
+    with_axis,
+)
 from plait.numpy.subscripts import (
+    Policy,
     Subscript,
     checked_indices,
     known,
@@ -42,7 +77,7 @@ from plait.numpy.subscripts import (
     result_shape,
     with_integer_arrays,
 )
-from plait.numpy.ufuncs import delivered, store
+from plait.numpy.ufuncs import Binary, delivered, store
 from plait.numpy.views import (
     check_writable,
     is_ready_to_write,
@@ -95,14 +130,14 @@ def _is_within(index: Any, extent: int) -> bool:
     return type(index) is int and -extent <= index < extent
 
 
-def _gather(subscript: Subscript) -> Array:
+def _gather(subscript: Subscript, policy: Policy = checked_indices) -> Array:
     """NumPy does it if it is tiny, or has a mask: that gives a new length to compile for."""
     part, first = subscript.part, subscript.arrays[0]
     has_mask = any(index.dtype == BOOL for index in subscript.arrays)
     is_seen = current.trace is None
     if is_seen and has_mask and subscript.axes == (0,) and first.size:
         return asarray(peek(part)[peek(first)])
-    subscript = with_integer_arrays(subscript)
+    subscript = with_integer_arrays(subscript, policy)
     shape = result_shape(subscript)
     if 0 in shape:
         return zeros(shape, part.dtype)
@@ -111,6 +146,18 @@ def _gather(subscript: Subscript) -> Array:
         taken = values[tuple(map(peek, subscript.arrays))]
         return asarray(np.moveaxis(taken, *_index_axes(subscript, shape)))
     return gathered(part, *subscript.arrays, axes=subscript.axes, position=subscript.position)
+
+
+def _gather_or_fill(subscript: Subscript, fill_value: Any) -> Array:
+    subscript = with_integer_arrays(subscript, unchecked)
+    part, shape = subscript.part, result_shape(subscript)
+    fill = filler(part.dtype, fill_value)
+    if not part.size:
+        return Array(expanded(fill, shape).node)
+    extents = [part.shape[axis] for axis in subscript.axes]
+    is_read = reduce(operator.and_, map(is_in_range, subscript.arrays, extents))
+    after = len(shape) - subscript.position - is_read.ndim
+    return where(reshape(is_read, is_read.shape + (1,) * after), _gather(subscript, nearest), fill)
 
 
 def _index_axes(subscript: Subscript, shape: Shape) -> tuple[range, range]:
@@ -135,16 +182,18 @@ def set_item(x: Array, key: Any, value: Any) -> None:
             _update(subscript, value, None)
 
 
-def _update(subscript: Subscript, value: Array, kind: OpDef | None) -> None:
-    """Replace the elements, or combine each with every update of it by the op `kind`."""
+def _update(
+    subscript: Subscript, value: Array, combine: Combine, policy: Policy = checked_indices
+) -> None:
+    """Replace the elements, or combine each with every update of it."""
     part = subscript.part
     if not subscript.arrays:
-        write(part, combined(kind, part, _fitted(value, part.shape)))
+        write(part, combined(combine, part, _fitted(value, part.shape)))
     elif (mask := _broadcast_mask(subscript, value)) is not None:
         value = _fitted(value, part.shape)
-        write(part, where(mask, combined(kind, part, value), part))
+        write(part, where(mask, combined(combine, part, value), part))
     else:
-        _scatter(with_integer_arrays(subscript), value, kind)
+        _scatter(with_integer_arrays(subscript, policy), value, combine, policy is not unchecked)
 
 
 def _fitted(value: Array, shape: Shape) -> Array:
@@ -164,29 +213,67 @@ def _broadcast_mask(subscript: Subscript, value: Array) -> Array | None:
     mask, axis = subscript.arrays[0], subscript.axes[0]
     after = subscript.part.ndim - axis - mask.ndim
     is_alone = len(subscript.arrays) == 1 and mask.dtype == BOOL and subscript.position == axis
-    if is_alone and mask.size and all(n == 1 for n in value.shape[: max(value.ndim - after, 0)]):
+    fits = mask.shape == subscript.part.shape[axis : axis + mask.ndim]  # An empty one need not.
+    if is_alone and fits and all(n == 1 for n in value.shape[: max(value.ndim - after, 0)]):
         return reshape(mask, mask.shape + (1,) * after)
     return None
 
 
-def _scatter(subscript: Subscript, value: Array, kind: OpDef | None) -> None:
+def _scatter(subscript: Subscript, value: Array, combine: Combine, are_in_range: bool) -> None:
     part, arrays, axes, position, *_ = subscript
     shape = result_shape(subscript)
     value = _fitted(value, shape)
-    if 0 in shape:
+    if 0 in shape or not part.size:
         return
-    if kind is None and is_ready_to_write(part, value):
+    if combine is None and are_in_range and is_ready_to_write(part, value):
         first, placed = _index_axes(subscript, shape)
         updates = moveaxis(broadcast_to(value, shape), placed, first)
         write_at_once(moveaxis(part, axes, range(len(axes))), tuple(map(peek, arrays)), updates)
     else:
         updates = expanded(value, shape)
-        write(part, scattered(part, updates, *arrays, axes=axes, position=position, kind=kind))
+        write(
+            part, scattered(part, updates, *arrays, axes=axes, position=position, combine=combine)
+        )
+
+
+def update_at(function: Binary, x: Array, key: Any, value: Any) -> None:
+    """A ufunc's `at`. As in NumPy, each update is computed in the promoted dtype, and then cast."""
+    check_writable(x)
+    subscript = read_subscript(x, key)
+    update = _as_update(function, x.dtype, value if _is_exactly(value, x.dtype) else asarray(value))
+    with writing():
+        _update(subscript, *update)
+
+
+def _is_exactly(value: Any, dtype: DType) -> bool:
+    """Whether it is a Python number that the dtype holds."""
+    spec = PYTHON_SCALARS.get(type(value))
+    if spec is None or not gives_way(spec.dtype, dtype):
+        return False
+    with np.errstate(all="ignore"):
+        return bool(to_numpy(value).astype(dtype).item() == value)
+
+
+def _as_update(function: Binary, dtype: DType, value: Any) -> tuple[Array, Combine]:
+    """The updates and how to combine them. They keep a wider dtype only where that can matter.
+
+    One op on one dtype is the form that devices can share, and that a GPU does atomically.
+    """
+    given = result_type(as_array(value))
+    wraps_alike = function in (add, subtract, multiply) and all(map(is_integer, (dtype, given)))
+    rounds_alike = function in (maximum, minimum) and is_inexact(dtype)
+    if result_type(dtype, as_array(value)) != dtype and not (wraps_alike or rounds_alike):
+        return asarray(value, given), function
+    updates = asarray(value, dtype)
+    return (-updates, add) if function is subtract else (updates, function)
 
 
 @record
 class Updater:
-    """What `x.at` and `x.at[key]` are. Where an index repeats, all of its updates count."""
+    """What `x.at` and `x.at[key]` are. Where an index repeats, all of its updates count.
+
+    `mode` says what an index out of range does: see `index_modes`.
+    """
 
     array: Array
     key: Any = ...
@@ -194,41 +281,58 @@ class Updater:
     def __getitem__(self, key: Any) -> Updater:
         return Updater(self.array, key)
 
-    def get(self) -> Array:
-        return Array(self.array[self.key].node)
+    def get(self, *, mode: str = "raise", fill_value: Any = None) -> Array:
+        policy = policy_of(mode)
+        if policy is checked_indices:
+            return Array(self.array[self.key].node)
+        subscript = read_subscript(self.array, self.key, check_numbers=False)
+        if not subscript.arrays:
+            return Array(subscript.part.node)
+        if policy is unchecked:
+            return _gather_or_fill(subscript, fill_value)
+        return _gather(subscript, policy)
 
-    def set(self, value: Any) -> Array:
-        return self._updated(value, None)
+    def set(self, value: Any, *, mode: str = "raise") -> Array:
+        return self._updated(self.array, asarray(value, self.array.dtype), None, mode)
 
-    def add(self, value: Any) -> Array:
-        return self._updated(value, hlo.ADD)
+    def add(self, value: Any, *, mode: str = "raise") -> Array:
+        return self._combined(add, value, mode)
 
-    def subtract(self, value: Any) -> Array:
-        return self._updated(-asarray(value, self.array.dtype), hlo.ADD)
+    def subtract(self, value: Any, *, mode: str = "raise") -> Array:
+        return self._combined(subtract, value, mode)
 
-    def multiply(self, value: Any) -> Array:
-        return self._updated(value, hlo.MULTIPLY)
+    def multiply(self, value: Any, *, mode: str = "raise") -> Array:
+        return self._combined(multiply, value, mode)
 
-    def divide(self, value: Any) -> Array:
-        return self.array / self._product(value)
+    def min(self, value: Any, *, mode: str = "raise") -> Array:
+        return self._combined(minimum, value, mode)
 
-    def power(self, value: Any) -> Array:
-        return self.array ** self._product(value)
+    def max(self, value: Any, *, mode: str = "raise") -> Array:
+        return self._combined(maximum, value, mode)
 
-    def min(self, value: Any) -> Array:
-        return self._updated(value, hlo.MINIMUM)
+    def divide(self, value: Any, *, mode: str = "raise") -> Array:
+        """The result has the dtype of `x / value`."""
+        dtype = inexact_dtype(result_type(self.array, as_array(value)))
+        return self._updated(converted(self.array, dtype), asarray(value, dtype), divide, mode)
 
-    def max(self, value: Any) -> Array:
-        return self._updated(value, hlo.MAXIMUM)
-
-    def _updated(self, value: Any, kind: OpDef | None) -> Array:
-        result = Array(self.array.node)
-        _update(read_subscript(result, self.key), asarray(value, result.dtype), kind)
-        return result
-
-    def _product(self, value: Any) -> Array:
+    def power(self, value: Any, *, mode: str = "raise") -> Array:
+        """The result has the dtype of `x ** value`."""
         dtype = result_type(self.array, as_array(value))
-        return ones(self.array.shape, dtype).at[self.key].multiply(value)
+        exponents = checked_exponents(self.array, asarray(value, dtype))
+        return self._updated(converted(self.array, dtype), exponents, unchecked_power, mode)
+
+    def _combined(self, function: Binary, value: Any, mode: str) -> Array:
+        """As `update_at`, except that floats take a floating-point array's precision first."""
+        dtype = self.array.dtype
+        if is_inexact(dtype) and gives_way(result_type(as_array(value)), dtype):
+            value = asarray(value, dtype)
+        return self._updated(self.array, *_as_update(function, dtype, value), mode)
+
+    def _updated(self, x: Array, value: Array, combine: Combine, mode: str) -> Array:
+        result, policy = Array(x.node), policy_of(mode)
+        subscript = read_subscript(result, self.key, check_numbers=policy is checked_indices)
+        _update(subscript, value, combine, policy)
+        return result
 
 
 def _index_array(indices: Any) -> Array:
@@ -238,22 +342,72 @@ def _index_array(indices: Any) -> Array:
     return given if given.size else converted(given, INT64)
 
 
-def take(
-    x: Any, /, indices: Any, axis: int | None = None, out: Array | None = None, mode: str = "raise"
-) -> Array:
-    """The elements at the indices along an axis, or of the flattened array."""
+def _moved_into_range(indices: Array, extent: int, mode: str) -> Array:
+    """By NumPy's modes, whose "clip" takes a negative index to the start."""
     one_of(mode, "mode", ("raise", "wrap", "clip"))
-    x, axis = with_axis(x, axis)
-    indices = _index_array(indices)
-    if mode != "raise":
-        wide, extent = converted(indices, INT64), x.shape[axis]
-        indices = wide % extent if mode == "wrap" else clip(wide, 0, extent - 1)
-    return delivered(Array(x[(*[slice(None)] * axis, indices)].node), out)
+    if mode == "raise" or not extent:
+        return indices
+    wide = converted(indices, INT64)
+    return wide % extent if mode == "wrap" else clip(wide, 0, extent - 1)
 
 
-def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Array:
+def take(
+    x: Any,
+    /,
+    indices: Any,
+    axis: int | None = None,
+    out: Array | None = None,
+    mode: str = "raise",
+    *,
+    fill_value: Any = None,
+) -> Array:
+    """The elements at the indices along an axis, or of the flattened array.
+
+    Besides NumPy's modes there is "fill", which gives `fill_value` for an index out of range.
+    """
+    one_of(mode, "mode", ("raise", "wrap", "clip", "fill"))
     x, axis = with_axis(x, axis)
     indices = _index_array(indices)
+    if mode in ("wrap", "clip"):
+        indices, mode = _moved_into_range(indices, x.shape[axis], mode), "clip"
+    taken = x.at[(*[slice(None)] * axis, indices)].get(mode=mode, fill_value=fill_value)
+    return delivered(taken, out)
+
+
+def put(x: Any, /, indices: Any, values: Any, mode: Any = "raise") -> None:
+    """Assign to elements of the flattened array. Values that run out are used again."""
+    if isinstance(x, np.ndarray):
+        np.put(x, indices, values, mode)
+        return
+    places = reshape(_moved_into_range(_index_array(indices), x.size, mode), -1)
+    values, row = reshape(asarray(values, x.dtype), -1), reshape(x, -1)
+    if values.size:
+        row[places] = tile(values, ceil_div(places.size, values.size))[: places.size]
+    if row.owner is not x.owner:
+        x[...] = reshape(row, x.shape)
+
+
+def choose(x: Any, /, choices: Any, out: Array | None = None, mode: str = "raise") -> Array:
+    """For each element `i` of `x`, the element of `choices[i]` at the same place."""
+    picks, options = asarray(x), [as_array(choice) for choice in choices]
+    if not options or is_inexact(picks.dtype):
+        raise PlaitTypeError("choose needs integers, and at least one choice")
+    picks = _moved_into_range(converted(picks, INT64), len(options), mode)
+    if mode == "raise":
+        message = f"choose has {len(options)} choices, and so no choice {{}}"
+        picks = checked(picks, Check(0, len(options) - 1, PlaitValueError, message))
+    dtype = result_type(*options)
+    picks, *options = broadcast_arrays(picks, *[asarray(option, dtype) for option in options])
+    chosen = take_along_axis(stack(options), picks[None], 0, mode="clip")
+    return delivered(Array(chosen[0].node), out)
+
+
+def take_along_axis(
+    x: Any, /, indices: Any, axis: int | None = -1, *, mode: str = "raise", fill_value: Any = None
+) -> Array:
+    """For each line of `x` along the axis, its elements at one line of the indices."""
+    x, axis = with_axis(x, axis)
+    indices, policy = _index_array(indices), policy_of(mode)
     if indices.ndim != x.ndim:
         raise PlaitValueError(
             f"indices of shape {indices.shape} need as many axes as the array of shape {x.shape}"
@@ -262,9 +416,14 @@ def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Array:
     shape = with_extent(others, axis, indices.shape[axis])
     if 0 in shape:
         return zeros(shape, x.dtype)
-    indices = checked_indices(indices, axis, x.shape[axis])
-    x = expanded(x, with_extent(others, axis, x.shape[axis]))
-    return gathered_along(x, expanded(indices, shape), axis=axis)
+    extent = x.shape[axis]
+    if policy is unchecked and not extent:
+        return Array(expanded(filler(x.dtype, fill_value), shape).node)
+    places = expanded(policy(indices, axis, extent), shape)
+    taken = gathered_along(expanded(x, with_extent(others, axis, extent)), places, axis=axis)
+    if policy is unchecked:
+        return where(is_in_range(indices, extent), taken, filler(x.dtype, fill_value))
+    return taken
 
 
 def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Array:
@@ -349,8 +508,8 @@ def fill_diagonal(x: Array, value: Any, /) -> None:
 
 def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
     flat, extents = converted(_index_array(indices), INT64), checked_shape(shape)
-    if flat.size and not flat.is_traced and bool(((flat < 0) | (flat >= math.prod(extents))).any()):
-        raise PlaitValueError(f"an index is out of bounds for an array of shape {extents}")
+    message = f"index {{}} is out of bounds for an array of shape {extents}"
+    flat = checked(flat, Check(0, math.prod(extents) - 1, PlaitValueError, message))
     coordinates = []
     for extent in reversed(extents):
         flat, coordinate = divmod(flat, extent)

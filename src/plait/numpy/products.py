@@ -23,7 +23,8 @@ from plait.numpy.binding import built, composite
 from plait.numpy.conversion import as_array, asarray
 from plait.numpy.data_types import promote, working_dtype
 from plait.numpy.indexing import diagonal
-from plait.numpy.primitives import converted, expanded
+from plait.numpy.primitives import expanded
+from plait.numpy.python_integers import narrowed
 from plait.numpy.reductions import sum
 from plait.numpy.shapes import moveaxis, ravel, reshape, stack, unstack
 from plait.numpy.ufuncs import delivered, with_options
@@ -45,7 +46,7 @@ def contracted(
 def promoted(*operands: Any) -> list[Array]:
     arrays = [as_array(x) for x in operands]
     dtype = promote([x.spec for x in arrays])
-    return [converted(x, dtype) for x in arrays]
+    return [narrowed(x, dtype) for x in arrays]
 
 
 def matmul(x1: Any, x2: Any, /, out: Array | None = None, *, dtype: Any = None) -> Array:

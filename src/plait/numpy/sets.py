@@ -12,6 +12,7 @@ from plait.numpy.arithmetic import minimum
 from plait.numpy.arrays import Array
 from plait.numpy.comparisons import equal
 from plait.numpy.conversion import as_array, asarray
+from plait.numpy.gathers import picked
 from plait.numpy.products import promoted
 from plait.numpy.reductions import any
 from plait.numpy.shapes import concat, ravel
@@ -110,5 +111,5 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
         found = any(x[..., None] == candidates, axis=-1)
     else:
         table = sort(candidates)
-        found = table[minimum(searchsorted(table, x), table.size - 1)] == x
+        found = picked(table, minimum(searchsorted(table, x), table.size - 1)) == x
     return ~found if invert else found

@@ -27,6 +27,7 @@ from plait.numpy.data_types import (
     result_type,
     working_dtype,
 )
+from plait.numpy.gathers import picked
 from plait.numpy.primitives import converted, convolved
 from plait.numpy.products import promoted
 from plait.numpy.reductions import diff, sum
@@ -99,7 +100,7 @@ def _add_taps(builder: TensorBuilder, count: Value, totals: Value, *vectors: Val
 def _add_tap(i: Array, totals: Array, signal: Array, taps: Array, starts: Array) -> Array:
     """Add a tap's share to each of the windows in which it lies on the signal."""
     places = starts + i
-    products = signal[places] * converted(taps[i], totals.dtype)
+    products = picked(signal, places) * converted(picked(taps, i), totals.dtype)
     return totals + where((places >= 0) & (places < signal.size), products, 0)
 
 
@@ -129,9 +130,10 @@ def interp(
         return interp(x % abs(period), *_one_period(knots, heights, abs(period)))
     low = clip(searchsorted(knots, x, "right") - 1, 0, max(knots.size - 2, 0))
     high = low + int(knots.size > 1)
-    width, offset = knots[high] - knots[low], x - knots[low]
-    slope = (heights[high] - heights[low]) / where(width == 0, 1, width)
-    inside = heights[low] + offset * where((offset == 0) & ~isfinite(slope), 0, slope)
+    start, height = picked(knots, low), picked(heights, low)
+    width, offset = picked(knots, high) - start, x - start
+    slope = (picked(heights, high) - height) / where(width == 0, 1, width)
+    inside = height + offset * where((offset == 0) & ~isfinite(slope), 0, slope)
     first, last = heights[0] if left is None else left, heights[-1] if right is None else right
     places = [x < knots[0], x > knots[-1], x == knots[-1]]
     return select(places, [first, last, heights[-1]], inside)
@@ -140,7 +142,7 @@ def interp(
 def _one_period(knots: Array, heights: Array, period: float) -> tuple[Array, Array]:
     """The points within one period, and one more from each of its neighbours."""
     order = argsort(knots % period)
-    knots, heights = (knots % period)[order], heights[order]
+    knots, heights = picked(knots % period, order), picked(heights, order)
     wider = concat([knots[-1:] - period, knots, knots[:1] + period])
     return wider, concat([heights[-1:], heights, heights[:1]])
 

@@ -16,6 +16,7 @@ from plait.numpy.comparisons import isnan, where
 from plait.numpy.conversion import as_array
 from plait.numpy.creation import zeros
 from plait.numpy.data_types import INT64, is_complex, is_inexact
+from plait.numpy.gathers import picked
 from plait.numpy.indexing import take, take_along_axis
 from plait.numpy.primitives import converted, iota, scalar_region
 from plait.numpy.products import promoted
@@ -59,7 +60,8 @@ def lexsort(keys: Any, /, axis: int = -1) -> Array:
     for key in others:
         if key.shape != first.shape:
             raise PlaitValueError(f"the keys' shapes {first.shape} and {key.shape} differ")
-        order = take_along_axis(order, argsort(take_along_axis(key, order, axis), axis), axis)
+        within_ties = argsort(take_along_axis(key, order, axis, mode="clip"), axis)
+        order = take_along_axis(order, within_ties, axis, mode="clip")
     return order
 
 
@@ -124,7 +126,7 @@ def _search(table: Array, wanted: Array, *, side: str) -> Array:
     count, length = zeros(wanted.shape, INT64), table.size
     for bit in reversed(range(length.bit_length())):
         more = count + (1 << bit)
-        last = table[minimum(more, length) - 1] if wanted.size else wanted
+        last = picked(table, minimum(more, length) - 1)
         is_before = _is_before(last, wanted) if side == "left" else ~_is_before(wanted, last)
         count = where(is_before & (more <= length), more, count)
     return count

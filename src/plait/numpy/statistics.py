@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.dialects import stablehlo as hlo
+from plait.checks.ops import Check
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.numpy import reductions
 from plait.numpy.arguments import (
@@ -18,8 +18,9 @@ from plait.numpy.arguments import (
     numpys_errors,
     one_of,
 )
-from plait.numpy.arithmetic import ceil, clip, conj, floor, rint
+from plait.numpy.arithmetic import add, ceil, clip, conj, floor, rint
 from plait.numpy.arrays import Array
+from plait.numpy.checks import checked
 from plait.numpy.comparisons import isnan, where
 from plait.numpy.conversion import as_array, asarray
 from plait.numpy.creation import full, linspace, zeros
@@ -31,7 +32,7 @@ from plait.numpy.data_types import (
     is_inexact,
     result_type,
 )
-from plait.numpy.gathers import scattered
+from plait.numpy.gathers import picked, scattered
 from plait.numpy.indexing import diagonal
 from plait.numpy.primitives import converted, expanded
 from plait.numpy.shapes import atleast_2d, concat, moveaxis, ravel, reshape, squeeze
@@ -40,6 +41,7 @@ from plait.numpy.subscripts import known
 from plait.numpy.transcendental import sqrt
 from plait.numpy.ufuncs import delivered
 
+_IS_A_SHARE = Check(0, 0, PlaitValueError, "quantiles must be between 0 and 1")
 _ROUNDINGS = {"lower": floor, "higher": ceil, "nearest": rint}
 
 
@@ -83,15 +85,16 @@ def quantile(
     x, q = as_array(x), as_array(q)
     if is_complex(x.dtype):
         raise PlaitTypeError(f"quantile is not defined for {x.dtype}")
-    if not q.is_traced and not ((q >= 0) & (q <= 1)).all():
-        raise PlaitValueError(f"quantiles must be between 0 and 1, not {q}")
+    shares = checked(converted(q, FLOAT64), _IS_A_SHARE, ~((q >= 0) & (q <= 1)))
     rows = _sorted_rows(x, axis)
-    place = converted(q, FLOAT64) * (len(rows) - 1)
+    place = shares * (len(rows) - 1)
     if method in _ROUNDINGS:
-        result = rows[converted(_ROUNDINGS[method](place), INT64)]
+        result = picked(rows, converted(_ROUNDINGS[method](place), INT64))
     else:
         dtype = inexact_dtype(result_type(x, q))
-        low, high = (converted(rows[converted(f(place), INT64)], dtype) for f in (floor, ceil))
+        low, high = (
+            converted(picked(rows, converted(f(place), INT64)), dtype) for f in (floor, ceil)
+        )
         share = place - floor(place) if method == "linear" else full(q.shape, 0.5)
         share = reshape(converted(share, dtype), q.shape + (1,) * (rows.ndim - 1))
         # Starting from the nearer end is exact at both.
@@ -157,7 +160,7 @@ def _totals(places: Array, weights: Array, length: int) -> Array:
         return totals
     places = where(places < 0, length, places)
     updates = expanded(weights, places.shape)
-    return scattered(totals, updates, places, axes=(0,), position=0, kind=hlo.ADD)
+    return scattered(totals, updates, places, axes=(0,), position=0, combine=add)
 
 
 def _weights(weights: Any, x: Array) -> Array:

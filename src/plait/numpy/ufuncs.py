@@ -20,9 +20,21 @@ from plait.numpy.arguments import broadcast_shapes
 from plait.numpy.arrays import Array
 from plait.numpy.binding import traced_step
 from plait.numpy.conversion import as_array, asarray, is_labelled, node_of, to_numpy
-from plait.numpy.data_types import BFLOAT16, PYTHON_SCALARS, DType, dtype_of, promote, result_type
+from plait.numpy.data_types import (
+    BFLOAT16,
+    INT64,
+    PYTHON_SCALARS,
+    DType,
+    dtype_of,
+    is_inexact,
+    promote,
+    promote_types,
+    result_type,
+)
 from plait.numpy.memory import writing
 from plait.numpy.primitives import converted, expanded
+from plait.numpy.python_integers import RULES as PYTHON_RULES
+from plait.numpy.python_integers import narrowed
 from plait.numpy.views import write
 
 # Gives the dtype to which each operand is converted. Raises `TypeError` if there is none.
@@ -73,8 +85,11 @@ def planner(name: str, kernel: Kernel, typing: Typing) -> Planner:
     @lru_cache(maxsize=512)
     def plan(*operands: Spec | type) -> _Plan:
         specs = [x if isinstance(x, Spec) else PYTHON_SCALARS[x] for x in operands]
+        is_weak = all(spec.weak for spec in specs) and any(isinstance(x, Spec) for x in operands)
+        are_integers = is_weak and not any(is_inexact(spec.dtype) for spec in specs)
+        as_python = PYTHON_RULES.get(name) if are_integers else None
         try:
-            dtypes = typing(specs)
+            dtypes = typing([PYTHON_SCALARS[int]] * len(specs) if as_python else specs)
         except TypeError:
             listed = " and ".join(str(spec.dtype) for spec in specs)
             raise PlaitTypeError(f"{name} is not defined for {listed}") from None
@@ -82,13 +97,15 @@ def planner(name: str, kernel: Kernel, typing: Typing) -> Planner:
 
         def body(*arrays: Array) -> Array:
             pairs = zip(arrays, dtypes, strict=True)
-            return kernel(*[expanded(converted(x, dtype), shape) for x, dtype in pairs])
+            result = kernel(*[expanded(narrowed(x, dtype), shape) for x, dtype in pairs])
+            if as_python is None:
+                return result
+            return as_python(result, *[converted(x, promote_types(x.dtype, INT64)) for x in arrays])
 
         given = tuple(
             x if isinstance(x, Spec) else spec_of((), dtype, False)
             for x, dtype in zip(operands, dtypes, strict=True)
         )
-        is_weak = all(spec.weak for spec in specs) and any(isinstance(x, Spec) for x in operands)
         return _Plan(traced_step(body, given, {}, is_weak), given)
 
     return plan
@@ -165,7 +182,13 @@ def binary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Binary:
         x, y = as_array(x1), as_array(x2)
         return function(x[(..., *[None] * y.ndim)], y)
 
-    function.__dict__["outer"] = outer
+    def at(x: Any, key: Any, value: Any, /) -> None:
+        if isinstance(x, np.ndarray):
+            getattr(np, name).at(x, key, value)
+        else:
+            xp.indexing.update_at(function, checked_out(x), key, value)
+
+    function.__dict__.update(outer=outer, at=at)
     return _named(function, name)
 
 
@@ -268,6 +291,8 @@ def apply_numpy_ufunc(
     """What NumPy's `ufunc` does with plait arrays. It stays lazy where plait has the function."""
     is_ours = getattr(np, ufunc.__name__, None) is ufunc and ufunc.__name__ in xp.__all__
     if method == "at" and type(inputs[0]) is Array:
+        if is_ours and hasattr(function := getattr(xp, ufunc.__name__), "at"):
+            return function.at(*inputs)
         raise PlaitTypeError(f"{ufunc.__name__}.at cannot change a plait array; use x.at[index]")
     outputs = options.get("out", ())
     if is_ours and method == "__call__":

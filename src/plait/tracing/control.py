@@ -20,6 +20,7 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import call
 from plait.numpy.checks import tracing_a_branch
 from plait.numpy.conversion import as_array
+from plait.numpy.python_integers import successor
 from plait.tracing.arguments import Function, fits, shown, with_dtype
 from plait.tracing.trace import Traced, leaf_spec, name_of, row_spec, trace
 from plait.tracing.trees import flatten, tree_map
@@ -88,7 +89,7 @@ def fori_loop(
 
     @wraps(body_fun)
     def step(state: tuple[Array, Any]) -> tuple[Array, Any]:
-        return state[0] + 1, body_fun(*state)
+        return successor(state[0]), body_fun(*state)
 
     # Outside a trace nothing can differentiate it, and one program serves for all bounds.
     if current.trace is None or any(bound.is_traced for bound in bounds):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from plait.autodiff.batching import shifted, widened
-from plait.autodiff.forward import not_differentiable
+from plait.autodiff.forward import not_differentiable, tangents_by_expansion
 from plait.autodiff.rulebook import Batch, Derivatives, Flags, RuleBuilder, Rules, Values, linear
 from plait.autodiff.rules.elementwise import batch_elementwise
 from plait.autodiff.terms import Term
@@ -94,7 +94,7 @@ class _Scatter:
     """The tangent of a scatter, for each way of combining an update with its target."""
 
     def __init__(self, builder: RuleBuilder, op: Op, tangents: Derivatives) -> None:
-        self.builder, self.op = builder, op
+        self.builder, self.op, self.tangents = builder, op, tangents
         self.x, self.updates = Term(builder, op.operands[0]), Term(builder, op.operands[2])
         self.dx = Term(builder, builder.or_zeros(tangents[0], self.x.value))
         self.du = Term(builder, builder.or_zeros(tangents[2], self.updates.value))
@@ -139,6 +139,21 @@ class _Scatter:
         of_x = self.dx * self.into(x.like(1), updates, hlo.MULTIPLY)
         return self.into(of_x, self.du * others.where(other_zeros.compare("EQ", 0)))
 
+    def by_the_product(self) -> Term:
+        """Dividing by each update, or raising to each, is doing that once with their product."""
+        builder, op = self.builder, self.op
+        how, kind = Indexing.of(op.attributes, SCATTER_NAMES), _combining_kind(op.regions[0])
+        assert kind is not None
+
+        def expanded(x: Value, indices: Value, updates: Value) -> Values:
+            ones = builder.full(x.tensor, 1)
+            return [
+                builder.apply(kind, x, _scatter(builder, hlo.MULTIPLY, ones, indices, updates, how))
+            ]
+
+        (tangent,) = tangents_by_expansion(builder, op, self.tangents, expanded)
+        return self.x.wrap(builder.or_zeros(tangent, op.result))
+
 
 _SCATTER_TANGENTS: dict[OpDef | None, Callable[[_Scatter], Term]] = {
     hlo.ADD: _Scatter.adding,
@@ -146,7 +161,22 @@ _SCATTER_TANGENTS: dict[OpDef | None, Callable[[_Scatter], Term]] = {
     hlo.MAXIMUM: _Scatter.choosing,
     hlo.MINIMUM: _Scatter.choosing,
     hlo.MULTIPLY: _Scatter.multiplying,
+    hlo.DIVIDE: _Scatter.by_the_product,
+    hlo.POWER: _Scatter.by_the_product,
 }
+
+
+def _combining_kind(body: Region) -> OpDef | None:
+    """The one op of a scatter's region, besides the casts that round each step to another type."""
+
+    def uncast(value: Value) -> Value:
+        while cast := value.made_by(hlo.CONVERT):
+            value = cast.operands[0]
+        return value
+
+    op = uncast(body.results[0]).op
+    is_plain = op is not None and tuple(map(uncast, op.operands)) == body.arguments
+    return op.kind if op and is_plain else hlo.combining_kind(body)
 
 
 def _replaces(body: Region) -> bool:
@@ -155,7 +185,7 @@ def _replaces(body: Region) -> bool:
 
 def _scatter_tangent(builder: RuleBuilder, op: Op, tangents: Derivatives) -> Value:
     (body,) = op.regions
-    kind = hlo.combining_kind(body)
+    kind = _combining_kind(body)
     rule = _Scatter.replacing if _replaces(body) else _SCATTER_TANGENTS.get(kind)
     if rule is None:
         raise not_differentiable(op, " with this update computation")

@@ -7,7 +7,7 @@ from functools import partial
 from plait.autodiff.batching import batched_region, widened
 from plait.autodiff.dependence import call, is_differentiable
 from plait.autodiff.forward import push_forward
-from plait.autodiff.markers import CHECKPOINT, CUSTOM_VJP, STOP_GRADIENT
+from plait.autodiff.markers import CHECKPOINT, CUSTOM_VJP, STOP_GRADIENT, WITH_FLOAT
 from plait.autodiff.reverse import Tape
 from plait.autodiff.rulebook import Batch, Derivatives, Flags, Pullback, RuleBuilder, Rules, Values
 from plait.autodiff.rules.elementwise import batch_elementwise
@@ -102,7 +102,7 @@ RULES = Rules(
     forward={CHECKPOINT: _checkpoint_forward, CUSTOM_VJP: _custom_forward},
     reverse={CHECKPOINT: _checkpoint_reverse, CUSTOM_VJP: _custom_reverse},
     batch={
-        **dict.fromkeys((STOP_GRADIENT, CHECK), batch_elementwise),
+        **dict.fromkeys((STOP_GRADIENT, WITH_FLOAT, CHECK), batch_elementwise),
         **dict.fromkeys((CHECKPOINT, CUSTOM_VJP), _batch_marker),
     },
 )

@@ -1,0 +1,160 @@
+"""Keeps arithmetic on traced Python integers from differing silently from Python's.
+
+A traced Python integer is a weak `int64`. Python's own have no limit, give a float for a negative
+power, and raise where a machine's give garbage. Each rule here takes an operation's result and its
+operands, and gives the result with the checks that find those cases.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+import plait.numpy as xp
+from plait.autodiff.markers import WITH_FLOAT
+from plait.checks.ops import Check
+from plait.errors import PlaitError, PlaitValueError
+from plait.lazy.nodes import Spec, Step
+from plait.lazy.recording import record
+from plait.numpy.arguments import PlaitOverflowError
+from plait.numpy.arrays import Array
+from plait.numpy.binding import apply, traced_step
+from plait.numpy.checks import checked
+from plait.numpy.data_types import FLOAT64, INT64, DType, iinfo, is_integer
+from plait.numpy.primitives import converted
+
+_LEAST, _MOST = -(2**63), 2**63 - 1
+_EXACT_FLOATS = 2.0**53  # Every integer below this is a float64.
+
+
+class TracedIntegerError(PlaitError):
+    """An `int64` cannot stand for what Python would do. With real integers, `jit` can try again."""
+
+
+class _OverflowError(TracedIntegerError, PlaitOverflowError):
+    pass
+
+
+class _ValueError(TracedIntegerError, PlaitValueError):
+    pass
+
+
+class _ZeroDivisionError(TracedIntegerError, ZeroDivisionError):
+    pass
+
+
+_NO_OVERFLOW = Check(
+    0,
+    0,
+    _OverflowError,
+    "this Python integer is traced, and has outgrown 64 bits. Make it a float, or use "
+    ".astype(int) if it is meant to wrap round",
+)
+_NO_WRAPPING = replace(_NO_OVERFLOW, is_for_overflow=True)
+_NO_ZERO = Check(0, 0, _ZeroDivisionError, "division by zero")
+_SHIFT_COUNT = Check(0, _MOST, _ValueError, "negative shift count")
+_EXPONENT = Check(
+    0,
+    _MOST,
+    _ValueError,
+    "an integer to the power {} is a float, but this one is traced, and is used as an integer. "
+    "Make the base a float",
+)
+
+
+def is_python_integer(x: object) -> bool:
+    return type(x) is Array and x.spec.weak and x.dtype == INT64
+
+
+def fitting(x: Array, dtype: DType) -> Array:
+    """`x`, about to take a dtype. A Python integer that does not fit it raises, as in NumPy."""
+    if not is_python_integer(x) or not is_integer(dtype) or dtype == INT64:
+        return x
+    limits, message = iinfo(dtype), f"Python integer {{}} out of bounds for {dtype}"
+    return checked(x, Check(limits.min, limits.max, PlaitOverflowError, message))
+
+
+def narrowed(x: Array, dtype: DType) -> Array:
+    return converted(fitting(x, dtype), dtype)
+
+
+def successor(counter: Array) -> Array:
+    """`counter + 1`, for a counter that is below some bound, and so cannot overflow."""
+    return Array(record(_counting_step(counter.spec), (counter.node,)))
+
+
+@cache
+def _counting_step(spec: Spec) -> Step:
+    return traced_step(lambda x: converted(x, x.dtype) + 1, [spec], {}, spec.weak)
+
+
+def _sum(result: Array, x: Array, y: Array) -> Array:
+    return checked(result, _NO_WRAPPING, ((x ^ result) & (y ^ result)) < 0)
+
+
+def _difference(result: Array, x: Array, y: Array) -> Array:
+    return checked(result, _NO_WRAPPING, ((x ^ y) & (x ^ result)) < 0)
+
+
+def _has_wrapped(result: Array, estimate: Array) -> Array:
+    """Wrapping moves a result by 2**64 or more, and rounding moves its estimate by far less."""
+    return abs(estimate - converted(result, FLOAT64)) > 2.0**62
+
+
+def _product(result: Array, x: Array, y: Array) -> Array:
+    return checked(result, _NO_WRAPPING, _has_wrapped(result, converted(x, FLOAT64) * y))
+
+
+def _negation(result: Array, x: Array) -> Array:
+    return checked(result, _NO_OVERFLOW, x == _LEAST)
+
+
+def _remainder(result: Array, x: Array, y: Array) -> Array:
+    return checked(result, _NO_ZERO, y == 0)
+
+
+def _floor_quotient(result: Array, x: Array, y: Array) -> Array:
+    return checked(_remainder(result, x, y), _NO_OVERFLOW, (x == _LEAST) & (y == -1))
+
+
+def _quotient(result: Array, x: Array, y: Array) -> Array:
+    """A divisor that is written in the program is a float by now, and needs no check."""
+    return _remainder(result, x, y) if y.dtype == INT64 else result
+
+
+def _right_shift(result: Array, x: Array, count: Array) -> Array:
+    return checked(result, _SHIFT_COUNT, count)
+
+
+def _left_shift(result: Array, x: Array, count: Array) -> Array:
+    return checked(_right_shift(result, x, count), _NO_OVERFLOW, (result >> count) != x)
+
+
+def _power(result: Array, base: Array, exponent: Array) -> Array:
+    """Where it is used as a float, as in `x * 2**-n`, it may be a fraction or be of any size."""
+    estimate = converted(base, FLOAT64) ** converted(exponent, FLOAT64)
+    whole = converted(xp.arithmetic.unchecked_power(base, abs(exponent)), FLOAT64)
+    is_exact = (abs(estimate) < _EXACT_FLOATS) & (abs(estimate) > 1 / _EXACT_FLOATS)
+    real = xp.where(is_exact, xp.where(exponent < 0, 1 / whole, whole), estimate)
+    is_undefined = (base == 0) & (exponent < 0)
+    result = checked(checked(result, _NO_ZERO, is_undefined), _EXPONENT, exponent)
+    result = checked(result, _NO_OVERFLOW, _has_wrapped(whole, estimate))
+    return apply(WITH_FLOAT, result, checked(real, _NO_ZERO, is_undefined))
+
+
+# By the name of the elementwise function.
+RULES: dict[str, Callable[..., Array]] = {
+    "add": _sum,
+    "subtract": _difference,
+    "multiply": _product,
+    "square": lambda result, x: _product(result, x, x),
+    "negative": _negation,
+    "abs": _negation,
+    "remainder": _remainder,
+    "floor_divide": _floor_quotient,
+    "divide": _quotient,
+    "bitwise_right_shift": _right_shift,
+    "left_shift": _left_shift,
+    "power": _power,
+}
