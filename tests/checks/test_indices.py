@@ -226,3 +226,25 @@ def test_a_lowered_module_is_plain_and_clamps():
         mlir.ir.Module.parse(str(module))
     (result,) = plait.compile(module)(X, np.array([7, -1]))
     assert result.tolist() == [14, 14]
+
+
+@pytest.mark.parametrize("schedule", ["1F1B", "GPipe", "ZeroBubbleH1"])
+@pytest.mark.parametrize("meshes", [2, [MESH, MESH]], ids=["devices", "meshes"])
+def test_a_pipeline_checks_tokens_and_labels_in_every_microbatch(schedule, meshes, monkeypatch):
+    monkeypatch.setenv("PLAIT_BACKEND", "interpreter")
+    layers = [lambda table, tokens: table[tokens], lambda w, h: h @ w]
+
+    def loss(h, labels):
+        return xp.take_along_axis(h, labels[:, None], 1).mean()
+
+    step = plait.pipeline(layers, loss, meshes=meshes, microbatches=3, schedule=schedule)
+    params, good = [np.arange(10.0).reshape(5, 2), np.eye(2)], np.arange(6) % 2
+    assert float(step(params, good, good)[0]) == 1.5
+    assert len(step.lower(params, good, good).entry().type.results) == 3
+    for row in (0, 5):
+        bad = np.where(np.arange(6) == row, 7, good)
+        with pytest.raises(IndexError, match=r"index 7 .* axis 0 of size 5"):
+            step(params, bad, good)
+        with pytest.raises(IndexError, match=r"index 7 .* axis 1 of size 2") as error:
+            step(params, good, bad)
+        assert "take_along_axis" in line_of(error)

@@ -43,7 +43,7 @@ TOTAL = OpDef("plait.total", _as_first_operand)  # Summed over the devices that 
 VARY = OpDef("plait.vary", _as_first_operand)  # Taken to vary wherever the other does.
 
 # (integer, float) -> the integer. Converting it to a float gives the second operand instead.
-WITH_FLOAT = OpDef("plait.with_float", _as_first_operand)
+WITH_FLOAT = OpDef("plait.with_float", _as_first_operand, (Trait.ELEMENTWISE,))
 
 MARKERS = (STOP_GRADIENT, CHECKPOINT, CUSTOM_VJP, COPIES, TOTAL, VARY, WITH_FLOAT)
 

@@ -15,9 +15,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from plait.checks.failures import Reports, Site
+from plait.checks.failures import Site
 from plait.checks.intervals import counted_trips, limits_of, without_passing_checks
-from plait.checks.ops import CHECK, checks_in
+from plait.checks.ops import CHECK, checks_in, has_checks
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy.manual import over_axes
@@ -25,19 +25,20 @@ from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.ir import Op, Rebuilder, Region, Value
 from plait.ir.types import I32, U32, U64
 
+Values = Sequence[Value]
 
-def lower_checks(region: Region) -> tuple[Region, Reports]:
-    """The region with reports after its results, unless every check is known to pass."""
+
+def lower_checks(region: Region, sites: dict[Site, int]) -> Region:
+    """The region with a report after its results, unless every check is known to pass.
+
+    Each new site is added to `sites` with its number, so the parts of a program can share them.
+    """
     region = without_passing_checks(region)
     if not checks_in(region):
-        return region, Reports(len(region.results))
-    lowering = _Lowering()
-    results = lowering.inline(region, region.arguments)
-    reports = [*lowering.reports, *filter(None, [lowering.failure])]
-    lowered = Region(
-        region.arguments, lowering.builder.ops, [*results, *(x for pair in reports for x in pair)]
-    )
-    return lowered, Reports(len(results), list(lowering.sites))
+        return region
+    lowering = _Lowering(sites)
+    results = lowering.run(region, region.arguments, None)
+    return Region(region.arguments, lowering.builder.ops, results)
 
 
 class _Failure(NamedTuple):
@@ -46,13 +47,17 @@ class _Failure(NamedTuple):
 
 
 class _Lowering(Rebuilder[TensorBuilder]):
-    def __init__(self) -> None:
+    def __init__(self, sites: dict[Site, int]) -> None:
         super().__init__(TensorBuilder())
-        self.sites: dict[Site, int] = {}
+        self.sites = sites
         self.failure: _Failure | None = None  # None until the first check.
-        self.reports: list[_Failure] = []  # Those of a pipeline's fragments.
 
-    def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+    def run(self, region: Region, arguments: Values, failure: _Failure | None) -> list[Value]:
+        """Inline a region that starts with this failure. Gives its results, then its own."""
+        self.failure = failure
+        return [*self.inline(region, arguments), *self._so_far()]
+
+    def visit(self, op: Op, operands: tuple[Value, ...]) -> Values:
         if op.kind is CHECK:
             self._check(op, operands[1])
             return operands[:1]
@@ -60,19 +65,12 @@ class _Lowering(Rebuilder[TensorBuilder]):
             return self._loop(op, operands)
         if op.kind in (hlo.IF, hlo.CASE) and self._is_concerned(op):
             return self._branch(op, operands)
-        if not op.regions:
-            return self.keep(op, operands)
-        outer, self.failure = self.failure, None  # Other ops' regions start afresh.
-        if not any(map(checks_in, op.regions)):
-            results = self.keep(op, operands)
-            self.failure = outer
-        elif op.kind is sdy.MANUAL_COMPUTATION:
-            *results, site, distance = self._manual(op, operands)
-            self.failure = self._earlier(outer, _Failure(site, distance))
-        else:
-            *results, site, distance = self._fragment(op, operands)
-            self.failure = outer
-            self.reports.append(_Failure(site, distance))
+        if op.kind is sdy.MANUAL_COMPUTATION and has_checks(op):
+            return self._manual(op, operands)
+        outer, self.failure = self.failure, None  # Its regions may be isolated.
+        results = self.keep(op, operands)
+        assert self.failure is None, f"{op.kind} cannot hold a check"
+        self.failure = outer
         return results
 
     def _is_concerned(self, op: Op) -> bool:
@@ -110,21 +108,14 @@ class _Lowering(Rebuilder[TensorBuilder]):
         found = builder.select(has_failed, builder.scalar(number), builder.scalar(0))
         self.failure = self._earlier(self.failure, _Failure(found, distance))
 
-    def _run(
-        self, region: Region, arguments: Sequence[Value], failure: _Failure | None
-    ) -> list[Value]:
-        """Inline a region that starts with this failure. Gives its results, then its own."""
-        self.failure = failure
-        return [*self.inline(region, arguments), *self._so_far()]
-
-    def _branch(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+    def _branch(self, op: Op, operands: tuple[Value, ...]) -> Values:
         outer = self.failure
-        arms = [self.builder.region((), lambda r=r: self._run(r, (), outer)) for r in op.regions]
+        arms = [self.builder.region((), lambda r=r: self.run(r, (), outer)) for r in op.regions]
         *results, site, distance = self.builder.create(op.kind, operands, op.attributes, arms)
         self.failure = _Failure(site, distance)
         return results
 
-    def _loop(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+    def _loop(self, op: Op, operands: tuple[Value, ...]) -> Values:
         """The state is the loop's own, the failure, and perhaps the condition's outcome.
 
         A condition gives only its outcome. One that has checks is therefore computed before the
@@ -152,9 +143,9 @@ class _Lowering(Rebuilder[TensorBuilder]):
         self.failure = _Failure(*results[count : count + 2])
         return results[:count]
 
-    def _manual(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+    def _manual(self, op: Op, operands: tuple[Value, ...]) -> Values:
         """The devices agree on one of their failures, so that every rank raises the same error."""
-        builder, (body,) = self.builder, op.regions
+        builder, (body,), outer = self.builder, op.regions, self.failure
         mesh = op["out_shardings"][0].mesh
 
         def greatest(x: Value) -> Value:
@@ -164,7 +155,7 @@ class _Lowering(Rebuilder[TensorBuilder]):
             )[0]
 
         def agreeing(*tiles: Value) -> list[Value]:
-            *results, site, distance = self._run(body, tiles, None)
+            *results, site, distance = self.run(body, tiles, None)
             agreed = greatest(site)
             is_mine = builder.compare("EQ", site, agreed)
             offered = builder.select(is_mine, distance, builder.scalar(0, U64))
@@ -174,13 +165,9 @@ class _Lowering(Rebuilder[TensorBuilder]):
         outs = sdy.PerValue([*op["out_shardings"], *[sdy.Sharding(mesh, ())] * 2])
         types = [*op.types, *region.type.results[-2:]]
         attributes = {**op.attributes, "out_shardings": outs}
-        return builder.create(op.kind, operands, attributes, [region], types)
-
-    def _fragment(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
-        """A part of a pipeline. Its report goes nowhere else, so no other part waits for it."""
-        (body,) = op.regions
-        region = self.builder.region(body.type.arguments, lambda *xs: self._run(body, xs, None))
-        return self.builder.create(op.kind, operands, op.attributes, [region])
+        *results, site, distance = builder.create(op.kind, operands, attributes, [region], types)
+        self.failure = self._earlier(outer, _Failure(site, distance))
+        return results
 
 
 def _with_nested(op: Op) -> Iterator[Op]:

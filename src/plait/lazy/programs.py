@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from plait.autodiff.markers import erase_markers
-from plait.checks.failures import Reports
+from plait.checks.failures import Reports, Site
 from plait.checks.ops import checks_in
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.rounding import is_exact
@@ -33,12 +33,12 @@ def checked_module_of(
     body: Region, arguments: Iterable[Spec], name: str = ""
 ) -> tuple[Module, Reports]:
     """As `module_of`, for a module that is to run. It makes the checks that `module_of` drops."""
-    body, reports = erase_markers(body, keep_checks=True), Reports(len(body.results))
+    body, count, sites = erase_markers(body, keep_checks=True), len(body.results), dict[Site, int]()
     if checks_in(body):
         from plait.checks.lowering import lower_checks
 
-        body, reports = lower_checks(body)
-    return module_of(body, arguments, name), reports
+        body = lower_checks(body, sites)
+    return module_of(body, arguments, name), Reports(count, list(sites))
 
 
 def backend_for(arguments: Iterable[Spec]) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
@@ -11,6 +12,9 @@ from plait.autodiff.dependence import call, is_differentiable, spread, through_r
 from plait.autodiff.markers import CUSTOM_VJP, erase_markers
 from plait.autodiff.rulebook import Flags, Values
 from plait.autodiff.transforms import vjp
+from plait.checks.failures import Site
+from plait.checks.lowering import lower_checks
+from plait.checks.ops import erase_checks
 from plait.dialects import mpmd
 from plait.dialects.mpmd import Origin, Topology
 from plait.dialects.stablehlo.builder import TensorBuilder
@@ -36,13 +40,19 @@ def microbatch_sizes(rows: int, count: int) -> list[int]:
 
 
 def training_step(
-    model: Model, sizes: Sequence[int], topology: Topology, schedule: str
+    model: Model,
+    sizes: Sequence[int],
+    topology: Topology,
+    schedule: str,
+    sites: dict[Site, int] | None = None,
 ) -> Function:
     """(weights, batch, constants) -> (loss, metrics, the weights' gradients).
 
-    `sizes` has the rows of each microbatch. The stages are dealt round the meshes.
+    `sizes` has the rows of each microbatch. The stages are dealt round the meshes. Given
+    `sites`, as `lower_checks` takes them, the step makes its checks, and their reports come last.
     """
-    writer = _Writer(Staging(model, sizes), topology, read_schedule(schedule, len(topology.meshes)))
+    order = read_schedule(schedule, len(topology.meshes))
+    writer = _Writer(Staging(model, sizes), topology, order, sites)
     names = topology.names
     places = [f"stage{s}@{names[s % len(names)]}/{s}" for s in range(writer.depth.stages)]
     attributes = {mpmd.TOPOLOGY: topology, ASSIGNMENT: ",".join(places), SCHEDULE: schedule}
@@ -77,7 +87,8 @@ def _pullback(body: Region, active: Flags, seeded: Flags, kept: int) -> tuple[_P
     reached = [ct is not None and (i < kept or splat_of(ct) != 0) for i, ct in cotangents]
     results = compress(backward.results, compress(reached, active))
     backward = Region(backward.arguments, backward.ops, results)
-    return _Passes(erase_markers(forward), erase_markers(backward), len(body.results)), reached
+    forward = erase_markers(forward, keep_checks=True)
+    return _Passes(forward, erase_markers(backward), len(body.results)), reached
 
 
 def _differentiated(stages: Sequence[Stage], seeded: Flags) -> list[_Passes]:
@@ -91,7 +102,13 @@ def _differentiated(stages: Sequence[Stage], seeded: Flags) -> list[_Passes]:
 
 
 class _Writer:
-    def __init__(self, staging: Staging, topology: Topology, schedule: Schedule | None) -> None:
+    def __init__(
+        self,
+        staging: Staging,
+        topology: Topology,
+        schedule: Schedule | None,
+        sites: dict[Site, int] | None,
+    ) -> None:
         self._staging, self._meshes, self._schedule = staging, topology.names, schedule
         self._builder, self._sizes = TensorBuilder(), staging.sizes
         self.depth = Depth(len(staging.model.weights), len(self._meshes))
@@ -108,6 +125,7 @@ class _Writer:
             size: _differentiated(stages, self._seeded) for size, stages in staging.stages.items()
         }
         self._residuals: dict[tuple[int, int], Values] = {}
+        self._sites, self._reports = sites, list[Value]()
 
     def body(self) -> Region:
         """Backward passes start from the cotangents of what the last stage hands to the epilogue.
@@ -133,7 +151,7 @@ class _Writer:
         else:
             gradients = self._backward(cotangents, None)
         arguments = [*itertools.chain(*self._weights), *self._data]
-        return Region(arguments, builder.ops, [*results, *gradients])
+        return Region(arguments, builder.ops, [*results, *gradients, *self._reports])
 
     def _is_interleaved(self) -> bool:
         """Whether the last stage starts a backward pass before it has done every forward pass."""
@@ -253,13 +271,23 @@ class _Writer:
 
     def _fragment(self, stage: int, operands: Values, body: Region) -> Values:
         """Work that belongs to no microbatch. It is merged into one of the mesh's passes."""
-        body = without_dead_values(erase_markers(body))
+        body = without_dead_values(erase_markers(body, keep_checks=True))
         used = set(Region((), body.ops, body.results).captures())
         is_used = [argument in used for argument in body.arguments]
         body = Region(compress(body.arguments, is_used), body.ops, body.results)
         mesh = self._meshes[stage % self.depth.meshes]
-        return add_fragment(self._builder, mesh, list(compress(operands, is_used)), body)
+        add = partial(add_fragment, self._builder, mesh, list(compress(operands, is_used)))
+        return self._checking(body, add)
 
     def _call(self, origin: Origin, microbatch: int, body: Region, operands: Values) -> Values:
         attributes = {"origin": origin, mpmd.CALL_COUNTER: Typed(microbatch, "ui32")}
-        return self._builder.create(mpmd.NAMED_COMPUTATION, operands, attributes, [body])
+        create = partial(self._builder.create, mpmd.NAMED_COMPUTATION, operands, attributes)
+        return self._checking(body, lambda region: create([region]))
+
+    def _checking(self, body: Region, add: Callable[[Region], Values]) -> Values:
+        """Add a fragment. Its report goes straight to the caller, so no other waits for it."""
+        results = add(
+            erase_checks(body) if self._sites is None else lower_checks(body, self._sites)
+        )
+        self._reports += results[len(body.results) :]
+        return results[: len(body.results)]

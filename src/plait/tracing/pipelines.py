@@ -11,6 +11,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from plait.autodiff.dependence import call
+from plait.checks.failures import Reports, Site
 from plait.dialects import mpmd, sdy
 from plait.driver.executable import Runner
 from plait.driver.pipelined import pipelined_runner
@@ -158,10 +159,9 @@ class _Program:
         costs = [estimated_cost(layer.region) for layer in traces]
         runs = balance([*costs[:-2], sum(costs[-2:])], model.stages)  # The loss joins the last.
         whole = _whole_model(traces, runs, params, x, y)
-        main = training_step(whole, sizes, model.topology, model.schedule)
-        module = module_of(main.body, specs, "pipeline")
-        main = replace(module.entry(), attributes=main.attributes)
-        self.module = optimize_pipeline(import_pipeline(module.with_functions([main])))
+        self._scheduled = partial(_scheduled, model, whole, sizes, specs)
+        self._sites: dict[Site, int] = {}
+        self._checked = self._scheduled(self._sites)
         self.local_layers = _local_layers(model.topology, runs)
         self._captured = list(whole.constants.values())
         self._outputs = traces[-1].structure
@@ -170,8 +170,13 @@ class _Program:
         self._is_needed = [i in self.local_layers for i, n in enumerate(counts) for _ in range(n)]
 
     @cached_property
+    def module(self) -> Module:
+        """Without the checks that it makes when it runs."""
+        return self._scheduled(None) if self._sites else self._checked
+
+    @cached_property
     def _exported(self) -> Module:
-        return export_pipeline(propagate_shardings(self.module))
+        return export_pipeline(propagate_shardings(self._checked))
 
     @cached_property
     def to_all_ranks(self) -> Runner:
@@ -190,9 +195,23 @@ class _Program:
             runner_value(leaf) if is_needed or type(leaf) is Array else None
             for leaf, is_needed in zip_longest(leaves, self._is_needed, fillvalue=True)
         ]
-        arrays = [None if x is None else Array(concrete(x)) for x in runner(tuple(values))]
         count = self._outputs.num_leaves
+        results = Reports(count + self._count, list(self._sites)).raising(runner)(tuple(values))
+        arrays = [None if x is None else Array(concrete(x)) for x in results]
         return self._outputs.unflatten(arrays[:count]), self._params.unflatten(arrays[count:])
+
+
+def _scheduled(
+    model: _Model,
+    whole: Model,
+    sizes: Sequence[int],
+    specs: Sequence[Spec],
+    sites: dict[Site, int] | None,
+) -> Module:
+    main = training_step(whole, sizes, model.topology, model.schedule, sites)
+    module = module_of(main.body, specs, "pipeline")
+    main = replace(module.entry(), attributes=main.attributes)
+    return optimize_pipeline(import_pipeline(module.with_functions([main])))
 
 
 def _rows(batch: Sequence[Spec]) -> int:
