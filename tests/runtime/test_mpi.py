@@ -57,6 +57,7 @@ def test_the_example_trains_alike_on_two_ranks():
     [
         ("raise ValueError('no data')", "ValueError: no data"),
         ("sys.exit(0)", "rank 1 has ended, but rank 0 still needs it"),
+        ("from mpi4py import MPI; MPI.Finalize(); sys.exit()", "rank 1 has ended"),
         ("plait.block(x + 1)", "something else than another rank"),
         ("os.kill(os.getpid(), signal.SIGKILL)", ""),
     ],
@@ -80,6 +81,75 @@ def test_a_rank_that_exits_before_mpi_starts_ends_the_job(status):
     job = run(2, "-c", early + FAILING % "pass")
     assert job.returncode != 0
     assert "rank 1 has ended, but rank 0 still needs it" in job.stderr
+
+
+HIDES_THE_STATUS = '"$@"; true'
+RANK = "int(__import__('os').environ['PMI_RANK'])"
+
+
+@pytest.mark.parametrize(
+    ("start", "wrapper"),
+    [
+        (f"if {RANK}: raise SystemExit(3)", ""),
+        (f"import plait\nif {RANK}: raise SystemExit", HIDES_THE_STATUS),
+        (f"import plait\nif {RANK}: 1 / 0", HIDES_THE_STATUS),
+        (f"import plait, mpi4py.MPI\nif {RANK}: raise SystemExit", ""),
+    ],
+    ids=["before the import", "exit", "exception", "own MPI"],
+)
+def test_a_rank_that_cannot_answer_for_itself_is_missed(start, wrapper):
+    job = run(2, "-c", start + FAILING % "pass", wrapper=wrapper)
+    assert job.returncode != 0
+    assert "has ended, but rank 0 still needs it" in job.stderr
+
+
+@pytest.mark.parametrize("fault", ["1 / 0", "sys.exit()", "os._exit(0)"])
+def test_a_wrapper_cannot_hide_a_later_failure(fault):
+    assert run(2, "-c", FAILING % fault, wrapper=HIDES_THE_STATUS).returncode != 0
+
+
+def test_a_wrapper_may_run_other_programs_first_and_take_its_time():
+    wrapper = '[ $PMI_RANK = 0 ] || { "$1" -c "import plait"; sleep 1.5; }; "$@"'
+    job = run(2, "-c", FAILING % "pass", wrapper=wrapper)
+    assert (job.returncode, job.stdout.count("[1. 1. 1. 1.]")) == (0, 2)
+
+
+def test_a_script_may_finalise_mpi_itself():
+    script = FAILING % "pass" + "from mpi4py import MPI; MPI.Finalize(); os._exit(0)"
+    job = run(2, "-u", "-c", script)
+    assert (job.returncode, job.stdout.count("[1. 1. 1. 1.]"), job.stderr) == (0, 2, "")
+
+
+def test_a_script_with_its_own_mpi_may_import_plait_on_some_ranks():
+    assert output_of(3, "-c", f"import mpi4py.MPI\nif {RANK}: import plait") == ""
+
+
+DIFFERENT = """
+import numpy as np, plait, plait.numpy as xp
+mesh, rank = plait.Mesh({"x": 2}), plait.process_index()
+x, y = (plait.shard(np.full((2, 2), n), mesh, "x") for n in (1.0, 2.0))
+layers = [lambda w, h: w * h + rank] * 2
+for attempt in (
+    lambda: plait.jit(xp.sin if rank else xp.cos)(x),
+    lambda: plait.jit(lambda x: x + (2.0, 3.0)[rank])(x),
+    lambda: plait.jit(lambda x: plait.shard(x, mesh, *[None] * rank, "x") + 1)(x),
+    lambda: x * (rank + 2.0),
+    lambda: x[..., None] * np.random.default_rng(rank).random(5000),
+    lambda: (x, y)[rank] + 1,
+    lambda: np.asarray((x, y)[rank]),
+    lambda: plait.pipeline(layers, xp.vdot, meshes=2, microbatches=1)([1.0, 1.0], *np.eye(2)),
+):
+    try:
+        plait.block(attempt())
+    except plait.PlaitError as error:
+        print(error, flush=True)
+"""
+
+
+def test_ranks_that_run_different_programs_or_pass_different_arrays_get_an_error():
+    job = run(2, "-c", DIFFERENT)
+    assert job.returncode != 0
+    assert job.stdout.count("something else than another rank") == 2 * 8
 
 
 def test_a_job_that_makes_no_mesh_ends_well():

@@ -14,11 +14,13 @@ LOOPBACK = {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "UCX_TLS": "self,sm"}
 needs_mpi = pytest.mark.skipif(MPIEXEC is None, reason="the mpi extra is not installed")
 
 
-def run(ranks, *arguments):
+def run(ranks, *arguments, wrapper=""):
+    """`wrapper` is a shell script, in which "$@" runs Python."""
     launcher = [MPIEXEC, "-n", str(ranks)] if ranks > 1 else []
     environment = os.environ | LOOPBACK | {"PLAIT_BACKEND": "interpreter"}
-    command = [*launcher, sys.executable, *map(str, arguments)]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    shell = ["sh", "-c", wrapper, "sh"] if wrapper else []
+    command = [*launcher, *shell, sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
 
 
 def output_of(ranks, *arguments):

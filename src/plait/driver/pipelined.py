@@ -19,6 +19,7 @@ from plait.mpmd.propagation import check_tilings
 from plait.mpmd.timeline import simulate
 from plait.opt.dead_code import remove_dead_functions
 from plait.runtime.collectives import Array, Devices, Shards
+from plait.runtime.mpi_errands import program_digest
 from plait.runtime.pipeline import FragmentRunner, Pipeline, sites_of
 from plait.spmd.program import all_shardings, home_mesh
 
@@ -54,7 +55,7 @@ def pipelined_runner(module: Module, backend: str, kept: frozenset[int] = frozen
         raise error.at(function.location) from None
     # A rank that has several meshes takes their fragments in the order that they would start.
     body = reordered(function.body, simulate(module).fragments())
-    return Pipeline(body, sites, _Compiler(module, backend), kept)
+    return Pipeline(body, sites, _Compiler(module, backend), program_digest(module), kept)
 
 
 def _check_signature(function: Function) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -19,6 +20,7 @@ from plait.runtime.collectives import Devices, Shards, collective, on_gpu
 from plait.runtime.cuda.arrays import DeviceArray
 from plait.runtime.cuda.collectives import collective_on_gpu
 from plait.runtime.mpi_devices import spread_devices
+from plait.runtime.mpi_errands import elements_sample, program_digest
 from plait.runtime.sharded_array import ShardedArray
 from plait.runtime.sharded_program import ShardedProgram
 from plait.spmd.builder import COLLECTIVES
@@ -51,7 +53,7 @@ def sharded_runner(module: Module, backend: str) -> Runner:
         devices = spread_devices(parts.devices)
     except PlaitError as error:
         raise error.at(module.entry().location) from None
-    return ShardedRunner(module.entry(), parts, devices, backend)
+    return ShardedRunner(module, parts, devices, backend)
 
 
 def is_one_devices_work(parts: Partition) -> bool:
@@ -85,22 +87,32 @@ def piece_module(module: Module, body: Region) -> Module:
 
 
 class ShardedRunner:
-    def __init__(self, whole: Function, parts: Partition, devices: Devices, backend: str) -> None:
+    def __init__(self, module: Module, parts: Partition, devices: Devices, backend: str) -> None:
+        whole = module.entry()
         self._arguments = list(zip(whole.type.arguments, parts.arguments, strict=True))
         self._results = list(zip(whole.type.results, parts.results, strict=True))
         self._devices = devices
         self._backend = backend
-        self._errand = f"run {len(whole.body.ops)} ops of type {whole.type}".encode()
+        self._digest = program_digest(module)
         self._program = device_program(parts, devices, backend)
 
     def __call__(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-        self._devices.roll_call(self._errand)
+        if len(self._devices.local) < self._devices.count:
+            self._devices.roll_call(b"".join([self._digest, *self._identities(arguments)]))
         given = zip(arguments, self._arguments, strict=True)
         made = self._program([self._shards(argument, *wanted) for argument, wanted in given])
         if self._backend == "cuda":  # A collective among ranks leaves its results on the host.
             made = [on_gpu(shards) for shards in made]
         results = zip(made, self._results, strict=True)
         return tuple([self._result(shards, *declared) for shards, declared in results])
+
+    def _identities(self, arguments: tuple[Any, ...]) -> Iterator[bytes]:
+        """Ranks must pass the same sharded arrays, and equal copies of what is not split."""
+        for argument, (_, sharding) in zip(arguments, self._arguments, strict=True):
+            if isinstance(argument, ShardedArray):
+                yield f"{argument.serial},".encode()
+            elif not sharding.is_split:
+                yield elements_sample(argument)
 
     def _shards(self, argument: Any, type: Type, sharding: sdy.Sharding) -> Shards:
         if isinstance(argument, ShardedArray) and argument.devices.count == self._devices.count:
@@ -120,7 +132,7 @@ class ShardedRunner:
 
     def _result(self, shards: Shards, type: Type, sharding: sdy.Sharding) -> Any:
         if isinstance(type, TensorType) and layout_of(sharding, type).digits:
-            return ShardedArray(type, sharding, self._devices, shards)
+            return ShardedArray(type, sharding, self._devices, shards).numbered()
         return shards[self._devices.local[0]]
 
 

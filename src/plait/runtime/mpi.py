@@ -25,6 +25,7 @@ from plait.system import is_socket, leads_session
 
 if TYPE_CHECKING:
     from plait.runtime.collectives import Array
+    from plait.runtime.mpi_guard import Guard
 
 # What the launchers of MPICH and of Open MPI tell each process.
 _INDEX = ("PMI_RANK", "OMPI_COMM_WORLD_RANK")
@@ -33,6 +34,8 @@ _INDEX_HERE = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK")
 _COUNT_HERE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
 _SAME_CALLS = "every rank must make the same calls on sharded arrays, and reading one is a call"
+_FAREWELL = "plait-rank-has-ended"  # In the launcher's directory of names.
+_SECONDS_BETWEEN_LOOKS = 0.5
 _SECONDS_FOR_LAST_WORDS = 0.2  # The launcher drops any output that it has not read by the abort.
 
 
@@ -74,39 +77,63 @@ def abort(status: int) -> None:
 
 @cache
 def watch_for_exit() -> None:
-    """From now on, the others notice if this process exits, and an uncaught exception ends all."""
-    atexit.register(_leave)
-    report = sys.excepthook
+    """From now on, the others notice if this process exits, and an uncaught exception ends all.
+
+    A forked child inherits these hooks, but must not speak for the rank.
+    """
+    report, owner = sys.excepthook, os.getpid()
 
     def report_and_abort(
         kind: type[BaseException], error: BaseException, traceback: TracebackType | None
     ) -> None:
         report(kind, error, traceback)
+        if os.getpid() != owner:
+            return
         abort(1)
-        # Until MPI has started, only a death by a signal makes MPICH's launcher end the others.
-        _flush_output()
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTERM)
+        if _is_launched_directly():
+            # Until MPI has started, only a death by a signal makes MPICH's launcher end the others.
+            _flush_output()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+        if library := _started_by_the_script():
+            _flush_output()
+            library.COMM_WORLD.Abort(1)
 
+    atexit.register(lambda: os.getpid() == owner and _leave())
     sys.excepthook = report_and_abort
 
 
 def _leave() -> None:
+    """MPICH's launcher ignores an exit before MPI starts, while the others wait for it to start."""
     if job.cache_info().currsize:
         job().leave()
-    elif _must_start_mpi_to_leave():
+    elif library := _started_by_the_script():
+        # The others may never use plait, so this must be nothing that they have to answer.
+        with contextlib.suppress(library.Exception):
+            library.Publish_name(_FAREWELL, str(process_index()))
+    elif _is_launched_directly() and "mpi4py.MPI" not in sys.modules:
         with contextlib.suppress(PlaitError):  # Without MPI, no other process can be waiting.
             job().leave()
 
 
-def _must_start_mpi_to_leave() -> bool:
-    """MPICH's launcher ignores an exit before MPI starts, while the others wait for it to start.
+def _is_launched_directly() -> bool:
+    """MPICH's launcher makes each rank lead a session. Its children inherit only its variables."""
+    return _launchers_socket() is not None and leads_session()
 
-    The launcher makes each rank lead a session. A rank's children inherit its variables, but must
-    not speak for it; and a script that has started MPI itself has its own rules.
-    """
-    is_rank = is_socket(_from_launcher(["PMI_FD"], -1)) and leads_session()
-    return is_rank and "mpi4py.MPI" not in sys.modules
+
+def _launchers_socket() -> int | None:
+    descriptor = _from_launcher(["PMI_FD"], -1)
+    return descriptor if is_socket(descriptor) else None
+
+
+def _started_by_the_script() -> Any:
+    """mpi4py's module, if MPI is running."""
+    library: Any = sys.modules.get("mpi4py.MPI")
+    return library if library and library.Is_initialized() and not library.Is_finalized() else None
+
+
+def _has_ended(rank: object) -> str:
+    return f"rank {rank} has ended, but rank {process_index()} still needs it: {_SAME_CALLS}"
 
 
 def _flush_output() -> None:
@@ -117,27 +144,52 @@ def _flush_output() -> None:
 
 @cache
 def job() -> Job:
+    from plait.runtime.mpi_guard import Guard
+
     if processes_here() > (os.cpu_count() or 1):
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # Or waiting starves working.
+    if "mpi4py.MPI" in sys.modules and sys.modules["mpi4py.MPI"].Is_finalized():
+        raise PlaitError("this script has finalised MPI, which cannot be started again")
+    guard = Guard(_launchers_socket(), process_index(), processes_here())
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
+        guard.dismiss()
         raise PlaitError(f"running under mpiexec needs `pip install plait[mpi]`: {error}") from None
+    guard.note_start()
     if MPI.COMM_WORLD.size != process_count():
+        guard.dismiss()
         raise PlaitError("mpiexec and mpi4py belong to different MPI libraries")
-    return Job(MPI)
+    return Job(MPI, guard)
 
 
 class Job:
     """This process's link to the others. Arrays travel as bytes, so any dtype will do."""
 
-    def __init__(self, library: Any) -> None:
-        self._library = library
-        self._world = library.COMM_WORLD.Dup()
+    def __init__(self, library: Any, guard: Guard) -> None:
+        self._library, self._guard = library, guard
+        self._world = self._joined()
         self._attendance = library.COMM_WORLD.Dup()
         self._communicators: dict[tuple[int, ...], Any] = {}
-        self.has_given_up = False
+        self.has_given_up = self._has_left = False
+        # MPI deletes this attribute first thing, if the script finalises it.
+        on_finalising = library.Comm.Create_keyval(delete_fn=lambda *_: self.leave())
+        library.COMM_SELF.Set_attr(on_finalising, None)
         watch_for_exit()
+
+    def _joined(self) -> Any:
+        """A copy of the world, unless a rank that started MPI by itself has said farewell."""
+        library = self._library
+        world, request = library.COMM_WORLD.Idup()
+        next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+        while not request.Test():
+            if time.monotonic() > next_look:
+                next_look += _SECONDS_BETWEEN_LOOKS
+                with contextlib.suppress(library.Exception):  # There is no such name.
+                    absent = library.Lookup_name(_FAREWELL)
+                    print(f"plait: error: {_has_ended(absent)}", file=sys.stderr)
+                    self.abort(1)
+        return world
 
     def _communicator(self, ranks: tuple[int, ...]) -> Any:
         if ranks not in self._communicators:
@@ -169,11 +221,11 @@ class Job:
         absent, agreed = self._meet(process_count(), errand)
         if not agreed:
             self.has_given_up = True
-            me = f"rank {process_index()}"
             raise PlaitError(
-                f"rank {absent} has ended, but {me} still needs it: {_SAME_CALLS}"
+                _has_ended(absent)
                 if absent < process_count()
-                else f"{me} is about to do something else than another rank: {_SAME_CALLS}"
+                else f"rank {process_index()} is about to do something else than another rank: "
+                f"{_SAME_CALLS}. The programs, and the arguments that are not split, must be equal"
             )
 
     def _meet(self, answer: int, errand: bytes) -> tuple[int, bool]:
@@ -185,14 +237,17 @@ class Job:
 
     def leave(self) -> None:
         """Answer the others' next roll call, or abort if they may be waiting for more than that."""
-        if self._library.Is_finalized():
+        if self._has_left:
             return
+        self._has_left = True
         if self.has_given_up:
             self.abort(1)
         self._meet(process_index(), b"exit")
+        self._guard.dismiss()
 
     def abort(self, status: int) -> None:
         _flush_output()
+        self._guard.dismiss()
         self._library.COMM_WORLD.Abort(status)
 
 

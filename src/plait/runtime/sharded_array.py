@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
@@ -19,6 +20,8 @@ from plait.spmd.grid import grid_of, layout_of
 
 Index = tuple[slice, ...]
 
+_serials = itertools.count(1)
+
 
 class ShardedArray:
     """The tiles on the devices in this process. They are never written to, and may be shared."""
@@ -32,6 +35,12 @@ class ShardedArray:
         self.sharding = _anonymous(sharding)
         self.devices = devices
         self.shards = shards
+        self.serial = 0
+
+    def numbered(self) -> ShardedArray:
+        """Give it the next serial number, by which ranks can tell that they mean the same array."""
+        self.serial = next(_serials)
+        return self
 
     @staticmethod
     def build(
@@ -69,7 +78,7 @@ class ShardedArray:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """The whole array. Under `mpiexec`, every rank must ask for it."""
-        self.devices.roll_call(f"gather {self.type}".encode())
+        self.devices.roll_call(f"gather {self.serial} {self.type} {self.sharding}".encode())
         layout, places = layout_of(self.sharding, self.type), tile_places(self.type, self.sharding)
         shards = on_host(self.shards)
         # Each group holds one copy of the array. Other processes may wait in any of them.

@@ -138,7 +138,8 @@ def from_shards(
 
     if sdy.size_of(sharding.all_axes()) == 1:
         return Array(concrete(read_tile(_all_of(type))))
-    return Array(concrete(ShardedArray.build(type, sharding, spread_devices(mesh.size), read_tile)))
+    tiles = ShardedArray.build(type, sharding, spread_devices(mesh.size), read_tile)
+    return Array(concrete(tiles.numbered()))
 
 
 def local_shards(x: Any) -> list[tuple[Index, NDArray[Any]]]:

@@ -61,7 +61,7 @@ class Pipeline:
     """Call it with whole arrays. A rank reads only the arguments that its own meshes hold.
 
     Every rank gets each result whole, except that those in `kept` go only to the ranks of their
-    own mesh, and are None elsewhere.
+    own mesh, and are None elsewhere. Ranks compare the program's `digest` before each run.
     """
 
     def __init__(
@@ -69,11 +69,12 @@ class Pipeline:
         body: Region,
         sites: dict[str, Site],
         compile_fragment: FragmentCompiler,
+        digest: bytes,
         kept: frozenset[int] = frozenset(),
     ) -> None:
         self._body, self._sites, self._compile_fragment = body, sites, compile_fragment
         self._is_spread = mpi.process_count() > 1
-        self._errand = f"run {len(body.ops)} ops of type {body.type}, keep {len(kept)}".encode()
+        self._errand = digest + f"keep {sorted(kept)}".encode()
         self._steps: defaultdict[str, list[_Step]] = defaultdict(list)  # By thread.
         self._on_the_way: dict[Value, Route] = {}
         self._donors = _donors(body)
