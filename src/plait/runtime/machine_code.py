@@ -18,6 +18,7 @@ from plait.runtime import code_cache
 from plait.system import fork_safe_lock
 
 MOST_FUNCTIONS = 1024  # Kept in memory, besides those that living programs hold.
+_FUNCTIONS_PER_LINKER = 32
 
 compiling = fork_safe_lock()
 _loaded: dict[str, MachineCode] = {}  # By key; the one used longest ago comes first.
@@ -40,12 +41,18 @@ class MachineCode:
 
     def __init__(self, code: bytes, symbol: str) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        self._library = builder.export_symbol(symbol).link(_linker(), f"plait{next(_numbers)}")
+        number = next(_numbers)
+        linker = _linker(number // _FUNCTIONS_PER_LINKER)
+        self._library = builder.export_symbol(symbol).link(linker, f"plait{number}")
         self.address: int = self._library[symbol]
 
 
-@functools.cache
-def _linker() -> llvm.LLJIT:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> llvm.LLJIT:
+    """A linker keeps all that it has loaded until it ends, which is when its last function does.
+
+    So each one loads only a few functions, and then the next generation takes over.
+    """
     # JITLink keeps a function beside its constants. The older linker maps them one by one, and
     # aborts the process when they land over 2 GB apart.
     return llvm.create_lljit_compiler(target_machine(host_target()), use_jit_link=True)
