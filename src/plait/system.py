@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import ctypes
 import functools
@@ -12,7 +13,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
+
+T = TypeVar("T")
+
+_LEAST_STACK_BYTES = 2 << 20  # A kernel takes under 1 MiB, and so does LLVM.
+_OWN_STACK_BYTES = 8 << 20
 
 
 @contextlib.contextmanager
@@ -123,3 +129,85 @@ def fork_safe_lock() -> threading.RLock:
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
         )
     return lock
+
+
+_choosing_stack_size = fork_safe_lock()
+
+
+@contextlib.contextmanager
+def large_new_stacks() -> Iterator[None]:
+    """Threads that start meanwhile get a large stack, whatever `threading.stack_size` says."""
+    with _choosing_stack_size:
+        chosen = threading.stack_size(_OWN_STACK_BYTES)
+        try:
+            yield
+        finally:
+            threading.stack_size(chosen)
+
+
+class _Stack(threading.local):
+    """Each thread's own, which is measured when that thread first asks."""
+
+    def __init__(self) -> None:
+        self.is_small = _has_small_stack()
+
+
+def _has_small_stack() -> bool:
+    if sys.platform != "linux":
+        return threading.current_thread() is not threading.main_thread()
+    library, size = ctypes.CDLL(None), ctypes.c_size_t(0)
+    attributes = (ctypes.c_int64 * 32)()  # Room for any `pthread_attr_t`.
+    if library.pthread_getattr_np(ctypes.c_ulong(threading.get_ident()), attributes):
+        return threading.current_thread() is not threading.main_thread()
+    library.pthread_attr_getstacksize(attributes, ctypes.byref(size))
+    library.pthread_attr_destroy(attributes)
+    return size.value < _LEAST_STACK_BYTES
+
+
+stack = _Stack()
+
+
+def on_large_stack(function: Callable[..., T], *arguments: Any) -> T:
+    """Call the function, in another thread if this one's stack is too small for native code."""
+    if not stack.is_small:
+        return function(*arguments)
+    results: list[T] = []
+    errors: list[BaseException] = []
+    running = threading.Lock()
+
+    def call() -> None:
+        stack.is_small = False
+        try:
+            results.append(function(*arguments))
+        except BaseException as error:
+            errors.append(error)
+        running.release()
+
+    running.acquire()
+    with large_new_stacks():
+        _thread.start_new_thread(call, ())
+    try:
+        running.acquire()
+    finally:
+        if not (results or errors):  # After Ctrl-C it must still finish with the caller's arrays.
+            running.acquire()
+    if errors:
+        raise errors.pop()
+    return results[0]
+
+
+@functools.cache
+def keep_interrupts() -> None:
+    """From now on, raise Ctrl-C again if it lands in a finaliser, where Python would drop it.
+
+    Freeing an array, a kernel's node or one of LLVM's objects runs such a finaliser.
+    """
+    report = sys.unraisablehook
+
+    def hook(unraisable: sys.UnraisableHookArgs) -> None:
+        if unraisable.exc_type is KeyboardInterrupt and not sys.is_finalizing():
+            _thread.start_new_thread(_thread.interrupt_main, ())  # It waits for Python's lock.
+        else:
+            report(unraisable)
+
+    sys.unraisablehook = hook

@@ -1,3 +1,6 @@
+import sys
+
+import pytest
 from support.processes import run_python
 
 
@@ -21,3 +24,24 @@ def test_code_links_when_the_only_free_pages_are_gigabytes_apart():
         print(all(np.isclose(mean_of_powers(n / 9), np.exp(n / 9)) for n in range(12)))
     """
     assert run_python(code) == "True"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_code_that_is_let_go_frees_its_memory_and_other_code_still_runs():
+    code = """
+        import ctypes, mmap
+        from plait.codegen.compilation import Source, object_files
+        from plait.codegen.target import host_target
+        from plait.runtime.machine_code import MachineCode
+
+        def resident_after(count):
+            for _ in range(count):
+                MachineCode(code, "f")
+            return int(open("/proc/self/statm").read().split()[1]) * mmap.PAGESIZE
+
+        (code,) = object_files([Source("define i64 @f() { ret i64 7 }", "f")], host_target())
+        kept, before = MachineCode(code, "f"), resident_after(200)
+        growth = resident_after(1000) - before
+        print(growth < 1000 * 1024, ctypes.CFUNCTYPE(ctypes.c_int64)(kept.address)())
+    """
+    assert run_python(code) == "True 7"

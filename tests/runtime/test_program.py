@@ -9,13 +9,13 @@ import tracemalloc
 import numpy as np
 import pytest
 from support.agreement import assert_agree
-from support.kernels import whole_numbers
-from support.processes import start_python
+from support.kernels import assert_matches_numpy, whole_numbers
+from support.processes import run_python, start_python
 
 import plait
 import plait.numpy as xp
 from plait.driver.cpu import cpu_runner, plan_kernels
-from plait.runtime import dispatcher, program
+from plait.runtime import assembly, dispatcher, program
 from plait.runtime.assignment import assign_buffers
 from plait.runtime.instructions import Copy
 
@@ -110,3 +110,43 @@ def test_ctrl_c_stops_an_endless_loop():
         assert process.communicate(timeout=60)[0] == "stopped\n"
     finally:
         process.kill()
+
+
+def test_ctrl_c_stops_a_kernel_that_would_run_for_hours():
+    code = """
+        import _thread, signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        x = np.linspace(0, 1, 3_000_000)
+        endless = plait.compile(plait.jit(lambda x: xp.sin(x[:, None] * x).sum(1)).lower(x), "cpu")
+        threading.Timer(0.5, _thread.interrupt_main).start()
+        try:
+            endless(x)
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    assert run_python(code) == "stopped"
+
+
+def test_a_kernel_that_is_launched_in_parts_does_each_task_once(monkeypatch):
+    monkeypatch.setattr(assembly, "_LAUNCH_LIMIT_CYCLES", 3000)
+    assert_matches_numpy(lambda m, x: (x @ x.T, x.sum(0), x * 3), whole_numbers(301, 403))
+
+
+def test_ctrl_c_in_a_finaliser_is_not_lost():
+    code = """
+        import signal, time
+
+        class Interrupted:
+            def __del__(self):
+                signal.raise_signal(signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        plait.block(xp.arange(9.0) + 1)
+        try:
+            Interrupted()
+            for _ in range(1000):
+                time.sleep(0.01)
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    assert run_python(code) == "stopped"

@@ -70,3 +70,19 @@ def test_a_wrong_thread_count_is_an_error(text, monkeypatch):
     monkeypatch.setenv("PLAIT_NUM_THREADS", text)
     with pytest.raises(plait.PlaitError, match="PLAIT_NUM_THREADS"):
         threads.thread_count.__wrapped__()
+
+
+@pytest.mark.parametrize("kibibytes", [32, 512])
+def test_a_thread_with_a_small_stack_compiles_and_computes(kibibytes):
+    code = f"""
+        import threading
+        a = np.random.default_rng(0).integers(9, size=(600, 600)).astype(float)
+        want, results = a @ a + 1, []
+        threading.stack_size({kibibytes} << 10)
+        work = lambda: results.append(np.asarray(plait.jit(lambda a: a @ a + 1)(a)))
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+        print(np.array_equal(results[0], want), threading.stack_size() >> 10)
+    """
+    assert run_python(code, PLAIT_NUM_THREADS="3") == f"True {kibibytes}"

@@ -17,7 +17,7 @@ import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
 from plait.codegen.target import Target, target_machine
-from plait.system import usable_cores
+from plait.system import large_new_stacks, usable_cores
 
 _LOCKED = ffi.lib.LLVMPY_TargetMachineEmitToMemory
 _emit = ctypes.CFUNCTYPE(_LOCKED.restype, *_LOCKED.argtypes)(
@@ -66,7 +66,8 @@ class _Job:
         self._code, self._error = b"", ctypes.c_char_p()
         self._thread = threading.Thread(target=self._generate, name="plait compiler")
         try:
-            self._thread.start()
+            with large_new_stacks():
+                self._thread.start()
         except RuntimeError:  # Python is shutting down, or the system has no thread to spare.
             self._generate()
 

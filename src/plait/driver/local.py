@@ -9,6 +9,7 @@ from plait.dialects import stablehlo as hlo
 from plait.driver.executable import Runner
 from plait.errors import Location, PlaitError
 from plait.ir import TOKEN, Module, TensorType, TupleType, Type
+from plait.system import keep_interrupts, on_large_stack
 
 
 def local_runner(module: Module, backend: str, donated: frozenset[int] = frozenset()) -> Runner:
@@ -22,16 +23,26 @@ def local_runner(module: Module, backend: str, donated: frozenset[int] = frozens
         from plait.interp import interpret
 
         return lambda arguments: interpret(module, function, arguments)
+    keep_interrupts()
     if backend == "cuda":
         from plait.driver.cuda import cuda_runner as flat_runner
     else:
-        from plait.driver.cpu import cpu_runner as flat_runner
+        flat_runner = _cpu_runner
 
     type = function.type
     if all(isinstance(t, TensorType) for t in type.arguments + type.results):
         return flat_runner(module, donated)
     flat = flat_runner(module, frozenset())
     return lambda arguments: _nested(type.results, iter(flat(tuple(_leaves(arguments)))))
+
+
+def _cpu_runner(module: Module, donated: frozenset[int]) -> Runner:
+    def build() -> Runner:
+        from plait.driver.cpu import cpu_runner  # Even loading LLVM overflows the least stack.
+
+        return cpu_runner(module, donated)
+
+    return on_large_stack(build)
 
 
 def _check_types(types: Iterable[Type], location: Location | None) -> None:

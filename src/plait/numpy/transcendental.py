@@ -118,13 +118,13 @@ def hypot(x: Array, y: Array) -> Array:
 @unary_like(np.deg2rad)
 @widened
 def deg2rad(x: Array) -> Array:
-    return x * (x.dtype.type(math.pi) / 180)
+    return x * float(x.dtype.type(math.pi) / 180)
 
 
 @unary_like(np.rad2deg)
 @widened
 def rad2deg(x: Array) -> Array:
-    return x * (180 / x.dtype.type(math.pi))
+    return x * float(180 / x.dtype.type(math.pi))
 
 
 def sinc(x: Any, /) -> Array:

@@ -32,6 +32,8 @@ _LEAST_SHARED_CYCLES = 12_000  # Less work than this is done sooner than it is h
 _LEAST_CHUNK_CYCLES = 12_000
 _CHUNKS_PER_THREAD = 8
 _LAUNCH_CYCLES = 32
+_LAUNCH_LIMIT_CYCLES = 25_000_000  # For each thread. Rare paths take 50 times their estimate.
+_MOST_LAUNCHES = 1 << 16
 
 _generate = functools.lru_cache(512)(generate)
 
@@ -100,10 +102,24 @@ class Assembly:
 
     def _run(self, kernel: KernelText, slots: list[int]) -> list[int]:
         address = self._code[Source(kernel.text, SYMBOL)].address
-        sharing = (_grain(kernel), pool().share, pool().memory) if _is_shared(kernel) else (0, 0, 0)
-        cycles = int(min(kernel.cycles, 1 << 40)) + _LAUNCH_CYCLES
         arguments = [len(kernel.sizes), len(slots), *reversed(kernel.sizes), *slots]
-        return [Opcode.RUN, address, kernel.tasks, *sharing, cycles, *arguments]
+        words, count = [], _tasks_at_a_time(kernel)
+        part = kernel._replace(tasks=count, cycles=kernel.cycles * count / max(1, kernel.tasks))
+        sharing = (_grain(part), pool().share, pool().memory) if _is_shared(kernel) else (0, 0, 0)
+        cycles = int(min(part.cycles, 1 << 40)) + _LAUNCH_CYCLES
+        for first in range(0, kernel.tasks, count):
+            end = min(first + count, kernel.tasks)
+            words += [Opcode.RUN, address, first, end, *sharing, cycles, *arguments]
+        return words
+
+
+def _tasks_at_a_time(kernel: KernelText) -> int:
+    """A long kernel is launched in parts, since Ctrl-C is only noticed between launches."""
+    threads = thread_count()
+    launches = min(_MOST_LAUNCHES, max(1, int(kernel.cycles / threads / _LAUNCH_LIMIT_CYCLES)))
+    if launches == 1:
+        return max(1, kernel.tasks)
+    return min(kernel.tasks, ceil_div(kernel.tasks, launches * threads) * threads)
 
 
 def _is_shared(kernel: KernelText) -> bool:

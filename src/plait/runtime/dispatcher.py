@@ -30,13 +30,14 @@ _ARRAY_ADDRESS = object.__basicsize__
 
 class Opcode(enum.IntEnum):
     RETURN = 0  # Back to Python, which may carry on from the next word.
-    RUN = 1  # Kernel, tasks, grain, `share` or 0, pool, cycles, counts of sizes and slots, those.
+    # Kernel, range of tasks, grain, `share` or 0, pool, cycles, counts of sizes and slots, those.
+    RUN = 1
     JUMP = 2  # Target.
     SWITCH = 3  # Slot, bytes of its value, count of targets, targets.
     SWAP = 4  # Two slots.
 
 
-RUN_WORDS = 9
+RUN_WORDS = 10
 
 
 @functools.cache
@@ -75,14 +76,14 @@ def dispatcher_source() -> Source:
         code.store(code.offset(address(word(entry)), word(entry + 1)), slot(number))
 
     def run(at: Val, fuel: Val) -> list[Val]:
-        kernel, tasks, grain, share, pool, cycles, sizes, count = (
+        kernel, first, end, grain, share, pool, cycles, sizes, count = (
             word(at + n) for n in range(1, RUN_WORDS)
         )
         arguments = code.offset(program, at + sizes + RUN_WORDS, "i64")
         with code.when(share.eq(0)):
-            code.call_at(kernel, frame, arguments, zero, tasks)
+            code.call_at(kernel, frame, arguments, first, end)
         with code.when(share.ne(0)):
-            code.call_at(share, pool, kernel, frame, arguments, tasks, grain)
+            code.call_at(share, pool, kernel, frame, arguments, first, end, grain)
         return [at + sizes + count + RUN_WORDS, fuel - cycles]
 
     def jump(at: Val, fuel: Val) -> list[Val]:

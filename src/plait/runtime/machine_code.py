@@ -15,7 +15,7 @@ import llvmlite.binding as llvm
 from plait.codegen.compilation import Source, object_files
 from plait.codegen.target import Target, host_target, target_machine
 from plait.runtime import code_cache
-from plait.system import fork_safe_lock
+from plait.system import fork_safe_lock, on_large_stack
 
 MOST_FUNCTIONS = 1024  # Kept in memory, besides those that living programs hold.
 _FUNCTIONS_PER_LINKER = 32
@@ -78,7 +78,7 @@ def _kept(key: str, code: bytes) -> bytes:
 def load(text: str, symbol: str, optimise: bool = False) -> MachineCode:
     """The function `symbol` of an LLVM module, compiled for this machine."""
     source = Source(text, symbol, optimise)
-    return load_all([source])[source]
+    return on_large_stack(load_all, [source])[source]
 
 
 def load_all(sources: Iterable[Source]) -> dict[Source, MachineCode]:

@@ -20,7 +20,8 @@ from plait.runtime.assembly import Assembly
 from plait.runtime.assignment import assign_buffers
 from plait.runtime.dispatcher import HEADER_WORDS, MOST_STACK_SLOTS, NO_ARENA, dispatcher
 from plait.runtime.instructions import Call
-from plait.runtime.library import LibraryCall
+from plait.runtime.library import LibraryCall, with_scratch
+from plait.system import on_large_stack, stack
 
 _BYTE = np.dtype(np.uint8)
 _LEAST_RECYCLED_RESULT = 120 << 10  # Bytes. The C library recycles smaller blocks more quickly.
@@ -31,6 +32,7 @@ class Program:
 
     def __init__(self, module: Module, plan: Plan, donated: frozenset[int] = frozenset()) -> None:
         instructions, results = assign_buffers(plan, donated)
+        instructions = list(map(with_scratch, instructions))
         used = dict.fromkeys(b.root for instruction in instructions for b in instruction.buffers)
         slots = {buffer: number for number, buffer in enumerate(used)}
         self._location = module.entry().location
@@ -74,11 +76,14 @@ class Program:
         except PlaitError as error:
             raise error.at(self._location) from None
         arrays = arguments + self._constants + made
-        word = self._dispatch(self._address, arrays, 0)
+        dispatch = self._dispatch
+        if stack.is_small:
+            dispatch = functools.partial(on_large_stack, dispatch)
+        word = dispatch(self._address, arrays, 0)
         while word != self._end:
             if call := self._calls.get(word):
-                call(arrays[self._arena], arrays)
-            word = self._dispatch(self._address, arrays, abs(word))
+                on_large_stack(call, arrays[self._arena], arrays)
+            word = dispatch(self._address, arrays, abs(word))
         results = made[: self._count]
         return self._with_reused(results, arguments) if self._reused else results
 

@@ -72,7 +72,7 @@ def thread_count() -> int:
 
 
 class Pool:
-    """`share` is the address of `share(memory, kernel, frame, arguments, tasks, grain)`."""
+    """`share` is the address of `share(memory, kernel, frame, arguments, first, end, grain)`."""
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
@@ -98,7 +98,8 @@ class Pool:
         for number in range(1, self._threads):
             own = _Shared.END + number * _Own.END
             words[own + _Own.NUMBER], words[own + _Own.LOCK] = number, new_lock()
-            start(self._worker.address, self.memory + 8 * own)
+            with system.large_new_stacks():
+                start(self._worker.address, self.memory + 8 * own)
 
 
 @functools.cache
@@ -187,14 +188,13 @@ def _share_text() -> str:
     code = _PoolCode("share")
     code.memory, kernel = code.parameter("ptr"), code.parameter("i64")
     frame, arguments = code.parameter("ptr"), code.parameter("ptr")
-    tasks, grain = code.parameter("i64"), code.parameter("i64")
+    first, end, grain = (code.parameter("i64") for _ in range(3))
     zero, threads = code.constant(0, "i64"), code.get(_Shared.THREADS)
 
     def deal(thread: Val) -> None:
         for field, bound in ((_Own.NEXT_TASK, thread), (_Own.END_TASK, thread + 1)):
-            code.store(
-                code.binary("udiv", tasks * bound + threads - 1, threads), code.at(field, thread)
-            )
+            before = code.binary("udiv", (end - first) * bound + threads - 1, threads)
+            code.store(first + before, code.at(field, thread))
 
     def wake(thread: Val) -> None:
         asleep = code.at(_Own.ASLEEP, thread)
@@ -223,7 +223,7 @@ def _share_text() -> str:
         return []
 
     def alone() -> list[Val]:
-        code.call_at(kernel, frame, arguments, zero, tasks)
+        code.call_at(kernel, frame, arguments, first, end)
         return []
 
     code.either(code.atomic("xchg", code.at(_Shared.TAKEN), 1).eq(0), together, alone)

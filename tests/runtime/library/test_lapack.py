@@ -1,3 +1,5 @@
+import sys
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -80,3 +82,19 @@ def test_scipys_package_is_not_imported_and_still_works_afterwards():
         print(scipy.linalg.det(np.eye(3) * 2), scipy.linalg.cython_lapack.__name__)
     """
     assert run_python(code).split() == ["8.0", "False", "8.0", "scipy.linalg.cython_lapack"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_memory_for_scratch_is_an_error():
+    code = """
+        import mmap, resource
+        eigh, a = plait.jit(xp.linalg.eigh), xp.asarray(np.eye(3000))
+        eigh(np.eye(300))
+        used = int(open("/proc/self/statm").read().split()[0]) * mmap.PAGESIZE
+        resource.setrlimit(resource.RLIMIT_AS, (used + (200 << 20),) * 2)
+        try:
+            eigh(a)
+        except MemoryError as error:
+            print(isinstance(error, plait.PlaitError))
+    """
+    assert run_python(code) == "True"

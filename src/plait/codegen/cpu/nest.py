@@ -8,7 +8,7 @@ from plait.codegen.cpu.schedule import Schedule, worth_keeping
 from plait.codegen.cpu.scope import Scope
 from plait.codegen.cpu.stores import emit_stores
 from plait.codegen.cpu.streams import ALONG_ROWS, fetch_for, uncached_results
-from plait.codegen.cpu.unit import Bounds, Cut, KernelCode, KernelText
+from plait.codegen.cpu.unit import MOST_TASK_CYCLES, Bounds, Cut, KernelCode, KernelText
 from plait.codegen.cpu.values import hoist
 from plait.codegen.cpu.vectors import MOST_LANES, Run, store_width, vector_loop
 from plait.codegen.llvm import Val
@@ -40,13 +40,14 @@ def _shared_loops(schedule: Schedule) -> Loops:
     """The outer loops whose trips make the tasks."""
     kernel, loops = schedule.kernel, schedule.kernel.loops
     reduces = [node for node in kernel.nodes() if isinstance(node, Reduce)]
+    enough = max(_ENOUGH_TASKS, schedule.cycles / MOST_TASK_CYCLES)
     for depth, variable in enumerate(loops):
         # Each task that takes a part of this loop would repeat the reductions above it.
         repeated = sum(trips(r.loops) for r in reduces if r.variables <= frozenset(loops[:depth]))
         cycles = schedule.cycles / trips(loops[:depth])
         if variable in kernel.ordered or repeated * _LEAST_CYCLES_PER_REPEAT > cycles:
             return loops[:depth]
-        if variable is schedule.vector or trips(loops[: depth + 1]) >= _ENOUGH_TASKS:
+        if variable is schedule.vector or trips(loops[: depth + 1]) >= enough:
             return loops[: depth + 1]
     return loops
 

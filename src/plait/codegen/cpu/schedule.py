@@ -9,6 +9,7 @@ from typing import NamedTuple
 from plait.codegen.analysis import Neighbours, slope, varying
 from plait.codegen.cpu.estimates import LANES, load_cost, nest_cost, repeats
 from plait.codegen.cpu.interleaving import MOST_FIELDS, MOST_SHUFFLED_FIELDS
+from plait.codegen.cpu.unit import MOST_TASK_CYCLES
 from plait.index import Var
 from plait.kernel import costs
 from plait.kernel.loops import (
@@ -132,7 +133,10 @@ def transposed_loads(kernel: Kernel, column: Var, row: Var) -> list[Load]:
 def _with_best_vector(kernel: Kernel) -> Schedule:
     choices = [*[v for v in reversed(kernel.loops) if _may_fill_lanes(kernel, v)][:3], None]
     options = [Schedule(kernel, v, nest_cost(kernel.stores, kernel.loops, v)) for v in choices]
-    return min(options, key=lambda option: option.cycles)
+    best, trip_by_trip = min(options, key=lambda option: option.cycles), options[-1]
+    # A task has at least a vector of trips. If those are very long, single trips stop sooner.
+    is_long = best.cycles > MOST_TASK_CYCLES / 4 * trips(kernel.loops)
+    return trip_by_trip if is_long and trip_by_trip.cycles < _LEAST_GAIN * best.cycles else best
 
 
 def _may_fill_lanes(kernel: Kernel, variable: Var) -> bool:

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from plait.codegen.analysis import slope, varying
+from plait.codegen.cpu.estimates import LANES
 from plait.codegen.cpu.sides import MOST_BLOCK_ROWS, Sides, is_consecutive, sides_of
+from plait.codegen.cpu.unit import MOST_TASK_CYCLES
 from plait.codegen.target import Target
 from plait.index import Index, Var, ceil_div, delinearise
 from plait.kernel.loops import as_stores, trips
@@ -110,6 +112,8 @@ def _streaming(t: Tiling, threads: int) -> Tiling:
     cut, cut_trips = _cut(t.product.loops, _STREAMED_ROWS * (1 if t.height <= 2 else 2))
     rows, panels = ceil_div(t.row.extent, t.height) * t.height, ceil_div(t.column.extent, t.width)
     most_panels = max(1, _MOST_SUMS_BYTES // (rows * t.width * t.product.element.dtype.itemsize))
+    panel_cycles = rows * t.width * trips(t.product.loops) // LANES
+    most_panels = min(most_panels, ceil_div(MOST_TASK_CYCLES, panel_cycles))
     tasks = threads * ceil_div(panels, threads * most_panels)
     columns = ceil_div(panels, tasks) * t.width
     return replace(t, block_rows=rows, block_columns=columns, cut=cut, cut_trips=cut_trips)

@@ -21,6 +21,7 @@ Bounds = tuple[Val, Val]
 SYMBOL = "kernel"
 _LARGEST_FIXED_SIZE = 64
 ZERO_BYTES = 4096
+MOST_TASK_CYCLES = 10_000_000  # Where there is a choice. Ctrl-C waits for the end of a task.
 
 
 class KernelText(NamedTuple):

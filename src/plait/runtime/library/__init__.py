@@ -19,7 +19,7 @@ from plait.codegen.cpu import KernelText
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.ir import Module, Op, OpDef, TensorType
-from plait.runtime.instructions import Buffer, Call
+from plait.runtime.instructions import Buffer, Call, Instruction
 from plait.runtime.library import lapack, lines, top_k
 
 # Each gives None for an op that it does not serve.
@@ -35,6 +35,15 @@ _ROUTINES: dict[OpDef, Callable[[Op], lines.Routine | None]] = {
 
 def library_kernel(op: Op) -> KernelText | None:
     return _KERNELS[op.kind](op) if op.kind in _KERNELS else None
+
+
+def with_scratch(instruction: Instruction) -> Instruction:
+    """Gives a call that needs workspace one more buffer, so that no kernel has to allocate."""
+    if not isinstance(instruction, Call) or instruction.op.kind is not hlo.CUSTOM_CALL:
+        return instruction
+    nbytes = lapack.scratch_bytes(instruction.op)
+    scratch = (Buffer(nbytes),) if nbytes else ()
+    return Call(instruction.op, buffers=instruction.buffers + scratch)
 
 
 class LibraryCall:

@@ -19,14 +19,16 @@ from plait.codegen.cpu.unit import KernelCode, KernelText
 from plait.codegen.elements import memory_scalar
 from plait.codegen.llvm import Val
 from plait.codegen.target import host_target
+from plait.index import ceil_div
 from plait.ir import Op
 from plait.ir.types import F32
 from plait.opt.expand.lapack_calls import LapackCall, read_call
-from plait.system import address_of
+from plait.runtime.buffers import ALIGNMENT
 
 _BLOCK = 64  # Workspace for each row or column, which lets LAPACK use its blocked algorithms.
 _LARGEST_SHARED = 64 * 64  # Elements. On larger matrices, the library may use threads of its own.
-_LARGEST = 4096 * 4096  # Beyond this the interpreter takes over, as it can report a lack of memory.
+_LARGEST = 4096 * 4096  # Elements. It keeps every count that LAPACK is given within 32 bits.
+_STACK_BYTES = 320 << 10  # Enough for the SVD of a 64 by 64 matrix of doubles.
 _CYCLES, _CYCLES_PER_ELEMENT = 400, 40
 _NOT_FINITE = -4
 _BAND = 16
@@ -118,30 +120,46 @@ def _fortran_call(call: LapackCall) -> tuple[str, list[_Argument]]:
 
 
 def kernel(op: Op) -> KernelText | None:
+    """Its buffers are the op's operands and results, and then its scratch if it has any."""
+    loop = _loop_for(op)
+    return loop.emit() if loop else None
+
+
+def scratch_bytes(op: Op) -> int:
+    """The size of the buffer in which the op's kernel does its work; 0 if the stack will do."""
+    loop = _loop_for(op)
+    return loop.scratch_bytes if loop and not loop.uses_stack else 0
+
+
+def _loop_for(op: Op) -> _Loop | None:
     call = read_call(op)
     if call is None:
         return None
     elements = max(value.tensor.size for value in op.operands + op.results) // call.count
-    if elements > _LARGEST:
-        return None
-    loop, each = _Loop(op, call), 1 if elements <= _LARGEST_SHARED else call.count
-    code, step = loop.code, loop.code.argument_size(each)
-    code.loop(code.first_task * step, code.end_task * step, 1, loop.one_matrix)
-    loop.free_scratch()
-    return code.done(call.count // each, call.count * (_CYCLES + _CYCLES_PER_ELEMENT * elements))
+    return _Loop(op, call, elements) if elements <= _LARGEST else None
 
 
 class _Loop:
     """Every size is an argument, so that few shapes need code of their own."""
 
-    def __init__(self, op: Op, call: LapackCall) -> None:
+    def __init__(self, op: Op, call: LapackCall, elements: int) -> None:
         self.code, self.call = KernelCode(host_target()), call
         self.number = self.code.argument_size
         self.types = [value.tensor for value in op.operands + op.results]
         self.first_result, self.element = len(op.operands), self.types[0].element
         self.scalar = memory_scalar(self.element)
-        self.scratch: list[Val] = []
         self.copies_out: list[tuple[Val, Val, int, int]] = []
+        self.scratch_bytes = sum(map(self._room, _fortran_call(call)[1]))
+        # Threads may share the batch only if each has its scratch on its own stack.
+        self.uses_stack = self.scratch_bytes <= _STACK_BYTES
+        self.each = 1 if self.uses_stack and elements <= _LARGEST_SHARED else call.count
+        self.cycles = call.count * (_CYCLES + _CYCLES_PER_ELEMENT * elements)
+
+    def emit(self) -> KernelText:
+        code, step = self.code, self.number(self.each)
+        self.free = code.stack(_STACK_BYTES) if self.uses_stack else code.buffer(len(self.types))
+        code.loop(code.first_task * step, code.end_task * step, 1, self.one_matrix)
+        return code.done(self.call.count // self.each, self.cycles)
 
     def one_matrix(self, index: Val) -> None:
         if self.call.routine in _ITERATIVE:
@@ -150,10 +168,6 @@ class _Loop:
             )
         else:
             self._solve(index)
-
-    def free_scratch(self) -> None:
-        for memory in self.scratch:
-            self.code.call_at(self.number(_python_address("PyMem_RawFree")), memory)
 
     def _solve(self, index: Val) -> list[Val]:
         name, arguments = _fortran_call(self.call)
@@ -174,17 +188,26 @@ class _Loop:
         code.store(code.constant(_NOT_FINITE, "i32"), self._item(status, index))
         return []
 
-    def _allocate(self, elements: int) -> Val:
-        code = self.code
-        with code.at_entry():
-            allocate = self.number(_python_address("PyMem_RawMalloc")).cast("inttoptr", "ptr")
-            nbytes = self.number(elements * self.element.dtype.itemsize)
-            self.scratch.append(code.emit(f"call ptr {allocate.text}({nbytes})", "ptr"))
-        return self.scratch[-1]
+    def _room(self, argument: _Argument) -> int:
+        """The bytes of scratch that an argument takes: its workspace, or its matrix by columns."""
+        elements = argument.elements if isinstance(argument, _Work) else 0
+        if isinstance(argument, _Array) and argument.by_columns:
+            shape = self._shape(self._positions(argument)[0])
+            elements = math.prod(shape) if len(shape) == 2 and min(shape) > 1 else 0
+        return ceil_div(elements * self.element.dtype.itemsize, ALIGNMENT) * ALIGNMENT
+
+    def _allocate(self, argument: _Argument) -> Val:
+        taken, self.free = self.free, self.code.offset(self.free, self.number(self._room(argument)))
+        return taken
+
+    def _positions(self, array: _Array) -> list[int]:
+        """The numbers of its buffers: the operand's, the result's, or both."""
+        result = None if array.result is None else self.first_result + array.result
+        return [position for position in (array.operand, result) if position is not None]
 
     def _local(self, argument: _Work | float | str) -> Val:
         if isinstance(argument, _Work):
-            return self._allocate(argument.elements)
+            return self._allocate(argument)
         if isinstance(argument, str):
             value = self.number(ord(argument)).resize(8)
         elif isinstance(argument, int):
@@ -197,16 +220,13 @@ class _Loop:
 
     def _array(self, array: _Array, index: Val) -> Val:
         """Where LAPACK finds the array, which is first copied there if need be."""
-        result = None if array.result is None else self.first_result + array.result
-        positions = [position for position in (array.operand, result) if position is not None]
+        positions = self._positions(array)
         first, last = self._item(positions[0], index), self._item(positions[-1], index)
-        shape = self._shape(positions[0])
-        if array.by_columns and len(shape) == 2 and min(shape) > 1:
-            rows, columns = shape
-            turned = self._allocate(rows * columns)
+        if self._room(array):
+            (rows, columns), turned = self._shape(positions[0]), self._allocate(array)
             if array.operand is not None:
                 self._transpose(first, turned, rows, columns)
-            if result is not None:
+            if array.result is not None:
                 self.copies_out.append((turned, last, columns, rows))
             return turned
         if len(positions) == 2:
@@ -258,10 +278,6 @@ class _Loop:
             return code.loop(start, stop, 1, test, [so_far])
 
         return code.loop(0, height, 1, row, [code.constant(1, "i1")])[0]
-
-
-def _python_address(name: str) -> int:
-    return address_of(ctypes.pythonapi[name])
 
 
 def _address(name: str) -> int:

@@ -9,7 +9,7 @@ from plait.runtime.threads import pool, thread_count
 
 _WORD = ctypes.c_int64
 _Kernel = ctypes.CFUNCTYPE(None, *[_WORD] * 4)  # The frame, the arguments, and a range of tasks.
-_Share = ctypes.CFUNCTYPE(None, _WORD, _Kernel, *[_WORD] * 4)
+_Share = ctypes.CFUNCTYPE(None, _WORD, _Kernel, *[_WORD] * 5)
 
 
 def in_parallel(task: Callable[[int], None], count: int) -> None:
@@ -25,7 +25,7 @@ def in_parallel(task: Callable[[int], None], count: int) -> None:
             errors.append(error)
 
     if thread_count() > 1:
-        _Share(pool().share)(pool().memory, _Kernel(kernel), 0, 0, count, 1)
+        _Share(pool().share)(pool().memory, _Kernel(kernel), 0, 0, 0, count, 1)
     else:
         kernel(0, 0, 0, count)
     if len(done) < count:  # With no error, Ctrl-C came between native code and the `try`.
