@@ -77,16 +77,6 @@ def test_results_alias_nothing():
     assert_same((second, tail), (X, X[1:]))
 
 
-def test_writing_to_an_argument_stays_inside():
-    def clear(x):
-        x[::2] = 0
-        return x
-
-    x = xp.asarray(X)
-    assert plait.jit(clear)(x)[0] == 0
-    assert_same(x, X)
-
-
 def test_nested_calls_inline_and_see_outer_arrays():
     box = []
     inner = plait.jit(lambda y: y * box[-1][::-1])
@@ -110,12 +100,10 @@ def test_a_view_read_in_an_inner_trace_is_still_good_outside():
     assert_same(plait.jit(outer)(X), X[1:] * 3)
 
 
-def test_closures_keep_their_values_and_large_ones_are_not_baked():
+def test_large_closed_over_arrays_are_not_baked():
     data = normal(1000)
     weights = xp.asarray(data) * 2
     function = plait.jit(lambda x: x[0] * weights)
-    assert_same(function(X), X[0] * data * 2)
-    weights[0] = 0
     assert_same(function(X), X[0] * data * 2)
     assert [x.shape for x in trace(lambda x: x[0] * weights, X).captured] == [(1000,)]
     assert len(function.lower(X).entry().type.arguments) == 1

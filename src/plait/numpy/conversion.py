@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -135,11 +136,13 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     return asarray(np.from_dlpack(x), device=device or CPU, copy=copy)
 
 
-@cache
-def is_labelled(kind: type) -> bool:
+def _is_labelled(kind: type) -> bool:
     """Whether these are pandas' or xarray's objects, which match up their elements by label."""
     packages = {parent.__module__.partition(".")[0] for parent in kind.__mro__}
     return hasattr(kind, "__array_ufunc__") and not packages.isdisjoint(("pandas", "xarray"))
+
+
+is_labelled: Callable[[type], bool] = cache(_is_labelled)
 
 
 def without_labels(x: Any) -> Any:

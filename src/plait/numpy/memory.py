@@ -147,10 +147,22 @@ def claim(array: Array) -> Any:
     return copied(value_of(node), array.dtype)
 
 
+def check_writable_now(memory: Any) -> None:
+    """Raise unless another library's array can be written to at once."""
+    if current.trace is not None:
+        raise TracerError(
+            f"{current.trace.name} is being traced, so it cannot write to an array that is NumPy's "
+            "or shares memory with another library. Pass the array to jit as an argument, or "
+            "write to a copy made by plait.numpy.array"
+        )
+    if isinstance(memory, np.ndarray) and not memory.flags.writeable:
+        raise PlaitValueError("the destination is read-only")
+
+
 def assign(base: Array, node: Node) -> None:
     """Give a new value to an array that is not a view. An open trace takes note of it."""
     if (loan := base.loan) is not None:
-        loan.check_writable()
+        check_writable_now(loan.node.value)
         evaluate((node,))
         loan.store(node.value)
         return
@@ -194,16 +206,6 @@ class Loan:
             node = concrete(copied(memory, memory.dtype))
             self._last_read = weakref.ref(node)
         return node
-
-    def check_writable(self) -> None:
-        if current.trace is not None:
-            raise TracerError(
-                f"{current.trace.name} is being traced, so it cannot write to an array that shares "
-                "memory with NumPy or another library. Pass the array to jit as an argument, or "
-                "write to a copy made by plait.numpy.array"
-            )
-        if type(self.node.value) is np.ndarray and not self.node.value.flags.writeable:
-            raise PlaitValueError("the destination is read-only")
 
     def store(self, value: Any) -> None:
         memory = self.node.value

@@ -30,7 +30,17 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import built, built_step
 from plait.numpy.conversion import borrowing
 from plait.numpy.data_types import real_dtype
-from plait.numpy.memory import Terms, assign, borrowed, claim, copied, settled, value_of, writing
+from plait.numpy.memory import (
+    Terms,
+    assign,
+    borrowed,
+    check_writable_now,
+    claim,
+    copied,
+    settled,
+    value_of,
+    writing,
+)
 from plait.numpy.offsets import keeps_changing
 from plait.numpy.windows import (
     Bits,
@@ -314,7 +324,7 @@ def check_writable(x: Array) -> None:
     if x.as_view is not None and not x.as_view.route.is_writable:
         raise PlaitValueError("the destination is a broadcast or a diagonal, which is read-only")
     if (base := x.owner).loan and (loan := settled(base)):
-        loan.check_writable()
+        check_writable_now(loan.node.value)
 
 
 def write(x: Array, value: Array) -> None:
@@ -368,7 +378,7 @@ def write_at_once(x: Array, index: Any, value: Array) -> None:
 def overwrite(base: Array, path: Path, index: Any, part: NDArray[Any]) -> None:
     with writing():
         if base.loan and (loan := settled(base)):
-            loan.check_writable()
+            check_writable_now(loan.node.value)
             memory = loan.node.value
         else:
             memory = claim(base)

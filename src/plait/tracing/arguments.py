@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from functools import wraps
 from typing import Any
 
 from plait.errors import PlaitTypeError, PlaitValueError
@@ -33,13 +33,16 @@ def function_of(
     fun: Function, places: Sequence[int], arguments: Sequence[Any], keywords: dict[str, Any]
 ) -> tuple[Function, list[Any]]:
     """`fun` as a function of only some of its arguments, and those arguments."""
+    others = {i: other for i, other in enumerate(arguments) if i not in places}
+    partial = functools.partial(_call_with, fun, tuple(places), others, keywords)
+    return functools.update_wrapper(partial, fun, updated=()), [arguments[i] for i in places]
 
-    @wraps(fun)
-    def partial(*chosen: Any) -> Any:
-        given = dict(zip(places, chosen, strict=True))
-        return fun(*[given.get(i, other) for i, other in enumerate(arguments)], **keywords)
 
-    return partial, [arguments[i] for i in places]
+def _call_with(
+    fun: Function, places: Sequence[int], others: dict[int, Any], keywords: Any, /, *chosen: Any
+) -> Any:
+    given = others | dict(zip(places, chosen, strict=True))
+    return fun(*[given[i] for i in range(len(given))], **keywords)
 
 
 def shown(tree: Any) -> str:

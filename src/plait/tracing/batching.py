@@ -16,8 +16,10 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import call
 from plait.numpy.conversion import as_array
 from plait.tracing.arguments import Function
-from plait.tracing.trace import leaf_spec, name_of, row_spec, trace_leaves
+from plait.tracing.snapshots import refusing_effects
+from plait.tracing.trace import leaf_spec, name_of, row_spec, trace_leaves, unsupported_write
 from plait.tracing.trees import NAMESPACE, flatten
+from plait.tracing.writes import refuse_overlaps
 
 
 def vmap(
@@ -38,17 +40,27 @@ def vmap(
         stacks = {i: _moved(leaves[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
         size = _common_size([stack.shape[0] for stack in stacks.values()], axis_size)
 
+        shared = {i: x for i, x in enumerate(leaves) if i not in stacks}
+
         def on_example(*rows: Array) -> Any:
-            given = dict(zip(stacks, rows, strict=True))
-            example: Any = structure.unflatten([given.get(i, x) for i, x in enumerate(leaves)])
+            given = shared | dict(zip(stacks, rows, strict=True))
+            example: Any = structure.unflatten([given[i] for i in range(len(leaves))])
             return fun(*example[0], **example[1])
 
-        traced = trace_leaves(on_example, list(map(row_spec, stacks.values())), name_of(fun))
+        specs, name = list(map(row_spec, stacks.values())), name_of(fun)
+        with refusing_effects("vmap", fun, shared, draws=False):
+            traced = trace_leaves(on_example, specs, name, writes=True)
+        if traced.outside:
+            raise unsupported_write(name, is_argument=False)
+        targets = [leaves[i] for i in stacks]
+        refuse_overlaps("vmap", traced, targets, fun, shared)
         wanted = _axis_of_each("out_axes", out_axes, traced.structure.unflatten(traced.specs))
+        wanted += traced.targets([axes[i] for i in stacks])
         batched = [True] * len(stacks) + [False] * len(traced.captured)
         region = transforms.vmap(traced.region, batched, size, [a is not None for a in wanted])
         results = call(region, [*stacks.values(), *traced.captured])
-        return traced.structure.unflatten(map(_placed, results, wanted, traced.specs))
+        examples = [*traced.specs, *traced.targets(specs)]
+        return traced.finish(targets, list(map(_placed, results, wanted, examples)))
 
     return mapped
 

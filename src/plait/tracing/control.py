@@ -1,9 +1,12 @@
-"""Loops and branches on the values of arrays. Each traces its functions and builds one op."""
+"""Loops and branches on the values of arrays. Each traces its functions and builds one op.
+
+A write to an operand reaches the caller's array, as it would in the Python that each stands for.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from itertools import starmap
 from typing import Any
 
@@ -12,9 +15,10 @@ from plait.autodiff.stacks import counted_loop, empty_stack, read_row, write_row
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitTypeError, PlaitValueError
-from plait.ir import Region, Value
+from plait.ir import Value
 from plait.lazy.nodes import Spec
 from plait.lazy.traces import current
+from plait.numpy import where
 from plait.numpy.arguments import integer
 from plait.numpy.arrays import Array
 from plait.numpy.binding import call
@@ -22,8 +26,11 @@ from plait.numpy.checks import tracing_a_branch
 from plait.numpy.conversion import as_array
 from plait.numpy.python_integers import successor
 from plait.tracing.arguments import Function, fits, shown, with_dtype
-from plait.tracing.trace import Traced, leaf_spec, name_of, row_spec, trace
+from plait.tracing.loop_writes import StateWrites
+from plait.tracing.snapshots import refusing_effects
+from plait.tracing.trace import Traced, leaf_spec, name_of, row_spec, trace, unsupported_write
 from plait.tracing.trees import flatten, tree_map
+from plait.tracing.writes import refuse_overlaps, write_back
 
 Values = Sequence[Value]
 
@@ -32,8 +39,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
     """`true_fun(*operands) if pred else false_fun(*operands)`. Only one of them runs."""
     if leaf_spec(pred).shape:
         raise PlaitTypeError(f"cond needs a scalar to test, not {shown(pred)}")
-    with tracing_a_branch():
-        first, second = trace(true_fun, *operands), trace(false_fun, *operands)
+    first, second = _trace_branch(true_fun, operands), _trace_branch(false_fun, operands)
     specs = [b if fits(a, b) else a for a, b in zip(first.specs, second.specs, strict=False)]
     if first.structure != second.structure or not all(map(fits, second.specs, specs)):
         raise PlaitTypeError(
@@ -41,38 +47,70 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
             f"not {_results(first)} and {_results(second)}"
         )
 
-    def build(builder: TensorBuilder, test: Values, given: Values, *captures: Values) -> Values:
-        def branch(traced: Traced, captured: Values) -> Region:
-            return builder.region((), lambda: _inline(builder, traced, [*given, *captured], specs))
+    leaves = flatten(operands)[0]
+    targets = {id(x): x for traced in (first, second) for x in traced.targets(leaves)}
 
-        return builder.create(hlo.IF, test, regions=list(map(branch, (first, second), captures)))
+    def build(
+        builder: TensorBuilder, test: Values, given: Values, old: Values, *captures: Values
+    ) -> Values:
+        def arm(traced: Traced, captured: Values) -> Values:
+            results = _inline(builder, traced, [*given, *captured], specs)
+            last = dict(zip(targets, old, strict=True))
+            last.update(zip(map(id, traced.targets(leaves)), results[len(specs) :], strict=True))
+            return [*results[: len(specs)], *last.values()]
+
+        arms = zip((first, second), captures, strict=True)
+        regions = [builder.region((), partial(arm, *pair)) for pair in arms]
+        return builder.create(hlo.IF, test, regions=regions)
 
     test = as_array(pred).astype(bool)
-    results = _run(build, [test], flatten(operands)[0], first.captured, second.captured)
-    return first.structure.unflatten(results)
+    results = _run(build, [test], leaves, [*targets.values()], first.captured, second.captured)
+    for target, value in zip(targets.values(), results[len(specs) :], strict=True):
+        write_back(target, value)
+    return first.structure.unflatten(results[: len(specs)])
+
+
+def _trace_branch(function: Function, operands: Sequence[Any]) -> Traced:
+    with tracing_a_branch(), refusing_effects("cond", function, draws=True):
+        traced = trace(function, *operands, writes=True)
+    refuse_overlaps("cond", traced, flatten(operands)[0], function)
+    return traced
 
 
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     """`while cond_fun(value): value = body_fun(value)`, from `init_val`. Gives the last value."""
     body, state = _trace_body(wraps(body_fun)(lambda value: (body_fun(value), None)), init_val)
     leaves, structure = flatten(state)
-    test = trace(cond_fun, state)
+    with refusing_effects("a loop", cond_fun, draws=False):
+        test = trace(cond_fun, state)
     if not test.structure.is_leaf() or test.specs[0].shape or test.specs[0].dtype != bool:
         raise PlaitTypeError(
             f"{name_of(cond_fun)} must give a boolean scalar, not {_results(test)}"
         )
-    specs = list(map(leaf_spec, leaves))
+    specs, count = list(map(leaf_spec, leaves)), len(leaves)
+    refuse_overlaps("a loop", body, leaves, body_fun, cond_fun)
+    writes = StateWrites(body, leaves, name_of(body_fun))
 
     def build(
         builder: TensorBuilder, initial: Values, for_test: Values, for_body: Values
     ) -> Values:
+        def step(*values: Value) -> Values:
+            results = _inline(builder, body, [*values[:count], *for_body], specs)
+            return [*results[:count], *[builder.add(trips, 1) for trips in values[count:]]]
+
         return builder.while_loop(
-            initial,
-            lambda *values: _inline(builder, test, [*values, *for_test], test.specs)[0],
-            lambda *values: _inline(builder, body, [*values, *for_body], specs),
+            [*initial, builder.scalar(0)] if writes.needs_trips else initial,
+            lambda *values: _inline(builder, test, [*values[:count], *for_test], test.specs)[0],
+            step,
         )
 
-    return structure.unflatten(_run(build, leaves, test.captured, body.captured))
+    def first_trip() -> list[Array]:
+        is_entered, after = test(leaves), call(body.region, [*leaves, *body.captured])[count:]
+        return [where(is_entered, *pair) for pair in zip(after, body.targets(leaves), strict=True)]
+
+    results = _run(build, leaves, test.captured, body.captured)
+    writes.make(results, results[count] if writes.needs_trips else None, first_trip)
+    return structure.unflatten(results[:count])
 
 
 def fori_loop(
@@ -116,19 +154,33 @@ def scan(
     leaves = flatten(state)[0]
     count = len(leaves)
     specs = [*map(leaf_spec, leaves), *body.specs[count:]]
+    refuse_overlaps("a loop", body, [*leaves, *stacks], f)
+    writes = StateWrites(body, leaves, name_of(f))
+    changed = [stacks[i - count] for i in body.written if i >= count]  # Row by row, like outputs.
 
     def build(builder: TensorBuilder, initial: Values, inputs: Values, captured: Values) -> Values:
         def step(index: Value, *values: Value) -> Values:
             index = builder.subtract(builder.scalar(trips - 1), index) if reverse else index
             rows = [read_row(builder, stack, index) for stack in inputs]
             results = _inline(builder, body, [*values[:count], *rows, *captured], specs)
-            outputs = zip(values[count:], results[count:], strict=True)
+            ys = [*results[count : len(specs)], *results[len(results) - len(changed) :]]
+            outputs = zip(values[count:], ys, strict=True)
             return [*results[:count], *[write_row(builder, s, index, y) for s, y in outputs]]
 
-        outputs = [empty_stack(builder, spec.type, trips) for spec in specs[count:]]
+        rows = [*specs[count:], *map(row_spec, changed)]
+        outputs = [empty_stack(builder, spec.type, trips) for spec in rows]
         return counted_loop(builder, trips, [*initial, *outputs], step)
 
-    carry, ys = body.structure.unflatten(_run(build, leaves, stacks, body.captured))
+    def first_trip() -> list[Array]:
+        rows = [as_array(stack)[-1 if reverse else 0] for stack in stacks]
+        return call(body.region, [*leaves, *rows, *body.captured])[len(specs) :]
+
+    results = _run(build, leaves, stacks, body.captured)
+    if trips:
+        writes.make(results, trips, first_trip)
+    for stack, value in zip(changed, results[len(specs) :], strict=True):
+        write_back(stack, value)
+    carry, ys = body.structure.unflatten(results[: len(specs)])
     return carry, ys
 
 
@@ -151,7 +203,10 @@ def _trace_body(body: Function, state: Any, *others: Any) -> tuple[Traced, Any]:
 
     A Python number in the first state takes the dtype that the body gives it, as in promotion.
     """
-    traced = trace(body, state, *others)
+    with refusing_effects("a loop", body, draws=False):
+        traced = trace(body, state, *others, writes=True)
+    if traced.outside:
+        raise unsupported_write(name_of(body), is_argument=False)
     if traced.structure.type not in (tuple, list) or traced.structure.num_children != 2:
         raise PlaitTypeError(f"{name_of(body)} must give (carry, output), not {_results(traced)}")
     leaves, structure = flatten(state)
@@ -186,7 +241,8 @@ def _inline(
 ) -> Values:
     """Build a traced function's ops. Its weak results take the dtypes in `specs`."""
     results = dependence.call(builder, traced.region, arguments)
-    return [builder.convert(v, spec.type.element) for v, spec in zip(results, specs, strict=True)]
+    own = [builder.convert(v, spec.type.element) for v, spec in zip(results, specs, strict=False)]
+    return [*own, *results[len(own) :]]
 
 
 def _run(build: Callable[..., Iterable[Value]], *groups: Sequence[Any]) -> list[Array]:

@@ -14,6 +14,7 @@ from plait.errors import PlaitTypeError
 from plait.ir import Region, Value
 from plait.lazy.traces import current
 from plait.numpy import zeros_like
+from plait.numpy.arrays import Array
 from plait.numpy.binding import bind
 from plait.tracing.arguments import Function, function_of, leaves_like, pair_of, positions, shown
 from plait.tracing.manual_axes import checked_axes
@@ -32,7 +33,8 @@ class custom_vjp:
         update_wrapper(self, fun, updated=())
         self._fun = fun
         self._nondiff_argnums = tuple(nondiff_argnums)
-        self._rules: tuple[Function, Function] | None = None
+        self.fwd: Function | None = None
+        self.bwd: Function | None = None
         self._nesting = _Nesting()
 
     def defvjp(self, fwd: Function, bwd: Function) -> None:
@@ -41,10 +43,10 @@ class custom_vjp:
         `bwd(*nondiff_arguments, residuals, cotangent)` gives a tuple, with a cotangent or None
         for each of the other arguments.
         """
-        self._rules = fwd, bwd
+        self.fwd, self.bwd = fwd, bwd
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if self._rules is None:
+        if self.fwd is None or self.bwd is None:
             raise PlaitTypeError(f"{name_of(self._fun)} is a custom_vjp with no defvjp")
         if current.trace is None:
             return self._fun(*arguments, **keywords)
@@ -52,8 +54,8 @@ class custom_vjp:
         static = sorted(positions(self._nondiff_argnums, arguments))
         dynamic = [i for i in range(len(arguments)) if i not in static]
         fun, chosen = function_of(self._fun, dynamic, arguments, {})
-        fwd, _ = function_of(self._rules[0], dynamic, arguments, {})
-        bwd = partial(self._rules[1], *[arguments[i] for i in static])
+        fwd, _ = function_of(self.fwd, dynamic, arguments, {})
+        bwd = partial(self.bwd, *[arguments[i] for i in static])
         traces = [trace(fun, *chosen)]
         if self._nesting.depth < CUSTOM_ORDERS:
             self._nesting.depth += 1
@@ -87,7 +89,8 @@ def _trace_rules(
         return leaves_like(result, primal.structure, primal.specs, what), residuals
 
     def backward(arguments: tuple[Any, ...], residuals: Any, cotangent: Any) -> Any:
-        found, what = bwd(residuals, cotangent), f"{name_of(bwd)}'s result"
+        own = tree_map(Array.copy, (residuals, cotangent))  # Nobody else sees writes to these.
+        found, what = bwd(*own), f"{name_of(bwd)}'s result"
         if not isinstance(found, (tuple, list)) or len(found) != len(arguments):
             raise PlaitTypeError(f"{what} must be {len(arguments)} cotangents, not {shown(found)}")
         filled = tree_map(_zeros_for_none, tuple(found), arguments, is_leaf=lambda x: x is None)

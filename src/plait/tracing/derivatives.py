@@ -22,6 +22,7 @@ from plait.tracing.arguments import Function, function_of, leaves_like, pair_of,
 from plait.tracing.manual_axes import checked_axes
 from plait.tracing.trace import Traced, leaf_spec, name_of, trace
 from plait.tracing.trees import flatten, tree_map
+from plait.tracing.writes import refuse_overlaps
 
 
 def grad(
@@ -87,7 +88,9 @@ def _trace_with_aux(fun: Function, primals: Sequence[Any], has_aux: bool) -> Tra
         result = fun(*arguments)
         return pair_of(result, fun, "a pair, (result, aux)") if has_aux else (result, None)
 
-    return trace(paired, *primals)
+    traced = trace(paired, *primals, writes=True)
+    refuse_overlaps("a derivative", traced, flatten(primals)[0], fun)
+    return traced
 
 
 def _are_inexact(values: Sequence[Value], count: int) -> list[bool]:
@@ -107,12 +110,12 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     seeded = _are_inexact(region.results, outputs.num_leaves)
     forward, backward = transforms.vjp(region, active, seeded)
     values = call(forward, [*leaves, *traced.captured])
-    result, aux = traced.structure.unflatten(values[: len(seeded)])
     residuals = values[len(seeded) :]
     if axes := checked_axes():
         ends = [*compress(region.results, seeded)], region.arguments[: len(leaves)]
         backward = counting_copies_once(backward, *ends, axes)
         residuals = [*compress(values, seeded), *stop_gradient(leaves), *residuals]
+    result, aux = traced.finish(leaves, values[: len(seeded)])
 
     def pullback(cotangent: Any) -> Any:
         given = leaves_like(cotangent, outputs, traced.specs, "the cotangent")
@@ -130,11 +133,11 @@ def jvp(
     leaves, structure = flatten(tuple(primals))
     given = leaves_like(tuple(tangents), structure, list(map(leaf_spec, leaves)), "the tangents")
     traced = _trace_with_aux(fun, primals, has_aux)
-    active, count = _are_inexact(traced.region.arguments, len(leaves)), len(traced.specs)
+    active, count = _are_inexact(traced.region.arguments, len(leaves)), len(traced.region.results)
     region = transforms.jvp(traced.region, active)
     values = call(region, [*leaves, *traced.captured, *compress(given, active)])
-    result, aux = traced.structure.unflatten(values[:count])
-    tangent, _ = traced.structure.unflatten(values[count:])
+    result, aux = traced.finish(leaves, values[:count])
+    tangent, _ = traced.structure.unflatten(values[count : count + len(traced.specs)])
     return (result, tangent, aux) if has_aux else (result, tangent)
 
 
@@ -154,8 +157,9 @@ def checkpoint(fun: Function, *, static_argnums: int | Sequence[int] = ()) -> Fu
         static = positions(static_argnums, arguments)
         dynamic = [i for i in range(len(arguments)) if i not in static]
         partial, chosen = function_of(fun, dynamic, arguments, keywords)
-        traced = trace(partial, *chosen)
-        operands = [*flatten(chosen)[0], *traced.captured]
-        return traced.structure.unflatten(bind(CHECKPOINT, operands, regions=[traced.region]))
+        traced, leaves = trace(partial, *chosen, writes=True), flatten(chosen)[0]
+        refuse_overlaps("checkpoint", traced, leaves, partial)
+        values = bind(CHECKPOINT, [*leaves, *traced.captured], regions=[traced.region])
+        return traced.finish(leaves, values)
 
     return recomputed

@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
-from functools import update_wrapper
-from types import MethodType
+import sys
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property, reduce, update_wrapper
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from plait.checks.failures import Reports
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.driver.compiler import build_runner
-from plait.errors import PlaitError, PlaitTypeError, PlaitValueError
+from plait.driver.executable import Runner
+from plait.errors import PlaitTypeError
 from plait.ir import Module, Rebuilder, Region, Value
+from plait.ir.equivalence import region_key
 from plait.lazy.evaluation import evaluate
-from plait.lazy.nodes import Node, Spec, concrete, placeholder, spec_of_type
 from plait.lazy.programs import backend_for, checked_module_of, module_of
 from plait.lazy.traces import current
 from plait.numpy.arrays import Array
-from plait.numpy.conversion import asarray, is_masked, node_of, to_numpy
-from plait.numpy.data_types import PYTHON_SCALARS, dtype_of
-from plait.numpy.memory import claim, value_of
+from plait.numpy.conversion import is_labelled, node_of, to_numpy
+from plait.numpy.data_types import PYTHON_SCALARS
+from plait.numpy.memory import value_of
+from plait.tracing.compiled import Compiled, Recording, runner_value
+from plait.tracing.edits import Editing, Edits
 from plait.tracing.manual_axes import manual_axes_key
+from plait.tracing.reads import find_reads
 from plait.tracing.signatures import Call, Parameters
-from plait.tracing.trace import Traced, name_of, trace_leaves
-from plait.tracing.trees import flatten_with_orders
+from plait.tracing.snapshots import Draws, Snapshot
+from plait.tracing.trace import mutable_scalars, name_of, trace_leaves
+from plait.tracing.trees import flatten_with_orders, tree_map
+from plait.tracing.writes import as_shared
 
 if TYPE_CHECKING:
     from plait.tracing.meshes import Mesh
@@ -32,6 +40,9 @@ if TYPE_CHECKING:
 Chooser = Callable[[Module], Module]  # Gives a module the shardings that it lacks.
 
 _SIGNATURES_KEPT = 256
+# So many traces of one signature compile in the numbers that they read. Later ones pass them to
+# the program, which then serves whatever those become.
+_MOST_BAKED = 2
 
 
 def jit(
@@ -47,6 +58,9 @@ def jit(
 ) -> Any:
     """Compile a function of arrays, or of nested tuples, lists and dicts of them.
 
+    It writes to the arrays that the function writes to, and traces the function again when
+    something that it reads from outside has changed.
+
     A static argument is an ordinary hashable Python value, and each new one traces the function
     again. A donated argument's memory may be reused for the results; the array cannot be used
     after the call. With no function, this gives a decorator.
@@ -54,6 +68,7 @@ def jit(
     With `auto_shard`, the shardings that the function leaves open are chosen on that mesh, so
     that no device needs more than `memory`: bytes, or text such as "64MiB".
     """
+    options = {name: value for name, value in locals().items() if name != "function"}
     chooser = None
     if auto_shard is not None or memory is not None:
         from plait.tracing.auto_sharding import sharding_chooser
@@ -64,7 +79,7 @@ def jit(
         if not callable(function):
             raise PlaitTypeError(f"jit needs a function, not a {type(function).__name__}")
         static, donated = (static_argnums, static_argnames), (donate_argnums, donate_argnames)
-        return Jitted(function, Parameters(function, static, donated), chooser)
+        return Jitted(function, Parameters(function, static, donated), chooser, options)
 
     return decorate if function is None else decorate(function)
 
@@ -73,69 +88,186 @@ class Jitted:
     """What `jit` returns."""
 
     def __init__(
-        self, function: Callable[..., Any], parameters: Parameters, chooser: Chooser | None = None
+        self,
+        function: Callable[..., Any],
+        parameters: Parameters,
+        chooser: Chooser | None,
+        options: dict[str, Any],
     ) -> None:
         update_wrapper(self, function, updated=())
         self._function = function
         self._parameters = parameters
         self._chooser = chooser
-        self._traced: dict[Hashable, Traced] = {}
-        self._compiled: dict[Hashable, _Compiled] = {}
-        self._quick: dict[Hashable, _Compiled] = {}  # The same programs, by keys that cost less.
+        self._options = options  # As `jit` was given them.
+        self._recordings: dict[Hashable, Recording] = {}
+        self._trace_counts: dict[Hashable, int] = {}
+        self._runners: dict[Hashable, tuple[Runner, Reports]] = {}  # For traces made again.
+        self._compiled: dict[Hashable, Compiled] = {}
+        self._quick: dict[Hashable, Compiled] = {}  # The same programs, by keys that cost less.
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if current.trace is not None or not self._parameters.are_plain:
             return self._call(arguments, keywords)
         key: list[Any] = []
+        leaves: Sequence[Any] = arguments
         if keywords or (values := _ready_values(arguments, key)) is None:
             tree = (arguments, keywords) if keywords else arguments
             leaves, structure, orders = flatten_with_orders(tree)
             key = [structure, orders, bool(keywords)]
             if (values := _ready_values(leaves, key)) is None:
                 return self._call(arguments, keywords)
-        if (compiled := self._quick.get(tuple(key))) is not None:
-            return compiled.run(values)
+        compiled = self._quick.get(tuple(key))
+        if compiled is not None and (compiled.holds is None or compiled.holds()):
+            if compiled.is_pure:
+                return compiled.run(values)
+            if not compiled.recording.is_misled_by(leaves):
+                del values  # Or no array would be the only one to see its memory.
+                return compiled.run_writing(leaves)
+        del values
         return self._call(arguments, keywords, tuple(key))
 
     def _call(
         self, arguments: tuple[Any, ...], keywords: dict[str, Any], quick_key: Hashable = None
     ) -> Any:
         call = self._parameters.split(arguments, keywords)
-        if current.trace is not None:
-            return self._trace(call)(call.leaves)
-        evaluate([x.node for x in call.leaves if type(x) is Array])
-        # One choice of shardings serves every call, so results can be fed back as arguments.
-        key = call.key(with_shardings=self._chooser is None)
-        if (compiled := self._compiled.get(key)) is None:
-            compiled = _Compiled(self._trace(call), call, name_of(self._function), self._chooser)
-            _remember(self._compiled, key, compiled)
-        if quick_key is not None:
-            _remember(self._quick, quick_key, compiled)
-        if not call.donated:
-            return compiled.run([runner_value(x) for x in call.leaves])
-        return _run_donating(compiled, call)
+        leaves = call.leaves
+        if any(map(is_labelled, set(map(type, leaves)))):
+            return self._function(*arguments, **keywords)  # Only their own library knows labels.
+        compiled = self._program_for(call, quick_key) if current.trace is None else None
+        recording = compiled.recording if compiled else self._recording(call)
+        if recording.is_misled_by(leaves):
+            return self._call_untraced(call)
+        if compiled is None:
+            result = recording.traced(leaves)
+        elif compiled.is_pure:
+            result = compiled.run([runner_value(x) for x in leaves])
+        else:
+            result = compiled.run_writing(leaves)
+        if recording.edits is None:
+            return result
+        specs = recording.traced.specs[len(recording.traced.specs) - len(result[1]) :]
+        arrays = [_as_traced(x, spec.weak) for x, spec in zip(result[1], specs, strict=True)]
+        recording.edits.apply(call.arguments, leaves, arrays)
+        return result[0]
 
-    def _trace(self, call: Call) -> Traced:
-        key = call.key(), manual_axes_key()
-        if (traced := self._traced.get(key)) is None:
-            name, names = name_of(self._function), self._parameters.leaf_names(call)
-            traced = trace_leaves(call.binding(self._function), call.specs(), name, True, names)
-            # What it takes from a trace around it will be different the next time.
-            if not any(x.is_traced for x in traced.captured):
-                _remember(self._traced, key, traced)
-        return traced
+    def _call_untraced(self, call: Call) -> Any:
+        """Lazy arrays get any aliasing right, since each write is made when it is reached."""
+        shared = [as_shared(x) for x in call.leaves]
+        arguments: Any = call.structure.unflatten(shared)
+        editing = Editing(arguments, shared)
+        result = call.apply(self._function, arguments)
+        edits, arrays = editing.edits()
+        if edits is not None:
+            edits.apply(call.arguments, call.leaves, arrays)
+        return tree_map(lambda x: Array(node_of(x)), result)
+
+    def _program_for(self, call: Call, quick_key: Hashable) -> Compiled:
+        evaluate([x.node for x in call.leaves if type(x) is Array and x.loan is None])
+        # Nothing can see a write to a donated array, unless that shares its memory.
+        ended = frozenset([i for i in call.donated if _ends_if_donated(call.leaves[i])])
+        # One choice of shardings serves every call, so results can be fed back as arguments.
+        key = call.key(with_shardings=self._chooser is None), ended
+        compiled = self._compiled.get(key)
+        if compiled is None or not compiled.recording.holds():
+            compiled = self._compile(call, ended)
+            _remember(self._compiled, key, compiled)
+        if quick_key is not None and compiled.recording.edits is None:
+            _remember(self._quick, quick_key, compiled)
+        return compiled
+
+    def _compile(self, call: Call, ended: frozenset[int]) -> Compiled:
+        recording = self._recording(call)
+        traced = recording.traced
+        region, count = traced.region, len(traced.specs)
+        evaluate(nodes := [x.node for x in traced.captured])
+        specs = (*call.specs(), *[node.spec for node in nodes])
+        last = dict(zip(traced.written, region.results[count:], strict=False))
+        written = [i for i in last if i not in ended]
+        results = [*[last[i] for i in written], *region.results[count + len(last) :]]
+        body = Region(region.arguments, region.ops, [*results, *region.results[:count]])
+        lent = call.donated.union(written)
+        is_retraced = self._trace_counts.get(_trace_key(call), 0) > 1
+        key = (region_key(body), specs, lent) if is_retraced else None
+        if (built := self._runners.get(key)) is None:
+            module, reports = checked_module_of(body, specs, self._module_name())
+            module = self._chooser(module) if self._chooser else module
+            built = build_runner(module, backend_for(specs), lent), reports
+            if is_retraced:
+                _remember(self._runners, key, built)
+        return Compiled(recording, *built, written, call.donated.difference(written))
+
+    def _recording(self, call: Call) -> Recording:
+        key = _trace_key(call)
+        if (recording := self._recordings.get(key)) is None or not recording.holds():
+            count = self._trace_counts.get(key, 0)
+            recording = self._trace(call, bake=count < _MOST_BAKED)
+            _remember(self._trace_counts, key, count + 1)
+            if recording.snapshot is not None:
+                _remember(self._recordings, key, recording)
+        return recording
+
+    def _trace(self, call: Call, bake: bool) -> Recording:
+        edits: Edits | None = None
+
+        def on_leaves(*tracers: Array) -> Any:
+            nonlocal edits
+            arguments: Any = call.structure.unflatten(tracers)
+            editing = Editing(arguments, tracers)
+            result = call.apply(self._function, arguments)
+            edits, arrays = editing.edits()
+            return result if edits is None else (result, arrays)
+
+        reads = find_reads(self._function, *[value for _, value in call.static])
+        snapshot, names = Snapshot(reads), self._parameters.leaf_names(call)
+        with Draws(reads) as draws:
+            traced = trace_leaves(
+                on_leaves,
+                call.specs(),
+                name_of(self._function),
+                bake,
+                names,
+                writes=True,
+                declared=mutable_scalars(call.leaves),
+            )
+        # What it takes from a trace around it will be different the next time, too.
+        is_passing = draws.happened or reads.advances or any(x.is_traced for x in traced.captured)
+        is_lasting = not is_passing and not traced.outside and snapshot.holds()
+        return Recording(traced, edits, snapshot if is_lasting else None, reads.arrays)
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Module:
-        """The function's StableHLO. Only the shapes and dtypes of array arguments matter."""
+        """The function's StableHLO. Only the shapes and dtypes of array arguments matter.
+
+        After the function's own results come the new values of the arrays that it writes to.
+        """
         call = self._parameters.split(arguments, keywords)
-        traced = self._trace(call)
+        traced = self._recording(call).traced
         builder = TensorBuilder()
         own = [Value(v.type, v.name) for v in traced.region.arguments[: len(call.leaves)]]
         constants = [builder.constant(value_of(x.node).copy()) for x in traced.captured]
         results = Rebuilder(builder).inline(traced.region, [*own, *constants])
-        body = Region(own, builder.ops, results)
-        module = module_of(body, call.specs(), _module_name(name_of(self._function)))
+        module = module_of(Region(own, builder.ops, results), call.specs(), self._module_name())
         return self._chooser(module) if self._chooser else module
+
+    def _module_name(self) -> str:
+        name = name_of(self._function)
+        return "jit_" + "".join(c for c in name if c.isascii() and (c.isalnum() or c == "_"))
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """The function and the options are pickled. Programs are compiled again where needed."""
+        is_decorated = _found_by_name(self._function) is self
+        if is_decorated and not isinstance(self._function, FunctionType):
+            return self._function.__qualname__
+        return _unpickled, (self._by_name if is_decorated else self._function, self._options)
+
+    @cached_property
+    def _by_name(self) -> Callable[..., Any]:
+        """A twin of the function that `pickle` can look up, now that its own name means this."""
+        f: Any = self._function
+        twin = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+        twin.__kwdefaults__, twin.__module__ = f.__kwdefaults__, f.__module__
+        twin.__dict__.update(f.__dict__)
+        twin.__qualname__ = f"{f.__qualname__}._by_name"
+        return twin
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -144,42 +276,37 @@ class Jitted:
         return f"<plait.jit of {name_of(self._function)}>"
 
 
+def _found_by_name(function: Any, suffix: str = "") -> Any:
+    """What the function's module has under its name, less a suffix."""
+    path = getattr(function, "__qualname__", "").removesuffix(suffix).split(".")
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    return reduce(lambda holder, name: getattr(holder, name, None), path, module)
+
+
+def _unpickled(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """A decorated function of an imported module is that module's own, with all its programs."""
+    found = _found_by_name(function, "._by_name")
+    is_ours = isinstance(found, Jitted) and vars(found).get("_by_name") is function
+    return found if is_ours else jit(function, **options)
+
+
+def _trace_key(call: Call) -> Hashable:
+    return call.key(), manual_axes_key()
+
+
 def _remember(cache: dict[Any, Any], key: Hashable, value: Any) -> None:
     cache[key] = value
     for oldest in list(cache)[:-_SIGNATURES_KEPT]:
         cache.pop(oldest, None)
 
 
-def _module_name(function: str) -> str:
-    return "jit_" + "".join(c for c in function if c.isascii() and (c.isalnum() or c == "_"))
+def _ends_if_donated(leaf: Any) -> bool:
+    return type(leaf) is Array and leaf.own_node is not None
 
 
-class _Compiled:
-    """The program for one signature. Arrays that the function closed over are its last inputs."""
-
-    __slots__ = ("_captured", "_nodes", "_runner", "_specs", "_unflatten")
-
-    def __init__(self, traced: Traced, call: Call, name: str, chooser: Chooser | None) -> None:
-        # While it holds the nodes, no assignment can overwrite their values.
-        self._nodes = nodes = [x.node for x in traced.captured]
-        evaluate(nodes)
-        specs = [*call.specs(), *[node.spec for node in nodes]]
-        module, reports = checked_module_of(traced.region, specs, _module_name(name))
-        module = chooser(module) if chooser else module
-        self._runner = reports.raising(build_runner(module, backend_for(specs), call.donated))
-        self._captured = tuple([node.value for node in nodes])
-        self._specs = [spec_of_type(spec.type) for spec in traced.specs]
-        self._unflatten = None if traced.structure.is_leaf() else traced.structure.unflatten
-
-    def run(self, values: list[Any]) -> Any:
-        results = self._runner((*values, *self._captured))
-        if self._unflatten is None:
-            return _wrapped(results[0], self._specs[0])
-        return self._unflatten(map(_wrapped, results, self._specs))
-
-
-def _wrapped(value: Any, spec: Spec) -> Array:
-    return Array(Node(spec, value, spec.weight) if type(value) is np.ndarray else concrete(value))
+def _as_traced(x: Array, is_weak: bool) -> Any:
+    """What was computed from Python's numbers alone is one again."""
+    return x.item() if is_weak and current.trace is None else x
 
 
 def _ready_values(leaves: Iterable[Any], key: list[Any]) -> list[Any] | None:
@@ -188,7 +315,7 @@ def _ready_values(leaves: Iterable[Any], key: list[Any]) -> list[Any] | None:
     for x in leaves:
         if type(x) is Array and (node := x.own_node) and node.value is not None:
             values.append(node.value)
-            key.append(node.spec)
+            key.append(node.spec if node.spec.shape else (node.spec, x.is_declared))
         elif (
             type(x) is np.ndarray and x.flags.c_contiguous and x.flags.aligned and x.dtype.isnative
         ):
@@ -200,36 +327,3 @@ def _ready_values(leaves: Iterable[Any], key: list[Any]) -> list[Any] | None:
         else:
             return None
     return values
-
-
-def runner_value(leaf: Any) -> Any:
-    """What the runner is given for a leaf. A NumPy array is copied only if its layout needs it."""
-    if isinstance(leaf, np.ndarray) and not is_masked(leaf):
-        return np.require(leaf, dtype_of(leaf.dtype), ["C", "A", "E"])
-    return node_of(leaf).value
-
-
-def _run_donating(compiled: _Compiled, call: Call) -> Any:
-    """Donated memory that something else can still see is copied first, so donation is safe."""
-    # A view may borrow its base's memory, which `claim` can tell only while the view's node lives.
-    kept = {
-        i: Array(x.node) if type(x) is Array else x
-        for i, x in enumerate(call.leaves)
-        if i not in call.donated
-    }
-    values = [runner_value(kept[i]) if i in kept else None for i in range(len(call.leaves))]
-    for i in call.donated:
-        leaf = call.leaves[i]
-        if type(leaf) is Array and leaf.spec.sharding:
-            values[i] = leaf.node.value
-        else:
-            values[i] = claim(leaf if type(leaf) is Array else asarray(leaf))
-    for i in call.donated:
-        leaf = call.leaves[i]
-        if type(leaf) is Array and leaf.as_view is None:
-            leaf.own_node = placeholder(leaf.spec, _donation_error)
-    return compiled.run(values)
-
-
-def _donation_error() -> PlaitError:
-    return PlaitValueError("this array was donated to a jit function, so it has no value any more")

@@ -33,7 +33,7 @@ from plait.opt.tensor.liveness import without_dead_values
 from plait.runtime import mpi
 from plait.runtime.pipeline.routes import deal_ranks
 from plait.tracing.arguments import shown
-from plait.tracing.jit import runner_value
+from plait.tracing.compiled import runner_value
 from plait.tracing.meshes import Mesh, sdy_mesh
 from plait.tracing.trace import Traced, leaf_spec, trace
 from plait.tracing.trees import Structure, flatten, tree_map

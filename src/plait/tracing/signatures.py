@@ -12,7 +12,7 @@ from plait.ir.attributes import attribute_key
 from plait.lazy.nodes import Spec
 from plait.numpy.arguments import integers
 from plait.numpy.arrays import Array
-from plait.tracing.trace import leaf_spec
+from plait.tracing.trace import leaf_spec, mutable_scalars
 from plait.tracing.trees import Structure, flatten_with_orders
 
 Slot = int | str  # An argument's position, or its keyword.
@@ -24,7 +24,8 @@ class Call(NamedTuple):
 
     static: tuple[tuple[Slot, Any], ...]
     slots: tuple[Slot, ...]  # Of the other arguments.
-    structure: Structure  # Of the list of those.
+    arguments: list[Any]  # Those.
+    structure: Structure  # Of that list.
     orders: Hashable  # Of the keys of the dicts in it.
     leaves: list[Any]
     donated: frozenset[int]  # Positions among the leaves.
@@ -36,18 +37,14 @@ class Call(NamedTuple):
         """Equal for calls that one trace serves."""
         static = tuple([_static_key(slot, value) for slot, value in self.static])
         specs = self.specs() if with_shardings else tuple([(s.type, s.weak) for s in self.specs()])
-        return static, self.slots, self.structure, self.orders, specs
+        return static, self.slots, self.structure, self.orders, specs, mutable_scalars(self.leaves)
 
-    def binding(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """`function` as one that takes other leaves in place of these."""
-
-        def bound(*leaves: Any) -> Any:
-            given = dict(zip(self.slots, self.structure.unflatten(leaves), strict=True))
-            given.update(self.static)
-            keywords = {slot: value for slot, value in given.items() if isinstance(slot, str)}
-            return function(*[given[i] for i in range(len(given) - len(keywords))], **keywords)
-
-        return bound
+    def apply(self, function: Callable[..., Any], arguments: Iterable[Any]) -> Any:
+        """Call `function` with other arguments in place of those that are not static."""
+        given = dict(zip(self.slots, arguments, strict=True))
+        given.update(self.static)
+        keywords = {slot: value for slot, value in given.items() if isinstance(slot, str)}
+        return function(*[given[i] for i in range(len(given) - len(keywords))], **keywords)
 
 
 def _static_key(slot: Slot, value: Any) -> Hashable:
@@ -104,12 +101,15 @@ class Parameters:
         given: dict[Slot, Any] = dict(enumerate(arguments))
         given.update(sorted(keywords.items()))
         static = [(slot, given.pop(slot)) for slot in list(given) if is_in(slot, self._static)]
-        leaves, structure, orders = flatten_with_orders(list(given.values()))
+        others = list(given.values())
+        leaves, structure, orders = flatten_with_orders(others)
         donated: set[int] = set()
         if self._donated:
             for slot, span in zip(given, _spans(structure), strict=True):
                 donated.update(span if is_in(slot, self._donated) else ())
-        return Call(tuple(static), tuple(given), structure, orders, leaves, frozenset(donated))
+        return Call(
+            tuple(static), tuple(given), others, structure, orders, leaves, frozenset(donated)
+        )
 
     def leaf_names(self, call: Call) -> list[str]:
         """For each leaf its parameter's name, numbered if the parameter has several."""

@@ -6,21 +6,24 @@
     return traced.structure.unflatten(results)
 
 `call` is in `plait.numpy.binding`. Traces nest to any depth, because whatever a function takes from
-outside, an outer trace's arrays included, becomes one more argument of its region.
+outside, an outer trace's arrays included, becomes one more argument of its region. Likewise
+the last value of each array that it writes to becomes one more result, for those transforms that
+ask for `writes` and then call `Traced.finish`. Under any other, such a write is an error.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import gc
+from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait.errors import PlaitTypeError
 from plait.ir import Region, TensorType
 from plait.lazy.nodes import Node, Spec, spec_of, spec_of_type
-from plait.lazy.traces import Trace
+from plait.lazy.traces import Trace, TracerError
 from plait.numpy.arrays import Array
 from plait.numpy.binding import call
 from plait.numpy.conversion import node_of
@@ -28,6 +31,14 @@ from plait.numpy.data_types import PYTHON_SCALARS, dtype_of
 from plait.numpy.devices import CUDA, default_device, is_foreign_gpu_array
 from plait.records import record
 from plait.tracing.trees import Structure, flatten
+from plait.tracing.writes import is_mutable, write_back
+
+
+class Alias(NamedTuple):
+    """A result that is one of the arguments, or a view of it."""
+
+    argument: int
+    is_view: bool
 
 
 @record
@@ -36,19 +47,45 @@ class Traced:
     captured: tuple[Array, ...]  # The arrays that the function closed over.
     structure: Structure  # Of the results.
     specs: tuple[Spec, ...]  # Of the results' leaves. Unlike types, they say which are weak.
+    written: tuple[int, ...] = ()  # The arguments whose last values follow the results.
+    outside: tuple[Array, ...] = ()  # Closed-over arrays, whose last values follow those.
+    aliases: tuple[Alias | None, ...] = ()  # For each result.
 
     def __call__(self, leaves: Iterable[Any]) -> Any:
         """Apply the function to the leaves of arguments like those that it was traced with."""
-        return self.structure.unflatten(call(self.region, [*leaves, *self.captured]))
+        leaves = list(leaves)
+        return self.finish(leaves, call(self.region, [*leaves, *self.captured]))
+
+    def targets(self, leaves: Sequence[Any]) -> list[Any]:
+        """The arrays that a call with these leaves writes to."""
+        return [*[leaves[i] for i in self.written], *self.outside]
+
+    def finish(self, leaves: Sequence[Any], values: Sequence[Array]) -> Any:
+        """Make the function's writes and give its result, from the values that its region gave."""
+        count = len(self.specs)
+        for target, value in zip(self.targets(leaves), values[count:], strict=True):
+            write_back(target, value)
+        return self.structure.unflatten(values[:count])
 
 
-def trace(function: Callable[..., Any], *arguments: Any, bake: bool | None = None) -> Traced:
+def trace(
+    function: Callable[..., Any], *arguments: Any, bake: bool | None = None, writes: bool = False
+) -> Traced:
     """Call `function` on stand-ins. A leaf is an array, a scalar, a `Spec` or a `TensorType`."""
     leaves, structure = flatten(arguments)
-    specs = [leaf_spec(leaf) for leaf in leaves]
     return trace_leaves(
-        lambda *tracers: function(*structure.unflatten(tracers)), specs, name_of(function), bake
+        lambda *tracers: function(*structure.unflatten(tracers)),
+        [leaf_spec(leaf) for leaf in leaves],
+        name_of(function),
+        bake,
+        writes=writes,
+        declared=mutable_scalars(leaves),
     )
+
+
+def mutable_scalars(leaves: Sequence[Any]) -> tuple[int, ...]:
+    """The positions of the arrays of no dimensions that `+=` changes in place."""
+    return tuple([i for i, x in enumerate(leaves) if not getattr(x, "ndim", 1) and is_mutable(x)])
 
 
 def trace_leaves(
@@ -57,14 +94,61 @@ def trace_leaves(
     name: str,
     bake: bool | None = None,
     argument_names: Iterable[str] = (),
+    *,
+    writes: bool = False,
+    declared: Container[int] = (),
 ) -> Traced:
     """`trace`, for a function that takes leaves. `Trace` says what `bake` does."""
     with Trace(name, bake) as scope:
         named = zip(specs, chain(argument_names, repeat("")), strict=False)
-        leaves, structure = flatten(function(*[Array(scope.argument(*pair)) for pair in named]))
-        results = [_result_node(leaf, name) for leaf in leaves]
-        region, captured = scope.region(results)
-    return Traced(region, tuple(map(Array, captured)), structure, tuple([n.spec for n in results]))
+        given = [scope.argument(*pair) for pair in named]
+        tracers = [Array(node, None, i in declared) for i, node in enumerate(given)]
+        try:
+            results, structure, aliases = _results(function, tracers, name)
+            if any(reference() is not None for reference, _ in scope.writes.values()):
+                gc.collect(1)  # One that only young garbage holds is the function's own.
+        finally:
+            outside = _undo_writes(scope)
+        written = [i for i, x in enumerate(tracers) if x.node is not given[i]]
+        if not writes and (written or outside):
+            raise unsupported_write(name, is_argument=bool(written))
+        last = [*[tracers[i].node for i in written], *[node for _, node in outside]]
+        region, captured = scope.region([*results, *last])
+    specs, arrays = tuple([n.spec for n in results]), tuple([x for x, _ in outside])
+    return Traced(
+        region, tuple(map(Array, captured)), structure, specs, tuple(written), arrays, aliases
+    )
+
+
+def _results(
+    function: Callable[..., Any], tracers: list[Array], name: str
+) -> tuple[list[Node], Structure, tuple[Alias | None, ...]]:
+    leaves, structure = flatten(function(*tracers))
+    positions = {id(x): i for i, x in enumerate(tracers)}
+    owners = [positions.get(id(x.owner)) if type(x) is Array else None for x in leaves]
+    aliases = [
+        None if i is None else Alias(i, x is not tracers[i])
+        for i, x in zip(owners, leaves, strict=True)
+    ]
+    return [_result_node(leaf, name) for leaf in leaves], structure, tuple(aliases)
+
+
+def _undo_writes(scope: Trace) -> list[tuple[Array, Node]]:
+    """Restore the arrays that were written to and outlive the function. Gives their last nodes."""
+    outside = []
+    for reference, old in scope.writes.values():
+        if (array := reference()) is not None:
+            outside.append((array, array.node))
+            array.own_node = old
+    return outside
+
+
+def unsupported_write(name: str, is_argument: bool) -> TracerError:
+    target = "an argument" if is_argument else "an array from outside"
+    return TracerError(
+        f"{name} writes to {target}, and this transform cannot pass that write on. Return the new "
+        "value instead: write `x = x + y` for `x += y`, or work on `x.copy()`"
+    )
 
 
 def leaf_spec(leaf: Any) -> Spec:
@@ -104,5 +188,6 @@ def _result_node(leaf: Any, name: str) -> Node:
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    function = getattr(function, "func", function)  # Look inside a `functools.partial`.
+    if not hasattr(function, "__name__"):
+        function = getattr(function, "func", function)  # Look inside a `functools.partial`.
     return getattr(function, "__name__", type(function).__name__)

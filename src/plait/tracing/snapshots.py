@@ -1,0 +1,144 @@
+"""Tells whether all that a function reads is as it was, and so whether its trace is still right."""
+
+from __future__ import annotations
+
+import copy
+import os
+import pickle
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from operator import call, is_
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from plait.lazy.traces import TracerError
+from plait.numpy.arrays import Array
+from plait.numpy.devices import is_foreign_gpu_array
+from plait.numpy.memory import is_frozen, settled
+from plait.tracing.reads import Reads, find_reads
+from plait.tracing.trace import name_of
+
+Condition = Callable[[], bool]
+
+
+class Snapshot:
+    """The present state of what a function reads.
+
+    A variable or a plait array is compared by identity. An array of another library has no
+    such mark of a change, so its bytes are kept and compared, unless it is read-only.
+    """
+
+    __slots__ = ("_conditions", "_getters", "_values", "is_empty")
+
+    def __init__(self, reads: Reads) -> None:
+        places = [*reads.places]
+        self._conditions = [*map(_has_members, reads.containers), *map(_has_length, reads.sized)]
+        for array in reads.arrays:
+            if type(array) is Array and not settled(array.owner):
+                places.append((partial(getattr, array.owner, "own_node"), array.owner.own_node))
+            else:
+                self._conditions += _has_elements(array)
+        self._getters = [get for get, _ in places]
+        self._values = [value for _, value in places]
+        self.is_empty = not places and not self._conditions
+
+    def holds(self) -> bool:
+        is_same = all(map(is_, map(call, self._getters), self._values))
+        return is_same and (not self._conditions or all(map(call, self._conditions)))
+
+
+def _has_length(container: Any) -> Condition:
+    length = len(container)
+    return lambda: len(container) == length
+
+
+def _has_members(container: Any) -> Condition:
+    def members() -> list[Any]:
+        return [*container, *container.values()] if isinstance(container, dict) else [*container]
+
+    kept = members()
+    return lambda: len(now := members()) == len(kept) and all(map(is_, now, kept))
+
+
+def _has_elements(array: Any) -> list[Condition]:
+    """Nothing if the elements cannot change, and what never holds if they cannot be seen."""
+    if type(array) is Array:
+        array = array.storage.value
+    if isinstance(array, np.ndarray):
+        if is_frozen(array):
+            return []
+        if array.flags.forc and not array.dtype.hasobject and type(array) is np.ndarray:
+            kept, row = bytearray(array.tobytes("A")), array.reshape(-1, order="A").view(np.uint8)
+            return [partial(kept.__eq__, row.data)]  # This is `memcmp`.
+    try:
+        if is_foreign_gpu_array(array) and hasattr(array, "all"):
+            twin = copy.deepcopy(array)
+            return [lambda: bool((array == twin).all())]
+        state = _state_of(array)
+    except (TypeError, ValueError, RuntimeError):
+        return [bool]
+    return [lambda: _state_of(array) == state]
+
+
+def _state_of(array: Any) -> tuple[Any, ...]:
+    plain = np.asanyarray(array.detach() if hasattr(array, "detach") else array)
+    return plain.shape, plain.dtype, plain.tobytes()
+
+
+class Draws:
+    """While it is entered, it looks out for random numbers that NumPy or Python draws."""
+
+    def __init__(self, reads: Reads) -> None:
+        self._reads = reads
+        self.happened = False
+
+    def __enter__(self) -> Draws:
+        self._states = self._present_states()
+        self._is_profiling = self._reads.may_seed and sys.getprofile() is None
+        if self._is_profiling:
+            sys.setprofile(self._notice_seeding)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._is_profiling:
+            sys.setprofile(None)
+        is_unseen = self._reads.may_seed and not self._is_profiling
+        self.happened |= is_unseen or self._present_states() != self._states
+
+    def _present_states(self) -> list[object]:
+        return [
+            object() if isinstance(each, random.SystemRandom) else pickle.dumps(each)
+            for each in self._reads.generators
+        ]
+
+    def _notice_seeding(self, frame: FrameType, event: str, callee: Any) -> None:
+        """A generator with no seed takes one from the system, which leaves no other sign."""
+        is_pythons = event == "call" and frame.f_code is random.Random.seed.__code__
+        self.happened |= callee is os.urandom or (is_pythons and frame.f_locals["a"] is None)
+
+
+@contextmanager
+def refusing_effects(transform: str, function: Any, *others: Any, draws: bool) -> Iterator[Reads]:
+    """Around the tracing of a function that does not run exactly once, as a loop's body does not.
+
+    What NumPy does while it is traced happens once all the same. So it must not write to NumPy's
+    arrays, and unless `draws` allows that, it must not draw NumPy's random numbers.
+    """
+    reads = find_reads(function, *others)
+    arrays = [x for x in reads.arrays if isinstance(x, np.ndarray)]
+    unchanged = [condition for x in arrays for condition in _has_elements(x)]
+    with Draws(reads) as drawing:
+        yield reads
+    start = f"{transform} traces {name_of(function)} only once, so that cannot"
+    if drawing.happened and not draws:
+        raise TracerError(
+            f"{start} draw NumPy's or Python's random numbers: they would be the same every time. "
+            "Draw them beforehand and pass them in, or use plait.random"
+        )
+    if not all(map(call, unchanged)):
+        raise TracerError(f"{start} write to a NumPy array from outside. Pass it as an argument")

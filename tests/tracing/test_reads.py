@@ -1,0 +1,216 @@
+"""A jitted function sees the present value of whatever it reads from outside."""
+
+import dataclasses
+import functools
+import itertools
+import pickle
+import random
+import sys
+import types
+
+import numpy as np
+import pytest
+
+import plait
+import plait.numpy as xp
+from plait import PlaitError
+from plait.tracing.reads import find_reads
+
+X = np.ones(3)
+
+SCRIPT = """
+import collections, functools, types
+import numpy as np, plait, plait.numpy as xp
+
+rate, table, ours = 2.0, np.arange(3.0), xp.arange(3.0)
+grid, settings, layers = np.ones((3, 4)), {"rate": 2.0}, [np.ones(3), 2.0]
+module, options = types.ModuleType("constants"), types.SimpleNamespace(rate=2.0)
+module.rate, row, column, lent = 2.0, ours[::-1], grid[:, 1], xp.asarray(table, copy=False)
+pair = collections.namedtuple("Pair", "a b")(table, 1)
+
+def helper(x): return x * rate
+def with_default(x, by=table): return x * by
+inner, bound = plait.jit(helper), functools.partial(np.multiply, table)
+
+class Base:
+    gain = 2.0
+    def scale(self, x): return x * self.gain * self.weights
+    @property
+    def twice(self): return self.weights * 2
+
+class Model(Base):
+    def __init__(self): self.weights = np.ones(3)
+    def __call__(self, x): return super().scale(x)
+
+class Slotted:
+    __slots__ = ("rate",)
+
+model, slotted = Model(), Slotted()
+slotted.rate = 2.0
+"""
+
+
+@pytest.mark.parametrize(
+    ("expression", "change"),
+    [
+        ("x * rate", "rate = 3.0"),
+        ("x * 1 if rate > 2 else -x", "rate = 3.0"),
+        ("helper(x)", "rate = 3.0"),
+        ("helper(x)", "helper = xp.sin"),
+        ("inner(x)", "rate = 3.0"),
+        ("plait.grad(lambda y: helper(y).sum())(x)", "rate = 3.0"),
+        ("x * sum(rate for _ in range(2))", "rate = 3.0"),
+        ("x * np.cumsum(table)", "table[1] = 7"),
+        ("x * len(table)", "table = np.ones(5)"),
+        ("x * column", "grid[2] = 7"),
+        ("x * grid.T[0]", "grid[2] = 7"),
+        ("x * ours", "ours[1] = 7"),
+        ("x * float(row[0])", "ours += 1"),
+        ("x * lent", "table[1] = 7"),
+        ("x * pair.a", "table[1] = 7"),
+        ("with_default(x)", "table[1] = 7"),
+        ("bound(x)", "table[1] = 7"),
+        ("x * settings['rate']", "settings['rate'] = 3.0"),
+        ("x * settings.get('other', 1)", "settings['other'] = 3.0"),
+        ("x * sum(layers)", "layers[0][1] = 7"),
+        ("x * sum(layers)", "layers.append(1.0)"),
+        ("x * len(layers)", "layers.append(1.0)"),
+        ("x * module.rate", "module.rate = 3.0"),
+        ("x * options.rate", "options.rate = 3.0"),
+        ("x * getattr(options, 'ra' + 'te'.lower())", "options.rate = 3.0"),
+        ("x * globals()['rate']", "rate = 3.0"),
+        ("x * slotted.rate", "slotted.rate = 3.0"),
+        ("model(x)", "model.weights[0] = 7"),
+        ("model(x)", "model.gain = 3.0"),
+        ("Model()(x)", "Base.gain = 3.0"),
+        ("x * model.twice", "model.weights = table"),
+    ],
+)
+def test_a_change_is_seen(expression, change):
+    scope = {"__name__": "script"}
+    exec(SCRIPT, scope)
+    function = eval(f"lambda x: {expression}", scope)
+    jitted = plait.jit(function)
+    before = [jitted(X).tolist() for _ in range(2)]
+    exec(change, scope)
+    assert before[1] != jitted(X).tolist() == function(xp.asarray(X)).tolist()
+
+
+def test_a_static_argument_is_looked_into():
+    @dataclasses.dataclass(eq=False)
+    class Model:
+        rate: float
+
+        @plait.jit(static_argnums=0)
+        def apply(self, x):
+            return x * self.rate
+
+    model = Model(2.0)
+    model.apply(X)
+    model.rate = 3.0
+    assert model.apply(X)[0] == 3
+
+
+def test_values_that_keep_changing_compile_a_few_programs(monkeypatch):
+    built, module = [], sys.modules["plait.tracing.jit"]
+    build = module.build_runner
+    monkeypatch.setattr(module, "build_runner", lambda *a: built.append(None) or build(*a))
+    step = plait.jit(lambda x: x * rate + weights)
+    weights = xp.zeros(3)
+    for rate in range(10):
+        weights += 1
+        assert step(X)[0] == 2 * rate + 1
+    assert len(built) == 3
+
+
+def test_what_is_not_read_does_not_trace_again():
+    state = types.SimpleNamespace(rate=2.0, time=0.0, traces=0)
+    count, data, log, settings = 0, np.zeros(3), [], {"rate": 1, "time": 0}
+
+    @plait.jit
+    def function(x):
+        nonlocal count
+        count += 1
+        state.traces += 1
+        log.append(None)
+        noise = np.random.default_rng(len(data)).random()
+        return x * state.rate * data.shape[0] * settings["rate"] + noise
+
+    for step in range(3):
+        state.time = settings["time"] = data[0] = step
+        function(X)
+    assert (count, state.traces, len(log)) == (1, 1, 1)
+
+
+def test_libraries_cost_nothing():
+    reads = find_reads(lambda x: xp.sum(np.pi * x) + functools.reduce(plait.grad, x))
+    assert (reads.places, reads.arrays, reads.generators) == ([], [], [])
+
+
+@pytest.mark.parametrize("kind", [np.zeros, xp.zeros])
+def test_a_write_to_a_closed_over_array_is_made_on_every_call(kind):
+    total = kind(2)
+
+    @plait.jit
+    def count(x):
+        total[0] += x if kind is xp.zeros else 1
+        return x * total
+
+    assert [count(1.0).tolist() for _ in range(4)] == [[n, 0] for n in (1, 2, 3, 4)]
+    assert total.tolist() == [4, 0]
+
+
+def sources():
+    generator, legacy, own = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
+    method, seed = np.random.default_rng(1).normal, None
+    return [
+        lambda: generator.normal(),
+        lambda: generator.spawn(1)[0].normal(),
+        lambda: legacy.rand(),
+        lambda: own.random(),
+        lambda: method(),
+        lambda: np.random.normal(),
+        lambda: xp.random.rand(),
+        lambda: random.gauss(0, 1),
+        lambda: np.random.default_rng().normal(),
+        lambda: xp.random.default_rng(seed).normal(),
+        lambda: random.Random().random(),
+    ]
+
+
+@pytest.mark.parametrize("draw", sources())
+def test_random_numbers_are_never_frozen(draw):
+    noisy = plait.jit(lambda x: plait.jit(lambda y: y + draw())(x))
+    assert len({float(noisy(0.0)) for _ in range(5)}) == 5
+    for repeat in (
+        lambda: plait.fori_loop(0, 3, lambda i, x: x + draw(), 0.0),
+        lambda: plait.vmap(lambda x: x + draw())(X),
+    ):
+        with pytest.raises(PlaitError, match="same every time"):
+            repeat()
+
+
+def test_draws_follow_the_seed_and_iterators_advance():
+    generator, counter = np.random.default_rng(0), itertools.count()
+    noisy = plait.jit(lambda x: x + generator.normal(size=3))
+    want = np.random.default_rng(0).normal(size=(4, 3))
+    assert [noisy(0.0).tolist() for _ in range(4)] == want.tolist()
+    counting = plait.jit(lambda x: x + next(counter))
+    assert [int(counting(0)) for _ in range(3)] == [0, 1, 2]
+
+
+def test_a_loop_cannot_write_to_a_numpy_array_from_outside():
+    seen = np.zeros(1)
+    with pytest.raises(PlaitError, match="only once"):
+        plait.fori_loop(0, 3, lambda i, x: (seen.fill(1), x)[1], 0.0)
+
+
+def test_a_jitted_function_pickles(monkeypatch):
+    module = types.ModuleType("kernels")
+    monkeypatch.setitem(sys.modules, "kernels", module)
+    source = "def head(x, n): return x[:n]\n@plait.jit\ndef double(x): return 2 * x"
+    exec("import plait\n" + source, vars(module))
+    head = plait.jit(module.head, static_argnames="n")
+    head(X, 1)
+    assert pickle.loads(pickle.dumps(head))(X, 2).shape == (2,)
+    assert pickle.loads(pickle.dumps(module.double)) is module.double
