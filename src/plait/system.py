@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import contextlib
 import ctypes
+import errno
 import functools
 import gc
 import os
@@ -23,7 +24,7 @@ _OWN_STACK_BYTES = 8 << 20
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that takes `path`'s place only once it is whole."""
+    """Open a file that takes `path`'s place, and its permissions, only once it is whole."""
     path = path.resolve()
     if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
         with path.open("wb") as file:
@@ -32,10 +33,27 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".plait-{os.urandom(8).hex()}.partial")
     try:
         with partial.open("xb") as file:
+            _copy_permissions(path, partial)
             yield file
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """Renaming would get round a file's being read-only, so that is checked here."""
+    try:
+        status = old.stat()
+    except FileNotFoundError:
+        return
+    if not os.access(old, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(old))
+    if hasattr(os, "chown"):
+        for owner in ((-1, status.st_gid), (status.st_uid, -1)):
+            with contextlib.suppress(OSError):  # Only the superuser may give a file away.
+                os.chown(new, *owner)
+    with contextlib.suppress(PermissionError):  # Some file systems have no modes.
+        new.chmod(stat.S_IMODE(status.st_mode))
 
 
 def write_atomically(path: Path, data: bytes) -> None:

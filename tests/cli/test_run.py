@@ -114,6 +114,68 @@ def test_tuples_are_flattened_and_tokens_skipped(capsys):
     assert capsys.readouterr().out == "result0_1: tensor<i32> = 7\n"
 
 
+@pytest.mark.parametrize("keys", [("x", "y"), ("x", "arg1"), ("arr_0", "y")])
+def test_inputs_may_be_named_after_the_arguments(keys):
+    np.savez("in.npz", **{keys[1]: X, keys[0]: 3 * X})
+    assert run("p.mlir", "--inputs", "in.npz", "--output", "O.NPY") == 0
+    np.testing.assert_array_equal(np.load("O.NPY"), 2 * X, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("signature", "keys"),
+    [
+        ('%arg0: !t loc("arr_x"), %arg1: !t loc(#w)', ("arr_x", "p['w']")),
+        ('%arg0: !t loc("arg1"), %arg1: !t loc("f.py":1:2)', ("arg0", "arg1")),
+    ],
+)
+def test_inputs_may_have_the_names_that_jax_gives_in_locations(signature, keys):
+    text = PROGRAM.replace("%x: !t, %y: !t", signature).replace("%x, %y", "%arg0, %arg1")
+    Path("p.mlir").write_text(f"#w = loc(\"p['w']\")\n{text}")
+    np.savez("in.npz", **{keys[1]: X, keys[0]: 3 * X})
+    assert run("p.mlir", "--inputs", "in.npz", "--output", "out.npy") == 0
+    np.testing.assert_array_equal(np.load("out.npy"), 2 * X)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run p.mlir --output p.mlir",
+        "run p.mlir --output link",
+        "run - --output p.mlir",
+        "run p.mlir --inputs array array --output array",
+        "explain p.mlir --html ./p.mlir",
+        "explain p.mlir --inputs in.npz --html in.npz",
+        "verilog link -o p.mlir",
+        "opt p.mlir --list-passes -o p.mlir",
+    ],
+)
+def test_an_input_is_not_replaced_by_another_kind_of_file(command, capsys, monkeypatch):
+    Path("link").symlink_to("p.mlir")
+    with open("array", "wb") as file:
+        np.save(file, X)
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    with open("p.mlir") as redirected:
+        monkeypatch.setattr(sys, "stdin", redirected)
+        assert main(command.split()) == 2
+    assert "error: this is an input" in capsys.readouterr().err
+    assert before == {path: path.read_bytes() for path in Path().iterdir()}
+
+
+def test_results_may_replace_the_arrays_that_they_came_from():
+    np.save("x.npy", X)
+    assert run("p.mlir", "--inputs", "x.npy", "x.npy", "--output", "x.npy") == 0
+    assert not np.load("x.npy").any()
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o755])
+def test_an_output_keeps_its_mode(mode):
+    Path("p.mlir").chmod(mode)
+    Path("out.npz").touch()
+    Path("out.npz").chmod(mode)
+    assert run("p.mlir", "--output", "out.npz") == main(["opt", "p.mlir", "-o", "p.mlir"]) == 0
+    assert [Path(name).stat().st_mode & 0o777 for name in ("p.mlir", "out.npz")] == [mode] * 2
+
+
 def test_standard_input_and_times(capsys, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(PROGRAM.encode())))
     assert run("-", "--time") == 0
@@ -134,7 +196,8 @@ def test_a_failed_check_has_status_1_and_shows_its_line(capsys):
         ("absent.mlir", "absent.mlir: error: cannot read it: No such file"),
         ("p.mlir --entry other", "no function named 'other'"),
         ("p.mlir --backend gpu", "interpreter, not 'gpu'"),
-        ("p.mlir --inputs x.npy", "x.npy: error: arg1, a tensor<3x4xf32>, is missing"),
+        ("p.mlir --inputs x.npy", "x.npy: error: arg1 (y), a tensor<3x4xf32>, is missing"),
+        ("p.mlir --inputs twice.npz", "arg0 (x) is given twice"),
         ("p.mlir --inputs x.npy x.npy x.npy", "has no argument arg2"),
         ("p.mlir --inputs x.npy in.npz", "in.npz: error: this is not a .npy file"),
         ("p.mlir --inputs x.npy wide.npy", "arg1 has dtype float64"),
@@ -147,6 +210,7 @@ def test_a_failed_check_has_status_1_and_shows_its_line(capsys):
 )
 def test_bad_input_has_status_2_and_leaves_the_output_alone(arguments, message, capsys):
     np.save("x.npy", X)
+    np.savez("twice.npz", X, X, x=X)
     np.save("wide.npy", X.astype(float))
     np.save("pickle.npy", np.array([{}], object))
     Path("cut.npz").write_bytes(Path("in.npz").read_bytes()[:-30])

@@ -1,6 +1,7 @@
 """The arguments and results of `plait run`: NumPy's files, random inputs and previews.
 
-A member of a tuple is named by its position, as in `arg0_1`. A token has no array.
+An argument is named by its position, as `arg0`, or as the file names it. A member of a tuple is
+named by its position, as in `arg0_1`. A token has no array.
 """
 
 from __future__ import annotations
@@ -9,16 +10,20 @@ import contextlib
 import tokenize
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from io import BufferedReader
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.cli.conventions import output_file
+from plait.cli.conventions import is_same_file, output_file, refuse_to_replace
 from plait.errors import Location, PlaitError
-from plait.ir import DYNAMIC, ElementType, Kind, TensorType, TupleType, Type
+from plait.ir import DYNAMIC, ElementType, Kind, Module, TensorType, TupleType, Type
 from plait.ir.types import ELEMENT_OF_DTYPE, element_of
+from plait.text.module_reader import argument_names
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -76,32 +81,60 @@ def _random_numbers(generator: np.random.Generator, shape: list[int], element: E
     return generator.integers(limit, size=shape, dtype=np.int8)
 
 
-def load(paths: Sequence[str], types: Sequence[Type]) -> tuple[Any, ...]:
-    """The arguments in one .npz file, or in one .npy file each."""
+def load(paths: Sequence[str], module: Module, entry: str | None) -> tuple[Any, ...]:
+    """A function's arguments, from one .npz file or from one .npy file each."""
+    function, place = module.entry(entry), Location(paths[-1])
+    types = [type.plain for type in function.type.arguments]
     wanted: dict[str, TensorType] = {}
     _arguments(types, wanted.setdefault)
-    arrays = _read_files(paths, list(wanted))
-    place = Location(paths[-1])
+    positional = _positional_names(list(wanted), argument_names(module, function))
+    given, arrays = _read_files(paths, list(wanted)), Arrays()
+    for key, array in given.items():
+        if key not in positional:
+            takes = ", ".join(map(partial(_described, positional), wanted)) or "none"
+            raise PlaitError(f"the function has no argument {key}; it takes {takes}", place)
+        if arrays.setdefault(positional[key], array) is not array:
+            raise PlaitError(f"{_described(positional, positional[key])} is given twice", place)
     for name, type in wanted.items():
         if name not in arrays:
-            given = ", ".join(arrays) or "none"
-            raise PlaitError(f"{name}, a {type}, is missing; the arrays are {given}", place)
-    if extra := [name for name in arrays if name not in wanted]:
-        raise PlaitError(f"the function has no argument {extra[0]}; it takes {len(wanted)}", place)
+            which, keys = _described(positional, name), ", ".join(given) or "none"
+            raise PlaitError(f"{which}, a {type}, is missing; the arrays are {keys}", place)
     return _arguments(types, lambda name, type: _restored(arrays[name], type.element.dtype))
+
+
+def _positional_names(wanted: Sequence[str], own: Sequence[str]) -> dict[str, str]:
+    """For each key that a file may use, the name by position. A name that is shared means none.
+
+    `numpy.savez` names its positional arguments arr_0, arr_1, ...
+    """
+    keys = {f"arr_{name.removeprefix('arg')}": name for name in wanted}
+    counts = Counter(own)
+    for name in wanted:
+        index, underscore, member = name.removeprefix("arg").partition("_")
+        if counts[label := own[int(index)]] == 1:
+            keys[label + underscore + member] = name
+    return keys | {name: name for name in wanted}
+
+
+def _described(positional: dict[str, str], name: str) -> str:
+    labels = [k for k, v in positional.items() if v == name and not k.startswith((name, "arr_"))]
+    return f"{name} ({labels[0]})" if labels else name
+
+
+def _is_npy(file: BufferedReader) -> bool:
+    return file.peek(len(np.lib.format.MAGIC_PREFIX)).startswith(np.lib.format.MAGIC_PREFIX)
 
 
 def _read_files(paths: Sequence[str], names: Sequence[str]) -> Arrays:
     arrays = {}
     for index, path in enumerate(paths):
         with _reading(path), open(path, "rb") as file:
-            if file.peek(len(np.lib.format.MAGIC_PREFIX)).startswith(np.lib.format.MAGIC_PREFIX):
+            if _is_npy(file):
                 name = names[index] if index < len(names) else f"arg{index}"
                 arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
             elif len(paths) == 1:
                 with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                    # `numpy.savez` names its positional arguments arr_0, arr_1, ...
-                    arrays = {name.replace("arr_", "arg"): archive[name] for name in archive}
+                    arrays = dict(archive)
             else:
                 raise PlaitError("this is not a .npy file; give one .npz, or only .npy files")
     return arrays
@@ -139,14 +172,27 @@ def named_results(results: Sequence[Any], prefix: str = "result") -> Arrays:
     return arrays
 
 
+def _asks_for_npy(path: str) -> bool:
+    return path.lower().endswith(".npy")
+
+
+def check_output(path: str, inputs: Sequence[str]) -> None:
+    """Results may take the place of an input only if that is the same kind of NumPy file."""
+    for given in inputs:
+        if is_same_file(path, given):
+            with _reading(given), open(given, "rb") as file:
+                if _is_npy(file) != _asks_for_npy(path):
+                    refuse_to_replace(path, [given], "another kind of NumPy file")
+
+
 def save(path: str, arrays: Arrays) -> None:
     """Write a .npz file, or a .npy file if the name asks for one."""
     stored: dict[str, Any] = {name: _storable(array) for name, array in arrays.items()}
-    if path.endswith(".npy") and len(stored) != 1:
+    if _asks_for_npy(path) and len(stored) != 1:
         message = f"a .npy file holds one array, but there are {len(stored)}; name a .npz file"
         raise PlaitError(message, Location(path))
     with output_file(path) as file:
-        if path.endswith(".npy"):
+        if _asks_for_npy(path):
             np.save(file, *stored.values())
         else:
             np.savez(file, **stored)

@@ -6,10 +6,11 @@ import argparse
 import contextlib
 import enum
 import os
+import stat
 import sys
 import textwrap
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
@@ -67,6 +68,22 @@ def read_module(path: str) -> Module:
     from plait.text import parse
 
     return parse(read_source(path), shown_name(path))
+
+
+def is_same_file(output: str, source: str) -> bool:
+    """Whether both lead to one regular file, through links or a redirected standard input too."""
+    try:
+        read = os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(source)
+        return stat.S_ISREG(read.st_mode) and os.path.samestat(read, os.stat(output))
+    except (OSError, ValueError):
+        return False
+
+
+def refuse_to_replace(output: str | None, sources: Iterable[str], product: str) -> None:
+    """Raise if writing the output would destroy one of the command's inputs."""
+    if output not in (None, "-") and any(is_same_file(str(output), path) for path in sources):
+        message = f"this is an input, and {product} would replace it; name another output"
+        raise PlaitError(message, Location(str(output)))
 
 
 @contextlib.contextmanager

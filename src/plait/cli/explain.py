@@ -14,6 +14,7 @@ from plait.cli.conventions import (
     add_command,
     progress,
     read_source,
+    refuse_to_replace,
     shown_name,
     write_text,
 )
@@ -52,6 +53,7 @@ def explain(options: argparse.Namespace) -> int:
     from plait.report.page import page
     from plait.text import parse
 
+    refuse_to_replace(options.html, [options.file, *(options.inputs or ())], "the page")
     name, text = shown_name(options.file), read_source(options.file)
     with progress("compiling"):
         module = parse(text, name)
@@ -71,7 +73,7 @@ def _arguments(module: Module, options: argparse.Namespace) -> tuple[Any, ...]:
 
     types = [type.plain for type in module.entry(options.entry).type.arguments]
     if options.inputs:
-        return arrays.load(options.inputs, types)
+        return arrays.load(options.inputs, module, options.entry)
     return () if all(type.is_static for type in types) else arrays.random(types)
 
 

@@ -13,6 +13,7 @@ from plait.cli.conventions import (
     progress,
     read_module,
     read_source,
+    refuse_to_replace,
     shown_name,
     write_text,
 )
@@ -91,6 +92,7 @@ def _call_each_line(path: str, call: Callable[[str], None]) -> None:
 def _verilog(options: argparse.Namespace) -> int:
     from plait.driver.bits import optimised_verilog, verilog
 
+    refuse_to_replace(options.output, [options.file], "Verilog")
     module = read_module(options.file)
     write = optimised_verilog if options.optimize else verilog
     with progress("writing Verilog"):

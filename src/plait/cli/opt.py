@@ -15,6 +15,7 @@ from plait.cli.conventions import (
     add_command,
     progress,
     read_source,
+    refuse_to_replace,
     report,
     shown_name,
     write_text,
@@ -93,6 +94,7 @@ def _pipeline(text: str) -> list[str]:
 
 def run(options: argparse.Namespace) -> int:
     if options.list_passes:
+        refuse_to_replace(options.output, [options.file], "the list of passes")
         write_text("".join(_descriptions()), options.output)
         return Status.SUCCESS
     text = read_source(options.file)

@@ -10,7 +10,14 @@ import timeit
 from collections.abc import Iterator
 from pathlib import Path
 
-from plait.cli.conventions import Status, Subparsers, add_command, progress, read_module
+from plait.cli.conventions import (
+    Status,
+    Subparsers,
+    add_command,
+    progress,
+    read_module,
+    refuse_to_replace,
+)
 from plait.errors import Location, PlaitError
 from plait.runtime import mpi
 
@@ -31,7 +38,7 @@ def add_commands(subparsers: Subparsers) -> None:
         "--inputs",
         nargs="+",
         metavar="ARRAYS",
-        help="one .npz with arrays named arg0, arg1, ..., or one .npy for each argument",
+        help="one .npz with arrays named arg0, arg1, ... or as the arguments are, or one .npy each",
     )
     parser.add_argument(
         "--output", metavar="OUT.npz", help="save the results, named result0, result1, ..."
@@ -48,15 +55,21 @@ def run(options: argparse.Namespace) -> int:
     from plait.driver.compiler import compile
 
     mpi.start()  # First, so that a rank that fails can end the others.
-    if options.output and not Path(options.output).absolute().parent.is_dir():
-        raise PlaitError("cannot write it: its folder does not exist", Location(options.output))
+    if options.output:
+        if not Path(options.output).absolute().parent.is_dir():
+            raise PlaitError("cannot write it: its folder does not exist", Location(options.output))
+        refuse_to_replace(options.output, [options.file], "a file of arrays")
+        arrays.check_output(options.output, options.inputs or ())
     seconds: dict[str, float] = {}
     with _step("reading", seconds):
         module = read_module(options.file)
     if module.syntax == "xls":
         raise PlaitError("this is XLS IR; `plait eval` runs it")
     types = [type.plain for type in module.entry(options.entry).type.arguments]
-    arguments = arrays.load(options.inputs, types) if options.inputs else arrays.random(types)
+    if options.inputs:
+        arguments = arrays.load(options.inputs, module, options.entry)
+    else:
+        arguments = arrays.random(types)
     with _step("compiling", seconds):
         program = compile(module, options.backend, options.entry)
     with _step("running", seconds):

@@ -14,8 +14,9 @@ from plait.text.attribute_reader import ALIAS_NAME
 from plait.text.call_graph import verify_calls
 from plait.text.op_reader import FUNCTION_SCOPE, Argument, Reader, new_argument
 from plait.text.printer import print_mlir
-from plait.text.syntax import syntax_of
+from plait.text.syntax import Trivia, syntax_of
 
+_NAME_LOCATION = re.compile(r'"([^"]+)"(?:\(.*\))?')
 _VISIBILITY = re.compile(r"(?:public|private|nested)\b")
 _EMPTY_REGION = re.compile(r"\{\s*\}")
 _MODULE = re.compile(r'(?:builtin\.)?module\b(?!\.)|"builtin\.module"')
@@ -180,6 +181,17 @@ class ModuleReader(Reader):
             location._replace(origin=self.origin()),
             is_declaration=body is None,
         )
+
+
+def argument_names(module: Module, function: Function) -> list[str]:
+    """What the text calls each argument: the name in its location, as JAX writes it, or its own."""
+    trivia: Trivia = getattr(module.printer, "keywords", {}).get("trivia") or Trivia()
+    names = []
+    for argument in function.body.arguments:
+        origin = trivia.argument_origins.get(argument, "")
+        named = _NAME_LOCATION.fullmatch(trivia.location_aliases.get(origin, origin))
+        names.append(named[1] if named else argument.name)
+    return names
 
 
 def _symbol_name(op: Op, location: Location) -> Any:
