@@ -49,6 +49,13 @@ define internal float @gpu.ex2.approx.ftz.f(float %x) {{
   %flushed = select i1 %is_tiny, float 0.0, float %power
   ret float %flushed
 }}
+define internal float @gpu.rcp.approx.ftz.f(float %x) {{
+  %inverse = fdiv float 1.0, %x
+  %bits = bitcast float %inverse to i32
+  %rough = and i32 %bits, -2
+  %estimate = bitcast i32 %rough to float
+  ret float %estimate
+}}
 ; x86 has no instruction for this. Rounding to odd first keeps the two steps from erring.
 define half @__truncdfhf2(double %x) {{
   %bits = bitcast double %x to i64

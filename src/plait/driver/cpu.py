@@ -8,6 +8,7 @@ from plait.codegen.target import host_target
 from plait.driver.executable import Runner
 from plait.driver.passes import Pass, run_pass
 from plait.ir import Module
+from plait.kernel.costs import Machine
 from plait.kernel.fusion import fuse
 from plait.kernel.plan import Plan
 from plait.kernel.preparation import prepare
@@ -18,7 +19,7 @@ from plait.opt.tuples import flatten_tuples
 from plait.opt.unroll import unroll_short_loops
 from plait.runtime.machine_code import compiling
 from plait.runtime.program import Program
-from plait.system import collector_paused
+from plait.system import cache_bytes, collector_paused
 
 PASSES: dict[str, Pass] = {
     "expand-composites": expand_composites,  # First, since a composite becomes a call.
@@ -35,7 +36,8 @@ def plan_kernels(module: Module) -> tuple[Module, Plan]:
         module = run_pass(name, run, module)
     target = host_target()
     slowness = 1.0 if target.vector_bytes == 64 else 2.0  # Costs are those of 64-byte vectors.
-    return module, fit_to_caches(fuse(module.entry().body, can_lower, slowness), target)
+    machine = Machine(slowness, launch=40_000, cached_bytes=cache_bytes(2) // 2)
+    return module, fit_to_caches(fuse(module.entry().body, can_lower, machine), target)
 
 
 def cpu_runner(module: Module, donated: frozenset[int]) -> Runner:

@@ -15,6 +15,7 @@ from plait.driver.executable import Runner
 from plait.driver.passes import Pass, run_pass
 from plait.errors import PlaitValueError
 from plait.ir import Module
+from plait.kernel.costs import Machine
 from plait.kernel.fusion import fuse
 from plait.kernel.plan import Plan
 from plait.kernel.preparation import prepare
@@ -31,12 +32,16 @@ PASSES: dict[str, Pass] = {
 }
 del PASSES["expand-library-calls"]  # Its costs are a CPU's.
 
+# An H100 does 40 simple ops in the time that it moves one float32, and a thread's lanes and rows
+# share much of what they recompute. Its cache is only twice as quick as its memory, so none counts.
+MACHINE = Machine(slowness=0.2, launch=2_000_000, cached_bytes=0)
+
 
 def plan_kernels(module: Module, how: Float32 = Float32.KERNEL) -> tuple[Module, Plan]:
     for name, run in PASSES.items():
         module = run_pass(name, run, module)
     module = run_pass("prepare-for-gpu", prepare_for_gpu, module, how=how)
-    return module, arrange_launches(fuse(module.entry().body, can_lower))
+    return module, arrange_launches(fuse(module.entry().body, can_lower, MACHINE))
 
 
 def cuda_runner(module: Module, donated: frozenset[int]) -> Runner:

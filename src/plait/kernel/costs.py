@@ -13,7 +13,6 @@ from plait.ir import ElementType, Kind, Op, OpDef, Trait, Value
 from plait.kernel.combiners import is_pointwise
 from plait.kernel.elements import is_matrix_product, is_reduction
 from plait.kernel.nodes import Node
-from plait.system import cache_bytes
 
 LOAD = 1.0
 _FUNCTION = 16.0  # Any op that the table leaves out: a logarithm, a sine and the like.
@@ -39,11 +38,18 @@ def op_cost(kind: OpDef, element: ElementType) -> float:
     return _CYCLES.get(kind, _FUNCTION) * scale
 
 
-def traffic_cost(value: Value) -> float:
-    """The cost of one trip between the registers and wherever a tensor of this size lives."""
-    type = value.tensor
-    per_line = 2.0 if type.nbytes <= cache_bytes(2) // 2 else 10.0
-    return per_line * type.element.dtype.itemsize / 4
+class Machine(NamedTuple):
+    """What fusion must know of a target."""
+
+    slowness: float  # How many times as long as this table says its arithmetic takes.
+    launch: float  # What one more kernel costs, to compile as well as to run, times elements.
+    cached_bytes: int  # The largest tensor that stays in a cache from one kernel to the next.
+
+    def traffic(self, value: Value) -> float:
+        """The cost of one trip between the registers and wherever a tensor of this size lives."""
+        type = value.tensor
+        per_line = 2.0 if type.nbytes <= self.cached_bytes else 10.0
+        return per_line * type.element.dtype.itemsize / 4
 
 
 class Cone(NamedTuple):

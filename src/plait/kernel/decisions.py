@@ -10,7 +10,7 @@ from plait.dialects.stablehlo.rounding import is_regrouped, summed_count
 from plait.ir import Op
 from plait.kernel import costs
 from plait.kernel.combiners import is_pointwise
-from plait.kernel.costs import Cone
+from plait.kernel.costs import Cone, Machine
 from plait.kernel.elements import cycled_source, is_matrix_product, is_reduction
 from plait.kernel.group import Group
 from plait.kernel.nodes import Element
@@ -24,9 +24,7 @@ _MOST_INDEX_DEPTH = 24
 _LARGEST_ADDRESS = 1 << 56  # In elements. In bytes, and with a few added up, it still fits 64 bits.
 _MOST_PARTS = 4
 _MOST_SMALL_PARTS = 16
-# These two stand for compile time as well as run time, in cost units times elements.
-_LAUNCH_COST = 40_000
-_INSTRUCTION_COST = 600
+_INSTRUCTION_COST = 600  # Stands for compile time, in cost units times elements.
 _SERIAL_COST = 400_000
 _ENOUGH_TASKS = 16
 _HIDDEN_COST = 3.0
@@ -66,7 +64,7 @@ def updates_in_place(op: Op) -> bool:
     return 2 * part < whole
 
 
-def reason_to_store(op: Op, requests: Requests, cone: Cone, slowness: float) -> str:
+def reason_to_store(op: Op, requests: Requests, cone: Cone, machine: Machine) -> str:
     """Why the op's results go to memory; empty if each kernel that uses them computes them."""
     asked = [(group, element) for group, elements in requests.items() for element in elements]
     if any(index.depth > _MOST_INDEX_DEPTH for _, element in asked for index in element.indices):
@@ -91,7 +89,7 @@ def reason_to_store(op: Op, requests: Requests, cone: Cone, slowness: float) -> 
         return "computed twice, a long sum could be rounded in two ways"
     if is_reduction(op) and (reason := _reason_to_reduce_apart(op, asked, cone)):
         return reason
-    if _recomputing_cost(op, requests, cone, slowness) > _storing_cost(op, requests):
+    if _recomputing_cost(op, requests, cone, machine) > _storing_cost(op, requests, machine):
         return "computing it at each use would cost more"
     return ""
 
@@ -143,16 +141,16 @@ def _repeats(op: Op, requests: Requests) -> tuple[int, int]:
     return sum(counts) - distinct, max(0, distinct - size)
 
 
-def _recomputing_cost(op: Op, requests: Requests, cone: Cone, slowness: float) -> float:
+def _recomputing_cost(op: Op, requests: Requests, cone: Cone, machine: Machine) -> float:
     within, across = _repeats(op, requests)
     size = max(1, op.results[0].tensor.size)
     # Another kernel has to read the sources again; the same one finds them in its cache.
-    traffic = sum(costs.traffic_cost(x) * min(x.tensor.size / size, 64) for x in cone.sources)
+    traffic = sum(machine.traffic(x) * min(x.tensor.size / size, 64) for x in cone.sources)
     copies = sum(len({e.indices for e in elements}) for elements in requests.values())
     code = (copies - 1) * min(cone.whole, MOST_INSTRUCTIONS) if across else 0
     # Slowness counts only here: a value stored for another kernel holds its memory for longer.
     # Under a plain broadcast, a little arithmetic hides behind the traffic of the larger result.
-    repeated = cone.own * slowness - _HIDDEN_COST * (copies <= 2 * len(requests))
+    repeated = cone.own * machine.slowness - _HIDDEN_COST * (copies <= 2 * len(requests))
     anew = across * (cone.whole + traffic) + code * _INSTRUCTION_COST
     later = sorted(requests, key=lambda group: group.position)[:-1]
     near = [_cost_from_what_it_has(g, e, _NEAR_STEPS) for g in later for e in requests[g]]
@@ -173,9 +171,9 @@ def _cost_from_what_it_has(group: Group, element: Element, steps: int) -> float:
     return costs.op_cost(op.kind, op.result.tensor.element) + sum(behind)
 
 
-def _storing_cost(op: Op, requests: Requests) -> float:
+def _storing_cost(op: Op, requests: Requests, machine: Machine) -> float:
     size = op.results[0].tensor.size
     within, across = _repeats(op, requests)
-    trip = sum(costs.traffic_cost(result) for result in op.results)
+    trip = sum(machine.traffic(result) for result in op.results)
     # A write first reads its cache line, so writing and reading back are three trips.
-    return _LAUNCH_COST + (3 * size + across) * trip + within * costs.LOAD
+    return machine.launch + (3 * size + across) * trip + within * costs.LOAD

@@ -30,17 +30,14 @@ _NEEDED = "it is a result, or a step outside kernels reads it"
 _READS_OF_PARTS = (hlo.SLICE, hlo.DYNAMIC_SLICE, hlo.GATHER)
 
 
-def fuse(region: Region, can_lower: CanLower, slowness: float = 1.0) -> Plan:
-    """Needs a region with no calls or tuples, on which `prepare` has run.
-
-    The target's arithmetic takes `slowness` times as long as `costs` says.
-    """
-    return _Fuser(region, can_lower, slowness).plan()
+def fuse(region: Region, can_lower: CanLower, machine: costs.Machine) -> Plan:
+    """Needs a region with no calls or tuples, on which `prepare` has run."""
+    return _Fuser(region, can_lower, machine).plan()
 
 
 class _Fuser:
-    def __init__(self, region: Region, can_lower: CanLower, slowness: float) -> None:
-        self.region, self.can_lower, self.slowness = region, can_lower, slowness
+    def __init__(self, region: Region, can_lower: CanLower, machine: costs.Machine) -> None:
+        self.region, self.can_lower, self.machine = region, can_lower, machine
         self.ops = [*_free_ops_behind(region.captures()), *region.ops]
         self.cones = costs.cones(self.ops, region.results, self._fuses)
         self.reduced_with = costs.reduced_together(self.ops, self.cones)
@@ -89,7 +86,7 @@ class _Fuser:
 
     def _place(self, op: Op, requests: Requests, is_needed: bool) -> None:
         if op.kind in (hlo.WHILE, hlo.IF, hlo.CASE):
-            plans = [fuse(region, self.can_lower, self.slowness) for region in op.regions]
+            plans = [fuse(region, self.can_lower, self.machine) for region in op.regions]
             self._add(Control(op, tuple(plans)))
         elif not op.has_effects() and not any(result.tensor.size for result in op.results):
             self._add(*map(Allocate, op.results))
@@ -130,7 +127,7 @@ class _Fuser:
             self._store(op, requests, reason or _NEEDED)
 
     def _reason_to_store(self, op: Op, requests: Requests) -> str:
-        return reason_to_store(op, requests, self.cones[op.results[0]], self.slowness)
+        return reason_to_store(op, requests, self.cones[op.results[0]], self.machine)
 
     def _overwrite_hazard(self, op: Op, requests: Requests) -> str:
         """Reading a part of a buffer late would force a copy of the whole before its update."""

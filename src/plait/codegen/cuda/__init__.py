@@ -12,7 +12,7 @@ from plait.codegen.cuda.matrix import emit_product, find_product
 from plait.codegen.cuda.nest import emit_nest
 from plait.codegen.cuda.tiles import emit_tiles, find_tiling
 from plait.codegen.cuda.unit import SYMBOL, THREADS, WIDEST_ACCESS, KernelText, ptx
-from plait.codegen.cuda.unrolling import unrolled
+from plait.codegen.cuda.unrolling import unrolled, with_fields_together
 from plait.kernel.nodes import Kernel
 
 __all__ = ["SYMBOL", "THREADS", "WIDEST_ACCESS", "KernelText", "generate", "ptx"]
@@ -22,6 +22,7 @@ def generate(kernel: Kernel) -> KernelText:
     """The code depends on the kernel alone, so every GPU sums in the same order."""
     if product := find_product(kernel):
         return emit_product(product)
+    kernel = with_fields_together(kernel)
     if tiling := find_tiling(kernel):
         return emit_tiles(tiling)
     kernel = unrolled(kernel)

@@ -38,6 +38,7 @@ _MOST_REPEATS = 4
 _TRIPS_EACH = 16  # What a member takes of its row where there are plenty of rows.
 _FEWEST_TRIPS_EACH = 4
 _FEWEST_COLUMNS = 8  # Threads that read side by side, so as to fill whole sectors of memory.
+SCAN_STEPS = 4  # How many steps of a running total wait for memory together.
 MOST_COPIED_COST = 1200.0  # Of a body times the copies that lanes and unrolling make of it.
 
 
@@ -124,7 +125,7 @@ def _scan_geometry(grid: Loops, store: Store) -> Geometry:
     (along,) = store.scan.loops
     is_row = slope(store.address, along) in (1, -1) or trips(grid) < _FEWEST_COLUMNS
     is_shared = is_row and store.scan.combiner.order is Order.ANY
-    members = min(WARP, _power_of_two(along.extent))
+    members = min(WARP, _power_of_two(along.extent // SCAN_STEPS))
     return Geometry(grid, members=members if is_shared else 1)
 
 

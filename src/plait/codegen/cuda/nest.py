@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plait.codegen.cuda import memory
-from plait.codegen.cuda.geometry import Geometry
+from plait.codegen.cuda.geometry import SCAN_STEPS, Geometry
 from plait.codegen.cuda.scope import Scope
 from plait.codegen.cuda.teams import Team, clamped
 from plait.codegen.cuda.unit import THREADS, KernelText, ThreadCode, index_bits
 from plait.codegen.cuda.values import evaluate, hoist, store_all
 from plait.codegen.folding import Accumulators, State
 from plait.codegen.llvm import Val
+from plait.index import ceil_div
 from plait.kernel.loops import trips
 from plait.kernel.nodes import Effect, Kernel, Load, Store
 
@@ -88,14 +89,21 @@ class _Nest:
         evaluate(scope, [store.guard, *scan.initial], team)
         hoist(scope, scan.inputs, scan.loops, team)
 
-        def step(start: Val, *carried: Val) -> State:
-            position, is_real = clamped(start + team.member, code.index(length))
-            inner = scope.at(scan.loops, position)
-            evaluate(inner, scan.inputs)
-            prefix, total = team.running_totals(list(map(inner.value, scan.inputs)), combined)
-            memory.write(
-                inner, store, [[x] for x in combined(carried, prefix)], [*allowed, is_real]
-            )
-            return combined(carried, total)
+        steps = min(SCAN_STEPS, ceil_div(length, team.size))
 
-        code.loop(code.index(0), length, team.size, step, list(map(scope.value, scan.initial)))
+        def advance(start: Val, *carried: Val) -> State:
+            first, end = start + team.member, code.index(length)
+            places = [clamped(first + n * team.size, end) for n in range(steps)]
+            scopes = [scope.at(scan.loops, position) for position, _ in places]
+            for inner in scopes:  # Every load comes first, since none could pass a store.
+                evaluate(inner, scan.inputs)
+            state: State = carried
+            for inner, (_, is_real) in zip(scopes, places, strict=True):
+                prefix, total = team.running_totals(list(map(inner.value, scan.inputs)), combined)
+                totals = [[x] for x in combined(state, prefix)]
+                memory.write(inner, store, totals, [*allowed, is_real])
+                state = combined(state, total)
+            return state
+
+        initial = list(map(scope.value, scan.initial))
+        code.loop(code.index(0), length, team.size * steps, advance, initial)

@@ -18,6 +18,7 @@ from plait.codegen.cuda.values import evaluate, store_all
 from plait.codegen.elements import from_memory, memory_scalar, to_memory
 from plait.codegen.llvm import Val
 from plait.index import Var
+from plait.kernel.group import SHORT_LOOP
 from plait.kernel.loops import regroupings, trips
 from plait.kernel.nodes import Kernel, Load, walk
 
@@ -30,7 +31,7 @@ _MOST_NODES = 400
 
 class Tiling(NamedTuple):
     kernel: Kernel
-    row: Var  # The loop along which the loads are consecutive. The stores follow the last loop.
+    row: Var  # The loop along which the loads lie close. The stores follow the last loop.
     loads: tuple[Load, ...]
 
 
@@ -51,7 +52,7 @@ def _tilings(kernel: Kernel) -> Iterator[Tiling]:
             for node in kernel.nodes()
             if isinstance(node, Load)
             and node.element.bits <= 64
-            and slope(node.address, row) in (1, -1)
+            and 0 < abs(slope(node.address, row) or 0) <= SHORT_LOOP
             and abs(slope(node.address, column) or 0) >= _SHORTEST_SIDE
         ]
         if loads and min(row.extent, column.extent) >= _SHORTEST_SIDE:

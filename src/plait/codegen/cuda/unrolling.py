@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from plait.codegen.analysis import slope
 from plait.codegen.cuda.geometry import (
     ENOUGH_THREADS,
     MOST_COPIED_COST,
@@ -32,6 +33,25 @@ def unrolled(kernel: Kernel) -> Kernel:
     if len(kernel.loops) < 2 or not only_writes(kernel):
         return kernel
     return _in_bands(kernel) if is_elementwise(kernel) else _with_last_loop_written_out(kernel)
+
+
+def with_fields_together(kernel: Kernel) -> Kernel:
+    """A thread takes a whole record, such as a pixel's channels, in a kernel that moves them.
+
+    Each is then read once, where it would be read again for each field.
+    """
+    if len(kernel.loops) < 2 or not is_elementwise(kernel):
+        return kernel
+    loads = [node for node in kernel.nodes() if isinstance(node, Load)]
+    for field in kernel.loops:
+        if field.extent > SHORT_LOOP or field.extent * cost_of(kernel) > MOST_COPIED_COST:
+            continue
+        *others, last = [v for v in kernel.loops if v is not field]
+        along = others if field is kernel.loops[-1] else [*others, last]
+        records = [x.address for x in loads if slope(x.address, field) in (1, -1)]
+        if any(slope(address, v) == field.extent for address in records for v in along):
+            return unroll_last_loop(kernel._replace(loops=(*others, last, field)))
+    return kernel
 
 
 def _with_last_loop_written_out(kernel: Kernel) -> Kernel:

@@ -21,12 +21,13 @@ from plait.codegen.elements.machine import (
     copy_sign,
     format_of,
     fused,
-    has_exp2,
+    has_estimates,
     is_finite,
     is_infinite,
     multiply_add,
     polynomial,
     power_of_two,
+    quick_divide,
     rsqrt,
     scale,
     select,
@@ -76,7 +77,7 @@ def exp(x: Val, coefficients: Coefficients = EXP) -> Val:
 
 def quick_exp(x: Val) -> Val:
     """A GPU has an instruction for `2 ** x`, which is within 2 units and spares the polynomial."""
-    if not has_exp2(x.code) or x.type != "float":
+    if not has_estimates(x.code) or x.type != "float":
         return exp(x)
     form, (high, low) = format_of(x), _LOG2_E_PARTS
     # The whole part stops at the normal exponents. The rest then overflows or vanishes by itself.
@@ -126,7 +127,7 @@ def expm1(x: Val) -> Val:
 
 def logistic(x: Val) -> Val:
     small = _exp_without_overflow(-absolute(x))
-    return select(x < 0, small, 1.0) / (small + 1.0)
+    return quick_divide(select(x < 0, small, 1.0), small + 1.0)
 
 
 def tanh(x: Val) -> Val:
@@ -139,7 +140,7 @@ def tanh(x: Val) -> Val:
     power = power_of_two(n)
     small = multiply_add(r * r, polynomial(r, halved), r)
     half = multiply_add(small, power, multiply_add(power, 0.5, -0.5))
-    return copy_sign(half / (half + 1.0), x)
+    return copy_sign(quick_divide(half, half + 1.0), x)
 
 
 def _half_exp(size: Val) -> Val:

@@ -48,7 +48,8 @@ def has_avx512(code: Code) -> bool:
     return code.features >= {"avx512f", "avx512dq", "avx512vl"}
 
 
-def has_exp2(code: Code) -> bool:
+def has_estimates(code: Code) -> bool:
+    """Whether one instruction gives a float's `2 ** x` or `1 / x` to within a unit or two."""
     return "ptx" in code.features
 
 
@@ -221,6 +222,18 @@ def rsqrt(x: Val) -> Val:
     for _ in range(x.bits // 32):  # Each of Newton's steps doubles the 14 good bits.
         y = multiply_add(y * 0.5, multiply_add(-(x * y), y, 1.0), y)
     return select(is_nan(y), estimate, y)  # The estimate is exact at zero and infinity.
+
+
+def quick_divide(x: Val, y: Val) -> Val:
+    """`x / y` for a finite `x` and a `y` from 1 to 2^100, which a GPU can do without a branch.
+
+    It is nearly always correctly rounded.
+    """
+    if not has_estimates(x.code) or x.type != "float":
+        return x / y
+    inverse = x.code.call("llvm.nvvm.rcp.approx.ftz.f", [y], "float")
+    quotient = x * inverse
+    return multiply_add(multiply_add(-quotient, y, x), inverse, quotient)
 
 
 def quick_sqrt(x: Val) -> Val:

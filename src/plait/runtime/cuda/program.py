@@ -144,7 +144,7 @@ class Program:
                 continue
             match step:
                 case Call():
-                    self._calls[step]([frame[slot] for slot in self._slots_of(step)])
+                    self._call(step, frame)
                 case Swap():
                     a, b = self._slots_of(step)
                     frame[a], frame[b] = frame[b], frame[a]
@@ -157,6 +157,9 @@ class Program:
                         position = self._labels[done]
                 case Switch():
                     position = self._labels[self._choice(step, frame)]
+
+    def _call(self, call: Call, frame: Sequence[int]) -> None:
+        self._calls[call]([frame[slot] for slot in self._slots_of(call)])
 
     def _choice(self, switch: Switch, frame: Sequence[int]) -> Label:
         """The host decides, so it waits for the GPU here."""
