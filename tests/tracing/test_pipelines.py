@@ -7,6 +7,7 @@ import plait
 import plait.numpy as xp
 from plait.dialects import mpmd
 from plait.mpmd.schedules import SCHEDULES
+from plait.tracing import pipelines
 from plait.tracing.trees import flatten
 
 WIDTH = 4
@@ -141,6 +142,70 @@ def test_parameters_that_are_already_sharded():
     mesh = plait.Mesh({"model": 2})
     params = [plait.shard(w, mesh, None, "model") for w in weights(2)]
     checked([dense] * 2, params, batch(3), meshes=[mesh, mesh])
+
+
+def test_a_weight_that_is_only_passed_on_stays_with_its_own_stage():
+    layers = [lambda w, h: (xp.sin(h), w), lambda w, h: dense(w, dense(h[1], h[0]))]
+    arguments = (
+        checked(layers, weights(2), batch(3)).lower(weights(2), *batch(3)).entry().type.arguments
+    )
+    assert [type.mesh for type in arguments[:2]] == ["m0", "m1"]
+
+
+def test_layers_see_the_present_value_of_what_they_close_over(monkeypatch):
+    scale, table, rows = 1.0, np.ones(WIDTH), np.arange(6)
+    params, (x, y), compiled = weights(2), batch(6), []
+
+    def layer(w, h):
+        return dense(w, h)[rows] * scale * table
+
+    def counting(*arguments, compile=pipelines.pipelined_runner):
+        compiled.append(arguments)
+        return compile(*arguments)
+
+    monkeypatch.setattr(pipelines, "pipelined_runner", counting)
+    step = plait.pipeline([layer] * 2, squared_error, meshes=2, microbatches=3)
+    for number in range(6):
+        scale, table[0] = 1 / (number + 2), number + 2
+        wanted = squared_error(layer(params[1], layer(params[0], x)), y)
+        np.testing.assert_allclose(step(params, x, y)[0], wanted)
+    assert len(compiled) == 3
+    rows[:2] = 1, 0
+    with pytest.raises(plait.PlaitError, match="rows interact"):
+        step(params, x, y)
+
+
+def test_numpys_random_numbers_are_drawn_anew_for_each_step():
+    def losses(make):
+        rng = np.random.default_rng(0)
+        step = make(lambda w, h: dense(w, h) * (rng.random(h.shape) < 0.7))
+        return [float(step(weights(2), *batch(6))[0]) for _ in range(4)]
+
+    def plain(layer):
+        return lambda params, x, y: [squared_error(layer(params[1], layer(params[0], x)), y)]
+
+    got = losses(lambda f: plait.pipeline([f, f], squared_error, meshes=2, microbatches=3))
+    np.testing.assert_allclose(got, losses(plain))
+
+
+def test_a_layer_may_write_to_an_input_that_nothing_else_can_see():
+    def residual(w, h):
+        h += dense(w, h)
+        return h
+
+    def doubled(w, h):
+        return (dense(w, h),) * 2
+
+    outside = xp.ones((3, WIDTH))
+    checked([dense, residual, residual], weights(3), batch(3))
+    for layers in (
+        [residual, dense],
+        [lambda w, h: h.T.T, residual],
+        [lambda w, h: outside, residual],
+        [doubled, lambda w, h: residual(w, h[0]) * h[1]],
+    ):
+        with pytest.raises(plait.PlaitError, match="writes to an argument"):
+            checked(layers, weights(2), batch(3))
 
 
 def test_layers_are_balanced_by_cost():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -94,6 +95,8 @@ class ShardedRunner:
         self._devices = devices
         self._backend = backend
         self._digest = program_digest(module)
+        used = set(Region((), whole.body.ops, whole.body.results).captures())
+        self._is_used = [argument in used for argument in whole.body.arguments]
         self._program = device_program(parts, devices, backend)
 
     def __call__(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -108,7 +111,8 @@ class ShardedRunner:
 
     def _identities(self, arguments: tuple[Any, ...]) -> Iterator[bytes]:
         """Ranks must pass the same sharded arrays, and equal copies of what is not split."""
-        for argument, (_, sharding) in zip(arguments, self._arguments, strict=True):
+        given = zip(arguments, self._arguments, strict=True)
+        for argument, (_, sharding) in compress(given, self._is_used):
             if isinstance(argument, ShardedArray):
                 yield f"{argument.serial},".encode()
             elif not sharding.is_split:

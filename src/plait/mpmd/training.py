@@ -175,11 +175,11 @@ class _Writer:
         flowing: list[Values] = [() for _ in self._sizes]
         totals: Values = ()
         for stage in range(self.depth.stages):
-            given = self._prologue(stage)
+            given, weights = self._prologue(stage), self._pinned_weights(stage)
             for _, microbatch, *_ in self._units(["F"], stage):
                 forward, _, count = self._passes[self._sizes[microbatch]][stage]
                 operands = [
-                    *self._weights[stage],
+                    *weights,
                     *given[microbatch],
                     *flowing[microbatch],
                     *totals,
@@ -191,6 +191,11 @@ class _Writer:
                 totals = list(compress(results, self._is_summed)) if stage == self._last else ()
         columns = zip(spread(totals, self._is_summed), zip(*flowing, strict=True), strict=True)
         return [[total] if total else parts for total, parts in columns]
+
+    def _pinned_weights(self, stage: int) -> Values:
+        """A weight that a stage only passes on must still start there: other ranks may lack it."""
+        name = f"stage{stage}"
+        return [self._builder.apply(mpmd.NAMED_TENSOR, w, name=name) for w in self._weights[stage]]
 
     def _prologue(self, stage: int) -> list[Values]:
         """One fragment cuts all the microbatches, so that those that use them stay equal."""

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from itertools import cycle, zip_longest
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from plait.autodiff.dependence import call
+import numpy as np
+from numpy.typing import NDArray
+
 from plait.checks.failures import Reports, Site
 from plait.dialects import mpmd, sdy
 from plait.driver.executable import Runner
 from plait.driver.pipelined import pipelined_runner
 from plait.errors import PlaitTypeError, PlaitValueError
-from plait.ir import Builder, Kind, Module, Op, Value
+from plait.ir import Module
 from plait.lazy.evaluation import evaluate
-from plait.lazy.nodes import Spec, concrete, spec_of
+from plait.lazy.nodes import Spec, concrete
 from plait.lazy.programs import backend_for, module_of
 from plait.lazy.traces import current
 from plait.mpmd.batches.staging import Model
@@ -29,18 +31,17 @@ from plait.mpmd.schedules import SCHEDULES, read_schedule
 from plait.mpmd.training import microbatch_sizes, training_step
 from plait.numpy.arrays import Array
 from plait.numpy.evaluation import block
-from plait.opt.tensor.liveness import without_dead_values
 from plait.runtime import mpi
 from plait.runtime.pipeline.routes import deal_ranks
-from plait.tracing.arguments import shown
 from plait.tracing.compiled import runner_value
+from plait.tracing.layers import Layer, Layers
 from plait.tracing.meshes import Mesh, sdy_mesh
-from plait.tracing.trace import Traced, leaf_spec, trace
-from plait.tracing.trees import Structure, flatten, tree_map
-
-Layer = Callable[[Any, Any], Any]
+from plait.tracing.trace import leaf_spec
+from plait.tracing.trees import Structure, flatten
 
 _SIGNATURES_KEPT = 32
+_VARIANTS_KEPT = 4
+_MOST_BAKED = 2  # So many traces of one signature compile in the numbers that they read.
 _ONE_DEVICE = sdy.Mesh((("device", 1),))
 
 
@@ -113,7 +114,7 @@ class Step:
 
     def __init__(self, model: _Model) -> None:
         self._model = model
-        self._program_for = lru_cache(_SIGNATURES_KEPT)(partial(_Program, model))
+        self._variants_for = lru_cache(_SIGNATURES_KEPT)(partial(_Variants, model))
 
     def __call__(self, params: Sequence[Any], x: Any, y: Any) -> tuple[Any, Any]:
         """The whole batch's loss, and its gradient for each layer's parameters."""
@@ -144,30 +145,83 @@ class Step:
         if not isinstance(params, (list, tuple)) or len(params) != count:
             raise PlaitValueError(f"params must be a list of {count} entries, one for each layer")
         leaves, structure = flatten((params, x, y))
-        return self._program_for(structure, tuple(map(leaf_spec, leaves))), leaves
+        signature = structure, tuple(map(leaf_spec, leaves))
+        program, captured = self._variants_for(*signature).current()
+        return program, [*leaves, *captured]
+
+
+class _Variants:
+    """The programs for one signature. Layers are traced again when what they read has changed."""
+
+    def __init__(self, model: _Model, structure: Structure, specs: tuple[Spec, ...]) -> None:
+        self._model, self._structure, self._specs = model, structure, specs
+        self._latest: tuple[Layers, _Program] | None = None
+        self._programs: dict[Hashable, _Program] = {}
+        self._times_traced = 0
+
+    def current(self) -> tuple[_Program, list[Array]]:
+        """The program, and the arrays that it takes after the arguments."""
+        if self._latest is None or not self._latest[0].holds():
+            self._latest = self._trace()
+        layers, program = self._latest
+        return program, layers.captured
+
+    def _trace(self) -> tuple[Layers, _Program]:
+        """Numbers that keep changing become arguments, so that one program serves them all."""
+        model, bake = self._model, self._times_traced < _MOST_BAKED
+        arguments: Any = self._structure.unflatten(self._specs)
+        params, x, y = arguments
+        sizes = microbatch_sizes(_rows(flatten((x, y))[0]), model.microbatches)
+        layers = Layers([*model.layers, model.loss], params, x, y, bake)
+        layers.check_loss(model.has_aux)
+        self._times_traced += 1
+        program = self._programs.pop(layers.key, None)
+        if program is None or not program.serves(layers.captured):
+            program = _Program(model, self._structure.child(0), self._specs, layers, sizes)
+        self._programs = dict([*self._programs.items(), (layers.key, program)][-_VARIANTS_KEPT:])
+        return layers, program
+
+
+class _Constant:
+    """A captured array, which remembers its elements if a program was planned around them."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self.relied_on: NDArray[Any] | None = None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        self.relied_on = np.array(self._array)
+        return self.relied_on
 
 
 class _Program:
-    """The step for one signature."""
+    """The step for one signature and one trace of the layers."""
 
-    def __init__(self, model: _Model, structure: Structure, specs: tuple[Spec, ...]) -> None:
-        arguments: Any = structure.unflatten(specs)
-        params, x, y = arguments
-        self._params, self._count = structure.child(0), structure.child(0).num_leaves
-        sizes = microbatch_sizes(_rows(specs[self._count :]), model.microbatches)
-        traces = _trace(model, params, x, y)
-        costs = [estimated_cost(layer.region) for layer in traces]
+    def __init__(
+        self,
+        model: _Model,
+        params: Structure,
+        specs: tuple[Spec, ...],
+        layers: Layers,
+        sizes: Sequence[int],
+    ) -> None:
+        self._params, self._count = params, params.num_leaves
+        costs = [estimated_cost(traced.region) for traced in layers.traces]
         runs = balance([*costs[:-2], sum(costs[-2:])], model.stages)  # The loss joins the last.
-        whole = _whole_model(traces, runs, params, x, y)
+        self._constants = list(map(_Constant, layers.captured))
+        whole = layers.joined(runs, self._constants)
         self._scheduled = partial(_scheduled, model, whole, sizes, specs)
         self._sites: dict[Site, int] = {}
         self._checked = self._scheduled(self._sites)
         self.local_layers = _local_layers(model.topology, runs)
-        self._captured = list(whole.constants.values())
-        self._outputs = traces[-1].structure
+        self._outputs = layers.traces[-1].structure
         self._backend = backend_for(specs)
         counts = [child.num_leaves for child in self._params.children()]
         self._is_needed = [i in self.local_layers for i, n in enumerate(counts) for _ in range(n)]
+
+    def serves(self, captured: Sequence[Array]) -> bool:
+        pairs = zip([constant.relied_on for constant in self._constants], captured, strict=True)
+        return all(old is None or np.array_equal(old, np.asarray(new)) for old, new in pairs)
 
     @cached_property
     def module(self) -> Module:
@@ -188,7 +242,6 @@ class _Program:
         return pipelined_runner(self._exported, self._backend, frozenset(gradients))
 
     def run(self, runner: Runner, leaves: list[Any]) -> tuple[Any, Any]:
-        leaves = [*leaves, *self._captured]
         evaluate([leaf.node for leaf in leaves if type(leaf) is Array])
         # Another rank's parameter is not touched, since it may be only a stand-in.
         values = [
@@ -222,56 +275,6 @@ def _rows(batch: Sequence[Spec]) -> int:
             f"x and y must have the same number of rows, at least one; their shapes are {shapes}"
         )
     return rows.pop()
-
-
-def _trace(model: _Model, params: Sequence[Any], h: Any, y: Any) -> list[Traced]:
-    """Each layer and then the loss, on the whole batch."""
-    traces = []
-    for layer, weights in zip(model.layers, params, strict=True):
-        traces.append(_trace_one(layer, weights, h))
-        h = traces[-1].structure.unflatten(traces[-1].specs)
-    traces.append(_trace_one(model.loss, h, y))
-    loss = given = traces[-1].structure.unflatten(traces[-1].specs)
-    if isinstance(given, (tuple, list)) and len(given) == 2:
-        loss = given[0]
-    elif model.has_aux:
-        raise PlaitTypeError(f"with has_aux the loss must give (loss, metrics), not {shown(given)}")
-    if not isinstance(loss, Spec) or loss.shape or loss.type.element.kind is not Kind.FLOAT:
-        raise PlaitTypeError(f"the loss must be one floating-point number, not {shown(loss)}")
-    return traces
-
-
-def _trace_one(function: Layer, *arguments: Any) -> Traced:
-    unplaced = tree_map(lambda spec: spec_of(spec.shape, spec.dtype, spec.weak), arguments)
-    return trace(function, *unplaced, bake=True)
-
-
-def _whole_model(
-    traces: Sequence[Traced], runs: Sequence[range], params: Sequence[Any], x: Any, y: Any
-) -> Model:
-    """The traces joined, each taking the results of the one before."""
-    constants: dict[Value, Array] = {}
-
-    def arguments(tree: Any, name: str = "") -> list[Value]:
-        return [Value(spec.type, name) for spec in flatten(tree)[0]]
-
-    def apply(traced: Traced, given: Sequence[Value], ops: list[Op]) -> Sequence[Value]:
-        builder, captured = Builder(), {Value(a.spec.type): a for a in traced.captured}
-        constants.update(captured)
-        results = call(builder, without_dead_values(traced.region), [*given, *captured])
-        ops += builder.ops
-        return results
-
-    weights: list[list[Value]] = [[] for _ in runs]
-    ops: list[list[Op]] = [[] for _ in range(len(runs) + 1)]
-    inputs, targets = arguments(x, "x"), arguments(y, "y")
-    h: Sequence[Value] = inputs
-    for stage, run in enumerate(runs):
-        for layer in run:
-            weights[stage] += (own := arguments(params[layer]))
-            h = apply(traces[layer], [*own, *h], ops[stage])
-    results = apply(traces[-1], [*h, *targets], ops[-1])
-    return Model(weights, [*inputs, *targets], constants, ops, results)
 
 
 def _local_layers(topology: mpmd.Topology, runs: Sequence[range]) -> list[int]:
