@@ -153,7 +153,18 @@ def square(x: Array) -> Array:
 
 @unary_like(np.reciprocal)
 def reciprocal(x: Array) -> Array:
+    if is_complex(x.dtype):
+        return _complex_reciprocal(real(x), imag(x))
     return 1 / x if is_inexact(x.dtype) else where(abs(x) == 1, x, 0)
+
+
+def _complex_reciprocal(a: Array, b: Array) -> Array:
+    """Of `a + ib`. NumPy rounds this otherwise than the quotient `1 / z`."""
+    is_flat = abs(b) <= abs(a)
+    larger, smaller = where(is_flat, a, b), where(is_flat, b, a)
+    ratio = smaller / larger
+    divisor = larger + smaller * ratio
+    return from_parts(where(is_flat, 1, ratio) / divisor, -where(is_flat, ratio, 1) / divisor)
 
 
 @binary_like(np.fmax)
@@ -327,6 +338,8 @@ def _promoted_base(x: Array, exponent: float) -> Array:
 
 
 def _multiplied(x: Array, exponent: int) -> Array:
+    if exponent == -1:
+        return reciprocal(x)
     if exponent < 0:
         return 1 / _multiplied(x, -exponent)
     if exponent <= 1:
@@ -366,6 +379,8 @@ def round(x: Any, /, decimals: int = 0, out: Array | None = None) -> Array:
 def _rounded(x: Array, places: int) -> Array:
     if not is_inexact(x.dtype) and places >= 0:
         return Array(x.node)
+    if is_complex(x.dtype):
+        return from_parts(_rounded(real(x), places), _rounded(imag(x), places))
     if places == 0:
         return rint(x)
     scale = float(f"1e{builtins.abs(places)}")  # Unlike `**`, this overflows to infinity.

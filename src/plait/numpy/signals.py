@@ -175,7 +175,13 @@ def _slopes(f: Array, spacing: Array) -> Array:
     between = diff(f) / steps
     if spacing.ndim:
         before, after = steps[:-1], steps[1:]
-        inner = (between[..., :-1] * after + between[..., 1:] * before) / (before + after)
+        span, earlier, later = before + after, f[..., :-2], f[..., 2:]
+        inner = (
+            -after / (before * span) * earlier
+            + (after - before) / (before * after) * f[..., 1:-1]
+            + before / (after * span) * later
+        )
+        inner = where((steps == steps[0]).all(), (later - earlier) / (2 * steps[0]), inner)
     else:
         inner = (f[..., 2:] - f[..., :-2]) / (2 * steps)
     return concat([between[..., :1], inner, between[..., -1:]], -1, dtype=f.dtype)

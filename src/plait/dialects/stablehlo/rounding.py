@@ -40,8 +40,9 @@ def is_exact(op: Op) -> bool:
     if kinds.isdisjoint({Kind.FLOAT, Kind.COMPLEX}) or op.kind in _EXACT:
         return True
     if op.kind in (hlo.REDUCE, hlo.REDUCE_WINDOW):
-        is_widened = rounds_as_it_folds(op) and op.result.tensor.element.is_narrow_float
-        return not is_widened and not is_regrouped(op)
+        # A running total may go backwards, and narrow floats may be summed as wider ones.
+        is_plain = op.kind is hlo.REDUCE and not op.results[0].tensor.element.is_narrow_float
+        return not rounds_as_it_folds(op) or (is_plain and not is_regrouped(op))
     if op.kind in _EXACT_IF_REAL:
         return Kind.COMPLEX not in kinds
     return Trait.VIEW in op.kind.traits or Trait.CONSTANT in op.kind.traits
