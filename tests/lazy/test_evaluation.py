@@ -117,7 +117,7 @@ def test_inputs_that_the_user_holds_do_not_cut():
     source = np.zeros(40 << 20)  # Its pages are never touched.
     source.flags.writeable = False
     x = xp.asarray(source, copy=False)
-    assert len(Graph([(x * 2 + x * x).node]).nodes) == 5
+    assert len(Graph([(x * 2 + x * x).node]).nodes) == 4
 
 
 def test_threads_may_evaluate_one_graph():

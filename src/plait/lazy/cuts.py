@@ -47,14 +47,14 @@ def cut(node: Node) -> None:
 
 def _exact_weight(graph: Graph) -> float:
     """The ops, and the memory that evaluating them would free, beyond twice what it would take."""
-    held = graph.held_elsewhere()
+    held = set(graph.held_elsewhere())
     work = sum(node.origin.weight for node in graph.nodes if node.value is None)
     memory = sum(
         node.spec.nbytes // BYTES_PER_WEIGHT
-        for node, is_held in zip(graph.nodes, held, strict=True)
-        if node.value is not None and not is_held
+        for node in graph.nodes
+        if node.value is not None and node not in held
     )
-    return work + max(0, memory - 2 * graph.nodes[0].spec.weight)
+    return work + max(0, memory - 2 * next(iter(graph.nodes)).spec.weight)
 
 
 def _call_stack() -> int:

@@ -36,9 +36,7 @@ def evaluate(nodes: Iterable[Node]) -> None:
     graph = Graph(roots, evaluating=True)
     if graph.watched:
         _watch(graph.watched)
-        if len(graph.nodes) > len(roots) + len(graph.inputs):
-            graph = _with_more_roots(graph)
-            roots = graph.nodes[: graph.key[0]]
+        graph, roots = _with_more_roots(graph, roots)
     for number, value in enumerate(program_for(graph.key).run(graph.inputs)):
         root = roots[number]
         if root.value is None:
@@ -60,10 +58,12 @@ def _watch(nodes: list[Node]) -> None:
         node.origin.watched = True
 
 
-def _with_more_roots(graph: Graph) -> Graph:
+def _with_more_roots(graph: Graph, roots: list[Node]) -> tuple[Graph, list[Node]]:
     """Adds the watched nodes that something else holds, and the live results of every group."""
-    held, roots = _held_intermediates(graph), graph.nodes[: graph.key[0]]
+    held = _held_intermediates(graph)
     picks = [ref() for node in graph.watched if isinstance(node, Group) for ref in node.picks]
+    if not held and not picks:
+        return graph, roots
     others = [pick for pick in picks if pick is not None and pick.value is None]
     has_changed = False
     if held:
@@ -71,7 +71,8 @@ def _with_more_roots(graph: Graph) -> Graph:
         others += [node for node in held if node.origin.watched and node.spec.nbytes <= limit]
         others += sums_to_store(held, {*roots, *others})
         has_changed = round_held_products(graph.watched, {*held, *roots})
-    return Graph(list(dict.fromkeys(roots + others))) if others or has_changed else graph
+    roots = list(dict.fromkeys(roots + others))
+    return Graph(roots) if others or has_changed else graph, roots
 
 
 def worth_storing(graph: Graph) -> list[Node]:
@@ -81,12 +82,7 @@ def worth_storing(graph: Graph) -> list[Node]:
 
 
 def _held_intermediates(graph: Graph) -> list[Node]:
-    held, roots = graph.held_elsewhere(), graph.key[0]
-    return [
-        node
-        for node, is_held in zip(graph.nodes[roots:], held[roots:], strict=True)
-        if is_held and node.value is None and type(node) is Node
-    ]
+    return [node for node in graph.held_elsewhere() if node.value is None and type(node) is Node]
 
 
 def bulky_size(graph: Graph) -> int:

@@ -3,62 +3,73 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
-from collections.abc import Iterable
-from itertools import count, islice
+from collections.abc import Reversible
+from itertools import islice
 from typing import Any
 
 from plait.ir import Builder, Region, Value
-from plait.lazy.nodes import Node, Origin, Spec
+from plait.lazy.nodes import NUMBER, Node, Origin, Spec
 
 # The number of roots, then an entry for each node that a breadth-first walk comes to: a concrete
-# one's spec, a pending one's origin, or, if the walk has been there before, the node's number.
+# one's spec, a pending one's origin, or, if the walk has been there before, its first place.
 Key = tuple[Any, ...]
 
 
 class Graph:
-    """Everything that some distinct pending nodes depend on. The roots are the first `nodes`."""
+    """Everything that some distinct pending nodes depend on.
 
-    __slots__ = ("inputs", "key", "nodes", "watched")
+    `nodes` has each but the numbers, with its place in the key. The roots come first.
+    """
+
+    __slots__ = ("_mentions", "inputs", "key", "nodes", "watched")
 
     def __init__(self, roots: list[Node], evaluating: bool = False) -> None:
-        numbers: dict[Node, int] = {}
+        places: dict[Node, int] = {}
+        mentions: dict[int, int] = {}  # By place, the graph's references beyond one use.
         key: list[Any] = [len(roots)]
         inputs, watched, queue = [], [], [*roots]
-        for node in queue:  # The list grows as it is read.
-            if node in numbers:
-                key.append(numbers[node])
+        for entry, node in enumerate(queue, 1):  # The list grows as it is read.
+            origin = node.origin
+            if origin is not NUMBER and (place := places.setdefault(node, entry)) != entry:
+                key.append(place)
+                mentions[place] = mentions.get(place, 0) + 1
                 continue
-            numbers[node] = len(numbers)
             operands = node.operands  # Read first: another thread sets the value, then drops them.
             if node.value is not None:
                 key.append(node.spec)
                 inputs.append(node.value)
                 continue
-            key.append(node.origin)
+            key.append(origin)
             queue += operands
-            if node.walked or node.origin.watched:
+            if node.walked or origin.watched:
                 watched.append(node)
+                mentions[entry] = 1
             else:
                 node.walked = evaluating
-        self.nodes = [*numbers]
+        self.nodes, self._mentions = places, mentions
         self.key: Key = tuple(key)
         self.inputs = tuple(inputs)
         self.watched = watched  # The nodes that were computed before, or are like one that was.
 
-    def held_elsewhere(self) -> list[bool]:
-        """For each node, whether anything outside the graph refers to it.
+    def held_elsewhere(self) -> list[Node]:
+        """The nodes, other than roots, that something outside the graph refers to.
 
         Reference counts tell. They only ever steer what is stored, never what is computed.
         """
-        uses = Counter(map(id, (operand for node in self.nodes for operand in node.operands)))
-        uses.update(map(id, self.watched))
-        counts = zip(map(id, self.nodes), _references(self.nodes), strict=True)
-        return [total - uses[node] > _ONLY_LISTED for node, total in counts]
+        roots, mentions, used = self.key[0], self._mentions, _ONLY_LISTED + 1
+        counts = _references(self.nodes)
+        return [
+            node
+            for node, place in self.nodes.items()
+            if (total := counts.pop()) > used
+            and place > roots
+            and total > used + mentions.get(place, 0)
+        ]
 
 
-def _references(items: Iterable[object]) -> list[int]:
-    return list(map(sys.getrefcount, items))
+def _references(items: Reversible[object]) -> list[int]:
+    """From last to first."""
+    return list(map(sys.getrefcount, reversed(items)))
 
 
 (_ONLY_LISTED,) = _references([object()])
@@ -66,15 +77,15 @@ def _references(items: Iterable[object]) -> list[int]:
 
 def region_of(key: Key) -> Region:
     """The region that takes the graph's inputs and gives its roots."""
-    entries, fresh = key[1:], count()
-    numbers = (entry if isinstance(entry, int) else next(fresh) for entry in entries)
+    entries = list(enumerate(key))[1:]
+    numbers = (entry if isinstance(entry, int) else place for place, entry in entries)
     roots = list(islice(numbers, key[0]))
     values: dict[int, Any] = {}
     pending: dict[int, tuple[Origin, list[int]]] = {}
-    for number, entry in enumerate(e for e in entries if not isinstance(e, int)):
+    for number, entry in entries:
         if isinstance(entry, Spec):
             values[number] = Value(entry.type)
-        else:
+        elif isinstance(entry, Origin):
             pending[number] = entry, list(islice(numbers, entry.arity))
     arguments, builder = list(values.values()), Builder()
     stack = list(reversed(roots))

@@ -179,6 +179,9 @@ class Placeholder(Origin):
 
 
 _GIVEN = Origin(arity=0, weight=0)
+# The origin of a Python number that is an op's operand. Ops may share its node, yet each use is an
+# input of its own, so that a graph's key does not depend on which numbers are equal.
+NUMBER = Origin(arity=0, weight=0)
 
 
 class Node:

@@ -37,7 +37,10 @@ def record(step: Step, operands: tuple[Node, ...], kind: type[Node] = Node) -> N
     node = _allocate(kind)  # Calling the class would cost half as much again.
     node.spec = step.specs[0]
     node.value = None
-    node.weight = weight = own + inherited
+    weight = own + inherited
+    if weight >= READY and _clock - since < weight < UNKNOWABLE:
+        weight = _clock - since
+    node.weight = weight
     node.since = since
     node.origin = step
     node.operands = operands
@@ -49,8 +52,6 @@ def record(step: Step, operands: tuple[Node, ...], kind: type[Node] = Node) -> N
 
 def _attend_to(node: Node, step: Step) -> None:
     """What most nodes need none of: joining a trace, being cut, and being noted as a summary."""
-    if READY <= node.weight < UNKNOWABLE:
-        node.weight = min(node.weight, _clock - node.since)
     if current.trace is not None:
         current.trace.add(node)
     elif type(node) is Node:  # `record_all` does this for a group, once it has its results.

@@ -16,7 +16,7 @@ from plait import errors
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import Location, PlaitError, PlaitTypeError
 from plait.ir import Region, Value
-from plait.lazy.nodes import Node, Spec, placeholder
+from plait.lazy.nodes import NUMBER, Node, Spec, placeholder
 
 _LARGEST_CONSTANT = 1024  # Bytes. A larger array is passed to a program, not copied into it.
 _PACKAGE = os.path.dirname(errors.__file__) + os.sep
@@ -86,6 +86,8 @@ class Trace:
         captured: dict[Node, Value] = {}
 
         def value_of(node: Node) -> Any:
+            if node.origin is NUMBER:
+                node = Node(node.spec, node.value, 0)
             if node not in values:
                 if self.bake and node.value is not None and node.spec.nbytes <= _LARGEST_CONSTANT:
                     values[node] = builder.constant(np.array(node.value))

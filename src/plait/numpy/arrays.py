@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ import plait.numpy as xp  # The functions need this class, so its methods look t
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.lazy.evaluation import evaluate
 from plait.lazy.nodes import UNKNOWABLE, Node, Spec
+from plait.lazy.recording import record
 from plait.lazy.traces import current
 from plait.numpy.arguments import Shape, one_of
 from plait.numpy.data_types import DType, is_complex, is_integer
@@ -24,17 +25,60 @@ from plait.runtime.cuda.device import gpu
 
 if TYPE_CHECKING:
     from plait.numpy.indexing import Updater
+    from plait.numpy.ufuncs import Planner
     from plait.numpy.views import View
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _DLPACK_CPU = 1
 _OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range)
+_SIGNATURES_KEPT = 512
+_allocate = object.__new__
 
 Operator = Callable[["Array", Any], "Array"]
 
 
-def _operators(name: str) -> tuple[Operator, Operator, Operator]:
-    """The plain, reflected and in-place forms of a binary operator."""
+def recorder(plan: Planner, general: Operator, is_reflected: bool = False) -> Operator:
+    """An elementwise function of an array and another operand, which records with little work.
+
+    Most recording is spent here. So the step for each signature, and the node of each number, are
+    one lookup away. Other kinds of operand are left to `general`.
+    """
+    known: dict[Hashable, Any] = {}
+
+    def learn(key: Hashable, spec: Spec, other: Any) -> Any:
+        if len(known) >= _SIGNATURES_KEPT:
+            known.clear()
+        if type(other) is Spec:
+            return known.setdefault(key, plan(spec, other).step)
+        step, specs = plan(type(other), spec) if is_reflected else plan(spec, type(other))
+        return known.setdefault(key, (step, xp.ufuncs.number_node(other, specs[not is_reflected])))
+
+    def apply(x: Array, other: Any, /) -> Array:
+        kind = type(other)
+        key: Hashable
+        if kind is Array and not is_reflected:
+            operands = a, b = x.own_node or x.node, other.own_node or other.node
+            step = known.get(key := (a.spec, b.spec)) or learn(key, a.spec, b.spec)
+        elif (kind is float and other) or kind is int:  # 0.0 and -0.0 would be one key.
+            a = x.own_node or x.node
+            step, b = known.get(key := (a.spec, kind, other)) or learn(key, a.spec, other)
+            operands = (b, a) if is_reflected else (a, b)
+        else:
+            return general(x, other)
+        result = _allocate(Array)  # Calling the class would take a tenth of the whole time.
+        result.own_node = record(step, operands)
+        result.as_view = result.loan = None
+        result.is_declared = False
+        return result
+
+    return apply
+
+
+def _operators(name: str, has_plan: bool = False) -> tuple[Operator, Operator, Operator]:
+    """The plain, reflected and in-place forms of a binary operator.
+
+    A function that `has_plan` always records the step that this gives, so it need not be called.
+    """
 
     def plain(self: Array, other: Any, /) -> Any:
         if type(other) in _USUAL_OPERANDS or _is_operand(other):
@@ -46,12 +90,17 @@ def _operators(name: str) -> tuple[Operator, Operator, Operator]:
             return getattr(xp, name)(other, self)
         return NotImplemented
 
+    def plan(*operands: Spec | type) -> Any:
+        return getattr(xp, name).plan(*operands)
+
     def in_place(self: Array, other: Any, /) -> Array:
         if type(other) not in _USUAL_OPERANDS:
             other = xp.conversion.without_labels(other)
         result: Array = getattr(xp, name)(self, other)
         return result if self.is_scalar else xp.ufuncs.store(result, self)
 
+    if has_plan:
+        return recorder(plan, plain), recorder(plan, reflected, is_reflected=True), in_place
     return plain, reflected, in_place
 
 
@@ -208,19 +257,19 @@ class Array:
 
     # Operators.
 
-    __add__, __radd__, __iadd__ = _operators("add")
-    __sub__, __rsub__, __isub__ = _operators("subtract")
-    __mul__, __rmul__, __imul__ = _operators("multiply")
-    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __add__, __radd__, __iadd__ = _operators("add", has_plan=True)
+    __sub__, __rsub__, __isub__ = _operators("subtract", has_plan=True)
+    __mul__, __rmul__, __imul__ = _operators("multiply", has_plan=True)
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide", has_plan=True)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
     __mod__, __rmod__, __imod__ = _operators("remainder")
     __pow__, __rpow__, __ipow__ = _operators("pow")
     __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
-    __and__, __rand__, __iand__ = _operators("bitwise_and")
-    __or__, __ror__, __ior__ = _operators("bitwise_or")
-    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
-    __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift")
-    __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift")
+    __and__, __rand__, __iand__ = _operators("bitwise_and", has_plan=True)
+    __or__, __ror__, __ior__ = _operators("bitwise_or", has_plan=True)
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor", has_plan=True)
+    __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift", has_plan=True)
+    __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift", has_plan=True)
     __divmod__, __rdivmod__ = _operators("divmod")[:2]
     __eq__ = _operators("equal")[0]  # type: ignore[assignment]
     __ne__ = _operators("not_equal")[0]  # type: ignore[assignment]

@@ -120,6 +120,9 @@ def _recorder(function: Callable[..., Any], make_step: Callable[..., Step]) -> C
 
     @wraps(function)
     def recorder(*operands: Any, **options: Any) -> Array:
+        if len(operands) == 1:  # As for most, and quicker so.
+            node = node_of(operands[0])
+            return Array(record(step_for(node.spec, **options), (node,)))
         nodes = tuple(map(node_of, operands))
         return Array(record(step_for(*[node.spec for node in nodes], **options), nodes))
 

@@ -88,6 +88,8 @@ def reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
 
 def _count(x: Array, axis: Axes) -> int:
     shape = x.spec.shape
+    if type(axis) is int:
+        return shape[checked_axis(axis, len(shape))]
     return math.prod(map(shape.__getitem__, checked_axes(axis, len(shape))))
 
 

@@ -7,17 +7,17 @@ lookup and one node. A Python scalar's type is in the signature and its value is
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 import plait.numpy as xp
 from plait.errors import PlaitTypeError, PlaitValueError
-from plait.lazy.nodes import Node, Spec, Step, spec_of
+from plait.lazy.nodes import NUMBER, Node, Spec, Step, spec_of
 from plait.lazy.recording import record
 from plait.numpy.arguments import broadcast_shapes
-from plait.numpy.arrays import Array
+from plait.numpy.arrays import Array, recorder
 from plait.numpy.binding import traced_step
 from plait.numpy.conversion import as_array, asarray, is_labelled, node_of, to_numpy
 from plait.numpy.data_types import (
@@ -117,7 +117,7 @@ def apply_plan(plan: Planner, *operands: Any) -> Array:
     step, specs = plan(*[x.spec if type(x) is Node else type(x) for x in items])
     for i, item in enumerate(items):
         if type(item) is not Node:
-            items[i] = _scalar_node(item, specs[i])
+            items[i] = number_node(item, specs[i])
     return Array(record(step, tuple(items)))
 
 
@@ -131,10 +131,10 @@ def _apply_named(name: str, plan: Planner, *operands: Any) -> Array:
 _remembered = lru_cache(maxsize=256)(to_numpy)
 
 
-def _scalar_node(number: Any, spec: Spec) -> Node:
-    """Each use of a number is a node of its own, so that a graph's key does not depend on it."""
+def number_node(number: Any, spec: Spec) -> Node:
+    """A Python scalar as an operand of the type that a plan wants."""
     may_hide_sign = not number or type(number) is complex  # 0.0 and -0.0 are one key.
-    return Node(spec, (to_numpy if may_hide_sign else _remembered)(number, spec.dtype), 0)
+    return Node(spec, (to_numpy if may_hide_sign else _remembered)(number, spec.dtype), 0, NUMBER)
 
 
 def unary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Unary:
@@ -155,28 +155,17 @@ def unary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Unary:
 
 def binary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Binary:
     plan = planner(name, kernel, _typing(reference))
+    general = partial(_apply_named, name, plan)
+    plain, reflected = recorder(plan, general), recorder(plan, lambda x, y: general(y, x), True)
 
     def function(
         x1: Any, x2: Any, /, out: Array | None = None, *, where: Any = True, dtype: Any = None
     ) -> Array:
         if out is not None or dtype is not None:
             return with_options(function, [x1, x2], out, where, dtype)
-        # The first three cases are `apply_plan` written out, since most recording is spent here.
-        first, second = type(x1), type(x2)
-        if first is Array and second is Array:
-            a, b = x1.own_node or x1.node, x2.own_node or x2.node
-            step = plan(a.spec, b.spec).step
-        elif first is Array and second in PYTHON_SCALARS:
-            a = x1.own_node or x1.node
-            step, specs = plan(a.spec, second)
-            b = _scalar_node(x2, specs[1])
-        elif second is Array and first in PYTHON_SCALARS:
-            b = x2.own_node or x2.node
-            step, specs = plan(first, b.spec)
-            a = _scalar_node(x1, specs[0])
-        else:
-            return _apply_named(name, plan, x1, x2)
-        return Array(record(step, (a, b)))
+        if type(x1) is Array:
+            return plain(x1, x2)
+        return reflected(x2, x1) if type(x2) is Array else general(x1, x2)
 
     def outer(x1: Any, x2: Any, /) -> Array:
         x, y = as_array(x1), as_array(x2)
@@ -188,7 +177,7 @@ def binary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Binary:
         else:
             xp.indexing.update_at(function, checked_out(x), key, value)
 
-    function.__dict__.update(outer=outer, at=at)
+    function.__dict__.update(plan=plan, outer=outer, at=at)
     return _named(function, name)
 
 

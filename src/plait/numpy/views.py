@@ -10,6 +10,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
@@ -233,11 +234,20 @@ def view(x: Array, window: Window, shape: Shape) -> Array:
 
 Maker = Callable[[Array, Any], Array]
 
-_routes: dict[tuple[Route | Spec, Maker, str], Route] = {}
+_routes: dict[tuple[Any, ...], Route] = {}
+
+
+class _Bounds:
+    """In a key of `_routes`, this comes before a slice's three parts, since slices do not hash."""
+
+
+# The values of these say all about them. Any object with `__index__` can bound a slice.
+_LITERAL = frozenset([int, np.int64, np.int32, NoneType, EllipsisType, _Bounds])
+_BOUNDS = _Bounds()
 
 
 def quick_view(make: Maker, x: Array, request: Any) -> Array:
-    """`make(x, request)`. If that is a view, its route is remembered by the request's `repr`."""
+    """`make(x, request)`. If that is a view and the request is literal, its route is remembered."""
     start: Route | Spec
     if node := x.own_node:
         base, start = x, node.spec
@@ -245,24 +255,22 @@ def quick_view(make: Maker, x: Array, request: Any) -> Array:
         base, start = x.as_view.base, x.as_view.route
     else:
         return make(x, request)
-    key = start, make, repr(request)
-    if route := _routes.get(key):
+    parts: list[Any] = []
+    for item in request if type(request) is tuple else (request,):
+        if type(item) is slice:
+            parts += _BOUNDS, item.start, item.stop, item.step
+        else:
+            parts.append(item)
+    if not _LITERAL.issuperset(map(type, parts)):
+        return make(x, request)
+    if route := _routes.get(key := (start, make, *parts)):
         return Array(None, View(base, route))
     result = make(x, request)
-    if result.as_view is not None and result.as_view.base is base and _is_literal(request):
+    if result.as_view is not None and result.as_view.base is base:
         if len(_routes) >= _ROUTES_KEPT:
             _routes.clear()
         _routes[key] = result.as_view.route
     return result
-
-
-def _is_literal(request: Any) -> bool:
-    """Whether its `repr` says all about it. Any object with `__index__` can bound a slice."""
-    if type(request) is slice:
-        request = request.start, request.stop, request.step
-    if type(request) is tuple:
-        return all(map(_is_literal, request))
-    return request is None or request is ... or isinstance(request, (int, np.integer))
 
 
 def _base_and_path(x: Array) -> tuple[Array, Path]:
