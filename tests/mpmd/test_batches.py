@@ -266,6 +266,18 @@ def test_stages_written_for_one_device():
     check(columns, loss, rows, rows=12, meshes=[MESH] * 3)
 
 
+def test_weights_and_states_may_be_split_as_the_rows_are():
+    gathering = over_devices(
+        lambda w, h: dense(cc.all_gather(w, "d", tiled=True), h), P("d"), P("d")
+    )
+    adding = over_devices(xp.add, P("d"), P("d"))
+
+    def middle(w, h):
+        return adding(dense(w, h), plait.random.normal(KEY, h.shape))
+
+    check(middle, first=gathering, rows=4, microbatches=2, meshes=[MESH] * 3)
+
+
 @pytest.mark.parametrize(
     ("layer", "rows", "message"),
     [

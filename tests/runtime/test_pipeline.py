@@ -96,12 +96,13 @@ from support.pipelines import inputs_for, training
 
 mesh, rng = plait.Mesh({"x": 2}), np.random.default_rng(0)
 layer = lambda w, h: xp.tanh(plait.shard(h, mesh, None, "x") @ w)
-step = plait.pipeline([layer] * 2, lambda h, y: xp.mean(h * y), meshes=[mesh] * 2, microbatches=2)
-loss, results = step(list(rng.normal(size=(2, 6, 6))), *rng.normal(size=(2, 5, 6)))
+error = lambda h, y: (xp.sqrt(xp.sum(h * h * (y > 0)) / xp.sum(y > 0)), h)
+step = plait.pipeline([layer] * 2, error, meshes=[mesh] * 2, microbatches=2)
+(loss, h), results = step(list(rng.normal(size=(2, 6, 6))), *rng.normal(size=(2, 5, 6)))
 for schedule in ("1F1B", "ZeroBubbleH1", "Circular"):
     module = plait.parse(training(4, 3, schedule, 1 + (schedule == "Circular"))[0])
     results += plait.compile(module)(*inputs_for(module))
-print(hashlib.sha256(b"".join(np.asarray(r).tobytes() for r in [loss, *results])).hexdigest())
+print(hashlib.sha256(b"".join(np.asarray(r).tobytes() for r in [loss, h, *results])).hexdigest())
 """
 
 FAILING = """

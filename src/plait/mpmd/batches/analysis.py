@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from functools import partial
+import contextlib
+from collections.abc import Mapping
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -14,9 +14,9 @@ from plait.autodiff.dependence import closed_regions, inputs_of
 from plait.autodiff.markers import CHECKPOINT, CUSTOM_VJP, erase_markers
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
-from plait.dialects.sdy.manual import device_groups
 from plait.interp import interpret
 from plait.ir import Function, Module, Op, Region, Value
+from plait.mpmd.batches.dealing import check_dealing, manual_axes_of
 from plait.mpmd.batches.forms import SUMMED, WHOLE, Form, Forms, Obstacle, Plan, Rows
 from plait.mpmd.batches.plans import can_follow, plan_along, plan_by_row_numbers, plan_on_terms
 
@@ -141,36 +141,29 @@ class Cut:
         return Plan(tuple(forms), results, (primal, forward, backward))
 
     def _manual(self, op: Op, forms: Forms) -> Plan:
-        """If the rows are split over devices, each microbatch deals its own out anew.
-
-        Then nothing may depend on which device has a row, and only sums may pass between devices.
-        """
-        ins = [_manual_axes(op, sharding) for sharding in op["in_shardings"]]
+        ins = [manual_axes_of(op, sharding) for sharding in op["in_shardings"]]
         pairs = zip(ins, forms, strict=True)
         axes = max([dims[form.dim] for dims, form in pairs if isinstance(form, Rows)], default=())
-        if not axes:
-            cut = self._inner(op.regions[0], forms, op)
-        else:
-            forms = list(map(partial(self._as_dealt, axes), op.operands, ins, forms))
-            cut = self._inner(op.regions[0], forms, op, self.rows // sdy.size_of(axes) or 1)
-            _refuse_exchanges_of_rows(cut, op["in_shardings"][0].mesh, axes)
-        outs = [_manual_axes(op, sharding) for sharding in op["out_shardings"]]
-        tensors = zip(op.operands + op.results, ins + outs, [*forms, *cut.results], strict=True)
-        for value, dims, form in tensors:
-            if isinstance(form, Rows):
-                is_even = value.shape[form.dim] % self.rows == 0 and (form.outer == 1 or not axes)
-                fits = is_even and dims[form.dim] == axes
-            else:
-                fits = set(axes).isdisjoint([axis for dim in dims for axis in dim])
-            if not fits:
-                raise Obstacle(op, "depends on which device has a row")
-        return Plan(tuple(forms), cut.results, (cut,))
 
-    def _as_dealt(self, axes: sdy.Axes, value: Value, dims: list[sdy.Axes], form: Form) -> Form:
-        """A whole value that is split as the rows are, such as a first state, has rows too."""
-        if form is WHOLE and axes in dims and value.shape[dims.index(axes)] % self.rows == 0:
-            return Rows(dims.index(axes))
-        return form
+        def attempt(forms: Forms) -> Plan:
+            cut = self._inner(op.regions[0], forms, op, self.rows // sdy.size_of(axes) or 1)
+            check_dealing(op, cut, axes, self.rows)
+            return Plan(tuple(forms), cut.results, (cut,))
+
+        # A whole value that is split as the rows are may be a weight, or have rows of its own.
+        as_rows = [
+            Rows(dims.index(axes))
+            if form is WHOLE
+            and axes
+            and axes in dims
+            and x.shape[dims.index(axes)] % self.rows == 0
+            else form
+            for x, dims, form in zip(op.operands, ins, forms, strict=True)
+        ]
+        if as_rows != list(forms):
+            with contextlib.suppress(Obstacle):
+                return attempt(as_rows)
+        return attempt(forms)
 
 
 def cotangent_form(form: Form) -> Form:
@@ -188,26 +181,3 @@ def _common(op: Op, *choices: Forms) -> tuple[Form, ...]:
     if any(len(column) > 1 for column in columns):
         raise Obstacle(op, "gives a value whose rows are not always in the same place")
     return tuple([column.pop() if column else WHOLE for column in columns])
-
-
-def _manual_axes(op: Op, sharding: sdy.Sharding) -> list[sdy.Axes]:
-    """Those that split each dimension."""
-    names = op["manual_axes"]
-    return [tuple([a for a in dim.axes if a.name in names and a.size > 1]) for dim in sharding.dims]
-
-
-def _all_plans(cut: Cut) -> Iterator[tuple[Op, Plan]]:
-    for op, plan in cut.plans.items():
-        yield op, plan
-        for inner in plan.regions:
-            yield from _all_plans(inner)
-
-
-def _refuse_exchanges_of_rows(cut: Cut, mesh: sdy.Mesh, axes: sdy.Axes) -> None:
-    lines = device_groups(mesh, [axis.name for axis in axes])
-    coordinate = {device: index for line in lines for index, device in enumerate(line)}
-    for op, plan in _all_plans(cut):
-        groups = op.attributes.get("replica_groups") or op.attributes.get("source_target_pairs", ())
-        crosses = any(len(set(map(coordinate.get, group))) > 1 for group in groups)
-        if crosses and any(isinstance(form, Rows) for form in plan.inputs):
-            raise Obstacle(op, "makes the rows of different devices interact")
