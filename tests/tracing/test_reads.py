@@ -123,6 +123,25 @@ def test_values_that_keep_changing_compile_a_few_programs(monkeypatch):
     assert len(built) == 3
 
 
+@pytest.mark.parametrize("is_looked_at", [False, True])
+def test_a_plait_array_that_keeps_changing_is_passed_in(is_looked_at):
+    state, traces = xp.zeros(1000), []
+
+    @plait.jit
+    def step(x):
+        traces.append(None)
+        state[1] += x
+        return state[:2] * (float(gain) if is_looked_at else gain)
+
+    gain = xp.asarray(0.0)
+    for n in range(1, 6):
+        gain += 1
+        state[0] = -n
+        assert step(1.0).tolist() == [-n * n, n * n]
+    assert len(traces) == (5 if is_looked_at else 2)
+    assert plait.jit(lambda: step(1.0) + step(1.0))().tolist() == [-50, 65]
+
+
 def test_what_is_not_read_does_not_trace_again():
     state = types.SimpleNamespace(rate=2.0, time=0.0, traces=0)
     count, data, log, settings = 0, np.zeros(3), [], {"rate": 1, "time": 0}

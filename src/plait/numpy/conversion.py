@@ -83,6 +83,8 @@ def asarray(
 
     With `copy=False` the memory is shared, so each side sees what the other writes.
     """
+    if type(obj) is Array and dtype is device is None and not copy and not obj.spec.weak:
+        return obj
     check_device(device)
     wanted = None if dtype is None else dtype_of(dtype)
     if type(obj) is Array:

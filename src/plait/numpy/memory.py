@@ -138,7 +138,8 @@ def claim(array: Array) -> Any:
 
     The caller must hold no reference to the array's node, and must give the array a new one.
     """
-    evaluate((array.node,))
+    if array.node.value is None:
+        evaluate((array.node,))
     if is_sole_owner(array):
         return array.node.value
     node = array.node

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,16 +12,17 @@ import numpy as np
 from plait.checks.failures import Reports
 from plait.driver.executable import Runner
 from plait.errors import PlaitError, PlaitValueError
+from plait.ir import Region
 from plait.lazy.evaluation import evaluate
 from plait.lazy.nodes import Node, Spec, concrete, placeholder, spec_of_type
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import asarray, is_masked, node_of
 from plait.numpy.data_types import dtype_of
-from plait.numpy.memory import claim, copied, writing
-from plait.tracing.edits import Edits
-from plait.tracing.snapshots import Snapshot
-from plait.tracing.trace import Traced
-from plait.tracing.writes import check_target, home_of, overlaps_any, write_back
+from plait.numpy.memory import check_writable_now, claim, copied, writing
+from plait.numpy.views import check_writable
+from plait.tracing.recordings import Recording
+from plait.tracing.signatures import Call
+from plait.tracing.writes import home_of, write_back
 
 _LOCKS = 61
 _locks: list[threading.RLock] = []  # Each guards the arrays whose address falls to it.
@@ -37,132 +37,148 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_locks)
 
 
-class Recording(NamedTuple):
-    """A trace of a jitted function, and what it takes to use that again."""
+class Plan(NamedTuple):
+    """Which of a program's inputs it may overwrite, and which arrays get its first results.
 
-    traced: Traced  # With `edits`, it gives a pair: the function's result, and their new arrays.
-    edits: Edits | None
-    snapshot: Snapshot | None  # None if the trace is good for one call only.
-    arrays: list[Any]  # Those that the function can read besides its arguments.
+    Each is a position among the inputs: the leaves, then the captured arrays, and then the arrays
+    that are written to without being read, which the program is not given.
+    """
 
-    def holds(self) -> bool:
-        return self.snapshot is not None and self.snapshot.holds()
+    targets: tuple[int, ...]
+    lent: frozenset[int]
+    consumed: frozenset[int]  # Donated, and not written back.
+    others: tuple[Array, ...]  # The inputs after the leaves.
 
-    def is_misled_by(self, leaves: Sequence[Any]) -> bool:
-        """Whether an array that it writes to overlaps another, which the trace did not know."""
-        written, outside = self.traced.written, self.traced.outside
-        if written and overlaps_any(written, [*leaves, *self.arrays]):
-            return True
-        return bool(outside) and overlaps_any(range(len(outside)), [*outside, *leaves])
+
+def plan_writes(recording: Recording, call: Call, ended: frozenset[int]) -> tuple[Region, Plan]:
+    """The body of the program. Nothing can see a write to the arguments that have `ended`.
+
+    The new values of arrays come before the function's results, so as to get their own memory.
+    """
+    traced, first = recording.traced, len(call.leaves)
+    region, count = traced.region, len(traced.specs)
+    live = {id(traced.captured[n]): first + n for n in recording.live}
+    unread = [x for x in traced.outside if id(x) not in live]
+    places = live | {id(x): n for n, x in enumerate(unread, len(region.arguments))}
+    written = [*traced.written, *[places[id(x)] for x in traced.outside]]
+    last = {i: v for i, v in zip(written, region.results[count:], strict=True) if i not in ended}
+    lent = call.donated.union([i for i in last if i < len(region.arguments)])
+    plan = Plan(tuple(last), lent, call.donated.difference(last), (*traced.captured, *unread))
+    return Region(region.arguments, region.ops, [*last.values(), *region.results[:count]]), plan
 
 
 class Compiled:
-    """Its runner takes the leaves, then the arrays that the function closed over.
-
-    It gives the new values of the arrays that are written to, then the function's results, then
-    the reports of checks. The new values come first so that they get their arguments' memory.
-    """
+    """A runner for the body that `plan_writes` gives. Its last results report its checks."""
 
     __slots__ = (
-        "_captured", "_nodes", "_reports", "_runner", "_specs", "_unflatten", "consumed",
-        "holds", "is_pure", "recording", "written",
+        "_captured", "_live", "_plan", "_reports", "_runner", "_specs", "_unflatten", "holds",
+        "is_pure", "recording",
     )  # fmt: skip
 
-    def __init__(
-        self,
-        recording: Recording,
-        runner: Runner,
-        reports: Reports,
-        written: Sequence[int],
-        consumed: frozenset[int],
-    ) -> None:
+    def __init__(self, recording: Recording, plan: Plan, runner: Runner, reports: Reports) -> None:
         traced, snapshot = recording.traced, recording.snapshot
-        self.recording, self.written, self.consumed = recording, written, consumed
-        self.holds: Callable[[], bool] | None = None  # None stands for "always".
-        if snapshot is None or not snapshot.is_empty:
-            self.holds = bool if snapshot is None else snapshot.holds
-        self.is_pure = not (written or consumed or traced.outside)
-        self._runner, self._reports = reports.raising(runner) if self.is_pure else runner, reports
-        # While it holds the nodes, no assignment can overwrite their values.
-        self._nodes = [x.node for x in traced.captured]
-        self._captured = tuple([node.value for node in self._nodes])
+        self.recording, self._plan, self._reports = recording, plan, reports
+        self.is_pure = not (plan.targets or plan.consumed or recording.live)
+        self._runner = reports.raising(runner) if self.is_pure else runner
+        # The captured arrays hold their nodes, so no assignment can overwrite these values.
+        self._captured = tuple([x.node.value for x in traced.captured] if self.is_pure else [])
+        self._live = [(traced.captured[n], traced.captured[n].spec) for n in recording.live]
         self._specs = [spec_of_type(spec.type) for spec in traced.specs]
         self._unflatten = None if traced.structure.is_leaf() else traced.structure.unflatten
+        # Says whether the program still serves. None stands for "always".
+        self.holds: Callable[[], bool] | None = self._holds
+        if snapshot is not None and not self._live:
+            self.holds = None if snapshot.is_empty else snapshot.holds
+
+    def _holds(self) -> bool:
+        """An array that may change must still be on the same devices."""
+        if not self.recording.holds():
+            return False
+        evaluate([x.node for x, _ in self._live])
+        return all(x.spec is spec for x, spec in self._live)
 
     def run(self, values: list[Any]) -> Any:
-        """For a function that writes to nothing."""
+        """For a program that is pure: it writes to nothing, and captures only constants."""
         results = self._runner((*values, *self._captured))
         if self._unflatten is None:
             return _wrapped(results[0], self._specs[0])
         return self._unflatten(map(_wrapped, results, self._specs))
 
     def run_writing(self, leaves: Sequence[Any]) -> Any:
-        """For any function. The caller must hold no reference to a plait array's node or value.
+        """For any program. The caller must hold no reference to a plait array's node or value.
 
         A program may store the elements that it leaves unchanged too, so calls that write to one
         array take turns. If a check fails, the writes are made before the error is raised.
         """
-        targets = [*[leaves[i] for i in self.written], *self.recording.traced.outside]
-        for target in targets:
-            check_target(target)
-        with ExitStack() as stack:
-            for lock in _locks_for(targets):
-                stack.enter_context(lock)
-            values = self._values(leaves)
-            results = list(self._runner((*values, *self._captured)))
-            self._deliver(targets, values, results)
-        self._reports.raise_failure(tuple(results[self._reports.results :]))
+        inputs = (*leaves, *self._plan.others)
+        targets = [inputs[i] for i in self._plan.targets]
+        results = _holding(_locks_for(targets), self._run_locked, inputs, targets)
+        if self._reports.sites:
+            self._reports.raise_failure(tuple(results[self._reports.results :]))
         own = map(_wrapped, results[len(targets) :], self._specs)
         return next(own) if self._unflatten is None else self._unflatten(own)
 
-    def _values(self, leaves: Sequence[Any]) -> list[Any]:
-        """Memory that the program may overwrite is copied first if something else can see it."""
-        given = {*self.written, *self.consumed}
+    def _run_locked(self, inputs: Sequence[Any], targets: list[Any]) -> Sequence[Any]:
+        plan, count = self._plan, len(self.recording.traced.region.arguments)
         # A view may borrow its base's memory, which `claim` can tell only while its node lives.
-        kept = {i: x.node for i, x in enumerate(leaves) if i not in given and _is_view(x)}
+        views = {i: Array(x.node) for i, x in enumerate(inputs) if type(x) is Array and x.as_view}
         values = [
-            None if i in given else runner_value(Array(kept[i]) if i in kept else x)
-            for i, x in enumerate(leaves)
+            None if i in plan.lent else runner_value(views.get(i, inputs[i])) for i in range(count)
         ]
-        for i in given:
-            is_in_place = i not in self.consumed and isinstance(leaves[i], np.ndarray)
-            values[i] = runner_value(leaves[i]) if is_in_place else _claimed(leaves[i])
-        for leaf in (leaves[i] for i in self.consumed):
-            if type(leaf) is Array and leaf.own_node:
+        for i in plan.lent:
+            values[i] = _claimed(inputs[i]) if i in plan.consumed else _writable_value(inputs[i])
+        for i in plan.consumed:
+            if type(leaf := inputs[i]) is Array and leaf.own_node:
                 leaf.own_node = placeholder(leaf.spec, _donation_error)
-        return values
-
-    def _deliver(self, targets: list[Any], values: list[Any], results: list[Any]) -> None:
-        """Put the new values where they belong. Any result may lie in any memory that was lent."""
-        lent = {
-            n: values[i] for n, i in enumerate(self.written) if isinstance(targets[n], np.ndarray)
-        }
-        spoilt = [memory for n, memory in lent.items() if results[n] is not memory]
-        for n, result in enumerate(results if spoilt else ()):
-            if type(result) is np.ndarray and any(np.may_share_memory(result, x) for x in spoilt):
-                results[n] = copied(result, result.dtype)
+        results = self._runner(tuple(values))
+        for i, result in zip(plan.targets, results, strict=False):
+            if type(inputs[i]) is not Array and result is not values[i]:
+                results = _moved_out(results, values[i])
         for target, result in zip(targets, results, strict=False):
             if type(target) is Array and target.own_node:
                 target.own_node = concrete(result)
             elif result is not target:
                 write_back(target, Array(concrete(result)))
+        return results
+
+
+def _moved_out(results: tuple[Any, ...], memory: Any) -> tuple[Any, ...]:
+    """The results, none of them in this memory. A program may leave any in any that it was lent."""
+    if type(memory) is not np.ndarray:
+        return results
+    are_in = [type(x) is np.ndarray and np.may_share_memory(x, memory) for x in results]
+    return tuple([copied(x, x.dtype) if b else x for x, b in zip(results, are_in, strict=True)])
 
 
 def _locks_for(targets: Sequence[Any]) -> list[Any]:
-    """Every thread takes them in one order."""
+    """Every thread takes them from last to first."""
     theirs = {id(home_of(x)) % _LOCKS for x in targets if type(x) is not Array}
-    has_ours = any(type(x) is Array for x in targets)
-    return [*[_locks[n] for n in sorted(theirs)], *[writing()] * has_ours]
+    ours = [writing()] if Array in map(type, targets) else []
+    return ours + [_locks[n] for n in sorted(theirs)]
 
 
-def _is_view(x: Any) -> bool:
-    return type(x) is Array and x.as_view is not None
+def _holding(locks: list[Any], function: Callable[..., Any], *arguments: Any) -> Any:
+    if not locks:
+        return function(*arguments)
+    with locks.pop():
+        return _holding(locks, function, *arguments)
 
 
-def _claimed(leaf: Any) -> Any:
-    array = leaf if type(leaf) is Array else asarray(leaf)
-    evaluate([array.node])
-    return array.node.value if array.own_node and array.spec.sharding else claim(array)
+def _writable_value(x: Any) -> Any:
+    """The value of an array that is to be written to, in its own memory if that can be."""
+    if isinstance(x, np.ndarray):
+        check_writable_now(x)
+        return runner_value(x)
+    if type(x) is Array and not x.own_node:
+        check_writable(x)
+    return _claimed(x)
+
+
+def _claimed(x: Any) -> Any:
+    """Memory that something else can still see is copied first."""
+    if type(x) is not Array:
+        return claim(asarray(x))
+    return x.own_node.value if x.own_node and x.own_node.spec.sharding else claim(x)
 
 
 def _donation_error() -> PlaitError:
@@ -173,12 +189,21 @@ def _wrapped(value: Any, spec: Spec) -> Array:
     return Array(Node(spec, value, spec.weight) if type(value) is np.ndarray else concrete(value))
 
 
+def is_ready(x: Any) -> bool:
+    """Whether it is a NumPy array that a runner can take as it is."""
+    return type(x) is np.ndarray and (f := x.flags).c_contiguous and f.aligned and x.dtype.isnative
+
+
 def runner_value(leaf: Any) -> Any:
     """What the runner is given for a leaf. A NumPy array is copied only if its layout needs it."""
+    if type(leaf) is Array and (node := leaf.own_node) and node.value is not None:
+        return node.value
     if type(leaf) is Array and leaf.loan:
         leaf = leaf.storage.value  # A program reads it at once, so it needs no copy.
         if type(leaf) is not np.ndarray:
             return leaf
+    if is_ready(leaf):
+        return leaf
     if isinstance(leaf, np.ndarray) and not is_masked(leaf):
         return np.require(leaf, dtype_of(leaf.dtype), ["C", "A", "E"])
     evaluate([node := node_of(leaf)])

@@ -8,8 +8,6 @@ from functools import cached_property, reduce, update_wrapper
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from plait.checks.failures import Reports
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.driver.compiler import build_runner
@@ -24,13 +22,12 @@ from plait.numpy.arrays import Array
 from plait.numpy.conversion import is_labelled, node_of, to_numpy
 from plait.numpy.data_types import PYTHON_SCALARS
 from plait.numpy.memory import value_of
-from plait.tracing.compiled import Compiled, Recording, runner_value
-from plait.tracing.edits import Editing, Edits
+from plait.tracing.compiled import Compiled, is_ready, plan_writes, runner_value
+from plait.tracing.edits import Editing
 from plait.tracing.manual_axes import manual_axes_key
-from plait.tracing.reads import find_reads
+from plait.tracing.recordings import Recording, record_call
 from plait.tracing.signatures import Call, Parameters
-from plait.tracing.snapshots import Draws, Snapshot
-from plait.tracing.trace import mutable_scalars, name_of, trace_leaves
+from plait.tracing.trace import name_of
 from plait.tracing.trees import flatten_with_orders, tree_map
 from plait.tracing.writes import as_shared
 
@@ -40,9 +37,6 @@ if TYPE_CHECKING:
 Chooser = Callable[[Module], Module]  # Gives a module the shardings that it lacks.
 
 _SIGNATURES_KEPT = 256
-# So many traces of one signature compile in the numbers that they read. Later ones pass them to
-# the program, which then serves whatever those become.
-_MOST_BAKED = 2
 
 
 def jit(
@@ -106,7 +100,7 @@ class Jitted:
         self._quick: dict[Hashable, Compiled] = {}  # The same programs, by keys that cost less.
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if current.trace is not None or not self._parameters.are_plain:
+        if current.trace is not None or self._parameters.has_static:
             return self._call(arguments, keywords)
         key: list[Any] = []
         leaves: Sequence[Any] = arguments
@@ -135,7 +129,7 @@ class Jitted:
             return self._function(*arguments, **keywords)  # Only their own library knows labels.
         compiled = self._program_for(call, quick_key) if current.trace is None else None
         recording = compiled.recording if compiled else self._recording(call)
-        if recording.is_misled_by(leaves):
+        if not (compiled and compiled.is_pure) and recording.is_misled_by(leaves):
             return self._call_untraced(call)
         if compiled is None:
             result = recording.traced(leaves)
@@ -168,7 +162,7 @@ class Jitted:
         # One choice of shardings serves every call, so results can be fed back as arguments.
         key = call.key(with_shardings=self._chooser is None), ended
         compiled = self._compiled.get(key)
-        if compiled is None or not compiled.recording.holds():
+        if compiled is None or (compiled.holds is not None and not compiled.holds()):
             compiled = self._compile(call, ended)
             _remember(self._compiled, key, compiled)
         if quick_key is not None and compiled.recording.edits is None:
@@ -177,15 +171,9 @@ class Jitted:
 
     def _compile(self, call: Call, ended: frozenset[int]) -> Compiled:
         recording = self._recording(call)
-        traced = recording.traced
-        region, count = traced.region, len(traced.specs)
-        evaluate(nodes := [x.node for x in traced.captured])
-        specs = (*call.specs(), *[node.spec for node in nodes])
-        last = dict(zip(traced.written, region.results[count:], strict=False))
-        written = [i for i in last if i not in ended]
-        results = [*[last[i] for i in written], *region.results[count + len(last) :]]
-        body = Region(region.arguments, region.ops, [*results, *region.results[:count]])
-        lent = call.donated.union(written)
+        body, plan = plan_writes(recording, call, ended)
+        evaluate(nodes := [x.node for x in recording.traced.captured])
+        specs, lent = (*call.specs(), *[node.spec for node in nodes]), plan.lent
         is_retraced = self._trace_counts.get(_trace_key(call), 0) > 1
         key = (region_key(body), specs, lent) if is_retraced else None
         if (built := self._runners.get(key)) is None:
@@ -194,45 +182,17 @@ class Jitted:
             built = build_runner(module, backend_for(specs), lent), reports
             if is_retraced:
                 _remember(self._runners, key, built)
-        return Compiled(recording, *built, written, call.donated.difference(written))
+        return Compiled(recording, plan, *built)
 
     def _recording(self, call: Call) -> Recording:
         key = _trace_key(call)
         if (recording := self._recordings.get(key)) is None or not recording.holds():
             count = self._trace_counts.get(key, 0)
-            recording = self._trace(call, bake=count < _MOST_BAKED)
+            recording = record_call(self._function, call, self._parameters.leaf_names(call), count)
             _remember(self._trace_counts, key, count + 1)
             if recording.snapshot is not None:
                 _remember(self._recordings, key, recording)
         return recording
-
-    def _trace(self, call: Call, bake: bool) -> Recording:
-        edits: Edits | None = None
-
-        def on_leaves(*tracers: Array) -> Any:
-            nonlocal edits
-            arguments: Any = call.structure.unflatten(tracers)
-            editing = Editing(arguments, tracers)
-            result = call.apply(self._function, arguments)
-            edits, arrays = editing.edits()
-            return result if edits is None else (result, arrays)
-
-        reads = find_reads(self._function, *[value for _, value in call.static])
-        snapshot, names = Snapshot(reads), self._parameters.leaf_names(call)
-        with Draws(reads) as draws:
-            traced = trace_leaves(
-                on_leaves,
-                call.specs(),
-                name_of(self._function),
-                bake,
-                names,
-                writes=True,
-                declared=mutable_scalars(call.leaves),
-            )
-        # What it takes from a trace around it will be different the next time, too.
-        is_passing = draws.happened or reads.advances or any(x.is_traced for x in traced.captured)
-        is_lasting = not is_passing and not traced.outside and snapshot.holds()
-        return Recording(traced, edits, snapshot if is_lasting else None, reads.arrays)
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Module:
         """The function's StableHLO. Only the shapes and dtypes of array arguments matter.
@@ -316,9 +276,7 @@ def _ready_values(leaves: Iterable[Any], key: list[Any]) -> list[Any] | None:
         if type(x) is Array and (node := x.own_node) and node.value is not None:
             values.append(node.value)
             key.append(node.spec if node.spec.shape else (node.spec, x.is_declared))
-        elif (
-            type(x) is np.ndarray and x.flags.c_contiguous and x.flags.aligned and x.dtype.isnative
-        ):
+        elif is_ready(x):
             values.append(x)
             key.append((x.shape, x.dtype))
         elif spec := PYTHON_SCALARS.get(type(x)):

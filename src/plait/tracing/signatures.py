@@ -72,7 +72,7 @@ class Parameters:
         self._static, self._donated = self._slots(static), self._slots(donated)
         if both := self._static & self._donated:
             raise PlaitValueError(f"the argument {min(both, key=str)!r} is both static and donated")
-        self.are_plain = not self._static and not self._donated
+        self.has_static = bool(self._static)
 
     def _slots(self, choice: Choice) -> set[Slot]:
         positions = integers(choice[0], "an argument's position")

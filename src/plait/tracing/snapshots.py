@@ -7,7 +7,7 @@ import os
 import pickle
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from operator import call, is_
@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.lazy.nodes import Node
 from plait.lazy.traces import TracerError
 from plait.numpy.arrays import Array
 from plait.numpy.devices import is_foreign_gpu_array
@@ -33,19 +34,33 @@ class Snapshot:
     such mark of a change, so its bytes are kept and compared, unless it is read-only.
     """
 
-    __slots__ = ("_conditions", "_getters", "_values", "is_empty")
+    __slots__ = ("_conditions", "_getters", "_nodes", "_places", "_values")
 
     def __init__(self, reads: Reads) -> None:
-        places = [*reads.places]
+        self._places = reads.places
+        self._nodes: dict[int, tuple[Array, Node]] = {}  # Of plait's arrays, by their owners' ids.
         self._conditions = [*map(_has_members, reads.containers), *map(_has_length, reads.sized)]
         for array in reads.arrays:
-            if type(array) is Array and not settled(array.owner):
-                places.append((partial(getattr, array.owner, "own_node"), array.owner.own_node))
+            if type(array) is Array and not settled(owner := array.owner):
+                self._nodes[id(owner)] = owner, owner.node
             else:
                 self._conditions += _has_elements(array)
-        self._getters = [get for get, _ in places]
-        self._values = [value for _, value in places]
-        self.is_empty = not places and not self._conditions
+        self.forget(())
+
+    def owners(self) -> list[Array]:
+        return [owner for owner, _ in self._nodes.values()]
+
+    def forget(self, owners: Iterable[Array]) -> None:
+        """Let these arrays change."""
+        for owner in owners:
+            del self._nodes[id(owner)]
+        nodes = [(partial(getattr, x, "own_node"), node) for x, node in self._nodes.values()]
+        self._getters = [get for get, _ in (*self._places, *nodes)]
+        self._values = [value for _, value in (*self._places, *nodes)]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._getters and not self._conditions
 
     def holds(self) -> bool:
         is_same = all(map(is_, map(call, self._getters), self._values))

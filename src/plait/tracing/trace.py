@@ -85,7 +85,9 @@ def trace(
 
 def mutable_scalars(leaves: Sequence[Any]) -> tuple[int, ...]:
     """The positions of the arrays of no dimensions that `+=` changes in place."""
-    return tuple([i for i, x in enumerate(leaves) if not getattr(x, "ndim", 1) and is_mutable(x)])
+    return tuple(
+        [i for i, x in enumerate(leaves) if getattr(x, "shape", 1) == () and is_mutable(x)]
+    )
 
 
 def trace_leaves(

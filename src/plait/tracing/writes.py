@@ -20,7 +20,7 @@ from plait.numpy.arrays import Array
 from plait.numpy.conversion import borrowing
 from plait.numpy.devices import is_foreign_gpu_array
 from plait.numpy.memory import check_writable_now
-from plait.numpy.views import check_writable, layout_of, peek, write
+from plait.numpy.views import layout_of, peek, write
 from plait.runtime.cuda import arrays as gpu_arrays
 from plait.runtime.cuda.device import gpu
 from plait.tracing.reads import find_reads
@@ -37,14 +37,6 @@ def is_mutable(x: Any) -> bool:
         return not x.is_scalar
     is_array = hasattr(x, "__setitem__") and hasattr(x, "shape") and not isinstance(x, np.generic)
     return is_array and not type(x).__module__.startswith("jax")
-
-
-def check_target(target: Any) -> None:
-    """Raise unless the array can be written to now."""
-    if type(target) is Array:
-        check_writable(target)
-    elif is_mutable(target):
-        check_writable_now(target)
 
 
 def write_back(target: Any, value: Array) -> None:
@@ -74,8 +66,10 @@ def _write_on_gpu(target: Any, value: gpu_arrays.DeviceArray) -> None:
 
 def home_of(x: Any) -> object:
     """The array that owns the memory, or None if that is unknown. Separate homes never overlap."""
+    if type(x) is np.ndarray and x.base is None:
+        return x
     if type(x) is Array:
-        if (owner := x.owner).loan is None:
+        if (owner := x.as_view.base if x.as_view else x).loan is None:
             return owner
         x = x.storage.value
     elif type(x) is not np.ndarray and not is_mutable(x):
@@ -85,9 +79,17 @@ def home_of(x: Any) -> object:
     return x if isinstance(x, np.ndarray) else None
 
 
-def overlaps_any(targets: Iterable[int], arrays: Sequence[Any]) -> bool:
+def is_misled(traced: Traced, leaves: Sequence[Any], others: Sequence[Any]) -> bool:
+    """Whether an array that the function writes to overlaps a leaf, or another that it reads."""
+    written, outside = traced.written, traced.outside
+    if written and _overlaps_any(written, [*leaves, *others]):
+        return True
+    return bool(outside) and _overlaps_any(range(len(outside)), [*outside, *leaves])
+
+
+def _overlaps_any(targets: Iterable[int], arrays: Sequence[Any]) -> bool:
     """Whether any of the arrays at these positions shares an element with another."""
-    homes = [id(home_of(x)) for x in arrays]
+    homes = list(map(id, map(home_of, arrays)))
     if id(None) not in homes and len(set(homes)) == len(homes):
         return False
     sharing = defaultdict(list)
@@ -105,8 +107,7 @@ def refuse_overlaps(transform: str, traced: Traced, leaves: Sequence[Any], *root
     """`roots` are the function that was traced, and whatever else it was given."""
     if not traced.written and not traced.outside:
         return
-    seen, outside = [*leaves, *find_reads(*roots).arrays], traced.outside
-    if overlaps_any(traced.written, seen) or overlaps_any(range(len(outside)), [*outside, *leaves]):
+    if is_misled(traced, leaves, find_reads(*roots).arrays):
         raise PlaitValueError(
             f"under {transform}, a function writes to an array that it also sees as another "
             "argument, or from outside. Pass a copy in one of the two places"

@@ -1,0 +1,105 @@
+"""Traces one call of a jitted function, and finds out for how long that trace stays right."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from plait.lazy.nodes import UNKNOWABLE, Node, Spec, Step
+from plait.lazy.traces import current
+from plait.numpy.arrays import Array
+from plait.numpy.binding import built_step
+from plait.numpy.memory import writing
+from plait.tracing.edits import Editing, Edits
+from plait.tracing.reads import find_reads
+from plait.tracing.signatures import Call
+from plait.tracing.snapshots import Draws, Snapshot
+from plait.tracing.trace import Traced, mutable_scalars, name_of, trace_leaves
+from plait.tracing.writes import is_misled
+
+# So many traces of one signature compile in the numbers that they read. Later ones pass them to
+# the program, which then serves whatever those become.
+_MOST_BAKED = 2
+
+
+class Recording(NamedTuple):
+    traced: Traced  # With `edits`, it gives a pair: the function's result, and their new arrays.
+    edits: Edits | None
+    snapshot: Snapshot | None  # None if the trace is good for one call only.
+    arrays: list[Any]  # Those that the function can read besides its arguments.
+    live: tuple[int, ...]  # The captured arrays that are the user's own, and so may change.
+
+    def holds(self) -> bool:
+        return self.snapshot is not None and self.snapshot.holds()
+
+    def is_misled_by(self, leaves: Sequence[Any]) -> bool:
+        return is_misled(self.traced, leaves, self.arrays)
+
+
+def record_call(
+    function: Callable[..., Any], call: Call, names: Sequence[str], earlier: int
+) -> Recording:
+    """`earlier` counts the traces of this signature that have gone out of date.
+
+    The first trace takes all that it reads to be constant, which gives the best program.
+    """
+    edits: Edits | None = None
+
+    def on_leaves(*tracers: Array) -> Any:
+        nonlocal edits
+        arguments: Any = call.structure.unflatten(tracers)
+        editing = Editing(arguments, tracers)
+        result = call.apply(function, arguments)
+        edits, arrays = editing.edits()
+        return result if edits is None else (result, arrays)
+
+    reads = find_reads(function, *[value for _, value in call.static])
+    snapshot, bake, declared = Snapshot(reads), earlier < _MOST_BAKED, mutable_scalars(call.leaves)
+    may_change = snapshot.owners() if earlier and current.trace is None else []
+    with Draws(reads) as draws, _veiled(may_change) as veils:
+        traced = trace_leaves(
+            on_leaves, call.specs(), name_of(function), bake, names, writes=True, declared=declared
+        )
+    unseen = {veil: x for veil, x in veils.items() if veil.value is None and not veil.walked}
+    live = tuple([n for n, x in enumerate(traced.captured) if x.node in unseen])
+    traced = replace(traced, captured=tuple([unseen.get(x.node, x) for x in traced.captured]))
+    snapshot.forget(unseen.values())
+    is_passing = (
+        draws.happened
+        or reads.advances
+        or any(x.is_traced for x in traced.captured)  # The trace around it will be another.
+        or not {*map(id, traced.outside)} <= {*map(id, unseen.values())}
+        or not snapshot.holds()  # It has itself changed what it reads.
+    )
+    return Recording(traced, edits, None if is_passing else snapshot, reads.arrays, live)
+
+
+@lru_cache(maxsize=256)
+def _identity(spec: Spec) -> Step:
+    return built_step(lambda builder, x: x, [spec], {})
+
+
+@contextmanager
+def _veiled(arrays: Sequence[Array]) -> Iterator[dict[Node, Array]]:
+    """Meanwhile each array has a pending node of the same value, so other threads see no change.
+
+    If nothing evaluates that node, then no decision was taken on the array's elements, and the
+    trace is right whatever they become.
+    """
+    veils = {}
+    with writing():
+        for x in arrays:
+            if (node := x.own_node) and node.weight != UNKNOWABLE:
+                same = _identity(node.spec)
+                x.own_node = veil = Node(node.spec, None, node.weight, same, (node,), node.since)
+                veils[veil] = x, node
+    try:
+        yield {veil: x for veil, (x, _) in veils.items()}
+    finally:
+        with writing():
+            for veil, (x, node) in veils.items():
+                if x.own_node is veil:
+                    x.own_node = node
