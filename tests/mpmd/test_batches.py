@@ -242,6 +242,25 @@ def test_metrics_and_terms_of_the_loss_from_earlier_stages(schedule):
             np.testing.assert_allclose(np.asarray(a), np.asarray(b), atol=1e-12, strict=True)
 
 
+def test_a_mask_may_travel_beside_the_activations():
+    layers = [
+        plait.checkpoint(lambda w, h: (dense(w, h[0]), h[1])),
+        lambda w, h: plait.fori_loop(0, 2, lambda _, h: (dense(w, h[0]), h[1]), h),
+    ]
+
+    def loss(h, y):
+        return xp.sum(h[0] * h[1] * y) / xp.sum(h[1])
+
+    def whole(params):
+        return loss(layers[1](params[1], layers[0](params[0], (x, mask))), y)
+
+    x, y, mask = NUMBERS.random((3, ROWS, WIDTH))
+    got = plait.pipeline(layers, loss, meshes=2, microbatches=3)(PARAMS[:2], (x, mask), y)
+    wanted = plait.value_and_grad(whole)(PARAMS[:2])
+    for a, b in zip(flatten(got)[0], flatten(wanted)[0], strict=True):
+        np.testing.assert_allclose(np.asarray(a), np.asarray(b), atol=1e-12)
+
+
 def test_microbatches_share_their_code_and_draw_only_their_own_random_numbers():
     def functions(count):
         module = check(dropout, masked, rows=2 * count, microbatches=count)

@@ -99,7 +99,11 @@ def watch_for_exit() -> None:
             _flush_output()
             library.COMM_WORLD.Abort(1)
 
-    atexit.register(lambda: os.getpid() == owner and _leave())
+    def leave() -> None:
+        if os.getpid() == owner:
+            _leave()
+
+    atexit.register(leave)
     sys.excepthook = report_and_abort
 
 

@@ -7,14 +7,16 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, wraps
 from typing import Any
 
-from plait.autodiff.dependence import call
+from plait.autodiff.markers import CHECKPOINT
+from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitTypeError
-from plait.ir import Builder, Kind, Op, Value
+from plait.ir import Builder, Kind, Op, Rebuilder, Value
 from plait.ir.equivalence import region_key
 from plait.lazy.nodes import Spec, spec_of
 from plait.mpmd.batches.staging import Model
 from plait.numpy.arrays import Array
 from plait.opt.tensor.liveness import without_dead_values
+from plait.opt.tensor.loops import is_invariant
 from plait.tracing.arguments import shown
 from plait.tracing.reads import find_reads
 from plait.tracing.snapshots import Draws, Snapshot
@@ -97,7 +99,9 @@ class Layers:
         def apply(traced: Traced, given: Sequence[Value], ops: list[Op]) -> Sequence[Value]:
             builder, captured = Builder(), [Value(array.spec.type) for array in traced.captured]
             values.extend(captured)
-            results = call(builder, without_dead_values(traced.region), [*given, *captured])
+            results = _Bypasser(builder).inline(
+                without_dead_values(traced.region), [*given, *captured]
+            )
             ops += builder.ops
             return results[: len(traced.specs)]
 
@@ -112,3 +116,19 @@ class Layers:
         results = apply(self.traces[-1], [*h, *targets], ops[-1])
         known = dict(zip(values, constants, strict=True))
         return Model(weights, [*inputs, *targets], known, ops, results)
+
+
+class _Bypasser(Rebuilder[Builder]):
+    """A value that a checkpoint or a loop only passes on goes around it.
+
+    A mask that travels beside `h` is then still known to depend on no weight.
+    """
+
+    def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        results = self.keep(op, operands)
+        if op.kind is hlo.WHILE:
+            return [operands[i] if is_invariant(op, i) else x for i, x in enumerate(results)]
+        if op.kind is CHECKPOINT:
+            passed = dict(zip(op.regions[0].arguments, operands, strict=True))
+            return list(map(passed.get, op.regions[0].results, results))
+        return results
