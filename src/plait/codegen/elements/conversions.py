@@ -9,7 +9,7 @@ from plait.codegen.elements.narrow_floats import round_to
 from plait.codegen.elements.storage import from_memory, memory_scalar, register_scalar, to_memory
 from plait.codegen.llvm import Val, bits_of
 from plait.ir import ElementType, Kind
-from plait.ir.types import I64
+from plait.ir.types import F16, I64
 
 
 def convert(x: Val, source: ElementType, target: ElementType) -> Val:
@@ -48,8 +48,8 @@ def _to_float(x: Val, source: ElementType, target: ElementType) -> Val:
         x = _to_double_by_halves(x)
     elif source.is_integer:
         x = x.cast("sitofp" if integers.is_signed(source) else "uitofp", scalar)
-    if target.is_narrow_float:
-        return round_to(x, target)
+    if target.is_narrow_float:  # NumPy rounds a double once, but ml_dtypes goes through `float`.
+        return round_to(x if target is F16 else x.cast("fptrunc", "float"), target)
     return x.cast("fpext" if x.bits < target.bits else "fptrunc", scalar)
 
 

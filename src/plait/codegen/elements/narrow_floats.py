@@ -110,7 +110,7 @@ def encode(x: Val, element: ElementType) -> Val:
 def round_to(x: Val, element: ElementType) -> Val:
     """The nearest number of a narrow type to a `float` or a `double`, as a `float`."""
     if element is E8M0:
-        return _round_to_power_of_two(x.cast("fptrunc", "float"))
+        return _round_to_power_of_two(x)
     if x.bits == 32 and element is BF16:
         return select(is_nan(x), math.nan, _round_mantissa(x, 7))
     if x.bits == 32 and element is F16 and has_half_conversions(x.code):
