@@ -38,8 +38,8 @@ from plait.kernel.nodes import (
 )
 
 _MOST_FOLLOWED_ROWS = 8
-_SUM_REGISTERS = 2  # The partial sums of a row fill this many. Each level of blocks has its own.
-_MOST_TURNS = 2  # How many elements one trip of a vector loop may add to each partial sum.
+_LEAST_SUM_BYTES = 32  # Of partial sums. That is eight floats, as many as NumPy keeps.
+_MOST_TURNS = 4  # How many elements one trip of a vector loop may add to each partial sum.
 # A sum of floats takes this many steps in sequence, and then starts afresh. Along a row, NumPy's
 # pairwise sum takes 16. Down a column it takes them all, so longer and cheaper blocks will do.
 _BLOCK_STEPS, _COLUMN_BLOCK_STEPS = 8, 128
@@ -106,8 +106,9 @@ class Fold(Accumulators):
     If the reductions vary across the scope's lanes, each lane folds its own elements in order.
     Otherwise one of their own loops may fill the lanes, which are folded together at the end.
 
-    A sum of floats then keeps as many partial sums whatever is fused into it, and element `i` goes
-    to number `i` modulo that count. So storing its operand first does not change its rounding.
+    A sum of floats then keeps one register of partial sums, whatever is fused into it, and element
+    `i` goes to lane `i` modulo their count. So storing its operand first does not change its
+    rounding. The processor overlaps the additions of neighbouring blocks, to hide their latency.
     """
 
     def __init__(
@@ -147,7 +148,7 @@ class Fold(Accumulators):
         if not self.sums:
             return width, narrow
         itemsize = max(reduce.element.dtype.itemsize for reduce in self.sums)
-        room = _SUM_REGISTERS * self.code.target.vector_bytes // itemsize
+        room = max(_LEAST_SUM_BYTES, self.code.target.vector_bytes) // itemsize
         partials = min(room, 1 << (along.extent - 1).bit_length())
         return Width(min(wide, _MOST_TURNS * partials), min(narrow, partials)), partials
 
