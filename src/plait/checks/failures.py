@@ -24,11 +24,17 @@ class Site(NamedTuple):
     def allowed(self) -> tuple[int, int]:
         return max(self.check.low, self.limits[0]), min(self.check.high, self.limits[1])
 
+    @property
+    def is_index(self) -> bool:
+        """Whether it allows -n to n - 1. Then a witness's distance is its position from 0."""
+        low, high = self.allowed
+        return low == -1 - high
+
     def failure(self, distance: int) -> PlaitError:
         """The error for the witness that lies so far above the least allowed, wrapping round."""
-        least, most = self.limits
-        witness = (self.allowed[0] + distance - least) % (most - least + 1) + least
-        return self.check.failure(witness, self.location)
+        (least, most), low = self.limits, self.allowed[0]
+        witness = distance if self.is_index and distance <= most else distance + low
+        return self.check.failure((witness - least) % (most - least + 1) + least, self.location)
 
 
 class Reports(NamedTuple):
@@ -49,7 +55,9 @@ class Reports(NamedTuple):
 
         def run(arguments: Results) -> Results:
             results = runner(arguments)
-            raise_failure(results[count:])
+            site = results[count]
+            if len(results) > count + 2 or type(site) is not np.ndarray or site:
+                raise_failure(results[count:])
             return results[:count]
 
         return run

@@ -2,9 +2,9 @@
 
 The first failure so far is a pair of scalars, which loops carry and branches give:
 
-    j = check(i) in [-5, 4]         distance = max(unsigned(i + 5))
-    y = gather(x, j)           =>   failure = failure or (distance > 9 and (site, distance))
-    return y                        return gather(x, i), *failure
+    m = check(n) in [3, 9]          distance = max(unsigned(n - 3))
+    y = f(m)                   =>   failure = failure or (distance > 6 and (site, distance))
+    return y                        return f(n), *failure
 
 The program goes on after a failure. That is safe, since StableHLO defines every op for all inputs,
 but a loop that waits for some value might never see it, so such a loop also stops on a failure.
@@ -22,7 +22,7 @@ from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy.manual import over_axes
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.ir import Op, Rebuilder, Region, Value
+from plait.ir import ElementType, Op, Rebuilder, Region, Value
 from plait.ir.types import I32, U32, U64
 
 Values = Sequence[Value]
@@ -46,11 +46,19 @@ class _Failure(NamedTuple):
     distance: Value
 
 
+class _Measure(NamedTuple):
+    site: int
+    distance: Value
+    most: int  # That passes.
+
+
 class _Lowering(Rebuilder[TensorBuilder]):
     def __init__(self, sites: dict[Site, int]) -> None:
         super().__init__(TensorBuilder())
         self.sites = sites
         self.failure: _Failure | None = None  # None until the first check.
+        # Checks that come after it. They join it late, so that no kernel has to run before that.
+        self._measured: list[_Measure] = []
 
     def run(self, region: Region, arguments: Values, failure: _Failure | None) -> list[Value]:
         """Inline a region that starts with this failure. Gives its results, then its own."""
@@ -61,27 +69,45 @@ class _Lowering(Rebuilder[TensorBuilder]):
         if op.kind is CHECK:
             self._check(op, operands[1])
             return operands[:1]
+        if op.kind is hlo.GATHER and _is_checked_position(op.operands[1]):
+            # It needs no clamping from below, and what that saves pays for most of the check.
+            operands = operands[0], self.builder.convert(operands[1], _unsigned(operands[1]))
         if op.kind is hlo.WHILE and self._is_concerned(op):
             return self._loop(op, operands)
         if op.kind in (hlo.IF, hlo.CASE) and self._is_concerned(op):
             return self._branch(op, operands)
         if op.kind is sdy.MANUAL_COMPUTATION and has_checks(op):
             return self._manual(op, operands)
-        outer, self.failure = self.failure, None  # Its regions may be isolated.
+        outer = self.failure, self._measured
+        self.failure, self._measured = None, []  # Its regions may be isolated.
         results = self.keep(op, operands)
-        assert self.failure is None, f"{op.kind} cannot hold a check"
-        self.failure = outer
+        assert not self._has_checked(), f"{op.kind} cannot hold a check"
+        self.failure, self._measured = outer
         return results
 
     def _is_concerned(self, op: Op) -> bool:
         """Whether a loop or a branch holds a check, or a loop that an earlier one must stop."""
         return any(
-            inner.kind is CHECK or (self.failure is not None and _must_stop(inner))
+            inner.kind is CHECK or (self._has_checked() and _must_stop(inner))
             for inner in _with_nested(op)
         )
 
+    def _has_checked(self) -> bool:
+        return self.failure is not None or bool(self._measured)
+
+    def _settled(self) -> _Failure | None:
+        builder = self.builder
+        for site, distance, most in self._measured:
+            has_failed = builder.compare("GT", distance, most)
+            found = builder.select(has_failed, builder.scalar(site), builder.scalar(0))
+            self.failure = self._earlier(
+                self.failure, _Failure(found, builder.convert(distance, U64))
+            )
+        self._measured = []
+        return self.failure
+
     def _so_far(self) -> _Failure:
-        return self.failure or _Failure(self.builder.scalar(0), self.builder.scalar(0, U64))
+        return self._settled() or _Failure(self.builder.scalar(0), self.builder.scalar(0, U64))
 
     def _earlier(self, first: _Failure | None, second: _Failure) -> _Failure:
         if first is None:
@@ -96,20 +122,26 @@ class _Lowering(Rebuilder[TensorBuilder]):
         builder = self.builder
         if witness.tensor.element.bits < I32.bits:
             witness = builder.convert(witness, I32)
-        element = witness.tensor.element
-        site = Site(op["check"], op.location, limits_of(element))
+        site = Site(op["check"], op.location, limits_of(witness.tensor.element))
         number, (low, high) = self.sites.setdefault(site, len(self.sites) + 1), site.allowed
-        unsigned = U32 if element.bits == U32.bits else U64
-        distance = builder.convert(builder.subtract(witness, low), unsigned)
+        unsigned = _unsigned(witness)
+        if site.is_index:  # These are the ops that the read makes anyway, so it shares them.
+            is_from_end = builder.compare("LT", witness, 0)
+            distance, most = builder.select(is_from_end, builder.add(witness, -low), witness), high
+        else:
+            distance, most = builder.subtract(witness, low), high - low
+        distance = builder.convert(distance, unsigned)
         if distance.shape:
-            distance = builder.reduce(distance, hlo.MAXIMUM, range(distance.tensor.rank))
-        distance = builder.convert(distance, U64)
-        has_failed = builder.compare("GT", distance, high - low)
-        found = builder.select(has_failed, builder.scalar(number), builder.scalar(0))
-        self.failure = self._earlier(self.failure, _Failure(found, distance))
+            attributes = {"dimensions": tuple(range(len(witness.shape))), "seldom_exceeds": most}
+            operands = distance, builder.scalar(most, unsigned)
+            maximum = builder.combiner(hlo.MAXIMUM, unsigned)
+            (distance,) = builder.create(hlo.REDUCE, operands, attributes, [maximum])
+        self._measured.append(_Measure(number, distance, most))
+        if not witness.shape and len(self._measured) == 1:  # It has no kernel to wait for.
+            self._settled()
 
     def _branch(self, op: Op, operands: tuple[Value, ...]) -> Values:
-        outer = self.failure
+        outer = self._settled()
         arms = [self.builder.region((), lambda r=r: self.run(r, (), outer)) for r in op.regions]
         *results, site, distance = self.builder.create(op.kind, operands, op.attributes, arms)
         self.failure = _Failure(site, distance)
@@ -145,7 +177,7 @@ class _Lowering(Rebuilder[TensorBuilder]):
 
     def _manual(self, op: Op, operands: tuple[Value, ...]) -> Values:
         """The devices agree on one of their failures, so that every rank raises the same error."""
-        builder, (body,), outer = self.builder, op.regions, self.failure
+        builder, (body,), outer = self.builder, op.regions, self._settled()
         mesh = op["out_shardings"][0].mesh
 
         def greatest(x: Value) -> Value:
@@ -168,6 +200,23 @@ class _Lowering(Rebuilder[TensorBuilder]):
         *results, site, distance = builder.create(op.kind, operands, attributes, [region], types)
         self.failure = self._earlier(outer, _Failure(site, distance))
         return results
+
+
+def _unsigned(x: Value) -> ElementType:
+    return U32 if x.tensor.element.bits <= U32.bits else U64
+
+
+def _is_checked_position(starts: Value) -> bool:
+    """Whether a gather's starts are one checked index, counted from the start if it is negative."""
+    while op := starts.made_by(hlo.RESHAPE, hlo.BROADCAST_IN_DIM, hlo.CONVERT):
+        starts = op.operands[0]
+    if (counting := starts.made_by(hlo.SELECT)) is None:
+        return False
+    given = counting.operands[2]
+    if widening := given.made_by(hlo.CONVERT):
+        given = widening.operands[0]
+    check = given.made_by(CHECK)
+    return check is not None and issubclass(check["check"].error, IndexError)
 
 
 def _with_nested(op: Op) -> Iterator[Op]:

@@ -20,7 +20,7 @@ class Check:
     # Whether the witness only tells if the op that made the checked value wrapped round.
     is_for_overflow: bool = False
 
-    def failure(self, witness: int, location: Location | None = None) -> PlaitError:
+    def failure(self, witness: int | str, location: Location | None = None) -> PlaitError:
         return self.error(self.message.format(witness), location)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from plait.codegen.cpu.layouts import fit_to_caches
 from plait.codegen.elements import can_lower
 from plait.codegen.target import host_target
@@ -27,7 +29,8 @@ PASSES: dict[str, Pass] = {
     "optimize": optimise,
     "expand-library-calls": expand_library_calls,
     "unroll-short-loops": unroll_short_loops,
-    "prepare-kernels": prepare,  # Last, since the optimiser would undo some of it.
+    # Last, since the optimiser would undo some of it.
+    "prepare-kernels": partial(prepare, can_raise=True),
 }
 
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from plait.dialects import stablehlo as hlo
 from plait.index import Indices, linearise
 from plait.ir import ElementType, Op, OpDef, Region, Value
-from plait.kernel import costs, decisions, updates
+from plait.kernel import costs, decisions, outliers, updates
 from plait.kernel.combiners import combiner_of, is_pointwise
 from plait.kernel.decisions import MOST_INSTRUCTIONS, Requests, is_free, reason_to_store
 from plait.kernel.elements import define, has_definition
@@ -72,6 +72,8 @@ class _Fuser:
             return bool(op["value"].is_splat)
         if op.kind is hlo.REDUCE_WINDOW and updates.scanned_dimension(op) is not None:
             return False
+        if outliers.seeks_outliers(op):
+            return False
         if op.kind is hlo.DYNAMIC_UPDATE_SLICE:
             return not decisions.updates_in_place(op)
         return has_definition(op) and self._is_generated(op)
@@ -103,6 +105,8 @@ class _Fuser:
             self._add(Literal(op))
         elif op.kind is hlo.DYNAMIC_UPDATE_SLICE:
             self._update(op, updates.slice_update(op))
+        elif outliers.seeks_outliers(op):
+            self._seek_outliers(op, requests)
         elif op.kind is hlo.SCATTER and self._is_generated(op):
             self._update(op, updates.scatter(op))
         elif op.kind is hlo.REDUCE_WINDOW and self._is_generated(op):
@@ -185,6 +189,20 @@ class _Fuser:
         for result, source in zip(op.results, op.operands, strict=False):
             self.overwritten[source] = len(self.steps)
             self._add(Inherit(result, source))
+
+    def _seek_outliers(self, op: Op, requests: Requests) -> None:
+        """Join a kernel that runs before the result is read, or else make one."""
+        reader = max(self.needed.get(op.result, -1), *[group.position for group in requests], -1)
+        earlier = [group for group in self.groups[-_SIBLINGS_TRIED:] if group.position > reader]
+        for group in earlier:
+            if store := outliers.hosted_store(op, group):
+                break
+        else:
+            loops, at = loops_over(op.operands[0].shape)
+            group, store = self._new_group(Kernel(loops, ())), outliers.raising_store(op, (), at)
+        group.has_reduction = True  # So it will not become a matrix product's epilogue.
+        self._ask(group, group.add_store(store, op.results, False, "it is seldom raised"))
+        self._add(Inherit(op.result, op.operands[1]))
 
     # Groups
 

@@ -238,6 +238,7 @@ class Effect(enum.Enum):
     WRITE = "write the value"
     COMBINE = "write a function of the value and what was there, in the order of the loops"
     SCAN = "the value is a reduction: write it after each of its steps"
+    RAISE = "write the greater of the value and what was there, atomically"
 
 
 class Store(Node):

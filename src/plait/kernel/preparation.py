@@ -14,6 +14,7 @@ from plait.dialects.stablehlo.rounding import summed_count
 from plait.index import ceil_div
 from plait.ir import Builder, Kind, Module, Op, Rebuilder, Region, Value
 from plait.ir.types import F32, I32
+from plait.kernel import outliers
 from plait.kernel.combiners import combiner_of, reduction_combiner, single_op
 from plait.kernel.nodes import Order
 from plait.kernel.updates import scanned_dimension
@@ -25,10 +26,16 @@ _MOST_THIN_RESULTS = 32
 BLOCK_ROWS = 32  # The fewest rows in a block, so that the partial results stay small.
 
 
-def prepare(module: Module, *, block_rows: int = BLOCK_ROWS) -> Module:
-    """Make padding explicit, sum narrow floats in float32, and cut long reductions into blocks."""
+def prepare(module: Module, *, block_rows: int = BLOCK_ROWS, can_raise: bool = False) -> Module:
+    """Make padding explicit, sum narrow floats in float32, and cut long reductions into blocks.
+
+    `can_raise` says whether the target has the stores that `outliers` makes.
+    """
     split = functools.partial(_split_reduction, block_rows=block_rows)
-    rules: Rules[TensorBuilder] = {**_RULES, hlo.REDUCE: [_widen_sum, split]}
+    rules: Rules[TensorBuilder] = {
+        **_RULES,
+        hlo.REDUCE: [*([] if can_raise else [_drop_hint]), _widen_sum, split],
+    }
 
     def prepared(body: Region) -> Region:
         return rewrite(_Contractions(body).region(body), TensorBuilder, rules, rounds=1)
@@ -71,6 +78,15 @@ def _widen_product(b: TensorBuilder, op: Op) -> Value | None:
     factors = [b.convert(x, wide) for x in op.operands]
     (total,) = b.create(op.kind, factors, op.attributes, types=[result.with_element(wide)])
     return b.convert(total, result.element)
+
+
+def _drop_hint(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
+    others = {name: value for name, value in op.attributes.items() if name != outliers.HINT}
+    return (
+        b.create(op.kind, op.operands, others, op.regions)
+        if outliers.HINT in op.attributes
+        else None
+    )
 
 
 def _widen_sum(b: TensorBuilder, op: Op) -> Value | None:
@@ -217,6 +233,8 @@ def _split_reduction(b: TensorBuilder, op: Op, block_rows: int) -> Sequence[Valu
     plan = _blocking(op.operands[0].shape, sorted(op["dimensions"]), block_rows)
     count, body = len(op.results), op.regions[0]
     inputs, initial = op.operands[:count], op.operands[count:]
+    if outliers.seeks_outliers(op):
+        return None
     if plan is None or combiner_of(body) is None or reduction_combiner(op).order is Order.FIXED:
         return None
     if any(

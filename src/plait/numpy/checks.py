@@ -53,6 +53,8 @@ def checked(x: Array, check: Check, witness: Array | None = None) -> Array:
             return x
         if not is_in_branch():
             raise check.failure(outside[0])
+    if check.high < check.low:  # As for an index into an empty array.
+        raise check.failure("i")
     return _marked(x, witness, check=check)
 
 

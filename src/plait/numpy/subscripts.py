@@ -165,8 +165,6 @@ def _checked_index(index: int, axis: int, extent: int) -> int:
 
 def checked_indices(indices: Array, axis: int, extent: int) -> Array:
     """The indices, which raise if one is out of range: now, or else when they are computed."""
-    if indices.size and not extent and (is_in_branch() or not is_visible(indices)):
-        raise PlaitIndexError(f"every index is out of bounds for axis {axis} of size 0")
     return checked(indices, _bounds(axis, extent))
 
 

@@ -10,8 +10,9 @@ from plait.codegen.cpu import memory
 from plait.codegen.cpu.interleaving import MOST_SHUFFLED_FIELDS
 from plait.codegen.cpu.scope import Scope
 from plait.codegen.cpu.values import Fold, evaluate, guard_of
+from plait.codegen.elements.machine import any_lane
 from plait.codegen.folding import State, combine
-from plait.codegen.llvm import Val
+from plait.codegen.llvm import Val, suffix
 from plait.kernel.nodes import TRUE, Effect, Loops, Store
 
 
@@ -23,6 +24,8 @@ def emit_stores(scope: Scope, stores: Sequence[Store]) -> None:
     for store in stores:
         if store.effect is Effect.SCAN:
             scans[store.scan.loops, scope.lanes_of(store.scan)].append(store)
+        elif store.effect is Effect.RAISE:
+            _emit_raise(scope, store)
         else:
             neighbours[store.buffers, store.address.terms].append(store)
     for group in scans.values():
@@ -59,6 +62,19 @@ def _emit_scans(scope: Scope, stores: Sequence[Store]) -> None:
     places = [lookup.source for store in stores for lookup in store.address.lookups]
     evaluate(scope, [*places, *(x for s in stores for x in (s.guard, *needed_before(s.scan)))])
     Fold(scope, tuple([store.scan for store in stores]), write_totals).run()
+
+
+def _emit_raise(scope: Scope, store: Store) -> None:
+    """The guard seldom holds in any lane, so only its test needs to be quick."""
+    code, value, guard = scope.code, scope.values[store.values[0]], scope.values[store.guard]
+    if scope.mask is not None and scope.vector in store.variables:
+        guard &= scope.mask
+    pointer = memory.pointer_to(scope, store.buffers[0], store.address, value.scalar)
+    with code.when(any_lane(guard)):
+        most = code.select(guard, value, 0)
+        if most.lanes > 1:
+            most = code.call(f"llvm.vector.reduce.umax.{suffix(most)}", [most], most.scalar)
+        code.emit(f"atomicrmw umax {pointer}, {most} monotonic", most.scalar)
 
 
 def _emit_store(scope: Scope, store: Store) -> None:
