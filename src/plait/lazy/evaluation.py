@@ -10,12 +10,14 @@ Neither choice may change a value. `sums.py` sees to that.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from plait.lazy.graphs import Graph
+from plait.lazy.matchers import WALKS_BEFORE_MATCHING, add_matcher, recognised
 from plait.lazy.nodes import UNKNOWABLE, Group, Node, Placeholder, spec_of_value
-from plait.lazy.programs import program_for
+from plait.lazy.programs import Program, program_for
 from plait.lazy.sums import round_held_products, sums_to_store
 
 _NEVER_BULKY = 64 << 20  # Bytes.
@@ -33,11 +35,11 @@ def evaluate(nodes: Iterable[Node]) -> None:
         return
     if len(roots) > 1:
         roots = list(dict.fromkeys(roots))
-    graph = Graph(roots, evaluating=True)
-    if graph.watched:
-        _watch(graph.watched)
-        graph, roots = _with_more_roots(graph, roots)
-    for number, value in enumerate(program_for(graph.key).run(graph.inputs)):
+    if found := recognised(roots):
+        program, inputs = program_for(found[0]), found[1]
+    else:
+        roots, program, inputs = _walked(roots)
+    for number, value in enumerate(program.run(inputs)):
         root = roots[number]
         if root.value is None:
             if type(value) is not np.ndarray:
@@ -45,6 +47,19 @@ def evaluate(nodes: Iterable[Node]) -> None:
             root.value = value
             root.operands = ()
             root.weight = root.spec.weight
+
+
+def _walked(roots: list[Node]) -> tuple[list[Node], Program, tuple[Any, ...]]:
+    """All the nodes to store, and the program that gives them, and its inputs."""
+    graph = Graph(roots, evaluating=True)
+    if graph.watched:
+        _watch(graph.watched)
+        graph, roots = _with_more_roots(graph, roots)
+    program = program_for(graph.key)
+    program.walks += 1
+    if program.walks == WALKS_BEFORE_MATCHING and not _held_intermediates(graph):
+        add_matcher(graph.key)
+    return roots, program, graph.inputs
 
 
 def _placeholder_behind(node: Node) -> Placeholder:

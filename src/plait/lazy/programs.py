@@ -57,7 +57,7 @@ class Program:
     A tiny one is interpreted until it is hot, provided that compiling it will not change a bit.
     """
 
-    __slots__ = ("_interpret", "_module", "_reports", "_runs", "run")
+    __slots__ = ("_interpret", "_module", "_reports", "_runs", "run", "walks")
 
     def __init__(self, key: Key) -> None:
         body = region_of(key)
@@ -65,6 +65,7 @@ class Program:
         self._module, self._reports = checked_module_of(body, arguments)
         backend = backend_for(arguments)
         self._runs = 0
+        self.walks = 0  # How often a walk has found its graph.
         may_wait = _is_tiny(body) and all(map(is_exact, self._module.walk()))
         if os.environ.get("PLAIT_BACKEND") or backend != "cpu" or not may_wait:
             self.run: Runner = self._reports.raising(build_runner(self._module, backend))

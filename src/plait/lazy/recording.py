@@ -37,28 +37,21 @@ def record(step: Step, operands: tuple[Node, ...], kind: type[Node] = Node) -> N
     node = _allocate(kind)  # Calling the class would cost half as much again.
     node.spec = step.specs[0]
     node.value = None
-    weight = own + inherited
-    if weight >= READY and _clock - since < weight < UNKNOWABLE:
-        weight = _clock - since
-    node.weight = weight
+    node.weight = weight = own + inherited
     node.since = since
     node.origin = step
     node.operands = operands
     node.walked = False
-    if weight >= READY or step.summarised or current.trace is not None:
-        _attend_to(node, step)
+    if weight >= READY and _clock - since < weight < UNKNOWABLE:
+        node.weight = weight = _clock - since
+    if current.trace is not None:
+        current.trace.add(node)
+    elif (weight >= READY or step.summarised) and kind is Node:  # `record_all` sees to a group.
+        _bound(step, node)
     return node
 
 
-def _attend_to(node: Node, step: Step) -> None:
-    """What most nodes need none of: joining a trace, being cut, and being noted as a summary."""
-    if current.trace is not None:
-        current.trace.add(node)
-    elif type(node) is Node:  # `record_all` does this for a group, once it has its results.
-        _bound([node], step)
-
-
-def _bound(results: list[Node], step: Step) -> None:
+def _bound(step: Step, *results: Node) -> None:
     """Evaluate whatever the step's results have made too heavy."""
     first = results[0]
     if first.weight >= READY:
@@ -81,7 +74,7 @@ def record_all(step: Step, operands: tuple[Node, ...]) -> list[Node]:
     ]
     group.picks = [weakref.ref(node) for node in picks]
     if current.trace is None:
-        _bound(picks, step)
+        _bound(step, *picks)
     else:
         for node in picks:
             current.trace.add(node)
