@@ -79,6 +79,36 @@ def test_a_power_that_is_used_as_an_integer_is_one():
     assert_same(plait.jit(lambda x, n: x[2**n] * 3**n)(np.arange(9), 3), np.int64(8 * 27))
 
 
+@pytest.mark.parametrize(
+    ("function", "n"),
+    [
+        (lambda x, n: 2**n, -3),
+        (lambda x, n: x.astype(int) * (2**n + 1), -1),
+        (lambda x, n: x * (n * n * n), 3 * 10**9 + 1),
+        (lambda x, n: x + (1 << n) % 1000, 70),
+        (lambda x, n: x + (n * 6364136223846793005 + 1) % 2**32, 12345),
+        (lambda x, n: xp.floor_divide(7, n), 0),
+    ],
+)
+def test_jit_has_pythons_answer_where_64_bits_do_not(function, n):
+    jitted, x = plait.jit(function), np.arange(3.0)
+    for number in (n, 1, n):
+        assert_same(jitted(x, number), np.asarray(function(x, number)))
+
+
+def test_a_function_that_has_written_is_not_called_twice():
+    @plait.jit
+    def step(calls, n):
+        calls += 1
+        return n * n
+
+    calls = np.zeros(1)
+    for count in (1, 2):
+        with pytest.raises(OverflowError, match="outgrown 64 bits"):
+            step(calls, 2**40)
+        assert calls[0] == count
+
+
 def test_truths_add_as_integers():
     assert plait.jit(lambda a, b: (a > 0) + (b > 0))(1, 2).item() == 2
 

@@ -29,7 +29,7 @@ _EXACT_FLOATS = 2.0**53  # Every integer below this is a float64.
 
 
 class TracedIntegerError(PlaitError):
-    """An `int64` cannot stand for what Python would do. With real integers, `jit` can try again."""
+    """An `int64` cannot stand for what Python would do. `jit` then tries real integers."""
 
 
 class _OverflowError(TracedIntegerError, PlaitOverflowError):

@@ -90,6 +90,10 @@ class Compiled:
         if snapshot is not None and not self._live:
             self.holds = None if snapshot.is_empty else snapshot.holds
 
+    @property
+    def changes_arrays(self) -> bool:
+        return bool(self._plan.targets or self._plan.consumed)
+
     def _holds(self) -> bool:
         """An array that may change must still be on the same devices."""
         if not self.recording.holds():

@@ -21,7 +21,9 @@ from plait.lazy.traces import current
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import is_labelled, node_of, to_numpy
 from plait.numpy.data_types import PYTHON_SCALARS
+from plait.numpy.evaluation import block
 from plait.numpy.memory import value_of
+from plait.numpy.python_integers import TracedIntegerError
 from plait.tracing.compiled import Compiled, is_ready, plan_writes, runner_value
 from plait.tracing.edits import Editing
 from plait.tracing.manual_axes import manual_axes_key
@@ -112,11 +114,16 @@ class Jitted:
                 return self._call(arguments, keywords)
         compiled = self._quick.get(tuple(key))
         if compiled is not None and (compiled.holds is None or compiled.holds()):
-            if compiled.is_pure:
-                return compiled.run(values)
-            if not compiled.recording.is_misled_by(leaves):
-                del values  # Or no array would be the only one to see its memory.
-                return compiled.run_writing(leaves)
+            try:
+                if compiled.is_pure:
+                    return compiled.run(values)
+                if not compiled.recording.is_misled_by(leaves):
+                    del values  # Or no array would be the only one to see its memory.
+                    return compiled.run_writing(leaves)
+            except TracedIntegerError as error:
+                return self._call_again(
+                    self._parameters.split(arguments, keywords), compiled, error
+                )
         del values
         return self._call(arguments, keywords, tuple(key))
 
@@ -133,16 +140,28 @@ class Jitted:
             return self._call_untraced(call)
         if compiled is None:
             result = recording.traced(leaves)
-        elif compiled.is_pure:
-            result = compiled.run([runner_value(x) for x in leaves])
         else:
-            result = compiled.run_writing(leaves)
+            try:
+                if compiled.is_pure:
+                    result = compiled.run([runner_value(x) for x in leaves])
+                else:
+                    result = compiled.run_writing(leaves)
+            except TracedIntegerError as error:
+                return self._call_again(call, compiled, error)
         if recording.edits is None:
             return result
         specs = recording.traced.specs[len(recording.traced.specs) - len(result[1]) :]
         arrays = [_as_traced(x, spec.weak) for x, spec in zip(result[1], specs, strict=True)]
         recording.edits.apply(call.arguments, leaves, arrays)
         return result[0]
+
+    def _call_again(self, call: Call, compiled: Compiled, error: TracedIntegerError) -> Any:
+        """Python's own integers can do what traced ones could not, unless it is too late."""
+        if compiled.changes_arrays:
+            raise error
+        result = self._call_untraced(call)
+        block(result)  # So that what fails again, such as a loop's state, raises here.
+        return result
 
     def _call_untraced(self, call: Call) -> Any:
         """Lazy arrays get any aliasing right, since each write is made when it is reached."""
