@@ -110,6 +110,14 @@ def test_labelled_arrays_are_left_to_numpy(library, function):
     assert repr(function(xp, a, b)) == repr(function(np, a, b))
 
 
+def test_a_traced_function_keeps_labels_or_refuses_them():
+    series = pytest.importorskip("pandas").Series([1, np.nan, 3])
+    assert plait.jit(lambda s: xp.sum(s * 2))(series) == 8
+    for call in (lambda: plait.grad(xp.sum)(series), lambda: plait.jit(lambda x: x * series)(1.0)):
+        with pytest.raises(plait.PlaitError, match="to_numpy"):
+            call()
+
+
 def test_labels_are_dropped_on_request():
     series, x = pytest.importorskip("pandas").Series([1.0, 2]), xp.ones(2)
     x += series

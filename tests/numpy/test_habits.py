@@ -180,7 +180,7 @@ def test_a_habit_means_the_same(habit):
 
 @pytest.mark.parametrize("habit", [clock, declared_cells, masked, grids, insertions, spoilt_taps])
 def test_a_habit_can_be_traced(habit):
-    results = plait.jit(lambda x: habit(xp, x))(MATRIX)
+    results = plait.jit(lambda x: habit(xp, x))(MATRIX.copy())
     for got, want in zip(results, habit(np, MATRIX.copy()), strict=True):
         assert_same(got, want)
 

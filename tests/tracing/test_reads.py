@@ -143,22 +143,40 @@ def test_a_plait_array_that_keeps_changing_is_passed_in(is_looked_at):
 
 
 def test_what_is_not_read_does_not_trace_again():
-    state = types.SimpleNamespace(rate=2.0, time=0.0, traces=0)
-    count, data, log, settings = 0, np.zeros(3), [], {"rate": 1, "time": 0}
+    class Clock:
+        def __init__(self):
+            self.rate, self.time = 2.0, 0.0
+
+    clock, data, traces, settings = Clock(), np.zeros(3), [], {"rate": 1, "time": 0}
 
     @plait.jit
     def function(x):
-        nonlocal count
-        count += 1
-        state.traces += 1
-        log.append(None)
+        traces.append(None)
         noise = np.random.default_rng(len(data)).random()
-        return x * state.rate * data.shape[0] * settings["rate"] + noise
+        return x * clock.rate * data.shape[0] * settings["rate"] + noise
 
     for step in range(3):
-        state.time = settings["time"] = data[0] = step
+        clock.time = settings["time"] = data[0] = step
         function(X)
-    assert (count, state.traces, len(log)) == (1, 1, 1)
+    assert len(traces) == 1
+
+
+def test_a_variable_from_outside_is_assigned_on_every_call():
+    time, status = 0.0, types.SimpleNamespace(is_saved=False)
+
+    @plait.jit
+    def step(x):
+        nonlocal time
+        time += 0.5
+        return x
+
+    edit = plait.jit(lambda: setattr(status, "is_saved", False))
+    for _ in range(3):
+        step(X)
+        edit()
+        assert not status.is_saved
+        status.is_saved = True
+    assert time == 1.5
 
 
 def test_libraries_cost_nothing():

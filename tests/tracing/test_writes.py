@@ -262,7 +262,20 @@ def running_total(total, row):
     return total, None
 
 
+def through_rows(i, x):
+    row, column = x[i], x[:, i][::-1]
+    row[1:] *= 2
+    x[i][0] = column[0]
+    x[i] += row
+    column += row[:4]
+    x[i], x[0] = x[0], x[i]
+    return x
+
+
 TRANSFORMED = [
+    lambda t, a, b: t.fori_loop(1, 3, through_rows, a) + 0,
+    lambda t, a, b: t.jit(kick)(a[a[:, 0].argmax()], a[a[:, 0].argmax()]),
+    lambda t, a, b: t.fori_loop(1, 4, add_row, a.T[b[0].argmax()]) + 0,
     lambda t, a, b: t.fori_loop(1, 4, add_row, a) + 0,
     lambda t, a, b: t.fori_loop(0, 3, relax, (a, b))[0] + 0,
     lambda t, a, b: t.fori_loop(0, 2, relax, (a[1:], b[:-1]))[0] + 0,

@@ -36,12 +36,14 @@ def _from_numpy(x: Any) -> Any:
     return asarray(x) if type(x) is np.ndarray and x.dtype in ELEMENT_OF_DTYPE else x
 
 
-def _eager(original: Callable[..., Any]) -> Callable[..., Any]:
+def _eager(original: Callable[..., Any], advice: str = "") -> Callable[..., Any]:
     name = original.__name__
 
     def to_numpy(x: Any) -> Any:
         if type(x) is Array and x.is_traced:
-            raise TracerError(f"{name} is computed by NumPy, so it cannot take a traced array")
+            raise TracerError(
+                f"{name} is computed by NumPy, so it cannot take a traced array{advice}"
+            )
         return np.asarray(x) if type(x) is Array else x
 
     def function(*arguments: Any, **options: Any) -> Any:
@@ -57,7 +59,7 @@ def _eager(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def by_numpy(name: str) -> Callable[..., Any]:
     """NumPy's function of this name, for operands among which one has labels."""
-    return _eager(getattr(np, name))
+    return _eager(getattr(np, name), " beside one with labels. Use .to_numpy() to drop them")
 
 
 def defer_labelled(namespace: dict[str, Any]) -> None:
@@ -70,7 +72,7 @@ def defer_labelled(namespace: dict[str, Any]) -> None:
         function = namespace.get(name)
         if type(function) is not FunctionType or name not in vars(np) or name in _CONVERTERS:
             continue
-        if function.__module__ not in (__name__, namespace["__name__"]):
+        if function.__module__.startswith("plait.numpy.") and function.__module__ != __name__:
             namespace[name] = wrapper = wrappers.setdefault(function, _deferring(function, name))
             wrapper.__module__, wrapper.__qualname__ = namespace["__name__"], name  # To pickle.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from functools import reduce
+from functools import partial, reduce
 from types import EllipsisType, NoneType
 from typing import Any
 
@@ -56,6 +56,7 @@ from plait.numpy.data_types import (
 from plait.numpy.gathers import Combine, combined, gathered, gathered_along, scattered
 from plait.numpy.index_modes import filler, is_in_range, nearest, policy_of, unchecked
 from plait.numpy.memory import writing
+from plait.numpy.picks import is_pick, is_picked_from, picked
 from plait.numpy.primitives import converted, expanded, padded, scalar
 from plait.numpy.shapes import (
     broadcast_arrays,
@@ -105,6 +106,8 @@ def get_item(x: Array, key: Any) -> Array:
     if kinds <= _BASIC:
         return quick_view(_part, x, key)
     subscript = read_subscript(x, key)
+    if subscript.part.ndim > len(subscript.arrays) > 0 and is_pick(items):
+        return picked(x, key, partial(_gather, subscript))
     if subscript.arrays:
         return _gather(subscript)
     return Array(subscript.part.node) if subscript.is_element else subscript.part
@@ -175,7 +178,7 @@ def set_item(x: Array, key: Any, value: Any) -> None:
         spec = part.spec
         is_ready = type(value) is Array and value.spec is spec
         write(part, value if is_ready else _fitted(asarray(value, spec.dtype), spec.shape))
-    else:
+    elif not is_picked_from(value, x, key):
         check_writable(x)
         subscript, value = read_subscript(x, key), asarray(value, x.dtype)
         with writing():

@@ -163,9 +163,7 @@ def check_writable_now(memory: Any) -> None:
 def assign(base: Array, node: Node) -> None:
     """Give a new value to an array that is not a view. An open trace takes note of it."""
     if (loan := base.loan) is not None:
-        check_writable_now(loan.node.value)
-        evaluate((node,))
-        loan.store(node.value)
+        loan.store(node)
         return
     if current.trace is not None:
         current.trace.note_write(base, base.node)
@@ -173,11 +171,12 @@ def assign(base: Array, node: Node) -> None:
 
 
 class Terms(Enum):
-    """Why another library can reach an array's memory."""
+    """Why an array's memory is not its alone."""
 
     BORROWED = auto()  # It is that library's.
     SHARED = auto()  # It was exported through DLPack, for both to read and write.
     SHOWN = auto()  # It was exported read-only. The array moves out if it is used meanwhile.
+    PICKED = auto()  # It is part of another array, at a place that is traced: see `picks`.
 
 
 class Loan:
@@ -208,18 +207,23 @@ class Loan:
             self._last_read = weakref.ref(node)
         return node
 
-    def store(self, value: Any) -> None:
+    def check_writable(self) -> None:
+        check_writable_now(self.node.value)
+
+    def store(self, node: Node) -> None:
+        self.check_writable()
+        evaluate((node,))
         memory = self.node.value
         if type(memory) is DeviceArray:
             self.node.value, self.node = memory.copy(), concrete(memory)
-        copy_into(memory, value)
+        copy_into(memory, node.value)
 
 
 def settled(base: Array) -> Loan | None:
     """End the array's loan, unless another library still shares its memory. Gives what is left."""
     with _writing:
         loan = base.loan
-        if loan is None or loan.terms is Terms.BORROWED:
+        if loan is None or loan.terms in (Terms.BORROWED, Terms.PICKED):
             return loan
         if not _is_viewed(loan.node):
             base.own_node = loan.node

@@ -35,7 +35,6 @@ from plait.numpy.memory import (
     Terms,
     assign,
     borrowed,
-    check_writable_now,
     claim,
     copied,
     settled,
@@ -160,7 +159,8 @@ class View:
 
 
 def _is_shared_on_host(base: Array) -> bool:
-    return base.loan is not None and settled(base) is not None and base.storage.is_on_host
+    loan = base.loan and settled(base)
+    return loan is not None and loan.terms is not Terms.PICKED and loan.node.is_on_host
 
 
 def _read_at_once(whole: Node, route: Route) -> Node:
@@ -332,7 +332,7 @@ def check_writable(x: Array) -> None:
     if x.as_view is not None and not x.as_view.route.is_writable:
         raise PlaitValueError("the destination is a broadcast or a diagonal, which is read-only")
     if (base := x.owner).loan and (loan := settled(base)):
-        check_writable_now(loan.node.value)
+        loan.check_writable()
 
 
 def write(x: Array, value: Array) -> None:
@@ -386,7 +386,7 @@ def write_at_once(x: Array, index: Any, value: Array) -> None:
 def overwrite(base: Array, path: Path, index: Any, part: NDArray[Any]) -> None:
     with writing():
         if base.loan and (loan := settled(base)):
-            check_writable_now(loan.node.value)
+            loan.check_writable()
             memory = loan.node.value
         else:
             memory = claim(base)

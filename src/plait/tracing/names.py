@@ -1,4 +1,4 @@
-"""The names that a function's bytecode reads, and how much it wants of each one's value."""
+"""The names that a function's bytecode uses, and how much it wants of each one's value."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import NamedTuple
 class Part(Enum):
     WHOLE = auto()
     LAYOUT = auto()  # `x.shape`, `len(x)`
-    UPDATE = auto()  # `x += 1`, `x.append(1)`: the old value goes nowhere else.
+    NOTHING = auto()  # `x.append(1)`, `x = 1`: it matters only which object the name holds.
     SEEDED = auto()  # `x(0)`: it is called with a number.
 
 
@@ -56,33 +56,32 @@ def names_in(code: CodeType) -> Names:
             if step.opname == "IMPORT_NAME":
                 names.imports.add(step.argval)
             elif (table := _table(names, step.opname)) is not None:
-                table[step.argval].add(_use(steps[n - 1], step, steps[n + 1 : n + 5]))
+                table[step.argval].add(_use(steps[n - 1], step, steps[n + 1 : n + 3]))
     return names
 
 
 def _table(names: Names, operation: str) -> Uses | None:
-    if operation in _ATTRIBUTE_LOADS:
+    if operation in _ATTRIBUTE_LOADS or operation == "STORE_ATTR":
         return names.attributes
-    if operation in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
+    if operation in ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
         return names.globals
-    return names.cells if operation.startswith("LOAD") and operation.endswith("DEREF") else None
+    return names.cells if operation.endswith("DEREF") else None
 
 
 def _use(before: dis.Instruction, load: dis.Instruction, after: Sequence[dis.Instruction]) -> Use:
     """Any sequence of instructions that is not known here wants the whole value."""
-    first, second, third, *_ = *after, load, load, load
+    first, second, *_ = *after, load, load
+    if load.opname.startswith("STORE"):
+        return Part.NOTHING
     if first.opname in _ATTRIBUTE_LOADS and first.argval in _LAYOUT:
         return Part.LAYOUT
     if first.opname in _ATTRIBUTE_LOADS and first.argval in _GROWTH:
-        return Part.UPDATE
+        return Part.NOTHING
     if (before.opname, before.argval, first.opname, first.arg) == ("LOAD_GLOBAL", "len", "CALL", 1):
         return Part.LAYOUT
     if first.opname in _CONSTANT_LOADS:
         if second.opname == "BINARY_SUBSCR" or second.argrepr == "[]":
             return Key(first.argval)
-        is_stored_back = third.opname.startswith("STORE") and third.argval == load.argval
-        if second.argrepr == "+=" and (is_stored_back or before.opname == "COPY"):
-            return Part.UPDATE
         if (second.opname, second.arg) == ("CALL", 1) and isinstance(first.argval, int):
             return Part.SEEDED
     return Part.WHOLE

@@ -42,6 +42,7 @@ _GENERATOR_MAKERS = frozenset(
 )
 _COMPUTING = ("getattr", "vars", "asdict", "astuple")  # They read attributes that no code names.
 _NOT_IMPLICIT = ("__repr__", "__str__", "__del__", "__getstate__", "__setstate__", "__reduce__")
+_CONSTRUCTORS = ("__init__", "__new__", "__post_init__")  # An object is past these.
 _WHOLE: set[Use] = {Part.WHOLE}
 _RANDOM_MODULES = ("random", "numpy.random", "plait.numpy.random")
 
@@ -122,11 +123,10 @@ class _Search:
                     self._queue.append((value, use))
 
     def _read(self, holder: Any, name: Any, get: Callable[[], Any], uses: Iterable[Use]) -> None:
-        """Note one place, unless it holds a library, or a number that is only counted up."""
+        """Note one place, unless it holds a library."""
         value = get()
-        is_count = type(value) in _ATOMS and {*uses} == {Part.UPDATE}
         is_library = isinstance(value, ModuleType) and _is_library(value.__name__)
-        if not is_count and not is_library and (id(holder), name) not in self._watched:
+        if not is_library and (id(holder), name) not in self._watched:
             self._watched.add((id(holder), name))
             self.reads.places.append((get, value))
         self._add(value, uses)
@@ -177,7 +177,7 @@ class _Search:
             self._read(cells[name], None, partial(_contents, cells[name]), names.cells[name])
         for name, uses in names.attributes.items():
             self._attributes.setdefault(name, set()).update(uses)
-        if not names.globals.keys().isdisjoint(("getattr", "hasattr", "attrgetter")):
+        if not names.globals.keys().isdisjoint(("getattr", "setattr", "hasattr", "attrgetter")):
             for name in names.strings:
                 self._attributes.setdefault(name, set()).add(Part.WHOLE)
         for name in names.imports:
@@ -203,7 +203,7 @@ class _Search:
             self._read_item(container, use.value, _WHOLE)
         elif use is Part.LAYOUT and kind in (dict, list):
             self._note(self.reads.sized, container)
-        elif use is not Part.UPDATE:
+        elif use is not Part.NOTHING:
             if not isinstance(container, tuple):
                 self._note(self.reads.containers, container)
             for member in list(container.values() if isinstance(container, dict) else container):
@@ -244,7 +244,7 @@ class _Search:
             if _is_library(parent.__module__):
                 continue
             members = vars(parent)
-            for name, uses in self._wanted(parent, members):
+            for name, uses in self._wanted(value, members):
                 if not isinstance(members[name], MemberDescriptorType):
                     self._read(parent, name, partial(members.get, name, MISSING), uses)
                 elif not is_class:
@@ -253,10 +253,11 @@ class _Search:
     def _wanted(self, holder: Any, members: Mapping[str, Any]) -> list[tuple[str, set[Use]]]:
         """Python calls special methods unasked, and a name that is computed may be any."""
         is_computed = "__dict__" in self._attributes or not self._globals.isdisjoint(_COMPUTING)
+        unused = _NOT_IMPLICIT if isinstance(holder, type) else (*_NOT_IMPLICIT, *_CONSTRUCTORS)
         wanted = []
         for name, member in list(members.items()):
             if name.startswith("__") and name.endswith("__") and name not in self._attributes:
-                if isinstance(member, FunctionType) and name not in _NOT_IMPLICIT:
+                if isinstance(member, FunctionType) and name not in unused:
                     wanted.append((name, _WHOLE))
             elif is_computed and not isinstance(holder, ModuleType):
                 wanted.append((name, _WHOLE))

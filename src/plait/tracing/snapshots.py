@@ -21,6 +21,7 @@ from plait.lazy.traces import TracerError
 from plait.numpy.arrays import Array
 from plait.numpy.devices import is_foreign_gpu_array
 from plait.numpy.memory import is_frozen, settled
+from plait.numpy.picks import unpicked
 from plait.tracing.reads import Reads, find_reads
 from plait.tracing.trace import name_of
 
@@ -40,7 +41,7 @@ class Snapshot:
         self._places = reads.places
         self._nodes: dict[int, tuple[Array, Node]] = {}  # Of plait's arrays, by their owners' ids.
         self._conditions = [*map(_has_members, reads.containers), *map(_has_length, reads.sized)]
-        for array in reads.arrays:
+        for array in map(unpicked, reads.arrays):
             if type(array) is Array and not settled(owner := array.owner):
                 self._nodes[id(owner)] = owner, owner.node
             else:

@@ -26,7 +26,7 @@ from plait.lazy.nodes import Node, Spec, spec_of, spec_of_type
 from plait.lazy.traces import Trace, TracerError
 from plait.numpy.arrays import Array
 from plait.numpy.binding import call
-from plait.numpy.conversion import node_of
+from plait.numpy.conversion import is_labelled, node_of
 from plait.numpy.data_types import PYTHON_SCALARS, dtype_of
 from plait.numpy.devices import CUDA, default_device, is_foreign_gpu_array
 from plait.records import record
@@ -163,6 +163,10 @@ def leaf_spec(leaf: Any) -> Spec:
         return spec_of_type(leaf)
     if type(leaf) in PYTHON_SCALARS:
         return node_of(leaf).spec
+    if is_labelled(type(leaf)):
+        raise PlaitTypeError(
+            f"cannot trace a {type(leaf).__name__}, whose labels would be lost. Use .to_numpy()"
+        )
     if _is_foreign_array(leaf):
         if default_device() == CUDA or is_foreign_gpu_array(leaf):
             return spec_of(tuple(leaf.shape), dtype_of(leaf.dtype), False, None, True)

@@ -20,6 +20,7 @@ from plait.numpy.arrays import Array
 from plait.numpy.conversion import borrowing
 from plait.numpy.devices import is_foreign_gpu_array
 from plait.numpy.memory import check_writable_now
+from plait.numpy.picks import unpicked
 from plait.numpy.views import layout_of, peek, write
 from plait.runtime.cuda import arrays as gpu_arrays
 from plait.runtime.cuda.device import gpu
@@ -69,6 +70,7 @@ def home_of(x: Any) -> object:
     if type(x) is np.ndarray and x.base is None:
         return x
     if type(x) is Array:
+        x = x if x.own_node else unpicked(x)
         if (owner := x.as_view.base if x.as_view else x).loan is None:
             return owner
         x = x.storage.value
@@ -115,7 +117,7 @@ def refuse_overlaps(transform: str, traced: Traced, leaves: Sequence[Any], *root
 
 
 def _overlap(x: Any, y: Any) -> bool:
-    (space, first), (other_space, second) = _footprint(x), _footprint(y)
+    (space, first), (other_space, second) = _footprint(unpicked(x)), _footprint(unpicked(y))
     if first is None or second is None:
         return x is y and is_mutable(x)
     try:
