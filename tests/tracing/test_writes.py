@@ -341,3 +341,42 @@ def test_a_function_that_fails_leaves_no_stand_in_behind():
     with contextlib.suppress(ZeroDivisionError):
         plait.jit(lambda x: (total.fill(x), 1 // 0))(1.0)
     assert total.tolist() == [0, 0]
+
+
+def shift(x, y):
+    x[1:] += y[:-1]
+    return x - y
+
+
+def random_history(seed, m, jit):
+    """Views, copies, exports and writes, in a random order. Gives every array that it made."""
+    rng, step, source = np.random.default_rng(seed), jit(shift), np.arange(16.0).reshape(4, 4)
+    arrays, shown, exports = [m.array(source), m.asarray(source, copy=False), source], [], []
+    for n in range(25):
+        x, y = (arrays[i] for i in rng.integers(len(arrays), size=2))
+        match rng.integers(9):
+            case 0:
+                arrays.append(m.transpose(x))
+            case 1:
+                arrays.append(x.view("i8").view("f8"))
+            case 2:
+                arrays.append(m.ascontiguousarray(x).copy())
+            case 3:
+                arrays.append(m.ascontiguousarray(m.add(x, y)).copy())
+            case 4:
+                arrays.append(np.from_dlpack(x))
+            case 5:
+                exports.append(np.asarray(x))
+                shown.append(exports[-1].copy())
+            case 6:
+                x[rng.integers(4), 1:] = n
+            case 7:
+                x[...] = y * 0.5
+            case 8:
+                shown.append(step(x, y))
+    return arrays + shown
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_histories_of_aliases_agree_with_numpy(seed):
+    assert_equal(random_history(seed, xp, plait.jit), random_history(seed, np, Python.jit))
