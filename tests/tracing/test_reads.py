@@ -7,6 +7,7 @@ import pickle
 import random
 import sys
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import pytest
 import plait
 import plait.numpy as xp
 from plait import PlaitError
+from plait.tracing import snapshots
 from plait.tracing.reads import find_reads
 
 X = np.ones(3)
@@ -177,6 +179,23 @@ def test_a_variable_from_outside_is_assigned_on_every_call():
         assert not status.is_saved
         status.is_saved = True
     assert time == 1.5
+
+
+def test_the_search_ends_on_long_chains_and_objects_that_invent_attributes():
+    chain, log = types.SimpleNamespace(rate=2.0), mock.Mock()
+    for _ in range(3000):
+        chain = types.SimpleNamespace(rest=chain)
+    reads = find_reads(lambda: log(chain.rest.rate))
+    assert 2.0 in [value for _, value in reads.places]
+
+
+def test_an_array_too_large_to_compare_is_read_afresh(monkeypatch):
+    monkeypatch.setattr(snapshots, "_LARGEST_COMPARED", 8)
+    data = np.zeros(3)
+    function = plait.jit(lambda x: plait.fori_loop(0, 2, lambda i, y: y + data[1], x))
+    for value in range(3):
+        data[1] = value
+        assert function(0.0) == 2 * value
 
 
 def test_libraries_cost_nothing():

@@ -299,13 +299,18 @@ class Array:
     argmax, argmin, argsort = _method("argmax"), _method("argmin"), _method("argsort")
     astype, copy = _method("astype"), _method("copy")
     clip, round = _method("clip"), _method("round")
-    conj, conjugate = _method("conj"), _method("conj")
     cumprod, cumsum = _method("cumprod"), _method("cumsum")
     diagonal, dot, trace = _method("diagonal"), _method("dot"), _method("trace")
     max, min, prod, sum = _method("max"), _method("min"), _method("prod"), _method("sum")
     mean, std, var = _method("mean"), _method("std"), _method("var")
     ravel, squeeze, swapaxes = _method("ravel"), _method("squeeze"), _method("swapaxes")
     repeat, searchsorted, take = _method("repeat"), _method("searchsorted"), _method("take")
+
+    def conj(self) -> Array:
+        """Unlike the function, this gives a real array itself, as NumPy's method does."""
+        return xp.conj(self) if is_complex(self.dtype) else self
+
+    conjugate = conj
 
     def nonzero(self) -> tuple[Array, ...]:
         return xp.nonzero(self)

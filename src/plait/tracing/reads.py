@@ -7,6 +7,7 @@ may find more than a call reads. It stays out of the code of libraries, whose st
 
 from __future__ import annotations
 
+import builtins
 import io
 import os
 import random
@@ -103,15 +104,19 @@ class _Search:
         self._queue: deque[tuple[Any, Use]] = deque((root, Part.WHOLE) for root in roots)
         self._seen: dict[tuple[int, Use], Any] = {}  # Holding a value keeps its id its own.
         self._watched: set[tuple[int, Any]] = set()
-        self._objects: dict[int, Any] = {}  # Those whose attributes may be read.
+        self._objects: list[Any] = []  # Those whose attributes may be read.
         self._attributes: Uses = {}
         self._globals: set[str] = set()
         self._uses_global_generators = self._has_iterator = False
+        done = named = 0
         while self._queue:
             while self._queue:
                 self._visit(*self._queue.popleft())
-            for each in list(self._objects.values()):
+            # A name that is new may be that of an attribute of an object that is not.
+            before, named = named, len(self._globals) + sum(map(len, self._attributes.values()))
+            for each in self._objects[done if named == before else 0 :]:
                 self._read_attributes(each)
+            done = len(self._objects)
         self._add_global_generators()
         self.reads.advances = self._has_iterator and "next" in self._globals
 
@@ -144,6 +149,8 @@ class _Search:
         elif type(value) is Array or _is_array(value):
             if use is not Part.LAYOUT:
                 self._note(self.reads.arrays, value)
+            if not _is_library(type(value).__module__):
+                self._note(self._objects, value)
         elif _is_generator(value):
             self._note(self.reads.generators, value)
         else:
@@ -163,13 +170,13 @@ class _Search:
                 for value in filter(callable, map(_contents, cells.values())):
                     self._add(value)
             return
-        self._objects[id(function)] = function
+        self._note(self._objects, function)
         self._add(function.__defaults__)
         self._add(tuple((function.__kwdefaults__ or {}).values()))
         names = names_in(code)
         self._globals.update(names.globals)
         for name, uses in names.globals.items():
-            if name in scope or name not in function.__builtins__:
+            if name in scope or not hasattr(builtins, name):
                 self._read_item(scope, name, uses)
         for name in names.strings & scope.keys() if "globals" in names.globals else ():
             self._read_item(scope, name, _WHOLE)
@@ -193,12 +200,12 @@ class _Search:
         if _is_library(module.__name__):
             self._visit_library("", module.__name__, Part.WHOLE)
         else:
-            self._objects[id(module)] = module
+            self._note(self._objects, module)
 
     def _visit_container(self, container: Any, use: Use) -> None:
         kind = type(container)
         if not _is_library(kind.__module__):
-            self._objects[id(container)] = container
+            self._note(self._objects, container)
         if kind is dict and isinstance(use, Key):
             self._read_item(container, use.value, _WHOLE)
         elif use is Part.LAYOUT and kind in (dict, list):
@@ -213,13 +220,13 @@ class _Search:
         kind = value if isinstance(value, type) else type(value)
         self._has_iterator |= isinstance(value, Iterator) and not isinstance(value, io.IOBase)
         if not _is_library(kind.__module__):
-            self._objects[id(value)] = value
+            self._note(self._objects, value)
             return
         name = getattr(value, "__name__", "") if callable(value) else ""
         self._visit_library(str(name), kind.__module__, use)
         if isinstance(value, type):
             return
-        if callable(value) or hasattr(kind, "__get__"):
+        if (callable(value) or hasattr(kind, "__get__")) and not hasattr(kind, "__getattr__"):
             for name in _WRAPPED:
                 self._add(getattr(value, name, None))
         if (
@@ -229,7 +236,7 @@ class _Search:
                 if isinstance(member, np.ndarray) or _is_generator(member):
                     self._read_item(vars(value), name, _WHOLE)
         if _package(kind.__module__) not in _OURS and hasattr(value, "__dict__"):
-            self._objects[id(value)] = value
+            self._note(self._objects, value)
 
     def _read_attributes(self, value: Any) -> None:
         """Those that some code names: on the object itself, and on each of its classes."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 import os
 import pickle
 import random
@@ -10,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from operator import call, is_
+from operator import is_
 from types import FrameType
 from typing import Any
 
@@ -26,6 +27,10 @@ from plait.tracing.reads import Reads, find_reads
 from plait.tracing.trace import name_of
 
 Condition = Callable[[], bool]
+_call: Callable[[Callable[[], Any]], Any] = operator.call
+
+# Bytes. Tracing again costs less than to keep and compare more, of which little may be read.
+_LARGEST_COMPARED = 256 << 20
 
 
 class Snapshot:
@@ -64,8 +69,8 @@ class Snapshot:
         return not self._getters and not self._conditions
 
     def holds(self) -> bool:
-        is_same = all(map(is_, map(call, self._getters), self._values))
-        return is_same and (not self._conditions or all(map(call, self._conditions)))
+        is_same = all(map(is_, map(_call, self._getters), self._values))
+        return is_same and (not self._conditions or all(map(_call, self._conditions)))
 
 
 def _has_length(container: Any) -> Condition:
@@ -82,15 +87,16 @@ def _has_members(container: Any) -> Condition:
 
 
 def _has_elements(array: Any) -> list[Condition]:
-    """Nothing if the elements cannot change, and what never holds if they cannot be seen."""
+    """Nothing if the elements cannot change, and what never holds if they are not compared."""
     if type(array) is Array:
         array = array.storage.value
-    if isinstance(array, np.ndarray):
-        if is_frozen(array):
-            return []
-        if array.flags.forc and not array.dtype.hasobject and type(array) is np.ndarray:
-            kept, row = bytearray(array.tobytes("A")), array.reshape(-1, order="A").view(np.uint8)
-            return [partial(kept.__eq__, row.data)]  # This is `memcmp`.
+    if isinstance(array, np.ndarray) and is_frozen(array):
+        return []
+    if getattr(array, "nbytes", 0) > _LARGEST_COMPARED:
+        return [bool]
+    if type(array) is np.ndarray and array.flags.forc and not array.dtype.hasobject:
+        row = array.reshape(-1, order="A").view(np.uint8).data
+        return [partial(bytearray(row).__eq__, row)]  # This is `memcmp`.
     try:
         if is_foreign_gpu_array(array) and hasattr(array, "all"):
             twin = copy.deepcopy(array)
@@ -146,7 +152,9 @@ def refusing_effects(transform: str, function: Any, *others: Any, draws: bool) -
     arrays, and unless `draws` allows that, it must not draw NumPy's random numbers.
     """
     reads = find_reads(function, *others)
-    arrays = [x for x in reads.arrays if isinstance(x, np.ndarray)]
+    arrays = [
+        x for x in reads.arrays if isinstance(x, np.ndarray) and x.nbytes <= _LARGEST_COMPARED
+    ]
     unchanged = [condition for x in arrays for condition in _has_elements(x)]
     with Draws(reads) as drawing:
         yield reads
@@ -156,5 +164,5 @@ def refusing_effects(transform: str, function: Any, *others: Any, draws: bool) -
             f"{start} draw NumPy's or Python's random numbers: they would be the same every time. "
             "Draw them beforehand and pass them in, or use plait.random"
         )
-    if not all(map(call, unchanged)):
+    if not all(map(_call, unchanged)):
         raise TracerError(f"{start} write to a NumPy array from outside. Pass it as an argument")
