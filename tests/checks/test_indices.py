@@ -248,3 +248,35 @@ def test_a_pipeline_checks_tokens_and_labels_in_every_microbatch(schedule, meshe
         with pytest.raises(IndexError, match=r"index 7 .* axis 1 of size 2") as error:
             step(params, good, bad)
         assert "take_along_axis" in line_of(error)
+
+
+@pytest.mark.parametrize("count", [3, 5000])
+@pytest.mark.parametrize("jit", [plait.jit, lambda f: f], ids=["jit", "lazy"])
+def test_on_a_gpu(count, jit, any_gpu):
+    update, i = jit(lambda x, i: x.at[i].max(x[i])), np.arange(count) % 10 - 5
+    x = xp.asarray(X, device="cuda")
+    assert np.array_equal(run(update, x, xp.asarray(i, device="cuda")), X)
+    i[1] = -6
+    with pytest.raises(IndexError, match="index -6 is") as error:
+        run(update, x, xp.asarray(i, device="cuda"))
+    assert count == 3 or "max" in line_of(error)
+
+
+@pytest.mark.parametrize("shape", [(), (2,), (300,)])
+def test_an_index_that_is_closed_over_is_checked_as_it_changes(shape):
+    i = xp.zeros(shape, int)
+    read = plait.jit(lambda x: x[i])
+    for index in range(5):
+        i[...] = index
+        assert (run(read, X) == X[index]).all()
+    i[...] = 5
+    with pytest.raises(IndexError, match="index 5 is"):
+        run(read, X)
+
+
+def test_a_sum_that_would_fail_spoils_no_other_work(monkeypatch):
+    monkeypatch.setattr("plait.lazy.summaries._MOST_BYTES", 0)
+    spoilt = plait.vmap(lambda i: xp.asarray(X)[i])(np.arange(5000)).sum()
+    assert [float(xp.ones(5000).sum()) for _ in range(10)] == [5000] * 10
+    with pytest.raises(IndexError):
+        float(spoilt)

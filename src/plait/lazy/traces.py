@@ -67,7 +67,7 @@ class Trace:
         return node
 
     def add(self, node: Node) -> None:
-        self._recorded[node] = _user_location() if self._locate else None
+        self._recorded[node] = user_location() if self._locate else None
 
     def note_write(self, array: object, old: Node) -> None:
         """An array is about to get a new node. One whose old node is this trace's began here."""
@@ -124,7 +124,7 @@ class Trace:
         )
 
 
-def _user_location() -> Location | None:
+def user_location() -> Location | None:
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back

@@ -8,10 +8,13 @@ from contextlib import contextmanager
 
 from plait.checks.ops import CHECK, Check
 from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.errors import Location
 from plait.ir import Value
-from plait.lazy.traces import current
+from plait.lazy.programs import TINY
+from plait.lazy.traces import current, user_location
 from plait.numpy.arrays import Array
 from plait.numpy.binding import built
+from plait.numpy.devices import CPU
 from plait.numpy.views import peek
 
 
@@ -46,7 +49,9 @@ def checked(x: Array, check: Check, witness: Array | None = None) -> Array:
     witness = x if witness is None else witness
     if not witness.size:
         return x
-    if is_visible(witness):
+    # A large array on the GPU is not fetched for this.
+    is_far = current.trace is None and witness.size > TINY and witness.device != CPU
+    if is_visible(witness) and not is_far:
         values = peek(witness)
         ends = int(values.min()), int(values.max())
         if not (outside := [end for end in ends if not check.low <= end <= check.high]):
@@ -55,9 +60,13 @@ def checked(x: Array, check: Check, witness: Array | None = None) -> Array:
             raise check.failure(outside[0])
     if check.high < check.low:  # As for an index into an empty array.
         raise check.failure("i")
-    return _marked(x, witness, check=check)
+    return _marked(x, witness, check=check, place=user_location() if is_far else None)
 
 
 @built
-def _marked(builder: TensorBuilder, x: Value, witness: Value, *, check: Check) -> Value:
+def _marked(
+    builder: TensorBuilder, x: Value, witness: Value, *, check: Check, place: Location | None
+) -> Value:
+    """A trace gives each op its place, but a pending graph has none."""
+    builder.location = place
     return builder.apply(CHECK, x, witness, check=check)
