@@ -229,6 +229,12 @@ def test_functions_that_are_only_arithmetic(dtype):
     check(functions, *normal(2, 600, dtype=dtype), tolerance=0)
 
 
+def test_signs_of_complex_infinities():
+    x, y = np.meshgrid(*[[0.0, 1.5, -1.5, np.inf, -np.inf, np.nan]] * 2)
+    z = np.stack([x, y], -1).view(complex)[..., 0]
+    check(lambda m, z: (m.sign(z).real, m.sign(z).imag), z)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_hypot_is_exact_for_whole_triangles_of_any_size(dtype):
     scales = 2.0 ** np.array([[0], [np.finfo(dtype).maxexp - 9], [np.finfo(dtype).minexp - 9]])

@@ -54,7 +54,7 @@ class Graph:
     def held_elsewhere(self) -> list[Node]:
         """The nodes, other than roots, that something outside the graph refers to.
 
-        Reference counts tell. They only ever steer what is stored, never what is computed.
+        Reference counts tell.
         """
         roots, mentions, used = self.key[0], self._mentions, _ONLY_LISTED + 1
         counts = _references(self.nodes)

@@ -138,6 +138,9 @@ def fabs(x: Array) -> Array:
 def sign(x: Array) -> Array:
     if kind_of(x.dtype) is Kind.UNSIGNED:
         return minimum(x, 1)
+    if is_complex(x.dtype):  # A single infinite part gives the direction alone.
+        a, b = [where(isinf(part), sign(part), 0) for part in (real(x), imag(x))]
+        x = where(isinf(real(x)) != isinf(imag(x)), from_parts(a, b), x)
     return where(x == 0, 0, apply(hlo.SIGN, x))  # The op keeps the sign of a zero.
 
 
