@@ -10,6 +10,7 @@ from support.jax_programs import integers, normal
 
 import plait
 from plait.codegen.cuda import generate
+from plait.codegen.cuda.unit import HOPPER
 from plait.driver.cuda import plan_kernels
 from plait.kernel.plan import Control, Launch
 
@@ -182,7 +183,7 @@ def module_of(function, *arguments):
     return plait.parse(jax.jit(function, keep_unused=True).lower(*arguments).as_text())
 
 
-def kernels_of(module):
+def kernels_of(module, architecture=HOPPER):
     """The text of each kernel that the CUDA back end makes for a module."""
     plans, found = [plan_kernels(module)[1]], []
     while plans:
@@ -190,5 +191,5 @@ def kernels_of(module):
             if isinstance(step, Control):
                 plans += step.plans
             elif isinstance(step, Launch):
-                found.append(generate(step.kernel))
+                found.append(generate(step.kernel, architecture))
     return found

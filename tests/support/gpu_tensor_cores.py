@@ -1,17 +1,21 @@
-"""The instructions that a warp runs together on tensor cores, for the emulator.
+"""The instructions of tensor cores, for the emulator, after the PTX manual's tables.
 
-Each thread posts its registers, waits for the rest of its warp, and takes what the PTX manual's
-tables of fragments give it. Sums are truncated, as the hardware's are.
+For one that a warp runs together, each thread posts its registers, waits for the rest, and takes its
+fragment. For a warpgroup's, it reads shared memory itself. Sums are truncated, as the hardware's are.
 """
+
+import re
 
 from plait.codegen.cuda import THREADS
 from plait.codegen.cuda.unit import WARP
 from plait.codegen.llvm import Code, Val
 
+_BASE = 1024  # Where a block's large area starts in shared memory.
+_ASSEMBLY = re.compile(r'call (void|\{.*?\}) asm sideeffect "(.*?)", ".*?"\((.*)\)')
 _WORDS = 6  # That a thread may post.
 
 
-def definitions(shuffle):
+def for_warps(shuffle):
     """`shuffle` is the reason for which a thread pauses until its warp has caught up."""
     board = f"@fragments = internal global [{THREADS * _WORDS} x i32] zeroinitializer"
     loads = [_load_matrices(shuffle, suffix) for suffix in ("", ".trans")]
@@ -34,11 +38,23 @@ class _Warp:
 
     def give(self, values):
         self.wait()
-        type = f"{{{', '.join(x.scalar for x in values)}}}"
-        result = Val(self.code, "poison", type)
-        for n, x in enumerate(values):
-            result = self.code.emit(f"insertvalue {result}, {x}, {n}", type)
-        return self.code.finish(result)
+        return _returning(self.code, values)
+
+
+def _returning(code, values):
+    type = f"{{{', '.join(x.scalar for x in values)}}}"
+    result = Val(code, "poison", type)
+    for n, x in enumerate(values):
+        result = code.emit(f"insertvalue {result}, {x}, {n}", type)
+    return code.finish(result)
+
+
+def _widened(bits):
+    return (bits << 16).reinterpret("float").cast("fpext", "double")
+
+
+def _truncated(x):
+    return (x.reinterpret("i64") & -(1 << 29)).reinterpret("double").cast("fptrunc", "float")
 
 
 def _round_pair():
@@ -76,7 +92,7 @@ def _multiply(shuffle):
 
     def element(group, word, k):
         packed = code.load(warp.slot(group * 4 + (k >> 1 & 3), word), "i32")
-        return (packed >> (k & 1) * 16 << 16).reinterpret("float").cast("fpext", "double")
+        return _widened(packed >> (k & 1) * 16)
 
     def term(k, *sums):
         lefts = [element(warp.group, (k >> 3) * 2 + down, k) for down in (0, 1)]
@@ -84,5 +100,61 @@ def _multiply(shuffle):
         return [x + lefts[n // 2] * rights[n % 2] for n, x in enumerate(sums)]
 
     sums = code.loop(code.constant(0, "i32"), 16, 1, term, sums, tight=True)
-    truncated = [(x.reinterpret("i64") & -(1 << 29)).reinterpret("double") for x in sums]
-    return warp.give([x.cast("fptrunc", "float") for x in truncated])
+    return warp.give(list(map(_truncated, sums)))
+
+
+def with_warpgroups(text):
+    """The kernel with a call in place of each piece of assembly, and the functions called."""
+    functions = {}
+
+    def call(match):
+        returns, assembly, operands = match.groups()
+        if returns == "void":
+            return ""
+        if assembly not in functions:
+            code, count = Code(f"assembly{len(functions)}"), returns.count("float")
+            functions[assembly] = code.name, _warpgroup_instruction(code, assembly, count)
+        return f"call {returns} @{functions[assembly][0]}({operands})"
+
+    text = _ASSEMBLY.sub(call, text)
+    text = re.sub(r"ptrtoint ptr addrspace\(3\) @large to (i\d+)", rf"add \1 0, {_BASE}", text)
+    return "\n".join([text, _round_pair(), *(definition for _, definition in functions.values())])
+
+
+def _warpgroup_instruction(code, assembly, count):
+    if "mma_async" not in assembly:
+        return _returning(code, [code.parameter("float") for _ in range(count)])
+    adds, *_, left_is_across, right_is_across = map(int, assembly[:-1].split(", ")[-5:])
+    left, right = code.parameter("i64"), code.parameter("i64")
+    sums = code.stack(4 * count)
+    places = [code.offset(sums, n, "float") for n in range(count)]
+    for place in places:
+        code.store(code.parameter("float") if adds else code.constant(0, "float"), place)
+    thread = code.emit("load volatile i32, ptr @thread", "i32").resize(64)
+
+    def update(n):
+        row = (thread >> 5 & 3) * 16 + (thread >> 2 & 7) + (n >> 1 & 1) * 8
+        column = (n >> 2) * 8 + (thread & 3) * 2 + (n & 1)
+
+        def term(k, total):
+            a = _described(code, left, left_is_across, row, k)
+            return [total + a * _described(code, right, right_is_across, column, k)]
+
+        place = code.offset(sums, n, "float")
+        (total,) = code.loop(0, 16, 1, term, [code.load(place, "float").cast("fpext", "double")])
+        code.store(_truncated(total), place)
+
+    code.loop(0, count, 1, update)
+    return _returning(code, [code.load(place, "float") for place in places])
+
+
+def _described(code, descriptor, is_across, own, k):
+    start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
+    row_bytes = descriptor.like(256) >> (descriptor >> 62)
+    row, column = (k, own * 2) if is_across else (own, k * 2)
+    strip = code.binary("udiv", column, row_bytes)
+    address = start + strip * leading + (row >> 3) * stride + (row & 7) * row_bytes
+    address += column & (row_bytes - 1)
+    address ^= (address >> 7 & ((row_bytes >> 4) - 1)) << 4
+    element = code.offset(Val(code, "@large", "ptr"), address - _BASE)
+    return _widened(code.load(element, "i16").resize(32))

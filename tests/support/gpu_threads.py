@@ -136,7 +136,9 @@ class HostKernel:
         meets = "barrier0" in text or "shfl" in text
         parts = [_PRELUDE, _thread(self.parameters), (_scheduler if meets else _plain_loop)()]
         if "ldmatrix" in text:
-            parts.append(gpu_tensor_cores.definitions(SHUFFLE))
+            parts.append(gpu_tensor_cores.for_warps(SHUFFLE))
+        elif "wgmma" in text:
+            text = gpu_tensor_cores.with_warpgroups(text)
         self._code = load("\n".join([*parts, _for_the_host(text, shared_bytes)]), "run")
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)
         self._run = signature(self._code.address)

@@ -25,7 +25,7 @@ def emulated_gpu(**options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "cupy", fake)
         patch.setattr(nvidia, "load", lambda name: FakeLibrary(fake, name))
-        patch.setattr(kernels, "ptx", lambda text, capability: text)
+        patch.setattr(kernels, "ptx", lambda text, architecture: text)
         patch.setenv("PLAIT_CACHE_DIR", "")
         forget_the_gpu()
         try:

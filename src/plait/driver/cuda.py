@@ -60,4 +60,5 @@ def _float32_products(device: Gpu) -> Float32:
         raise PlaitValueError(f"PLAIT_TF32 must be 0 or 1, not {choice!r}")
     if choice == "1":
         return Float32.TF32
-    return Float32.KERNEL if device.has_quick_tensor_cores else Float32.CUBLAS
+    # An A100's or H100's tensor cores do 15 times the work of its other cores; a GeForce's, twice.
+    return Float32.KERNEL if device.capability in (80, 90) else Float32.CUBLAS

@@ -10,9 +10,21 @@ from support.jax_programs import normal
 
 import plait
 from plait.codegen.cuda import matrix
-from plait.runtime.cuda.kernels import kernel_text
+from plait.codegen.cuda.products import Float32
+from plait.codegen.cuda.unit import AMPERE, HOPPER
+from plait.driver import cuda
+from plait.runtime.cuda import kernels
+from plait.runtime.cuda.device import gpu
 
-pytestmark = pytest.mark.usefixtures("any_gpu")
+
+@pytest.fixture(autouse=True, params=[AMPERE, HOPPER])
+def architecture(request, any_gpu, monkeypatch):
+    """Hopper runs Ampere's instructions too."""
+    if request.param == HOPPER and kernels.architecture_of(gpu()) != HOPPER:
+        pytest.skip("needs an H100 or an H200")
+    monkeypatch.setattr(kernels, "architecture_of", lambda gpu: request.param)
+    monkeypatch.setattr(cuda, "_float32_products", lambda gpu: Float32.KERNEL)
+    return request.param
 
 
 def on_tensor_cores(function, *arguments):
@@ -28,12 +40,13 @@ def assert_exact(function, *arguments):
         np.testing.assert_array_equal(found, wanted, strict=True)
 
 
-@pytest.mark.parametrize("tile", matrix.TILES)
+@pytest.mark.parametrize("number", range(len(matrix.WARP_TILES)))
 @pytest.mark.parametrize("subscripts", ["ik,kj->ij", "ki,jk->ij"])
-def test_each_tile_with_each_layout(tile, subscripts, monkeypatch):
-    monkeypatch.setattr(matrix, "TILES", [tile])
-    kernel_text.cache_clear()
-    extents = {"i": tile.rows + 4, "j": tile.columns - 4, "k": 3 * tile.depth - 8}
+def test_each_tile_with_each_layout(number, subscripts, architecture, monkeypatch):
+    name = "WARPGROUP_TILES" if architecture == HOPPER else "WARP_TILES"
+    tile = getattr(matrix, name)[number]
+    monkeypatch.setattr(matrix, name, [tile])
+    extents = {"i": tile.rows + 4, "j": tile.columns - 4, "k": 88}
     factors = [whole(*map(extents.get, letters)) for letters in subscripts[:5].split(",")]
     assert_exact(functools.partial(jnp.einsum, subscripts), *factors)
 

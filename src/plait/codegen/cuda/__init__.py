@@ -18,10 +18,10 @@ from plait.kernel.nodes import Kernel
 __all__ = ["SYMBOL", "THREADS", "WIDEST_ACCESS", "KernelText", "generate", "ptx"]
 
 
-def generate(kernel: Kernel) -> KernelText:
-    """The code depends on the kernel alone, so every GPU sums in the same order."""
+def generate(kernel: Kernel, architecture: str) -> KernelText:
+    """Only a matrix product depends on the architecture. Other sums have one order on every GPU."""
     if product := find_product(kernel):
-        return emit_product(product)
+        return emit_product(product, architecture)
     kernel = with_fields_together(kernel)
     if tiling := find_tiling(kernel):
         return emit_tiles(tiling)

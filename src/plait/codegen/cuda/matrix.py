@@ -12,16 +12,22 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from plait.codegen.cuda import tensor_cores
 from plait.codegen.cuda.geometry import only_writes
-from plait.codegen.cuda.panels import Panel
+from plait.codegen.cuda.panels import DEPTH, RUN, Panel
+from plait.codegen.cuda.parts import unscaled
 from plait.codegen.cuda.scope import Scope
 from plait.codegen.cuda.teams import clamped
-from plait.codegen.cuda.tensor_cores import SIDE, SUMS_EACH
-from plait.codegen.cuda.unit import THREADS, WARP, KernelText, ThreadCode, index_bits
+from plait.codegen.cuda.tensor_cores import (
+    SIDE,
+    Share,
+    by_warpgroups,
+    by_warps,
+    publish_to_warpgroups,
+)
+from plait.codegen.cuda.unit import HOPPER, THREADS, WARP, KernelText, ThreadCode, index_bits
 from plait.codegen.cuda.values import evaluate, hoist, store_all
 from plait.codegen.elements.machine import is_finite
 from plait.codegen.folding import State
@@ -40,8 +46,7 @@ _MULTIPROCESSORS = 132  # An H100's.
 class Tile(NamedTuple):
     rows: int
     columns: int
-    depth: int  # Of a step of the sum.
-    warps_across: int
+    warps_down: int
     resident: int  # How many blocks a multiprocessor runs at once.
     speed: float  # In TFLOP/s on an H100, for a large product.
 
@@ -54,12 +59,13 @@ class Tile(NamedTuple):
         return turns * _MULTIPROCESSORS * 2 * self.rows * self.columns / self.speed
 
 
-TILES = [Tile(128, 128, 32, 4, 1, 80), Tile(128, 64, 32, 2, 2, 75), Tile(64, 64, 32, 2, 2, 60)]
+WARP_TILES = [Tile(128, 128, 4, 1, 62), Tile(128, 64, 4, 2, 56), Tile(64, 64, 4, 2, 50)]
+WARPGROUP_TILES = [Tile(128, 128, 8, 1, 100), Tile(128, 64, 8, 2, 85), Tile(64, 64, 4, 2, 60)]
 
 
 def pays(batches: int, rows: int, columns: int, depth: int) -> bool:
     """Whether this kernel beats cuBLAS, which also shares a long sum among idle multiprocessors."""
-    is_wide = batches * TILES[-1].count(rows, columns) >= _MULTIPROCESSORS // 2
+    is_wide = batches * WARP_TILES[-1].count(rows, columns) >= _MULTIPROCESSORS // 2
     return min(rows, columns, depth) >= _SHORTEST_SIDE and (is_wide or depth <= _SHORT_SUM)
 
 
@@ -93,12 +99,16 @@ def find_product(kernel: Kernel) -> Product | None:
     return Product(kernel, reduce, left, right, rows, columns) if is_large else None
 
 
-def emit_product(product: Product) -> KernelText:
+def emit_product(product: Product, architecture: str) -> KernelText:
     batches, rows, columns = map(trips, (product.batch, product.rows, product.columns))
-    tile = min(TILES, key=lambda tile: tile.time(batches, rows, columns))
+    is_hopper = architecture == HOPPER
+    tile = min(
+        WARPGROUP_TILES if is_hopper else WARP_TILES,
+        key=lambda tile: tile.time(batches, rows, columns),
+    )
     threads = batches * tile.count(rows, columns) * THREADS
     code = ThreadCode(index_bits(product.kernel, threads))
-    block = _Block(code, product, tile)
+    block = _Block(code, product, tile, is_hopper)
     block.post(block.sums())
     code.barrier()
     block.finish()
@@ -106,80 +116,85 @@ def emit_product(product: Product) -> KernelText:
 
 
 class _Block:
-    def __init__(self, code: ThreadCode, product: Product, tile: Tile) -> None:
-        self.code, self.product, self.tile = code, product, tile
-        rest, column = code.divide(
-            code.block_number, ceil_div(trips(product.columns), tile.columns)
-        )
+    def __init__(self, code: ThreadCode, product: Product, tile: Tile, is_hopper: bool) -> None:
+        self.code, self.product, self.tile, self.is_hopper = code, product, tile, is_hopper
+        across = ceil_div(trips(product.columns), tile.columns)
+        rest, column = code.divide(code.block_number, across)
         rest, row = code.divide(rest, ceil_div(trips(product.rows), tile.rows))
         self.scope = scope = Scope(code).at(product.batch, rest)
         self.top, self.left = row * tile.rows, column * tile.columns
         summed = product.reduce.loops
         self.panels = (
-            Panel(scope, product.left, product.rows, summed, self.top, (tile.rows, tile.depth)),
-            Panel(
-                scope, product.right, product.columns, summed, self.left, (tile.columns, tile.depth)
-            ),
+            Panel(scope, product.left, product.rows, summed, self.top, tile.rows),
+            Panel(scope, product.right, product.columns, summed, self.left, tile.columns),
         )
+        self.runs = [(panel, run) for panel in self.panels for run in panel.runs]
         self.stage_bytes = sum(panel.nbytes for panel in self.panels)
         self.pitch = tile.columns + _PADDING
-        self.memory = code.large_shared(max(2 * self.stage_bytes, 4 * tile.rows * self.pitch))
+        code.reserve_large_shared(max(2 * self.stage_bytes, 4 * tile.rows * self.pitch))
 
+        # This warp's part of the tile.
         warp, self.lane = code.divide(code.thread, WARP)
-        down, across = code.divide(warp, tile.warps_across)
-        height, width = (
-            tile.rows * tile.warps_across * WARP // THREADS,
-            tile.columns // tile.warps_across,
-        )
-        self.corner = down * height, across * width  # Of this warp's squares, which lie at:
-        self.square_rows, self.square_columns = range(0, height, SIDE), range(0, width, SIDE)
+        right, down = code.divide(warp, tile.warps_down)
+        self.height = tile.rows // tile.warps_down
+        self.width = tile.columns * tile.warps_down * WARP // THREADS
+        self.corner = down * self.height, right * self.width
 
     def sums(self) -> State:
         """This thread's share of each of its warp's squares, row by row."""
-        code, last = self.code, ceil_div(trips(self.product.reduce.loops), self.tile.depth) - 1
-        count = len(self.square_rows) * len(self.square_columns) * SUMS_EACH
+        code, last = self.code, ceil_div(trips(self.product.reduce.loops), DEPTH) - 1
+        count = self.height * self.width // WARP
 
         def step(number: Val, *state: Val) -> State:
-            sums = self._multiplied(number, state[:count])
-            self._put(number + 1, state[count:])
-            fetched = self._fetched(number + 2)
-            code.barrier()
+            fetched = list(state[count:])
+            sums = self._multiplied(number, state[:count], self._refilling(number + 1, fetched))
+            self._meet()
             return [*sums, *fetched]
 
-        first, second = (self._fetched(code.index(number)) for number in (0, 1))
-        self._put(code.index(0), first)
-        code.barrier()
+        start = code.index(0)
+        fetched = [x for panel, run in self.runs for x in panel.fetch(start, run)]
+        list(self._refilling(start, fetched))
+        self._meet()
         zeros = [code.constant(0, "float")] * count
-        state = code.loop(code.index(0), last, 1, step, [*zeros, *second], tight=True)
-        return self._multiplied(code.index(last), state[:count])
+        state = code.loop(start, last, 1, step, [*zeros, *fetched], tight=True)
+        return self._multiplied(code.index(last), state[:count], iter(()))
 
-    def _fetched(self, step: Val) -> list[Val]:
-        return [x for panel in self.panels for x in panel.fetch(step * self.tile.depth)]
+    def _stage(self, step: Val, panel: Panel) -> Val:
+        """Where in shared memory a panel lies for a step."""
+        before = 0 if panel is self.panels[0] else self.panels[0].nbytes
+        return (step & 1) * self.stage_bytes + before
 
-    def _stages(self, step: Val) -> tuple[Val, Val]:
-        """Where each panel lies for a step."""
-        first = self.code.offset(self.memory, (step & 1) * self.stage_bytes)
-        return first, self.code.offset(first, self.panels[0].nbytes)
+    def _refilling(self, step: Val, fetched: list[Val]) -> Iterator[None]:
+        """Put each run that was fetched for a step in shared memory, and fetch the next step's."""
+        for n, (panel, run) in enumerate(self.runs):
+            own = slice(n * RUN, (n + 1) * RUN)
+            memory = self.code.offset(self.code.large_shared, self._stage(step, panel))
+            panel.put(memory, run, fetched[own])
+            fetched[own] = panel.fetch(step + 1, run)
+            yield
 
-    def _put(self, step: Val, values: State) -> None:
-        cut = self.tile.rows * self.tile.depth // THREADS
-        for panel, memory, own in zip(
-            self.panels, self._stages(step), (values[:cut], values[cut:]), strict=True
-        ):
-            panel.put(memory, own)
-
-    def _multiplied(self, step: Val, sums: State) -> State:
-        (left, right), (left_memory, right_memory) = self.panels, self._stages(step)
-        top, first = self.corner
-        for k in range(0, self.tile.depth, SIDE):
-            rights = [right.square(right_memory, first, j, k, False) for j in self.square_columns]
-            earlier, sums = iter(sums), []
-            for i in self.square_rows:
-                square = left.square(left_memory, top, i, k, True)
-                sums += [
-                    next(earlier) + x for x in tensor_cores.multiply(self.code, square, rights)
-                ]
+    def _multiplied(self, step: Val, sums: State, other_work: Iterator[None]) -> State:
+        """The sums after a step. The other work is done while the tensor cores are busy."""
+        left, right = (
+            Share(panel, self._stage(step, panel), start, extent)
+            for panel, start, extent in zip(
+                self.panels, self.corner, (self.height, self.width), strict=True
+            )
+        )
+        sums = list(sums)
+        for found in (by_warpgroups if self.is_hopper else by_warps)(self.code, left, right):
+            next(other_work, None)
+            if found is not None:
+                row, terms = found
+                for n, term in enumerate(terms, row * len(terms)):
+                    sums[n] += term
+        list(other_work)
         return sums
+
+    def _meet(self) -> None:
+        if self.is_hopper:
+            publish_to_warpgroups(self.code)
+        self.code.barrier()
 
     def post(self, sums: State) -> None:
         """Put the sums in shared memory, once every warp is done with the panels there."""
@@ -188,13 +203,15 @@ class _Block:
         row, pair = code.divide(self.lane, 4)
         first = self._cell(self.corner[0] + row, self.corner[1] + pair * 2)
         halves = (0, SIDE // 2)
-        places = itertools.product(self.square_rows, self.square_columns, halves, halves)
+        places = itertools.product(
+            *(range(0, n, SIDE) for n in (self.height, self.width)), halves, halves
+        )
         for n, (i, j, right, down) in enumerate(places):
             cell = code.offset(first, (i + down) * self.pitch + j + right, "float")
             code.store_aligned(code.vector_of(sums[2 * n : 2 * n + 2]), cell)
 
     def _cell(self, row: Val, column: Val) -> Val:
-        return self.code.offset(self.memory, row * self.pitch + column, "float")
+        return self.code.offset(self.code.large_shared, row * self.pitch + column, "float")
 
     def finish(self) -> None:
         """Run the epilogue. A thread keeps to its columns, and goes down the tile's rows."""
@@ -219,7 +236,7 @@ class _Block:
 
     def _mended(self, scope: Scope, scaled: Sequence[Val]) -> list[Val]:
         """The sums. Any that is not finite is computed again in the ordinary way."""
-        sums, are_finite = list(map(tensor_cores.unscaled, scaled)), list(map(is_finite, scaled))
+        sums, are_finite = list(map(unscaled, scaled)), list(map(is_finite, scaled))
 
         def again() -> list[Val]:
             inner, result = Scope(self.code, outer=scope), Reduced(self.product.reduce, 0)

@@ -1,121 +1,103 @@
-"""Brings one factor of a matrix product to the tensor cores, a step of the sum at a time.
-
-The block's threads fetch a *panel* into registers, split it, and put its parts in shared memory.
-From there each warp loads the squares that it needs.
-"""
+"""Brings one factor of a matrix product into shared memory, a step of the sum at a time."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from plait.codegen.analysis import slope, varying
-from plait.codegen.cuda import tensor_cores
+from plait.codegen.cuda.parts import PART_BYTES, PARTS, split
 from plait.codegen.cuda.scope import Scope
 from plait.codegen.cuda.teams import chosen, clamped
-from plait.codegen.cuda.tensor_cores import PART_BYTES, PARTS, SIDE, Square
-from plait.codegen.cuda.unit import THREADS, WARP, WIDEST_ACCESS
+from plait.codegen.cuda.unit import THREADS, WIDEST_ACCESS
 from plait.codegen.cuda.values import evaluate
 from plait.codegen.llvm import Val
 from plait.kernel.loops import trips
 from plait.kernel.nodes import Load, Loops, Node
 
-_RUN = 4  # Elements that a thread fetches side by side.
+DEPTH = 32  # How many terms of the sum a step takes.
+RUN = 4  # Elements that a thread fetches side by side.
 _BANK_BYTES = 128  # Shared memory serves so many at once, if they all lie in different banks.
-_QUARTER = SIDE // 2
 
 
 class Panel:
-    """`width` trips of the factor's own loops from `start` on, by `depth` trips of the sum's.
+    """`width` trips of a factor's own loops from `start` on, by one step of the sum.
 
-    In shared memory its lines run along the sum, or across it if the factor lies that way.
+    Each thread fetches a few runs into registers, and later puts their parts in shared memory.
+    There a part is rows that go along the sum, or across it if the factor lies that way. Long rows
+    are cut into strips, and a strip is swizzled as Hopper's tensor cores expect:
+
+        row 0:  a b c d e f g h      The 16-byte pieces of a row trade places,
+        row 1:  b a d c f e h g      so that a column of them is spread over all the banks.
+        row 2:  c d a b g h e f
     """
 
     def __init__(
-        self,
-        scope: Scope,
-        factor: Node,
-        own: Loops,
-        summed: Loops,
-        start: Val,
-        shape: Sequence[int],
+        self, scope: Scope, factor: Node, own: Loops, summed: Loops, start: Val, width: int
     ) -> None:
         self._code = code = scope.code
         self._factor, self._summed = factor, summed
-        width, depth = shape
-        self.nbytes = PARTS * width * depth * PART_BYTES
-        self._is_ragged = trips(summed) % depth != 0
-        self._is_across = _run_length(factor, own) > _run_length(factor, summed)
-        lines, self._length = (depth, width) if self._is_across else (width, depth)
-        line, run = code.divide(code.thread, self._length // _RUN)
-        self._first = line, run * _RUN
-        self._lines = range(0, lines, THREADS * _RUN // self._length)  # This thread's, from that.
-        # What depends on the factor's own loops alone is found once, before the sum.
-        starts = [start + (run * _RUN if self._is_across else line + n) for n in self._lines]
-        count = _RUN if self._is_across else 1
-        self._scopes = [[s for s, _ in _scopes_at(scope, own, x, count)] for x in starts]
+        self.is_across = _run_length(factor, own) > _run_length(factor, summed)
+        rows, length = (DEPTH, width) if self.is_across else (width, DEPTH)
+        self.row_bytes = min(length * PART_BYTES, _BANK_BYTES)  # Within a strip.
+        self.strip_bytes, self.part_bytes = rows * self.row_bytes, width * DEPTH * PART_BYTES
+        self.nbytes = PARTS * self.part_bytes
 
-    def fetch(self, start: Val) -> list[Val]:
-        """This thread's elements of the step that begins at `start`. Past the sum they are zero."""
-        line, column = self._first
-        zeros = [self._code.constant(0, "float")] * _RUN
+        self._row, run = code.divide(code.thread, length // RUN)
+        self._column = run * RUN
+        self.runs = range(0, rows, THREADS * RUN // length)  # By how many rows below the first.
+        assert self.runs.step % 8 == 0, "the swizzle must be the same for each"
+        # What depends on the factor's own loops alone is found once, before the sum.
+        self._outer = {
+            run: [inner for inner, _ in self._along(scope, own, start, run, self.is_across)]
+            for run in self.runs
+        }
+
+    def fetch(self, step: Val, run: int) -> list[Val]:
+        """One of this thread's runs. Past the end of the sum its elements are zero."""
+        is_ragged, zero = trips(self._summed) % DEPTH != 0, self._code.constant(0, "float")
         values: list[Val] = []
-        for n, outers in zip(self._lines, self._scopes, strict=True):
-            position, count = (line + n, 1) if self._is_across else (column, _RUN)
-            for outer in outers:
-                for scope, is_real in _scopes_at(outer, self._summed, start + position, count):
-                    evaluate(scope, [self._factor])
-                    found = [scope.value(self._factor, lane) for lane in range(scope.lanes)]
-                    values += chosen(
-                        is_real if self._is_ragged else None, found, zeros[: len(found)]
-                    )
+        for outer in self._outer[run]:
+            for scope, is_real in self._along(
+                outer, self._summed, step * DEPTH, run, not self.is_across
+            ):
+                evaluate(scope, [self._factor])
+                found = [scope.value(self._factor, lane) for lane in range(scope.lanes)]
+                values += chosen(is_real if is_ragged else None, found, [zero] * len(found))
         return values
 
-    def put(self, memory: Val, values: Sequence[Val]) -> None:
-        code, first = self._code, self._place(memory, *self._first)
-        for n, line in enumerate(self._lines):
-            a, b, c, d = values[n * _RUN : (n + 1) * _RUN]
-            pairs = zip(tensor_cores.split(code, a, b), tensor_cores.split(code, c, d), strict=True)
-            for part, words in enumerate(pairs):
-                code.store_aligned(code.vector_of(words), self._below(first, line, part))
+    def _along(
+        self, outer: Scope, loops: Loops, start: Val, run: int, is_lengthwise: bool
+    ) -> list[tuple[Scope, Val]]:
+        """The scopes of a run's trips of some loops, and whether each is real.
 
-    def square(self, memory: Val, start: Val, own: int, summed: int, is_left: bool) -> Square:
-        """The square at trip `start + own` of the panel's own loops, and `summed` of the sum."""
+        A run that goes along those loops has several trips, which are lanes if they can be.
+        """
         code = self._code
-        quarter, row = code.divide(code.divide(code.thread, WARP)[1], _QUARTER)
-        # A left square's quarters count along its own loops first, a right one's along the sum.
-        slow, quick = (half * _QUARTER for half in code.divide(quarter, 2))
-        along_own, along_sum = (quick, slow) if is_left else (slow, quick)
-        if self._is_across:
-            first, line = self._place(memory, along_sum + row, start + along_own + own), summed
-        else:
-            first, line = self._place(memory, start + along_own + row, along_sum + summed), own
-        rows = [self._below(first, line, part) for part in range(PARTS)]
-        return [tensor_cores.load_square(code, row, self._is_across) for row in rows]
+        offset, count = (self._column, RUN) if is_lengthwise else (self._row + run, 1)
+        lanes = count if loops[-1].extent % count == 0 else 1
+        first, end = code.divide(start + offset, lanes)[0], code.index(trips(loops) // lanes)
+        places = [clamped(first + n, end) for n in range(count // lanes)]
+        return [(outer.at(loops, position, lanes), is_real) for position, is_real in places]
 
-    def _place(self, memory: Val, line: Val, column: Val) -> Val:
-        """An element's address. Lines are swizzled, so that eight in a row share no bank."""
-        line_bytes = self._length * PART_BYTES
-        offset = line * line_bytes + column * PART_BYTES
-        turn = self._code.divide(offset, max(line_bytes, _BANK_BYTES))[0]
-        turn &= min(line_bytes, _BANK_BYTES) // WIDEST_ACCESS - 1
-        return self._code.offset(memory, offset ^ turn * WIDEST_ACCESS)
+    def put(self, memory: Val, run: int, values: Sequence[Val]) -> None:
+        code, (a, b, c, d) = self._code, values
+        first = code.offset(memory, self.swizzled(self.offset(self._row, self._column)))
+        for part, words in enumerate(zip(split(code, a, b), split(code, c, d), strict=True)):
+            place = code.offset(first, run * self.row_bytes + part * self.part_bytes)
+            code.store_aligned(code.vector_of(words), place)
 
-    def _below(self, place: Val, lines: int, part: int) -> Val:
-        """The swizzle repeats every eight lines, so a multiple of those is a plain offset."""
-        offset = lines * self._length * PART_BYTES + part * self.nbytes // PARTS
-        return self._code.offset(place, offset)
+    def offset(self, row: Val, column: Val) -> Val:
+        """Where an element would lie within a part, but for the swizzle."""
+        strip, rest = self._code.divide(column * PART_BYTES, self.row_bytes)
+        return strip * self.strip_bytes + row * self.row_bytes + rest
+
+    def swizzled(self, offset: Val) -> Val:
+        """It repeats every eight rows."""
+        turn = self._code.divide(offset, _BANK_BYTES)[0] & (self.row_bytes // WIDEST_ACCESS - 1)
+        return offset ^ turn * WIDEST_ACCESS
 
 
 def _run_length(factor: Node, loops: Loops) -> int:
     """How many of the factor's elements lie side by side along the last of some loops."""
     loads = [node for node in varying([factor], loops[-1]) if isinstance(node, Load)]
     return loops[-1].extent * any(slope(x.address, loops[-1]) in (1, -1) for x in loads)
-
-
-def _scopes_at(outer: Scope, loops: Loops, start: Val, count: int) -> list[tuple[Scope, Val]]:
-    """The scopes of `count` trips, as lanes of one if they can be, and whether each is real."""
-    code = outer.code
-    lanes = count if loops[-1].extent % count == 0 else 1
-    first, end = code.divide(start, lanes)[0], code.index(trips(loops) // lanes)
-    places = [clamped(first + n, end) for n in range(count // lanes)]
-    return [(outer.at(loops, position, lanes), is_real) for position, is_real in places]

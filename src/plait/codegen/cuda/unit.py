@@ -21,10 +21,12 @@ SYMBOL = "kernel"
 THREADS = 256  # A block this large can be launched however many registers its threads need.
 WARP = 32
 WIDEST_ACCESS = 16  # In bytes.
+# The driver compiles PTX for the first two on later GPUs too. The last is Hopper's alone.
+ARCHITECTURES = AMPERE, LATER, HOPPER = "sm_80", "sm_90", "sm_90a"
 
 # Counters overshoot their loops by up to a block's worth of widest accesses.
 _NARROW_LIMIT = (1 << 31) - THREADS * WIDEST_ACCESS
-# PTX 7.8 loads on every driver that CuPy works with, but has only 4 KiB for parameters.
+# PTX 8.0 loads on every driver that CuPy works with, but has only 4 KiB for parameters.
 _MOST_OLD_PARAMETERS = 512
 
 
@@ -84,11 +86,38 @@ class ThreadCode(Code):
         )
         return Val(self, f"addrspacecast (ptr addrspace(3) @{name} to ptr)", "ptr")
 
-    def large_shared(self, nbytes: int) -> Val:
-        """As `shared`, for one area that may pass 48 KiB, and so is asked for at the launch."""
+    def reserve_large_shared(self, nbytes: int) -> None:
+        """One area of shared memory that may pass 48 KiB, and so is asked for at the launch."""
         self._shared_bytes = nbytes
-        self.globals["large"] = "@large = external addrspace(3) global [0 x i8], align 128"
+        self.globals["large"] = "@large = external addrspace(3) global [0 x i8], align 1024"
+
+    @property
+    def large_shared(self) -> Val:
         return Val(self, "addrspacecast (ptr addrspace(3) @large to ptr)", "ptr")
+
+    @property
+    def large_shared_address(self) -> Val:
+        """As a number, within shared memory."""
+        return self.emit(
+            f"ptrtoint ptr addrspace(3) @large to i{self.index_bits}", f"i{self.index_bits}"
+        )
+
+    def as_shared(self, pointer: Val) -> Val:
+        return self.emit(f"addrspacecast {pointer} to ptr addrspace(3)", "ptr addrspace(3)")
+
+    def assembly(
+        self,
+        text: str,
+        constraints: Sequence[str] = (),
+        operands: Sequence[Val] = (),
+        returns: str = "void",
+    ) -> Val:
+        """PTX that LLVM has no intrinsic for. No access to memory moves past it."""
+        listed = ",".join([*constraints, "~{memory}"])
+        return self._call(f'asm sideeffect "{text}", "{listed}"', operands, returns)
+
+    def members(self, struct: Val, scalar: str, count: int) -> list[Val]:
+        return [self.emit(f"extractvalue {struct}, {n}", scalar) for n in range(count)]
 
     def barrier(self) -> None:
         """Wait for the whole block. Every thread must get here."""
@@ -149,12 +178,12 @@ def index_bits(kernel: Kernel, threads: int) -> int:
     return 32 if max(threads, trips(kernel.loops), *spans, *counts) < _NARROW_LIMIT else 64
 
 
-def ptx(text: str, capability: int) -> str:
-    """Compile a kernel for a compute capability, such as 90. Later GPUs run it too."""
+def ptx(text: str, architecture: str) -> str:
+    """Compile a kernel for one of `ARCHITECTURES`."""
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         parameters = max(len(list(function.arguments)) for function in module.functions)
-        version = "ptx78" if parameters <= _MOST_OLD_PARAMETERS else "ptx81"
-        target = Target("nvptx64-nvidia-cuda", f"sm_{capability}", frozenset([version]))
+        version = "ptx80" if parameters <= _MOST_OLD_PARAMETERS else "ptx81"
+        target = Target("nvptx64-nvidia-cuda", architecture, frozenset([version]))
         machine = target_machine(target)
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()

@@ -13,8 +13,6 @@ from numpy.typing import NDArray
 
 from plait.errors import OutOfMemoryError, PlaitError
 
-CAPABILITIES = (80, 90)  # Those that PTX is written for. The driver compiles it for later ones.
-
 # Puts some work on a stream, given a frame: the address in each of a program's slots.
 Enqueue = Callable[[Sequence[int], Any], None]
 
@@ -29,15 +27,12 @@ class Gpu:
         self._device = cupy.cuda.Device(number)
         self.stream = cupy.cuda.Stream.null  # CUDA's default, which CuPy and PyTorch use too.
         self._lock = threading.RLock()
-        found = int(self._device.compute_capability)
-        if found < CAPABILITIES[0]:
+        self.capability = found = int(self._device.compute_capability)  # 90 stands for 9.0.
+        if found < 80:
             raise PlaitError(
                 f"GPU {number} has compute capability {found / 10}, and plait needs 8.0 or later: "
                 f"name another in CUDA_VISIBLE_DEVICES, {_OR_THE_CPU}"
             )
-        self.capability = max(known for known in CAPABILITIES if known <= found)
-        # An A100's and an H100's do 15 times the work of its other cores; a GeForce's, about twice.
-        self.has_quick_tensor_cores = found in CAPABILITIES
         self._capturing: Any = None
 
     def active(self) -> AbstractContextManager[None]:

@@ -10,6 +10,7 @@ from typing import Any
 import llvmlite
 
 from plait.codegen.cuda import SYMBOL, THREADS, generate, ptx
+from plait.codegen.cuda.unit import AMPERE, HOPPER, LATER
 from plait.errors import PlaitError
 from plait.kernel.nodes import Kernel
 from plait.runtime.cuda.device import Enqueue, Gpu
@@ -21,9 +22,13 @@ _MOST_SHARED_BYTES = 8  # `CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES`.
 kernel_text = functools.lru_cache(512)(generate)
 
 
+def architecture_of(gpu: Gpu) -> str:
+    return HOPPER if gpu.capability == 90 else LATER if gpu.capability > 90 else AMPERE
+
+
 def launcher(gpu: Gpu, kernel: Kernel, slots: Sequence[int]) -> Enqueue:
     """`slots` has the slot of each of the kernel's buffers."""
-    text, blocks, length, buffers, shared_bytes = kernel_text(kernel)
+    text, blocks, length, buffers, shared_bytes = kernel_text(kernel, architecture_of(gpu))
     if blocks > _MOST_BLOCKS:
         raise PlaitError(f"a kernel needs {blocks:,} blocks of threads, more than CUDA can launch")
     function, grid, block = _function(gpu, text, shared_bytes), (blocks,), (THREADS,)
@@ -39,10 +44,10 @@ def launcher(gpu: Gpu, kernel: Kernel, slots: Sequence[int]) -> Enqueue:
 @functools.lru_cache(MOST_FUNCTIONS)
 def _function(gpu: Gpu, text: str, shared_bytes: int) -> Any:
     """The driver compiles the PTX, so no CUDA compiler is needed."""
-    maker = llvmlite.__version__, "ptx", gpu.capability
+    maker = llvmlite.__version__, "ptx", architecture_of(gpu)
     key = hashlib.sha256(f"{maker}\n{text}".encode()).hexdigest()
     module = gpu.cupy.cuda.Module()
-    module.load(cached_code(key, lambda: ptx(text, gpu.capability).encode()))
+    module.load(cached_code(key, lambda: ptx(text, architecture_of(gpu)).encode()))
     function = module.get_function(SYMBOL)
     if shared_bytes:
         gpu.cupy.cuda.driver.funcSetAttribute(function.ptr, _MOST_SHARED_BYTES, shared_bytes)
