@@ -54,6 +54,14 @@ def rotate(a, b):
     return lax.fori_loop(0, 11, lambda _, s: (s[1].T + 1, s[0] - s[0].max(0) + s[1].min()), (a, b))
 
 
+def small_loops(a, b, xs):
+    def step(state, x):
+        a, b = rotate(*state)
+        return (b % 5 + x, a.T % 7), a.sum()
+
+    return lax.scan(step, (a, b), xs)
+
+
 PROGRAMS = {
     "wide with a tail": (lambda x, y: x * y + 1, normal(1003), normal(1003, seed=1)),
     "wide bytes": (lambda x: (x * 3, x > 0), whole(4111, dtype=np.int8)),
@@ -169,6 +177,27 @@ PROGRAMS = {
         with_nans(whole(20, 30)),
         whole(20, 30, dtype=np.uint8),
     ),
+    "sorts of long rows and wide keys": (
+        lambda x, y, z: (jnp.argsort(x), jnp.argsort(y), jnp.sort(z), jnp.sort(y[:, :1])),
+        whole(3, 1500),
+        whole(70, 33, dtype=np.uint64),
+        whole(4100, dtype=np.float64),
+    ),
+    "top k of long rows": (
+        lambda x, y: (*lax.top_k(x, 3), *lax.top_k(y, 2)),
+        with_nans(whole(2, 3, 401)),
+        -abs(normal(9000)).round(3),
+    ),
+    "moved records": (
+        lambda x: (x.transpose(1, 0, 2) + 1, x.transpose(2, 0, 1) * 2),
+        whole(37, 50, 3, dtype=np.uint8),
+    ),
+    "long sums with few results": (
+        jax.grad(lambda w, x: jnp.sum(convolve(x, w, feature_group_count=4) * x)),
+        whole(4, 1, 3, 3),
+        whole(5, 4, 30, 31),
+    ),
+    "small loops in one launch": (small_loops, whole(3, 3), whole(3, 3), whole(40, 3)),
     "loop that swaps": (rotate, whole(40, 40), whole(40, 40)),
 }
 

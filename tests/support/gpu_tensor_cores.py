@@ -1,7 +1,7 @@
 """The instructions of tensor cores, for the emulator, after the PTX manual's tables.
 
-For one that a warp runs together, each thread posts its registers, waits for the rest, and takes its
-fragment. For a warpgroup's, it reads shared memory itself. Sums are truncated, as the hardware's are.
+For one that a warp runs together, each thread posts its registers, waits for the rest, and takes
+its fragment. For a warpgroup's, it reads shared memory itself. Sums are truncated, as on a GPU.
 """
 
 import re

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ from plait.checks.ops import Check
 from plait.errors import Location, PlaitError
 
 Results = tuple[Any, ...]
+
+_MOST_DOUBTS = 64  # Behind one array. A loop that reads nothing waits for the GPU this often.
 
 
 class Site(NamedTuple):
@@ -48,16 +50,23 @@ class Reports(NamedTuple):
     sites: Sequence[Site] = ()
 
     def raising(self, runner: Callable[[Results], Results]) -> Callable[[Results], Results]:
-        """A runner that gives only the program's own results, or raises."""
+        """A runner that gives only the program's own results, or raises.
+
+        On a GPU, a bad index is left for whoever reads a result, so that the call need not wait.
+        """
         if not self.sites:
             return runner
         count, raise_failure = self.results, self.raise_failure
+        may_wait = count > 0 and all(issubclass(x.check.error, IndexError) for x in self.sites)
 
         def run(arguments: Results) -> Results:
             results = runner(arguments)
             site = results[count]
             if len(results) > count + 2 or type(site) is not np.ndarray or site:
-                raise_failure(results[count:])
+                if may_wait and all(hasattr(x, "doubts") for x in results):
+                    Doubt(self, results[count:]).cast_on(results[:count])
+                else:
+                    raise_failure(results[count:])
             return results[:count]
 
         return run
@@ -67,3 +76,34 @@ class Reports(NamedTuple):
         for place in range(0, len(reports), 2):
             if number := np.asarray(reports[place]).item():
                 raise self.sites[number - 1].failure(np.asarray(reports[place + 1]).item())
+
+
+class Doubt:
+    """The reports of a run that may still be queued on a GPU.
+
+    Its results, and all that is computed from them, list it in their `doubts`.
+    """
+
+    def __init__(self, reader: Reports, reports: Results) -> None:
+        self._reader, self.reports = reader, reports  # Empty once they are known to be clear.
+        for report in reports:
+            report.doubts = ()
+
+    def cast_on(self, arrays: Iterable[Any]) -> None:
+        for array in arrays:
+            array.doubts += (self,)
+
+    def settle(self) -> None:
+        """Wait for the run, and raise if it failed."""
+        self._reader.raise_failure(self.reports)
+        self.reports = ()
+
+
+def unsettled(lists: Iterable[Sequence[Doubt]]) -> tuple[Doubt, ...]:
+    """The doubts that a result inherits from its operands. If they are many, they are settled."""
+    doubts = tuple({doubt: None for doubts in lists for doubt in doubts if doubt.reports})
+    if len(doubts) < _MOST_DOUBTS:
+        return doubts
+    for doubt in doubts:
+        doubt.settle()
+    return ()

@@ -6,7 +6,7 @@ import os
 from functools import partial
 
 from plait.codegen.cuda.launches import arrange_launches
-from plait.codegen.cuda.preparation import prepare_for_gpu
+from plait.codegen.cuda.preparation import expand_library_calls, prepare_for_gpu
 from plait.codegen.cuda.products import Float32
 from plait.codegen.cuda.serial import serial_work
 from plait.codegen.elements import can_lower
@@ -27,14 +27,14 @@ from plait.system import collector_paused
 
 PASSES: dict[str, Pass] = {
     **cpu.PASSES,
+    "expand-library-calls": expand_library_calls,  # In place of the CPU's pass.
     # A team shares each block, so blocks can be tall, and then leave little to write and read back.
     "prepare-kernels": partial(prepare, block_rows=256),
 }
-del PASSES["expand-library-calls"]  # Its costs are a CPU's.
 
 # An H100 does 40 simple ops in the time that it moves one float32, and a thread's lanes and rows
 # share much of what they recompute. Its cache is only twice as quick as its memory, so none counts.
-MACHINE = Machine(slowness=0.2, launch=2_000_000, cached_bytes=0)
+MACHINE = Machine(slowness=0.4, launch=2_000_000, cached_bytes=0)
 
 
 def plan_kernels(module: Module, how: Float32 = Float32.KERNEL) -> tuple[Module, Plan]:

@@ -255,7 +255,8 @@ def _split_reduction(b: TensorBuilder, op: Op, block_rows: int) -> Sequence[Valu
     first = Op(hlo.REDUCE, (*blocked, *neutral), types, attributes, (_copy(body),), op.location)
     b.ops.append(first)
     partial = b.create(hlo.OPTIMIZATION_BARRIER, first.results)
-    return b.create(hlo.REDUCE, [*partial, *initial], {"dimensions": across}, [body])
+    attributes = {"dimensions": across, "picks_a_position": kind is None}
+    return b.create(hlo.REDUCE, [*partial, *initial], attributes, [body])
 
 
 def _blocking(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -43,9 +43,9 @@ def recorder(plan: Planner, general: Operator, is_reflected: bool = False) -> Op
     Most recording is spent here. So the step for each signature, and the node of each number, are
     one lookup away. Other kinds of operand are left to `general`.
     """
-    known: dict[Hashable, Any] = {}
+    known: dict[tuple[Any, ...], Any] = {}
 
-    def learn(key: Hashable, spec: Spec, other: Any) -> Any:
+    def learn(key: tuple[Any, ...], spec: Spec, other: Any) -> Any:
         if len(known) >= _SIGNATURES_KEPT:
             known.clear()
         if type(other) is Spec:
@@ -55,7 +55,7 @@ def recorder(plan: Planner, general: Operator, is_reflected: bool = False) -> Op
 
     def apply(x: Array, other: Any, /) -> Array:
         kind = type(other)
-        key: Hashable
+        key: tuple[Any, ...]
         if kind is Array and not is_reflected:
             operands = a, b = x.own_node or x.node, other.own_node or other.node
             step = known.get(key := (a.spec, b.spec)) or learn(key, a.spec, b.spec)

@@ -7,6 +7,7 @@ from typing import Any
 from plait.lazy.evaluation import evaluate
 from plait.lazy.nodes import Node
 from plait.numpy.arrays import Array
+from plait.runtime.cuda.arrays import DeviceArray
 from plait.runtime.cuda.device import gpu
 
 
@@ -22,10 +23,11 @@ def block(*arrays: Any) -> None:
         else:
             nodes += _nodes_in(array)
     evaluate(nodes)
-    for node in nodes:
-        if node.spec.on_gpu:
-            gpu().synchronise()
-            break
+    if on_gpu := [node.value for node in nodes if node.spec.on_gpu]:
+        doubted = [value for value in on_gpu if type(value) is DeviceArray and value.doubts]
+        gpu().synchronise()
+        for value in doubted:
+            value.settle()
 
 
 def _nodes_in(tree: Any) -> list[Node]:

@@ -8,12 +8,15 @@ from support.fences import assert_matches_within_fences
 from support.kernels import launches, whole_numbers
 
 from plait.codegen.cpu import stencils
+from plait.driver import cpu
 from plait.kernel import decisions
+from plait.kernel.costs import Machine
 
 
 @pytest.fixture(autouse=True)
 def every_step_is_a_kernel_and_outgrows_the_cache(override):
-    override(decisions, _LAUNCH_COST=0, _recomputing_cost=repeats_or_nothing)
+    override(cpu, Machine=lambda *given, **named: Machine(*given, **named)._replace(launch=0))
+    override(decisions, _recomputing_cost=repeats_or_nothing)
     override(stencils, cache_bytes=lambda level: 12 << 10, _LEAST_ROWS_PER_EXTRA=2)
 
 

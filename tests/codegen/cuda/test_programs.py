@@ -12,7 +12,7 @@ import plait
 
 pytestmark = [
     pytest.mark.usefixtures("any_gpu"),
-    pytest.mark.filterwarnings("ignore:.*no GPU form"),
+    pytest.mark.filterwarnings("ignore:.*(no GPU form|much faster)"),
 ]
 
 

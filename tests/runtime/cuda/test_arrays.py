@@ -92,6 +92,32 @@ def test_donation_reuses_memory_that_nothing_else_sees():
     np.testing.assert_array_equal(witness, X)
 
 
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize("wrap", [plait.jit, lambda function: function])
+@pytest.mark.parametrize(
+    "read", [np.asarray, plait.block, np.from_dlpack, lambda x: x.sum().item()]
+)
+def test_a_bad_index_is_raised_when_a_value_behind_it_is_read(wrap, read):
+    x, indices = xp.asarray(X, device="cuda"), np.arange(5000) % 6
+    take = wrap(lambda x, i: x[i])
+    good = take(x, xp.asarray(indices, device="cuda"))
+    indices[4321] = 6
+    later = plait.jit(xp.negative)(take(x, xp.asarray(indices, device="cuda"))).copy()
+    for _ in range(2):
+        with pytest.raises(IndexError, match=r"test_arrays.py:\d+: .*index 6 is out of bounds"):
+            read(later)
+    np.testing.assert_array_equal(good, X[np.arange(5000) % 6])
+
+
+def test_a_loop_of_checked_calls_seldom_waits(fake_gpu):
+    step = plait.jit(lambda i: i[i])
+    order, waits = xp.asarray(np.arange(9), device="cuda"), []
+    for _ in range(150):
+        order = step(order)
+        waits.append(not fake_gpu.null.queue)
+    assert (sum(waits), len(order.node.value.doubts)) == (2, 22)
+
+
 def test_dlpack_exports_pass_on_the_consumers_stream(fake_gpu):
     x = xp.asarray(X, device="cuda") + 1
     assert x.__dlpack_device__() == (2, 0)

@@ -44,6 +44,12 @@ def test_loops_of_known_length_do_not_wait(fake_gpu):
     np.testing.assert_array_equal(result, X.T + 70)
 
 
+def test_a_small_loop_is_one_launch(fake_gpu):
+    module, arguments = gpu_program("small loops in one launch")
+    plait.compile(module, "cuda")(*arguments)
+    assert fake_gpu.counts["launches"] == 1
+
+
 def test_launches_that_recur_replay_as_a_graph_whatever_their_numbers(fake_gpu):
     def scaled(x, rate):
         return layers(x * rate)

@@ -47,7 +47,7 @@ def cholesky_or_solve(b: TensorBuilder, op: Op) -> Value | None:
     if not type.size:
         return None
     wide = F32 if type.element.is_narrow_float else type.element
-    operands = [b.convert(x, wide) for x in op.operands]
+    operands = tuple([b.convert(x, wide) for x in op.operands])
     widened = Op(op.kind, operands, [type.with_element(wide)], op.attributes, (), op.location)
     by_call = cholesky_by_call if op.kind is hlo.CHOLESKY else solve_by_call
     result = by_call(b, widened, lambda call: lapack_call(b, call) or b.append(call))
@@ -165,7 +165,9 @@ def _gesdd(
 
 
 _RULES: dict[str, Callable[..., list[Value]]] = {
-    **dict.fromkeys(("getrf", "geqrf", "trsm"), _solver),
+    "getrf": _solver,
+    "geqrf": _solver,
+    "trsm": _solver,
     "potrf": _potrf,
     "orgqr": _orgqr,
     "syevd": _syevd,

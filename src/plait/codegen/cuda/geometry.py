@@ -39,7 +39,7 @@ _TRIPS_EACH = 16  # What a member takes of its row where there are plenty of row
 _FEWEST_TRIPS_EACH = 4
 _FEWEST_COLUMNS = 8  # Threads that read side by side, so as to fill whole sectors of memory.
 SCAN_STEPS = 4  # How many steps of a running total wait for memory together.
-MOST_COPIED_COST = 1200.0  # Of a body times the copies that lanes and unrolling make of it.
+MOST_COPIED_COST = 3000.0  # Of a body times the copies that lanes and unrolling make of it.
 
 
 class Geometry(NamedTuple):
@@ -97,7 +97,9 @@ def choose_geometry(kernel: Kernel) -> Geometry:
     down = sum(_streams(roots, v, loops) * trips(loops) for v in grid[-1:] for loops, roots in rows)
     if down > along and grid[-1].extent >= _FEWEST_COLUMNS:
         lanes = _lanes([(grid[-1], stores)], most_copies)
-        members = _members(trips(grid) // lanes, length, 1, THREADS // _FEWEST_COLUMNS)
+        # If there are several passes, a block takes few enough columns to find them in its cache.
+        wanted = min(length // _TRIPS_EACH, THREADS // WARP) if len(rows) > 1 else 1
+        members = _members(trips(grid) // lanes, length, wanted, THREADS // _FEWEST_COLUMNS)
         return Geometry(grid, lanes, members, THREADS // members)
     lanes = _lanes([(loops[-1], roots) for loops, roots in rows], most_copies)
     wanted = max(length // _TRIPS_EACH, min(length // lanes // 2, _FEWEST_COLUMNS)) if along else 1

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from plait.codegen.cuda.geometry import grid_loops, outer_reductions
+from plait.codegen.cuda.matrix import find_product
 from plait.codegen.cuda.ops import COUNTDOWN
 from plait.codegen.cuda.scatters import position_in, spread_scatter
 from plait.codegen.cuda.unit import THREADS
@@ -15,6 +17,7 @@ from plait.kernel.nodes import (
     TRUE,
     Kernel,
     Load,
+    Loops,
     Node,
     Reduce,
     Reduced,
@@ -28,6 +31,7 @@ from plait.opt.tensor.loops import trip_count
 _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES = 16, 400
 _LAUNCH_TRIPS = 1 << 18  # About as many as a GPU gets through in the time of one more launch.
 _ENOUGH_TEAMS = 256
+_MANY_TEAMS = 16_384  # Enough even if each is only a few threads.
 _LONGEST_LONE_ROW = 64 * THREADS
 
 
@@ -74,26 +78,47 @@ def _is_better_apart(reduce: Reduce, kernel: Kernel) -> bool:
     return is_starved or repeated > max(everything, _LAUNCH_TRIPS)
 
 
+def _loops_to_spread(reduce: Reduce) -> Loops:
+    """The first loops of a long reduction with few results, which other teams could share."""
+    loops = reduce.loops
+    if reduce.combiner.identity is None or trips(loops) <= _LONGEST_LONE_ROW // 4:
+        return ()
+    counts = [n for n in range(len(loops)) if trips(loops[n:]) >= 2 * THREADS]
+    enough = (n for n in counts if trips(reduce.variables) * trips(loops[:n]) >= _MANY_TEAMS)
+    return loops[: next(enough, counts[-1])]
+
+
 def _with_reduction_apart(launch: Launch) -> list[Step] | None:
-    reduces = outer_reductions(launch.kernel.stores)
-    reduce = next((r for r in reduces if _is_better_apart(r, launch.kernel)), None)
-    if reduce is None:
-        return None
-    loops = tuple([v for v in launch.kernel.loops if v in reduce.variables])
-    results = {len(launch.buffers) + n: Reduced(reduce, n) for n in range(len(reduce.inputs))}
+    """A first launch stores a reduction's results, or partial ones that the second then folds."""
+    is_product = find_product(launch.kernel) is not None
+    for reduce in () if is_product else outer_reductions(launch.kernel.stores):
+        if (spread := _loops_to_spread(reduce)) or _is_better_apart(reduce, launch.kernel):
+            return _in_two(launch, reduce, spread)
+    return None
+
+
+def _in_two(launch: Launch, reduce: Reduce, spread: Loops) -> list[Step]:
+    loops = (*spread, *[v for v in launch.kernel.loops if v in reduce.variables])
+    early, identity = reduce, reduce.combiner.identity
+    if spread and identity is not None:
+        early = reduce.over(reduce.loops[len(spread) :], (*reduce.inputs, identity))
+    results = {len(launch.buffers) + n: Reduced(early, n) for n in range(len(reduce.inputs))}
     kept = tuple([Value(TensorType((trips(loops),), x.element)) for x in results.values()])
     stores = tuple([write(number, position_in(loops), x) for number, x in results.items()])
     # Buffers keep their numbers, but the first launch must not seem to read the second's results.
     inputs = [kept[0] if x in launch.makes else x for x in launch.buffers]
-    reasons = ("on a GPU, its users need more threads than it does",) * len(kept)
+    reasons = ("on a GPU, its users need other threads than it does",) * len(kept)
     first = Launch(simplify_loops(Kernel(loops, stores)), (*inputs, *kept), kept, (), reasons)
 
-    loads: dict[Node, Node] = {
-        x: Load(x.element, number, position_in(loops), TRUE) for number, x in results.items()
-    }
+    found: Sequence[Node] = [
+        Load(x.element, n, position_in(loops), TRUE) for n, x in results.items()
+    ]
+    if spread:
+        found = [Reduced(Reduce(spread, tuple(found), reduce.initial, reduce.combiner, False), 0)]
+    replaced: dict[Node, Node] = {Reduced(reduce, n): x for n, x in enumerate(found)}
     rewriting = Rewriting()
     for node in walk(launch.kernel.stores):
-        rewriting.done[node] = loads.get(node) or rewriting.rebuild(node)
+        rewriting.done[node] = replaced.get(node) or rewriting.rebuild(node)
     rewritten = as_stores(rewriting.done[store] for store in launch.kernel.stores)
     rest = launch.kernel._replace(stores=rewritten)
     return [first, replace(launch, kernel=simplify_loops(rest), buffers=launch.buffers + kept)]

@@ -50,12 +50,12 @@ class Tile(NamedTuple):
     resident: int  # How many blocks a multiprocessor runs at once.
     speed: float  # In TFLOP/s on an H100, for a large product.
 
-    def count(self, rows: int, columns: int) -> int:
+    def covering(self, rows: int, columns: int) -> int:
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
 
     def time(self, batches: int, rows: int, columns: int) -> float:
         """Of the busiest multiprocessor, for each term of the sum, in picoseconds."""
-        turns = ceil_div(batches * self.count(rows, columns), _MULTIPROCESSORS)
+        turns = ceil_div(batches * self.covering(rows, columns), _MULTIPROCESSORS)
         return turns * _MULTIPROCESSORS * 2 * self.rows * self.columns / self.speed
 
 
@@ -65,7 +65,7 @@ WARPGROUP_TILES = [Tile(128, 128, 8, 1, 100), Tile(128, 64, 8, 2, 85), Tile(64, 
 
 def pays(batches: int, rows: int, columns: int, depth: int) -> bool:
     """Whether this kernel beats cuBLAS, which also shares a long sum among idle multiprocessors."""
-    is_wide = batches * WARP_TILES[-1].count(rows, columns) >= _MULTIPROCESSORS // 2
+    is_wide = batches * WARP_TILES[-1].covering(rows, columns) >= _MULTIPROCESSORS // 2
     return min(rows, columns, depth) >= _SHORTEST_SIDE and (is_wide or depth <= _SHORT_SUM)
 
 
@@ -106,7 +106,7 @@ def emit_product(product: Product, architecture: str) -> KernelText:
         WARPGROUP_TILES if is_hopper else WARP_TILES,
         key=lambda tile: tile.time(batches, rows, columns),
     )
-    threads = batches * tile.count(rows, columns) * THREADS
+    threads = batches * tile.covering(rows, columns) * THREADS
     code = ThreadCode(index_bits(product.kernel, threads))
     block = _Block(code, product, tile, is_hopper)
     block.post(block.sums())

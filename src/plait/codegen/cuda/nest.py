@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plait.codegen.cuda import memory
-from plait.codegen.cuda.geometry import SCAN_STEPS, Geometry
+from plait.codegen.cuda.geometry import SCAN_STEPS, Geometry, choose_geometry
 from plait.codegen.cuda.scope import Scope
 from plait.codegen.cuda.teams import Team, clamped
 from plait.codegen.cuda.unit import THREADS, KernelText, ThreadCode, index_bits
@@ -19,8 +19,14 @@ from plait.kernel.nodes import Effect, Kernel, Load, Store
 
 def emit_nest(kernel: Kernel, geometry: Geometry) -> KernelText:
     code = ThreadCode(index_bits(kernel, geometry.threads))
-    _Nest(code, kernel, geometry).emit()
+    _Nest(code, kernel, geometry).emit(code.length)
     return code.done(geometry.threads, trips(geometry.grid[:1]))
+
+
+def run_nest(code: ThreadCode, kernel: Kernel) -> None:
+    """As one part of a launch. The length of its outermost loop is then a constant."""
+    geometry = choose_geometry(kernel)
+    _Nest(code, kernel, geometry).emit(code.index(trips(geometry.grid[:1])))
 
 
 class _Nest:
@@ -29,9 +35,9 @@ class _Nest:
         self.team = Team(code, geometry)
         self.rest = tuple([v for v in kernel.loops if v not in geometry.grid])
 
-    def emit(self) -> None:
+    def emit(self, length: Val) -> None:
         code, team, grid, lanes = self.code, self.team, self.geometry.grid, self.geometry.lanes
-        total = code.length * trips(grid[1:])
+        total = length * trips(grid[1:])
         whole, left_over = code.divide(total, lanes)
         if team.size > 1:
             position, is_real = clamped(team.number, whole)

@@ -17,16 +17,28 @@ _SCAN_BLOCK = 1024
 _ENOUGH_SCANS = 2048
 
 
+def expand_library_calls(module: Module) -> Module:
+    """Rewrite factorisations and sorts as kernels around the calls that a GPU has."""
+    return _rewritten(module, _LIBRARY_RULES)
+
+
 def prepare_for_gpu(module: Module, how: products.Float32) -> Module:
-    """Hand products, factorisations and sorts to libraries, and cut running totals into blocks.
+    """Hand large products to cuBLAS, and cut long running totals into blocks.
 
     It needs what `prepare` leaves: explicit padding, and factors of their product's type.
     """
     rules: Rules[TensorBuilder] = {
-        **_RULES,
         hlo.DOT_GENERAL: [partial(products.product, how=how)],
         hlo.CONVOLUTION: [partial(products.convolution, how=how)],
+        hlo.CONVERT: [products.narrowed],
+        hlo.REDUCE_WINDOW: [_split_running_total],
     }
+    return _rewritten(module, rules)
+
+
+def _rewritten(module: Module, rules: Rules[TensorBuilder]) -> Module:
+    if not any(op.kind in rules for op in module.walk()):
+        return module
     return module.map_bodies(lambda body: rewrite(body, TensorBuilder, rules, rounds=1))
 
 
@@ -67,12 +79,10 @@ def _running_total(b: TensorBuilder, kind: OpDef, x: Value, start: Value, dimens
     return b.create(hlo.REDUCE_WINDOW, [x, start], attributes, [body])[0]
 
 
-_RULES: Rules[TensorBuilder] = {
-    hlo.CONVERT: [products.narrowed],
+_LIBRARY_RULES: Rules[TensorBuilder] = {
     hlo.CUSTOM_CALL: [factorisations.lapack_call],
     hlo.CHOLESKY: [factorisations.cholesky_or_solve],
     hlo.TRIANGULAR_SOLVE: [factorisations.cholesky_or_solve],
-    hlo.REDUCE_WINDOW: [_split_running_total],
     hlo.SORT: [sorting.sort],
     chlo.TOP_K: [sorting.top_k],
 }

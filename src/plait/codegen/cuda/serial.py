@@ -14,7 +14,7 @@ from plait.kernel.plan import Control, Launch, Library, Plan
 from plait.opt.tensor.loops import trip_count
 
 # Either takes milliseconds on a GPU, and microseconds on a CPU.
-_MANY_TRIPS = 1000  # Of a loop, each of which is a launch at least.
+_MANY_TRIPS = 1000  # Of a loop.
 _MANY_STEPS = 100_000  # Of one thread.
 
 
@@ -22,7 +22,7 @@ def serial_work(plan: Plan) -> Iterator[tuple[Op, str]]:
     """Each such op, and what is wrong with it."""
     for step in plan.steps:
         if isinstance(step, Control) and _is_serial_loop(step):
-            yield step.op, "this loop launches kernels on each trip for just a few elements"
+            yield step.op, "this loop takes its trips in order, and each on just a few elements"
         elif isinstance(step, Control):
             for inner in step.plans:
                 yield from serial_work(inner)

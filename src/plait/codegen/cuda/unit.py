@@ -45,6 +45,7 @@ class ThreadCode(Code):
         self.length = self.parameter("i64").resize(index_bits)
         self.thread = self._register("tid.x")  # Within the block.
         self.block_number = self._register("ctaid.x")
+        self.numbering: Sequence[int] = ()  # If not empty, the launch's number for each buffer.
         self._buffers: dict[int, Val] = {}
         self._doubles: dict[str, Val] = {}
         self._shared_bytes = 0
@@ -75,6 +76,7 @@ class ThreadCode(Code):
         return self.binary("udiv", index, divisor), self.binary("urem", index, divisor)
 
     def buffer(self, number: int) -> Val:
+        number = self.numbering[number] if self.numbering else number
         if number not in self._buffers:
             self._buffers[number] = self.parameter("ptr")
         return self._buffers[number]

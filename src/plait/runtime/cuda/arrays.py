@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from plait.checks.failures import Doubt
 from plait.errors import PlaitValueError
 from plait.runtime.cuda.device import Gpu, gpu
 
@@ -17,15 +18,22 @@ DLPACK_CUDA = 2
 class DeviceArray:
     """A C-contiguous array on the GPU. The work that fills it may still be queued."""
 
-    __slots__ = ("address", "dtype", "gpu", "is_borrowed", "owner", "shape")
+    __slots__ = ("address", "doubts", "dtype", "gpu", "is_borrowed", "owner", "shape")
     sharding = None
     on_gpu = True
 
     def __init__(
-        self, gpu: Gpu, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object
+        self,
+        gpu: Gpu,
+        address: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        owner: object,
+        doubts: tuple[Doubt, ...] = (),
     ) -> None:
         self.gpu, self.address, self.shape, self.dtype = gpu, address, shape, dtype
         self.owner = owner  # What keeps the memory alive.
+        self.doubts = doubts  # The checks behind its value that have not been read yet.
         self.is_borrowed = False  # Whether another library may still use the memory.
 
     @property
@@ -36,12 +44,20 @@ class DeviceArray:
         with self.gpu.active():
             copy = empty(self.gpu, self.shape, self.dtype)
             self.gpu.copy(copy.address, self.address, self.nbytes, self.gpu.stream)
+        copy.doubts = self.doubts
         return copy
+
+    def settle(self) -> None:
+        """Raise if a check behind its value has failed. If there are any, this waits for them."""
+        for doubt in self.doubts:
+            doubt.settle()
+        self.doubts = ()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         """A copy on the host, which waits for the value."""
         if copy is False:
             raise PlaitValueError("an array on the GPU cannot reach NumPy without a copy")
+        self.settle()
         with self.gpu.active():
             array = self.gpu.read(self.address, np.empty(self.shape, self.dtype))
         return array if dtype is None else array.astype(dtype, copy=False)
@@ -51,6 +67,7 @@ class DeviceArray:
 
     def __dlpack__(self, **options: Any) -> Any:
         """CuPy makes the consumer's stream wait for its current one, which here is plait's."""
+        self.settle()
         source = self.copy() if options.get("copy") else self
         is_leaving = options.get("dl_device") not in (None, self.__dlpack_device__())
         with self.gpu.active():

@@ -9,10 +9,9 @@ from typing import Any
 
 import llvmlite
 
-from plait.codegen.cuda import SYMBOL, THREADS, generate, ptx
+from plait.codegen.cuda import SYMBOL, THREADS, KernelText, generate, ptx
 from plait.codegen.cuda.unit import AMPERE, HOPPER, LATER
 from plait.errors import PlaitError
-from plait.kernel.nodes import Kernel
 from plait.runtime.cuda.device import Enqueue, Gpu
 from plait.runtime.machine_code import MOST_FUNCTIONS, cached_code
 
@@ -26,9 +25,9 @@ def architecture_of(gpu: Gpu) -> str:
     return HOPPER if gpu.capability == 90 else LATER if gpu.capability > 90 else AMPERE
 
 
-def launcher(gpu: Gpu, kernel: Kernel, slots: Sequence[int]) -> Enqueue:
+def launcher(gpu: Gpu, code: KernelText, slots: Sequence[int]) -> Enqueue:
     """`slots` has the slot of each of the kernel's buffers."""
-    text, blocks, length, buffers, shared_bytes = kernel_text(kernel, architecture_of(gpu))
+    text, blocks, length, buffers, shared_bytes = code
     if blocks > _MOST_BLOCKS:
         raise PlaitError(f"a kernel needs {blocks:,} blocks of threads, more than CUDA can launch")
     function, grid, block = _function(gpu, text, shared_bytes), (blocks,), (THREADS,)

@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.codegen.cuda.ops import COUNTDOWN, GEMM
+from plait.checks.failures import unsettled
+from plait.codegen.cuda import bitonic
+from plait.codegen.cuda.ops import ARGSORT, COUNTDOWN, GEMM
+from plait.codegen.cuda.sequences import emit_sequence
 from plait.errors import PlaitError
 from plait.ir import Module
 from plait.kernel.plan import Plan
@@ -19,8 +22,9 @@ from plait.runtime.cuda.arguments import MOST_PACKED_BYTES, Packed
 from plait.runtime.cuda.arrays import DeviceArray, upload
 from plait.runtime.cuda.batches import Batch
 from plait.runtime.cuda.device import Enqueue, Gpu
-from plait.runtime.cuda.kernels import launcher
+from plait.runtime.cuda.kernels import architecture_of, kernel_text, launcher
 from plait.runtime.cuda.library import library_call
+from plait.runtime.cuda.merging import Merged, merge_small
 from plait.runtime.instructions import Call, Copy, Instruction, Jump, Label, Run, Swap, Switch
 
 
@@ -64,7 +68,7 @@ class Program:
         self._layouts: dict[tuple[type, ...], _Layout] = {}
         with gpu.active():
             self._constants = {buffer: upload(buffer.constant) for buffer in constants}
-            self._steps = list(self._batched(instructions))
+            self._steps = list(self._batched(merge_small(instructions, self._slots)))
         self._labels = {step: n for n, step in enumerate(self._steps) if isinstance(step, Label)}
         calls = [step for step in self._steps if isinstance(step, Call)]
         self._calls = {call: library_call(gpu, call.op, module) for call in calls}
@@ -84,7 +88,11 @@ class Program:
         gpu, slots = self._gpu, self._slots_of(instruction)
         match instruction:
             case Run():
-                return launcher(gpu, instruction.kernel, slots)
+                return launcher(gpu, kernel_text(instruction.kernel, architecture_of(gpu)), slots)
+            case Merged():
+                return launcher(gpu, emit_sequence(instruction.parts), range(len(self._slots)))
+            case Call(op=op) if op.kind is ARGSORT:
+                return launcher(gpu, bitonic.emit_argsort(op.operands[0].tensor), slots)
             case Call():
                 return cublas.product(gpu, instruction.op, slots)
         (target, source), nbytes = slots, instruction.buffers[0].nbytes
@@ -128,10 +136,12 @@ class Program:
 
     def _result_arrays(self, arguments: Sequence[Any], new: Iterator[Any]) -> Iterator[DeviceArray]:
         """A result that lies in a donated argument is a view of it."""
+        doubted = [x.doubts for x in arguments if type(x) is DeviceArray and x.doubts]
+        doubts = unsettled(doubted) if doubted else ()
         for home, shape, dtype in self._results:
             owner = next(new) if home is None else arguments[home].owner
             address = owner.ptr if home is None else arguments[home].address
-            yield DeviceArray(self._gpu, address, shape, dtype, owner)
+            yield DeviceArray(self._gpu, address, shape, dtype, owner, doubts)
 
     def _run(self, frame: list[int]) -> None:
         position = 0
@@ -180,6 +190,9 @@ def _with_countdowns(instructions: Iterator[Instruction]) -> Iterator[_Countdown
 
 
 def _is_queued(instruction: Instruction) -> bool:
-    if isinstance(instruction, Call):
-        return instruction.op.kind is GEMM
-    return isinstance(instruction, (Run, Copy))
+    if not isinstance(instruction, Call):
+        return isinstance(instruction, (Run, Merged, Copy))
+    if instruction.op.kind is ARGSORT:
+        keys = instruction.op.operands[0].tensor
+        return keys.shape[-1] <= bitonic.longest_row(keys)
+    return instruction.op.kind is GEMM

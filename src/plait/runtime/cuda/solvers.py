@@ -140,10 +140,10 @@ def _orgqr(c: _Call, scales: _Stack, a: _Stack, *, reflections: int) -> None:
 def _syevd(c: _Call, a: _Stack, values: _Stack, status: _Stack, *, mode: str, uplo: str) -> None:
     library, settings = _cusolver(c.gpu), _default_settings(c.gpu, "Params")
     type, real_type, order = DATA_TYPES[c.element], DATA_TYPES[c.element.real], c_int64(c.n)
+    how = settings, _VECTORS.index(mode), _FILL.index(uplo), order
     for first in range(0, c.count, _MOST_EIGENPROBLEMS):
         count = c_int64(min(_MOST_EIGENPROBLEMS, c.count - first))
-        given = settings, _VECTORS.index(mode), _FILL.index(uplo), order, type, a.at(first), order
-        given += real_type, values.at(first), type
+        given = *how, type, a.at(first), order, real_type, values.at(first), type
         on_gpu, on_host = c_size_t(), c_size_t()
         library.call(
             "cusolverDnXsyevBatched_bufferSize", *given, byref(on_gpu), byref(on_host), count

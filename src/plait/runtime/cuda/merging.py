@@ -1,0 +1,88 @@
+"""Finds the instructions that one block of threads can run in one launch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from plait.codegen.cuda.ops import COUNTDOWN
+from plait.codegen.cuda.sequences import Part, Repeat, Small, is_small
+from plait.ir.types import U8, U32
+from plait.kernel.nodes import Kernel, load, loops_over, write
+from plait.records import unique_record
+from plait.runtime.instructions import Buffer, Call, Copy, Instruction, Jump, Label, Run, Swap
+
+_MOST_NODES = 1500  # In one launch, which bounds the time that it takes to compile.
+_MOST_STEPS = 1_000_000  # About half a second's, since a running kernel cannot be interrupted.
+
+
+@unique_record
+class Merged(Instruction):
+    """One launch. Its parts number their buffers as the program does its slots."""
+
+    parts: tuple[Part, ...]
+    nodes: int
+    steps: int
+
+
+def merge_small(instructions: Sequence[Instruction], slots: dict[Buffer, int]) -> list[Instruction]:
+    """Merge each run of small instructions, and each counted loop that is small throughout."""
+    done: list[Instruction] = []
+    starts: dict[Label, int] = {}
+    remaining = iter(instructions)
+    for instruction in remaining:
+        start = starts.get(instruction.target) if isinstance(instruction, Jump) else None
+        if start is not None and (loop := _merged_loop(done[start:], slots)):
+            instruction = loop
+            del done[start:]
+            next(remaining)  # The label after the loop.
+        elif isinstance(instruction, Label):
+            starts[instruction] = len(done)
+        # Outside a merged loop, a swap is left to the host, for which it is free.
+        pair = [*done[-1:], instruction]
+        if done and Swap not in map(type, pair) and (both := _merged(pair, 1, slots)):
+            done[-1] = both
+        else:
+            done.append(instruction)
+    return done
+
+
+def _merged_loop(loop: Sequence[Instruction], slots: dict[Buffer, int]) -> Merged | None:
+    """A counted loop is a label, a countdown, a switch, a label, and its body."""
+    test = loop[1]
+    if isinstance(test, Call) and test.op.kind is COUNTDOWN:
+        return _merged(loop[4:], test.op["trips"], slots)
+    return None
+
+
+def _merged(body: Iterable[Instruction], trips: int, slots: dict[Buffer, int]) -> Merged | None:
+    """None unless each instruction is small, and all are few enough."""
+    parts: list[Part] = []
+    buffers: dict[Buffer, None] = {}
+    nodes = steps = 0
+    for instruction in body:
+        buffers |= dict.fromkeys(instruction.buffers)
+        if isinstance(instruction, Merged):
+            parts += instruction.parts
+            nodes, steps = nodes + instruction.nodes, steps + instruction.steps
+        elif (kernel := _as_kernel(instruction)) and is_small(kernel):
+            parts.append(Small(kernel, tuple([slots[b.root] for b in instruction.buffers])))
+            nodes, steps = nodes + len(kernel.nodes()), steps + 1
+        else:
+            return None
+    if nodes > _MOST_NODES or steps * trips > _MOST_STEPS:
+        return None
+    whole = tuple(parts) if trips == 1 else (Repeat(trips, tuple(parts)),)
+    return Merged(whole, nodes, steps * trips, buffers=tuple(buffers))
+
+
+def _as_kernel(instruction: Instruction) -> Kernel | None:
+    """A swap exchanges the buffers' contents, so that their addresses stay as the host has them."""
+    if isinstance(instruction, Run):
+        return instruction.kernel
+    if not isinstance(instruction, (Copy, Swap)) or not (nbytes := instruction.buffers[0].nbytes):
+        return None
+    word = U8 if nbytes % 4 else U32
+    count = nbytes // word.dtype.itemsize
+    loops, (at,) = loops_over([count])
+    targets = (0, 1) if isinstance(instruction, Swap) else (0,)
+    return Kernel(loops, tuple([write(n, at, load(word, 1 - n, at, count)) for n in targets]))
