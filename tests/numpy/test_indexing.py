@@ -222,6 +222,7 @@ def test_an_empty_mask(shape):
         y = x.copy()
         y[y > 0] = 1
         y[y.sum(-1) > 0] = 2
+        y[y < 0] = y[y < 0] * 2
         return y
 
     check(program, np.zeros(shape))

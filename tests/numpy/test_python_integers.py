@@ -130,6 +130,9 @@ MEETINGS = {
     "element": lambda m, x, n: assigned(x, 1, n),
     "elements": lambda m, x, n: assigned(x, [0, 2], n),
     "full": lambda m, x, n: m.full_like(x, n),
+    "stack": lambda m, x, n: m.stack([x[1], n]),
+    "array_equal": lambda m, x, n: m.asarray(m.array_equal(x[0], n)),
+    "power of zero": lambda m, x, n: x + n**0,
     "asarray": lambda m, x, n: m.asarray(n, dtype=x.dtype),
 }
 
@@ -144,6 +147,21 @@ def test_one_that_does_not_fit_an_array_does_as_in_numpy(name, dtype):
             assert isinstance(got, type(want)), n
         else:
             assert_same(got, want)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: plait.cond(x[0] == 0, lambda: n, lambda: x[1]),
+        lambda x, n: plait.fori_loop(0, 1, lambda i, total: total + x[0], n),
+        lambda x, n: plait.fori_loop(x[0], n, lambda i, last: i + 1, x[0]),
+    ],
+)
+def test_one_must_fit_the_dtype_of_a_branch_or_a_loop(function):
+    jitted = plait.jit(function)
+    assert_same(jitted(BYTES, 255), np.uint8(255))
+    with pytest.raises(OverflowError, match="256 out of bounds for uint8"):
+        jitted(BYTES, 256)
 
 
 def test_a_cast_that_is_asked_for_wraps():

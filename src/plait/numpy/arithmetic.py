@@ -326,6 +326,8 @@ def _scalar_power(x: Array, exponent: float) -> Array:
         return multiply(x, x)
     if exponent == 0.5:
         return _root(x)
+    if exponent == 0 and x.spec.weak:  # It must stay a Python number.
+        return unchecked_power(x, exponent)
     if exponent in _MULTIPLIED_POWERS and working_dtype(x.dtype) == x.dtype:
         return _multiplied(x, int(exponent))
     return unchecked_power(x, exponent)

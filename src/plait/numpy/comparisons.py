@@ -205,6 +205,7 @@ def allclose(
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     """Whether shapes and elements are equal. The result is as `allclose`'s."""
     a, b = as_array(a1), as_array(a2)
+    a, b = _kept_whole(a, b), _kept_whole(b, a)
     if a.shape != b.shape:
         return False
     return _truth(xp.all((a == b) | (isnan(a) & isnan(b)) if equal_nan else a == b))

@@ -251,7 +251,7 @@ def update_at(function: Binary, x: Array, key: Any, value: Any) -> None:
 def _is_exactly(value: Any, dtype: DType) -> bool:
     """Whether it is a Python number that the dtype holds."""
     spec = PYTHON_SCALARS.get(type(value))
-    if spec is None or not gives_way(spec.dtype, dtype):
+    if spec is None or not gives_way(spec.dtype, dtype) or abs(value) >= 2**63:
         return False
     with np.errstate(all="ignore"):
         return bool(to_numpy(value).astype(dtype).item() == value)

@@ -67,12 +67,18 @@ def is_python_integer(x: object) -> bool:
     return type(x) is Array and x.spec.weak and x.dtype == INT64
 
 
-def fitting(x: Array, dtype: DType) -> Array:
-    """`x`, about to take a dtype. A Python integer that does not fit it raises, as in NumPy."""
-    if not is_python_integer(x) or not is_integer(dtype) or dtype == INT64:
-        return x
+def fit_check(dtype: DType) -> Check | None:
+    """What a Python integer must pass to take this dtype, as in NumPy."""
+    if not is_integer(dtype) or dtype == INT64:
+        return None
     limits, message = iinfo(dtype), f"Python integer {{}} out of bounds for {dtype}"
-    return checked(x, Check(limits.min, limits.max, PlaitOverflowError, message))
+    return Check(limits.min, limits.max, PlaitOverflowError, message)
+
+
+def fitting(x: Array, dtype: DType) -> Array:
+    """`x`, about to take a dtype. If it is a Python integer that does not fit, it raises."""
+    check = fit_check(dtype) if is_python_integer(x) else None
+    return x if check is None else checked(x, check)
 
 
 def narrowed(x: Array, dtype: DType) -> Array:
@@ -135,11 +141,14 @@ def _power(result: Array, base: Array, exponent: Array) -> Array:
     """Where it is used as a float, as in `x * 2**-n`, it may be a fraction or be of any size."""
     estimate = converted(base, FLOAT64) ** converted(exponent, FLOAT64)
     whole = converted(xp.arithmetic.unchecked_power(base, abs(exponent)), FLOAT64)
-    is_exact = (abs(estimate) < _EXACT_FLOATS) & (abs(estimate) > 1 / _EXACT_FLOATS)
-    real = xp.where(is_exact, xp.where(exponent < 0, 1 / whole, whole), estimate)
+    can_grow = (base > 1) | (base < -1)  # For (-1)**n this folds, and the estimate is dead.
+    is_rounded = can_grow & (
+        (abs(estimate) >= _EXACT_FLOATS) | (abs(estimate) <= 1 / _EXACT_FLOATS)
+    )
+    real = xp.where(is_rounded, estimate, xp.where(exponent < 0, 1 / whole, whole))
     is_undefined = (base == 0) & (exponent < 0)
     result = checked(checked(result, _NO_ZERO, is_undefined), _EXPONENT, exponent)
-    result = checked(result, _NO_OVERFLOW, _has_wrapped(whole, estimate))
+    result = checked(result, _NO_OVERFLOW, can_grow & _has_wrapped(whole, estimate))
     return apply(WITH_FLOAT, result, checked(real, _NO_ZERO, is_undefined))
 
 

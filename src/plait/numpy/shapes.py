@@ -291,6 +291,8 @@ def stack(arrays: Any, /, axis: int = 0, *, dtype: Any = None) -> Array:
     for x in parts:
         if x.shape != parts[0].shape:
             raise PlaitValueError(f"the shapes {parts[0].shape} and {x.shape} cannot be stacked")
+    if dtype is None and is_integer(promote([x.spec for x in parts])):
+        parts = [converted(x, x.dtype) for x in parts]  # A Python integer may not fit the others.
     dtype = promote([x.spec for x in parts]) if dtype is None else dtype_of(dtype)
     axis = checked_axis(axis, parts[0].ndim + 1)
     return _stacked(*[converted(x, dtype) for x in parts], axis=axis)

@@ -204,6 +204,8 @@ def result_shape(subscript: Subscript) -> Shape:
 
 def known(x: Array, what: str) -> Any:
     """The value of an array that decides a shape, for a moment's reading."""
+    if not x.size:
+        return np.empty(x.shape, x.dtype)
     if x.is_traced:
         raise TracerError(
             f"{what} gives a shape that depends on the values, and those of a traced array are "

@@ -11,6 +11,7 @@ from plait.lazy.nodes import Spec
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import as_array
 from plait.numpy.data_types import gives_way
+from plait.numpy.python_integers import narrowed
 from plait.tracing.trace import leaf_spec, name_of
 from plait.tracing.trees import Structure, flatten, tree_map
 
@@ -73,4 +74,4 @@ def leaves_like(tree: Any, structure: Structure, specs: Sequence[Spec], what: st
 
 def with_dtype(leaf: Any, spec: Spec) -> Array:
     array = as_array(leaf)
-    return array if array.dtype == spec.dtype else array.astype(spec.dtype)
+    return array if array.dtype == spec.dtype else narrowed(array, spec.dtype)

@@ -12,10 +12,12 @@ from typing import Any
 
 from plait.autodiff import dependence
 from plait.autodiff.stacks import counted_loop, empty_stack, read_row, write_row
+from plait.checks.ops import CHECK
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.ir import Value
+from plait.ir.types import I64
 from plait.lazy.nodes import Spec
 from plait.lazy.traces import current
 from plait.numpy import where
@@ -24,7 +26,7 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import call
 from plait.numpy.checks import tracing_a_branch
 from plait.numpy.conversion import as_array
-from plait.numpy.python_integers import successor
+from plait.numpy.python_integers import fit_check, fitting, narrowed, successor
 from plait.tracing.arguments import Function, fits, shown, with_dtype
 from plait.tracing.loop_writes import StateWrites
 from plait.tracing.snapshots import refusing_effects
@@ -124,6 +126,7 @@ def fori_loop(
     if any(bound.shape or not bound.spec.type.element.is_integer for bound in bounds):
         raise PlaitTypeError(f"fori_loop's bounds must be integer scalars, not {shown(bounds)}")
     start = with_dtype(bounds[0], (bounds[0] + bounds[1]).spec)
+    bounds = start, fitting(bounds[1], start.dtype)  # Or the counter would wrap round.
 
     @wraps(body_fun)
     def step(state: tuple[Array, Any]) -> tuple[Array, Any]:
@@ -221,7 +224,7 @@ def _trace_body(body: Function, state: Any, *others: Any) -> tuple[Traced, Any]:
     if not any(starmap(_is_promoted, pairs)):
         return traced, state
     promoted = [
-        as_array(leaf).astype(after.dtype) if _is_promoted(before, after) else leaf
+        narrowed(as_array(leaf), after.dtype) if _is_promoted(before, after) else leaf
         for leaf, (before, after) in zip(leaves, pairs, strict=True)
     ]
     return _trace_body(body, structure.unflatten(promoted), *others)
@@ -241,8 +244,14 @@ def _inline(
 ) -> Values:
     """Build a traced function's ops. Its weak results take the dtypes in `specs`."""
     results = dependence.call(builder, traced.region, arguments)
-    own = [builder.convert(v, spec.type.element) for v, spec in zip(results, specs, strict=False)]
+    own = [_converted(builder, v, spec) for v, spec in zip(results, specs, strict=False)]
     return [*own, *results[len(own) :]]
+
+
+def _converted(builder: TensorBuilder, result: Value, spec: Spec) -> Value:
+    if result.tensor.element is I64 and (check := fit_check(spec.dtype)):
+        result = builder.apply(CHECK, result, result, check=check)
+    return builder.convert(result, spec.type.element)
 
 
 def _run(build: Callable[..., Iterable[Value]], *groups: Sequence[Any]) -> list[Array]:
