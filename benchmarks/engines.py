@@ -20,16 +20,29 @@ class Engine:
     compile: Callable
     put: Callable = np.asarray
     wait: Callable = lambda results: None
+    get: Callable = np.array
+
+
+def is_on_gpu():
+    return os.environ.get("PLAIT_BACKEND") == "cuda"
 
 
 def numpy():
     return Engine(lambda function: partial(function, np))
 
 
+def cupy():
+    import cupy
+
+    wait = cupy.cuda.Device().synchronize
+    return Engine(lambda f: partial(f, cupy), cupy.asarray, lambda _: wait(), cupy.asnumpy)
+
+
 def jax():
     import jax
 
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_default_matmul_precision", "highest")  # On a GPU it would use TF32.
     return Engine(lambda f: jax.jit(partial(f, jax.numpy)), jax.device_put, jax.block_until_ready)
 
 
@@ -42,6 +55,9 @@ def torch():
         return torch.compile(lambda *arrays: function(xp, *arrays), fullgraph=True, dynamic=False)
 
     torch.set_grad_enabled(False)
+    if is_on_gpu():
+        put, wait = partial(torch.tensor, device="cuda"), torch.cuda.synchronize
+        return Engine(compile, put, lambda _: wait(), lambda x: x.cpu().numpy())
     return Engine(compile, torch.tensor)
 
 
@@ -81,6 +97,8 @@ def time_calls(engine, function, input_sets, seconds=0.15):
     Calls take the sets in turn, and each ends when its results exist.
     """
     sets = [tuple(map(engine.put, inputs)) for inputs in input_sets]
+    for arrays in sets:
+        engine.wait(arrays)
     compiled = engine.compile(function)
 
     def call(number):
@@ -94,15 +112,15 @@ def time_calls(engine, function, input_sets, seconds=0.15):
     times = []
     while len(times) < 5 or sum(times) < seconds:
         times.append(call(len(times))[0])
-    return first, statistics.median(times), [np.array(result) for result in results]
+    return first, statistics.median(times), [engine.get(result) for result in results]
 
 
-def alone(function, *arguments):
+def alone(function, *arguments, backend="cpu"):
     """Call `function` in a fresh process with empty caches, where no other pool's threads spin."""
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # OpenBLAS picks its own kernels.
         os.environ.pop(name, None)
     with tempfile.TemporaryDirectory() as cache:
-        os.environ.update(PLAIT_CACHE_DIR="", PLAIT_BACKEND="cpu", JAX_PLATFORMS="cpu")
+        os.environ.update(PLAIT_CACHE_DIR="", PLAIT_BACKEND=backend, JAX_PLATFORMS=backend)
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             return pool.submit(function, *arguments).result()

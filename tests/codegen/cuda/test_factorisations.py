@@ -12,8 +12,14 @@ import plait.numpy as xp
 
 pytestmark = [pytest.mark.usefixtures("any_gpu"), pytest.mark.filterwarnings("error:.*GPU form")]
 
-# One matrix, a stack for a batched routine, and one that is taken a matrix at a time.
-SQUARES = [((5, 5), "f8"), ((2, 3, 6, 6), "c8"), ((2, 70, 70), "f4"), ((7, 7), "c16")]
+# One matrix, tiny ones, a stack for a batched routine, and one that is taken a matrix at a time.
+SQUARES = [
+    ((9, 9), "f8"),
+    ((3, 4, 4), "f4"),
+    ((2, 3, 6, 6), "c8"),
+    ((2, 70, 70), "f4"),
+    ((7, 7), "c16"),
+]
 OBLONGS = [((7, 4), "c16"), ((3, 4, 9), "c8"), ((5, 6, 3), "f4"), ((2, 20, 70), "f8")]
 
 
@@ -89,8 +95,10 @@ def test_each_matrix_has_its_own_scale_and_its_own_failure(name):
 
 
 @pytest.mark.parametrize("count", [1, 4])
-def test_singular_matrices(count):
-    a = np.array([[[0, 1, 2], [0, 3, 4], [0, 5, 7]]] * count, "f4")
+@pytest.mark.parametrize("side", [3, 12])
+def test_singular_matrices(count, side):
+    a = random((count, side, side), "f4")
+    a[..., 0] = 0
     np.testing.assert_array_equal(*on_gpu("det", a), [0] * count)
     for name in ("inv", "cholesky"):
         with pytest.raises(np.linalg.LinAlgError):

@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from support.gpu_programs import convolution_gradients, convolve, kernels_of, mo
 from support.jax_programs import normal
 
 import plait
-from plait.codegen.cuda import matrix
+from plait.codegen.cuda import matrix_tiles, products
 from plait.codegen.cuda.products import Float32
 from plait.codegen.cuda.unit import AMPERE, HOPPER
 from plait.driver import cuda
@@ -24,6 +25,7 @@ def architecture(request, any_gpu, monkeypatch):
         pytest.skip("needs an H100 or an H200")
     monkeypatch.setattr(kernels, "architecture_of", lambda gpu: request.param)
     monkeypatch.setattr(cuda, "_float32_products", lambda gpu: Float32.KERNEL)
+    monkeypatch.setattr(products, "beats_cublas", lambda shape: min(shape[1:]) >= 24)
     return request.param
 
 
@@ -40,12 +42,12 @@ def assert_exact(function, *arguments):
         np.testing.assert_array_equal(found, wanted, strict=True)
 
 
-@pytest.mark.parametrize("number", range(len(matrix.WARP_TILES)))
+@pytest.mark.parametrize("number", range(len(matrix_tiles.WARP_TILES)))
 @pytest.mark.parametrize("subscripts", ["ik,kj->ij", "ki,jk->ij"])
 def test_each_tile_with_each_layout(number, subscripts, architecture, monkeypatch):
     name = "WARPGROUP_TILES" if architecture == HOPPER else "WARP_TILES"
-    tile = getattr(matrix, name)[number]
-    monkeypatch.setattr(matrix, name, [tile])
+    tile = getattr(matrix_tiles, name)[number]
+    monkeypatch.setattr(matrix_tiles, name, [tile])
     extents = {"i": tile.rows + 4, "j": tile.columns - 4, "k": 88}
     factors = [whole(*map(extents.get, letters)) for letters in subscripts[:5].split(",")]
     assert_exact(functools.partial(jnp.einsum, subscripts), *factors)
@@ -70,6 +72,17 @@ def test_convolutions_need_no_copy_of_their_patches():
     assert_exact(convolution_gradients, whole(2, 4, 4, 48), whole(2, 1, 24, 48))
 
 
+def test_a_long_sum_with_few_tiles_is_cut_into_parts():
+    def layer(a, b):
+        return jnp.maximum(a.T @ b, 0)
+
+    arguments = whole(1300, 25), whole(1300, 28)
+    assert kernels_of(module_of(layer, *arguments))[0].blocks == 10
+    assert_exact(layer, *arguments)
+    weights = jax.grad(lambda w, x: jnp.sum(convolve(x, w) * x))
+    assert_exact(weights, whole(24, 24, 1, 2), whole(3, 24, 14, 18))
+
+
 def test_the_epilogue_shares_the_launch():
     def layer(x, w, bias, skip):
         return (jnp.maximum(x[1:, ::-1] @ w + bias, 0) + skip).astype(np.int8)
@@ -80,7 +93,7 @@ def test_the_epilogue_shares_the_launch():
 
 
 def test_long_sums_are_as_accurate_as_numpys(monkeypatch):
-    monkeypatch.setattr(matrix, "pays", lambda *extents: True)
+    monkeypatch.setattr(matrix_tiles, "_MOST_PARTS", 1)
     a, b = abs(normal(24, 2048)), abs(normal(2048, 24, seed=1))
     (found,), exact = on_tensor_cores(jnp.matmul, a, b), a.astype(float) @ b
     assert abs(found / exact - 1).max() < 8 * np.finfo(np.float32).eps

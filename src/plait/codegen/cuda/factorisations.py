@@ -17,16 +17,18 @@ from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.ir import Kind, Op, TensorType, Value
 from plait.ir.types import F32, I32
-from plait.opt.expand.factorisations import product_of_reflections
+from plait.opt.expand.factorisations import LOOPS, product_of_reflections
 from plait.opt.expand.lapack_calls import (
     NOT_FINITE,
     LapackCall,
     cholesky_by_call,
     read_any_call,
+    read_call,
     solve_by_call,
 )
 
 _SIDE_FOR_EACH = 32  # A batched function wins with one matrix for so many rows or columns.
+_FEW_STEPS = 8  # Up to so many columns, a loop of kernels is quicker than a call.
 _LARGEST_JACOBI = 32  # The longest side that the batched SVD takes.
 
 
@@ -34,6 +36,8 @@ def lapack_call(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
     call = read_any_call(op)
     if call is None or call.routine not in _RULES:
         return None
+    if call.routine in LOOPS and read_call(op) and min(op.operands[0].shape[-2:]) <= _FEW_STEPS:
+        return LOOPS[call.routine](b, op, call)
     rank = len(call.batch)
     stacks = [b.reshape(x, (call.count, *x.shape[rank:])) for x in op.operands]
     types = [x.tensor.with_shape((call.count, *x.shape[rank:])) for x in op.results]

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from plait.codegen.cuda.geometry import grid_loops, outer_reductions
-from plait.codegen.cuda.matrix import find_product
+from plait.codegen.cuda.matrix import Product, find_product
+from plait.codegen.cuda.matrix_tiles import best_parts
 from plait.codegen.cuda.ops import COUNTDOWN
 from plait.codegen.cuda.scatters import position_in, spread_scatter
 from plait.codegen.cuda.unit import THREADS
 from plait.dialects import stablehlo as hlo
+from plait.index import delinearise
 from plait.ir import Op, Region, TensorType, Value
-from plait.kernel.loops import as_stores, simplify_loops, trips, unroll_reductions
+from plait.kernel.loops import simplify_loops, trips, unroll_reductions, with_nodes_replaced
 from plait.kernel.nodes import (
     TRUE,
     Kernel,
@@ -21,8 +23,8 @@ from plait.kernel.nodes import (
     Node,
     Reduce,
     Reduced,
-    Rewriting,
-    walk,
+    loops_over,
+    substitute,
     write,
 )
 from plait.kernel.plan import Control, Launch, Library, Plan, Step
@@ -90,11 +92,25 @@ def _loops_to_spread(reduce: Reduce) -> Loops:
 
 def _with_reduction_apart(launch: Launch) -> list[Step] | None:
     """A first launch stores a reduction's results, or partial ones that the second then folds."""
-    is_product = find_product(launch.kernel) is not None
-    for reduce in () if is_product else outer_reductions(launch.kernel.stores):
+    if product := find_product(launch.kernel):
+        return _in_parts(launch, product)
+    for reduce in outer_reductions(launch.kernel.stores):
         if (spread := _loops_to_spread(reduce)) or _is_better_apart(reduce, launch.kernel):
             return _in_two(launch, reduce, spread)
     return None
+
+
+def _in_parts(launch: Launch, product: Product) -> list[Step] | None:
+    """To the matrix kernel, the parts of a sum are one more batch."""
+    reduce, depth, parts = product.reduce, product.shape.depth, best_parts(product.shape)
+    if parts == 1:
+        return None
+    loops, (part, term) = loops_over([parts, depth // parts], launch.kernel.loops + reduce.loops)
+    places = delinearise(part * (depth // parts) + term, [v.extent for v in reduce.loops])
+    inputs = substitute(reduce.inputs, dict(zip(reduce.loops, places, strict=True)))
+    cut = reduce.over(loops, inputs + reduce.initial)
+    kernel = with_nodes_replaced(launch.kernel, lambda node: cut if node is reduce else node)
+    return _in_two(replace(launch, kernel=kernel), cut, loops[:1])
 
 
 def _in_two(launch: Launch, reduce: Reduce, spread: Loops) -> list[Step]:
@@ -116,9 +132,5 @@ def _in_two(launch: Launch, reduce: Reduce, spread: Loops) -> list[Step]:
     if spread:
         found = [Reduced(Reduce(spread, tuple(found), reduce.initial, reduce.combiner, False), 0)]
     replaced: dict[Node, Node] = {Reduced(reduce, n): x for n, x in enumerate(found)}
-    rewriting = Rewriting()
-    for node in walk(launch.kernel.stores):
-        rewriting.done[node] = replaced.get(node) or rewriting.rebuild(node)
-    rewritten = as_stores(rewriting.done[store] for store in launch.kernel.stores)
-    rest = launch.kernel._replace(stores=rewritten)
+    rest = with_nodes_replaced(launch.kernel, lambda node: replaced.get(node, node))
     return [first, replace(launch, kernel=simplify_loops(rest), buffers=launch.buffers + kept)]

@@ -16,6 +16,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from plait.codegen.cuda.geometry import only_writes
+from plait.codegen.cuda.matrix_tiles import SHORTEST_SIDE, Shape, Tile, best_tile
 from plait.codegen.cuda.panels import DEPTH, RUN, Panel
 from plait.codegen.cuda.parts import unscaled
 from plait.codegen.cuda.scope import Scope
@@ -37,36 +38,7 @@ from plait.ir.types import F32
 from plait.kernel.loops import trips
 from plait.kernel.nodes import Kernel, Loops, Node, Reduce, Reduced
 
-_SHORT_SUM = 256  # Takes one block about as long as a launch for the epilogue would.
-_SHORTEST_SIDE = 24  # With fewer rows, columns or terms, most of a tile's work would be wasted.
 _PADDING = 8  # After each row of sums, so that a warp writes to every bank.
-_MULTIPROCESSORS = 132  # An H100's.
-
-
-class Tile(NamedTuple):
-    rows: int
-    columns: int
-    warps_down: int
-    resident: int  # How many blocks a multiprocessor runs at once.
-    speed: float  # In TFLOP/s on an H100, for a large product.
-
-    def covering(self, rows: int, columns: int) -> int:
-        return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
-
-    def time(self, batches: int, rows: int, columns: int) -> float:
-        """Of the busiest multiprocessor, for each term of the sum, in picoseconds."""
-        turns = ceil_div(batches * self.covering(rows, columns), _MULTIPROCESSORS)
-        return turns * _MULTIPROCESSORS * 2 * self.rows * self.columns / self.speed
-
-
-WARP_TILES = [Tile(128, 128, 4, 1, 62), Tile(128, 64, 4, 2, 56), Tile(64, 64, 4, 2, 50)]
-WARPGROUP_TILES = [Tile(128, 128, 8, 1, 100), Tile(128, 64, 8, 2, 85), Tile(64, 64, 4, 2, 60)]
-
-
-def pays(batches: int, rows: int, columns: int, depth: int) -> bool:
-    """Whether this kernel beats cuBLAS, which also shares a long sum among idle multiprocessors."""
-    is_wide = batches * WARP_TILES[-1].covering(rows, columns) >= _MULTIPROCESSORS // 2
-    return min(rows, columns, depth) >= _SHORTEST_SIDE and (is_wide or depth <= _SHORT_SUM)
 
 
 class Product(NamedTuple):
@@ -80,6 +52,10 @@ class Product(NamedTuple):
     @property
     def batch(self) -> Loops:
         return tuple([v for v in self.kernel.loops if v not in self.rows + self.columns])
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(*map(trips, (self.batch, self.rows, self.columns, self.reduce.loops)))
 
 
 def find_product(kernel: Kernel) -> Product | None:
@@ -95,20 +71,15 @@ def find_product(kernel: Kernel) -> Product | None:
         tuple([v for v in kernel.loops if v in ours.variables - theirs.variables])
         for ours, theirs in ((left, right), (right, left))
     )
-    is_large = min(map(trips, (rows, columns, reduce.loops))) >= _SHORTEST_SIDE
+    is_large = min(map(trips, (rows, columns, reduce.loops))) >= SHORTEST_SIDE
     return Product(kernel, reduce, left, right, rows, columns) if is_large else None
 
 
 def emit_product(product: Product, architecture: str) -> KernelText:
-    batches, rows, columns = map(trips, (product.batch, product.rows, product.columns))
-    is_hopper = architecture == HOPPER
-    tile = min(
-        WARPGROUP_TILES if is_hopper else WARP_TILES,
-        key=lambda tile: tile.time(batches, rows, columns),
-    )
-    threads = batches * tile.covering(rows, columns) * THREADS
+    tile = best_tile(product.shape, architecture)
+    threads = tile.blocks(product.shape) * THREADS
     code = ThreadCode(index_bits(product.kernel, threads))
-    block = _Block(code, product, tile, is_hopper)
+    block = _Block(code, product, tile, architecture == HOPPER)
     block.post(block.sums())
     code.barrier()
     block.finish()

@@ -12,6 +12,7 @@ from plait.ir import Module, Op, OpDef, Value
 from plait.kernel.combiners import single_op
 from plait.kernel.updates import scanned_dimension
 from plait.opt.rewrite import Rules, rewrite
+from plait.opt.tensor import simplify
 
 _SCAN_BLOCK = 1024
 _ENOUGH_SCANS = 2048
@@ -19,7 +20,8 @@ _ENOUGH_SCANS = 2048
 
 def expand_library_calls(module: Module) -> Module:
     """Rewrite factorisations and sorts as kernels around the calls that a GPU has."""
-    return _rewritten(module, _LIBRARY_RULES)
+    expanded = _rewritten(module, _LIBRARY_RULES)
+    return module if expanded is module else simplify(expanded)
 
 
 def prepare_for_gpu(module: Module, how: products.Float32) -> Module:

@@ -6,7 +6,7 @@ import enum
 import math
 from collections.abc import Sequence
 
-from plait.codegen.cuda import matrix
+from plait.codegen.cuda.matrix_tiles import Shape, beats_cublas
 from plait.codegen.cuda.ops import GEMM
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
@@ -40,7 +40,7 @@ def product(b: TensorBuilder, op: Op, how: Float32) -> Value | None:
     if not _suits_cublas(op.result.tensor, count, rows, columns, depth):
         return None
     lhs, rhs = _before_widening(lhs, rhs)
-    if _is_for_kernel(lhs, how) and matrix.pays(count, rows, columns, depth):
+    if _is_for_kernel(lhs, how) and beats_cublas(Shape(count, rows, columns, depth)):
         return None
     lhs, is_lhs_turned = _as_matrices(b, lhs, *left)
     rhs, is_rhs_turned = _as_matrices(b, rhs, right[0], right[2], right[1])
@@ -129,7 +129,7 @@ def convolution(b: TensorBuilder, op: Op, how: Float32) -> Value | None:
     if is_too_large or not _suits_cublas(result, groups, rows, columns, depth):
         return None
     image, kernel = _before_widening(image, kernel)
-    if _is_for_kernel(image, how) and matrix.pays(groups, rows, columns, depth):
+    if _is_for_kernel(image, how) and beats_cublas(Shape(groups, rows, columns, depth)):
         return None
     patches = b.reshape(_patches(b, op, image), (groups, rows, depth))
     weights = b.transpose(kernel, [*taps, op["kernel_output_feature_dimension"]])

@@ -104,6 +104,9 @@ def triangular_solve(b: TensorBuilder, op: Op, call: LapackCall) -> Sequence[Val
     return _unstacked(b, op, _transposed(b, x, is_right))
 
 
+LOOPS = {"getrf": lu, "potrf": cholesky, "trsm": triangular_solve}  # By LAPACK's names.
+
+
 def product_of_reflections(b: TensorBuilder, packed: Value, scales: Value) -> Value:
     """The Q of a QR factorisation: the identity, reflected by each column from last to first."""
     a, (count, steps) = _stacked(b, packed), scales.shape

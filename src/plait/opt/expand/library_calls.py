@@ -20,11 +20,6 @@ from plait.opt.tensor.constants import splat_of
 from plait.opt.tensor.loops import trip_count
 
 _CANDIDATES = (hlo.CUSTOM_CALL, hlo.CHOLESKY, hlo.TRIANGULAR_SOLVE, hlo.FFT, hlo.SORT, chlo.TOP_K)
-_LOOPS = {
-    "getrf": factorisations.lu,
-    "potrf": factorisations.cholesky,
-    "trsm": factorisations.triangular_solve,
-}
 _ASSUMED_TRIPS = 32  # Of a loop that is not counted.
 _MOST_FFT_ELEMENTS = 1 << 16  # Each stage passes over them all, so they must stay in the cache.
 
@@ -99,13 +94,17 @@ def _expansion(b: TensorBuilder, op: Op, runs: int) -> Sequence[Value] | None:
 
 def _loop(b: TensorBuilder, op: Op, runs: int) -> Sequence[Value] | None:
     call = read_call(op)
-    if call is None or call.routine not in _LOOPS:
+    if call is None or call.routine not in factorisations.LOOPS:
         return None
     steps, elements = min(op.operands[0].shape[-2:]), op.results[0].tensor.size
     each_element = _LAPACK_ELEMENT + _LAPACK_ELEMENT_STEP * steps
     library = _NATIVE_CALL + _LAPACK_MATRIX * call.count + each_element * elements
     loop = steps * (_LOOP_STEP + _LOOP_ELEMENT_STEP * elements)
-    return _LOOPS[call.routine](b, op, call) if runs * (library - loop) > _LEAST_SAVING else None
+    return (
+        factorisations.LOOPS[call.routine](b, op, call)
+        if runs * (library - loop) > _LEAST_SAVING
+        else None
+    )
 
 
 def _sort(b: TensorBuilder, op: Op, runs: int) -> Sequence[Value] | None:

@@ -12,6 +12,7 @@ import llvmlite
 from plait.codegen.cuda import SYMBOL, THREADS, KernelText, generate, ptx
 from plait.codegen.cuda.unit import AMPERE, HOPPER, LATER
 from plait.errors import PlaitError
+from plait.kernel.nodes import Kernel
 from plait.runtime.cuda.device import Enqueue, Gpu
 from plait.runtime.machine_code import MOST_FUNCTIONS, cached_code
 
@@ -23,6 +24,10 @@ kernel_text = functools.lru_cache(512)(generate)
 
 def architecture_of(gpu: Gpu) -> str:
     return HOPPER if gpu.capability == 90 else LATER if gpu.capability > 90 else AMPERE
+
+
+def kernel_launcher(gpu: Gpu, kernel: Kernel, slots: Sequence[int]) -> Enqueue:
+    return launcher(gpu, kernel_text(kernel, architecture_of(gpu)), slots)
 
 
 def launcher(gpu: Gpu, code: KernelText, slots: Sequence[int]) -> Enqueue:

@@ -22,7 +22,7 @@ from plait.runtime.cuda.arguments import MOST_PACKED_BYTES, Packed
 from plait.runtime.cuda.arrays import DeviceArray, upload
 from plait.runtime.cuda.batches import Batch
 from plait.runtime.cuda.device import Enqueue, Gpu
-from plait.runtime.cuda.kernels import architecture_of, kernel_text, launcher
+from plait.runtime.cuda.kernels import kernel_launcher, launcher
 from plait.runtime.cuda.library import library_call
 from plait.runtime.cuda.merging import Merged, merge_small
 from plait.runtime.instructions import Call, Copy, Instruction, Jump, Label, Run, Swap, Switch
@@ -88,7 +88,7 @@ class Program:
         gpu, slots = self._gpu, self._slots_of(instruction)
         match instruction:
             case Run():
-                return launcher(gpu, kernel_text(instruction.kernel, architecture_of(gpu)), slots)
+                return kernel_launcher(gpu, instruction.kernel, slots)
             case Merged():
                 return launcher(gpu, emit_sequence(instruction.parts), range(len(self._slots)))
             case Call(op=op) if op.kind is ARGSORT:
