@@ -148,3 +148,15 @@ def test_a_kept_copy_lets_its_source_go(keep, is_pending, monkeypatch):
         frames.append(keep(u + 0 if is_pending else u))
     assert sources[0]() is None
     assert [float(frame.max()) for frame in frames] == list(range(12))
+
+
+@pytest.mark.parametrize("part", [lambda u: u[:90], lambda u: u[::2, ::2]])
+def test_a_kept_expression_of_a_small_part_lets_the_rest_go(part, monkeypatch):
+    monkeypatch.setattr(summaries, "_MOST_BYTES", 1 << 20)
+    sources, frames = [], []
+    for i in range(12):
+        u = xp.asarray(np.full((400, 400), float(i)))
+        sources.append(weakref.ref(u.node))
+        frames.append(part(u) * 2)
+    assert sources[0]() is None
+    assert [float(frame.max()) for frame in frames] == list(range(0, 24, 2))

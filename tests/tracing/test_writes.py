@@ -153,6 +153,11 @@ def test_containers_are_changed_as_the_function_changes_them(kind):
     check(program, kind)
 
 
+def test_a_container_that_is_passed_twice_cannot_be_changed():
+    with pytest.raises(PlaitError, match="twice"):
+        plait.jit(lambda a, b: a.update(k=b["k"] + 1))(state := {"k": 1.0}, state)
+
+
 def test_the_attributes_of_a_registered_class_are_changed():
     class Ball:
         def __init__(self, x):

@@ -24,7 +24,7 @@ from plait.lazy.evaluation import evaluate
 from plait.lazy.nodes import Node, Spec, Step, concrete, spec_of, spec_of_type
 from plait.lazy.programs import TINY
 from plait.lazy.recording import record
-from plait.lazy.summaries import note_summary
+from plait.lazy.summaries import note_excerpt, note_summary
 from plait.lazy.traces import Trace, current
 from plait.numpy.arguments import Shape
 from plait.numpy.arrays import Array
@@ -58,6 +58,8 @@ from plait.numpy.windows import (
 _ROUTES_KEPT = 4096
 _LINE_BYTES = 64
 _SMALL_SHARE = 8  # A window is small if its base is at least this many times its size.
+_EXCERPT_SHARE = 4  # A read of no more than this share must not keep the rest alive,
+_LEAST_EXCERPTED = 1 << 20  # if that is so many bytes.
 _LARGEST_COPIED = 1 << 18  # Bytes. Borrowing so few is not worth making the next write copy all.
 _NOWHERE = np.empty(1, np.complex128)  # Where every phantom's base starts.
 
@@ -73,6 +75,7 @@ class Route:
         self.path = path
         self.spec = spec  # Of what lies at its end.
         self.is_writable = all(map(is_writable, path))
+        self.is_excerpt = start.nbytes >= max(_LEAST_EXCERPTED, _EXCERPT_SHARE * spec.nbytes)
         self.is_fixed = False  # Whether its offsets are compiled into the programs that read it.
         self._writing_steps: dict[Spec, Step] = {}
 
@@ -133,14 +136,16 @@ class View:
             return last[2] if isinstance(last[2], Node) else last[2].node
         if trace is None and type(whole.value) is np.ndarray and route.suits_numpy:
             node = _read_at_once(whole, route)
-            if node.operands:  # It borrows. Keeping it would make writes copy.
-                self._last_read = None
-                return node
         elif route.is_fixed or trace is not None:
             node = record(route.reading_step, (whole,))
         else:
             node = _read_lazily(whole, route)
-        self._last_read = weakref.ref(whole), trace, node
+        if route.is_excerpt and trace is None and node.operands:
+            note_excerpt(node, whole, self.base)
+        is_borrowing = (
+            node.value is not None and node.operands
+        )  # Keeping it would make writes copy.
+        self._last_read = None if is_borrowing else (weakref.ref(whole), trace, node)
         return node
 
     def holder(self) -> Array:

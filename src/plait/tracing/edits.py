@@ -6,7 +6,7 @@ unless it were done again to the caller's own.
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from operator import is_
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import optree
 
+from plait.errors import PlaitValueError
 from plait.numpy.arrays import Array
 from plait.records import record
 from plait.tracing.trees import NAMESPACE, Structure
@@ -34,6 +35,11 @@ class Edits:
 
     def apply(self, arguments: Any, leaves: Sequence[Any], arrays: Sequence[Any]) -> None:
         containers = _containers_in(arguments)
+        counts = Counter(map(id, containers))
+        if any(counts[id(containers[position])] > 1 for position in self.changed):
+            raise PlaitValueError(
+                "a jitted function changes a dict or a list that it is given twice. Pass it once"
+            )
         row = [*containers, *leaves, *arrays, *self.constants]
         contents: Any = self.structure.unflatten([row[source] for source in self.sources])
         for position, members in zip(self.changed, contents, strict=True):

@@ -61,8 +61,9 @@ class Snapshot:
         for owner in owners:
             del self._nodes[id(owner)]
         nodes = [(partial(getattr, x, "own_node"), node) for x, node in self._nodes.values()]
-        self._getters = [get for get, _ in (*self._places, *nodes)]
-        self._values = [value for _, value in (*self._places, *nodes)]
+        places: list[tuple[Callable[[], Any], Any]] = [*self._places, *nodes]
+        self._getters = [get for get, _ in places]
+        self._values = [value for _, value in places]
 
     @property
     def is_empty(self) -> bool:
@@ -96,7 +97,8 @@ def _has_elements(array: Any) -> list[Condition]:
         return [bool]
     if type(array) is np.ndarray and array.flags.forc and not array.dtype.hasobject:
         row = array.reshape(-1, order="A").view(np.uint8).data
-        return [partial(bytearray(row).__eq__, row)]  # This is `memcmp`.
+        kept, shape = bytearray(row), array.shape
+        return [lambda: kept == row and array.shape == shape]  # The first is `memcmp`.
     try:
         if is_foreign_gpu_array(array) and hasattr(array, "all"):
             twin = copy.deepcopy(array)
