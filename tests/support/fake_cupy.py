@@ -9,9 +9,11 @@ import ctypes
 import functools
 from collections import Counter, defaultdict
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
+from numpy.lib.stride_tricks import as_strided
 from support.fake_libraries import at
 from support.gpu_threads import HostKernel
 
@@ -72,12 +74,20 @@ class Memory:
         self.idle.append(self.block)
 
 
+class Pointer(NamedTuple):
+    ptr: int
+    owner: object
+
+    def __add__(self, offset):
+        return self._replace(ptr=self.ptr + offset)
+
+
 class Array(np.ndarray):
     """Stands for `cupy.ndarray`. Its DLPack capsule is NumPy's, though it claims to be on a GPU."""
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self.ctypes.data)
+        return Pointer(self.ctypes.data, self)
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         if copy and dl_device != (1, 0):
@@ -110,10 +120,10 @@ class FakeCupy:
         new_stream.null = self.null
         self.cuda = SimpleNamespace(
             Device=lambda number: _Device(self, number, capability),
-            MemoryPointer=lambda memory, offset: (memory[0] + offset, memory[1]),
+            MemoryPointer=Pointer.__add__,
             Module=lambda: _Module(self),
             Stream=new_stream,
-            UnownedMemory=lambda address, nbytes, owner, device_id: (address, owner),
+            UnownedMemory=lambda address, nbytes, owner, device_id: Pointer(address, owner),
             alloc=self._allocate,
             driver=SimpleNamespace(funcSetAttribute=_allow_shared_memory),
             get_current_stream=lambda number: self.null,
@@ -151,10 +161,11 @@ class FakeCupy:
             source = ctypes.string_at(source, nbytes)
         self.streams[stream].queue.append(lambda: ctypes.memmove(target, source, nbytes))
 
-    def ndarray(self, shape, dtype, memptr):
+    def ndarray(self, shape, dtype, memptr, strides=None):
         self.null.synchronize()  # NumPy's routines run at once.
-        array = at(memptr[0], shape, dtype).view(Array)
-        array.owner = memptr[1]
+        array = at(memptr.ptr, shape, dtype)
+        array = (as_strided(array, shape, strides) if strides else array).view(Array)
+        array.owner = memptr.owner
         return array
 
     def argsort(self, x, kind):

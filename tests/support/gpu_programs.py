@@ -139,6 +139,11 @@ PROGRAMS = {
         integers(-2, 9, 2048),
         whole(2048, dtype=np.complex128),
     ),
+    "histograms": (
+        lambda x, i: (x.at[i].add(1), x[:1].astype(np.float32).at[i].max(i / 3)),
+        whole(50, dtype=np.int32),
+        integers(-2, 55, 270_000),
+    ),
     "batched scatter": (
         jax.vmap(lambda x, i, u: x.at[i].add(u.sum(2))),
         whole(3, 500, 5),

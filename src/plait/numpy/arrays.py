@@ -20,7 +20,7 @@ from plait.numpy.arguments import Shape, one_of
 from plait.numpy.data_types import DType, is_complex, is_integer
 from plait.numpy.devices import CPU, device_of, placed
 from plait.numpy.memory import Loan, settled, value_of
-from plait.runtime.cuda.arrays import DLPACK_CUDA, on_device
+from plait.runtime.cuda.arrays import DLPACK_CUDA
 from plait.runtime.cuda.device import gpu
 
 if TYPE_CHECKING:
@@ -427,9 +427,8 @@ class Array:
         copy: bool | None = None,
     ) -> Any:
         if self.device != CPU:
-            evaluate([self.node])
-            return on_device(self.node.value).__dlpack__(
-                stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+            return xp.exports.shared_on_gpu(
+                self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
             )
         value = np.array(self) if copy else xp.exports.shared(self)
         # Before version 1 the protocol cannot say "read-only", so such a consumer gets a copy.

@@ -12,6 +12,7 @@ from plait.lazy.traces import current
 from plait.numpy.arrays import Array
 from plait.numpy.memory import Terms, copied, lent
 from plait.numpy.views import layout_of, peek
+from plait.runtime.cuda.arrays import DeviceArray, on_device
 
 
 def shown(x: Array) -> NDArray[Any]:
@@ -30,15 +31,27 @@ def shown(x: Array) -> NDArray[Any]:
 
 
 def shared(x: Array) -> NDArray[Any]:
-    """A NumPy array through which `x` is read and written, or else a read-only copy.
+    """A NumPy array through which `x` is read and written, or else a read-only copy."""
+    if not _can_share(x, np.ndarray):
+        return shown(Array(x.node))
+    whole: NDArray[Any] = lent(x.owner, Terms.SHARED)
+    return x.as_view.look(whole) if x.as_view else whole
 
-    It is a copy if `x` is sharded or read-only, or runs backwards, which PyTorch cannot take.
-    """
+
+def shared_on_gpu(x: Array, **options: Any) -> Any:
+    """A DLPack capsule through which `x` is read and written, or else one of a copy."""
+    if options["copy"] or not _can_share(x, DeviceArray):
+        evaluate([node := x.node])
+        return on_device(node.value).copy().exported(options)
+    layout = layout_of(x)
+    offset = layout.ctypes.data - layout_of(x.owner).ctypes.data
+    return lent(x.owner, Terms.SHARED).exported(options, layout, offset)
+
+
+def _can_share(x: Array, memory: type) -> bool:
+    """It cannot if `x` is sharded or read-only, or runs backwards, which PyTorch cannot take."""
     is_plain = x.as_view is None or x.as_view.route.is_writable
-    if is_plain and min(layout_of(x).strides, default=0) >= 0:
-        evaluate([x.storage])
-        if type(x.storage.value) is np.ndarray and current.trace is None:
-            whole = lent(x.owner, Terms.SHARED)
-            assert whole is not None
-            return x.as_view.look(whole) if x.as_view else whole
-    return shown(Array(x.node))
+    if not is_plain or min(layout_of(x).strides, default=0) < 0:
+        return False
+    evaluate([x.storage])
+    return type(x.storage.value) is memory and current.trace is None

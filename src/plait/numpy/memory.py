@@ -65,6 +65,7 @@ def copy_into(memory: Any, value: Any) -> None:
     """Overwrite a NumPy array or a `DeviceArray` with a value of its type, wherever that is."""
     if type(memory) is DeviceArray:
         source, device = on_device(value), memory.gpu
+        source.settle()
         with device.active():
             device.copy(memory.address, source.address, memory.nbytes, device.stream)
     else:
@@ -104,8 +105,8 @@ def _references(holder: Any) -> tuple[int, int]:
 
 
 def _viewers(node: Node) -> tuple[int, int]:
-    """Counts that grow with each NumPy view of the value, which refers to it or to its base."""
-    return sys.getrefcount(node.value), sys.getrefcount(node.value.base)
+    """Counts that grow with each view of the value, which refers to it or to its base."""
+    return sys.getrefcount(node.value), sys.getrefcount(getattr(node.value, "base", None))
 
 
 class _SoleOwner:
@@ -119,7 +120,7 @@ _UNVIEWED = _viewers(_SoleOwner().own_node)
 
 def _is_viewed(node: Node) -> bool:
     own, through_base = _viewers(node)
-    has_base = isinstance(node.value.base, np.ndarray)
+    has_base = isinstance(getattr(node.value, "base", None), np.ndarray)
     return own > _UNVIEWED[0] or (has_base and through_base > _UNVIEWED[1])
 
 
@@ -198,7 +199,7 @@ class Loan:
         """A node that keeps the present value."""
         memory = self.node.value
         if type(memory) is DeviceArray:
-            return self.node  # `store` moves its readers to a copy.
+            return concrete(memory.copy())  # Comparing would take as long, and wait for the GPU.
         if memory.flags.c_contiguous and is_frozen(memory):
             return self.node
         node = self._last_read() if self._last_read else None
@@ -213,10 +214,7 @@ class Loan:
     def store(self, node: Node) -> None:
         self.check_writable()
         evaluate((node,))
-        memory = self.node.value
-        if type(memory) is DeviceArray:
-            self.node.value, self.node = memory.copy(), concrete(memory)
-        copy_into(memory, node.value)
+        copy_into(self.node.value, node.value)
 
 
 def settled(base: Array) -> Loan | None:
@@ -235,8 +233,8 @@ def settled(base: Array) -> Loan | None:
         return None
 
 
-def lent(base: Array, terms: Terms) -> NDArray[Any] | None:
-    """A NumPy view of the memory of an array that has its value on the host.
+def lent(base: Array, terms: Terms) -> Any:
+    """A view of the memory of an array that has its value, on the host or on the GPU.
 
     If a copy or a pending expression reads that memory too, then an array that is to be shared
     first moves to memory of its own, and one that is only to be shown gives None.
@@ -248,5 +246,4 @@ def lent(base: Array, terms: Terms) -> NDArray[Any] | None:
                 return None
             loan = base.loan = Loan(concrete(claim(base)), terms)
             base.own_node = None
-        view: NDArray[Any] = loan.node.value.view()
-        return view
+        return loan.node.value.view()

@@ -58,6 +58,7 @@ def write_back(target: Any, value: Array) -> None:
 def _write_on_gpu(target: Any, value: gpu_arrays.DeviceArray) -> None:
     """It waits, since the other library may read the array on a stream of its own."""
     device = gpu()
+    value.settle()
     with device.active():
         theirs = device.cupy.from_dlpack(target)
         device.synchronise()

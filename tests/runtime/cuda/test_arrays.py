@@ -124,17 +124,37 @@ def test_dlpack_exports_pass_on_the_consumers_stream(fake_gpu):
     x.__dlpack__(stream=7, max_version=(1, 0))
     assert fake_gpu.consumer_streams == [7]
     shared, copy = np.from_dlpack(x), np.from_dlpack(x, copy=True)
-    assert shared.ctypes.data == x.node.value.address != copy.ctypes.data
+    assert shared.ctypes.data == x.storage.value.address != copy.ctypes.data
     plait.block(plait.jit(lambda x: x * 0, donate_argnums=0)(x))
     np.testing.assert_array_equal([shared, copy], [X + 1] * 2)
+
+
+@pytest.mark.usefixtures("any_gpu")
+def test_another_librarys_write_changes_only_the_array_that_it_shares():
+    x, cupy = xp.asarray(X, device="cuda"), gpu().cupy
+    copy, pending = x.copy(), x + 1
+    theirs, backwards = cupy.from_dlpack(x[1:, ::2]), cupy.from_dlpack(x[::-1])
+    meanwhile = x.copy(), x * 2
+    plait.block(xp.zeros((), device="cuda"))
+    theirs[...], backwards[...] = -1, -2
+    x[5] = 7
+    expected = X.copy()
+    expected[1:, ::2], expected[5] = -1, 7
+    np.testing.assert_array_equal([x, copy, pending, *meanwhile], [expected, X, X + 1, X, X * 2])
+    assert theirs.tolist() == expected[1:, ::2].tolist()
+    del theirs
+    assert x.node is x.node  # The loan is over, so reading it copies nothing.
 
 
 def test_dlpack_imports_share_only_when_asked(fake_gpu):
     theirs = X.view(ForeignArray).copy()
     shared, copy = xp.from_dlpack(theirs, copy=False), xp.from_dlpack(theirs)
-    assert shared.node.value.address == theirs.data.ptr != copy.node.value.address
+    pending = shared + 0
+    assert shared.storage.value.address == theirs.data.ptr != copy.node.value.address
     assert is_on_gpu(plait.jit(lambda x: x + 1, donate_argnums=0)(shared))
     np.testing.assert_array_equal([theirs, copy], [X, X])
+    theirs += 1
+    np.testing.assert_array_equal([shared, pending], [X + 1, X])
     with pytest.raises(ValueError, match="aligned to 16 bytes"):
         xp.from_dlpack(theirs.ravel()[1:], copy=False)
 
@@ -195,3 +215,16 @@ def test_a_pipeline(fake_gpu):
     assert not fake_gpu.counts["downloads"]
     np.testing.assert_allclose(gpu_loss, loss)
     np.testing.assert_allclose(gpu_gradients, gradients)
+
+
+@pytest.mark.gpu
+def test_jit_writes_to_cupys_arrays(real_gpu):
+    @plait.jit
+    def shift(x, y):
+        x[1:] += y[:-1]
+
+    x, y = real_gpu.cupy.asarray(X), real_gpu.cupy.asarray(X)
+    shift(x[:, ::2], y[:, ::2])
+    expected = X.copy()
+    expected[1:, ::2] += X[:-1, ::2]
+    np.testing.assert_array_equal(x.get(), expected)

@@ -1,6 +1,6 @@
 """Spreads a long scatter over threads, in such a way that every run gives the same bits.
 
-Integers, maxima and minima need nothing here: their order does not matter, so they are atomic.
+For integers, maxima and minima the order does not matter, so their updates are atomic.
 """
 
 from __future__ import annotations
@@ -11,11 +11,12 @@ from dataclasses import replace
 from plait.codegen.cuda.geometry import ENOUGH_THREADS, grid_loops
 from plait.codegen.cuda.memory import updates_atomically
 from plait.codegen.cuda.ops import ARGSORT
+from plait.codegen.cuda.unit import THREADS
 from plait.dialects import stablehlo as hlo
 from plait.index import Index, Var, linearise
 from plait.ir import ElementType, Op, TensorType, Value
 from plait.ir.types import BOOL, I32, I64
-from plait.kernel.loops import simplify_loops, trips
+from plait.kernel.loops import as_stores, simplify_loops, trips
 from plait.kernel.nodes import (
     TRUE,
     Apply,
@@ -46,6 +47,8 @@ from plait.kernel.plan import Allocate, Launch, Library, Step
 _MOST_SERIAL_OVERWRITES = 16
 _MOST_SERIAL_UPDATES = 256
 _CHUNK = 32  # Few enough for one thread.
+_UNCROWDED_PLACES = 1 << 18  # Atomic updates of fewer wait for each other.
+_LEAST_UPDATES_EACH = 16
 _NOWHERE = -1  # The key of an update that is skipped.
 
 # The element of some list of updates, at a position in that list.
@@ -64,6 +67,10 @@ def spread_scatter(launch: Launch) -> list[Step] | None:
     news = [Parameter(x.element, n) for n, x in enumerate(store.values, len(store.values))]
     if list(store.combiner.results) == news:
         return _with_last_update_winning(launch)
+    size = launch.buffers[store.buffers[0]].tensor.size
+    copies = min(_UNCROWDED_PLACES // size, trips(kernel.loops) // size // _LEAST_UPDATES_EACH)
+    if updates_atomically(store) and copies > 1 and trips(kernel.loops) >= ENOUGH_THREADS:
+        return _into_copies(launch, copies)
     is_starved = not updates_atomically(store) and trips(grid_loops(kernel)) < ENOUGH_THREADS // 8
     if is_long and is_starved and store.combiner.order is Order.ANY:
         return _Sorting(launch).steps
@@ -118,6 +125,26 @@ def _with_last_update_winning(launch: Launch) -> list[Step]:
     guard = all_of([store.guard, _compare("EQ", Load(element, bids, store.address, TRUE), bid)])
     settle = Store(store.buffers, store.address, store.values, guard, Effect.WRITE, None)
     made.launch(Kernel(kernel.loops, (settle,)))
+    return made.steps
+
+
+def _into_copies(launch: Launch, copies: int) -> list[Step]:
+    """Blocks take turns at copies of a small target, such as a histogram, which are then folded."""
+    kernel, (store,), made = launch.kernel, launch.kernel.stores, _Steps(launch)
+    combiner, size = store.combiner, launch.buffers[store.buffers[0]].tensor.size
+    assert combiner is not None and combiner.identity is not None
+    partial = made.allocate(copies * size, store.element)
+    loops, (place, copy) = loops_over([size, copies])
+    made.launch(Kernel(loops, (write(partial, place * copies + copy, combiner.identity),)))
+
+    own = position_in(kernel.loops) // THREADS % copies * size + store.address
+    spread = store.to((partial,)).rebuilt(store.operands, (own,))
+    made.launch(kernel._replace(stores=as_stores([spread])))
+
+    each = load(store.element, partial, copy * size + place, copies * size)
+    total = Reduced(Reduce(loops[-1:], (each,), (combiner.identity,), combiner, False), 0)
+    (folded,) = combiner([load(store.element, store.buffers[0], place, size), total])
+    made.launch(Kernel(loops[:-1], (write(store.buffers[0], place, folded),)))
     return made.steps
 
 

@@ -65,13 +65,26 @@ class DeviceArray:
     def __int__(self) -> int:
         return int(np.asarray(self))
 
+    def view(self) -> DeviceArray:
+        """The same memory. This array is referred to for as long as the view lives."""
+        return DeviceArray(self.gpu, self.address, self.shape, self.dtype, self, self.doubts)
+
     def __dlpack__(self, **options: Any) -> Any:
-        """CuPy makes the consumer's stream wait for its current one, which here is plait's."""
+        return (self.copy() if options.get("copy") else self).exported(options)
+
+    def exported(self, options: dict[str, Any], part: Any = None, offset: int = 0) -> Any:
+        """A DLPack capsule: of the whole, or of what lies as `part` does from `offset` bytes on.
+
+        CuPy makes the consumer's stream wait for its current one, which here is plait's.
+        """
         self.settle()
-        source = self.copy() if options.get("copy") else self
         is_leaving = options.get("dl_device") not in (None, self.__dlpack_device__())
         with self.gpu.active():
-            view = self.gpu.view(source.address, self.shape, self.dtype, source)
+            view = self.gpu.view(self.address, self.shape, self.dtype, self)
+            if part is not None:
+                view = self.gpu.cupy.ndarray(
+                    part.shape, part.dtype, view.data + offset, part.strides
+                )
             return view.__dlpack__(**options if is_leaving else options | {"copy": None})
 
     def __dlpack_device__(self) -> tuple[int, int]:
