@@ -112,6 +112,16 @@ def test_long_sums_are_as_accurate_as_pairwise_ones(level, use_processor):
         assert ours <= 1.25 * numpys
 
 
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_sum_over_a_long_axis_and_a_short_one_takes_every_term(level, dtype, use_processor):
+    use_processor(level)
+    draw = np.random.default_rng(0).integers
+    arrays = [draw(0, 4, (20_000, width)).astype(dtype) for width in (2, 3, 4, 5, 7, 9)]
+    sums = plait.jit(lambda xs: [(x.sum(), x[::-1, ::-1].sum()) for x in xs])(arrays)
+    assert np.array_equal(sums, [(x.sum(), x.sum()) for x in arrays])
+
+
 @pytest.mark.parametrize("size", [20, 100, 3000, 30_001, 100_000])
 def test_a_sum_is_the_same_whether_or_not_its_terms_are_stored(size):
     x = normal(size, dtype="float32")

@@ -174,7 +174,9 @@ class Fold(Accumulators):
         """The trips in a block at each level, outermost first. A short sum has no blocks."""
         most = _COLUMN_BLOCK_STEPS if self.along is None else _BLOCK_STEPS
         steps = ceil_div(trips(inner), self.partials if self.along in inner else 1)
-        size = max(1, most // steps) * (self.partials if variable is self.along else 1)
+        size = max(1, most // steps)
+        if variable is self.along:  # A block has whole trips of the widest vector loop.
+            size = ceil_div(size, _MOST_TURNS) * _MOST_TURNS * self.partials
         sizes: list[int] = []
         while self.sums and variable.extent > 2 * size:
             sizes.insert(0, size)
