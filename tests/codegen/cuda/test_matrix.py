@@ -10,7 +10,8 @@ from support.gpu_programs import convolution_gradients, convolve, kernels_of, mo
 from support.jax_programs import normal
 
 import plait
-from plait.codegen.cuda import matrix_tiles, products
+from plait.codegen.cuda import products
+from plait.codegen.cuda.matrix import tiles
 from plait.codegen.cuda.products import Float32
 from plait.codegen.cuda.unit import AMPERE, HOPPER
 from plait.driver import cuda
@@ -42,12 +43,12 @@ def assert_exact(function, *arguments):
         np.testing.assert_array_equal(found, wanted, strict=True)
 
 
-@pytest.mark.parametrize("number", range(len(matrix_tiles.WARP_TILES)))
+@pytest.mark.parametrize("number", range(len(tiles.WARP_TILES)))
 @pytest.mark.parametrize("subscripts", ["ik,kj->ij", "ki,jk->ij"])
 def test_each_tile_with_each_layout(number, subscripts, architecture, monkeypatch):
     name = "WARPGROUP_TILES" if architecture == HOPPER else "WARP_TILES"
-    tile = getattr(matrix_tiles, name)[number]
-    monkeypatch.setattr(matrix_tiles, name, [tile])
+    tile = getattr(tiles, name)[number]
+    monkeypatch.setattr(tiles, name, [tile])
     extents = {"i": tile.rows + 4, "j": tile.columns - 4, "k": 88}
     factors = [whole(*map(extents.get, letters)) for letters in subscripts[:5].split(",")]
     assert_exact(functools.partial(jnp.einsum, subscripts), *factors)
@@ -93,7 +94,7 @@ def test_the_epilogue_shares_the_launch():
 
 
 def test_long_sums_are_as_accurate_as_numpys(monkeypatch):
-    monkeypatch.setattr(matrix_tiles, "_MOST_PARTS", 1)
+    monkeypatch.setattr(tiles, "_MOST_PARTS", 1)
     a, b = abs(normal(24, 2048)), abs(normal(2048, 24, seed=1))
     (found,), exact = on_tensor_cores(jnp.matmul, a, b), a.astype(float) @ b
     assert abs(found / exact - 1).max() < 8 * np.finfo(np.float32).eps

@@ -1,14 +1,15 @@
 """Kernels as code for the threads of an NVIDIA GPU.
 
-Before fusion, `preparation.py` hands products and sorts to libraries. After it, `launches.py` cuts
-the kernels that one pass of threads would run badly. `generate` then writes each one: start at
-`geometry.py`, which shares its loops among threads, and go on to `nest.py`, which is one thread.
+Before fusion, `preparation.py` hands some products, factorisations and sorts to libraries. After
+it, `launches.py` cuts the kernels that one pass of threads would run badly. `generate` then writes
+each one: start at `geometry.py`, which shares its loops among threads, and go on to `nest.py`,
+which is one thread. Matrix products are in `matrix/`, and transposes in `tiles.py`.
 """
 
 from __future__ import annotations
 
 from plait.codegen.cuda.geometry import choose_geometry
-from plait.codegen.cuda.matrix import emit_product, find_product
+from plait.codegen.cuda.matrix.kernel import emit_product, find_product
 from plait.codegen.cuda.nest import emit_nest
 from plait.codegen.cuda.tiles import emit_tiles, find_tiling
 from plait.codegen.cuda.unit import SYMBOL, THREADS, WIDEST_ACCESS, KernelText, ptx

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from plait.codegen.cuda.geometry import grid_loops, outer_reductions
-from plait.codegen.cuda.matrix import Product, find_product
-from plait.codegen.cuda.matrix_tiles import best_parts
+from plait.codegen.cuda.matrix.kernel import Product, find_product
+from plait.codegen.cuda.matrix.tiles import best_parts
 from plait.codegen.cuda.ops import COUNTDOWN
 from plait.codegen.cuda.scatters import position_in, spread_scatter
 from plait.codegen.cuda.unit import THREADS

@@ -6,7 +6,7 @@ import enum
 import math
 from collections.abc import Sequence
 
-from plait.codegen.cuda.matrix_tiles import Shape, beats_cublas
+from plait.codegen.cuda.matrix.tiles import Shape, beats_cublas
 from plait.codegen.cuda.ops import GEMM
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder

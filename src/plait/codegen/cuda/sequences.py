@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from plait.codegen.cuda.geometry import choose_geometry
-from plait.codegen.cuda.matrix import find_product
+from plait.codegen.cuda.matrix.kernel import find_product
 from plait.codegen.cuda.nest import run_nest
 from plait.codegen.cuda.unit import THREADS, KernelText, ThreadCode, index_bits
 from plait.codegen.llvm import Val

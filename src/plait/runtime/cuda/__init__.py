@@ -2,5 +2,6 @@
 
 Start at `program.py`, which steps through a function's instructions. It queues `kernels.py`'s
 launches and `cublas.py`'s products in `batches.py`'s batches, and leaves other ops to `library.py`.
-`device.py` has the GPU itself, and `arrays.py` the values that live on it.
+`device.py` has the GPU itself, and `arrays.py` the values that live on it. `merging.py` joins small
+launches, `arguments.py` packs small arguments, and `solvers.py` calls cuSOLVER.
 """

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plait.codegen.analysis import slope, varying
-from plait.codegen.cuda.parts import PART_BYTES, PARTS, split
+from plait.codegen.cuda.matrix.parts import PART_BYTES, PARTS, split
 from plait.codegen.cuda.scope import Scope
 from plait.codegen.cuda.teams import chosen, clamped
 from plait.codegen.cuda.unit import THREADS, WIDEST_ACCESS

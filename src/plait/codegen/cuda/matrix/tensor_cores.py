@@ -10,8 +10,8 @@ import itertools
 from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
-from plait.codegen.cuda.panels import DEPTH, Panel
-from plait.codegen.cuda.parts import PART_BYTES, PARTS, TERMS
+from plait.codegen.cuda.matrix.panels import DEPTH, Panel
+from plait.codegen.cuda.matrix.parts import PART_BYTES, PARTS, TERMS
 from plait.codegen.cuda.unit import WARP, ThreadCode
 from plait.codegen.llvm import Val
 

@@ -16,18 +16,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from plait.codegen.cuda.geometry import only_writes
-from plait.codegen.cuda.matrix_tiles import SHORTEST_SIDE, Shape, Tile, best_tile
-from plait.codegen.cuda.panels import DEPTH, RUN, Panel
-from plait.codegen.cuda.parts import unscaled
-from plait.codegen.cuda.scope import Scope
-from plait.codegen.cuda.teams import clamped
-from plait.codegen.cuda.tensor_cores import (
+from plait.codegen.cuda.matrix.panels import DEPTH, RUN, Panel
+from plait.codegen.cuda.matrix.parts import unscaled
+from plait.codegen.cuda.matrix.tensor_cores import (
     SIDE,
     Share,
     by_warpgroups,
     by_warps,
     publish_to_warpgroups,
 )
+from plait.codegen.cuda.matrix.tiles import SHORTEST_SIDE, Shape, Tile, best_tile
+from plait.codegen.cuda.scope import Scope
+from plait.codegen.cuda.teams import clamped
 from plait.codegen.cuda.unit import HOPPER, THREADS, WARP, KernelText, ThreadCode, index_bits
 from plait.codegen.cuda.values import evaluate, hoist, store_all
 from plait.codegen.elements.machine import is_finite
