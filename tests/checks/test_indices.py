@@ -1,6 +1,8 @@
 """A computed index that is out of range raises, wherever the read or the write is."""
 
 import traceback
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -280,3 +282,108 @@ def test_a_sum_that_would_fail_spoils_no_other_work(monkeypatch):
     assert [float(xp.ones(5000).sum()) for _ in range(10)] == [5000] * 10
     with pytest.raises(IndexError):
         float(spoilt)
+
+
+def summing(x, i):
+    """It ends only if it reads a positive element."""
+    step = lambda total: total + psum(x[i * axis_index("d")], "d")  # noqa: E731
+    return plait.while_loop(lambda total: total < 100, step, 0.0)
+
+
+@pytest.mark.parametrize("is_read_outside", [False, True])
+def test_a_loop_with_a_collective_stops_on_every_device(is_read_outside):
+    manual = plait.shard_map(summing, mesh=MESH, in_specs=plait.P(), out_specs=plait.P())
+    function = plait.jit(lambda x, i: manual(x * x[i], 1) if is_read_outside else manual(x, i))
+    x = np.array([0.0, 1, 0])
+    assert run(function, x, 1) == 100
+    with pytest.raises(IndexError, match="index 3 is"):
+        run(function, x, 3)
+
+
+def element(out, x, i):
+    out[0] = 1
+    out[1] = x[i]
+    out[2] = 1
+
+
+def whole(out, x, i):
+    out += x[i]
+
+
+def elements(out, x, i):
+    out[0] = 1
+    out[np.array([1, 2]) + i - i] = 2
+    out[np.array([3, 4]) + i] = 3
+
+
+def through_a_view(out, x, i):
+    out.reshape(2, 3).T[1] = x[i]
+
+
+def in_a_loop(out, x, i, loop=plait.fori_loop):
+    def step(k, out):
+        out[k] = x[k + i - 2]
+        return out
+
+    loop(0, 6, step, out)
+
+
+def before_a_loop(out, x, i, loop=plait.fori_loop):
+    value = x[i]
+
+    def step(k, out):
+        out[k] = value
+        return out
+
+    loop(0, 6, step, out)
+
+
+def python_loop(lower, upper, step, state):
+    for k in range(lower, upper):
+        state = step(k, state)
+
+
+@pytest.mark.parametrize("kind", [np.zeros, xp.zeros])
+@pytest.mark.parametrize(
+    "function", [element, whole, elements, through_a_view, in_a_loop, before_a_loop]
+)
+def test_nothing_is_written_after_a_failure(function, kind):
+    options = {"loop": python_loop} if function.__defaults__ else {}
+    jitted, x = plait.jit(function), np.arange(6.0) + 10
+    for i in (1, 6):
+        got, want = kind(6), np.zeros(6)
+        for call, out in [(jitted, got), (partial(function, **options), want)]:
+            with pytest.raises(IndexError) if i == 6 else nullcontext():
+                call(out, x, i)
+        assert got.tolist() == want.tolist()
+
+
+def test_an_array_from_outside_is_not_replaced_after_a_failure():
+    out = xp.zeros(2)
+    replace = plait.jit(lambda x, i: out.fill(x[i]))
+    for _ in range(3):
+        replace(X, 0)
+        with pytest.raises(IndexError):
+            replace(X, 5)
+        assert out.tolist() == [10, 10]
+
+
+def assigned(x, updates, *key):
+    x = x.copy()
+    x[key] = updates
+    return x
+
+
+@pytest.mark.parametrize("shape", [(6,), (40, 5), (3000,)])
+@pytest.mark.parametrize("place", ["cpu", "interpreter", "sharded", "cuda"])
+def test_the_last_assignment_to_a_repeated_index_wins(place, shape, monkeypatch, request):
+    rng, x = np.random.default_rng(0), np.zeros((4, 3))
+    if place == "cuda":
+        request.getfixturevalue("fake_gpu")
+    monkeypatch.setenv("PLAIT_BACKEND", "cpu" if place == "sharded" else place)
+    spread = (lambda a: plait.shard(a, MESH, "d")) if place == "sharded" else (lambda a: a)
+    function = plait.jit(lambda *arrays: assigned(*map(spread, arrays)))
+    rows, columns = rng.integers(-4, 4, shape), rng.integers(0, 3, shape[::-1]).T
+    for key in [(rows,), (rows, columns)]:
+        updates = rng.random(x[key].shape)
+        assert np.array_equal(run(function, x, updates, *key), assigned(x, updates, *key))

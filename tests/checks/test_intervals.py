@@ -47,7 +47,8 @@ FREE = {
 
 @pytest.mark.parametrize("name", FREE)
 def test_what_cannot_fail_is_not_checked(name):
-    assert not sites_of(FREE[name], X, 3)
+    sites = sites_of(FREE[name], X, 3)
+    assert all(site.check.error is xp.linalg.LinAlgError for site in sites)
 
 
 STEPS = {

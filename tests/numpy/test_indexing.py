@@ -275,3 +275,21 @@ def test_updates_of_a_wider_dtype_have_a_derivative(name, want):
         return x.sum()
 
     assert plait.grad(total)(np.array([2.0, 4])).tolist() == want
+
+
+@pytest.mark.parametrize(
+    "key", [1, slice(1, None), np.array([2, 0]), np.array([True, False, True])]
+)
+@pytest.mark.parametrize(("name", "update"), [("add", -1 - 1e-10), ("multiply", 1e-50)])
+def test_an_update_is_not_rounded_before_it_is_combined(name, update, key):
+    x = np.full(3, 1 if name == "add" else 1e30, np.float32)
+    function = lambda x: getattr(x.at[key], name)(np.float64(update))  # noqa: E731
+    want = x.copy()
+    want[key] = getattr(np, name)(x[key], np.float64(update))
+    for got in (function(xp.asarray(x)), plait.jit(function)(x)):
+        assert got.dtype == want.dtype and got.tolist() == want.tolist()
+
+
+def test_wider_updates_have_a_derivative():
+    total = lambda v: xp.zeros(2, xp.float32).at[np.array([0, 0])].add(v).sum()  # noqa: E731
+    assert plait.grad(total)(np.ones(2)).tolist() == [1, 1]

@@ -60,10 +60,25 @@ def test_empty_matrices():
 
 
 @pytest.mark.parametrize("function", [xp.linalg.inv, xp.linalg.cholesky])
-def test_a_failure_is_an_error_or_under_jit_nan(function):
+def test_a_failure_is_an_error_or_in_a_printed_module_nan(function):
     a = np.stack([np.eye(2), [[1.0, 1.0], [1.0, 1.0]]])
     with pytest.raises(np.linalg.LinAlgError) as caught:
         function(a)
     assert isinstance(caught.value, plait.PlaitError)
-    good, bad = np.asarray(plait.jit(function)(a))
+    for traced in (
+        plait.jit(function),
+        plait.vmap(function),
+        plait.grad(lambda a: function(a).sum()),
+    ):
+        with pytest.raises(np.linalg.LinAlgError, match=r"test_linalg\.py.*the matrix is"):
+            np.asarray(traced(a))
+    ((good, bad),) = plait.compile(plait.jit(function).lower(a))(a)
     assert (good == np.eye(2)).all() and np.isnan(bad[1]).all()
+
+
+@pytest.mark.parametrize("function", [xp.linalg.inv, xp.linalg.cholesky])
+def test_a_factorisation_that_does_not_run_does_not_fail(function):
+    a = np.stack([np.eye(2), np.ones((2, 2))])
+    guarded = plait.vmap(lambda m: plait.cond(m[0, 1] == 0, function, lambda m: m, m))
+    assert np.array_equal(plait.jit(guarded)(a), a)
+    assert np.array_equal(plait.cond(False, lambda: function(a), lambda: a), a)

@@ -71,6 +71,9 @@ class Reports(NamedTuple):
 
         return run
 
+    def has_failed(self, results: Sequence[Any]) -> bool:
+        return any(np.asarray(site).item() for site in results[self.results :: 2])
+
     def raise_failure(self, reports: Results) -> None:
         """On a GPU, this waits for the program to end."""
         for place in range(0, len(reports), 2):

@@ -8,16 +8,18 @@ The first failure so far is a pair of scalars, which loops carry and branches gi
 
 The program goes on after a failure. That is safe, since StableHLO defines every op for all inputs,
 but a loop that waits for some value might never see it, so such a loop also stops on a failure.
+And a result that replaces an argument takes nothing that is computed after one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from plait.checks.failures import Site
 from plait.checks.intervals import counted_trips, limits_of, without_passing_checks
-from plait.checks.ops import CHECK, checks_in, has_checks
+from plait.checks.ops import CHECK, checks_in
+from plait.checks.stores import stores_between
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy.manual import over_axes
@@ -28,16 +30,29 @@ from plait.ir.types import I32, U32, U64
 Values = Sequence[Value]
 
 
-def lower_checks(region: Region, sites: dict[Site, int]) -> Region:
+def lower_checks(
+    region: Region, sites: dict[Site, int], writes: Iterable[tuple[int, int]] = ()
+) -> Region:
     """The region with a report after its results, unless every check is known to pass.
 
     Each new site is added to `sites` with its number, so the parts of a program can share them.
+    `writes` pairs the position of a result with that of the argument whose new value it is.
     """
     region = without_passing_checks(region)
     if not checks_in(region):
         return region
     lowering = _Lowering(sites)
+    replaced = {}
+    for place, target in writes:
+        old, new = region.arguments[target], region.results[place]
+        if (stores := stores_between(old, new)) is not None:
+            lowering.stores |= stores
+        elif new.op is not None:
+            replaced[place] = old, new.op
+            lowering.failure_after[new.op] = None
     results = lowering.run(region, region.arguments, None)
+    for place, (old, op) in replaced.items():
+        results[place] = lowering.unless(lowering.failure_after[op], results[place], old)
     return Region(region.arguments, lowering.builder.ops, results)
 
 
@@ -59,13 +74,40 @@ class _Lowering(Rebuilder[TensorBuilder]):
         self.failure: _Failure | None = None  # None until the first check.
         # Checks that come after it. They join it late, so that no kernel has to run before that.
         self._measured: list[_Measure] = []
+        self.stores: set[Op] = set()  # Updates that must change nothing after a failure.
+        self.failure_after: dict[Op, _Failure | None] = {}  # Filled in for the ops that it has.
+        self._manuals: list[Op] = []  # The manual computations around the present op.
 
     def run(self, region: Region, arguments: Values, failure: _Failure | None) -> list[Value]:
         """Inline a region that starts with this failure. Gives its results, then its own."""
         self.failure = failure
         return [*self.inline(region, arguments), *self._so_far()]
 
+    def unless(self, failure: _Failure | None, value: Value, otherwise: Value) -> Value:
+        if failure is None:
+            return value
+        return self.builder.select(self.builder.compare("EQ", failure.site, 0), value, otherwise)
+
     def visit(self, op: Op, operands: tuple[Value, ...]) -> Values:
+        if op in self.stores and self._has_checked():
+            operands = self._disarmed(op, list(operands))
+        results = self._lowered(op, operands)
+        if op in self.failure_after:
+            self.failure_after[op] = self._settled()
+        return results
+
+    def _disarmed(self, store: Op, operands: list[Value]) -> tuple[Value, ...]:
+        """After a failure, a slice is replaced by itself, and a scatter's indices all miss."""
+        builder, place = self.builder, 1 if store.kind is not hlo.SCATTER else len(store.results)
+        given = operands[place]
+        if store.kind is hlo.SCATTER:
+            harmless = builder.full(given.tensor, limits_of(given.tensor.element).high)
+        else:
+            harmless = builder.dynamic_slice(operands[0], operands[2:], given.shape)
+        operands[place] = self.unless(self._settled(), given, harmless)
+        return tuple(operands)
+
+    def _lowered(self, op: Op, operands: tuple[Value, ...]) -> Values:
         if op.kind is CHECK:
             self._check(op, operands[1])
             return operands[:1]
@@ -76,7 +118,7 @@ class _Lowering(Rebuilder[TensorBuilder]):
             return self._loop(op, operands)
         if op.kind in (hlo.IF, hlo.CASE) and self._is_concerned(op):
             return self._branch(op, operands)
-        if op.kind is sdy.MANUAL_COMPUTATION and has_checks(op):
+        if op.kind is sdy.MANUAL_COMPUTATION and self._is_concerned(op):
             return self._manual(op, operands)
         outer = self.failure, self._measured
         self.failure, self._measured = None, []  # Its regions may be isolated.
@@ -86,9 +128,10 @@ class _Lowering(Rebuilder[TensorBuilder]):
         return results
 
     def _is_concerned(self, op: Op) -> bool:
-        """Whether a loop or a branch holds a check, or a loop that an earlier one must stop."""
+        """Whether it holds a check, or a loop or a store that an earlier one must stop."""
         return any(
-            inner.kind is CHECK or (self._has_checked() and _must_stop(inner))
+            inner.kind is CHECK
+            or (self._has_checked() and (_must_stop(inner) or inner in self.stores))
             for inner in _with_nested(op)
         )
 
@@ -112,10 +155,7 @@ class _Lowering(Rebuilder[TensorBuilder]):
     def _earlier(self, first: _Failure | None, second: _Failure) -> _Failure:
         if first is None:
             return second
-        is_clear = self.builder.compare("EQ", first.site, 0)
-        return _Failure(
-            *[self.builder.select(is_clear, *p) for p in zip(second, first, strict=True)]
-        )
+        return _Failure(*[self.unless(first, *pair) for pair in zip(second, first, strict=True)])
 
     def _check(self, op: Op, witness: Value) -> None:
         """Read as unsigned, a witness below the range is far above it, so one test serves."""
@@ -165,7 +205,10 @@ class _Lowering(Rebuilder[TensorBuilder]):
             goes_on = state[-1] if is_rotated else self.inline(condition, state[:count])[0]
             if not _must_stop(op):
                 return goes_on
-            return builder.apply(hlo.AND, goes_on, builder.compare("EQ", state[count], 0))
+            site = state[count]
+            for manual in self._manuals if any(map(_communicates, _with_nested(op))) else ():
+                site = self._greatest(site, manual)  # No device may leave without the others.
+            return builder.apply(hlo.AND, goes_on, builder.compare("EQ", site, 0))
 
         def step(*state: Value) -> list[Value]:
             self.failure = _Failure(*state[count : count + 2])
@@ -177,29 +220,34 @@ class _Lowering(Rebuilder[TensorBuilder]):
 
     def _manual(self, op: Op, operands: tuple[Value, ...]) -> Values:
         """The devices agree on one of their failures, so that every rank raises the same error."""
-        builder, (body,), outer = self.builder, op.regions, self._settled()
-        mesh = op["out_shardings"][0].mesh
-
-        def greatest(x: Value) -> Value:
-            maximum = builder.combiner(hlo.MAXIMUM, x.tensor.element)
-            return builder.create(
-                hlo.ALL_REDUCE, [x], over_axes(mesh, op["manual_axes"]), [maximum]
-            )[0]
+        builder, (body,), outer = self.builder, op.regions, self._settled() or ()
+        count, everywhere = len(operands), sdy.Sharding(op["out_shardings"][0].mesh, ())
 
         def agreeing(*tiles: Value) -> list[Value]:
-            *results, site, distance = self.run(body, tiles, None)
-            agreed = greatest(site)
+            earlier = _Failure(*tiles[count:]) if outer else None
+            *results, site, distance = self.run(body, tiles[:count], earlier)
+            agreed = self._greatest(site, op)
             is_mine = builder.compare("EQ", site, agreed)
             offered = builder.select(is_mine, distance, builder.scalar(0, U64))
-            return [*results, agreed, greatest(offered)]
+            return [*results, agreed, self._greatest(offered, op)]
 
-        region = builder.region(body.type.arguments, agreeing)
-        outs = sdy.PerValue([*op["out_shardings"], *[sdy.Sharding(mesh, ())] * 2])
+        self._manuals.append(op)
+        region = builder.region([*body.type.arguments, *[x.type for x in outer]], agreeing)
+        self._manuals.pop()
+        attributes = {
+            **op.attributes,
+            "in_shardings": sdy.PerValue([*op["in_shardings"], *[everywhere] * len(outer)]),
+            "out_shardings": sdy.PerValue([*op["out_shardings"], everywhere, everywhere]),
+        }
         types = [*op.types, *region.type.results[-2:]]
-        attributes = {**op.attributes, "out_shardings": outs}
-        *results, site, distance = builder.create(op.kind, operands, attributes, [region], types)
-        self.failure = self._earlier(outer, _Failure(site, distance))
-        return results
+        results = builder.create(op.kind, [*operands, *outer], attributes, [region], types)
+        self.failure = _Failure(*results[-2:])
+        return results[:-2]
+
+    def _greatest(self, x: Value, manual: Op) -> Value:
+        attributes = over_axes(manual["out_shardings"][0].mesh, manual["manual_axes"])
+        maximum = self.builder.combiner(hlo.MAXIMUM, x.tensor.element)
+        return self.builder.create(hlo.ALL_REDUCE, [x], attributes, [maximum])[0]
 
 
 def _unsigned(x: Value) -> ElementType:
@@ -226,17 +274,9 @@ def _with_nested(op: Op) -> Iterator[Op]:
 
 
 def _must_stop(op: Op) -> bool:
-    """Whether it is a loop that may never end, and that one device can leave without the others."""
-    if op.kind is not hlo.WHILE or counted_trips(op) is not None:
-        return False
-    return not any(map(_communicates, op.regions))
+    """Whether it is a loop that may never end."""
+    return op.kind is hlo.WHILE and counted_trips(op) is None
 
 
-def _communicates(region: Region) -> bool:
-    """Whether it has collectives that belong to a manual computation around it."""
-    return any(
-        "replica_groups" in op.attributes
-        or op.kind is hlo.COLLECTIVE_PERMUTE
-        or (op.kind is not sdy.MANUAL_COMPUTATION and any(map(_communicates, op.regions)))
-        for op in region.ops
-    )
+def _communicates(op: Op) -> bool:
+    return "replica_groups" in op.attributes or op.kind is hlo.COLLECTIVE_PERMUTE

@@ -30,14 +30,17 @@ def module_of(body: Region, arguments: Iterable[Spec], name: str = "") -> Module
 
 
 def checked_module_of(
-    body: Region, arguments: Iterable[Spec], name: str = ""
+    body: Region, arguments: Iterable[Spec], name: str = "", writes: Iterable[tuple[int, int]] = ()
 ) -> tuple[Module, Reports]:
-    """As `module_of`, for a module that is to run. It makes the checks that `module_of` drops."""
+    """As `module_of`, for a module that is to run. It makes the checks that `module_of` drops.
+
+    `writes` is as `lower_checks` takes it.
+    """
     body, count, sites = erase_markers(body, keep_checks=True), len(body.results), dict[Site, int]()
     if checks_in(body):
         from plait.checks.lowering import lower_checks
 
-        body = lower_checks(body, sites)
+        body = lower_checks(body, sites, writes)
     return module_of(body, arguments, name), Reports(count, list(sites))
 
 

@@ -1,7 +1,8 @@
 """Matrix factorisations, as the LAPACK custom calls that JAX emits, and what is solved with them.
 
 Each works on a stack of matrices. A factorisation that can fail is evaluated at once, so that the
-error comes from the line that caused it. If it is traced, the failed matrices are NaN instead.
+error comes from the line that caused it. If it is traced, the program checks it when it runs, and
+a module that is printed, which has no checks, gives NaN for the failed matrices.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.checks.ops import Check
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.lapack import column_major
 from plait.errors import PlaitValueError
@@ -21,6 +23,7 @@ from plait.numpy.arguments import Shape, broadcast_shapes, one_of
 from plait.numpy.arithmetic import conj, from_parts, sign
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, bind, composite
+from plait.numpy.checks import checked, is_in_branch
 from plait.numpy.comparisons import isnan, where
 from plait.numpy.conversion import as_array
 from plait.numpy.creation import arange, eye, tril, triu, zeros
@@ -98,12 +101,17 @@ _STATUS = (), I32.dtype
 
 
 def _checked(failed: Array, problem: str, *results: Array) -> list[Array]:
-    """The results, unless a matrix has failed."""
-    if failed.is_traced:
-        spread = [reshape(failed, failed.shape + (1,) * (x.ndim - failed.ndim)) for x in results]
-        return [
-            x * where(f, scalar(math.nan, x.dtype), 1) for f, x in zip(spread, results, strict=True)
-        ]
+    """The results, unless a matrix has failed.
+
+    The check is on a factor of each result, since a derivative keeps that and may drop the rest.
+    """
+    if failed.is_traced or is_in_branch():
+        nan, check = (
+            scalar(math.nan, real_dtype(results[0].dtype)),
+            Check(0, 0, LinAlgError, problem),
+        )
+        scale = checked(where(failed, nan, 1), check, failed)
+        return [x * reshape(scale, scale.shape + (1,) * (x.ndim - scale.ndim)) for x in results]
     if failed.any():
         raise LinAlgError(problem)
     return list(results)
@@ -115,12 +123,13 @@ def adjoint(a: Array) -> Array:
 
 def cholesky(x: Any, /, *, upper: bool = False) -> Array:
     a = matrices(x, square=True)
-    factor = (triu if upper else tril)(apply(hlo.CHOLESKY, a, lower=not upper))
-    if not factor.is_traced:  # The op itself gives NaN.
-        evaluate([factor.node])
-        failed = isnan(factor).any() & ~isnan(a).any()
-        _checked(failed, "the matrix is not positive definite")
-    return factor
+    triangle, factor = triu if upper else tril, apply(hlo.CHOLESKY, a, lower=not upper)
+    if a.size:  # The op gives NaN for a failure, and a NaN among the elements is none.
+        if not factor.is_traced:
+            evaluate([factor.node])
+        failed = isnan(factor[..., -1, -1]) & ~isnan(triangle(a)).any(axis=(-2, -1))
+        (factor,) = _checked(failed, "the matrix is not positive definite", factor)
+    return triangle(factor)
 
 
 def _lu(a: Array) -> list[Array]:

@@ -325,17 +325,27 @@ class Updater:
         return self._updated(converted(self.array, dtype), exponents, unchecked_power, mode)
 
     def _combined(self, function: Binary, value: Any, mode: str) -> Array:
-        """As `update_at`, except that floats take a floating-point array's precision first."""
-        dtype = self.array.dtype
+        """As `update_at`, except that a Python number takes a floating-point array's dtype.
+
+        Also, a scatter of wider floats rounds only its totals. It then has one op on one dtype,
+        which has a derivative and which devices can share.
+        """
+        x, dtype = self.array, self.array.dtype
         if is_inexact(dtype) and gives_way(result_type(as_array(value)), dtype):
-            value = asarray(value, dtype)
-        return self._updated(self.array, *_as_update(function, dtype, value), mode)
+            value = asarray(value, result_type(dtype, as_array(value)))
+            if value.dtype != dtype and _has_index_arrays(x, self.key):
+                x = converted(x, value.dtype)
+        return converted(self._updated(x, *_as_update(function, x.dtype, value), mode), dtype)
 
     def _updated(self, x: Array, value: Array, combine: Combine, mode: str) -> Array:
         result, policy = Array(x.node), policy_of(mode)
         subscript = read_subscript(result, self.key, check_numbers=policy is checked_indices)
         _update(subscript, value, combine, policy)
         return result
+
+
+def _has_index_arrays(x: Array, key: Any) -> bool:
+    return any(index.shape for index in read_subscript(x, key, check_numbers=False).arrays)
 
 
 def _index_array(indices: Any) -> Array:

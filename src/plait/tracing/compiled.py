@@ -112,7 +112,7 @@ class Compiled:
         """For any program. The caller must hold no reference to a plait array's node or value.
 
         A program may store the elements that it leaves unchanged too, so calls that write to one
-        array take turns. If a check fails, the writes are made before the error is raised.
+        array take turns. If a check fails, the results hold nothing that was computed after it.
         """
         inputs = (*leaves, *self._plan.others)
         targets = [inputs[i] for i in self._plan.targets]
@@ -138,7 +138,9 @@ class Compiled:
         for i, result in zip(plan.targets, results, strict=False):
             if type(inputs[i]) is not Array and result is not values[i]:
                 results = _moved_out(results, values[i])
-        for target, result in zip(targets, results, strict=False):
+        for i, target, result in zip(plan.targets, targets, results, strict=False):
+            if i >= count and self._reports.has_failed(results):
+                continue  # The program had no old value to fall back on.
             if type(target) is Array and target.own_node:
                 target.own_node = concrete(result)
             elif result is not target:

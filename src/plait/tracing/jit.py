@@ -194,9 +194,10 @@ class Jitted:
         evaluate(nodes := [x.node for x in recording.traced.captured])
         specs, lent = (*call.specs(), *[node.spec for node in nodes]), plan.lent
         is_retraced = self._trace_counts.get(_trace_key(call), 0) > 1
-        key = (region_key(body), specs, lent) if is_retraced else None
+        key = (region_key(body), specs, lent, plan.targets) if is_retraced else None
         if (built := self._runners.get(key)) is None:
-            module, reports = checked_module_of(body, specs, self._module_name())
+            writes = [(n, i) for n, i in enumerate(plan.targets) if i < len(specs)]
+            module, reports = checked_module_of(body, specs, self._module_name(), writes)
             module = self._chooser(module) if self._chooser else module
             built = build_runner(module, backend_for(specs), lent), reports
             if is_retraced:
