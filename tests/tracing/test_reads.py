@@ -21,7 +21,7 @@ from plait.tracing.reads import find_reads
 X = np.ones(3)
 
 SCRIPT = """
-import collections, functools, types
+import array, collections, contextvars, functools, threading, types, weakref
 import numpy as np, plait, plait.numpy as xp
 
 rate, table, ours = 2.0, np.arange(3.0), xp.arange(3.0)
@@ -49,6 +49,13 @@ class Slotted:
 
 model, slotted = Model(), Slotted()
 slotted.rate = 2.0
+
+class Config(collections.UserDict): pass
+
+config, chained = Config(rate=2.0), collections.ChainMap({}, settings)
+proxy, weak, models = types.MappingProxyType(settings), weakref.ref(model), np.array([model])
+doubles, local, context = array.array("d", [2]), threading.local(), contextvars.ContextVar("rate")
+local.rate = 2.0
 """
 
 
@@ -86,6 +93,14 @@ slotted.rate = 2.0
         ("model(x)", "model.gain = 3.0"),
         ("Model()(x)", "Base.gain = 3.0"),
         ("x * model.twice", "model.weights = table"),
+        ("x * config['rate']", "config['rate'] = 3.0"),
+        ("x * chained['rate']", "settings['rate'] = 3.0"),
+        ("x * proxy['rate']", "settings['rate'] = 3.0"),
+        ("x * weak().gain", "model.gain = 3.0"),
+        ("x * models[0].gain", "model.gain = 3.0"),
+        ("x * doubles[0]", "doubles[0] = 3"),
+        ("x * local.rate", "local.rate = 3.0"),
+        ("x * context.get(2.0)", "context.set(3.0)"),
     ],
 )
 def test_a_change_is_seen(expression, change):
@@ -253,6 +268,15 @@ def test_draws_follow_the_seed_and_iterators_advance():
     assert [noisy(0.0).tolist() for _ in range(4)] == want.tolist()
     counting = plait.jit(lambda x: x + next(counter))
     assert [int(counting(0)) for _ in range(3)] == [0, 1, 2]
+    slicing = plait.jit(lambda x: x + sum(itertools.islice(counter, 2)))
+    assert [int(slicing(0)) for _ in range(3)] == [7, 11, 15]
+
+
+def test_the_state_of_a_librarys_object_is_seen():
+    qmc = pytest.importorskip("scipy.stats.qmc")
+    points = qmc.Sobol(1, scramble=False)
+    shifted = plait.jit(lambda x: x + points.random(1)[0, 0])
+    assert [float(shifted(0.0)) for _ in range(3)] == [0, 0.5, 0.75]
 
 
 def test_a_loop_cannot_write_to_a_numpy_array_from_outside():

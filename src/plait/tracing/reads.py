@@ -2,21 +2,27 @@
 
 The search starts at the globals, cells and defaults that the function's code names. It goes on
 into helpers, containers, and those attributes of any object that any code met so far names. So it
-may find more than a call reads. It stays out of the code of libraries, whose state is their own.
+may find more than a call reads. It stays out of the code of libraries, so it takes all the
+attributes of an object that such code computes from: a `UserDict`, a spline or a PyTorch layer.
 """
 
 from __future__ import annotations
 
+import array
 import builtins
+import gc
 import io
 import os
 import random
 import sys
+import threading
+import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, partial
-from types import FunctionType, MemberDescriptorType, ModuleType
+from types import FunctionType, MappingProxyType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -31,6 +37,8 @@ _LIBRARIES = frozenset(
     "IPython _pytest array_api_compat cupy h5py jax jaxlib joblib matplotlib numba pandas pytest "  # noqa: SIM905
     "rich scipy skimage sklearn sympy torch tqdm xarray".split()
 )
+_MODEL_LIBRARIES = frozenset(["scipy", "sklearn", "torch"])
+_COLLECTION_MODULES = frozenset(["collections", "configparser", "os"])
 _ATOMS = frozenset([bool, int, float, complex, str, bytes, range, type(None), np.ufunc])
 # Where methods, partial functions, properties and decorators keep what they call.
 _WRAPPED = (
@@ -87,8 +95,20 @@ def _is_generator(value: Any) -> bool:
 
 def _is_array(value: Any) -> bool:
     kind = type(value)
+    if kind in (array.array, bytearray, memoryview):
+        return True
     is_mutable = hasattr(kind, "__setitem__") and _package(kind.__module__) not in ("jax", "jaxlib")
     return is_mutable and (hasattr(kind, "__array__") or hasattr(kind, "__dlpack__"))
+
+
+def _is_read_by_library(kind: type) -> bool:
+    """Whether it has a library's methods, which are not searched, that compute from its state."""
+    parents = [parent for parent in kind.__mro__ if _is_library(parent.__module__)]
+    return any(
+        _package(parent.__module__) in _MODEL_LIBRARIES
+        or (issubclass(parent, Collection) and _package(parent.__module__) in _COLLECTION_MODULES)
+        for parent in parents
+    )
 
 
 def _contents(cell: Any) -> Any:
@@ -107,7 +127,7 @@ class _Search:
         self._objects: list[Any] = []  # Those whose attributes may be read.
         self._attributes: Uses = {}
         self._globals: set[str] = set()
-        self._uses_global_generators = self._has_iterator = False
+        self._uses_global_generators = False
         done = named = 0
         while self._queue:
             while self._queue:
@@ -118,7 +138,6 @@ class _Search:
                 self._read_attributes(each)
             done = len(self._objects)
         self._add_global_generators()
-        self.reads.advances = self._has_iterator and "next" in self._globals
 
     def _add(self, value: Any, uses: Iterable[Use] = _WHOLE) -> None:
         if type(value) not in _ATOMS and value is not MISSING:
@@ -147,10 +166,7 @@ class _Search:
         elif isinstance(value, (dict, list, tuple, set, deque)):
             self._visit_container(value, use)
         elif type(value) is Array or _is_array(value):
-            if use is not Part.LAYOUT:
-                self._note(self.reads.arrays, value)
-            if not _is_library(type(value).__module__):
-                self._note(self._objects, value)
+            self._visit_array(value, use)
         elif _is_generator(value):
             self._note(self.reads.generators, value)
         else:
@@ -202,6 +218,14 @@ class _Search:
         else:
             self._note(self._objects, module)
 
+    def _visit_array(self, value: Any, use: Use) -> None:
+        if use is not Part.LAYOUT:
+            self._note(self.reads.arrays, value)
+            for member in value.flat if type(value) is np.ndarray and value.dtype == "O" else ():
+                self._add(member)
+        if not _is_library(type(value).__module__):
+            self._note(self._objects, value)
+
     def _visit_container(self, container: Any, use: Use) -> None:
         kind = type(container)
         if not _is_library(kind.__module__):
@@ -218,7 +242,7 @@ class _Search:
 
     def _visit_object(self, value: Any, use: Use) -> None:
         kind = value if isinstance(value, type) else type(value)
-        self._has_iterator |= isinstance(value, Iterator) and not isinstance(value, io.IOBase)
+        self.reads.advances |= isinstance(value, Iterator) and not isinstance(value, io.IOBase)
         if not _is_library(kind.__module__):
             self._note(self._objects, value)
             return
@@ -229,23 +253,26 @@ class _Search:
         if (callable(value) or hasattr(kind, "__get__")) and not hasattr(kind, "__getattr__"):
             for name in _WRAPPED:
                 self._add(getattr(value, name, None))
-        if (
-            _package(kind.__module__) in _LIBRARIES
-        ):  # Its methods, which are not searched, read these.
-            for name, member in list(getattr(value, "__dict__", {}).items()):
-                if isinstance(member, np.ndarray) or _is_generator(member):
-                    self._read_item(vars(value), name, _WHOLE)
+        if kind is ContextVar:
+            self._read(value, None, partial(value.get, MISSING), _WHOLE)
+        elif kind is weakref.ref:
+            self._add(value())
+        elif kind is MappingProxyType:
+            self._add(*gc.get_referents(value))  # The mapping that it shows.
         if _package(kind.__module__) not in _OURS and hasattr(value, "__dict__"):
             self._note(self._objects, value)
 
     def _read_attributes(self, value: Any) -> None:
         """Those that some code names: on the object itself, and on each of its classes."""
         is_class = isinstance(value, type)
-        own = None if is_class or not type(value).__dictoffset__ else vars(value)
-        if own is not None:
+        if isinstance(value, threading.local):  # Each thread has a dict of its own.
+            for name, uses in self._wanted(value, vars(value)):
+                self._read(value, name, partial(getattr, value, name, MISSING), uses)
+        elif not is_class and type(value).__dictoffset__:
+            own = vars(value)
             if not isinstance(value, (ModuleType, FunctionType)):
                 self._note(self.reads.sized, own)  # A new attribute may hide the class's.
-            for name, uses in self._wanted(value, own):
+            for name, uses in self._wanted(value, own, _is_read_by_library(type(value))):
                 self._read_item(own, name, uses)
         for parent in (value if is_class else type(value)).__mro__:
             if _is_library(parent.__module__):
@@ -257,7 +284,9 @@ class _Search:
                 elif not is_class:
                     self._read(value, name, partial(getattr, value, name, MISSING), uses)
 
-    def _wanted(self, holder: Any, members: Mapping[str, Any]) -> list[tuple[str, set[Use]]]:
+    def _wanted(
+        self, holder: Any, members: Mapping[str, Any], everything: bool = False
+    ) -> list[tuple[str, set[Use]]]:
         """Python calls special methods unasked, and a name that is computed may be any."""
         is_computed = "__dict__" in self._attributes or not self._globals.isdisjoint(_COMPUTING)
         unused = _NOT_IMPLICIT if isinstance(holder, type) else (*_NOT_IMPLICIT, *_CONSTRUCTORS)
@@ -266,7 +295,7 @@ class _Search:
             if name.startswith("__") and name.endswith("__") and name not in self._attributes:
                 if isinstance(member, FunctionType) and name not in unused:
                     wanted.append((name, _WHOLE))
-            elif is_computed and not isinstance(holder, ModuleType):
+            elif everything or (is_computed and not isinstance(holder, ModuleType)):
                 wanted.append((name, _WHOLE))
             elif name in self._attributes:
                 wanted.append((name, self._attributes[name]))
