@@ -57,7 +57,8 @@ def test_random_arithmetic_from_a_file(seed):
 
 
 @pytest.mark.parametrize("seed", [seed for seed in SEEDS[::5] if seed % len(THRESHOLDS) < 8])
-def test_random_arithmetic_on_a_gpu(seed):
+def test_random_arithmetic_on_a_gpu(seed, monkeypatch):
+    monkeypatch.delenv("PLAIT_CPU", raising=False)  # The emulator needs instructions for halves.
     program = Program(2 * len(SEEDS) + seed)
     with emulated_gpu():
         compiled = plait.compile(jitted(program).lower(*program.inputs), "cuda")
@@ -177,7 +178,9 @@ def test_a_function_of_a_constant_is_not_folded_to_other_bits():
 
 @on_x86
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-def test_complex_arithmetic(dtype):
+def test_complex_arithmetic(dtype, monkeypatch):
+    monkeypatch.delenv("PLAIT_CPU", raising=False)  # NumPy fuses if the real processor can.
+
     def arithmetic(m, z, w):
         both_ways = z * w, w * z, z * (1.1 + 0.7j), (1.1 + 0.7j) * z, z / w, z / 3, 3 / z
         return *both_ways, z**2, z**-1, m.reciprocal(z), m.round(z, 2), z / (w * 0)

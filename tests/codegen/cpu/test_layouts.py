@@ -49,7 +49,8 @@ def weights_that_every_trip_changes(m, x, w):
         (weights_that_every_trip_changes, []),
     ],
 )
-def test_panels_are_packed_outside_the_loops_that_leave_them_alone(function, depths):
+def test_panels_are_packed_outside_the_loops_that_leave_them_alone(function, depths, use_processor):
+    use_processor("avx2")
     assert_copies_at(depths, function, (12, 192), (192, 192))
 
 

@@ -139,7 +139,8 @@ def test_sum_loops_that_only_the_right_factor_keeps_apart(
     assert [v.extent for v in matrix.merge_last_loops(*merges[0])[1]] == [59 * 5]
 
 
-def test_the_longer_side_fills_the_lanes(tilings):
+def test_the_longer_side_fills_the_lanes(tilings, use_processor):
+    use_processor("avx2")
     assert_matches_within_fences(
         lambda m, a, b: a.T @ b, whole_numbers(300, 130), whole_numbers(300, 9)
     )
