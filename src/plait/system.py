@@ -27,8 +27,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a file that takes `path`'s place, and its permissions, only once it is whole."""
     path = path.resolve()
     if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
-        with path.open("wb") as file:
+        import shutil
+        import tempfile
+
+        # Some devices pretend to seek, which would mislead a writer of zip files.
+        with path.open("wb") as device, tempfile.TemporaryFile() as file:
             yield file
+            file.seek(0)
+            shutil.copyfileobj(file, device)
         return
     partial = path.with_name(f".plait-{os.urandom(8).hex()}.partial")
     try:

@@ -176,6 +176,10 @@ def test_an_output_keeps_its_mode(mode):
     assert [Path(name).stat().st_mode & 0o777 for name in ("p.mlir", "out.npz")] == [mode] * 2
 
 
+def test_an_output_may_be_a_device():
+    assert run("p.mlir", "--output", os.devnull) == 0
+
+
 def test_standard_input_and_times(capsys, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(PROGRAM.encode())))
     assert run("-", "--time") == 0
