@@ -118,6 +118,21 @@ def test_a_traced_function_keeps_labels_or_refuses_them():
             call()
 
 
+def test_a_series_is_an_index():
+    series = pytest.importorskip("pandas").Series([2, 0, 1], list("xyz"))
+    assert_same(
+        [xp.arange(3.0)[series], xp.arange(3)[series > 0]],
+        [np.array([2.0, 0, 1]), np.array([0, 2])],
+    )
+
+
+def test_a_cast_that_need_not_copy_shares_a_numpy_arrays_memory():
+    a = np.zeros(2)
+    xp.astype(a, xp.float64, copy=False)[0] = 1
+    xp.astype(a, xp.float32, copy=False)[1] = 1
+    assert a.tolist() == [1, 0]
+
+
 def test_labels_are_dropped_on_request():
     series, x = pytest.importorskip("pandas").Series([1.0, 2]), xp.ones(2)
     x += series

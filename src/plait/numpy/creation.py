@@ -22,7 +22,7 @@ from plait.numpy.arithmetic import floor, pow
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply
 from plait.numpy.comparisons import where
-from plait.numpy.conversion import as_array, asarray, to_numpy
+from plait.numpy.conversion import as_array, as_viewable, asarray, to_numpy
 from plait.numpy.data_types import (
     FLOAT64,
     INT64,
@@ -43,7 +43,7 @@ _MOST_STEPS = 2**63
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
     """Convert to a dtype. With `copy=False`, an array that already has it is itself the result."""
-    source = as_array(x)
+    source = as_array(x) if copy else as_viewable(x)
     result = placed(converted(source, dtype_of(dtype)), device)
     return detached(result, source) if copy or result is not source else result
 

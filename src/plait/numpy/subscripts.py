@@ -14,7 +14,7 @@ from plait.lazy.traces import TracerError
 from plait.numpy.arguments import Shape, broadcast_shapes
 from plait.numpy.arrays import Array
 from plait.numpy.checks import checked, is_in_branch, is_visible
-from plait.numpy.conversion import asarray
+from plait.numpy.conversion import asarray, is_labelled
 from plait.numpy.data_types import BOOL, INT64, is_integer
 from plait.numpy.views import peek, view
 from plait.numpy.windows import Reshape, Slice
@@ -77,7 +77,9 @@ def _entry(item: Any) -> Any:
     """An item of a key as an int, a slice, None, an ellipsis, or an array."""
     if type(item) in (int, slice) or item is None or item is Ellipsis:
         return item
-    if isinstance(item, (Array, np.ndarray, np.bool_, bool, list, tuple, range)):
+    if isinstance(item, (Array, np.ndarray, np.bool_, bool, list, tuple, range)) or is_labelled(
+        type(item)
+    ):
         try:
             array = asarray(item)
         except PlaitTypeError:
