@@ -83,3 +83,7 @@ def test_no_check_that_fails_is_dropped(steps, start, count):
         assert sites_of(
             lambda x: total(lambda i: x[index(xp, i.astype(int))], start, start + count), X
         )
+
+
+def test_floats_that_cannot_raise_are_not_checked():
+    assert not sites_of(lambda x, a: (x / a, a / 2, a % 3, a * a - 1, xp.sqrt(a), a**1), X, 3.0)

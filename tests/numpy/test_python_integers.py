@@ -176,3 +176,49 @@ def test_integer_arrays_have_no_negative_powers(base, jit):
     assert_same(power(xp.asarray([2, 0])), base ** np.array([2, 0]))
     with pytest.raises(ValueError, match="negative integer power"):
         power(xp.asarray([2, -1]))
+
+
+FUNCTIONS = {
+    "square": lambda m, n: m.square(n),
+    "add": lambda m, n: m.add(n, 1),
+    "maximum": lambda m, n: m.maximum(n, n),
+    "power": lambda m, n: m.power(n, 2),
+    "sqrt": lambda m, n: m.sqrt(n),
+    "clip": lambda m, n: m.clip(n, 0, 99),
+    "round": lambda m, n: m.round(n),
+    "nan_to_num": lambda m, n: m.nan_to_num(n),
+    "broadcast_arrays": lambda m, n: m.broadcast_arrays(n, n)[0],
+    "operators": lambda m, n: round(abs(-n) ** 2 // +n + divmod(n, 2)[0] + n.imag, 1),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(("x", "n"), [(BYTES, 15), (BYTES.astype(np.float32), 15.5)])
+def test_a_function_gives_a_numpy_number_and_an_operator_a_python_one(name, x, n):
+    function = lambda x, n: x + FUNCTIONS[name](xp, n)  # noqa: E731
+    for got in (plait.jit(function)(x, n), function(xp.asarray(x), n)):
+        assert_same(got, x + FUNCTIONS[name](np, n))
+
+
+FLOATS = [0.0, -0.0, 1.5, -2.0, 0.5, 1e200, -1e-200, np.inf, 0, -1]
+
+
+@pytest.mark.parametrize("name", ["truediv", "floordiv", "mod", "pow"])
+@pytest.mark.parametrize("constant", [None, 0, 1])
+def test_floats_raise_and_turn_complex_as_pythons_do(name, constant):
+    """`constant` is the position of the operand that is written in the program."""
+    function = getattr(operator, name)
+    jitted = plait.jit(function, static_argnums=() if constant is None else constant)
+    for pair in itertools.product(FLOATS, FLOATS):
+        if name == "floordiv" and np.inf in pair:  # That follows the Array API standard.
+            continue
+        want, got = outcome(function, *pair), outcome(jitted, *pair)
+        if isinstance(want, Exception):
+            assert isinstance(got, type(want)), pair
+        else:
+            assert got.item() == pytest.approx(want, rel=1e-15, abs=0, nan_ok=True), pair
+
+
+def test_a_float_in_a_loop_cannot_turn_complex():
+    with pytest.raises(plait.PlaitError, match=r"integers\.py.*is complex"):
+        in_a_loop(lambda x: x**0.5)(-1.0)

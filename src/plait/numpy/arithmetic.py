@@ -23,7 +23,7 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, composite
 from plait.numpy.checks import checked
 from plait.numpy.comparisons import isinf, isnan, signbit, where
-from plait.numpy.conversion import as_array, as_viewable, is_labelled
+from plait.numpy.conversion import as_array, as_viewable, asarray, is_labelled
 from plait.numpy.data_types import (
     BOOL,
     DType,
@@ -37,6 +37,7 @@ from plait.numpy.data_types import (
 from plait.numpy.offsets import keeps_changing
 from plait.numpy.primitives import converted, expanded, scalar
 from plait.numpy.python_integers import is_python_integer, narrowed
+from plait.numpy.python_operators import weakened
 from plait.numpy.ufuncs import (
     Binary,
     Kernel,
@@ -197,13 +198,15 @@ def clip(
 ) -> Array:
     """Limit the elements to a range. None is no bound. `a_min` and `a_max` are NumPy's names."""
     min, max = a_min if min is None else min, a_max if max is None else max
-    result = Array(as_array(x).node)
+    result = Array(asarray(x).node)
     if is_integer(result.dtype):  # A Python integer beyond the dtype's range limits nothing.
         limits = np.iinfo(result.dtype)
         min = None if type(min) is int and min <= limits.min else min
         max = None if type(max) is int and max >= limits.max else max
-        min = maximum(min, limits.min) if is_python_integer(min) else min
-        max = minimum(max, builtins.min(limits.max, 2**63 - 1)) if is_python_integer(max) else max
+        if is_python_integer(min):
+            min = weakened(maximum(min, limits.min))
+        if is_python_integer(max):
+            max = weakened(minimum(max, builtins.min(limits.max, 2**63 - 1)))
     result = result if min is None else maximum(result, min)
     result = result if max is None else minimum(result, max)
     return result if out is None else store(result, out)
@@ -298,23 +301,19 @@ def pow(
     if out is not None or dtype is not None:
         return with_options(pow, [x1, x2], out, where, dtype)
     if type(x2) in (int, float):
-        return _scalar_power(as_array(x1), x2)
+        return _scalar_power(asarray(x1), x2)
     return unchecked_power(x1, checked_exponents(x1, x2))
 
 
 def checked_exponents(base: Any, exponents: Any) -> Any:
-    """NumPy refuses negative powers of integers. Those of two Python integers are Python's."""
+    """NumPy refuses negative powers of integers."""
     if is_labelled(type(base)) or is_labelled(type(exponents)):
         return exponents
     given = as_array(exponents)
     if kind_of(given.dtype) is not Kind.SIGNED:
         return given
     base = as_array(base)
-    if (
-        is_inexact(result_type(base, given))
-        or not base.size
-        or (base.spec.weak and given.spec.weak)
-    ):
+    if is_inexact(result_type(base, given)) or not base.size:
         return given
     return checked(narrowed(given, result_type(base, given)), _NOT_NEGATIVE)
 
@@ -326,8 +325,6 @@ def _scalar_power(x: Array, exponent: float) -> Array:
         return multiply(x, x)
     if exponent == 0.5:
         return _root(x)
-    if exponent == 0 and x.spec.weak:  # It must stay a Python number.
-        return unchecked_power(x, exponent)
     if exponent in _MULTIPLIED_POWERS and working_dtype(x.dtype) == x.dtype:
         return _multiplied(x, int(exponent))
     return unchecked_power(x, exponent)
@@ -335,9 +332,9 @@ def _scalar_power(x: Array, exponent: float) -> Array:
 
 def _promoted_base(x: Array, exponent: float) -> Array:
     """An integer or boolean base, in the dtype that its power has."""
-    if type(exponent) is int and exponent < 0 and not x.spec.weak:
+    if type(exponent) is int and exponent < 0:
         raise _NOT_NEGATIVE.failure(exponent)
-    if type(exponent) is float or exponent < 0:
+    if type(exponent) is float:
         return x * 1.0
     return x * 1 if x.dtype == BOOL else x
 
@@ -377,7 +374,7 @@ def trunc(x: Array) -> Array:
 
 def round(x: Any, /, decimals: int = 0, out: Array | None = None) -> Array:
     """Round to a number of decimal places. Halves go to the even neighbour."""
-    result = _rounded(as_array(x), integer(decimals, "decimals"))
+    result = _rounded(asarray(x), integer(decimals, "decimals"))
     return result if out is None else store(result, out)
 
 
@@ -401,14 +398,19 @@ def from_parts(real_part: Array, imaginary_part: Array) -> Array:
 
 def real(x: Any, /) -> Array:
     x = as_viewable(x)
-    return view(x, Component(is_real=True), x.shape) if is_complex(x.dtype) else x
+    if not is_complex(x.dtype):
+        return x
+    part = view(x, Component(is_real=True), x.shape)
+    return weakened(part) if x.spec.weak else part
 
 
 def imag(x: Any, /) -> Array:
     x = as_viewable(x)
     if is_complex(x.dtype):
-        return view(x, Component(is_real=False), x.shape)
-    return view(scalar(0, x.dtype), Broadcast(x.shape), x.shape)
+        part = view(x, Component(is_real=False), x.shape)
+    else:
+        part = view(scalar(0, x.dtype), Broadcast(x.shape), x.shape)
+    return weakened(part) if x.spec.weak else part
 
 
 @unary_like(_unchanged_dtype)

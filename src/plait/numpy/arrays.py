@@ -17,7 +17,7 @@ from plait.lazy.nodes import UNKNOWABLE, Node, Spec
 from plait.lazy.recording import record
 from plait.lazy.traces import current
 from plait.numpy.arguments import Shape, one_of
-from plait.numpy.data_types import DType, is_complex, is_integer
+from plait.numpy.data_types import PYTHON_SCALARS, DType, is_complex, is_integer
 from plait.numpy.devices import CPU, device_of, placed
 from plait.numpy.memory import Loan, settled, value_of
 from plait.runtime.cuda.arrays import DLPACK_CUDA
@@ -41,13 +41,15 @@ def recorder(plan: Planner, general: Operator, is_reflected: bool = False) -> Op
     """An elementwise function of an array and another operand, which records with little work.
 
     Most recording is spent here. So the step for each signature, and the node of each number, are
-    one lookup away. Other kinds of operand are left to `general`.
+    one lookup away. Other kinds of operand are left to `general`, as are two Python numbers.
     """
     known: dict[tuple[Any, ...], Any] = {}
 
     def learn(key: tuple[Any, ...], spec: Spec, other: Any) -> Any:
         if len(known) >= _SIGNATURES_KEPT:
             known.clear()
+        if spec.weak and (type(other) is not Spec or other.weak):
+            return None
         if type(other) is Spec:
             return known.setdefault(key, plan(spec, other).step)
         step, specs = plan(type(other), spec) if is_reflected else plan(spec, type(other))
@@ -59,9 +61,14 @@ def recorder(plan: Planner, general: Operator, is_reflected: bool = False) -> Op
         if kind is Array and not is_reflected:
             operands = a, b = x.own_node or x.node, other.own_node or other.node
             step = known.get(key := (a.spec, b.spec)) or learn(key, a.spec, b.spec)
+            if step is None:
+                return general(x, other)
         elif (kind is float and other) or kind is int:  # 0.0 and -0.0 would be one key.
             a = x.own_node or x.node
-            step, b = known.get(key := (a.spec, kind, other)) or learn(key, a.spec, other)
+            found = known.get(key := (a.spec, kind, other)) or learn(key, a.spec, other)
+            if found is None:
+                return general(x, other)
+            step, b = found
             operands = (b, a) if is_reflected else (a, b)
         else:
             return general(x, other)
@@ -81,11 +88,15 @@ def _operators(name: str, has_plan: bool = False) -> tuple[Operator, Operator, O
     """
 
     def plain(self: Array, other: Any, /) -> Any:
+        if (node := self.own_node) and node.spec.weak and _is_python_number(other):
+            return xp.python_operators.operate(name, self, other)
         if type(other) in _USUAL_OPERANDS or _is_operand(other):
             return getattr(xp, name)(self, other)
         return NotImplemented
 
     def reflected(self: Array, other: Any, /) -> Any:
+        if (node := self.own_node) and node.spec.weak and _is_python_number(other):
+            return xp.python_operators.operate(name, other, self)
         if type(other) in _USUAL_OPERANDS or _is_operand(other):
             return getattr(xp, name)(other, self)
         return NotImplemented
@@ -96,12 +107,27 @@ def _operators(name: str, has_plan: bool = False) -> tuple[Operator, Operator, O
     def in_place(self: Array, other: Any, /) -> Array:
         if type(other) not in _USUAL_OPERANDS:
             other = xp.conversion.without_labels(other)
+        if (node := self.own_node) and node.spec.weak:
+            return plain(self, other)  # type: ignore[no-any-return]
         result: Array = getattr(xp, name)(self, other)
         return result if self.is_scalar else xp.ufuncs.store(result, self)
 
     if has_plan:
         return recorder(plan, plain), recorder(plan, reflected, is_reflected=True), in_place
     return plain, reflected, in_place
+
+
+def _unary_operator(name: str) -> Callable[[Array], Array]:
+    def apply(self: Array) -> Any:
+        if (node := self.own_node) and node.spec.weak:
+            return xp.python_operators.operate(name, self)
+        return getattr(xp, name)(self)
+
+    return apply
+
+
+def _is_python_number(x: Any) -> bool:
+    return x.spec.weak if type(x) is Array else type(x) in PYTHON_SCALARS
 
 
 def _is_operand(other: Any) -> bool:
@@ -278,20 +304,14 @@ class Array:
     __gt__ = _operators("greater")[0]
     __ge__ = _operators("greater_equal")[0]
 
-    def __neg__(self) -> Array:
-        return xp.negative(self)
-
-    def __pos__(self) -> Array:
-        return xp.positive(self)
-
-    def __abs__(self) -> Array:
-        return xp.abs(self)
-
-    def __invert__(self) -> Array:
-        return xp.bitwise_invert(self)
+    __neg__, __pos__ = _unary_operator("negative"), _unary_operator("positive")
+    __abs__, __invert__ = _unary_operator("abs"), _unary_operator("bitwise_invert")
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        return round(self.item()) if ndigits is None else xp.round(self, ndigits)
+        if ndigits is None:
+            return round(self.item())
+        result = xp.round(self, ndigits)
+        return xp.python_operators.weakened(result) if self.spec.weak else result
 
     # NumPy's methods.
 

@@ -18,7 +18,7 @@ from plait.lazy.traces import current
 from plait.numpy.arguments import PlaitOverflowError
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply
-from plait.numpy.conversion import as_array
+from plait.numpy.conversion import as_array, asarray
 from plait.numpy.data_types import (
     BOOL,
     INT64,
@@ -173,7 +173,7 @@ def nan_to_num(
     x: Any, /, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Array:
     """Replace NaN with zero, and infinities with the largest finite numbers."""
-    x = as_array(x)
+    x = asarray(x)
     if is_complex(x.dtype):
         real, imag = (
             nan_to_num(p, nan=nan, posinf=posinf, neginf=neginf) for p in (x.real, x.imag)

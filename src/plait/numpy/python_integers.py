@@ -28,36 +28,36 @@ _LEAST, _MOST = -(2**63), 2**63 - 1
 _EXACT_FLOATS = 2.0**53  # Every integer below this is a float64.
 
 
-class TracedIntegerError(PlaitError):
-    """An `int64` cannot stand for what Python would do. `jit` then tries real integers."""
+class TracedNumberError(PlaitError):
+    """A traced number cannot do what Python's would. `jit` then tries real ones."""
 
 
-class _OverflowError(TracedIntegerError, PlaitOverflowError):
+class TracedOverflowError(TracedNumberError, PlaitOverflowError):
     pass
 
 
-class _ValueError(TracedIntegerError, PlaitValueError):
+class TracedValueError(TracedNumberError, PlaitValueError):
     pass
 
 
-class _ZeroDivisionError(TracedIntegerError, ZeroDivisionError):
+class _ZeroDivisionError(TracedNumberError, ZeroDivisionError):
     pass
 
 
 _NO_OVERFLOW = Check(
     0,
     0,
-    _OverflowError,
+    TracedOverflowError,
     "this Python integer is traced, and has outgrown 64 bits. Make it a float, or use "
     ".astype(int) if it is meant to wrap round",
 )
 _NO_WRAPPING = replace(_NO_OVERFLOW, is_for_overflow=True)
-_NO_ZERO = Check(0, 0, _ZeroDivisionError, "division by zero")
-_SHIFT_COUNT = Check(0, _MOST, _ValueError, "negative shift count")
+NO_ZERO = Check(0, 0, _ZeroDivisionError, "division by zero")
+_SHIFT_COUNT = Check(0, _MOST, TracedValueError, "negative shift count")
 _EXPONENT = Check(
     0,
     _MOST,
-    _ValueError,
+    TracedValueError,
     "an integer to the power {} is a float, but this one is traced, and is used as an integer. "
     "Make the base a float",
 )
@@ -117,16 +117,11 @@ def _negation(result: Array, x: Array) -> Array:
 
 
 def _remainder(result: Array, x: Array, y: Array) -> Array:
-    return checked(result, _NO_ZERO, y == 0)
+    return checked(result, NO_ZERO, y == 0)
 
 
 def _floor_quotient(result: Array, x: Array, y: Array) -> Array:
     return checked(_remainder(result, x, y), _NO_OVERFLOW, (x == _LEAST) & (y == -1))
-
-
-def _quotient(result: Array, x: Array, y: Array) -> Array:
-    """A divisor that is written in the program is a float by now, and needs no check."""
-    return _remainder(result, x, y) if y.dtype == INT64 else result
 
 
 def _right_shift(result: Array, x: Array, count: Array) -> Array:
@@ -147,23 +142,22 @@ def _power(result: Array, base: Array, exponent: Array) -> Array:
     )
     real = xp.where(is_rounded, estimate, xp.where(exponent < 0, 1 / whole, whole))
     is_undefined = (base == 0) & (exponent < 0)
-    result = checked(checked(result, _NO_ZERO, is_undefined), _EXPONENT, exponent)
+    result = checked(checked(result, NO_ZERO, is_undefined), _EXPONENT, exponent)
     result = checked(result, _NO_OVERFLOW, can_grow & _has_wrapped(whole, estimate))
-    return apply(WITH_FLOAT, result, checked(real, _NO_ZERO, is_undefined))
+    return apply(WITH_FLOAT, result, checked(real, NO_ZERO, is_undefined))
 
 
-# By the name of the elementwise function.
+# By the name of the function that the operator stands for.
 RULES: dict[str, Callable[..., Array]] = {
     "add": _sum,
     "subtract": _difference,
     "multiply": _product,
-    "square": lambda result, x: _product(result, x, x),
     "negative": _negation,
+    "positive": lambda result, x: result,
     "abs": _negation,
     "remainder": _remainder,
     "floor_divide": _floor_quotient,
-    "divide": _quotient,
     "bitwise_right_shift": _right_shift,
-    "left_shift": _left_shift,
-    "power": _power,
+    "bitwise_left_shift": _left_shift,
+    "pow": _power,
 }

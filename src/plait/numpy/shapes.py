@@ -216,7 +216,7 @@ def _broadcast(x: Array, shape: Shape) -> Array:
 
 
 def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
-    operands = [as_viewable(x) for x in arrays]
+    operands = [asarray(as_viewable(x)) for x in arrays]
     shape = broadcast_shapes(*[x.shape for x in operands])
     return tuple([x if x.shape == shape else broadcast_to(x, shape) for x in operands])
 

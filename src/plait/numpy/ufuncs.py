@@ -22,18 +22,14 @@ from plait.numpy.binding import traced_step
 from plait.numpy.conversion import as_array, asarray, is_labelled, node_of, to_numpy
 from plait.numpy.data_types import (
     BFLOAT16,
-    INT64,
     PYTHON_SCALARS,
     DType,
     dtype_of,
-    is_inexact,
     promote,
-    promote_types,
     result_type,
 )
 from plait.numpy.memory import writing
 from plait.numpy.primitives import converted, expanded
-from plait.numpy.python_integers import RULES as PYTHON_RULES
 from plait.numpy.python_integers import narrowed
 from plait.numpy.views import write
 
@@ -85,11 +81,8 @@ def planner(name: str, kernel: Kernel, typing: Typing) -> Planner:
     @lru_cache(maxsize=512)
     def plan(*operands: Spec | type) -> _Plan:
         specs = [x if isinstance(x, Spec) else PYTHON_SCALARS[x] for x in operands]
-        is_weak = all(spec.weak for spec in specs) and any(isinstance(x, Spec) for x in operands)
-        are_integers = is_weak and not any(is_inexact(spec.dtype) for spec in specs)
-        as_python = PYTHON_RULES.get(name) if are_integers else None
         try:
-            dtypes = typing([PYTHON_SCALARS[int]] * len(specs) if as_python else specs)
+            dtypes = typing(specs)
         except TypeError:
             listed = " and ".join(str(spec.dtype) for spec in specs)
             raise PlaitTypeError(f"{name} is not defined for {listed}") from None
@@ -97,16 +90,13 @@ def planner(name: str, kernel: Kernel, typing: Typing) -> Planner:
 
         def body(*arrays: Array) -> Array:
             pairs = zip(arrays, dtypes, strict=True)
-            result = kernel(*[expanded(narrowed(x, dtype), shape) for x, dtype in pairs])
-            if as_python is None:
-                return result
-            return as_python(result, *[converted(x, promote_types(x.dtype, INT64)) for x in arrays])
+            return kernel(*[expanded(narrowed(x, dtype), shape) for x, dtype in pairs])
 
         given = tuple(
             x if isinstance(x, Spec) else spec_of((), dtype, False)
             for x, dtype in zip(operands, dtypes, strict=True)
         )
-        return _Plan(traced_step(body, given, {}, is_weak), given)
+        return _Plan(traced_step(body, given, {}), given)
 
     return plan
 

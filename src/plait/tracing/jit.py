@@ -23,7 +23,7 @@ from plait.numpy.conversion import is_labelled, node_of, to_numpy
 from plait.numpy.data_types import PYTHON_SCALARS
 from plait.numpy.evaluation import block
 from plait.numpy.memory import value_of
-from plait.numpy.python_integers import TracedIntegerError
+from plait.numpy.python_integers import TracedNumberError
 from plait.tracing.compiled import Compiled, is_ready, plan_writes, runner_value
 from plait.tracing.edits import Editing
 from plait.tracing.manual_axes import manual_axes_key
@@ -120,7 +120,7 @@ class Jitted:
                 if not compiled.recording.is_misled_by(leaves):
                     del values  # Or no array would be the only one to see its memory.
                     return compiled.run_writing(leaves)
-            except TracedIntegerError as error:
+            except TracedNumberError as error:
                 return self._call_again(
                     self._parameters.split(arguments, keywords), compiled, error
                 )
@@ -146,7 +146,7 @@ class Jitted:
                     result = compiled.run([runner_value(x) for x in leaves])
                 else:
                     result = compiled.run_writing(leaves)
-            except TracedIntegerError as error:
+            except TracedNumberError as error:
                 return self._call_again(call, compiled, error)
         if recording.edits is None:
             return result
@@ -155,8 +155,8 @@ class Jitted:
         recording.edits.apply(call.arguments, leaves, arrays)
         return result[0]
 
-    def _call_again(self, call: Call, compiled: Compiled, error: TracedIntegerError) -> Any:
-        """Python's own integers can do what traced ones could not, unless it is too late."""
+    def _call_again(self, call: Call, compiled: Compiled, error: TracedNumberError) -> Any:
+        """Python's own numbers can do what traced ones could not, unless it is too late."""
         if compiled.changes_arrays:
             raise error
         result = self._call_untraced(call)
