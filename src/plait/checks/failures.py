@@ -110,3 +110,19 @@ def unsettled(lists: Iterable[Sequence[Doubt]]) -> tuple[Doubt, ...]:
     for doubt in doubts:
         doubt.settle()
     return ()
+
+
+def settling(runner: Callable[[Results], Results]) -> Callable[[Results], Results]:
+    """A runner on a GPU that leaves no doubts, and so waits if there are any.
+
+    It is for results that only happen to be computed together. A doubt would be cast on them all,
+    and one bad index would then spoil for good some arrays that have nothing to do with it.
+    """
+
+    def run(arguments: Results) -> Results:
+        results = runner(arguments)
+        for result in results:
+            result.settle()
+        return results
+
+    return run

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from plait.autodiff.markers import erase_markers
-from plait.checks.failures import Reports, Site
+from plait.checks.failures import Reports, Site, settling
 from plait.checks.ops import checks_in
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.rounding import is_exact
@@ -71,7 +71,8 @@ class Program:
         self.walks = 0  # How often a walk has found its graph.
         may_wait = _is_tiny(body) and all(map(is_exact, self._module.walk()))
         if os.environ.get("PLAIT_BACKEND") or backend != "cpu" or not may_wait:
-            self.run: Runner = self._reports.raising(build_runner(self._module, backend))
+            run = self._reports.raising(build_runner(self._module, backend))
+            self.run: Runner = settling(run) if backend == "cuda" and len(body.results) > 1 else run
         else:
             self._interpret = self._reports.raising(build_runner(self._module, "interpreter"))
             self.run = self._count_and_interpret

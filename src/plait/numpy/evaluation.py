@@ -24,7 +24,7 @@ def block(*arrays: Any) -> None:
             nodes += _nodes_in(array)
     evaluate(nodes)
     if on_gpu := [node.value for node in nodes if node.spec.on_gpu]:
-        doubted = [value for value in on_gpu if type(value) is DeviceArray and value.doubts]
+        doubted = [value for value in on_gpu if type(value) is not DeviceArray or value.doubts]
         gpu().synchronise()
         for value in doubted:
             value.settle()

@@ -66,6 +66,12 @@ class ShardedArray:
     def on_gpu(self) -> bool:
         return DeviceArray in map(type, self.shards.values())
 
+    def settle(self) -> None:
+        """As `DeviceArray.settle`."""
+        for tile in self.shards.values():
+            if isinstance(tile, DeviceArray):
+                tile.settle()
+
     def lies_as(self, sharding: sdy.Sharding) -> bool:
         """Whether each device holds the tile that this sharding would give it."""
         return _arrangement(self.type, self.sharding) == _arrangement(self.type, sharding)

@@ -109,6 +109,27 @@ def test_a_bad_index_is_raised_when_a_value_behind_it_is_read(wrap, read):
     np.testing.assert_array_equal(good, X[np.arange(5000) % 6])
 
 
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize("wrap", [plait.jit, lambda function: function])
+def test_a_bad_index_spoils_nothing_that_is_computed_beside_it(wrap):
+    x, take = xp.asarray(X, device="cuda"), wrap(lambda x, i: x[i])
+    indices = xp.asarray(np.arange(5000), device="cuda") + 1
+    totals, bystander = xp.cumsum(x, axis=0), x * 2
+    for _ in range(2):  # The second time, the held operands are stored too.
+        with pytest.raises(IndexError):
+            plait.block(take(totals, indices) + 1, bystander)
+    np.testing.assert_array_equal([totals, bystander], [X.cumsum(0), X * 2])
+    assert int(indices[-1]) == 5000
+
+
+@pytest.mark.usefixtures("any_gpu")
+def test_a_bad_index_behind_a_sharded_array_is_raised_by_block():
+    x, indices = xp.asarray(X, device="cuda"), xp.asarray([0, 6], device="cuda")
+    spread = plait.jit(lambda x: plait.shard(x, plait.Mesh({"x": 2}), "x") * 2)
+    with pytest.raises(IndexError, match="index 6"):
+        plait.block(spread(plait.jit(lambda x, i: x[i])(x, indices)))
+
+
 def test_a_loop_of_checked_calls_seldom_waits(fake_gpu):
     step = plait.jit(lambda i: i[i])
     order, waits = xp.asarray(np.arange(9), device="cuda"), []
