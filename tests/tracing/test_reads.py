@@ -56,6 +56,9 @@ config, chained = Config(rate=2.0), collections.ChainMap({}, settings)
 proxy, weak, models = types.MappingProxyType(settings), weakref.ref(model), np.array([model])
 doubles, local, context = array.array("d", [2]), threading.local(), contextvars.ContextVar("rate")
 local.rate = 2.0
+locked, generic = np.ones(3), functools.singledispatch(xp.negative)
+locked.flags.writeable = False
+generic.register(str, lambda _: rate)
 """
 
 
@@ -99,6 +102,9 @@ local.rate = 2.0
         ("x * weak().gain", "model.gain = 3.0"),
         ("x * models[0].gain", "model.gain = 3.0"),
         ("x * doubles[0]", "doubles[0] = 3"),
+        ("x * locked", "locked.flags.writeable = True; locked[0] = 7"),
+        ("x * generic('')", "rate = 3.0"),
+        ("helper(x)", "helper.__code__ = (lambda x: -x).__code__"),
         ("x * local.rate", "local.rate = 3.0"),
         ("x * context.get(2.0)", "context.set(3.0)"),
     ],

@@ -18,7 +18,7 @@ import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -119,8 +119,8 @@ def _contents(cell: Any) -> Any:
 
 
 class _Search:
-    def __init__(self, roots: Iterable[Any]) -> None:
-        self.reads = Reads()
+    def __init__(self, roots: Sequence[Any]) -> None:
+        self.reads, self._roots = Reads(), roots
         self._queue: deque[tuple[Any, Use]] = deque((root, Part.WHOLE) for root in roots)
         self._seen: dict[tuple[int, Use], Any] = {}  # Holding a value keeps its id its own.
         self._watched: set[tuple[int, Any]] = set()
@@ -185,8 +185,11 @@ class _Search:
             if function.__module__ != "plait.numpy":  # It may wrap a user's function.
                 for value in filter(callable, map(_contents, cells.values())):
                     self._add(value)
+                self._add(vars(function).get("registry"))  # Of `functools.singledispatch`.
             return
         self._note(self._objects, function)
+        if function is not self._roots[0]:  # IPython's autoreload gives a helper new code.
+            self._read(function, "__code__", partial(getattr, function, "__code__"), ())
         self._add(function.__defaults__)
         self._add(tuple((function.__kwdefaults__ or {}).values()))
         names = names_in(code)

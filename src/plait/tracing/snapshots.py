@@ -88,11 +88,11 @@ def _has_members(container: Any) -> Condition:
 
 
 def _has_elements(array: Any) -> list[Condition]:
-    """Nothing if the elements cannot change, and what never holds if they are not compared."""
+    """A read-only array need only stay so. One that cannot be compared gives what never holds."""
     if type(array) is Array:
         array = array.storage.value
     if isinstance(array, np.ndarray) and is_frozen(array):
-        return []
+        return [partial(is_frozen, array)]
     if getattr(array, "nbytes", 0) > _LARGEST_COMPARED:
         return [bool]
     if type(array) is np.ndarray and array.flags.forc and not array.dtype.hasobject:
