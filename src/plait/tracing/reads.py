@@ -185,7 +185,7 @@ class _Search:
             if function.__module__ != "plait.numpy":  # It may wrap a user's function.
                 for value in filter(callable, map(_contents, cells.values())):
                     self._add(value)
-                self._add(vars(function).get("registry"))  # Of `functools.singledispatch`.
+            self._add(vars(function).get("registry"))  # Of `functools.singledispatch`.
             return
         self._note(self._objects, function)
         if function is not self._roots[0]:  # IPython's autoreload gives a helper new code.
