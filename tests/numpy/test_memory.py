@@ -160,3 +160,14 @@ def test_a_kept_expression_of_a_small_part_lets_the_rest_go(part, monkeypatch):
         frames.append(part(u) * 2)
     assert sources[0]() is None
     assert [float(frame.max()) for frame in frames] == list(range(0, 24, 2))
+
+
+def test_a_kept_mask_lets_its_source_go(monkeypatch):
+    monkeypatch.setattr(summaries, "_MOST_BYTES", 1 << 20)
+    sources, masks = [], []
+    for i in range(12):
+        u = xp.asarray(np.full((400, 400), float(i)))
+        sources.append(weakref.ref(u.node))
+        masks.append(u > 2)
+    assert sources[0]() is None
+    assert [bool(mask.all()) for mask in masks] == [i > 2 for i in range(12)]

@@ -33,6 +33,9 @@ from plait.numpy.data_types import (
 from plait.numpy.primitives import bitcast, converted, expanded, scalar
 from plait.numpy.python_integers import is_python_integer, narrowed
 from plait.numpy.ufuncs import Binary, apply_plan, binary, planner, unary, unary_like, with_options
+from plait.numpy.views import detached
+
+_LEAST_DETACHED = 1 << 18  # Bytes. A mask that is kept lets go of an operand this large.
 
 
 def _compare(direction: str, x: Array, y: Array) -> Array:
@@ -59,9 +62,11 @@ def _comparison(reference: np.ufunc, direction: str) -> Binary:
         if current.trace is not None:
             x1, x2 = _kept_whole(x1, x2), _kept_whole(x2, x1)
         try:
-            return plain(x1, x2)
+            mask = plain(x1, x2)
         except PlaitOverflowError:  # `bytes < 1000` is true, not an error.
-            return plain(_in_own_dtype(x1), _in_own_dtype(x2))
+            mask = plain(_in_own_dtype(x1), _in_own_dtype(x2))
+        is_large = type(x1) is Array is type(mask) and x1.spec.nbytes >= _LEAST_DETACHED
+        return detached(mask, x1) if is_large else mask
 
     return compare
 
