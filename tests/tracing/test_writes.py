@@ -94,6 +94,27 @@ def test_jit_writes_to_its_arguments(function, pair, kind):
     check(program, kind)
 
 
+@pytest.mark.parametrize("jitted", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("part", [lambda a: a, lambda a: a.T, lambda a: a[:, 1:5]])
+@pytest.mark.parametrize("row", [lambda x: x.ravel(), lambda x: x.T.reshape(-1)])
+def test_an_arguments_strides_decide_whether_its_reshape_is_a_view(row, part, kind, jitted):
+    def bump(x):
+        row(x)[2] += 1
+        return x * 2
+
+    check(lambda t, a, b: t.jit(lambda x: t.jit(bump)(x))(part(a)), kind, jitted)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_flat_writes_to_an_argument_of_any_strides(kind):
+    def bump(x):
+        x.flat[5] += 1
+        return x * 2
+
+    check(lambda t, a, b: t.jit(bump)(a[:, 1:5]), kind)
+
+
 @pytest.mark.parametrize("pair", PAIRS)
 def test_a_nested_jit_writes_to_its_arguments(pair):
     check(lambda t, a, b: t.jit(kick)(*pair(a, b)), np.array, jitted=True)

@@ -52,6 +52,8 @@ class Trace:
         self._recorded: dict[Node, Location | None] = {}
         # By id, each array that was written to and may be older than the trace, and its old node.
         self.writes: dict[int, tuple[weakref.ref[Any], Node]] = {}
+        # For each reshape: the id of the array reshaped, and the result's owner and its node then.
+        self.reshapes: list[tuple[int, Any, Node | None]] = []
 
     def __enter__(self) -> Self:
         current.trace, self._is_open = self, True

@@ -233,8 +233,7 @@ class Array:
     @property
     def flat(self) -> Array:
         """The elements in a row. It is a read-only copy if no view can show them so."""
-        row = self.reshape(-1)
-        return row if xp.views.can_reshape(self, row.shape) else xp.broadcast_to(row, row.shape)
+        return xp.shapes.flat(self)
 
     @property
     def real(self) -> Array:

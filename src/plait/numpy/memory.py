@@ -7,7 +7,6 @@ if it is marked read-only, so memory that one of them can reach is in no graph: 
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 import weakref
@@ -23,6 +22,7 @@ from plait.lazy.nodes import Node, concrete
 from plait.lazy.traces import TracerError, current
 from plait.runtime import buffers
 from plait.runtime.cuda.arrays import DeviceArray, on_device
+from plait.system import after_fork
 
 if TYPE_CHECKING:
     from plait.numpy.arrays import Array
@@ -43,8 +43,7 @@ def _forget_writers() -> None:
     _writing = threading.RLock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_writers)
+after_fork(_forget_writers)
 
 
 def copied(source: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -34,7 +34,15 @@ from plait.numpy.conversion import as_array, as_viewable, asarray
 from plait.numpy.data_types import INT64, dtype_of, is_integer, promote
 from plait.numpy.offsets import keeps_changing
 from plait.numpy.primitives import converted, expanded, joined
-from plait.numpy.views import can_reshape, is_contiguous, layout_of, quick_view, view
+from plait.numpy.views import (
+    by_layout,
+    can_reshape,
+    differ_by_ones,
+    is_contiguous,
+    layout_of,
+    quick_view,
+    view,
+)
 from plait.numpy.windows import Bits, Broadcast, Reshape, Slice, Transpose
 
 
@@ -61,7 +69,9 @@ def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
         return reshape(x.T, shape[::-1], copy=copy).T
     if copy is False and not can_reshape(x, _completed(shape, x)):
         raise PlaitValueError(f"this view of shape {x.shape} needs a copy to become {shape}")
-    return quick_view(_reshaped, x.copy() if copy else x, shape)
+    result = quick_view(_reshaped, x.copy() if copy else x, shape)
+    is_sure = current.trace is None or copy or differ_by_ones(x.shape, result.shape)
+    return result if is_sure else by_layout(x, result)
 
 
 def _reshaped(x: Array, shape: Shape) -> Array:
@@ -85,7 +95,13 @@ def ravel(x: Any, /, order: str = "C") -> Array:
     """The elements in a row. Unlike `reshape`, it gives a view only if they already are."""
     x = as_viewable(x)
     is_in_order = is_contiguous(x if order == "C" else x.T)
-    return reshape(x, -1, order, copy=None if is_in_order else True)
+    return by_layout(x, reshape(x, -1, order, copy=None if is_in_order else True))
+
+
+def flat(x: Array) -> Array:
+    """`x.flat`. NumPy writes through that whatever the strides, so a copy is made read-only."""
+    row = quick_view(_reshaped, x, (-1,))
+    return row if can_reshape(x, row.shape) else broadcast_to(row, row.shape)
 
 
 def with_axis(x: Any, axis: int | None) -> tuple[Array, int]:
@@ -97,7 +113,7 @@ def with_axis(x: Any, axis: int | None) -> tuple[Array, int]:
 def ascontiguousarray(x: Any, /, dtype: Any = None) -> Array:
     """The array itself, or a copy if it is a view with gaps or in another order."""
     x = asarray(as_viewable(x) if isinstance(x, np.ndarray) else x, dtype)
-    return (x if is_contiguous(x) else x.copy()) if x.ndim else ravel(x)
+    return by_layout(x, x if is_contiguous(x) else x.copy()) if x.ndim else ravel(x)
 
 
 def reinterpreted(x: Array, dtype: Any) -> Array:

@@ -142,9 +142,8 @@ class View:
             node = _read_lazily(whole, route)
         if route.is_excerpt and trace is None and node.operands:
             note_excerpt(node, whole, self.base)
-        is_borrowing = (
-            node.value is not None and node.operands
-        )  # Keeping it would make writes copy.
+        # Keeping a node that borrows would make writes copy.
+        is_borrowing = node.value is not None and node.operands
         self._last_read = None if is_borrowing else (weakref.ref(whole), trace, node)
         return node
 
@@ -295,13 +294,27 @@ def can_reshape(x: Array, shape: Shape) -> bool:
     """Whether NumPy would reshape such a view without a copy. Strides alone decide that."""
     if x.own_node or (x.as_view and all(isinstance(w, Reshape) for w in x.as_view.route.path)):
         return True
-    if [n for n in x.shape if n != 1] == [n for n in shape if n != 1]:
+    if differ_by_ones(x.shape, shape):
         return True
     try:
         Reshape(shape).of(layout_of(x))
     except ValueError:
         return False
     return True
+
+
+def differ_by_ones(shape: Shape, other: Shape) -> bool:
+    return [n for n in shape if n != 1] == [n for n in other if n != 1]
+
+
+def by_layout(x: Array, result: Array) -> Array:
+    """`result`, which is a view of `x` or a copy according to the strides of `x`.
+
+    A trace takes its arguments to be in C order, so it must know where that made a difference.
+    """
+    if current.trace is not None:
+        current.trace.reshapes.append((id(x.owner), result.owner, result.owner.own_node))
+    return result
 
 
 def is_contiguous(x: Array) -> bool:
@@ -317,7 +330,7 @@ def peek(x: Array) -> NDArray[Any]:
 
 
 def detached(result: Array, source: Array) -> Array:
-    """A new array of `result`'s value, which is a copy or a cast of `source`.
+    """A new array of `result`'s value, which is a copy, a cast or a mask of `source`.
 
     It costs nothing, unless it would keep alive an array of twice its size. Then it gets memory of
     its own: at once if it borrows, or else when such arrays add up and it is still held.

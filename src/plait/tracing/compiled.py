@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from plait.numpy.conversion import asarray, is_masked, node_of
 from plait.numpy.data_types import dtype_of
 from plait.numpy.memory import check_writable_now, claim, copied, writing
 from plait.numpy.views import check_writable
+from plait.system import after_fork
 from plait.tracing.recordings import Recording
 from plait.tracing.signatures import Call
 from plait.tracing.writes import home_of, write_back
@@ -33,8 +33,7 @@ def _forget_locks() -> None:
 
 
 _forget_locks()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_locks)
+after_fork(_forget_locks)
 
 
 class Plan(NamedTuple):
@@ -78,7 +77,7 @@ class Compiled:
     def __init__(self, recording: Recording, plan: Plan, runner: Runner, reports: Reports) -> None:
         traced, snapshot = recording.traced, recording.snapshot
         self.recording, self._plan, self._reports = recording, plan, reports
-        self.is_pure = not (plan.targets or plan.consumed or recording.live)
+        self.is_pure = not (plan.targets or plan.consumed or recording.live or traced.in_c_order)
         self._runner = reports.raising(runner) if self.is_pure else runner
         # The captured arrays hold their nodes, so no assignment can overwrite these values.
         self._captured = tuple([x.node.value for x in traced.captured] if self.is_pure else [])

@@ -18,7 +18,7 @@ from plait.tracing.reads import find_reads
 from plait.tracing.signatures import Call
 from plait.tracing.snapshots import Draws, Snapshot
 from plait.tracing.trace import Traced, mutable_scalars, name_of, trace_leaves
-from plait.tracing.writes import is_misled
+from plait.tracing.writes import is_in_c_order, is_misled
 
 # So many traces of one signature compile in the numbers that they read. Later ones pass them to
 # the program, which then serves whatever those become.
@@ -36,6 +36,11 @@ class Recording(NamedTuple):
         return self.snapshot is not None and self.snapshot.holds()
 
     def is_misled_by(self, leaves: Sequence[Any]) -> bool:
+        """Whether these arguments overlap, or have strides, in a way that the trace gets wrong."""
+        if self.traced.in_c_order and not all(
+            is_in_c_order(leaves[i]) for i in self.traced.in_c_order
+        ):
+            return True
         return is_misled(self.traced, leaves, self.arrays)
 
 

@@ -50,6 +50,7 @@ class Traced:
     written: tuple[int, ...] = ()  # The arguments whose last values follow the results.
     outside: tuple[Array, ...] = ()  # Closed-over arrays, whose last values follow those.
     aliases: tuple[Alias | None, ...] = ()  # For each result.
+    in_c_order: tuple[int, ...] = ()  # Arguments whose strides decide what a write reaches.
 
     def __call__(self, leaves: Iterable[Any]) -> Any:
         """Apply the function to the leaves of arguments like those that it was traced with."""
@@ -107,6 +108,7 @@ def trace_leaves(
         tracers = [Array(node, None, i in declared) for i, node in enumerate(given)]
         try:
             results, structure, aliases = _results(function, tracers, name)
+            reshaped = _reshaped_and_written(scope)
             if any(reference() is not None for reference, _ in scope.writes.values()):
                 gc.collect(1)  # One that only young garbage holds is the function's own.
         finally:
@@ -117,9 +119,15 @@ def trace_leaves(
         last = [*[tracers[i].node for i in written], *[node for _, node in outside]]
         region, captured = scope.region([*results, *last])
     specs, arrays = tuple([n.spec for n in results]), tuple([x for x, _ in outside])
-    return Traced(
-        region, tuple(map(Array, captured)), structure, specs, tuple(written), arrays, aliases
-    )
+    in_c_order = tuple([i for i, x in enumerate(tracers) if id(x) in reshaped])
+    inputs = tuple(map(Array, captured))
+    return Traced(region, inputs, structure, specs, tuple(written), arrays, aliases, in_c_order)
+
+
+def _reshaped_and_written(scope: Trace) -> set[int]:
+    """The ids of the arrays whose reshapes, views or copies, have changed since they were made."""
+    reshapes, scope.reshapes = scope.reshapes, []
+    return {source for source, owner, node in reshapes if owner.own_node is not node}
 
 
 def _results(

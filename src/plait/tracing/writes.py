@@ -21,7 +21,7 @@ from plait.numpy.conversion import borrowing
 from plait.numpy.devices import is_foreign_gpu_array
 from plait.numpy.memory import check_writable_now
 from plait.numpy.picks import unpicked
-from plait.numpy.views import layout_of, peek, write
+from plait.numpy.views import is_contiguous, layout_of, peek, write
 from plait.runtime.cuda import arrays as gpu_arrays
 from plait.runtime.cuda.device import gpu
 from plait.tracing.reads import find_reads
@@ -104,6 +104,13 @@ def _overlaps_any(targets: Iterable[int], arrays: Sequence[Any]) -> bool:
         if any(i != j and _overlap(arrays[i], arrays[j]) for j in others):
             return True
     return False
+
+
+def is_in_c_order(x: Any) -> bool:
+    """Whether it is known to be. The strides of another trace's argument are not known."""
+    if type(x) is Array:
+        return not x.is_traced and is_contiguous(x)
+    return not isinstance(x, np.ndarray) or x.flags.c_contiguous
 
 
 def refuse_overlaps(transform: str, traced: Traced, leaves: Sequence[Any], *roots: Any) -> None:
