@@ -33,10 +33,18 @@ class Stream:
         fake.streams.append(self)
 
     def __enter__(self):
+        self.fake.entered.append(self)
         return self
 
     def __exit__(self, *_):
-        pass
+        self.fake.entered.pop()
+
+    def record(self):
+        self.queue.append(event := Event(self))
+        return event
+
+    def wait_event(self, event):
+        self.queue.append(event.synchronize)
 
     def begin_capture(self):
         assert self.ptr, "the default stream cannot be captured"
@@ -51,9 +59,20 @@ class Stream:
         return SimpleNamespace(launch=launch)
 
     def synchronize(self):
-        work, self.queue = self.queue, []
-        for run in work:
-            run()
+        while self.queue:
+            self.queue.pop(0)()
+
+
+class Event:
+    def __init__(self, stream):
+        self.stream, self.done = stream, False
+
+    def __call__(self):
+        self.done = True
+
+    def synchronize(self):
+        while not self.done:
+            self.stream.queue.pop(0)()
 
 
 class Memory:
@@ -92,7 +111,7 @@ class Array(np.ndarray):
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         if copy and dl_device != (1, 0):
             raise BufferError("copy=True only supported for copy to CPU.")
-        self.consumer_streams.append(stream)
+        self.fake.consumer_streams.append(stream)
         return super().__dlpack__(max_version=max_version, copy=copy)
 
     def __dlpack_device__(self):
@@ -101,7 +120,8 @@ class Array(np.ndarray):
     def copy(self, order="C"):
         raw = np.empty(self.nbytes + _FENCE, np.uint8)
         result = raw[-raw.ctypes.data % _FENCE :][: self.nbytes].view(self.dtype)
-        result[...] = self.ravel()
+        source = np.array(self, copy=False)
+        self.fake.entered[-1].queue.append(lambda: np.copyto(result, source.ravel()))
         return result.reshape(self.shape).view(Array)
 
 
@@ -110,8 +130,9 @@ class FakeCupy:
         self.counts, self.streams, self.blocks = Counter(), [], []
         self.idle, self.memory = defaultdict(list), memory
         self.null = Stream(self)
+        self.entered = [self.null]  # The last is the current stream.
         self.compute_types, self.devices_used = [], set()
-        self.consumer_streams = Array.consumer_streams = []
+        self.consumer_streams, Array.fake = [], self
         self.fft = scipy.fft
 
         def new_stream(non_blocking):
@@ -126,7 +147,7 @@ class FakeCupy:
             UnownedMemory=lambda address, nbytes, owner, device_id: Pointer(address, owner),
             alloc=self._allocate,
             driver=SimpleNamespace(funcSetAttribute=_allow_shared_memory),
-            get_current_stream=lambda number: self.null,
+            get_current_stream=lambda number: self.entered[-1],
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
             runtime=SimpleNamespace(
                 getDevice=lambda: 0,

@@ -1,5 +1,7 @@
 """Lazy arrays, jitted functions, meshes and pipelines on the GPU, and sharing with others."""
 
+import weakref
+
 import numpy as np
 import pytest
 from support.fake_cupy import Array as ForeignArray
@@ -178,6 +180,26 @@ def test_dlpack_imports_share_only_when_asked(fake_gpu):
     np.testing.assert_array_equal([shared, pending], [X + 1, X])
     with pytest.raises(ValueError, match="aligned to 16 bytes"):
         xp.from_dlpack(theirs.ravel()[1:], copy=False)
+
+
+def test_an_import_takes_its_turn_in_cupys_current_stream(fake_gpu):
+    theirs = np.zeros(8).view(ForeignArray)
+    with fake_gpu.cuda.Stream(non_blocking=True) as side:
+        side.queue.append(lambda: theirs.fill(1))
+        ours = xp.from_dlpack(theirs)
+        side.queue.append(lambda: theirs.fill(2))
+    side.synchronize()
+    np.testing.assert_array_equal(ours, np.ones(8))
+
+
+def test_an_import_keeps_its_source_until_it_is_copied(fake_gpu, monkeypatch):
+    monkeypatch.setattr(ForeignArray, "copy", lambda self, order: np.ones(8).view(ForeignArray))
+    theirs = np.ones(8).view(ForeignArray)
+    ours, source = xp.from_dlpack(theirs), weakref.ref(theirs)
+    del theirs
+    assert source() is not None
+    plait.block(ours)
+    assert source() is None
 
 
 def test_jit_takes_another_librarys_array_where_it_is(fake_gpu):

@@ -120,10 +120,8 @@ def from_dlpack(producer: Any, copy: bool | None) -> DeviceArray:
     device, number = gpu(), producer.__dlpack_device__()[1]
     if number != device.number:
         raise PlaitValueError(f"this array is on GPU {number}, but plait uses GPU {device.number}")
-    with device.active():
-        array = device.cupy.from_dlpack(producer)  # The producer makes plait's stream wait for it.
-        if copy is not False:
-            array = array.copy(order="C")
+    with device.importing(producer) as theirs:
+        array = theirs if copy is False else theirs.copy(order="C")
     if not array.flags.c_contiguous or array.data.ptr % WIDEST_ACCESS:
         message = f"only a C-contiguous array aligned to {WIDEST_ACCESS} bytes needs no copy"
         raise PlaitValueError(message)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -34,6 +35,7 @@ class Gpu:
                 f"name another in CUDA_VISIBLE_DEVICES, {_OR_THE_CPU}"
             )
         self._capturing: Any = None
+        self._sources: deque[tuple[Any, Any]] = deque()  # Each with the event that ends its use.
 
     def active(self) -> AbstractContextManager[None]:
         """Make this GPU and its stream CuPy's current ones, for one thread at a time."""
@@ -65,6 +67,26 @@ class Gpu:
     def synchronise(self) -> None:
         with self.active():
             self.stream.synchronize()
+            self._sources.clear()
+
+    @contextmanager
+    def importing(self, producer: Any) -> Iterator[Any]:
+        """Make the GPU active, and give another library's array as CuPy's, for work to be queued.
+
+        A producer makes plait's stream wait for its own current one. But `active` has just changed
+        CuPy's, so that wait is made here. And a pool reuses memory as soon as it is dropped, which
+        is safe only within one stream, so the array is kept until the work is done.
+        """
+        theirs = self.cupy.cuda.get_current_stream(self.number)
+        with self.active():
+            if theirs is not self.stream:
+                self.stream.wait_event(theirs.record())
+            yield (array := self.cupy.from_dlpack(producer))
+            while self._sources and self._sources[0][1].done:
+                self._sources.popleft()
+            self._sources.append((array, end := self.stream.record()))
+            if theirs is not self.stream:
+                theirs.wait_event(end)
 
     # The rest need the GPU to be active.
 
@@ -85,6 +107,7 @@ class Gpu:
         if array.nbytes:
             kind = self._runtime.memcpyDeviceToHost
             self._runtime.memcpy(array.ctypes.data, address, array.nbytes, kind)
+            self._sources.clear()
         return array
 
     def copy(self, target: int, source: int, nbytes: int, stream: Any) -> None:
