@@ -12,6 +12,7 @@ from plait.lazy.cuts import READY, consider_cut
 from plait.lazy.nodes import UNKNOWABLE, Group, Node, Step, pick
 from plait.lazy.summaries import note_summary
 from plait.lazy.traces import current
+from plait.lazy.traps import numpy_settings, refuse_traps
 
 _allocate = object.__new__
 _clock: float = 0  # The weight of all that has been recorded. A race only blurs an estimate.
@@ -24,6 +25,8 @@ def record(step: Step, operands: tuple[Node, ...], kind: type[Node] = Node) -> N
     many times, and all that has been recorded since its oldest pending node.
     """
     global _clock
+    if numpy_settings(None) is not None:
+        refuse_traps(step.body)
     own, since = step.weight, _clock
     inherited: float = 0
     for operand in operands:

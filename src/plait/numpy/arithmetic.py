@@ -398,9 +398,7 @@ def from_parts(real_part: Array, imaginary_part: Array) -> Array:
 
 def real(x: Any, /) -> Array:
     x = as_viewable(x)
-    if not is_complex(x.dtype):
-        return x
-    part = view(x, Component(is_real=True), x.shape)
+    part: Array = view(x, Component(is_real=True), x.shape) if is_complex(x.dtype) else x
     return weakened(part) if x.spec.weak else part
 
 

@@ -1,7 +1,6 @@
 """`seterr` and `errstate`, less the settings that plait cannot honour.
 
-Kernels do not watch the processor's floating-point flags. A program that asked to be stopped at a
-division by zero would run on with an infinity, so the request is refused.
+They are refused at once here. If NumPy itself is given them, `lazy/traps.py` refuses arithmetic.
 """
 
 from __future__ import annotations
@@ -12,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from plait.errors import PlaitValueError
+from plait.lazy.traps import TRAPS
 from plait.numpy.arguments import numpys_errors
-
-_REFUSED = ("raise", "call", "log")
 
 
 def _require_passive(function: str, settings: Mapping[str, Any]) -> None:
     for name, setting in settings.items():
-        if setting in _REFUSED:
+        if setting in TRAPS:
             raise PlaitValueError(
                 f"{function}({name}={setting!r}) is not supported, because plait does not detect "
                 "floating-point errors. Test the result with plait.numpy.isfinite instead"

@@ -18,6 +18,7 @@ from plait.ir.equivalence import region_key
 from plait.lazy.evaluation import evaluate
 from plait.lazy.programs import backend_for, checked_module_of, module_of
 from plait.lazy.traces import current
+from plait.lazy.traps import is_trapping, refuse_traps
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import is_labelled, node_of, to_numpy
 from plait.numpy.data_types import PYTHON_SCALARS
@@ -102,7 +103,7 @@ class Jitted:
         self._quick: dict[Hashable, Compiled] = {}  # The same programs, by keys that cost less.
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if current.trace is not None or self._parameters.has_static:
+        if current.trace is not None or self._parameters.has_static or is_trapping():
             return self._call(arguments, keywords)
         key: list[Any] = []
         leaves: Sequence[Any] = arguments
@@ -136,6 +137,7 @@ class Jitted:
             return self._function(*arguments, **keywords)  # Only their own library knows labels.
         compiled = self._program_for(call, quick_key) if current.trace is None else None
         recording = compiled.recording if compiled else self._recording(call)
+        refuse_traps(recording.traced.region)
         if not (compiled and compiled.is_pure) and recording.is_misled_by(leaves):
             return self._call_untraced(call)
         if compiled is None:
