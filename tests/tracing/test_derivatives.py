@@ -220,3 +220,11 @@ def test_the_derivative_of_pinv_sees_the_values_that_it_drops(shape):
 def test_the_taps_of_convolve_are_differentiated_and_batched():
     slopes = plait.vmap(plait.grad(lambda taps: xp.convolve(X, taps).sum()))(W[:, :3])
     close(slopes, np.full((4, 3), X.sum()))
+
+
+@pytest.mark.parametrize("rule", [xp.sign, lambda ct: xp.clip(ct, -1, 1), lambda ct: ct * ct])
+def test_jvp_refuses_a_rule_that_is_not_linear(rule):
+    function = plait.custom_vjp(lambda x: x)
+    function.defvjp(lambda x: (x, None), lambda _, cotangent: (rule(cotangent),))
+    with pytest.raises(plait.PlaitError, match="linear in its cotangent"):
+        plait.jvp(function, (1.0,), (5.0,))

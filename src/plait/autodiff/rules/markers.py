@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import compress
 
 from plait.autodiff.batching import batched_region, widened
-from plait.autodiff.dependence import call, is_differentiable
+from plait.autodiff.dependence import call, dependent_results, inputs_of, is_differentiable
 from plait.autodiff.forward import push_forward
 from plait.autodiff.markers import CHECKPOINT, CUSTOM_VJP, STOP_GRADIENT, WITH_FLOAT
 from plait.autodiff.reverse import Tape
 from plait.autodiff.rulebook import Batch, Derivatives, Flags, Pullback, RuleBuilder, Rules, Values
 from plait.autodiff.rules.elementwise import batch_elementwise
 from plait.checks.ops import CHECK
+from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.rounding import PRODUCTS
 from plait.errors import PlaitValueError
-from plait.ir import Op
+from plait.ir import Op, Region, Trait
 from plait.opt.tensor.constants import array_of
+
+_LINEAR = frozenset(
+    {hlo.ADD, hlo.SUBTRACT, hlo.NEGATE, hlo.SELECT, hlo.CONVERT, hlo.REDUCE_PRECISION, CHECK}
+    | {hlo.REAL, hlo.IMAG, hlo.COMPLEX, chlo.CONJ}
+)
 
 
 def _checkpoint_forward(
@@ -71,8 +79,29 @@ def _custom_forward(
     results, saved = _run_forward_rule(builder, op, inputs)
     backward, arguments = op.regions[2], [*saved, *map(builder.zeros_like, results)]
     active = [*[False] * len(saved), *map(is_differentiable, op.results)]
+    _require_linear(backward, active)
     found = Tape(builder, backward, arguments, active).pull(tangents[: len(backward.results)])
     return results, found[len(saved) :]
+
+
+def _require_linear(backward: Region, active: Flags) -> None:
+    """Refuse a rule that clips or normalises its cotangent, say. That has no transpose."""
+    linear = set(compress(backward.arguments, active))
+    for op in backward.ops:
+        flags = [value in linear for value in inputs_of(op)]
+        if not any(flags):
+            continue
+        is_linear = Trait.ELEMENTWISE not in op.kind.traits or op.kind in _LINEAR
+        if op.kind in (hlo.MULTIPLY, *PRODUCTS):
+            is_linear = not all(flags)
+        elif op.kind is hlo.DIVIDE:
+            is_linear = not flags[1]
+        if not is_linear:
+            raise PlaitValueError(
+                f"jvp needs a custom_vjp rule that is linear in its cotangent: {op.kind} is not",
+                op.location,
+            )
+        linear.update(compress(op.results, dependent_results(op, flags, is_differentiable)))
 
 
 def _refuse_captured_derivatives(op: Op, active: Flags) -> None:
