@@ -1,5 +1,6 @@
 """A jitted function sees the present value of whatever it reads from outside."""
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -300,3 +301,25 @@ def test_a_jitted_function_pickles(monkeypatch):
     head(X, 1)
     assert pickle.loads(pickle.dumps(head))(X, 2).shape == (2,)
     assert pickle.loads(pickle.dumps(module.double)) is module.double
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: plait.grad(f),
+        lambda f: plait.vmap(plait.value_and_grad(plait.checkpoint(f)), out_axes=-1),
+        lambda f: plait.grad(plait.jit(f)),
+        lambda f: plait.shard_map(
+            plait.vmap(f), mesh=plait.Mesh({"x": 3}), in_specs=plait.P("x"), out_specs=plait.P("x")
+        ),
+    ],
+)
+def test_a_jitted_transform_pickles(transform):
+    jitted = plait.jit(transform(xp.sum))
+    assert np.array_equal(pickle.loads(pickle.dumps(jitted))(X), jitted(X))
+
+
+def test_a_custom_derivative_can_be_copied():
+    doubled = plait.custom_vjp(lambda x: x)
+    doubled.defvjp(lambda x: (x, None), lambda _, cotangent: (2 * cotangent,))
+    assert plait.grad(copy.deepcopy(doubled))(1.0) == 2

@@ -16,6 +16,7 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import call
 from plait.numpy.conversion import as_array
 from plait.tracing.arguments import Function
+from plait.tracing.pickling import made_by
 from plait.tracing.snapshots import refusing_effects
 from plait.tracing.trace import leaf_spec, name_of, row_spec, trace_leaves, unsupported_write
 from plait.tracing.trees import NAMESPACE, flatten
@@ -62,7 +63,7 @@ def vmap(
         examples = [*traced.specs, *traced.targets(specs)]
         return traced.finish(targets, list(map(_placed, results, wanted, examples)))
 
-    return mapped
+    return made_by(mapped, vmap, fun, in_axes=in_axes, out_axes=out_axes, axis_size=axis_size)
 
 
 def _axis_of_each(option: str, axes: Any, tree: Any) -> list[int | None]:

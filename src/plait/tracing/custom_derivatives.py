@@ -25,6 +25,9 @@ from plait.tracing.trees import flatten, tree_map
 class _Nesting(threading.local):
     depth = 0
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Nesting, ()
+
 
 class custom_vjp:
     """A function whose reverse derivative is given by `defvjp`. Use it as a decorator."""

@@ -20,6 +20,7 @@ from plait.numpy.binding import apply, bind, call
 from plait.numpy.conversion import as_array
 from plait.tracing.arguments import Function, function_of, leaves_like, pair_of, positions, shown
 from plait.tracing.manual_axes import checked_axes
+from plait.tracing.pickling import made_by
 from plait.tracing.trace import Traced, leaf_spec, name_of, trace
 from plait.tracing.trees import flatten, tree_map
 from plait.tracing.writes import refuse_overlaps
@@ -42,7 +43,7 @@ def grad(
         value, gradients = both(*arguments, **keywords)
         return (gradients, value[1]) if has_aux else gradients
 
-    return gradient
+    return made_by(gradient, grad, fun, argnums=argnums, has_aux=has_aux, holomorphic=holomorphic)
 
 
 def value_and_grad(
@@ -63,7 +64,9 @@ def value_and_grad(
         result = (value, *aux) if has_aux else value
         return result, gradients[0] if isinstance(argnums, int) else gradients
 
-    return both
+    return made_by(
+        both, value_and_grad, fun, argnums=argnums, has_aux=has_aux, holomorphic=holomorphic
+    )
 
 
 def _check_differentiable(arguments: Any, holomorphic: bool) -> None:
@@ -162,4 +165,4 @@ def checkpoint(fun: Function, *, static_argnums: int | Sequence[int] = ()) -> Fu
         values = bind(CHECKPOINT, [*leaves, *traced.captured], regions=[traced.region])
         return traced.finish(leaves, values)
 
-    return recomputed
+    return made_by(recomputed, checkpoint, fun, static_argnums=static_argnums)

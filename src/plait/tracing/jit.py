@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cached_property, reduce, update_wrapper
+from functools import cached_property, update_wrapper
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +27,7 @@ from plait.numpy.python_integers import TracedNumberError
 from plait.tracing.compiled import Compiled, is_ready, plan_writes, runner_value
 from plait.tracing.edits import Editing
 from plait.tracing.manual_axes import manual_axes_key
+from plait.tracing.pickling import found_by_name, portable, twin_of
 from plait.tracing.recordings import Recording, record_call
 from plait.tracing.signatures import Call, Parameters
 from plait.tracing.trace import name_of
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 Chooser = Callable[[Module], Module]  # Gives a module the shardings that it lacks.
 
 _SIGNATURES_KEPT = 256
+_TWIN = "._by_name"
 
 
 def jit(
@@ -236,20 +237,18 @@ class Jitted:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """The function and the options are pickled. Programs are compiled again where needed."""
-        is_decorated = _found_by_name(self._function) is self
+        is_decorated = found_by_name(self._function) is self
         if is_decorated and not isinstance(self._function, FunctionType):
             return self._function.__qualname__
-        return _unpickled, (self._by_name if is_decorated else self._function, self._options)
+        return _unpickled, (
+            self._by_name if is_decorated else portable(self._function),
+            self._options,
+        )
 
     @cached_property
     def _by_name(self) -> Callable[..., Any]:
         """A twin of the function that `pickle` can look up, now that its own name means this."""
-        f: Any = self._function
-        twin = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
-        twin.__kwdefaults__, twin.__module__ = f.__kwdefaults__, f.__module__
-        twin.__dict__.update(f.__dict__)
-        twin.__qualname__ = f"{f.__qualname__}._by_name"
-        return twin
+        return twin_of(self._function, _TWIN)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -258,16 +257,9 @@ class Jitted:
         return f"<plait.jit of {name_of(self._function)}>"
 
 
-def _found_by_name(function: Any, suffix: str = "") -> Any:
-    """What the function's module has under its name, less a suffix."""
-    path = getattr(function, "__qualname__", "").removesuffix(suffix).split(".")
-    module = sys.modules.get(getattr(function, "__module__", ""))
-    return reduce(lambda holder, name: getattr(holder, name, None), path, module)
-
-
 def _unpickled(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     """A decorated function of an imported module is that module's own, with all its programs."""
-    found = _found_by_name(function, "._by_name")
+    found = found_by_name(function, _TWIN)
     is_ours = isinstance(found, Jitted) and vars(found).get("_by_name") is function
     return found if is_ours else jit(function, **options)
 

@@ -24,6 +24,7 @@ from plait.opt.rewrite import count_uses
 from plait.opt.tensor.liveness import without_dead_values
 from plait.tracing.manual_axes import ManualAxis, made_manual, require_free
 from plait.tracing.meshes import Mesh, P, sdy_mesh, sharding_of
+from plait.tracing.pickling import made_by
 from plait.tracing.trace import name_of, trace_leaves
 from plait.tracing.trees import NAMESPACE, flatten
 from plait.tracing.variance import varying_results, with_copies_counted
@@ -47,6 +48,7 @@ def shard_map(
     leaves out, and to `grad` a value that devices agree on is one value. With no function, this
     gives a decorator.
     """
+    options = {name: value for name, value in locals().items() if name != "function"}
     region = _ManualRegion(mesh, axis_names)
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,7 +56,7 @@ def shard_map(
         def mapped(*arguments: Any) -> Any:
             return region.apply(function, arguments, in_specs, out_specs, check_vma)
 
-        return mapped
+        return made_by(mapped, shard_map, function, **options)
 
     return decorate if function is None else decorate(function)
 
