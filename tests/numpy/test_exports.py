@@ -118,6 +118,12 @@ def test_a_traced_function_keeps_labels_or_refuses_them():
             call()
 
 
+def test_a_ufuncs_methods_keep_labels():
+    series = pytest.importorskip("pandas").Series([2, 0, np.nan], list("xyz"))
+    assert xp.maximum.accumulate(series).equals(np.maximum.accumulate(series))
+    assert repr(xp.add.reduce(series)) == repr(np.add.reduce(series))
+
+
 def test_a_series_is_an_index():
     series = pytest.importorskip("pandas").Series([2, 0, 1], list("xyz"))
     assert_same(

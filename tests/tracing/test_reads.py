@@ -323,3 +323,9 @@ def test_a_custom_derivative_can_be_copied():
     doubled = plait.custom_vjp(lambda x: x)
     doubled.defvjp(lambda x: (x, None), lambda _, cotangent: (2 * cotangent,))
     assert plait.grad(copy.deepcopy(doubled))(1.0) == 2
+
+
+def test_adding_a_traced_array_to_a_numpy_array_says_what_to_do():
+    total = np.zeros(3)
+    with pytest.raises(PlaitError, match="Pass the array to jit as an argument"):
+        plait.jit(lambda x: total.__iadd__(x))(X)

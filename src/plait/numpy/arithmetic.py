@@ -83,9 +83,13 @@ def _combining(reference: np.ufunc, kind: OpDef, reduction: str) -> Binary:
     """A function that also has the methods `reduce` and `accumulate`, as NumPy's does."""
 
     def reduce(x: Any, /, axis: Any = 0, **options: Any) -> Any:
+        if is_labelled(type(x)):
+            return reference.reduce(x, axis=axis, **options)
         return getattr(xp, reduction)(x, axis, **options)
 
-    def accumulate(x: Any, /, axis: int = 0) -> Array:
+    def accumulate(x: Any, /, axis: int = 0) -> Any:
+        if is_labelled(type(x)):
+            return reference.accumulate(x, axis=axis)
         x = as_array(x)
         return xp.reductions.cumulative(x, kind, axis, reduce(x, ()).dtype)
 

@@ -28,7 +28,7 @@ from plait.numpy.data_types import (
     promote,
     result_type,
 )
-from plait.numpy.memory import writing
+from plait.numpy.memory import check_writable_now, writing
 from plait.numpy.primitives import converted, expanded
 from plait.numpy.python_integers import narrowed
 from plait.numpy.views import write
@@ -284,6 +284,8 @@ def apply_numpy_ufunc(
             return with_options(function, inputs, out, where, options.get("dtype"))
     if any(type(output) is Array for output in outputs):
         raise PlaitTypeError(f"{ufunc.__name__} cannot write to a plait array with these options")
+    if outputs and any(type(x) is Array and x.is_traced for x in inputs):
+        check_writable_now(outputs[0])  # As for `total += x`, where `total` is NumPy's.
     options = {name: _evaluated(value) for name, value in options.items()}
     return getattr(ufunc, method)(*map(_evaluated, inputs), **options)
 
