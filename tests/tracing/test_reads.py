@@ -4,9 +4,11 @@ import copy
 import dataclasses
 import functools
 import itertools
+import os
 import pickle
 import random
 import sys
+import time
 import types
 from unittest import mock
 
@@ -33,6 +35,7 @@ pair = collections.namedtuple("Pair", "a b")(table, 1)
 
 def helper(x): return x * rate
 def with_default(x, by=table): return x * by
+def with_keyword(x, *, by=2): return x * by
 inner, bound = plait.jit(helper), functools.partial(np.multiply, table)
 
 class Base:
@@ -82,6 +85,9 @@ generic.register(str, lambda _: rate)
         ("x * lent", "table[1] = 7"),
         ("x * pair.a", "table[1] = 7"),
         ("with_default(x)", "table[1] = 7"),
+        ("with_default(x)", "with_default.__defaults__ = (7,)"),
+        ("with_keyword(x)", "with_keyword.__kwdefaults__['by'] = 7"),
+        ("helper(x)", "helper.__code__ = (lambda x: -x).__code__"),
         ("bound(x)", "table[1] = 7"),
         ("x * settings['rate']", "settings['rate'] = 3.0"),
         ("x * settings.get('other', 1)", "settings['other'] = 3.0"),
@@ -222,7 +228,8 @@ def test_an_array_too_large_to_compare_is_read_afresh(monkeypatch):
 
 def test_libraries_cost_nothing():
     reads = find_reads(lambda x: xp.sum(np.pi * x) + functools.reduce(plait.grad, x))
-    assert (reads.places, reads.arrays, reads.generators) == ([], [], [])
+    assert [type(value) for _, value in reads.places] == [types.CodeType]
+    assert (reads.arrays, reads.generators) == ([], [])
 
 
 @pytest.mark.parametrize("kind", [np.zeros, xp.zeros])
@@ -329,3 +336,70 @@ def test_adding_a_traced_array_to_a_numpy_array_says_what_to_do():
     total = np.zeros(3)
     with pytest.raises(PlaitError, match="Pass the array to jit as an argument"):
         plait.jit(lambda x: total.__iadd__(x))(X)
+
+
+def counters():
+    time, counts, stack, numbers = 0.0, {"calls": 0}, [1.0] * 9, itertools.count()
+
+    def advance():
+        nonlocal time
+        time += 1
+        return time
+
+    def count():
+        counts["calls"] += 1
+        return counts["calls"]
+
+    return [advance, count, lambda: stack.pop() * (9 - len(stack)), lambda: next(numbers) + 1]
+
+
+@pytest.mark.parametrize("count", counters())
+def test_a_counter_advances_on_each_call_and_is_refused_in_a_loop(count):
+    jitted = plait.jit(lambda x: x + count())
+    assert [float(jitted(0.0)) for _ in range(3)] == [1, 2, 3]
+    with pytest.raises(PlaitError, match="only once"):
+        plait.fori_loop(0, 3, lambda i, x: x + count(), 0.0)
+
+
+def test_a_loop_may_fill_a_cache():
+    cache = {}
+    assert plait.fori_loop(0, 3, lambda i, x: x + cache.setdefault("rate", 2.0), 0.0) == 6
+
+
+def test_a_history_of_traced_arrays_never_seems_empty():
+    history = []
+    step = plait.jit(lambda x: history.append({"energy": x.sum()}))
+    for _ in range(3):
+        history.clear()
+        step(X)
+        with pytest.raises(PlaitError, match="leaked"):
+            sum(entry["energy"] for entry in history)
+
+
+def test_clocks_files_and_the_environment_are_read_on_each_call(tmp_path, monkeypatch):
+    path = tmp_path / "rate.txt"
+    readers = [
+        lambda: float(path.read_text()),
+        lambda: np.loadtxt(path),
+        lambda: float(os.environ["RATE"]),
+    ]
+    functions = [plait.jit(lambda x, read=read: x * read()) for read in readers]
+    for rate in (1, 2, 3):
+        path.write_text(str(rate))
+        monkeypatch.setenv("RATE", str(rate))
+        assert [float(function(1.0)) for function in functions] == [rate] * 3
+    clock = plait.jit(lambda: time.perf_counter_ns())
+    assert int(clock()) < int(clock())
+
+
+def test_a_name_alone_fetches_nothing():
+    traces, state = [], types.SimpleNamespace(time=2.0, load=lambda: 1.0)
+
+    @plait.jit
+    def function(key):
+        traces.append(None)
+        return plait.random.randint(key, (), 0, 9) * state.time * state.load()
+
+    for seed in range(3):
+        function(plait.random.key(seed))
+    assert len(traces) == 1

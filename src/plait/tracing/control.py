@@ -28,6 +28,7 @@ from plait.numpy.checks import tracing_a_branch
 from plait.numpy.conversion import as_array
 from plait.numpy.python_integers import fit_check, fitting, narrowed, successor
 from plait.tracing.arguments import Function, fits, shown, with_dtype
+from plait.tracing.edits import Assignments
 from plait.tracing.loop_writes import StateWrites
 from plait.tracing.snapshots import refusing_effects
 from plait.tracing.trace import Traced, leaf_spec, name_of, row_spec, trace, unsupported_write
@@ -41,7 +42,18 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
     """`true_fun(*operands) if pred else false_fun(*operands)`. Only one of them runs."""
     if leaf_spec(pred).shape:
         raise PlaitTypeError(f"cond needs a scalar to test, not {shown(pred)}")
-    first, second = _trace_branch(true_fun, operands), _trace_branch(false_fun, operands)
+    assignments, arms = Assignments(), (true_fun, false_fun)
+    traces = [_trace_branch(assignments.noting(arm), operands) for arm in arms]
+    if not assignments.keys:
+        return _branch(pred, operands, *traces)
+    # Each arm must also give the members that only the other one changes.
+    traces = [_trace_branch(assignments.reporting(arm), operands) for arm in arms]
+    result, members = _branch(pred, operands, *traces)
+    assignments.make(operands, members)
+    return result
+
+
+def _branch(pred: Any, operands: Sequence[Any], first: Traced, second: Traced) -> Any:
     specs = [b if fits(a, b) else a for a, b in zip(first.specs, second.specs, strict=False)]
     if first.structure != second.structure or not all(map(fits, second.specs, specs)):
         raise PlaitTypeError(
@@ -81,7 +93,8 @@ def _trace_branch(function: Function, operands: Sequence[Any]) -> Traced:
 
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     """`while cond_fun(value): value = body_fun(value)`, from `init_val`. Gives the last value."""
-    body, state = _trace_body(wraps(body_fun)(lambda value: (body_fun(value), None)), init_val)
+    assignments, paired = Assignments(), wraps(body_fun)(lambda value: (body_fun(value), None))
+    body, state = _trace_body(assignments.noting_state(paired), init_val)
     leaves, structure = flatten(state)
     with refusing_effects("a loop", cond_fun, draws=False):
         test = trace(cond_fun, state)
@@ -112,7 +125,9 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
 
     results = _run(build, leaves, test.captured, body.captured)
     writes.make(results, results[count] if writes.needs_trips else None, first_trip)
-    return structure.unflatten(results[:count])
+    last = structure.unflatten(results[:count])
+    assignments.make_as(init_val, last)
+    return last
 
 
 def fori_loop(
@@ -153,7 +168,8 @@ def scan(
     """
     stacks = flatten(xs)[0]
     trips = _common_length(stacks, length)
-    body, state = _trace_body(f, init, tree_map(row_spec, xs))
+    assignments = Assignments()
+    body, state = _trace_body(assignments.noting_state(f), init, tree_map(row_spec, xs))
     leaves = flatten(state)[0]
     count = len(leaves)
     specs = [*map(leaf_spec, leaves), *body.specs[count:]]
@@ -184,6 +200,7 @@ def scan(
     for stack, value in zip(changed, results[len(specs) :], strict=True):
         write_back(stack, value)
     carry, ys = body.structure.unflatten(results[: len(specs)])
+    assignments.make_as(init, carry)
     return carry, ys
 
 

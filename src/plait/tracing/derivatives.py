@@ -19,6 +19,7 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, bind, call
 from plait.numpy.conversion import as_array
 from plait.tracing.arguments import Function, function_of, leaves_like, pair_of, positions, shown
+from plait.tracing.edits import Assignments
 from plait.tracing.manual_axes import checked_axes
 from plait.tracing.pickling import made_by
 from plait.tracing.trace import Traced, leaf_spec, name_of, trace
@@ -83,17 +84,22 @@ def _check_scalar(value: Any, name: str, holomorphic: bool) -> None:
         raise PlaitTypeError(f"grad needs {name} to give a {kind.value} scalar, not {shown(value)}")
 
 
-def _trace_with_aux(fun: Function, primals: Sequence[Any], has_aux: bool) -> Traced:
-    """The traced function gives `(result, aux)`, where `aux` is None unless there is one."""
+def _trace_with_aux(
+    fun: Function, primals: Sequence[Any], has_aux: bool
+) -> tuple[Traced, Assignments]:
+    """The traced function gives its result, `aux` or None, and the members that it assigns."""
+    assignments = Assignments()
+    reporting = assignments.reporting(fun)
 
     @wraps(fun)
-    def paired(*arguments: Any) -> tuple[Any, Any]:
-        result = fun(*arguments)
-        return pair_of(result, fun, "a pair, (result, aux)") if has_aux else (result, None)
+    def paired(*arguments: Any) -> tuple[Any, ...]:
+        result, members = reporting(*arguments)
+        pair = pair_of(result, fun, "a pair, (result, aux)") if has_aux else (result, None)
+        return *pair, members
 
     traced = trace(paired, *primals, writes=True)
     refuse_overlaps("a derivative", traced, flatten(primals)[0], fun)
-    return traced
+    return traced, assignments
 
 
 def _are_inexact(values: Sequence[Value], count: int) -> list[bool]:
@@ -107,7 +113,7 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     `pullback` takes a cotangent like the result, and gives a tuple with one for each primal.
     """
     leaves, structure = flatten(primals)
-    traced = _trace_with_aux(fun, primals, has_aux)
+    traced, assignments = _trace_with_aux(fun, primals, has_aux)
     region, outputs = traced.region, traced.structure.child(0)
     active = [i < len(leaves) for i in range(len(region.arguments))]
     seeded = _are_inexact(region.results, outputs.num_leaves)
@@ -118,7 +124,8 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
         ends = [*compress(region.results, seeded)], region.arguments[: len(leaves)]
         backward = counting_copies_once(backward, *ends, axes)
         residuals = [*compress(values, seeded), *stop_gradient(leaves), *residuals]
-    result, aux = traced.finish(leaves, values[: len(seeded)])
+    result, aux, members = traced.finish(leaves, values[: len(seeded)])
+    assignments.make(primals, members)
 
     def pullback(cotangent: Any) -> Any:
         given = leaves_like(cotangent, outputs, traced.specs, "the cotangent")
@@ -135,12 +142,13 @@ def jvp(
         raise PlaitTypeError("jvp takes its primals and its tangents as tuples or lists")
     leaves, structure = flatten(tuple(primals))
     given = leaves_like(tuple(tangents), structure, list(map(leaf_spec, leaves)), "the tangents")
-    traced = _trace_with_aux(fun, primals, has_aux)
+    traced, assignments = _trace_with_aux(fun, primals, has_aux)
     active, count = _are_inexact(traced.region.arguments, len(leaves)), len(traced.region.results)
     region = transforms.jvp(traced.region, active)
     values = call(region, [*leaves, *traced.captured, *compress(given, active)])
-    result, aux = traced.finish(leaves, values[:count])
-    tangent, _ = traced.structure.unflatten(values[count : count + len(traced.specs)])
+    result, aux, members = traced.finish(leaves, values[:count])
+    assignments.make(primals, members)
+    tangent, *_ = traced.structure.unflatten(values[count : count + len(traced.specs)])
     return (result, tangent, aux) if has_aux else (result, tangent)
 
 
@@ -160,9 +168,12 @@ def checkpoint(fun: Function, *, static_argnums: int | Sequence[int] = ()) -> Fu
         static = positions(static_argnums, arguments)
         dynamic = [i for i in range(len(arguments)) if i not in static]
         partial, chosen = function_of(fun, dynamic, arguments, keywords)
-        traced, leaves = trace(partial, *chosen, writes=True), flatten(chosen)[0]
+        assignments, leaves = Assignments(), flatten(chosen)[0]
+        traced = trace(assignments.reporting(partial), *chosen, writes=True)
         refuse_overlaps("checkpoint", traced, leaves, partial)
         values = bind(CHECKPOINT, [*leaves, *traced.captured], regions=[traced.region])
-        return traced.finish(leaves, values)
+        result, members = traced.finish(leaves, values)
+        assignments.make(chosen, members)
+        return result
 
     return made_by(recomputed, checkpoint, fun, static_argnums=static_argnums)

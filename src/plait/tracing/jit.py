@@ -140,7 +140,9 @@ class Jitted:
         recording = compiled.recording if compiled else self._recording(call)
         refuse_traps(recording.traced.region)
         if not (compiled and compiled.is_pure) and recording.is_misled_by(leaves):
-            return self._call_untraced(call)
+            return self._call_untraced(call, recording)
+        if recording.edits and recording.edits.reaches(call.arguments, recording.seen):
+            return self._call_untraced(call, recording)
         if compiled is None:
             result = recording.traced(leaves)
         else:
@@ -162,14 +164,20 @@ class Jitted:
         """Python's own numbers can do what traced ones could not, unless it is too late."""
         if compiled.changes_arrays:
             raise error
-        result = self._call_untraced(call)
+        result = self._call_untraced(call, compiled.recording)
         block(result)  # So that what fails again, such as a loop's state, raises here.
         return result
 
-    def _call_untraced(self, call: Call) -> Any:
-        """Lazy arrays get any aliasing right, since each write is made when it is reached."""
+    def _call_untraced(self, call: Call, recording: Recording) -> Any:
+        """Lazy arrays get any aliasing right, since each write is made when it is reached.
+
+        A dict or a list that the function also sees from outside is passed as it is.
+        """
         shared = [as_shared(x) for x in call.leaves]
-        arguments: Any = call.structure.unflatten(shared)
+        twins = dict(zip(map(id, call.leaves), shared, strict=True))
+        arguments = tree_map(
+            lambda x: twins.get(id(x), x), call.arguments, is_leaf=lambda x: id(x) in recording.seen
+        )
         editing = Editing(arguments, shared)
         result = call.apply(self._function, arguments)
         edits, arrays = editing.edits()

@@ -43,7 +43,7 @@ class Layers:
             for layer, weights in zip(functions, params, strict=False):
                 h = self._trace(layer, (weights, h), first=len(flatten(weights)[0]))
             self.results = self._trace(functions[-1], (h, y), first=0)
-        self._is_lasting = not draws.happened and not reads.advances
+        self._is_lasting = not (draws.happened or draws.fetched or reads.advances)
         self.captured = [array for traced in self.traces for array in traced.captured]
 
     def holds(self) -> bool:

@@ -49,6 +49,12 @@ _GENERATOR_MAKERS = frozenset(
     "default_rng RandomState SeedSequence MT19937 PCG64 PCG64DXSM Philox SFC64 "  # noqa: SIM905
     "Random SystemRandom urandom".split()
 )
+# Libraries' functions that may give something else each time: clocks, files and PyTorch's draws.
+FETCHERS = frozenset(
+    "time time_ns perf_counter perf_counter_ns monotonic monotonic_ns process_time now today "  # noqa: SIM905
+    "open input read readline readlines read_text read_bytes read_csv load loadtxt genfromtxt "
+    "fromfile loadmat imread rand randn randint randperm uuid4".split()
+)
 _COMPUTING = ("getattr", "vars", "asdict", "astuple")  # They read attributes that no code names.
 _NOT_IMPLICIT = ("__repr__", "__str__", "__del__", "__getstate__", "__setstate__", "__reduce__")
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__")  # An object is past these.
@@ -64,7 +70,10 @@ class Reads:
     sized: list[Any] = field(default_factory=list)  # Whose lengths are.
     arrays: list[Any] = field(default_factory=list)  # Of any library, whose elements are wanted.
     generators: list[Any] = field(default_factory=list)  # Of random numbers.
+    seen: dict[int, Any] = field(default_factory=dict)  # Every container and object, by its id.
+    calls_next: bool = False
     may_seed: bool = False  # Whether it may make a generator that the system seeds.
+    may_fetch: bool = False  # Whether it names one of `FETCHERS`.
     advances: bool = False  # Whether it may take the next item of an iterator.
 
 
@@ -78,7 +87,7 @@ def _package(module: str | None) -> str:
 
 
 @cache
-def _is_library(module: str | None) -> bool:
+def is_library(module: str | None) -> bool:
     package = _package(module)
     if package not in sys.stdlib_module_names:
         return package in _OURS or package in _LIBRARIES
@@ -103,7 +112,7 @@ def _is_array(value: Any) -> bool:
 
 def _is_read_by_library(kind: type) -> bool:
     """Whether it has a library's methods, which are not searched, that compute from its state."""
-    parents = [parent for parent in kind.__mro__ if _is_library(parent.__module__)]
+    parents = [parent for parent in kind.__mro__ if is_library(parent.__module__)]
     return any(
         _package(parent.__module__) in _MODEL_LIBRARIES
         or (issubclass(parent, Collection) and _package(parent.__module__) in _COLLECTION_MODULES)
@@ -118,9 +127,14 @@ def _contents(cell: Any) -> Any:
         return MISSING
 
 
+def _in_environment(name: str) -> str | None:
+    """Equal values are one object."""
+    return None if (value := os.environ.get(name)) is None else sys.intern(value)
+
+
 class _Search:
     def __init__(self, roots: Sequence[Any]) -> None:
-        self.reads, self._roots = Reads(), roots
+        self.reads = Reads()
         self._queue: deque[tuple[Any, Use]] = deque((root, Part.WHOLE) for root in roots)
         self._seen: dict[tuple[int, Use], Any] = {}  # Holding a value keeps its id its own.
         self._watched: set[tuple[int, Any]] = set()
@@ -138,6 +152,8 @@ class _Search:
                 self._read_attributes(each)
             done = len(self._objects)
         self._add_global_generators()
+        self.reads.may_fetch |= not FETCHERS.isdisjoint([*self._globals, *self._attributes])
+        self.reads.calls_next = "next" in self._globals
 
     def _add(self, value: Any, uses: Iterable[Use] = _WHOLE) -> None:
         if type(value) not in _ATOMS and value is not MISSING:
@@ -149,8 +165,8 @@ class _Search:
     def _read(self, holder: Any, name: Any, get: Callable[[], Any], uses: Iterable[Use]) -> None:
         """Note one place, unless it holds a library."""
         value = get()
-        is_library = isinstance(value, ModuleType) and _is_library(value.__name__)
-        if not is_library and (id(holder), name) not in self._watched:
+        is_theirs = isinstance(value, ModuleType) and is_library(value.__name__)
+        if not is_theirs and (id(holder), name) not in self._watched:
             self._watched.add((id(holder), name))
             self.reads.places.append((get, value))
         self._add(value, uses)
@@ -180,7 +196,7 @@ class _Search:
     def _visit_function(self, function: FunctionType, use: Use) -> None:
         code, scope = function.__code__, function.__globals__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        if _is_library(scope.get("__name__")):
+        if is_library(scope.get("__name__")):
             self._visit_library(function.__name__, scope.get("__name__"), use)
             if function.__module__ != "plait.numpy":  # It may wrap a user's function.
                 for value in filter(callable, map(_contents, cells.values())):
@@ -188,10 +204,11 @@ class _Search:
             self._add(vars(function).get("registry"))  # Of `functools.singledispatch`.
             return
         self._note(self._objects, function)
-        if function is not self._roots[0]:  # IPython's autoreload gives a helper new code.
-            self._read(function, "__code__", partial(getattr, function, "__code__"), ())
-        self._add(function.__defaults__)
-        self._add(tuple((function.__kwdefaults__ or {}).values()))
+        # IPython's autoreload gives a function new code.
+        self._read(function, "__code__", partial(getattr, function, "__code__"), ())
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name):  # Without any, no call that works can come to use one.
+                self._read(function, name, partial(getattr, function, name), _WHOLE)
         names = names_in(code)
         self._globals.update(names.globals)
         for name, uses in names.globals.items():
@@ -199,6 +216,9 @@ class _Search:
                 self._read_item(scope, name, uses)
         for name in names.strings & scope.keys() if "globals" in names.globals else ():
             self._read_item(scope, name, _WHOLE)
+        if not {"environ", "getenv"}.isdisjoint([*names.globals, *names.attributes]):
+            for name in filter(str.isidentifier, names.strings):
+                self._read(os.environ, name, partial(_in_environment, name), ())
         for name in cells.keys() & names.cells.keys():
             self._read(cells[name], None, partial(_contents, cells[name]), names.cells[name])
         for name, uses in names.attributes.items():
@@ -212,11 +232,12 @@ class _Search:
 
     def _visit_library(self, name: str, module: str | None, use: Use) -> None:
         """Another library than NumPy may draw from NumPy's global generator."""
+        self.reads.may_fetch |= name in FETCHERS
         self.reads.may_seed |= name in _GENERATOR_MAKERS and use is not Part.SEEDED
         self._uses_global_generators |= module in _RANDOM_MODULES or _package(module) in _LIBRARIES
 
     def _visit_module(self, module: ModuleType) -> None:
-        if _is_library(module.__name__):
+        if is_library(module.__name__):
             self._visit_library("", module.__name__, Part.WHOLE)
         else:
             self._note(self._objects, module)
@@ -226,12 +247,13 @@ class _Search:
             self._note(self.reads.arrays, value)
             for member in value.flat if type(value) is np.ndarray and value.dtype == "O" else ():
                 self._add(member)
-        if not _is_library(type(value).__module__):
+        if not is_library(type(value).__module__):
             self._note(self._objects, value)
 
     def _visit_container(self, container: Any, use: Use) -> None:
         kind = type(container)
-        if not _is_library(kind.__module__):
+        self.reads.seen[id(container)] = container
+        if not is_library(kind.__module__):
             self._note(self._objects, container)
         if kind is dict and isinstance(use, Key):
             self._read_item(container, use.value, _WHOLE)
@@ -245,8 +267,9 @@ class _Search:
 
     def _visit_object(self, value: Any, use: Use) -> None:
         kind = value if isinstance(value, type) else type(value)
+        self.reads.seen[id(value)] = value
         self.reads.advances |= isinstance(value, Iterator) and not isinstance(value, io.IOBase)
-        if not _is_library(kind.__module__):
+        if not is_library(kind.__module__):
             self._note(self._objects, value)
             return
         name = getattr(value, "__name__", "") if callable(value) else ""
@@ -278,7 +301,7 @@ class _Search:
             for name, uses in self._wanted(value, own, _is_read_by_library(type(value))):
                 self._read_item(own, name, uses)
         for parent in (value if is_class else type(value)).__mro__:
-            if _is_library(parent.__module__):
+            if is_library(parent.__module__):
                 continue
             members = vars(parent)
             for name, uses in self._wanted(value, members):

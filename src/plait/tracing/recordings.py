@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 from plait.lazy.nodes import UNKNOWABLE, Node, Spec, Step
@@ -13,11 +15,12 @@ from plait.lazy.traces import current
 from plait.numpy.arrays import Array
 from plait.numpy.binding import built_step
 from plait.numpy.memory import writing
-from plait.tracing.edits import Editing, Edits
+from plait.tracing.edits import Editing, Edits, refusing_edits
 from plait.tracing.reads import find_reads
 from plait.tracing.signatures import Call
 from plait.tracing.snapshots import Draws, Snapshot
 from plait.tracing.trace import Traced, mutable_scalars, name_of, trace_leaves
+from plait.tracing.trees import flatten
 from plait.tracing.writes import is_in_c_order, is_misled
 
 # So many traces of one signature compile in the numbers that they read. Later ones pass them to
@@ -31,6 +34,7 @@ class Recording(NamedTuple):
     snapshot: Snapshot | None  # None if the trace is good for one call only.
     arrays: list[Any]  # Those that the function can read besides its arguments.
     live: tuple[int, ...]  # The captured arrays that are the user's own, and so may change.
+    seen: Mapping[int, Any]  # The containers and objects that it can reach so, by their ids.
 
     def holds(self) -> bool:
         return self.snapshot is not None and self.snapshot.holds()
@@ -64,7 +68,13 @@ def record_call(
     reads = find_reads(function, *[value for _, value in call.static])
     snapshot, bake, declared = Snapshot(reads), earlier < _MOST_BAKED, mutable_scalars(call.leaves)
     may_change = snapshot.owners() if earlier and current.trace is None else []
-    with Draws(reads) as draws, _veiled(may_change) as veils:
+    logs = [(x, len(x)) for x in reads.seen.values() if isinstance(x, (list, deque))]
+    unedited = refusing_edits(
+        call.arguments,
+        f"{name_of(function)} changes a dict or a list from outside that is also its argument. "
+        "Change it through the argument, or pass a copy",
+    )
+    with unedited, Draws(reads) as draws, _veiled(may_change) as veils:
         traced = trace_leaves(
             on_leaves, call.specs(), name_of(function), bake, names, writes=True, declared=declared
         )
@@ -74,12 +84,20 @@ def record_call(
     snapshot.forget(unseen.values())
     is_passing = (
         draws.happened
+        or draws.fetched
         or reads.advances
         or any(x.is_traced for x in traced.captured)  # The trace around it will be another.
         or not {*map(id, traced.outside)} <= {*map(id, unseen.values())}
+        or any(_has_tracer(islice(log, length, None)) for log, length in logs)
         or not snapshot.holds()  # It has itself changed what it reads.
     )
-    return Recording(traced, edits, None if is_passing else snapshot, reads.arrays, live)
+    lasting = None if is_passing else snapshot
+    return Recording(traced, edits, lasting, reads.arrays, live, reads.seen)
+
+
+def _has_tracer(appended: Iterable[Any]) -> bool:
+    """Each call must then append its own, so that no list seems to hold fewer than it should."""
+    return any(type(x) is Array and x.is_traced for x in flatten(list(appended))[0])
 
 
 @lru_cache(maxsize=256)

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from numbers import Number
 from operator import is_
 from types import FrameType
 from typing import Any
@@ -23,7 +24,7 @@ from plait.numpy.arrays import Array
 from plait.numpy.devices import is_foreign_gpu_array
 from plait.numpy.memory import is_frozen, settled
 from plait.numpy.picks import unpicked
-from plait.tracing.reads import Reads, find_reads
+from plait.tracing.reads import FETCHERS, Reads, find_reads, is_library
 from plait.tracing.trace import name_of
 
 Condition = Callable[[], bool]
@@ -115,22 +116,27 @@ def _state_of(array: Any) -> tuple[Any, ...]:
 
 
 class Draws:
-    """While it is entered, it looks out for random numbers that NumPy or Python draws."""
+    """While it is entered, it looks out for random numbers that NumPy or Python draws.
+
+    It also tells whether the user's code has `fetched` something, such as the time or a file.
+    """
 
     def __init__(self, reads: Reads) -> None:
         self._reads = reads
-        self.happened = False
+        self.happened = self.fetched = False
 
     def __enter__(self) -> Draws:
         self._states = self._present_states()
-        self._is_profiling = self._reads.may_seed and sys.getprofile() is None
+        is_wanted = self._reads.may_seed or self._reads.may_fetch
+        self._is_profiling = is_wanted and sys.getprofile() is None
         if self._is_profiling:
-            sys.setprofile(self._notice_seeding)
+            sys.setprofile(self._notice)
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._is_profiling:
             sys.setprofile(None)
+        self.fetched |= self._reads.may_fetch and not self._is_profiling
         is_unseen = self._reads.may_seed and not self._is_profiling
         self.happened |= is_unseen or self._present_states() != self._states
 
@@ -140,10 +146,47 @@ class Draws:
             for each in self._reads.generators
         ]
 
+    def _notice(self, frame: FrameType, event: str, callee: Any) -> None:
+        self.fetched |= _is_fetch(frame, event, callee)
+        if self._reads.may_seed:
+            self._notice_seeding(frame, event, callee)
+
     def _notice_seeding(self, frame: FrameType, event: str, callee: Any) -> None:
         """A generator with no seed takes one from the system, which leaves no other sign."""
         is_pythons = event == "call" and frame.f_code is random.Random.seed.__code__
         self.happened |= callee is os.urandom or (is_pythons and frame.f_locals["a"] is None)
+
+
+def _is_fetch(frame: FrameType, event: str, callee: Any) -> bool:
+    """Whether a profiler's event is a call of one of `FETCHERS` by the user's code."""
+    if event == "c_call":
+        return getattr(callee, "__name__", "") in FETCHERS and not _is_librarys(frame)
+    if event != "call" or frame.f_code.co_name not in FETCHERS or frame.f_back is None:
+        return False
+    is_keyed = frame.f_globals.get("__name__") == "plait.random"
+    return not is_keyed and _is_librarys(frame) and not _is_librarys(frame.f_back)
+
+
+def _is_librarys(frame: FrameType) -> bool:
+    return is_library(frame.f_globals.get("__name__"))
+
+
+def _state_in(reads: Reads) -> dict[Callable[[], Any], Any]:
+    """The places that hold numbers and arrays. To fill an empty one, as a cache does, is fine."""
+    places = list(reads.places)
+    for each in reads.containers:
+        if isinstance(each, (dict, list)):
+            items = each.items() if isinstance(each, dict) else enumerate(each)
+            places += [(partial(operator.getitem, each, key), value) for key, value in items]
+    return {get: x for get, x in places if isinstance(x, (Number, Array, np.ndarray))}
+
+
+def _still_has(get: Callable[[], Any], old: Any) -> bool:
+    try:
+        new = get()
+    except LookupError:
+        return False
+    return new is old or (isinstance(old, Number) and type(new) is type(old) and new == old)
 
 
 @contextmanager
@@ -151,13 +194,15 @@ def refusing_effects(transform: str, function: Any, *others: Any, draws: bool) -
     """Around the tracing of a function that does not run exactly once, as a loop's body does not.
 
     What NumPy does while it is traced happens once all the same. So it must not write to NumPy's
-    arrays, and unless `draws` allows that, it must not draw NumPy's random numbers.
+    arrays or replace a number or an array from outside. Unless `draws` allows that, it must not
+    draw NumPy's random numbers, or take from an iterator.
     """
     reads = find_reads(function, *others)
     arrays = [
         x for x in reads.arrays if isinstance(x, np.ndarray) and x.nbytes <= _LARGEST_COMPARED
     ]
     unchanged = [condition for x in arrays for condition in _has_elements(x)]
+    state = _state_in(reads)
     with Draws(reads) as drawing:
         yield reads
     start = f"{transform} traces {name_of(function)} only once, so that cannot"
@@ -165,6 +210,13 @@ def refusing_effects(transform: str, function: Any, *others: Any, draws: bool) -
         raise TracerError(
             f"{start} draw NumPy's or Python's random numbers: they would be the same every time. "
             "Draw them beforehand and pass them in, or use plait.random"
+        )
+    if reads.advances and reads.calls_next and not draws:
+        raise TracerError(f"{start} take from an iterator. Take the items beforehand")
+    if not all(map(_still_has, state, state.values())):
+        raise TracerError(
+            f"{start} replace a number or an array from outside, as a counter does. "
+            "Pass it as an argument, and return its new value"
         )
     if not all(map(_call, unchanged)):
         raise TracerError(f"{start} write to a NumPy array from outside. Pass it as an argument")

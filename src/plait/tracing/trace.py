@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Container, Iterable, Sequence
+from contextlib import nullcontext
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ from plait.numpy.conversion import is_labelled, node_of
 from plait.numpy.data_types import PYTHON_SCALARS, dtype_of
 from plait.numpy.devices import CUDA, default_device, is_foreign_gpu_array
 from plait.records import record
+from plait.tracing.edits import refusing_edits
 from plait.tracing.trees import Structure, flatten
 from plait.tracing.writes import is_mutable, write_back
 
@@ -74,8 +76,18 @@ def trace(
 ) -> Traced:
     """Call `function` on stand-ins. A leaf is an array, a scalar, a `Spec` or a `TensorType`."""
     leaves, structure = flatten(arguments)
+
+    def on_leaves(*tracers: Array) -> Any:
+        given: Any = structure.unflatten(tracers)
+        problem = (
+            f"{name_of(function)} changes a dict or a list among its arguments, and this transform "
+            "cannot pass that change on. Change a copy of it instead"
+        )
+        with nullcontext() if writes else refusing_edits(given, problem):
+            return function(*given)
+
     return trace_leaves(
-        lambda *tracers: function(*structure.unflatten(tracers)),
+        on_leaves,
         [leaf_spec(leaf) for leaf in leaves],
         name_of(function),
         bake,
