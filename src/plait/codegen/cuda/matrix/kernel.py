@@ -118,16 +118,21 @@ class _Block:
 
         def step(number: Val, *state: Val) -> State:
             fetched = list(state[count:])
-            sums = self._multiplied(number, state[:count], self._refilling(number + 1, fetched))
+            refilling = self._refilling(number + 1, fetched, fetches=last > 1)
+            sums = self._multiplied(number, state[:count], refilling)
             self._meet()
             return [*sums, *fetched]
 
+        # The first two steps wait for memory together, while no sums need the registers yet.
         start = code.index(0)
-        fetched = [x for panel, run in self.runs for x in panel.fetch(start, run)]
-        list(self._refilling(start, fetched))
+        first, second = (
+            [x for panel, run in self.runs for x in panel.fetch(code.index(number), run)]
+            for number in (0, 1)
+        )
+        list(self._refilling(start, first, fetches=False))
         self._meet()
         zeros = [code.constant(0, "float")] * count
-        state = code.loop(start, last, 1, step, [*zeros, *fetched], tight=True)
+        state = code.loop(start, last, 1, step, [*zeros, *second], tight=True)
         return self._multiplied(code.index(last), state[:count], iter(()))
 
     def _stage(self, step: Val, panel: Panel) -> Val:
@@ -135,13 +140,14 @@ class _Block:
         before = 0 if panel is self.panels[0] else self.panels[0].nbytes
         return (step & 1) * self.stage_bytes + before
 
-    def _refilling(self, step: Val, fetched: list[Val]) -> Iterator[None]:
+    def _refilling(self, step: Val, fetched: list[Val], fetches: bool) -> Iterator[None]:
         """Put each run that was fetched for a step in shared memory, and fetch the next step's."""
         for n, (panel, run) in enumerate(self.runs):
             own = slice(n * RUN, (n + 1) * RUN)
             memory = self.code.offset(self.code.large_shared, self._stage(step, panel))
             panel.put(memory, run, fetched[own])
-            fetched[own] = panel.fetch(step + 1, run)
+            if fetches:
+                fetched[own] = panel.fetch(step + 1, run)
             yield
 
     def _multiplied(self, step: Val, sums: State, other_work: Iterator[None]) -> State:
