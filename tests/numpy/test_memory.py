@@ -171,3 +171,21 @@ def test_a_kept_mask_lets_its_source_go(monkeypatch):
         masks.append(u > 2)
     assert sources[0]() is None
     assert [bool(mask.all()) for mask in masks] == [i > 2 for i in range(12)]
+
+
+@pytest.mark.parametrize(
+    "view", [lambda m, x: m.diff(x, 0), lambda m, x: m.trim_zeros(x[::-1], "f")]
+)
+def test_functions_that_give_their_argument_back_give_a_view(view):
+    ours, theirs = xp.asarray([0.0, 1, 0, 2, 0, 0]), np.array([0.0, 1, 0, 2, 0, 0])
+    for m, x in ((xp, ours), (np, theirs)):
+        view(m, x)[...] += 5
+    np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_numpy_matrix_never_multiplies_elementwise():
+    a = np.array([[1.0, 2], [3, 4]])
+    np.testing.assert_array_equal(xp.asarray(a) * np.matrix(a), a @ a)
+    with pytest.raises(plait.PlaitError, match="whose \\* would become elementwise"):
+        plait.jit(lambda x: x * x)(np.matrix(a))

@@ -131,7 +131,9 @@ def _is_python_number(x: Any) -> bool:
 
 
 def _is_operand(other: Any) -> bool:
-    return isinstance(other, _OPERANDS) or hasattr(other, "__array__")
+    """A `numpy.matrix` is left to its own operators, since its `*` is a matrix product."""
+    is_array = isinstance(other, _OPERANDS) or hasattr(other, "__array__")
+    return is_array and not isinstance(other, np.matrix)
 
 
 def _method(name: str) -> Callable[..., Array]:

@@ -57,6 +57,18 @@ def _eager(original: Callable[..., Any], advice: str = "") -> Callable[..., Any]
     return function
 
 
+def trim_zeros(filt: Any, /, *arguments: Any, **options: Any) -> Any:
+    """`numpy.trim_zeros`, which evaluates its argument and gives a view of it."""
+    if type(filt) is not Array or filt.is_traced or not filt.ndim:
+        return _eager(np.trim_zeros)(filt, *arguments, **options)
+    values = np.array(filt)
+    with numpys_errors("trim_zeros"):
+        part = np.trim_zeros(values, *arguments, **options)
+    first = (part.ctypes.data - values.ctypes.data) // values.itemsize
+    corner = np.unravel_index(first, values.shape) if part.size else (0,) * part.ndim
+    return filt[tuple(slice(start, start + n) for start, n in zip(corner, part.shape, strict=True))]
+
+
 def by_numpy(name: str) -> Callable[..., Any]:
     """NumPy's function of this name, for operands among which one has labels."""
     return _eager(getattr(np, name), " beside one with labels. Use .to_numpy() to drop them")
@@ -120,7 +132,6 @@ roots = _eager(np.roots)
 save = _eager(np.save)
 savetxt = _eager(np.savetxt)
 savez = _eager(np.savez)
-trim_zeros = _eager(np.trim_zeros)
 unpackbits = _eager(np.unpackbits)
 unwrap = _eager(np.unwrap)
 vander = _eager(np.vander)

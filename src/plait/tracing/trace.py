@@ -187,6 +187,10 @@ def leaf_spec(leaf: Any) -> Spec:
         raise PlaitTypeError(
             f"cannot trace a {type(leaf).__name__}, whose labels would be lost. Use .to_numpy()"
         )
+    if isinstance(leaf, np.matrix):
+        raise PlaitTypeError(
+            "cannot trace a numpy.matrix, whose * would become elementwise. Use numpy.asarray and @"
+        )
     if _is_foreign_array(leaf):
         if default_device() == CUDA or is_foreign_gpu_array(leaf):
             return spec_of(tuple(leaf.shape), dtype_of(leaf.dtype), False, None, True)
