@@ -87,7 +87,7 @@ class Compiled:
         # Says whether the program still serves. None stands for "always".
         self.holds: Callable[[], bool] | None = self._holds
         if snapshot is not None and not self._live:
-            self.holds = None if snapshot.is_empty else snapshot.holds
+            self.holds = snapshot.quickest_test()
 
     @property
     def changes_arrays(self) -> bool:

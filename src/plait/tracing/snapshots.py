@@ -66,9 +66,14 @@ class Snapshot:
         self._getters = [get for get, _ in places]
         self._values = [value for _, value in places]
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._getters and not self._conditions
+    def quickest_test(self) -> Condition | None:
+        """As `holds`, or None if that is always so. Most functions read only their own code."""
+        if self._conditions or len(self._getters) > 1:
+            return self.holds
+        if not self._getters:
+            return None
+        (get,), (value,) = self._getters, self._values
+        return lambda: get() is value
 
     def holds(self) -> bool:
         is_same = all(map(is_, map(_call, self._getters), self._values))
