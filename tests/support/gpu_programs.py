@@ -120,6 +120,7 @@ PROGRAMS = {
     ),
     "transposed reshape": (lambda x: x.T.reshape(x.shape) + x, normal(48, 40, dtype=np.float64)),
     "running totals": (lambda x: (lax.cumsum(x, 1), lax.cummax(x, 0, reverse=True)), whole(20, 70)),
+    "running totals of a transpose": (lambda x: jnp.cumsum(x.T.ravel()), whole(15, 21)),
     "long running totals": (
         lambda x: (lax.cumsum(x, 1), lax.cumsum(x, 1, reverse=True)),
         whole(2, 5001),

@@ -124,10 +124,10 @@ def _repeats(kernel: Kernel, lanes: int, most_copies: int) -> int:
 
 def _scan_geometry(grid: Loops, store: Store) -> Geometry:
     """A warp takes a running total along a row together. Down columns, each thread is alone."""
-    (along,) = store.scan.loops
-    is_row = slope(store.address, along) in (1, -1) or trips(grid) < _FEWEST_COLUMNS
+    along = store.scan.loops  # Several, if it reads a transposed array as one row.
+    is_row = slope(store.address, along[-1]) in (1, -1) or trips(grid) < _FEWEST_COLUMNS
     is_shared = is_row and store.scan.combiner.order is Order.ANY
-    members = min(WARP, _power_of_two(along.extent // SCAN_STEPS))
+    members = min(WARP, _power_of_two(trips(along) // SCAN_STEPS))
     return Geometry(grid, members=members if is_shared else 1)
 
 
