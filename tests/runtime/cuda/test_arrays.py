@@ -132,6 +132,16 @@ def test_a_bad_index_behind_a_sharded_array_is_raised_by_block():
         plait.block(spread(plait.jit(lambda x, i: x[i])(x, indices)))
 
 
+@pytest.mark.usefixtures("any_gpu")
+def test_a_loop_never_waits_on_what_a_bad_index_gave():
+    """Counting down by twos would not end from an odd number, such as the array's last."""
+    x, index = xp.asarray([2.0, 4.0, 5.0], device="cuda"), xp.asarray(3, device="cuda")
+    start = plait.jit(lambda x, i: x[i])(x, index)
+    count_down = plait.jit(lambda n: plait.while_loop(lambda n: n != 0, lambda n: n - 2, n))
+    with pytest.warns(match="much faster"), pytest.raises(IndexError, match="index 3"):
+        count_down(start)
+
+
 def test_a_loop_of_checked_calls_seldom_waits(fake_gpu):
     step = plait.jit(lambda i: i[i])
     order, waits = xp.asarray(np.arange(9), device="cuda"), []

@@ -70,6 +70,7 @@ class Program:
             self._constants = {buffer: upload(buffer.constant) for buffer in constants}
             self._steps = list(self._batched(merge_small(instructions, self._slots)))
         self._labels = {step: n for n, step in enumerate(self._steps) if isinstance(step, Label)}
+        self._decides = any(isinstance(step, Switch) for step in self._steps)
         calls = [step for step in self._steps if isinstance(step, Call)]
         self._calls = {call: library_call(gpu, call.op, module) for call in calls}
 
@@ -121,6 +122,10 @@ class Program:
     def __call__(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         """All that can wait comes after the launches, while the GPU is busy with them."""
         gpu, kinds = self._gpu, tuple(map(type, arguments))
+        if self._decides:  # It waits anyway, and a loop might never end on a bad index's value.
+            for argument in arguments:
+                if type(argument) is DeviceArray:
+                    argument.settle()
         try:
             with gpu.active():
                 packed, uploaded, resident, places = self._layouts.get(kinds) or self._layout(kinds)
