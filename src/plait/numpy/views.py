@@ -131,6 +131,9 @@ class View:
             if _is_shared_on_host(self.base):
                 part = peek(Array(None, self))
                 return concrete(copied(part, part.dtype))
+            if trace is None and (memory := _shared_memory(self.base)):  # It is on the GPU.
+                evaluate([node := _read_lazily(memory, route)])
+                return node
             whole = self.base.node
         if (last := self._last_read) and last[0]() is whole and last[1] is trace:
             return last[2] if isinstance(last[2], Node) else last[2].node
@@ -162,9 +165,14 @@ class View:
         return look(value, self.route.path)
 
 
-def _is_shared_on_host(base: Array) -> bool:
+def _shared_memory(base: Array) -> Node | None:
+    """The memory that another library can reach, if any. What is read from it is read at once."""
     loan = base.loan and settled(base)
-    return loan is not None and loan.terms is not Terms.PICKED and loan.node.is_on_host
+    return None if loan is None or loan.terms is Terms.PICKED else loan.node
+
+
+def _is_shared_on_host(base: Array) -> bool:
+    return (memory := _shared_memory(base)) is not None and memory.is_on_host
 
 
 def _read_at_once(whole: Node, route: Route) -> Node:

@@ -179,6 +179,19 @@ def test_another_librarys_write_changes_only_the_array_that_it_shares():
     assert x.node is x.node  # The loan is over, so reading it copies nothing.
 
 
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize(
+    "part", [lambda x: x.T, lambda x: x[...], lambda x: x[2:4], lambda x: x[x[:, 0].argmax()]]
+)
+def test_jit_takes_part_of_an_array_that_is_shared(part):
+    x, double = xp.asarray(X, device="cuda"), plait.jit(lambda x: x * 2)
+    theirs, ours = gpu().cupy.from_dlpack(x), part(x)
+    before = double(ours)
+    assert is_on_gpu(before)
+    theirs += 1
+    np.testing.assert_array_equal([before, double(ours)], [part(X) * 2, part(X + 1) * 2])
+
+
 def test_dlpack_imports_share_only_when_asked(fake_gpu):
     theirs = X.view(ForeignArray).copy()
     shared, copy = xp.from_dlpack(theirs, copy=False), xp.from_dlpack(theirs)
