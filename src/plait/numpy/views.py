@@ -152,6 +152,8 @@ class View:
 
     def holder(self) -> Array:
         """An array of what the view shows, which the view keeps in place of that node."""
+        if self.base.own_node is None:  # It is on loan, so it can change and get no new node.
+            return Array(self.read())
         last = self._last_read
         if last and isinstance(last[2], Array) and last[0]() is self.base.own_node:
             return last[2]

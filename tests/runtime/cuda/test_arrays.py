@@ -192,6 +192,18 @@ def test_jit_takes_part_of_an_array_that_is_shared(part):
     np.testing.assert_array_equal([before, double(ours)], [part(X) * 2, part(X + 1) * 2])
 
 
+@pytest.mark.usefixtures("any_gpu")
+def test_a_view_that_was_read_before_sees_another_librarys_write():
+    x = xp.asarray(X, device="cuda")
+    backwards = x[::-1]
+    np.testing.assert_array_equal(backwards, X[::-1])
+    theirs = gpu().cupy.from_dlpack(x)
+    for count in (1, 2):
+        plait.block(x)
+        theirs += 1
+        np.testing.assert_array_equal(backwards, X[::-1] + count)
+
+
 def test_dlpack_imports_share_only_when_asked(fake_gpu):
     theirs = X.view(ForeignArray).copy()
     shared, copy = xp.from_dlpack(theirs, copy=False), xp.from_dlpack(theirs)
