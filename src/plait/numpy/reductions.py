@@ -382,7 +382,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     if integer(n, "n") < 0:
         raise PlaitValueError(f"the order of a difference cannot be {n}")
     if not n:
-        return x
+        return as_array(x)
     parts = [as_array(part) for part in (prepend, x, append) if part is not None]
     edge = with_extent(x.shape, axis, 1)
     result = concat([part if part.ndim else expanded(part, edge) for part in parts], axis)
