@@ -200,10 +200,11 @@ class Jitted:
         return compiled
 
     def _compile(self, call: Call, ended: frozenset[int]) -> Compiled:
+        given = call.specs()  # A view that the trace reads is pending again, and so on no device.
         recording = self._recording(call)
         body, plan = plan_writes(recording, call, ended)
         evaluate(nodes := [x.node for x in recording.traced.captured])
-        specs, lent = (*call.specs(), *[node.spec for node in nodes]), plan.lent
+        specs, lent = (*given, *[node.spec for node in nodes]), plan.lent
         is_retraced = self._trace_counts.get(_trace_key(call), 0) > 1
         key = (region_key(body), specs, lent, plan.targets) if is_retraced else None
         if (built := self._runners.get(key)) is None:

@@ -151,6 +151,14 @@ def test_a_loop_of_checked_calls_seldom_waits(fake_gpu):
     assert (sum(waits), len(order.node.value.doubts)) == (2, 22)
 
 
+@pytest.mark.usefixtures("any_gpu")
+def test_a_view_that_a_function_both_takes_and_closes_over():
+    view = xp.asarray(X, device="cuda").T
+    total = plait.jit(lambda x: x + view)(view)
+    assert is_on_gpu(total)
+    np.testing.assert_array_equal(total, 2 * X.T)
+
+
 def test_dlpack_exports_pass_on_the_consumers_stream(fake_gpu):
     x = xp.asarray(X, device="cuda") + 1
     assert x.__dlpack_device__() == (2, 0)
