@@ -119,12 +119,12 @@ class Step:
     def __call__(self, params: Sequence[Any], x: Any, y: Any) -> tuple[Any, Any]:
         """The whole batch's loss, and its gradient for each layer's parameters."""
         program, leaves = self._evaluated(params, x, y)
-        return program.run(program.to_all_ranks, leaves)
+        return program.run(leaves, keeps_gradients=False)
 
     def local(self, params: Sequence[Any], x: Any, y: Any) -> tuple[Any, Any]:
         """As a call, but gradients stay on their ranks: for other ranks' arrays, they are None."""
         program, leaves = self._evaluated(params, x, y)
-        return program.run(program.to_own_ranks, leaves)
+        return program.run(leaves, keeps_gradients=True)
 
     def local_layers(self, params: Sequence[Any], x: Any, y: Any) -> list[int]:
         """The layers that this rank runs. Of the others' parameters it needs shapes and dtypes."""
@@ -215,7 +215,8 @@ class _Program:
         self._checked = self._scheduled(self._sites)
         self.local_layers = _local_layers(model.topology, runs)
         self._outputs = layers.traces[-1].structure
-        self._backend = backend_for(specs)
+        self._specs = specs
+        self._runners: dict[tuple[str, bool], Runner] = {}
         counts = [child.num_leaves for child in self._params.children()]
         self._is_needed = [i in self.local_layers for i, n in enumerate(counts) for _ in range(n)]
 
@@ -232,17 +233,19 @@ class _Program:
     def _exported(self) -> Module:
         return export_pipeline(propagate_shardings(self._checked))
 
-    @cached_property
-    def to_all_ranks(self) -> Runner:
-        return pipelined_runner(self._exported, self._backend)
+    def _runner(self, backend: str, keeps_gradients: bool) -> Runner:
+        """With `keeps_gradients`, they stay on the ranks that compute them."""
+        if (key := (backend, keeps_gradients)) not in self._runners:
+            first = self._outputs.num_leaves
+            kept = frozenset(range(first, first + self._count) if keeps_gradients else ())
+            self._runners[key] = pipelined_runner(self._exported, backend, kept)
+        return self._runners[key]
 
-    @cached_property
-    def to_own_ranks(self) -> Runner:
-        gradients = range(self._outputs.num_leaves, self._outputs.num_leaves + self._count)
-        return pipelined_runner(self._exported, self._backend, frozenset(gradients))
-
-    def run(self, runner: Runner, leaves: list[Any]) -> tuple[Any, Any]:
-        evaluate([leaf.node for leaf in leaves if type(leaf) is Array])
+    def run(self, leaves: list[Any], keeps_gradients: bool) -> tuple[Any, Any]:
+        """The signature does not say where a view or a captured array is, but its node does."""
+        evaluate(nodes := [leaf.node for leaf in leaves if type(leaf) is Array])
+        backend = backend_for([*self._specs, *[node.spec for node in nodes]])
+        runner = self._runner(backend, keeps_gradients)
         # Another rank's parameter is not touched, since it may be only a stand-in.
         values = [
             runner_value(leaf) if is_needed or type(leaf) is Array else None

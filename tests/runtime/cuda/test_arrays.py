@@ -303,6 +303,21 @@ def test_a_pipeline(fake_gpu):
     np.testing.assert_allclose(gpu_gradients, gradients)
 
 
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize("role", ["view", "captured"])
+def test_any_array_on_the_gpu_takes_a_pipeline_there(role):
+    def gradients(device):
+        x = xp.asarray(np.tile(X / 50, (100, 1)), device=device)  # Too large to be a literal.
+        batch, table = (x[:6], X / 50) if role == "view" else (X / 50, x)
+        layers = [lambda w, h: xp.tanh(h @ w + xp.mean(table @ w, axis=0))] * 2
+        step = plait.pipeline(layers, lambda h, y: xp.mean(h * y), meshes=2, microbatches=2)
+        return step([np.eye(8)] * 2, batch, X)[1]
+
+    found = gradients("cuda")
+    assert all(map(is_on_gpu, found))
+    np.testing.assert_allclose(found, gradients("cpu"))
+
+
 @pytest.mark.gpu
 def test_jit_writes_to_cupys_arrays(real_gpu):
     @plait.jit
