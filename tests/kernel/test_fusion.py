@@ -47,7 +47,7 @@ def centred_columns(m, x):
         (shared_work, 1),
         (dense_layer, 1),
         (column_statistics, 2),  # Blocks of rows, then the blocks.
-        (cosine, 2),
+        (cosine, 3),  # One pass sums the rows. Then come blocks of rows, and the blocks.
         (costly_row, 2),
         (centred_columns, 2),
     ],

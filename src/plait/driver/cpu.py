@@ -12,6 +12,7 @@ from plait.driver.passes import Pass, run_pass
 from plait.ir import Module
 from plait.kernel.costs import Machine
 from plait.kernel.fusion import fuse
+from plait.kernel.grouping import group_sums
 from plait.kernel.plan import Plan
 from plait.kernel.preparation import prepare
 from plait.opt.expand import expand_composites
@@ -31,6 +32,7 @@ PASSES: dict[str, Pass] = {
     "unroll-short-loops": unroll_short_loops,
     # Last, since the optimiser would undo some of it.
     "prepare-kernels": partial(prepare, can_raise=True),
+    "group-sums": group_sums,
 }
 
 

@@ -5,7 +5,17 @@ from __future__ import annotations
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.rounding import PRODUCTS, is_regrouped, rounds_as_it_folds
 from plait.ir import ElementType, Op, OpDef, Region, Trait, Value
-from plait.kernel.nodes import CONTRACTS, Apply, Combiner, Node, Order, Parameter, constant, walk
+from plait.kernel.nodes import (
+    CONTRACTS,
+    Apply,
+    Combiner,
+    Grouping,
+    Node,
+    Order,
+    Parameter,
+    constant,
+    walk,
+)
 
 _CHOOSING = (hlo.COMPARE, hlo.SELECT, hlo.AND, hlo.OR, hlo.NOT, hlo.MAXIMUM, hlo.MINIMUM)
 
@@ -61,6 +71,8 @@ def reduction_combiner(op: Op) -> Combiner:
         found = combiner_of(op.regions[0])
         assert found is not None
         combiner = found
+    if "grouping" in op.attributes:
+        return combiner._replace(grouping=Grouping[op["grouping"]])
     if op.kind is hlo.REDUCE and _picks_a_position(op, combiner):
         return combiner._replace(order=Order.BY_POSITION)
     return combiner._replace(order=Order.FIXED) if is_short_sum else combiner

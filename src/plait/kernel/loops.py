@@ -10,6 +10,7 @@ from plait.index import Div, Index, Mod, Var, ceil_div, delinearise, linearise
 from plait.ir.types import I64
 from plait.kernel.nodes import (
     Effect,
+    Grouping,
     Kernel,
     Loops,
     Node,
@@ -39,15 +40,22 @@ def trips(loops: Iterable[Var]) -> int:
 
 def simplify_loops(kernel: Kernel) -> Kernel:
     """Split loops where that removes divisions, then merge those that always run together."""
+    grouped = _grouped_loops(kernel)
     for _ in range(_MOST_SPLITS):
-        if not (found := _find_split(all_indices(kernel.nodes()), kernel.ordered)):
+        if not (found := _find_split(all_indices(kernel.nodes()), kernel.ordered | grouped)):
             break
         variable, factor = found
         halves, (outer, inner) = loops_over([variable.extent // factor, factor], _bound(kernel))
         kernel = _renamed(kernel, {variable: outer * factor + inner}, {variable: halves})
-    while merged := _merge_one_pair(kernel):
+    while merged := _merge_one_pair(kernel, grouped):
         kernel = merged
     return kernel
+
+
+def _grouped_loops(kernel: Kernel) -> frozenset[Var]:
+    """The loops whose extents decide how a sum is rounded. The matrix kernel has its own way."""
+    reduces = [x for x in kernel.nodes() if isinstance(x, Reduce) and not x.is_product]
+    return frozenset([v for x in reduces if x.combiner.grouping for v in x.loops])
 
 
 def _find_split(indices: Iterable[Index], whole: Container[Var] = ()) -> tuple[Var, int] | None:
@@ -65,7 +73,7 @@ def _find_split(indices: Iterable[Index], whole: Container[Var] = ()) -> tuple[V
     return None
 
 
-def _merge_one_pair(kernel: Kernel) -> Kernel | None:
+def _merge_one_pair(kernel: Kernel, whole: Container[Var]) -> Kernel | None:
     nodes = kernel.nodes()
     lists, indices = _loop_lists(kernel, nodes), all_indices(nodes)
     for outer, inner in dict.fromkeys(p for loops in lists for p in itertools.pairwise(loops)):
@@ -75,6 +83,7 @@ def _merge_one_pair(kernel: Kernel) -> Kernel | None:
         )
         if (
             adjacent
+            and outer not in whole
             and (outer in kernel.ordered) == (inner in kernel.ordered)
             and _run_together(outer, inner, indices)
         ):
@@ -184,7 +193,8 @@ def unroll_reductions(kernel: Kernel, most_trips: int, most_nodes: int) -> Kerne
         if isinstance(new, Reduce) and node not in scans and trips(new.loops) <= most_trips:
             body = [n for n in walk(new.inputs) if not n.variables.isdisjoint(new.loops)]
             is_innermost = not any(isinstance(n, Reduce) for n in body)
-            if is_innermost and len(body) * trips(new.loops) <= most_nodes:
+            is_in_order = new.combiner.grouping is not Grouping.LANES
+            if is_innermost and is_in_order and len(body) * trips(new.loops) <= most_nodes:
                 unrolled[node] = _written_out(new)
     if not unrolled:
         return kernel

@@ -177,12 +177,20 @@ class Order(enum.Enum):
     FIXED = "elements are taken one by one, from first to last"
 
 
+class Grouping(enum.Enum):
+    """How a sum of floats takes its terms. Either way, a long one is cut into blocks."""
+
+    SEQUENCE = "one after another"
+    LANES = "trip i of its last loop goes to partial sum i modulo the lanes of a register"
+
+
 class Combiner(NamedTuple):
     """A function of n accumulators then n new elements, given as `Parameter`s."""
 
     results: tuple[Node, ...]
     order: Order = Order.FIXED
     identity: Node | None = None  # Known where the order is ANY.
+    grouping: Grouping | None = None  # With none, each kernel chooses.
 
     @property
     def rounds(self) -> bool:

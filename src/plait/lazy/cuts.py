@@ -14,6 +14,7 @@ from types import FrameType
 from plait.lazy.evaluation import bulky_size, evaluate, worth_storing
 from plait.lazy.graphs import Graph
 from plait.lazy.nodes import BYTES_PER_WEIGHT, UNKNOWABLE, Node
+from plait.lazy.sums import is_summing_products
 
 READY = 128
 FORCED = 256
@@ -26,6 +27,8 @@ def consider_cut(node: Node) -> None:
     """Called for a new node whose estimated weight has reached `READY`."""
     if node.weight == UNKNOWABLE:
         evaluate([node])  # Raises, at the line that used the placeholder.
+    if node.weight < _FORCED_EVEN_IF_BULKY and is_summing_products(node):
+        return
     place = _call_stack()
     limit = READY if place in _places else FORCED
     if node.weight < limit:

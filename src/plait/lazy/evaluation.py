@@ -18,7 +18,7 @@ from plait.lazy.graphs import Graph
 from plait.lazy.matchers import WALKS_BEFORE_MATCHING, add_matcher, recognised
 from plait.lazy.nodes import UNKNOWABLE, Group, Node, Placeholder, spec_of_value
 from plait.lazy.programs import Program, program_for
-from plait.lazy.sums import round_held_products, sums_to_store
+from plait.lazy.sums import keeping_views, round_held_terms, sums_to_store
 
 _NEVER_BULKY = 64 << 20  # Bytes.
 
@@ -83,9 +83,9 @@ def _with_more_roots(graph: Graph, roots: list[Node]) -> tuple[Graph, list[Node]
     has_changed = False
     if held:
         limit = bulky_size(graph)
-        others += [node for node in held if node.origin.watched and node.spec.nbytes <= limit]
+        others += keeping_views(x for x in held if x.origin.watched and x.spec.nbytes <= limit)
         others += sums_to_store(held, {*roots, *others})
-        has_changed = round_held_products(graph.watched, {*held, *roots})
+        has_changed = round_held_terms(graph.watched, {*held, *roots})
     roots = list(dict.fromkeys(roots + others))
     return Graph(roots) if others or has_changed else graph, roots
 
@@ -93,7 +93,7 @@ def _with_more_roots(graph: Graph, roots: list[Node]) -> tuple[Graph, list[Node]
 def worth_storing(graph: Graph) -> list[Node]:
     """The intermediate nodes that will be needed again, less those that only fusion makes cheap."""
     limit = bulky_size(graph)
-    return [node for node in _held_intermediates(graph) if node.spec.nbytes <= limit]
+    return keeping_views(x for x in _held_intermediates(graph) if x.spec.nbytes <= limit)
 
 
 def _held_intermediates(graph: Graph) -> list[Node]:

@@ -89,7 +89,7 @@ def spec_of_type(type: TensorType, weak: bool = False) -> Spec:
 class Origin:
     """What makes a pending node from its operands."""
 
-    __slots__ = ("arity", "multiplies", "regroups", "watched", "weight")
+    __slots__ = ("arity", "multiplies", "rearranges", "regroups", "watched", "weight")
 
     def __init__(self, arity: int, weight: float, watched: bool = False) -> None:
         self.arity = arity
@@ -98,6 +98,7 @@ class Origin:
         self.watched = watched
         self.regroups = False  # Whether it has a long sum. See `sums.py`.
         self.multiplies = False  # Whether its result is an elementwise product.
+        self.rearranges = False  # Whether it only moves floats about, or repeats a constant one.
 
     def emit(self, builder: Builder, operands: Sequence[Any]) -> Any:
         """Add the IR, and give its value: a tuple of them where the node is a `Group`."""
@@ -117,6 +118,8 @@ class Step(Origin):
         self.summarised = _summarised_bytes(body)
         self.regroups = any(map(is_regrouped, body.walk()))
         self.multiplies = any(result.made_by(hlo.MULTIPLY) for result in body.results)
+        moves = all(_is_free(op) or op.kind is hlo.CONCATENATE for op in body.walk())
+        self.rearranges = moves and all(x.tensor.element.is_inexact for x in body.results)
         self.watched |= self.regroups
 
     def emit(self, builder: Builder, operands: Sequence[Any]) -> Any:

@@ -12,7 +12,19 @@ from plait.codegen.cpu.interleaving import MOST_FIELDS, MOST_SHUFFLED_FIELDS
 from plait.index import Index, Var, ceil_div
 from plait.kernel import costs
 from plait.kernel.loops import trips
-from plait.kernel.nodes import Apply, Effect, Load, Loops, Node, Order, Reduce, Reduced, Store, walk
+from plait.kernel.nodes import (
+    Apply,
+    Effect,
+    Grouping,
+    Load,
+    Loops,
+    Node,
+    Order,
+    Reduce,
+    Reduced,
+    Store,
+    walk,
+)
 
 LANES = 16
 _GATHER, _SCATTER, _DIVISION = 18.0, 36.0, 4.0
@@ -74,9 +86,11 @@ def nest_cost(
 @functools.lru_cache(256)
 def reduction_vector(reduces: tuple[Reduce, ...]) -> Var | None:
     """Which of their own loops fills the lanes, for reductions that each give a scalar."""
-    if any(reduce.combiner.order is Order.FIXED for reduce in reduces):
+    loops, groupings = reduces[0].loops, {reduce.combiner.grouping for reduce in reduces}
+    if Grouping.SEQUENCE in groupings or any(x.combiner.order is Order.FIXED for x in reduces):
         return None
-    return min([*reversed(reduces[0].loops), None], key=lambda v: _reduction_cost(reduces, v))
+    choices = loops[-1:] if Grouping.LANES in groupings else loops[::-1]
+    return min([*choices, None], key=lambda v: _reduction_cost(reduces, v))
 
 
 @functools.lru_cache(1024)
@@ -87,7 +101,8 @@ def _reduction_cost(reduces: tuple[Reduce, ...], vector: Var | None) -> float:
         sum(_arithmetic_cost(node, None, ()) for node in walk(reduce.combiner.results))
         for reduce in reduces
     ]
-    across = _ACROSS_LANES * sum(max(1.0, cost) for cost in combining) if vector in loops else 0.0
+    has_partials = vector in loops or any(x.combiner.grouping is Grouping.LANES for x in reduces)
+    across = _ACROSS_LANES * sum(max(1.0, cost) for cost in combining) if has_partials else 0.0
     body = nest_cost([x for reduce in reduces for x in reduce.inputs], loops, vector, inner=True)
     return max(body + sum(combining) * steps, 0.0 if vector else _LATENCY * steps) + across
 

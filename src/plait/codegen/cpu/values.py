@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from plait.codegen import elements
-from plait.codegen.analysis import invariants, varying
+from plait.codegen.analysis import invariants, steady_parts, varying
 from plait.codegen.cpu import memory
 from plait.codegen.cpu.estimates import reduction_vector
 from plait.codegen.cpu.scope import Row, Scope
@@ -17,15 +18,18 @@ from plait.codegen.cpu.streams import (
     fetch_next_block,
     streams_of,
 )
-from plait.codegen.cpu.vectors import Run, Width, choose_width, each_run
+from plait.codegen.cpu.vectors import Body, Run, Width, choose_width, each_run, first_run
+from plait.codegen.elements import from_memory, memory_scalar, to_memory
 from plait.codegen.folding import Accumulators, State, in_rounds, pure, some_lanes
 from plait.codegen.llvm import Val
 from plait.dialects import stablehlo as hlo
 from plait.index import Var, ceil_div
+from plait.ir import ElementType
 from plait.ir.types import I32, I64
 from plait.kernel.loops import trips
 from plait.kernel.nodes import (
     TRUE,
+    Grouping,
     Load,
     Loops,
     Node,
@@ -95,20 +99,30 @@ def _reduce_all(scope: Scope, reduces: Iterable[Reduce]) -> None:
     for reduce in reduces:
         key = reduce.loops, scope.lanes_of(reduce), reduce.combiner.order is Order.FIXED
         siblings.setdefault(key, []).append(reduce)
-    for group in siblings.values():
+    for group in [part for ready in siblings.values() for part in _grouped_alike(ready)]:
         results = [Reduced(reduce, n) for reduce in group for n in range(len(reduce.inputs))]
         scope.values.update(zip(results, Fold(scope, tuple(group)).run(), strict=True))
+
+
+def _grouped_alike(reduces: Sequence[Reduce]) -> Iterable[list[Reduce]]:
+    """Sums share a pass only if they group their terms alike. Other reductions join the first."""
+    kinds = {x: (x.combiner.grouping, x.element.bits) for x in reduces if x.combiner.rounds}
+    first = next(iter(kinds.values()), None)
+    parts: dict[object, list[Reduce]] = {}
+    for reduce in reduces:
+        parts.setdefault(kinds.get(reduce, first), []).append(reduce)
+    return parts.values()
 
 
 class Fold(Accumulators):
     """The loops of one or more reductions.
 
-    If the reductions vary across the scope's lanes, each lane folds its own elements in order.
-    Otherwise one of their own loops may fill the lanes, which are folded together at the end.
+    If the reductions vary across the scope's lanes, each lane folds its own elements. Otherwise
+    one of their own loops may fill the lanes, which are folded together at the end.
 
-    A sum of floats then keeps one register of partial sums, whatever is fused into it, and element
-    `i` goes to lane `i` modulo their count. So storing its operand first does not change its
-    rounding. The processor overlaps the additions of neighbouring blocks, to hide their latency.
+    A sum of floats has the same value either way. If its terms are dealt out to a register of
+    partial sums, but its own loop does not fill the lanes, it makes a pass for each partial sum.
+    `kernel/grouping.py` says which sums are dealt out.
     """
 
     def __init__(
@@ -119,63 +133,99 @@ class Fold(Accumulators):
     ) -> None:
         super().__init__(reduces)
         self.scope, self.code, self.after_step = scope, scope.code, after_step
+        self.loops = reduces[0].loops
         self.inputs = [x for reduce in reduces for x in reduce.inputs]
         self.initial = evaluate(scope, [x for reduce in reduces for x in reduce.initial])
         self.lanes = scope.lanes_of(reduces[0])
         self.along = None if self.lanes > 1 or after_step else reduction_vector(reduces)
-        self.goes_down_columns = self.lanes > 1 and trips(reduces[0].loops) > _MOST_FOLLOWED_ROWS
+        self.goes_down_columns = self.lanes > 1 and trips(self.loops) > _MOST_FOLLOWED_ROWS
         self.sums = [reduce for reduce in reduces if reduce.combiner.rounds and not after_step]
+        is_in_lanes = any(reduce.combiner.grouping is Grouping.LANES for reduce in self.sums)
+        # The loop whose trips are dealt out to partial results, and how many of those there are.
+        self.dealt = self.loops[-1] if is_in_lanes else self.along
+        self.partials = self._count_partials(self.dealt) if self.dealt else 1
         self.saved: dict[Node, Row] = {}
 
     def run(self) -> State:
-        loops = self.reduces[0].loops
+        first = self.code.size(0)
+        if self.dealt is None:
+            initial = [x.splat(self.lanes) for x in self.initial]
+            return self._loops(self.scope, self.loops, first, initial)
         if self.along is None:
-            return self._loops(self.scope, loops, [x.splat(self.lanes) for x in self.initial])
-        self.width, self.partials = self._width_and_partials(self.along)
-        for node in varying(self.inputs, self.along) if loops == (self.along,) else ():
+            return self.combined(self.initial, self._partial_by_partial())
+        for node in varying(self.inputs, self.along) if self.loops == (self.along,) else ():
             is_new = node in self.scope.keep and node not in self.scope.rows
             if is_new and node.variables - {self.along} <= self.scope.known - {self.scope.vector}:
-                length = self.along.extent + self.width.narrow
+                length = self.along.extent + self.partials
                 room = self.code.stack(length * node.element.dtype.itemsize)
-                self.saved[node] = Row(self.along, room, is_padded=True)
-        state = self._loops(self.scope, loops, self._neutral(self.partials))
+                self.saved[node] = Row(self.along, room)
+        state = self._loops(self.scope, self.loops, first, self._neutral(self.partials))
         self.scope.rows.update(self.saved)
         return self.combined(self.initial, self._narrowed(state, 1))
 
-    def _width_and_partials(self, along: Var) -> tuple[Width, int]:
-        """The lanes of the vector loop's trips, and of the state that they carry."""
-        wide, narrow, _ = width = choose_width(self.code, self.inputs, along, len(self.inputs))
+    def _count_partials(self, dealt: Var) -> int:
+        """A sum has one register of them. The processor overlaps its blocks, to hide latency."""
         if not self.sums:
-            return width, narrow
-        itemsize = max(reduce.element.dtype.itemsize for reduce in self.sums)
-        room = max(_LEAST_SUM_BYTES, self.code.target.vector_bytes) // itemsize
-        partials = min(room, 1 << (along.extent - 1).bit_length())
-        return Width(min(wide, _MOST_TURNS * partials), min(narrow, partials)), partials
+            return choose_width(self.code, self.inputs, dealt, len(self.inputs)).narrow
+        room = max(_LEAST_SUM_BYTES, self.code.target.vector_bytes)
+        lanes = room // self.sums[0].element.dtype.itemsize
+        return min(lanes, 1 << (dealt.extent - 1).bit_length())
 
-    def _loops(self, scope: Scope, loops: Loops, state: State) -> State:
+    def _partial_by_partial(self) -> State:
+        """Make a pass for each partial result, and then pair them as `_narrowed` pairs lanes."""
+        code, lanes, types = self.code, self.lanes, [x.element for x in self.inputs]
+        rooms = [code.stack(self.partials * lanes * x.dtype.itemsize) for x in types]
+
+        def places(number: Val | int) -> Iterable[tuple[Val, ElementType]]:
+            for room, type in zip(rooms, types, strict=True):
+                yield code.offset(room, number * lanes, memory_scalar(type)), type
+
+        def one_pass(number: Val) -> None:
+            state = self._loops(self.scope, self.loops, number, self._neutral(lanes))
+            for x, (place, type) in zip(state, places(number), strict=True):
+                code.store(to_memory(x, type), place)
+
+        def total(first: int, step: int) -> State:
+            if step < self.partials:
+                return self.merged(total(first, 2 * step), total(first + step, 2 * step))
+            return [from_memory(code.load(p, memory_scalar(t), lanes), t) for p, t in places(first)]
+
+        code.loop(0, self.partials, 1, one_pass)
+        return total(0, 1)
+
+    def _loops(self, scope: Scope, loops: Loops, first: Val, state: State) -> State:
+        """If the dealt loop does not fill the lanes, it skips to partial result number `first`."""
         if not loops:
             return self._step(scope, state)
         variable, inner = loops[0], loops[1:]
         evaluate(scope, invariants(self.inputs, scope.known.difference(loops)))
-        if variable is self.along:
-            return self._vector_loop(scope, variable, inner, state)
+
+        def body(scope: Scope, state: State) -> State:
+            return self._loops(scope, inner, first, state)
 
         def trip(counter: Val, *state: Val) -> State:
-            return self._loops(scope.inside(variable, counter), inner, state)
+            return body(scope.inside(variable, counter), state)
 
         def block(start: Val, stop: Val, state: State) -> State:
+            if variable is self.dealt:
+                return self.code.loop(start + first, stop, self.partials, trip, state, tight)
             return self.code.loop(start, stop, 1, trip, state, tight)
 
         tight = self.code.is_hot and scope.mask is None
         sizes = self._block_sizes(variable, inner)
-        return self._in_blocks(*self.code.whole(variable.extent), sizes, block, state)
+        whole = Run(scope, variable, *self.code.whole(variable.extent), {})
+        if variable is not self.along:
+            return self._in_blocks(whole.start, whole.stop, sizes, block, state)
+        if self.sums:
+            return self._sum_in_lanes(whole, sizes, body, state)
+        return each_run(whole, self.inputs, lambda run, x: self._trips(run, body, x), state)
 
     def _block_sizes(self, variable: Var, inner: Loops) -> list[int]:
         """The trips in a block at each level, outermost first. A short sum has no blocks."""
-        most = _COLUMN_BLOCK_STEPS if self.along is None else _BLOCK_STEPS
-        steps = ceil_div(trips(inner), self.partials if self.along in inner else 1)
+        most = _BLOCK_STEPS if self.dealt else _COLUMN_BLOCK_STEPS
+        steps = ceil_div(trips(inner), self.partials if self.dealt in inner else 1)
         size = max(1, most // steps)
-        if variable is self.along:  # A block has whole trips of the widest vector loop.
+        if variable is self.dealt:  # A block has whole trips of the widest vector loop.
             size = ceil_div(size, _MOST_TURNS) * _MOST_TURNS * self.partials
         sizes: list[int] = []
         while self.sums and variable.extent > 2 * size:
@@ -202,33 +252,49 @@ class Fold(Accumulators):
 
         return self.code.loop(start, stop, sizes[0], block, state)
 
-    def _vector_loop(self, scope: Scope, variable: Var, inner: Loops, state: State) -> State:
-        (wide, narrow, _), sizes = self.width, self._block_sizes(variable, inner)
+    def _sum_in_lanes(self, whole: Run, sizes: Sequence[int], body: Body, state: State) -> State:
+        """Blocks and lanes stay where they are, however a roll or padding cuts the loop in runs."""
+        parts = steady_parts(self.inputs, whole.variable, whole.scope.known)
+        code, size = self.code, sizes[-1] if sizes else 1 << whole.variable.extent.bit_length()
 
-        def trip(scope: Scope, state: State) -> State:
-            """Update the first lanes of the state, and move them to its end."""
-            first = [some_lanes(x, 0, min(scope.lanes, x.lanes)) for x in state]
-            return list(map(_rotated, state, self._loops(scope, inner, first)))
+        def uncut(run: Run, start: Val, stop: Val, state: State) -> State:
+            return self._trips(run._replace(start=start, stop=stop), body, state)
 
-        def run(run: Run, state: State) -> State:
-            def block(start: Val, stop: Val, state: State) -> State:
-                part = run._replace(start=start, stop=stop)
-                return part.whole_trips(wide or narrow, trip, state)[0]
+        def masked(run: Run, state: State) -> State:
+            return run.aligned_trips(self.partials, body, state)
 
-            rest, whole = run, _MOST_TURNS * self.partials if sizes else wide
-            if sizes:  # Each block makes whole turns of the state, so their lanes line up.
-                rest = run._replace(start=run.start + ((run.stop - run.start) & -whole))
-                state = self._in_blocks(run.start, rest.start, sizes, block, state)
-            elif wide > narrow and not self.sums:
-                partial, rest = run.whole_trips(wide, trip, self._neutral(wide))
-                state = self.merged(state, self._narrowed(partial, narrow))
-            elif wide:
-                state, rest = run.whole_trips(wide, trip, state)
-            has_tail = run.has_tail(Width(whole, narrow))
-            return rest.masked_trips(narrow, trip, state) if has_tail else state
+        def cut(start: Val, stop: Val, state: State) -> State:
+            return each_run(whole._replace(start=start, stop=stop), self.inputs, masked, state)
 
-        whole = Run(scope, variable, *self.code.whole(variable.extent), {})
-        return each_run(whole, self.inputs, run, state)
+        def up_to_a_cut(stop: Val, start: Val, *state: Val) -> State:
+            """The blocks that lie in one run, and then the one in which that ends."""
+            run = first_run(whole._replace(start=start, stop=stop), parts)
+            middle = code.select(run.stop < stop, run.stop & -size, stop)
+            end = code.intrinsic("smin", middle + size, stop)
+            before = self._in_blocks(start, middle, sizes[-1:], partial(uncut, run), state)
+            return [end, *self._in_blocks(middle, end, sizes[-1:], cut, before)]
+
+        def blocks(start: Val, stop: Val, state: State) -> State:
+            trip = partial(up_to_a_cut, stop)
+            return code.repeat([start, *state], lambda start, *_: start < stop, trip)[1:]
+
+        if not parts:
+            return self._in_blocks(whole.start, whole.stop, sizes, partial(uncut, whole), state)
+        return self._in_blocks(whole.start, whole.stop, sizes[:-1], blocks, state)
+
+    def _trips(self, run: Run, body: Body, state: State) -> State:
+        narrow, rest = self.partials, run
+        wide = choose_width(self.code, self.inputs, run.variable, len(self.inputs)).wide
+        if wide and self.sums:
+            wide = min(max(wide, narrow), _MOST_TURNS * narrow)
+        if wide > narrow and not self.sums:
+            wider, rest = run.whole_trips(wide, body, self._neutral(wide))
+            state = self.merged(state, self._narrowed(wider, narrow))
+        elif wide:
+            state, rest = run.whole_trips(wide, body, state)
+        # A sum's blocks end at whole trips, or else where its loop does.
+        has_tail = (run._replace(steady={}) if self.sums else run).has_tail(Width(wide, narrow))
+        return rest.masked_trips(narrow, body, state) if has_tail else state
 
     def _step(self, scope: Scope, state: State) -> State:
         following, news, lanes = state, evaluate(scope, self.inputs), state[0].lanes
@@ -236,11 +302,13 @@ class Fold(Accumulators):
             following = self.combined(following, [some_lanes(x, start, lanes) for x in news])
         fetch_for(scope, self.inputs, DOWN_COLUMNS if self.goes_down_columns else ALONG_ROWS)
         if self.goes_down_columns:
-            fetch_next_block(scope, self.inputs, self.reduces[0].loops[-1])
+            fetch_next_block(scope, self.inputs, self.loops[-1])
         if self.saved and scope.mask is None:
             self._fetch_next_row(scope)
         for node, row in self.saved.items():
-            memory.write_row(scope, row, evaluate(scope, [node])[0], node.element)
+            # Masked lanes may spill into the row's padding, but not onto another run's elements.
+            padded = row._replace(is_padded=not scope.steady)
+            memory.write_row(scope, padded, evaluate(scope, [node])[0], node.element)
         if self.after_step:
             self.after_step(scope, following)
         if self.along is None or scope.mask is None:
@@ -262,14 +330,3 @@ class Fold(Accumulators):
             low, high = ([some_lanes(x, start, half) for x in state] for start in (0, half))
             state = self.merged(low, high)
         return state
-
-
-def _rotated(x: Val, last: Val) -> Val:
-    """`x` without its first lanes, and with `last` after the others.
-
-    Folding by halves pairs the same lanes however far they have turned.
-    """
-    if last.lanes == x.lanes:
-        return last
-    repeated = x.code.shuffle(last, [lane % last.lanes for lane in range(x.lanes)])
-    return x.code.shuffle(x, range(last.lanes, last.lanes + x.lanes), repeated)

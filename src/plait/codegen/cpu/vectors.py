@@ -129,6 +129,17 @@ class Run(NamedTuple):
 
         return code.loop(self.start, self.stop, lanes, trip, state)
 
+    def aligned_trips(self, lanes: int, body: Body, state: State) -> State:
+        """As `masked_trips`, with trip `i` in lane `i` modulo `lanes` wherever the run starts."""
+
+        def trip(scope: Scope, state: State) -> State:
+            assert scope.mask is not None
+            early = (self.start - scope.counters[self.variable]).resize(32)
+            scope.mask &= scope.code.vector(range(lanes), "i32") >= early
+            return body(scope, state)
+
+        return self._replace(start=self.start & -lanes).masked_trips(lanes, trip, state)
+
     def overlapping_trips(self, lanes: int, body: Body) -> None:
         """The last trip moves back, so the run and any `whole_trips` before it need `lanes`."""
         code, last = self.scope.code, self.stop - lanes
@@ -151,20 +162,24 @@ class Run(NamedTuple):
 def each_run(
     whole: Run, roots: Sequence[Node], body: Callable[[Run, State], State], state: State = ()
 ) -> State:
-    scope, variable, code = whole.scope, whole.variable, whole.scope.code
-    parts = steady_parts(roots, variable, scope.known)
+    parts, code = steady_parts(roots, whole.variable, whole.scope.known), whole.scope.code
     if not parts:
         return body(whole, state)
 
-    def run(start: Val, *state: Val) -> State:
-        here = scope.inside(variable, start)
-        found = {part: _value_and_length(here, part, step) for part, step in parts.items()}
-        lengths = [whole.stop - start, *(length for _, length in found.values())]
-        stop = start + functools.reduce(functools.partial(code.intrinsic, "umin"), lengths)
-        steady = {part: value for part, (value, _) in found.items()}
-        return [stop, *body(Run(scope, variable, start, stop, steady), state)]
+    def trip(start: Val, *state: Val) -> State:
+        run = first_run(whole._replace(start=start), parts)
+        return [run.stop, *body(run, state)]
 
-    return code.repeat([whole.start, *state], lambda start, *_: start < whole.stop, run)[1:]
+    return code.repeat([whole.start, *state], lambda start, *_: start < whole.stop, trip)[1:]
+
+
+def first_run(whole: Run, parts: Mapping[Steady, int]) -> Run:
+    """The trips until one of the `steady_parts` changes."""
+    here, code = whole.scope.inside(whole.variable, whole.start), whole.scope.code
+    found = {part: _value_and_length(here, part, step) for part, step in parts.items()}
+    lengths = [whole.stop - whole.start, *(length for _, length in found.values())]
+    stop = whole.start + functools.reduce(functools.partial(code.intrinsic, "umin"), lengths)
+    return whole._replace(stop=stop, steady={part: value for part, (value, _) in found.items()})
 
 
 def _value_and_length(scope: Scope, part: Steady, step: int) -> tuple[Val, Val]:
