@@ -81,11 +81,19 @@ def test_terms_that_a_later_loop_reuses_survive_a_cut_row():
     check(shares, normal(40, 333, dtype="float32"))
 
 
+def test_a_product_of_broadcasts_is_summed_as_any_other():
+    x = normal(37, 1, dtype="float32")
+    squares = plait.jit(lambda y: (y * y).sum(1))
+    fused = plait.jit(lambda x: squares(xp.broadcast_to(x, (37, 150))))(x)
+    assert np.array_equal(fused, squares(np.tile(x, 150)))
+
+
 HELD = {
     "scaled roll": lambda x: xp.roll(x, 3) * 2.1,
     "roll": lambda x: xp.roll(x, 3, 1),
     "transposed product": lambda x: (x * x).reshape(x.shape[::-1]).T,
     "reshaped product": lambda x: (x * x).reshape(-1).reshape(x.shape),
+    "transposed matrix product": lambda x: (xp.eye(130, dtype=x.dtype) @ x.T).T,
     "broadcast": lambda x: xp.broadcast_to(x[:, :1], x.shape),
 }
 

@@ -57,6 +57,9 @@ class _Contractions(Rebuilder[Builder]):
     def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
         if op.kind is hlo.REDUCE and single_op(op.regions[0]) is hlo.ADD:
             terms = op.operands[0]
+            # The optimiser turns a product of broadcasts into the broadcast of a product.
+            if (spread := terms.made_by(hlo.BROADCAST_IN_DIM)) and self._uses[terms] == 1:
+                terms = spread.operands[0]
             if terms.made_by(hlo.MULTIPLY, chlo.SQUARE) and self._uses[terms] == 1:
                 attributes = {"contracts": True, **op.attributes}
                 return self.builder.create(op.kind, operands, attributes, op.regions, op.types)

@@ -29,7 +29,7 @@ def sums_to_store(held: Iterable[Node], stored: Container[Node]) -> list[Node]:
         sums = _nearest_sums(node, stored, behind)
         are_smaller = sum(x.spec.nbytes for x in sums) < node.spec.nbytes
         if sums:
-            chosen += sums if are_smaller else [node]
+            chosen += sums if are_smaller else keeping_views([node])
     return [node for node in chosen if node.spec.nbytes * _MOST_MEMORY_SHARE <= memory_bytes()]
 
 
