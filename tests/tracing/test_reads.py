@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import gc
 import itertools
 import os
 import pickle
@@ -392,6 +393,17 @@ def test_clocks_files_and_the_environment_are_read_on_each_call(tmp_path, monkey
     assert int(clock()) < int(clock())
 
 
+@pytest.fixture
+def collector_reads_the_clock():
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(callback := lambda *_: time.perf_counter())
+    gc.set_threshold(10)
+    yield
+    gc.set_threshold(*thresholds)
+    gc.callbacks.remove(callback)
+
+
+@pytest.mark.usefixtures("collector_reads_the_clock")
 def test_a_name_alone_fetches_nothing():
     traces, state = [], types.SimpleNamespace(time=2.0, load=lambda: 1.0)
 

@@ -9,7 +9,7 @@ import pickle
 import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from numbers import Number
 from operator import is_
@@ -24,6 +24,7 @@ from plait.numpy.arrays import Array
 from plait.numpy.devices import is_foreign_gpu_array
 from plait.numpy.memory import is_frozen, settled
 from plait.numpy.picks import unpicked
+from plait.system import collector_paused
 from plait.tracing.reads import FETCHERS, Reads, find_reads, is_library
 from plait.tracing.trace import name_of
 
@@ -128,6 +129,7 @@ class Draws:
 
     def __init__(self, reads: Reads) -> None:
         self._reads = reads
+        self._cleanup = ExitStack()
         self.happened = self.fetched = False
 
     def __enter__(self) -> Draws:
@@ -135,12 +137,14 @@ class Draws:
         is_wanted = self._reads.may_seed or self._reads.may_fetch
         self._is_profiling = is_wanted and sys.getprofile() is None
         if self._is_profiling:
+            # A finaliser or a callback of the collector may read a clock, yet is no part of a call.
+            self._cleanup.enter_context(collector_paused())
+            self._cleanup.callback(sys.setprofile, None)
             sys.setprofile(self._notice)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._is_profiling:
-            sys.setprofile(None)
+        self._cleanup.close()
         self.fetched |= self._reads.may_fetch and not self._is_profiling
         is_unseen = self._reads.may_seed and not self._is_profiling
         self.happened |= is_unseen or self._present_states() != self._states
