@@ -255,7 +255,10 @@ class Fold(Accumulators):
     def _sum_in_lanes(self, whole: Run, sizes: Sequence[int], body: Body, state: State) -> State:
         """Blocks and lanes stay where they are, however a roll or padding cuts the loop in runs."""
         parts = steady_parts(self.inputs, whole.variable, whole.scope.known)
-        code, size = self.code, sizes[-1] if sizes else 1 << whole.variable.extent.bit_length()
+        # Padding cuts a loop only twice, so it is looked for in larger blocks than a roll is.
+        depth = 1 if all(isinstance(x, Within) for x in parts) and len(sizes) > 1 else -1
+        code, outer, inner = self.code, sizes[:depth], sizes[depth:]
+        size = inner[0] if inner else 1 << whole.variable.extent.bit_length()
 
         def uncut(run: Run, start: Val, stop: Val, state: State) -> State:
             return self._trips(run._replace(start=start, stop=stop), body, state)
@@ -271,8 +274,8 @@ class Fold(Accumulators):
             run = first_run(whole._replace(start=start, stop=stop), parts)
             middle = code.select(run.stop < stop, run.stop & -size, stop)
             end = code.intrinsic("smin", middle + size, stop)
-            before = self._in_blocks(start, middle, sizes[-1:], partial(uncut, run), state)
-            return [end, *self._in_blocks(middle, end, sizes[-1:], cut, before)]
+            before = self._in_blocks(start, middle, inner, partial(uncut, run), state)
+            return [end, *self._in_blocks(middle, end, inner, cut, before)]
 
         def blocks(start: Val, stop: Val, state: State) -> State:
             trip = partial(up_to_a_cut, stop)
@@ -280,7 +283,7 @@ class Fold(Accumulators):
 
         if not parts:
             return self._in_blocks(whole.start, whole.stop, sizes, partial(uncut, whole), state)
-        return self._in_blocks(whole.start, whole.stop, sizes[:-1], blocks, state)
+        return self._in_blocks(whole.start, whole.stop, outer, blocks, state)
 
     def _trips(self, run: Run, body: Body, state: State) -> State:
         narrow, rest = self.partials, run
