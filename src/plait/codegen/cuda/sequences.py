@@ -23,11 +23,15 @@ from plait.kernel.nodes import Kernel
 
 
 class Small(NamedTuple):
+    """A kernel that one block of threads can run."""
+
     kernel: Kernel
     buffers: tuple[int, ...]  # The sequence's number for each of the kernel's.
 
 
 class Repeat(NamedTuple):
+    """A counted loop, within the launch."""
+
     trips: int
     body: tuple[Part, ...]
 

@@ -22,6 +22,8 @@ _OR_THE_CPU = "or use the cpu back end"
 
 
 class Gpu:
+    """Work is queued inside `with gpu.active()`, which may give the GPU itself as the context."""
+
     def __init__(self, cupy: Any, number: int) -> None:
         self.cupy, self.number = cupy, number
         self._runtime = cupy.cuda.runtime
@@ -35,7 +37,7 @@ class Gpu:
                 f"name another in CUDA_VISIBLE_DEVICES, {_OR_THE_CPU}"
             )
         self._capturing: Any = None
-        self._sources: deque[tuple[Any, Any]] = deque()  # Each with the event that ends its use.
+        self._sources: deque[tuple[Any, Any]] = deque()  # See `importing`.
 
     def active(self) -> AbstractContextManager[None]:
         """Make this GPU and its stream CuPy's current ones, for one thread at a time."""

@@ -42,6 +42,8 @@ _PADDING = 8  # After each row of sums, so that a warp writes to every bank.
 
 
 class Product(NamedTuple):
+    """A kernel whose one reduction sums `left * right`. All else in it is the epilogue."""
+
     kernel: Kernel
     reduce: Reduce
     left: Node
@@ -87,6 +89,8 @@ def emit_product(product: Product, architecture: str) -> KernelText:
 
 
 class _Block:
+    """One thread's code for its block's tile: `sums`, then `post`, then `finish`."""
+
     def __init__(self, code: ThreadCode, product: Product, tile: Tile, is_hopper: bool) -> None:
         self.code, self.product, self.tile, self.is_hopper = code, product, tile, is_hopper
         across = ceil_div(trips(product.columns), tile.columns)
