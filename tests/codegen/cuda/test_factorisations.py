@@ -89,7 +89,11 @@ def test_svd(shape, dtype, is_full):
 def test_each_matrix_has_its_own_scale_and_its_own_failure(name):
     scales = np.array([1, 1e-35, 1e36, 0, np.nan, np.inf], "f4")[:, None]
     a = random((6, 4, 4), "f4")
-    (found,) = on_gpu(name, a * scales[..., None])
+    scaled = a * scales[..., None]
+    with pytest.raises(np.linalg.LinAlgError):
+        on_gpu(name, scaled)
+    unchecked = plait.jit(getattr(xp.linalg, name)).lower(scaled)
+    found = np.asarray(plait.compile(unchecked, "cuda")(scaled)[0])
     assert_close(found[:3] / scales[:3], getattr(np.linalg, name)(a[:3]))
     np.testing.assert_array_equal(found[3:], [[0] * 4, [np.nan] * 4, [np.nan] * 4])
 

@@ -43,8 +43,8 @@ def assert_assembles(modules, folder):
         (folder / "kernels.ptx").write_text(assembly)
         command = [PTXAS, "-O0", f"-arch={architecture}", "kernels.ptx"]
         run = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        # Without optimisation, it always adds fences between a warpgroup's instructions.
-        assert (run.returncode, re.sub(r".*\(C7519\).*\n", "", run.stderr)) == (0, "")
+        # Without optimisation, it serialises a warpgroup's instructions, and says so.
+        assert (run.returncode, re.sub(r".*\(C751[179]\).*\n", "", run.stderr)) == (0, "")
 
 
 @needs_ptxas
