@@ -51,6 +51,8 @@ def cuda_runner(module: Module, donated: frozenset[int]) -> Runner:
         module, plan = plan_kernels(module, _float32_products(device))
         for op, problem in serial_work(plan):
             warn_of(op, f"{problem}, which the cpu back end would do much faster")
+    # The GPU's lock comes first, as it does when a program's custom call compiles something.
+    with device.active(), compiling, collector_paused():
         return Program(device, module, plan, donated).__call__
 
 

@@ -1,5 +1,6 @@
 """Lazy arrays, jitted functions, meshes and pipelines on the GPU, and sharing with others."""
 
+import threading
 import weakref
 
 import numpy as np
@@ -8,10 +9,12 @@ from support.fake_cupy import Array as ForeignArray
 
 import plait
 import plait.numpy as xp
+from plait.driver import cuda
 from plait.lazy import cuts
 from plait.lazy.nodes import concrete
 from plait.runtime.cuda.arrays import DeviceArray
 from plait.runtime.cuda.device import gpu
+from plait.runtime.machine_code import compiling
 
 X = np.arange(48.0).reshape(6, 8)
 
@@ -44,6 +47,17 @@ def test_block_waits(fake_gpu):
     launches = fake_gpu.counts["launches"]
     plait.block(y * 2.5)
     assert (fake_gpu.null.queue, fake_gpu.counts["launches"]) == ([], launches + 1)
+
+
+def test_a_thread_that_waits_for_the_gpu_lets_its_holder_compile(fake_gpu, monkeypatch):
+    planned, x = threading.Event(), xp.asarray(X, device="cuda")
+    monkeypatch.setattr(cuda, "serial_work", lambda plan: planned.set() or ())
+    other = threading.Thread(target=plait.jit(xp.negative), args=(x,))
+    with gpu().active():
+        other.start()
+        assert planned.wait(30) and compiling.acquire(timeout=30)
+        compiling.release()
+    other.join()
 
 
 def test_a_short_expression_of_large_arrays_is_never_weighed(fake_gpu, monkeypatch):
