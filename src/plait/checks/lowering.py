@@ -13,7 +13,7 @@ And a result that replaces an argument takes nothing that is computed after one.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from plait.checks.failures import Site
@@ -132,7 +132,7 @@ class _Lowering(Rebuilder[TensorBuilder]):
         return any(
             inner.kind is CHECK
             or (self._has_checked() and (_must_stop(inner) or inner in self.stores))
-            for inner in _with_nested(op)
+            for inner in op.walk()
         )
 
     def _has_checked(self) -> bool:
@@ -206,7 +206,7 @@ class _Lowering(Rebuilder[TensorBuilder]):
             if not _must_stop(op):
                 return goes_on
             site = state[count]
-            for manual in self._manuals if any(map(_communicates, _with_nested(op))) else ():
+            for manual in self._manuals if any(map(_communicates, op.walk())) else ():
                 site = self._greatest(site, manual)  # No device may leave without the others.
             return builder.apply(hlo.AND, goes_on, builder.compare("EQ", site, 0))
 
@@ -265,12 +265,6 @@ def _is_checked_position(starts: Value) -> bool:
         given = widening.operands[0]
     check = given.made_by(CHECK)
     return check is not None and issubclass(check["check"].error, IndexError)
-
-
-def _with_nested(op: Op) -> Iterator[Op]:
-    yield op
-    for region in op.regions:
-        yield from region.walk()
 
 
 def _must_stop(op: Op) -> bool:

@@ -86,6 +86,12 @@ class Op:
             return self.operands
         return self.operands + tuple(v for region in self.regions for v in region.captures())
 
+    def walk(self) -> Iterator[Op]:
+        """This op, then every op nested in it."""
+        yield self
+        for region in self.regions:
+            yield from region.walk()
+
     def commutes(self) -> bool:
         """Whether the operands may be swapped. Complex numbers may not.
 

@@ -172,7 +172,7 @@ def cotangent_form(form: Form) -> Form:
 
 
 def _has_custom_derivative(op: Op) -> bool:
-    return bool(op.regions) and any(o.kind is CUSTOM_VJP for o in Region((), [op], ()).walk())
+    return bool(op.regions) and any(o.kind is CUSTOM_VJP for o in op.walk())
 
 
 def _common(op: Op, *choices: Forms) -> tuple[Form, ...]:

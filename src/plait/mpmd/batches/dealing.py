@@ -62,8 +62,7 @@ def _check_ops(body: Cut, own: set[Value], lines: tuple[tuple[int, ...], ...]) -
         if reach(op) > 1 and any(isinstance(form, Rows) for form in plan.inputs):
             raise Obstacle(op, "makes the rows of different devices interact")
     for op, plan in body.plans.items():
-        nested = [op, *(inner for region in op.regions for inner in region.walk())]
-        if not own.isdisjoint(inputs_of(op)) or any(map(deals_unequally, nested)):
+        if not own.isdisjoint(inputs_of(op)) or any(map(deals_unequally, op.walk())):
             if set(plan.inputs + plan.results) != {WHOLE}:
                 raise Obstacle(op, _TIED)
             if deals_unequally(op) or reach(op) < len(lines[0]):
