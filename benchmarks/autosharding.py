@@ -13,10 +13,10 @@ from pathlib import Path
 import plait
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
+from plait.distributed.sharding.editing import Edit, ops_of
 from plait.driver.memory import compiled_peak
 from plait.driver.sharded import partition_with_report
 from plait.opt.unroll import trip_count
-from plait.sharding.editing import Edit, ops_of
 
 # The search cannot foresee fusion, and for these it finds the written plan's equal only with room.
 _ROOM = {"scan_layers": 1.1, "mixture_of_experts": 1.1}

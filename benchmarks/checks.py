@@ -8,8 +8,8 @@ import numpy as np
 
 import plait
 from plait.driver.compiler import build_runner
-from plait.lazy.programs import checked_module_of, module_of
-from plait.tracing.trace import trace
+from plait.frontend.lazy.programs import checked_module_of, module_of
+from plait.frontend.tracing.trace import trace
 
 TRIPS = 200_000
 NUMBERS = np.random.default_rng(0)

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from plait.codegen.target import host_target
+from plait.backend.codegen.target import host_target
 from plait.errors import PlaitValueError
 
 os.environ["PLAIT_CACHE_DIR"] = ""

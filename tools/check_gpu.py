@@ -45,7 +45,7 @@ def steps(results: Path, packages: str, wheels: Path | None) -> dict[str, list[s
             "-q",
             "-m",
             "gpu",
-            "tests/codegen/cuda",
+            "tests/backend/codegen/cuda",
             "tests/runtime/cuda",
         ],
         "speed.md": ["benchmarks/speed.py", "--backend", "cuda", "--turns", "1", "--log", log],

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from mpmath import mp, mpf
 
-OUTPUT = Path(__file__).parent.parent / "src/plait/codegen/elements/coefficients.py"
+OUTPUT = Path(__file__).parent.parent / "src/plait/backend/codegen/elements/coefficients.py"
 POINTS = 300
 LAWSON_STEPS = 40
 mp.dps = 80

@@ -15,14 +15,14 @@ from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy.manual import device_groups, over_axes
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitError, PlaitValueError
+from plait.frontend.tracing.manual_axes import ManualAxis, manual_axes
+from plait.frontend.tracing.trees import tree_map
 from plait.ir import Attributes, OpDef, Value
 from plait.ir.types import BOOL, I32
 from plait.numpy.arguments import checked_axis
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, call
 from plait.numpy.conversion import as_array
-from plait.tracing.manual_axes import ManualAxis, manual_axes
-from plait.tracing.trees import tree_map
 
 __all__ = [
     "all_gather",

@@ -277,7 +277,7 @@ def test_an_index_that_is_closed_over_is_checked_as_it_changes(shape):
 
 
 def test_a_sum_that_would_fail_spoils_no_other_work(monkeypatch):
-    monkeypatch.setattr("plait.lazy.summaries._MOST_BYTES", 0)
+    monkeypatch.setattr("plait.frontend.lazy.summaries._MOST_BYTES", 0)
     spoilt = plait.vmap(lambda i: xp.asarray(X)[i])(np.arange(5000)).sum()
     assert [float(xp.ones(5000).sum()) for _ in range(10)] == [5000] * 10
     with pytest.raises(IndexError):

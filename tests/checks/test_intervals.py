@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import plait
 import plait.numpy as xp
-from plait.lazy.programs import checked_module_of
-from plait.tracing.trace import trace
+from plait.frontend.lazy.programs import checked_module_of
+from plait.frontend.tracing.trace import trace
 
 X = np.arange(20.0)
 

@@ -10,9 +10,9 @@ from jax.sharding import PartitionSpec as P
 from support.sharded import collectives_in
 
 import plait
+from plait.distributed.spmd import store
 from plait.driver.sharded import partition_with_report
 from plait.ir import verify
-from plait.spmd import store
 
 
 def mesh_of(**axes):

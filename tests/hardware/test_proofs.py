@@ -6,9 +6,9 @@ from support.random_circuits import random_module
 import plait
 from plait.dialects import bits
 from plait.dialects.bits.layout import bit_count
-from plait.driver.bits import equivalence, transform_proved
+from plait.driver.hardware import equivalence, transform_proved
 from plait.hardware.formulas import MEANINGS, Encoder, number
-from plait.opt.bits import sums
+from plait.hardware.opt import sums
 
 PAIR = "x: bits[8], y: bits[8]"
 

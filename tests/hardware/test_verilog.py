@@ -16,7 +16,7 @@ from support.example_scripts import load_example
 
 import plait
 from plait.dialects import bits
-from plait.driver.bits import report
+from plait.driver.hardware import report
 
 DESIGNS = Path(__file__).parents[2] / "examples" / "hardware" / "designs"
 

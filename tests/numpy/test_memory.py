@@ -11,7 +11,7 @@ from support.arrays import assert_same, normal
 import plait
 import plait.numpy as xp
 from plait import PlaitError
-from plait.lazy import summaries
+from plait.frontend.lazy import summaries
 
 VIEWS = [
     lambda m, a: m.asarray(a, copy=False),

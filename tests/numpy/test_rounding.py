@@ -15,7 +15,7 @@ from support.random_arithmetic import THRESHOLDS, Program
 
 import plait
 import plait.numpy as xp
-from plait.lazy import programs
+from plait.frontend.lazy import programs
 
 SEEDS = range(int(os.environ.get("PLAIT_FUZZ_SEEDS", 3 * len(THRESHOLDS))))
 LEVELS = ["avx512", "avx2", "sse"]

@@ -12,8 +12,8 @@ from support.arrays import check, normal
 
 import plait
 import plait.numpy as xp
-from plait.codegen.target import host_target
-from plait.lazy import cuts
+from plait.backend.codegen.target import host_target
+from plait.frontend.lazy import cuts
 
 
 def sliced(m, x):

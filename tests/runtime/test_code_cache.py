@@ -3,7 +3,7 @@ import os
 import pytest
 from support.processes import run_python, start_python
 
-from plait.codegen.llvm import Code
+from plait.backend.codegen.llvm import Code
 from plait.runtime import code_cache, machine_code
 
 PROGRAM = "print(float(xp.sum(xp.arange(1000.0) * 2)), *plait.cache_info())"

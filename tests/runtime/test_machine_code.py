@@ -30,8 +30,8 @@ def test_code_links_when_the_only_free_pages_are_gigabytes_apart():
 def test_code_that_is_let_go_frees_its_memory_and_other_code_still_runs():
     code = """
         import ctypes, mmap
-        from plait.codegen.compilation import Source, object_files
-        from plait.codegen.target import host_target
+        from plait.backend.codegen.compilation import Source, object_files
+        from plait.backend.codegen.target import host_target
         from plait.runtime.machine_code import MachineCode
 
         def resident_after(count):

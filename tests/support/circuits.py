@@ -19,9 +19,9 @@ import plait
 from plait.dialects import bits
 from plait.dialects.bits.layout import bit_count, join
 from plait.hardware.batches import Rows, nested, new_columns
+from plait.hardware.opt import steps
 from plait.interp.bits import interpret_bits
 from plait.ir import Region, TupleType, verify
-from plait.opt.bits import steps
 from plait.opt.dead_code import remove_dead_code
 from plait.text.xls import parse_value, value_text
 

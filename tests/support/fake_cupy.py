@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import as_strided
 from support.fake_libraries import at
 from support.gpu_threads import HostKernel
 
-from plait.codegen.cuda import SYMBOL, THREADS
+from plait.backend.cuda import SYMBOL, THREADS
 
 _FENCE = 256
 _HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE = 1, 2, 3

@@ -9,10 +9,10 @@ from jax import lax
 from support.jax_programs import integers, normal
 
 import plait
-from plait.codegen.cuda import generate
-from plait.codegen.cuda.unit import HOPPER
+from plait.backend.cuda import generate
+from plait.backend.cuda.unit import HOPPER
+from plait.backend.kernel.plan import Control, Launch
 from plait.driver.cuda import plan_kernels
-from plait.kernel.plan import Control, Launch
 
 BF16 = jnp.bfloat16
 

@@ -6,9 +6,9 @@ its fragment. For a warpgroup's, it reads shared memory itself. Sums are truncat
 
 import re
 
-from plait.codegen.cuda import THREADS
-from plait.codegen.cuda.unit import WARP
-from plait.codegen.llvm import Code, Val
+from plait.backend.codegen.llvm import Code, Val
+from plait.backend.cuda import THREADS
+from plait.backend.cuda.unit import WARP
 
 _BASE = 1024  # Where a block's large area starts in shared memory.
 _ASSEMBLY = re.compile(r'call (void|\{.*?\}) asm sideeffect "(.*?)", ".*?"\((.*)\)')

@@ -11,9 +11,9 @@ import re
 import numpy as np
 from support import gpu_tensor_cores
 
-from plait.codegen.cuda import SYMBOL, THREADS
-from plait.codegen.cuda.unit import WARP
-from plait.codegen.llvm import Code, Val
+from plait.backend.codegen.llvm import Code, Val
+from plait.backend.cuda import SYMBOL, THREADS
+from plait.backend.cuda.unit import WARP
 from plait.runtime.machine_code import load
 
 SHUFFLE, BARRIER, DONE = 1, 2, 3  # Why a thread has stopped.

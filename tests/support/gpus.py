@@ -8,7 +8,7 @@ from support.fake_cupy import FakeCupy
 from support.fake_libraries import FakeLibrary
 
 from plait.errors import PlaitError
-from plait.lazy.programs import program_for
+from plait.frontend.lazy.programs import program_for
 from plait.numpy.devices import default_device
 from plait.runtime.cuda import device, kernels, nvidia
 

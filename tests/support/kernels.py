@@ -4,8 +4,8 @@ import numpy as np
 
 import plait
 import plait.numpy as xp
+from plait.backend.kernel.plan import Control, Launch
 from plait.driver.cpu import plan_kernels
-from plait.kernel.plan import Control, Launch
 
 
 def whole_numbers(*shape, dtype=np.float32, seed=0):

@@ -5,9 +5,9 @@ import functools
 
 import numpy as np
 
-from plait.codegen import elements
-from plait.codegen.llvm import Code
-from plait.codegen.target import host_target
+from plait.backend.codegen import elements
+from plait.backend.codegen.llvm import Code
+from plait.backend.codegen.target import host_target
 from plait.ir import Signature, TensorType
 from plait.ir.types import element_of
 from plait.runtime.machine_code import load

@@ -7,8 +7,8 @@ from support.jax_programs import normal
 from support.rare_ops import example
 
 import plait
+from plait.backend.kernel.plan import Control, Library
 from plait.driver.cpu import plan_kernels
-from plait.kernel.plan import Control, Library
 
 TIES = np.array([0, -0.0, 1, -1, 2.5, np.inf, -np.inf, np.nan, -np.nan])
 

@@ -7,8 +7,8 @@ import numpy as np
 
 import plait
 from plait.dialects import mpmd
+from plait.distributed.mpmd.passes import PIPELINES
 from plait.ir import verify
-from plait.mpmd.passes import PIPELINES
 
 T = "tensor<4x4xf32>"
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from plait.dialects import sdy
+from plait.distributed.spmd.builder import COLLECTIVES
+from plait.distributed.spmd.program import partition_propagated
 from plait.driver.sharded import device_program
 from plait.interp import interpret
 from plait.ir import Builder, Function, Module, Op, Rebuilder, TensorType, verify
 from plait.ir.types import element_of
 from plait.runtime.collectives import Devices
 from plait.runtime.sharded_array import ShardedArray
-from plait.spmd.builder import COLLECTIVES
-from plait.spmd.program import partition_propagated
 from plait.text import print_mlir
 
 MESH_SHAPES = [(2,), (3,), (4,), (2, 2), (4, 2), (2, 3), (2, 2, 2), (8,)]

@@ -1,5 +1,5 @@
 """Processors that code is generated for in the tests, but not run on."""
 
-from plait.codegen.target import Target
+from plait.backend.codegen.target import Target
 
 AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from support.op_examples import OPS, every_op, examples
 
+from plait.backend.kernel.plan import Library
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.driver.cpu import plan_kernels
 from plait.interp import can_evaluate
 from plait.ir import Builder, Function, Rebuilder, Region
-from plait.kernel.plan import Library
 from plait.opt.static_forms import STATIC_FORMS
 
 PAGE = Path(__file__).parents[2] / "docs" / "stablehlo.md"

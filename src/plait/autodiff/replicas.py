@@ -6,7 +6,7 @@ turn it into JAX's derivative. The cotangent of a value with n equal copies is d
 way in, and summed over the copies on its way out. In between, each device holds a share of it.
 
 Which values are copies is known only once the whole of `shard_map`'s function has been traced.
-Until then markers stand for the corrections, and `tracing/variance.py` settles them.
+Until then markers stand for the corrections, and `frontend/tracing/variance.py` settles them.
 """
 
 from __future__ import annotations

@@ -63,7 +63,7 @@ def _add_function(parser: argparse.ArgumentParser, formats: str) -> None:
 
 
 def _eval(options: argparse.Namespace) -> int:
-    from plait.driver.bits import evaluate, show_traces
+    from plait.driver.hardware import evaluate, show_traces
 
     module = read_module(options.file)
 
@@ -90,7 +90,7 @@ def _call_each_line(path: str, call: Callable[[str], None]) -> None:
 
 
 def _verilog(options: argparse.Namespace) -> int:
-    from plait.driver.bits import optimised_verilog, verilog
+    from plait.driver.hardware import optimised_verilog, verilog
 
     refuse_to_replace(options.output, [options.file], "Verilog")
     module = read_module(options.file)
@@ -102,7 +102,7 @@ def _verilog(options: argparse.Namespace) -> int:
 
 
 def _equiv(options: argparse.Namespace) -> int:
-    from plait.driver.bits import equivalence
+    from plait.driver.hardware import equivalence
 
     first, second = read_module(options.file), read_module(options.other)
     with progress("proving"):

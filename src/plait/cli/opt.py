@@ -134,7 +134,7 @@ def _transformed(text: str, options: argparse.Namespace) -> str:
         # As XLS's opt_main does, optimise hardware unless told what to do.
         passes = options.passes or (["optimize"] if module.syntax == "xls" else [])
         if options.prove:
-            from plait.driver.bits import transform_proved
+            from plait.driver.hardware import transform_proved
 
             return str(transform_proved(module, *passes))
         return str(transform(module, *passes))

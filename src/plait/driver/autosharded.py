@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from plait.autoshard.choice import choose_shardings, own_mesh
-from plait.autoshard.options import read_memory, read_mesh
+from plait.distributed.autoshard.choice import choose_shardings, own_mesh
+from plait.distributed.autoshard.options import read_memory, read_mesh
 from plait.driver.memory import compiled_peak
 from plait.driver.passes import Pass
 from plait.errors import PlaitError, PlaitValueError

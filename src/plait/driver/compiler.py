@@ -33,7 +33,7 @@ def compile(
     """
     rooted, chosen = rooted_at(module, entry), choose_backend(backend)
     if module.syntax == "xls":
-        from plait.driver.batch import BatchFunction
+        from plait.hardware.batch_function import BatchFunction
 
         return BatchFunction(rooted, chosen)
     function = rooted.entry()

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from functools import partial
 
-from plait.codegen.cpu.layouts import fit_to_caches
-from plait.codegen.elements import can_lower
-from plait.codegen.target import host_target
+from plait.backend.codegen.elements import can_lower
+from plait.backend.codegen.target import host_target
+from plait.backend.cpu.layouts import fit_to_caches
+from plait.backend.kernel.costs import Machine
+from plait.backend.kernel.fusion import fuse
+from plait.backend.kernel.grouping import group_sums
+from plait.backend.kernel.plan import Plan
+from plait.backend.kernel.preparation import prepare
 from plait.driver.executable import Runner
 from plait.driver.passes import Pass, run_pass
 from plait.ir import Module
-from plait.kernel.costs import Machine
-from plait.kernel.fusion import fuse
-from plait.kernel.grouping import group_sums
-from plait.kernel.plan import Plan
-from plait.kernel.preparation import prepare
 from plait.opt.expand import expand_composites
 from plait.opt.expand.library_calls import expand_library_calls
 from plait.opt.tensor import optimise

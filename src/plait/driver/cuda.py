@@ -5,20 +5,20 @@ from __future__ import annotations
 import os
 from functools import partial
 
-from plait.codegen.cuda.launches import arrange_launches
-from plait.codegen.cuda.preparation import expand_library_calls, prepare_for_gpu
-from plait.codegen.cuda.products import Float32
-from plait.codegen.cuda.serial import serial_work
-from plait.codegen.elements import can_lower
+from plait.backend.codegen.elements import can_lower
+from plait.backend.cuda.launches import arrange_launches
+from plait.backend.cuda.preparation import expand_library_calls, prepare_for_gpu
+from plait.backend.cuda.products import Float32
+from plait.backend.cuda.serial import serial_work
+from plait.backend.kernel.costs import Machine
+from plait.backend.kernel.fusion import fuse
+from plait.backend.kernel.plan import Plan
+from plait.backend.kernel.preparation import prepare
 from plait.driver import cpu
 from plait.driver.executable import Runner
 from plait.driver.passes import Pass, run_pass
 from plait.errors import PlaitValueError
 from plait.ir import Module
-from plait.kernel.costs import Machine
-from plait.kernel.fusion import fuse
-from plait.kernel.plan import Plan
-from plait.kernel.preparation import prepare
 from plait.runtime.cuda.device import Gpu, gpu
 from plait.runtime.cuda.library import warn_of
 from plait.runtime.cuda.program import Program

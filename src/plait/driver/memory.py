@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+from plait.backend.kernel.plan import Plan
 from plait.dialects import stablehlo as hlo
+from plait.distributed.spmd.memory import bytes_of
+from plait.distributed.spmd.pieces import Script, cut
+from plait.distributed.spmd.program import partition_propagated, propagated
 from plait.driver.cpu import plan_kernels
 from plait.driver.sharded import is_one_devices_work, piece_module
 from plait.ir import Module, Op, Region, Value
 from plait.ir.equivalence import region_key
-from plait.kernel.plan import Plan
 from plait.runtime import arena
 from plait.runtime.assignment import assign_buffers
 from plait.runtime.machine_code import compiling
-from plait.spmd.memory import bytes_of
-from plait.spmd.pieces import Script, cut
-from plait.spmd.program import partition_propagated, propagated
 
 # Gives the temporary bytes of a piece. It is also told the loops that the piece is in.
 PieceMeter = Callable[[Module, tuple[Op, ...]], int]

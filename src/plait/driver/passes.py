@@ -29,8 +29,8 @@ Observer = Callable[[str, Module], None]  # Is given the name and the result of 
 # Each has a table, `PASSES`. They are searched in order, so that few need importing.
 _HOMES = (
     "plait.opt.passes",
-    "plait.sharding.passes",
-    "plait.mpmd.passes",
+    "plait.distributed.sharding.passes",
+    "plait.distributed.mpmd.passes",
     "plait.driver.autosharded",
 )
 _FOR_XLS = ("optimize", "select-lifting", "cse", "dce")

@@ -6,22 +6,22 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from plait.dialects import mpmd, sdy
+from plait.distributed.mpmd.export import boundary_attributes, require_tensors
+from plait.distributed.mpmd.fragments import call_signature, describe, reordered
+from plait.distributed.mpmd.passes import PIPELINES
+from plait.distributed.mpmd.propagation import check_tilings
+from plait.distributed.mpmd.timeline import simulate
+from plait.distributed.spmd.program import all_shardings, home_mesh
 from plait.driver.executable import Runner
 from plait.driver.local import local_runner
 from plait.driver.passes import run_pass
 from plait.driver.sharded import device_program, is_one_devices_work, partition_with_report
 from plait.errors import PlaitError
 from plait.ir import Function, Module, Op
-from plait.mpmd.export import boundary_attributes, require_tensors
-from plait.mpmd.fragments import call_signature, describe, reordered
-from plait.mpmd.passes import PIPELINES
-from plait.mpmd.propagation import check_tilings
-from plait.mpmd.timeline import simulate
 from plait.opt.dead_code import remove_dead_functions
 from plait.runtime.collectives import Array, Devices, Shards
 from plait.runtime.mpi_errands import program_digest
 from plait.runtime.pipeline import FragmentRunner, Pipeline, sites_of
-from plait.spmd.program import all_shardings, home_mesh
 
 
 def lowered(module: Module) -> Module:

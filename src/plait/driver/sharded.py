@@ -12,6 +12,10 @@ import numpy as np
 
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
+from plait.distributed.spmd.builder import COLLECTIVES
+from plait.distributed.spmd.grid import layout_of
+from plait.distributed.spmd.program import partition_propagated, propagated
+from plait.distributed.spmd.report import Partition
 from plait.driver.executable import Runner
 from plait.driver.local import local_runner
 from plait.driver.passes import require_module, run_pass
@@ -24,10 +28,6 @@ from plait.runtime.mpi_devices import spread_devices
 from plait.runtime.mpi_errands import elements_sample, program_digest
 from plait.runtime.sharded_array import ShardedArray
 from plait.runtime.sharded_program import ShardedProgram
-from plait.spmd.builder import COLLECTIVES
-from plait.spmd.grid import layout_of
-from plait.spmd.program import partition_propagated, propagated
-from plait.spmd.report import Partition
 
 
 def partition(module: Module) -> Module:

@@ -1,4 +1,4 @@
-"""From functions on bits to hardware. `driver/bits.py` puts these steps together.
+"""From functions on bits to hardware. `driver/hardware.py` puts these steps together.
 
 Verilog takes three: `netlist` flattens a function, `schedule` cuts it into stages, and `verilog`
 writes it, with each op's text from `expressions`. `proofs` compares two functions' z3 `formulas`.

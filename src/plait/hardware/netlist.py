@@ -8,10 +8,10 @@ from dataclasses import replace
 from plait.dialects import bits
 from plait.dialects.bits.layout import bit_count, offset_of
 from plait.errors import PlaitError
+from plait.hardware.opt.builder import CircuitBuilder
+from plait.hardware.opt.lowering import MAX_OPS, lower, without_effects
+from plait.hardware.opt.rules import SIMPLIFYING
 from plait.ir import BitsType, Function, Module, Op, Region, Value
-from plait.opt.bits.builder import CircuitBuilder
-from plait.opt.bits.lowering import MAX_OPS, lower, without_effects
-from plait.opt.bits.rules import SIMPLIFYING
 from plait.opt.dead_code import without_dead_ops
 from plait.opt.rewrite import Rewriter
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from plait.dialects import bits
 from plait.dialects.bits import width
+from plait.hardware.analysis.costs import Timing, cost
 from plait.ir import Op, Region, Value
-from plait.opt.bit_analysis.costs import Timing, cost
 from plait.records import record
 
 _MAX_PATHS = 2_000_000  # Past this many timed paths, each op stays in its earliest stage.

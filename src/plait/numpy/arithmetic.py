@@ -14,10 +14,10 @@ from plait.checks.ops import Check
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitValueError
+from plait.frontend.lazy.nodes import Spec
+from plait.frontend.lazy.programs import TINY
+from plait.frontend.lazy.traces import current
 from plait.ir import Kind, OpDef
-from plait.lazy.nodes import Spec
-from plait.lazy.programs import TINY
-from plait.lazy.traces import current
 from plait.numpy.arguments import integer
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, composite

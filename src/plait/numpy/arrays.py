@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 import plait.numpy as xp  # The functions need this class, so its methods look them up when called.
 from plait.errors import PlaitTypeError, PlaitValueError
-from plait.lazy.evaluation import evaluate
-from plait.lazy.nodes import UNKNOWABLE, Node, Spec
-from plait.lazy.recording import record
-from plait.lazy.traces import current
+from plait.frontend.lazy.evaluation import evaluate
+from plait.frontend.lazy.nodes import UNKNOWABLE, Node, Spec
+from plait.frontend.lazy.recording import record
+from plait.frontend.lazy.traces import current
 from plait.numpy.arguments import Shape, one_of
 from plait.numpy.data_types import PYTHON_SCALARS, DType, is_complex, is_integer
 from plait.numpy.devices import CPU, device_of, placed

@@ -13,12 +13,12 @@ from typing import Any, ParamSpec
 from plait.checks.ops import checks_in
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitError, PlaitValueError
+from plait.frontend.lazy.nodes import Spec, Step
+from plait.frontend.lazy.recording import record, record_all, shared_step
+from plait.frontend.lazy.traces import Trace, current
 from plait.ir import Attributes, Function, OpDef, Region, TensorType, Value
 from plait.ir.attributes import NO_ATTRIBUTES, attribute_key
 from plait.ir.equivalence import region_key
-from plait.lazy.nodes import Spec, Step
-from plait.lazy.recording import record, record_all, shared_step
-from plait.lazy.traces import Trace, current
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import node_of
 

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from plait.checks.ops import CHECK, Check
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import Location
+from plait.frontend.lazy.programs import TINY
+from plait.frontend.lazy.traces import current, user_location
 from plait.ir import Value
-from plait.lazy.programs import TINY
-from plait.lazy.traces import current, user_location
 from plait.numpy.arrays import Array
 from plait.numpy.binding import built
 from plait.numpy.devices import CPU

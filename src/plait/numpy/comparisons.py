@@ -12,9 +12,9 @@ import numpy as np
 import plait.numpy as xp
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitValueError
+from plait.frontend.lazy.nodes import Spec
+from plait.frontend.lazy.traces import current
 from plait.ir import OpDef
-from plait.lazy.nodes import Spec
-from plait.lazy.traces import current
 from plait.numpy.arguments import PlaitOverflowError
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 import plait.numpy as xp
 from plait.errors import PlaitError, PlaitTypeError, PlaitValueError
+from plait.frontend.lazy.nodes import Node, concrete
+from plait.frontend.lazy.traces import TracerError
 from plait.ir.types import ELEMENT_OF_DTYPE
-from plait.lazy.nodes import Node, concrete
-from plait.lazy.traces import TracerError
 from plait.numpy.arguments import PlaitOverflowError
 from plait.numpy.arrays import Array
 from plait.numpy.data_types import PYTHON_SCALARS, DType, dtype_of

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from plait.autodiff.markers import STOP_GRADIENT, VARY
 from plait.errors import PlaitTypeError, PlaitValueError
-from plait.lazy.traces import current
+from plait.frontend.lazy.traces import current
 from plait.numpy.arguments import (
     Shape,
     checked_shape,

@@ -11,9 +11,9 @@ import ml_dtypes
 import numpy as np
 
 from plait.errors import PlaitTypeError, PlaitValueError
+from plait.frontend.lazy.nodes import Spec, spec_of
 from plait.ir import Kind
 from plait.ir.types import ELEMENT_OF_DTYPE
-from plait.lazy.nodes import Spec, spec_of
 
 DType = np.dtype[Any]
 

@@ -13,9 +13,9 @@ import numpy as np
 
 import plait.numpy as xp
 from plait.errors import PlaitValueError
-from plait.lazy.graphs import Graph
-from plait.lazy.nodes import Node, concrete
-from plait.lazy.traces import current
+from plait.frontend.lazy.graphs import Graph
+from plait.frontend.lazy.nodes import Node, concrete
+from plait.frontend.lazy.traces import current
 from plait.numpy.memory import value_of
 from plait.runtime.cuda.arrays import DLPACK_CUDA, on_device, upload
 from plait.runtime.cuda.device import is_in_use

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from plait.frontend.lazy.traces import TracerError
 from plait.ir.types import ELEMENT_OF_DTYPE
-from plait.lazy.traces import TracerError
 from plait.numpy.arguments import numpys_errors
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import asarray, is_labelled

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from plait.lazy.evaluation import evaluate
-from plait.lazy.nodes import Node
+from plait.frontend.lazy.evaluation import evaluate
+from plait.frontend.lazy.nodes import Node
 from plait.numpy.arrays import Array
 from plait.runtime.cuda.arrays import DeviceArray
 from plait.runtime.cuda.device import gpu

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.lazy.evaluation import evaluate
-from plait.lazy.traces import current
+from plait.frontend.lazy.evaluation import evaluate
+from plait.frontend.lazy.traces import current
 from plait.numpy.arrays import Array
 from plait.numpy.memory import Terms, copied, lent
 from plait.numpy.views import layout_of, peek

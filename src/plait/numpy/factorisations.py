@@ -16,9 +16,9 @@ from plait.checks.ops import Check
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.lapack import column_major
 from plait.errors import PlaitValueError
+from plait.frontend.lazy.evaluation import evaluate
 from plait.ir import TensorType, Typed
 from plait.ir.types import I32, element_of
-from plait.lazy.evaluation import evaluate
 from plait.numpy.arguments import Shape, broadcast_shapes, one_of
 from plait.numpy.arithmetic import conj, from_parts, sign
 from plait.numpy.arrays import Array

@@ -1,6 +1,7 @@
 """`seterr` and `errstate`, less the settings that plait cannot honour.
 
-They are refused at once here. If NumPy itself is given them, `lazy/traps.py` refuses arithmetic.
+They are refused at once here. If NumPy itself is given them, `frontend/lazy/traps.py` refuses
+arithmetic.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from plait.errors import PlaitValueError
-from plait.lazy.traps import TRAPS
+from plait.frontend.lazy.traps import TRAPS
 from plait.numpy.arguments import numpys_errors
 
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from plait.checks.ops import Check
 from plait.errors import PlaitIndexError, PlaitTypeError, PlaitValueError
+from plait.frontend.lazy.nodes import concrete
+from plait.frontend.lazy.programs import TINY
+from plait.frontend.lazy.traces import current
 from plait.index import ceil_div
-from plait.lazy.nodes import concrete
-from plait.lazy.programs import TINY
-from plait.lazy.traces import current
 from plait.numpy.arguments import (
     Shape,
     broadcast_shapes,

@@ -17,9 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.errors import PlaitValueError
-from plait.lazy.evaluation import evaluate
-from plait.lazy.nodes import Node, concrete
-from plait.lazy.traces import TracerError, current
+from plait.frontend.lazy.evaluation import evaluate
+from plait.frontend.lazy.nodes import Node, concrete
+from plait.frontend.lazy.traces import TracerError, current
 from plait.runtime import buffers
 from plait.runtime.cuda.arrays import DeviceArray, on_device
 from plait.system import after_fork

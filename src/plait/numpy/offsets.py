@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from functools import lru_cache
 from typing import NamedTuple
 
-from plait.lazy.programs import program_for
+from plait.frontend.lazy.programs import program_for
 
 _MOST_PROGRAMS = 3
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from plait.lazy.nodes import Node
-from plait.lazy.traces import current
+from plait.frontend.lazy.nodes import Node
+from plait.frontend.lazy.traces import current
 from plait.numpy.arrays import Array
 from plait.numpy.data_types import is_integer
 from plait.numpy.memory import Loan, Terms

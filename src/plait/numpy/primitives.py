@@ -10,10 +10,10 @@ import numpy as np
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.dialects.stablehlo.linear_algebra import LAYOUTS
+from plait.frontend.lazy.nodes import concrete, spec_of
+from plait.frontend.lazy.traces import Trace
 from plait.ir import Kind, OpDef, Region, TensorType, Value
 from plait.ir.types import F32, I32, I64, U64, element_of
-from plait.lazy.nodes import concrete, spec_of
-from plait.lazy.traces import Trace
 from plait.numpy.arguments import Pairs, Shape
 from plait.numpy.arrays import Array
 from plait.numpy.binding import bind, built

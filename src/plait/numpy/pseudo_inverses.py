@@ -12,9 +12,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from plait.autodiff.markers import CUSTOM_ORDERS, CUSTOM_VJP, STOP_GRADIENT
+from plait.frontend.lazy.nodes import Spec, spec_of_type
+from plait.frontend.lazy.traces import Trace
 from plait.ir import Region
-from plait.lazy.nodes import Spec, spec_of_type
-from plait.lazy.traces import Trace
 from plait.numpy.arithmetic import conj
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, bind, composite

@@ -15,8 +15,8 @@ import plait.numpy as xp
 from plait.autodiff.markers import WITH_FLOAT
 from plait.checks.ops import Check
 from plait.errors import PlaitError, PlaitValueError
-from plait.lazy.nodes import Spec, Step
-from plait.lazy.recording import record
+from plait.frontend.lazy.nodes import Spec, Step
+from plait.frontend.lazy.recording import record
 from plait.numpy.arguments import PlaitOverflowError
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, traced_step

@@ -16,8 +16,8 @@ from typing import Any
 
 import plait.numpy as xp
 from plait.checks.ops import Check
-from plait.lazy.nodes import Spec, Step
-from plait.lazy.recording import record
+from plait.frontend.lazy.nodes import Spec, Step
+from plait.frontend.lazy.recording import record
 from plait.numpy.arrays import Array
 from plait.numpy.binding import traced_step
 from plait.numpy.checks import checked

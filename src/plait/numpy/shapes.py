@@ -11,8 +11,8 @@ import numpy as np
 
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitTypeError, PlaitValueError
+from plait.frontend.lazy.traces import current
 from plait.ir import Value
-from plait.lazy.traces import current
 from plait.numpy.arguments import (
     Axes,
     Shape,

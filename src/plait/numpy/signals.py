@@ -9,8 +9,8 @@ import numpy as np
 from plait.autodiff.markers import STOP_GRADIENT
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitValueError
+from plait.frontend.lazy.nodes import spec_of_type
 from plait.ir import Value
-from plait.lazy.nodes import spec_of_type
 from plait.numpy.arguments import Axes, checked_axes, checked_axis, one_of
 from plait.numpy.arithmetic import clip, conj
 from plait.numpy.arrays import Array

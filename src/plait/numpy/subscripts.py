@@ -10,7 +10,7 @@ import numpy as np
 
 from plait.checks.ops import Check
 from plait.errors import PlaitError, PlaitIndexError, PlaitTypeError, PlaitValueError
-from plait.lazy.traces import TracerError
+from plait.frontend.lazy.traces import TracerError
 from plait.numpy.arguments import Shape, broadcast_shapes
 from plait.numpy.arrays import Array
 from plait.numpy.checks import checked, is_in_branch, is_visible

@@ -14,8 +14,8 @@ import numpy as np
 
 import plait.numpy as xp
 from plait.errors import PlaitTypeError, PlaitValueError
-from plait.lazy.nodes import NUMBER, Node, Spec, Step, spec_of
-from plait.lazy.recording import record
+from plait.frontend.lazy.nodes import NUMBER, Node, Spec, Step, spec_of
+from plait.frontend.lazy.recording import record
 from plait.numpy.arguments import broadcast_shapes
 from plait.numpy.arrays import Array, recorder
 from plait.numpy.binding import traced_step

@@ -19,13 +19,13 @@ from numpy.typing import NDArray
 
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitValueError
+from plait.frontend.lazy.evaluation import evaluate
+from plait.frontend.lazy.nodes import Node, Spec, Step, concrete, spec_of, spec_of_type
+from plait.frontend.lazy.programs import TINY
+from plait.frontend.lazy.recording import record
+from plait.frontend.lazy.summaries import note_excerpt, note_summary
+from plait.frontend.lazy.traces import Trace, current
 from plait.ir import Value
-from plait.lazy.evaluation import evaluate
-from plait.lazy.nodes import Node, Spec, Step, concrete, spec_of, spec_of_type
-from plait.lazy.programs import TINY
-from plait.lazy.recording import record
-from plait.lazy.summaries import note_excerpt, note_summary
-from plait.lazy.traces import Trace, current
 from plait.numpy.arguments import Shape
 from plait.numpy.arrays import Array
 from plait.numpy.binding import built, built_step

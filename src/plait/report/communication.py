@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 
 from plait.dialects import mpmd
 from plait.dialects import stablehlo as hlo
+from plait.distributed.spmd.memory import bytes_of
+from plait.distributed.spmd.report import Partition, Transfer
 from plait.ir import Function, Type
 from plait.report import schema
 from plait.report.places import Places, op_name
 from plait.report.values import sharding_text
 from plait.report.wording import amount, short_type
-from plait.spmd.memory import bytes_of
-from plait.spmd.report import Partition, Transfer
 
 _NAMES_NO_AXIS = re.compile(r"[\[\]{}, ]*")
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from plait.driver.compiler import has_topology, rooted_at
 from plait.errors import PlaitError, PlaitTypeError, PlaitValueError
+from plait.frontend.tracing.jit import jit
 from plait.ir import Module, TensorType, TupleType, Type
 from plait.ir.types import element_of
 from plait.numpy.data_types import dtype_of
@@ -20,7 +21,6 @@ from plait.opt.specialise import specialise
 from plait.report import schema
 from plait.report.gathering import gather
 from plait.report.page import page
-from plait.tracing.jit import jit
 
 _NOTEBOOK_FRAME = '<iframe sandbox="allow-scripts" style="{}" srcdoc="{}"></iframe>'
 _NOTEBOOK_STYLE = "width: 100%; height: 680px; border: 0"

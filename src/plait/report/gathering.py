@@ -7,16 +7,18 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from plait.dialects import mpmd
-from plait.driver import bits
+from plait.distributed.mpmd.fragments import call_signature, describe, reordered
+from plait.distributed.mpmd.propagation import flattened
+from plait.distributed.mpmd.timeline import Span, Timeline, simulate
+from plait.distributed.spmd.memory import bytes_of, peak_bytes
+from plait.distributed.spmd.program import all_shardings
+from plait.driver import hardware
 from plait.driver.compiler import has_topology, mentions_a_mesh
 from plait.driver.memory import Use, peak_over
 from plait.driver.pipelined import fragment_module, lowered
 from plait.driver.sharded import is_one_devices_work, partition_with_report
+from plait.hardware.analysis.costs import cost
 from plait.ir import Module, Op, Region, Value
-from plait.mpmd.fragments import call_signature, describe, reordered
-from plait.mpmd.propagation import flattened
-from plait.mpmd.timeline import Span, Timeline, simulate
-from plait.opt.bit_analysis.costs import cost
 from plait.report import communication, schema
 from plait.report.communication import tile_bytes
 from plait.report.kernels import DeviceProgram, Work, kernel_record, named_op
@@ -24,8 +26,6 @@ from plait.report.passes import PassLog
 from plait.report.places import Places
 from plait.report.timing import add_times
 from plait.report.values import ValueTable
-from plait.spmd.memory import bytes_of, peak_bytes
-from plait.spmd.program import all_shardings
 
 _LAST_BEFORE_PROPAGATION = "mpmd-optimize-pipeline"
 
@@ -174,7 +174,7 @@ class _Gatherer:
 
     def add_hardware(self, module: Module, stages: int) -> None:
         with self._passes.recording(None):
-            design = bits.report(module, None, stages)
+            design = hardware.report(module, None, stages)
         self.report["hardware"] = {
             "stages": [
                 {

@@ -6,19 +6,19 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from plait.backend.kernel.loops import trips
+from plait.backend.kernel.nodes import Apply, Effect, Kernel, Load, Node, Reduce, Store
+from plait.backend.kernel.plan import Control, Launch, Library, Plan, reads
 from plait.dialects import stablehlo as hlo
+from plait.distributed.spmd.memory import bytes_of
 from plait.driver.cpu import plan_kernels
 from plait.driver.memory import temporary_bytes, working_bytes
 from plait.ir import Module, Op, Value
-from plait.kernel.loops import trips
-from plait.kernel.nodes import Apply, Effect, Kernel, Load, Node, Reduce, Store
-from plait.kernel.plan import Control, Launch, Library, Plan, reads
 from plait.opt.tensor.loops import trip_count
 from plait.report import schema
 from plait.report.communication import runs_inside
 from plait.report.places import Places, op_name
 from plait.runtime.machine_code import compiling
-from plait.spmd.memory import bytes_of
 
 _NOT_ARITHMETIC = (hlo.SELECT, hlo.CONVERT, hlo.BITCAST_CONVERT, hlo.REAL, hlo.IMAG, hlo.COMPLEX)
 _LIBRARY_REASON = "NumPy, SciPy or a custom call computes it, outside any kernel"

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
+from plait.distributed.spmd.memory import bytes_of
 from plait.driver.passes import observing
 from plait.ir import Builder, Module, Op, Rebuilder, Value
 from plait.report import schema
-from plait.spmd.memory import bytes_of
 
 LARGEST_PRINTED_BYTES = 4096
 

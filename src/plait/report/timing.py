@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from plait.backend.kernel.plan import Launch, Library, Plan, reads
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.driver.cpu import cpu_runner
 from plait.driver.executable import Runner
 from plait.ir import Function, Module, Region, TensorType
 from plait.ir.types import F32
-from plait.kernel.plan import Launch, Library, Plan, reads
 from plait.report import schema
 from plait.report.kernels import Work
 from plait.runtime import buffers

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from plait.dialects import sdy
 from plait.dialects.sdy.shardings import shape_of
+from plait.distributed.sharding.causes import Offer
+from plait.distributed.sharding.pipelines import trace_propagation
 from plait.errors import Location
 from plait.ir import Function, Module, Op, Region, TensorType, Type, Value
 from plait.opt.tuples import flatten_tuples
@@ -15,8 +17,6 @@ from plait.report import schema
 from plait.report.names import with_numbers_as_names
 from plait.report.places import Places, op_name
 from plait.runtime.sharded_array import tile_places
-from plait.sharding.causes import Offer
-from plait.sharding.pipelines import trace_propagation
 
 MOST_DRAWN_DEVICES = 256
 

@@ -6,10 +6,10 @@ import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from plait.codegen.compilation import Source
-from plait.codegen.cpu import SYMBOL, KernelText, generate
-from plait.codegen.cpu.copying import copy_kernel
-from plait.codegen.target import host_target
+from plait.backend.codegen.compilation import Source
+from plait.backend.codegen.target import host_target
+from plait.backend.cpu import SYMBOL, KernelText, generate
+from plait.backend.cpu.copying import copy_kernel
 from plait.index import ceil_div
 from plait.runtime.dispatcher import Opcode, dispatcher_source
 from plait.runtime.instructions import (

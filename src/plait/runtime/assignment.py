@@ -7,10 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from plait.dialects import stablehlo as hlo
-from plait.ir import Value
-from plait.kernel.nodes import Load, Reduce
-from plait.kernel.plan import (
+from plait.backend.kernel.nodes import Load, Reduce
+from plait.backend.kernel.plan import (
     Alias,
     Allocate,
     Control,
@@ -22,6 +20,8 @@ from plait.kernel.plan import (
     Step,
     reads,
 )
+from plait.dialects import stablehlo as hlo
+from plait.ir import Value
 from plait.runtime.instructions import (
     Buffer,
     Call,

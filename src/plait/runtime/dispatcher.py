@@ -14,8 +14,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from plait.codegen.compilation import Source
-from plait.codegen.llvm import Code, Val
+from plait.backend.codegen.compilation import Source
+from plait.backend.codegen.llvm import Code, Val
 from plait.runtime.machine_code import MachineCode, load
 
 HEADER_WORDS = 2

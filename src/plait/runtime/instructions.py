@@ -7,8 +7,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from plait.backend.kernel.nodes import Effect, Kernel, Load
 from plait.ir import Op
-from plait.kernel.nodes import Effect, Kernel, Load
 from plait.records import unique_record
 
 

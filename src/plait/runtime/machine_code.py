@@ -12,8 +12,8 @@ from typing import NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
-from plait.codegen.compilation import Source, object_files
-from plait.codegen.target import Target, host_target, target_machine
+from plait.backend.codegen.compilation import Source, object_files
+from plait.backend.codegen.target import Target, host_target, target_machine
 from plait.runtime import code_cache
 from plait.system import fork_safe_lock, on_large_stack
 

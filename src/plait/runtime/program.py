@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from plait.backend.kernel.plan import Plan
 from plait.errors import PlaitError
 from plait.index import ceil_div
 from plait.ir import Module
-from plait.kernel.plan import Plan
 from plait.runtime import arena, buffers
 from plait.runtime.assembly import Assembly
 from plait.runtime.assignment import assign_buffers

@@ -12,11 +12,11 @@ import numpy as np
 
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
+from plait.distributed.spmd.grid import grid_of, layout_of
 from plait.interp import evaluate_op
 from plait.ir import Op, TensorType, Value
 from plait.runtime.collectives import Array, Devices, Shards, on_host
 from plait.runtime.cuda.arrays import DeviceArray
-from plait.spmd.grid import grid_of, layout_of
 
 Index = tuple[slice, ...]
 

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from plait.dialects import stablehlo as hlo
+from plait.distributed.spmd.pieces import Script, Step, cut
 from plait.errors import PlaitError
 from plait.ir import Op, Region, Value
 from plait.ir.equivalence import region_key
 from plait.runtime.collectives import Devices, Shards, collective, on_host
-from plait.spmd.pieces import Script, Step, cut
 
 PieceRunner = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 # Compiles a piece, which may overwrite the arguments at some positions.

@@ -15,9 +15,9 @@ import os
 import numpy as np
 
 from plait import system
-from plait.codegen.compilation import Source
-from plait.codegen.llvm import Code, Val
-from plait.codegen.target import host_target
+from plait.backend.codegen.compilation import Source
+from plait.backend.codegen.llvm import Code, Val
+from plait.backend.codegen.target import host_target
 from plait.errors import PlaitValueError
 from plait.runtime.machine_code import load
 from plait.runtime.mpi import processes_here

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from plait.codegen.cpu import KernelText
-from plait.codegen.cpu.copying import copy_nest
-from plait.codegen.cpu.small_loops import Part, SmallLoop, emit_small_loop
-from plait.codegen.target import Target
-from plait.kernel.nodes import Kernel
+from plait.backend.codegen.target import Target
+from plait.backend.cpu import KernelText
+from plait.backend.cpu.copying import copy_nest
+from plait.backend.cpu.small_loops import Part, SmallLoop, emit_small_loop
+from plait.backend.kernel.nodes import Kernel
 from plait.records import unique_record
 from plait.runtime.instructions import Copy, Instruction, Jump, Label, Run, Swap, Switch
 

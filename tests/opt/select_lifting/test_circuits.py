@@ -3,7 +3,7 @@ from support.circuits import count, function_of, fuzz
 
 import plait
 from plait.dialects import bits
-from plait.driver.bits import equivalence
+from plait.driver.hardware import equivalence
 from plait.ir import verify
 from plait.opt.select_lifting import lift_selects
 

@@ -10,8 +10,8 @@ from support.fake_cupy import Array as ForeignArray
 import plait
 import plait.numpy as xp
 from plait.driver import cuda
-from plait.lazy import cuts
-from plait.lazy.nodes import concrete
+from plait.frontend.lazy import cuts
+from plait.frontend.lazy.nodes import concrete
 from plait.runtime.cuda.arrays import DeviceArray
 from plait.runtime.cuda.device import gpu
 from plait.runtime.machine_code import compiling

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.errors import Location, PlaitError
+from plait.hardware.opt.builder import CircuitBuilder
+from plait.hardware.opt.rules import SIMPLIFYING
 from plait.ir import Op, OpDef, Region, TensorType, Type, Value
-from plait.opt.bits.builder import CircuitBuilder
-from plait.opt.bits.rules import SIMPLIFYING
 from plait.opt.rewrite import Rewriter
 
 MAX_SIZE = 200_000  # Elements in one tensor, and steps in all.

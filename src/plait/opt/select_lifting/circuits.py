@@ -10,9 +10,9 @@ from plait.dialects import bits
 from plait.dialects.bits import width
 from plait.dialects.bits.builder import BitsBuilder
 from plait.dialects.bits.names import is_chosen
+from plait.hardware.analysis.costs import CAUTIOUS, EAGER, Timing, area
+from plait.hardware.analysis.hotness import hotness
 from plait.ir import BitsType, Op, Region, Value
-from plait.opt.bit_analysis.costs import CAUTIOUS, EAGER, Timing, area
-from plait.opt.bit_analysis.hotness import hotness
 from plait.opt.rewrite import count_uses
 from plait.opt.select_lifting.candidates import Candidate, find_candidates
 from plait.opt.select_lifting.decisions import Decision

@@ -15,8 +15,8 @@ import enum
 from collections.abc import Callable
 
 from plait.dialects import bits
+from plait.hardware.analysis.hotness import Hotness
 from plait.ir import Value
-from plait.opt.bit_analysis.hotness import Hotness
 from plait.opt.select_lifting.candidates import Candidate
 from plait.opt.select_lifting.properties import distributes_over_or, maps_zero_to_zero
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.codegen.cuda import WIDEST_ACCESS
+from plait.backend.cuda import WIDEST_ACCESS
 from plait.index import ceil_div
 from plait.runtime.cuda.device import Gpu
 

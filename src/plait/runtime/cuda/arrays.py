@@ -115,7 +115,7 @@ def on_device(value: Any) -> DeviceArray:
 
 def from_dlpack(producer: Any, copy: bool | None) -> DeviceArray:
     """Another library's array on the GPU. It is copied unless `copy` is False."""
-    from plait.codegen.cuda import WIDEST_ACCESS
+    from plait.backend.cuda import WIDEST_ACCESS
 
     device, number = gpu(), producer.__dlpack_device__()[1]
     if number != device.number:

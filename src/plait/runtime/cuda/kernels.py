@@ -9,10 +9,10 @@ from typing import Any
 
 import llvmlite
 
-from plait.codegen.cuda import SYMBOL, THREADS, KernelText, generate, ptx
-from plait.codegen.cuda.unit import AMPERE, HOPPER, LATER
+from plait.backend.cuda import SYMBOL, THREADS, KernelText, generate, ptx
+from plait.backend.cuda.unit import AMPERE, HOPPER, LATER
+from plait.backend.kernel.nodes import Kernel
 from plait.errors import PlaitError
-from plait.kernel.nodes import Kernel
 from plait.runtime.cuda.device import Enqueue, Gpu
 from plait.runtime.machine_code import MOST_FUNCTIONS, cached_code
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.codegen.cuda.ops import ARGSORT, SOLVER
+from plait.backend.cuda.ops import ARGSORT, SOLVER
 from plait.dialects import stablehlo as hlo
 from plait.interp import evaluate_op
 from plait.ir import Module, Op, OpDef

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from plait.codegen.cuda.ops import COUNTDOWN
-from plait.codegen.cuda.sequences import Part, Repeat, Small, is_small
+from plait.backend.cuda.ops import COUNTDOWN
+from plait.backend.cuda.sequences import Part, Repeat, Small, is_small
+from plait.backend.kernel.nodes import Kernel, load, loops_over, write
 from plait.ir.types import U8, U32
-from plait.kernel.nodes import Kernel, load, loops_over, write
 from plait.records import unique_record
 from plait.runtime.instructions import Buffer, Call, Copy, Instruction, Jump, Label, Run, Swap
 

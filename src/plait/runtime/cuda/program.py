@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.backend.cuda import bitonic
+from plait.backend.cuda.ops import ARGSORT, COUNTDOWN, GEMM
+from plait.backend.cuda.sequences import emit_sequence
+from plait.backend.kernel.plan import Plan
 from plait.checks.failures import unsettled
-from plait.codegen.cuda import bitonic
-from plait.codegen.cuda.ops import ARGSORT, COUNTDOWN, GEMM
-from plait.codegen.cuda.sequences import emit_sequence
 from plait.errors import PlaitError
 from plait.ir import Module
-from plait.kernel.plan import Plan
 from plait.runtime import arena
 from plait.runtime.assignment import assign_buffers
 from plait.runtime.cuda import cublas

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.codegen.cpu import KernelText
+from plait.backend.cpu import KernelText
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.ir import Module, Op, OpDef, TensorType

@@ -15,10 +15,10 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from plait.codegen.cpu.unit import KernelCode, KernelText
-from plait.codegen.elements import memory_scalar
-from plait.codegen.llvm import Val
-from plait.codegen.target import host_target
+from plait.backend.codegen.elements import memory_scalar
+from plait.backend.codegen.llvm import Val
+from plait.backend.codegen.target import host_target
+from plait.backend.cpu.unit import KernelCode, KernelText
 from plait.index import ceil_div
 from plait.ir import Op
 from plait.ir.types import F32

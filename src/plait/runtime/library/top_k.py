@@ -6,9 +6,9 @@ them, and only an element that beats it is inserted, which in a long row is rare
 
 from __future__ import annotations
 
-from plait.codegen.cpu.unit import KernelCode, KernelText
-from plait.codegen.llvm import Val
-from plait.codegen.target import host_target
+from plait.backend.codegen.llvm import Val
+from plait.backend.codegen.target import host_target
+from plait.backend.cpu.unit import KernelCode, KernelText
 from plait.ir import Op
 from plait.ir.types import F32, F64, I32, I64
 

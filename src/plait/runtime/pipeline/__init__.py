@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.dialects import mpmd
+from plait.distributed.mpmd.fragments import describe, mesh_type
 from plait.errors import PlaitError
 from plait.ir import Op, Region, Value
-from plait.mpmd.fragments import describe, mesh_type
 from plait.runtime import mpi
 from plait.runtime.collectives import Array, Devices, Shards
 from plait.runtime.cuda.arrays import DeviceArray

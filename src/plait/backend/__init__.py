@@ -1,0 +1,5 @@
+"""Turns a module for one device into code and instructions that `runtime` can load.
+
+`kernel` fuses ops into loop nests. `cpu` and `cuda` schedule those nests and write them as LLVM IR,
+with what they share in `codegen`.
+"""

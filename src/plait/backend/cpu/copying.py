@@ -1,0 +1,27 @@
+"""Copies buffer 1 to buffer 0."""
+
+from __future__ import annotations
+
+from plait.backend.codegen.target import Target
+from plait.backend.cpu.unit import KernelCode, KernelText
+from plait.backend.kernel.nodes import TRUE, Kernel, Load, loops_over, write
+from plait.index import ceil_div
+from plait.ir.types import U8
+
+_BLOCK_BYTES = 1 << 14
+
+
+def copy_kernel(nbytes: int, target: Target) -> KernelText:
+    """Through the C library. The text is the same for every size."""
+    code = KernelCode(target)
+    start = code.first_task * _BLOCK_BYTES
+    stop = code.intrinsic("smin", code.end_task * _BLOCK_BYTES, code.argument_size(nbytes))
+    ends = [code.offset(code.buffer(number), start) for number in (0, 1)]
+    code.call("llvm.memcpy.p0.p0.i64", [*ends, stop - start, code.constant(0, "i1")], "void")
+    return code.done(ceil_div(nbytes, _BLOCK_BYTES), nbytes / 16)
+
+
+def copy_nest(nbytes: int) -> Kernel:
+    """As a loop, for a copy too small to be worth a call."""
+    loops, (byte,) = loops_over([nbytes])
+    return Kernel(loops, (write(0, byte, Load(U8, 1, byte, TRUE)),))

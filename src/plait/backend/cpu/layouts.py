@@ -1,0 +1,173 @@
+"""Fits a plan to a CPU's caches: stencils are joined, and much-read inputs are first rearranged."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import TypeGuard
+
+from plait.backend.codegen.analysis import slope, varying
+from plait.backend.codegen.target import Target
+from plait.backend.cpu.schedule import schedule_nest
+from plait.backend.cpu.sides import Sides, is_consecutive, sides_of
+from plait.backend.cpu.stencils import join_stencils
+from plait.backend.cpu.streams import LONG_STRIDE_BYTES
+from plait.backend.cpu.tiling import FEWEST_PACKED_ROWS, tile_of
+from plait.backend.kernel.loops import as_stores, simplify_loops, trips, with_nodes_replaced
+from plait.backend.kernel.nodes import (
+    TRUE,
+    Kernel,
+    Load,
+    Loops,
+    Node,
+    Reduce,
+    loops_over,
+    substitute,
+    write,
+)
+from plait.backend.kernel.plan import Control, Launch, Plan, Step, reads
+from plait.dialects import stablehlo as hlo
+from plait.index import Index, linearise
+from plait.ir import TensorType, Value
+
+_FEWEST_COLUMNS = 192  # With fewer, a left factor is read too few times for a copy to pay.
+_LEAST_LEFT_BYTES = 128 << 10
+_LEAST_REUSE = 16
+_COPY_CYCLES, _LAUNCH_CYCLES = 1.0, 20_000.0  # The second stands for compile time too.
+_LEAST_GAIN = 1.5
+
+
+def fit_to_caches(plan: Plan, target: Target, is_repeated: bool = False) -> Plan:
+    fixed = plan.captures if is_repeated else ()
+    steps: list[Step] = []
+    for step in plan.steps:
+        if isinstance(step, Control):
+            steps += _fitted_control(step, target)
+        elif isinstance(step, Launch):
+            steps += _with_copies(step, target, fixed)
+        else:
+            steps.append(step)
+    return replace(plan, steps=tuple(join_stencils(steps, plan.region.results)))
+
+
+def _fitted_control(control: Control, target: Target) -> list[Step]:
+    """What a loop would copy on every trip is copied once, before it."""
+    is_loop = control.op.kind is hlo.WHILE
+    before: list[Launch] = []
+    plans = []
+    for plan in [fit_to_caches(plan, target, is_loop) for plan in control.plans]:
+        launches = [step for step in plan.steps if is_loop and isinstance(step, Launch)]
+        copies = [x for x in launches if _is_copy(x) and {*reads(x)} <= {*plan.captures}]
+        steps = tuple([step for step in plan.steps if step not in copies])
+        plans.append(Plan(plan.region, steps, (*plan.captures, *(x.makes[0] for x in copies))))
+        before += copies
+    return [*before, replace(control, plans=tuple(plans))]
+
+
+def _is_copy(launch: Launch) -> bool:
+    """Of the launches that make a value, only those of `_copied` compute no op."""
+    return bool(launch.makes) and not launch.ops
+
+
+def _with_copies(launch: Launch, target: Target, fixed: Collection[Value]) -> list[Launch]:
+    """The launch, after those that rearrange its inputs. A loop does not change `fixed` ones."""
+    if not any(isinstance(node, Reduce) for node in launch.kernel.nodes()):
+        return [launch]
+    simple = replace(launch, kernel=simplify_loops(launch.kernel))
+    if sides := sides_of(simple.kernel, target):
+        copied = _right_in_panels(simple, sides, target, fixed) or _left_in_rows(simple, sides)
+    else:
+        copied = _turned_for_lanes(simple)
+    return copied or [launch]
+
+
+def _left_in_rows(launch: Launch, sides: Sides) -> list[Launch]:
+    """The inner loop steps along the sum. If each step is a new cache line, it waits for each."""
+    kernel, left = launch.kernel, sides.left
+    if not isinstance(left, Load) or left.address.lookups:
+        return []
+    loops = tuple([v for v in kernel.loops + sides.product.loops if v in left.variables])
+    stride, itemsize = slope(left.address, sides.product.loops[-1]), left.element.dtype.itemsize
+    if (
+        (stride is not None and abs(stride) * itemsize < LONG_STRIDE_BYTES)
+        or trips([v for v in kernel.loops if v not in loops]) < _FEWEST_COLUMNS
+        or trips(loops) * itemsize < _LEAST_LEFT_BYTES
+        or _would_grow(launch, left)
+    ):
+        return []
+    return _copied(launch, left, loops, "a matrix product reads it in this order")
+
+
+def _right_in_panels(
+    launch: Launch, sides: Sides, target: Target, fixed: Collection[Value]
+) -> list[Launch]:
+    """The weights of a product in a loop are packed once, as its kernel would on every trip."""
+    kernel, right = launch.kernel, sides.right
+    if not _is_plain(right) or len(sides.columns) != 1 or trips(sides.rows) < FEWEST_PACKED_ROWS:
+        return []
+    (column,), summed = sides.columns, sides.product.loops
+    width = tile_of(sides, target)[1]
+    width = column.extent if column.extent % width else width
+    is_in_order = width == column.extent and is_consecutive(right, column)
+    if launch.buffers[right.buffer] not in fixed or is_in_order or _would_grow(launch, right):
+        return []
+    halves, (panel, inner) = loops_over([column.extent // width, width], kernel.loops + summed)
+    factor, *stores = substitute([right, *kernel.stores], {column: panel * width + inner})
+    assert isinstance(factor, Load)
+    place = kernel.loops.index(column)
+    loops = kernel.loops[:place] + halves + kernel.loops[place + 1 :]
+    order = [v for v in (*loops, *summed) if v in factor.variables and v is not halves[-1]]
+    split = replace(launch, kernel=Kernel(loops, as_stores(stores)))
+    return _copied(split, factor, (*order, halves[-1]), "a product in a loop reads it in panels")
+
+
+def _turned_for_lanes(launch: Launch) -> list[Launch]:
+    """An input that is read many times, across its rows, is transposed if that is quicker."""
+    best: list[Launch] = []
+    least = 0.0
+    for load, loops in _reused_across_rows(launch):
+        least = least or schedule_nest(launch.kernel).cycles / _LEAST_GAIN
+        option = _copied(launch, load, loops, "a kernel reads it many times in this order")
+        cycles = schedule_nest(option[-1].kernel).cycles + trips(loops) * _COPY_CYCLES
+        if cycles + _LAUNCH_CYCLES < least:
+            best, least = option, cycles + _LAUNCH_CYCLES
+    return best
+
+
+def _reused_across_rows(launch: Launch) -> Iterator[tuple[Load, Loops]]:
+    kernel = launch.kernel
+    for reduce in [node for node in kernel.nodes() if isinstance(node, Reduce)]:
+        if not kernel.loops or kernel.loops[-1] in reduce.loops:
+            continue
+        last, inside = kernel.loops[-1], list(varying(reduce.inputs, kernel.loops[-1]))
+        around = [x.loops for x in inside if isinstance(x, Reduce)]
+        loops = tuple(dict.fromkeys(sum(around, kernel.loops[:-1] + reduce.loops)))
+        for load in inside:
+            if not _is_plain(load) or not load.variables <= {*loops, last}:
+                continue
+            own = tuple([v for v in loops if v in load.variables])
+            is_reused = trips(loops) >= _LEAST_REUSE * trips(own)
+            if is_reused and not is_consecutive(load, last) and not _would_grow(launch, load):
+                yield load, (*own, last)
+
+
+def _is_plain(node: Node) -> TypeGuard[Load]:
+    return isinstance(node, Load) and node.guard is TRUE and not node.address.lookups
+
+
+def _would_grow(launch: Launch, load: Load) -> bool:
+    """Whether a copy would repeat elements, as one of a convolution's windows would."""
+    return trips(load.variables) > launch.buffers[load.buffer].tensor.size
+
+
+def _copied(launch: Launch, load: Load, loops: Loops, reason: str) -> list[Launch]:
+    """A launch that copies what the load reads in the order of `loops`, and one that uses that."""
+    copy = Value(TensorType(tuple([v.extent for v in loops]), load.element))
+    address = linearise([Index.of(v) for v in loops], copy.shape)
+    copier = Kernel(loops, (write(0, address, Load(load.element, 1, load.address, load.guard)),))
+    in_copy = Load(load.element, len(launch.buffers), address, TRUE)
+    kernel = with_nodes_replaced(launch.kernel, lambda node: in_copy if node is load else node)
+    return [
+        Launch(copier, (copy, launch.buffers[load.buffer]), (copy,), (), (reason,)),
+        replace(launch, kernel=kernel, buffers=(*launch.buffers, copy)),
+    ]

@@ -1,0 +1,306 @@
+"""The matrix kernel.
+
+A task multiplies a block of rows with a panel of columns. The panel is packed once, and stays in
+the cache while the rows stream past it, a tile at a time. The epilogue runs on each tile of sums
+before they leave the cache. At the edges, a tile or a panel moves back to overlap its neighbour,
+so the inner loop never needs a mask.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from plait.backend.codegen.analysis import slope
+from plait.backend.codegen.elements import register_scalar
+from plait.backend.codegen.folding import State
+from plait.backend.codegen.llvm import Val
+from plait.backend.codegen.target import Target
+from plait.backend.cpu import memory
+from plait.backend.cpu.scope import Row, Scope
+from plait.backend.cpu.sides import is_consecutive
+from plait.backend.cpu.stores import emit_stores
+from plait.backend.cpu.streams import LINE_BYTES, LONG_STRIDE_BYTES, fetch, streams_of
+from plait.backend.cpu.tiling import Tiling, tile_rows
+from plait.backend.cpu.transposing import square_size, turn_strip
+from plait.backend.cpu.unit import Bounds, Cut, KernelCode, KernelText
+from plait.backend.cpu.values import evaluate, hoist
+from plait.backend.cpu.vectors import Run, Width, store_width, vector_loop
+from plait.backend.kernel.loops import merge_last_loops, trips
+from plait.backend.kernel.nodes import Load, Loops, Node, Reduced, walk
+from plait.index import Var
+
+# One step of the sum: given the scope, the panel's row and the state, it gives the next state.
+SumStep = Callable[[Scope, Val, State], State]
+
+_LONGEST_UNROLLED = 7  # Of the loops that pack a panel.
+_BYTES_AHEAD = 4096  # How much of a panel is fetched before its reader comes to it.
+
+
+class _Tile(NamedTuple):
+    top: Val
+    left: Val
+    rows: Bounds  # The part that no neighbour has.
+    columns: Bounds
+    sums: Val
+
+
+def emit_matrix_kernel(tiling: Tiling, target: Target, is_in_place: bool) -> KernelText:
+    return _Matrix(tiling, target, is_in_place).emit()
+
+
+class _Matrix:
+    def __init__(self, tiling: Tiling, target: Target, is_in_place: bool) -> None:
+        self.tiling = t = tiling
+        self.code = code = KernelCode(target, walk(t.stores), is_in_place=is_in_place)
+        self.scalar = register_scalar(t.product.element)
+        self.itemsize = t.product.element.dtype.itemsize
+        self.lanes = target.vector_bytes // self.itemsize
+        self.is_cut = t.depth < trips(t.product.loops)
+        held = t.block_rows * t.block_columns if self.is_cut else t.height * t.width
+        self.sums = code.stack(held * self.itemsize)
+        self.panel = code.stack((t.depth + self.lanes) * t.width * self.itemsize * t.packs)
+
+    def emit(self) -> KernelText:
+        t, code = self.tiling, self.code
+        if t.packs and t.column.extent < t.width:
+            self._clear(self.panel, t.depth)  # Stray subnormals would be slow.
+        rows, columns = Cut(t.row.extent, t.block_rows), Cut(t.column.extent, t.block_columns)
+
+        def task(*counters: Val) -> None:
+            scope = Scope(code)
+            for variable, counter in zip(t.batch, counters, strict=False):
+                scope = scope.inside(variable, counter)
+            self._task(scope, rows.bounds(code, counters[-2]), columns.bounds(code, counters[-1]))
+
+        counts = [*(v.extent for v in t.batch), rows.parts, columns.parts]
+        work = trips([*t.batch, t.row, t.column, *t.product.loops]) / self.lanes
+        return code.done(code.each_task(counts, task), work / (2 if t.height > 2 else 0.5))
+
+    def _task(self, scope: Scope, rows: Bounds, columns: Bounds) -> None:
+        t, code = self.tiling, self.code
+
+        def each_tile(action: Callable[[_Tile], None]) -> None:
+            def tile(y: Val, x: Val) -> None:
+                top = self._moved_back(y, t.height, t.row.extent)
+                left = self._moved_back(x, t.width, t.column.extent)
+                own = (y, top + t.height), (x, code.intrinsic("smin", x + t.width, columns[1]))
+                place = (y - rows[0]) * t.width + (x - columns[0]) * t.block_rows
+                sums = code.offset(self.sums, place, self.scalar) if self.is_cut else self.sums
+                action(_Tile(top, left, *own, sums))
+
+            def panel(x: Val) -> None:
+                code.loop(*rows, t.height, lambda y: tile(y, x))
+
+            code.loop(*columns, t.width, panel)
+
+        def block(scope: Scope, part: Bounds) -> None:
+            def multiply(tile: _Tile) -> None:
+                self._multiply(scope, part, tile)
+                if not self.is_cut:
+                    self._epilogue(scope, tile)
+
+            if t.packs:
+                self._pack(scope, part, self._moved_back(columns[0], t.width, t.column.extent))
+            each_tile(multiply)
+
+        if self.is_cut:
+            self._clear(self.sums, t.block_rows * t.block_columns // t.width)
+        self._each_block(scope, t.product.loops[: t.cut], block)
+        if self.is_cut:
+            each_tile(lambda tile: self._epilogue(scope, tile))
+
+    def _moved_back(self, start: Val, size: int, extent: int) -> Val:
+        if extent % size == 0:
+            return start
+        return self.code.intrinsic("smin", start, self.code.size(max(0, extent - size)))
+
+    def _row(self, memory: Val, number: Val | int) -> Val:
+        """A row of the panel or of the sums."""
+        return self.code.offset(memory, number * self.tiling.width, self.scalar)
+
+    def _clear(self, memory: Val, rows: int) -> None:
+        code = self.code
+        zeros = code.constant(0, self.scalar, self.tiling.width)
+        code.loop(0, code.size(rows), 1, lambda n: code.store(zeros, self._row(memory, n)))
+
+    # The loops of the sum
+
+    def _each_block(
+        self, scope: Scope, outer: Loops, body: Callable[[Scope, Bounds], None]
+    ) -> None:
+        t, code = self.tiling, self.code
+        extent = t.product.loops[t.cut].extent
+
+        def trip(counter: Val) -> None:
+            self._each_block(scope.inside(outer[0], counter), outer[1:], body)
+
+        if outer:
+            code.loop(*code.whole(outer[0].extent), 1, trip)
+        elif t.cut_trips == extent:
+            body(scope, code.whole(extent))
+        else:
+            cut = Cut(extent, t.cut_trips)
+            code.loop(*code.whole(cut.parts), 1, lambda n: body(scope, cut.bounds(code, n)))
+
+    def _each_step(
+        self, scope: Scope, loops: Loops, part: Bounds, step: SumStep, state: State = ()
+    ) -> State:
+        """Run over a block of the sum's loops. `part` bounds the first of them."""
+
+        def nest(scope: Scope, depth: int, row: Val, state: State) -> State:
+            if depth == len(loops):
+                return step(scope, row, state)
+            variable = loops[depth]
+            start, stop = self.code.whole(variable.extent) if depth else part
+
+            def trip(counter: Val, *state: Val) -> State:
+                number = row * variable.extent + (counter - start)
+                return nest(scope.inside(variable, counter), depth + 1, number, state)
+
+            is_short = depth == len(loops) - 1 > 0 and variable.extent <= _LONGEST_UNROLLED
+            if is_short and not state:
+                for counter in range(variable.extent):
+                    trip(self.code.size(counter))
+                return state
+            return self.code.loop(start, stop, 1, trip, state, tight=bool(state))
+
+        return nest(scope, 0, self.code.size(0), state)
+
+    # The panel
+
+    def _pack(self, scope: Scope, part: Bounds, left: Val) -> None:
+        t, code = self.tiling, self.code
+        loops, count = t.product.loops[t.cut :], min(t.width, t.column.extent)
+        is_plain = is_consecutive(t.right, t.column)
+        is_deep = 2 * loops[-1].extent >= self.lanes
+
+        def copy(scope: Scope, row: Val, state: State) -> State:
+            target = Row(t.column, code.offset(self._row(self.panel, row), -left, self.scalar))
+            memory.write_row(scope, target, evaluate(scope, [t.right])[0], t.right.element)
+            return state
+
+        def copy_row(scope: Scope, row: Val, state: State) -> State:
+            return copy(self._across_panel(scope, left), row, state)
+
+        def copy_strip(scope: Scope) -> None:
+            self._each_step(scope, loops, part, copy)
+
+        if is_plain and count == t.width:
+            self._each_step(scope, loops, part, copy_row)
+        elif not is_plain and is_deep and is_consecutive(t.right, loops[-1]):
+            self._pack_transposed(scope, part, left)
+        else:  # The columns are irregular, as an image's pixels are, so each strip is found once.
+            hoist(scope, [t.right], t.column)
+            run = Run(scope, t.column, left, left + count, {})
+            vector_loop(run, Width(0, self.lanes), [t.right], copy_strip)
+
+    def _pack_transposed(self, scope: Scope, part: Bounds, left: Val) -> None:
+        t, code = self.tiling, self.code
+        *outer, last = t.product.loops[t.cut :]
+        start, stop = code.whole(last.extent) if outer else part
+        shortest = last.extent if outer else Cut(last.extent, t.cut_trips).shortest
+
+        def strip(column: Val) -> None:
+            def step(scope: Scope, row: Val, state: State) -> State:
+                def place(counter: Val) -> Val:
+                    line = self._row(self.panel, row * last.extent + (counter - start))
+                    return code.offset(line, column, self.scalar)
+
+                rows = Run(scope, last, start, stop, {})
+                turn_strip(rows, shortest, t.right, t.column, left + column, place)
+                return state
+
+            self._each_step(scope, tuple(outer), part, step)
+
+        code.loop(0, min(t.width, t.column.extent), square_size(t.right, code.target), strip)
+
+    def _across_panel(self, scope: Scope, left: Val) -> Scope:
+        """The scope of a whole row of the right factor. Rows lie far apart, so it fetches ahead."""
+        t = self.tiling
+        scope = scope.across(t.column, left, t.width)
+        if isinstance(t.right, Load) and (stride := slope(t.right.address, t.product.loops[-1])):
+            evaluate(scope, t.right.children)
+            is_streamed = t.block_columns > t.width
+            ahead = _BYTES_AHEAD // 8 if is_streamed else _BYTES_AHEAD // t.width * stride
+            fetch(scope, streams_of([t.right]), ahead)
+        return scope
+
+    # A tile
+
+    def _multiply(self, scope: Scope, part: Bounds, tile: _Tile) -> None:
+        """The inner loop: a tile of sums in registers, each step adding a column times a row."""
+        t, code = self.tiling, self.code
+        left, loops = t.left, t.product.loops[t.cut :]
+        if t.packs:  # The panel is consecutive, so only the left factor keeps loops apart.
+            left, merged = merge_last_loops(left, loops, [*scope.known, t.row, t.column])
+            scale = merged[0].extent // loops[0].extent
+            loops, part = merged, (part[0] * scale, part[1] * scale)
+        number, rows = tile_rows(left, t.row, t.height)
+        if number is None:
+            scope = scope.inside(t.row, tile.top)
+        else:
+            scope = scope.inside(number, code.binary("udiv", tile.top, t.height))
+        hoist(scope, rows, loops[0])
+        starts = range(0, t.width, self.lanes)
+
+        def step(scope: Scope, row: Val, totals: State) -> State:
+            if t.packs:
+                line = code.load(self._row(self.panel, row), self.scalar, t.width)
+            else:
+                (line,) = evaluate(self._across_panel(scope, tile.left), [t.right])
+            rights = [code.shuffle(line, range(x, x + self.lanes)) for x in starts]
+            self._fetch_below(scope, rows, loops[-1])
+            lefts = (evaluate(scope, [x])[0].splat(self.lanes) for x in rows)
+            pairs = ((x, y) for x in lefts for y in rights)
+            return [_multiply_add(x, y, total) for (x, y), total in zip(pairs, totals, strict=True)]
+
+        code.free_vector_registers()
+        zeros = [code.constant(0, self.scalar, self.lanes)] * (t.height * len(starts))
+        for n, total in enumerate(self._each_step(scope, loops, part, step, zeros)):
+            place = code.offset(tile.sums, n * self.lanes, self.scalar)
+            if self.is_cut:
+                total += code.load(place, self.scalar, self.lanes)
+            code.store(total, place)
+
+    def _fetch_below(self, scope: Scope, rows: Sequence[Node], last: Var) -> None:
+        """If each step of the sum reads a new line of the left factor, fetch a later tile's."""
+        if isinstance(lowest := rows[-1], Load) and self.tiling.height < self.tiling.row.extent:
+            stride = abs(slope(lowest.address, last) or 0) * self.itemsize
+            if stride >= LONG_STRIDE_BYTES and streams_of([lowest]):
+                ahead = lowest.address + LINE_BYTES // self.itemsize
+                self.code.prefetch(memory.pointer_to(scope, lowest.buffer, ahead, self.scalar))
+
+    def _fetch_tile(self, scope: Scope, top: Val, left: Val) -> None:
+        """Fetch the memory that a tile's epilogue will touch."""
+        t = self.tiling
+        streams = streams_of(walk(t.stores, lambda x: () if isinstance(x, Reduced) else x.children))
+
+        def row(counter: Val) -> None:
+            fetch(scope.inside(t.row, counter).across(t.column, left, t.width), streams)
+
+        if streams and t.height < t.row.extent:
+            self.code.loop(top, top + t.height, 1, row)
+
+    def _epilogue(self, scope: Scope, tile: _Tile) -> None:
+        t, code = self.tiling, self.code
+        self._fetch_tile(scope, tile.top + t.height, tile.left)
+        # Where the sum of row 0 and column 0 would be, if the tile reached so far.
+        origin = code.offset(self._row(tile.sums, -tile.top), -tile.left, self.scalar)
+        shortest = Cut(t.column.extent, t.width).shortest
+
+        def row(counter: Val) -> None:
+            inner = scope.inside(t.row, counter)
+            inner.rows[Reduced(t.product, 0)] = Row(t.column, self._row(origin, counter))
+            hoist(inner, t.stores, t.column)
+            width = store_width(inner, t.stores, t.column, shortest).dividing(t.width)
+            run = Run(inner, t.column, *tile.columns, {})
+            vector_loop(run, width, t.stores, lambda scope: emit_stores(scope, t.stores))
+
+        code.loop(*tile.rows, 1, row)
+
+
+def _multiply_add(left: Val, right: Val, total: Val) -> Val:
+    if total.is_float:
+        return total.code.intrinsic("fmuladd", left, right, total)
+    return left * right + total

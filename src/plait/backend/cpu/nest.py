@@ -1,0 +1,113 @@
+"""The loops of an ordinary kernel, and how its outer ones are cut into tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from plait.backend.codegen.llvm import Val
+from plait.backend.codegen.target import Target
+from plait.backend.cpu.schedule import Schedule, worth_keeping
+from plait.backend.cpu.scope import Scope
+from plait.backend.cpu.stores import emit_stores
+from plait.backend.cpu.streams import ALONG_ROWS, fetch_for, uncached_results
+from plait.backend.cpu.unit import MOST_TASK_CYCLES, Bounds, Cut, KernelCode, KernelText
+from plait.backend.cpu.values import hoist
+from plait.backend.cpu.vectors import MOST_LANES, Run, store_width, vector_loop
+from plait.backend.kernel.loops import trips
+from plait.backend.kernel.nodes import Effect, Loops, Reduce, Store
+from plait.index import ceil_div
+
+_ENOUGH_TASKS = 256
+_MANY_BLOCKS = 12  # From here on, a longer last task hardly unbalances the threads.
+_LEAST_HOT_CYCLES = 400.0  # A kernel that takes less is compiled to be short, not to be quick.
+_LEAST_CYCLES_PER_REPEAT = 16
+
+
+def emit_nest(schedule: Schedule, target: Target, is_in_place: bool) -> KernelText:
+    kernel = schedule.kernel
+    is_hot = schedule.cycles > _LEAST_HOT_CYCLES
+    code = KernelCode(target, kernel.nodes(), is_in_place=is_in_place, is_hot=is_hot)
+    if target.writes_past_caches and not is_in_place:
+        code.uncached = uncached_results(kernel, schedule.vector, schedule.cycles)
+    scope = Scope(code, worth_keeping(kernel))
+    if shared := _shared_loops(schedule):
+        return code.done(_emit_tasks(scope, schedule, shared), schedule.cycles)
+    emit_loops(scope, schedule)
+    return code.done(1, schedule.cycles)
+
+
+def _shared_loops(schedule: Schedule) -> Loops:
+    """The outer loops whose trips make the tasks."""
+    kernel, loops = schedule.kernel, schedule.kernel.loops
+    reduces = [node for node in kernel.nodes() if isinstance(node, Reduce)]
+    enough = max(_ENOUGH_TASKS, schedule.cycles / MOST_TASK_CYCLES)
+    for depth, variable in enumerate(loops):
+        # Each task that takes a part of this loop would repeat the reductions above it.
+        repeated = sum(trips(r.loops) for r in reduces if r.variables <= frozenset(loops[:depth]))
+        cycles = schedule.cycles / trips(loops[:depth])
+        if variable in kernel.ordered or repeated * _LEAST_CYCLES_PER_REPEAT > cycles:
+            return loops[:depth]
+        if variable is schedule.vector or trips(loops[: depth + 1]) >= enough:
+            return loops[: depth + 1]
+    return loops
+
+
+def _emit_tasks(scope: Scope, schedule: Schedule, shared: Loops) -> int:
+    """A task is a trip of the last shared loop, or a block of trips if it fills the lanes."""
+    code, (*outer, last) = scope.code, shared
+    block = MOST_LANES if last is schedule.vector else 1
+    # To end without a mask, the last block must fill a whole trip, or at least one register.
+    least = block if last.extent >= _MANY_BLOCKS * block else ceil_div(block, 4)
+    cut = Cut(last.extent, block, least)
+    hoist(scope, schedule.kernel.stores, last)
+
+    def neighbours(task: Val) -> list[Val]:
+        """Run this task and those after it that differ only in the last loop."""
+        inner, first, count = scope, task, code.end_task - task
+        if outer:
+            *counters, first = code.digits(task, [*(v.extent for v in outer), cut.parts])
+            count = code.intrinsic("smin", count, code.size(cut.parts) - first)
+            for variable, counter in zip(outer, counters, strict=True):
+                inner = inner.inside(variable, counter)
+        emit_loops(inner, schedule, cut.bounds(code, first, count), cut.shortest)
+        return [task + count]
+
+    code.repeat([code.first_task], lambda task: task < code.end_task, neighbours)
+    return trips(outer) * cut.parts
+
+
+def emit_loops(
+    scope: Scope, schedule: Schedule, bounds: Bounds | None = None, shortest: int = 0
+) -> None:
+    """The loops that `scope` is not inside yet. `bounds` cuts the first to `shortest` or more."""
+    code, vector = scope.code, schedule.vector
+
+    def level(scope: Scope, loops: Loops, stores: Sequence[Store], bounds: Bounds | None) -> None:
+        """Emit the stores that need none of `loops`, and then the first loop around the others."""
+        inner = [store for store in stores if loops and _is_inside(store, loops)]
+        if inner:
+            hoist(scope, stores, loops[0])
+        emit_stores(scope, [store for store in stores if store not in inner])
+        if not inner:
+            return
+        variable = loops[0]
+        start, stop = bounds or code.whole(variable.extent)
+
+        def body(scope: Scope) -> None:
+            if variable is vector and len(loops) == 1:
+                fetch_for(scope, inner, ALONG_ROWS)
+            level(scope, loops[1:], inner, None)
+
+        if variable is vector:
+            fewest = shortest if bounds else variable.extent
+            width = store_width(scope, inner, variable, fewest)
+            vector_loop(Run(scope, variable, start, stop, {}), width, inner, body)
+        else:
+            code.loop(start, stop, 1, lambda counter: body(scope.inside(variable, counter)))
+
+    level(scope, schedule.kernel.loops[len(scope.known) :], schedule.kernel.stores, bounds)
+
+
+def _is_inside(store: Store, loops: Loops) -> bool:
+    """A store that accumulates runs on every trip, even on those that it cannot tell apart."""
+    return store.effect is Effect.COMBINE or not store.variables.isdisjoint(loops)

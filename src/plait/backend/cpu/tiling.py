@@ -1,0 +1,201 @@
+"""Cuts a matrix product into tiles for the registers, blocks for the cache, and tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from plait.backend.codegen.analysis import slope, varying
+from plait.backend.codegen.target import Target
+from plait.backend.cpu.estimates import LANES
+from plait.backend.cpu.sides import MOST_BLOCK_ROWS, Sides, is_consecutive, sides_of
+from plait.backend.cpu.unit import MOST_TASK_CYCLES
+from plait.backend.kernel.loops import as_stores, trips
+from plait.backend.kernel.nodes import (
+    Kernel,
+    Load,
+    Loops,
+    Node,
+    Reduce,
+    Store,
+    loops_over,
+    substitute,
+    walk,
+)
+from plait.index import Index, Var, ceil_div, delinearise
+from plait.records import record
+from plait.system import cache_bytes
+
+FEWEST_PACKED_ROWS = 3  # With fewer, each result is best summed along its own row.
+_MOST_ROWS, _MOST_SCATTERED_ROWS, _MOST_CLOSE_ROWS = 12, 8, 24
+_CLOSE_BYTES = 16 << 10
+_MOST_PANEL_BYTES, _MOST_SUMS_BYTES = 256 << 10, 128 << 10  # Both live on the stack.
+_MOST_TILES_UNPACKED = 4
+_STREAMED_ROWS = 8
+_PACKING_TILES = 1.5  # Packing a panel takes as long as multiplying this many tiles with it.
+_ODD_WIDTH_PENALTY = 1.04  # Its epilogue runs a vector at a time.
+_NO_LOOP = Var(0, 1)
+
+
+@record
+class Tiling:
+    """`stores` use the sum over `product.loops` of `left(row) * right(column)`."""
+
+    stores: tuple[Store, ...]
+    product: Reduce
+    left: Node
+    right: Node
+    batch: Loops
+    row: Var
+    column: Var
+    height: int  # A tile of sums, which stays in registers, has this many rows
+    width: int  # and columns. A panel is that many columns of `right`.
+    block_rows: int  # What one task computes: these rows
+    block_columns: int  # of these columns, which are one panel if it is packed.
+    cut: int  # Which of the product's loops is cut so that a panel fits in the cache,
+    cut_trips: int  # and into blocks of how many trips.
+    packs: bool  # Whether a panel is first copied to consecutive memory.
+
+    @property
+    def depth(self) -> int:
+        """The most rows in a panel."""
+        return self.cut_trips * trips(self.product.loops[self.cut + 1 :])
+
+
+def tile_product(kernel: Kernel, target: Target, threads: int) -> Tiling | None:
+    """None if the kernel is better off as an ordinary loop nest."""
+    sides = sides_of(kernel, target)
+    if sides is None:
+        return None
+    rows, columns = sides.rows, sides.columns
+    taken = [*kernel.loops, *sides.product.loops]
+    row, row_indices = _flattened(rows, taken)
+    column, column_indices = _flattened(columns, [*taken, row])
+    stores = as_stores(substitute(kernel.stores, row_indices | column_indices))
+    (product,) = [node for node in walk(stores) if isinstance(node, Reduce)]
+    left, right = product.inputs[0].operands[:: 1 if sides.right_side else -1]
+    if row.extent < FEWEST_PACKED_ROWS and not is_consecutive(right, column):
+        return None
+
+    height, width = tile_of(sides, target)
+    batch = tuple([v for v in kernel.loops if v not in rows + columns])
+    panels = trips(batch) * ceil_div(column.extent, width)
+    itemsize = product.element.dtype.itemsize
+    panel_bytes = min(_MOST_PANEL_BYTES, cache_bytes(2) // 4)
+    cut, cut_trips = _cut(product.loops, panel_bytes // (width * itemsize))
+    in_place = is_consecutive(right, column) and column.extent >= width
+    stride = slope(right.address, product.loops[-1]) if isinstance(right, Load) else None
+    is_dense = in_place and stride == width
+    is_read_seldom = in_place and row.extent <= _MOST_TILES_UNPACKED * height
+    tiling = Tiling(
+        stores=stores,
+        product=product,
+        left=left,
+        right=right,
+        batch=batch,
+        row=row,
+        column=column,
+        height=height,
+        width=width,
+        block_rows=_block_rows(row.extent, height, panels, threads),
+        block_columns=width,
+        cut=cut,
+        cut_trips=cut_trips,
+        packs=not (is_dense or is_read_seldom),
+    )
+    is_large = trips([column, *product.loops]) * itemsize > 2 * cache_bytes(2)
+    return _streaming(tiling, threads) if is_large and is_read_seldom and not is_dense else tiling
+
+
+def _streaming(t: Tiling, threads: int) -> Tiling:
+    """With few rows, the time goes to reading `right`, which is quickest a few rows at a time."""
+    cut, cut_trips = _cut(t.product.loops, _STREAMED_ROWS * (1 if t.height <= 2 else 2))
+    rows, panels = ceil_div(t.row.extent, t.height) * t.height, ceil_div(t.column.extent, t.width)
+    most_panels = max(1, _MOST_SUMS_BYTES // (rows * t.width * t.product.element.dtype.itemsize))
+    panel_cycles = rows * t.width * trips(t.product.loops) // LANES
+    most_panels = min(most_panels, ceil_div(MOST_TASK_CYCLES, panel_cycles))
+    tasks = threads * ceil_div(panels, threads * most_panels)
+    columns = ceil_div(panels, tasks) * t.width
+    return replace(t, block_rows=rows, block_columns=columns, cut=cut, cut_trips=cut_trips)
+
+
+def _flattened(loops: Loops, taken: list[Var]) -> tuple[Var, dict[Var, Index]]:
+    """One loop that stands for several, and their counters in terms of its own."""
+    if not loops:
+        return _NO_LOOP, {}
+    (flat,), (position,) = loops_over([trips(loops)], taken)
+    return flat, dict(zip(loops, delinearise(position, [v.extent for v in loops]), strict=True))
+
+
+def tile_rows(left: Node, row: Var, height: int) -> tuple[Var | None, list[Node]]:
+    """The left factor in each row of a tile, in terms of its top row, or else of its number.
+
+    Tiles that divide the rows are numbered, which shows when each lies within one line of an image.
+    """
+    # No other loop has a negative number, so this one cannot be taken.
+    number = Var(-1, row.extent // height) if row.extent % height == 0 else None
+    top = Index(0, {row: 1}) if number is None else Index.of(number) * height
+    # `top + n` is a row, so the bounds that simplified the indices still hold.
+    return number, [substitute([left], {row: top + n})[0] for n in range(height)]
+
+
+def tile_of(sides: Sides, target: Target) -> tuple[int, int]:
+    """The height and the width of the tile that wastes least."""
+    row, indices = _flattened(sides.rows, [*sides.product.variables, *sides.product.loops])
+    (left,), lanes = substitute([sides.left], indices), sides.lanes
+    columns, registers = ceil_div(trips(sides.columns), lanes), target.registers
+    options = []
+    for vectors in [v for v in (16, 8, 6, 5, 4, 3, 2, 1) if v <= columns]:
+        # Some registers are left for a row of the panel and a factor.
+        for height in _heights(left, row, (registers - vectors - 2) // vectors):
+            tiles = ceil_div(row.extent, height) * ceil_div(columns, vectors)
+            options.append((tiles * _step_cycles(height, vectors), height, vectors * lanes))
+    return min(options, key=lambda option: option[0])[1:]
+
+
+def _step_cycles(height: int, vectors: int) -> float:
+    """A cycle has two multiplications or nearly two loads, and a sum waits four for the last."""
+    busy = max(height * vectors / 2, (height + vectors) / 1.54, 4)
+    overhead = 0.15 * (height + 2 * vectors) + 0.5  # Addresses, the cache and the loop itself.
+    return (busy + overhead) * (_ODD_WIDTH_PENALTY if vectors.bit_count() > 1 else 1)
+
+
+def _heights(left: Node, row: Var, most: int) -> list[int]:
+    """The heights worth trying. Rows at unrelated addresses each take a scalar register."""
+    if most < 1:
+        return []
+    addresses = [node.address for node in varying([left], row) if isinstance(node, Load)]
+    steps = [slope(address, row) for address in addresses]
+    limit = min(most, _MOST_SCATTERED_ROWS if None in steps else _MOST_ROWS)
+    tiles = ceil_div(row.extent, limit)
+    heights = [ceil_div(row.extent, tiles)]
+    # Rows that lie close together cannot crowd one set of the cache, so there may be more.
+    for height in range(limit + 1, min(most, _MOST_CLOSE_ROWS) + 1):
+        if row.extent % height == 0 and _lie_close(tile_rows(left, row, height)[1]):
+            heights.append(height)
+    return heights
+
+
+def _lie_close(factors: Sequence[Node]) -> bool:
+    first, last = factors[0], factors[-1]
+    if not (isinstance(first, Load) and isinstance(last, Load)):
+        return False
+    gap = last.address - first.address
+    return not gap.terms and abs(gap.constant) * first.element.dtype.itemsize < _CLOSE_BYTES
+
+
+def _block_rows(rows: int, height: int, panels: int, threads: int) -> int:
+    """Few blocks, since each packs the panels again, but enough to keep the threads even."""
+    tiles, fewest = ceil_div(rows, height), ceil_div(rows, MOST_BLOCK_ROWS)
+
+    def time(blocks: int) -> float:
+        return ceil_div(blocks * panels, threads) * (ceil_div(tiles, blocks) + _PACKING_TILES)
+
+    blocks = min(range(fewest, max(fewest, min(tiles, fewest + 2 * threads)) + 1), key=time)
+    return ceil_div(tiles, blocks) * height
+
+
+def _cut(loops: Loops, most_depth: int) -> tuple[int, int]:
+    cut = next(n for n in range(len(loops)) if trips(loops[n + 1 :]) <= most_depth)
+    blocks = ceil_div(loops[cut].extent, most_depth // trips(loops[cut + 1 :]))
+    return cut, ceil_div(loops[cut].extent, blocks)

@@ -1,0 +1,161 @@
+"""How a kernel is called: `kernel(frame, arguments, first_task, end_task)`.
+
+`frame` holds the addresses of all of a program's buffers. `arguments` holds the kernel's sizes,
+counted backwards from the pointer, and then the place in the frame of each of its buffers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from plait.backend.codegen.analysis import Neighbours
+from plait.backend.codegen.llvm import Code, Val
+from plait.backend.codegen.target import Target
+from plait.backend.kernel.nodes import Load, Node, Store
+from plait.index import ceil_div
+
+Bounds = tuple[Val, Val]
+
+SYMBOL = "kernel"
+_LARGEST_FIXED_SIZE = 64
+ZERO_BYTES = 4096
+MOST_TASK_CYCLES = 10_000_000  # Where there is a choice. Ctrl-C waits for the end of a task.
+
+
+class KernelText(NamedTuple):
+    text: str
+    sizes: tuple[int, ...]
+    tasks: int
+    cycles: float  # An estimate, for all of the tasks on one core.
+
+
+class Cut(NamedTuple):
+    """`extent` trips in parts of `size`. A remainder under `least` joins the part before it."""
+
+    extent: int
+    size: int
+    least: int = 1
+
+    @property
+    def parts(self) -> int:
+        return max(1, ceil_div(self.extent - self.least + 1, self.size))
+
+    @property
+    def shortest(self) -> int:
+        last = self.extent - (self.parts - 1) * self.size
+        return last if self.parts == 1 else min(last, self.size)
+
+    def bounds(self, code: KernelCode, first: Val, count: Val | int = 1) -> Bounds:
+        """The trips of `count` parts, from the `first` on."""
+        size, extent = code.size(self.size), code.size(self.extent)
+        stop = (first + count) * size
+        return first * size, code.select(stop + self.least > extent, extent, stop)
+
+
+class KernelCode(Code):
+    def __init__(
+        self,
+        target: Target,
+        nodes: Iterable[Node] = (),
+        *,
+        is_in_place: bool = True,
+        is_hot: bool = True,
+    ) -> None:
+        super().__init__(SYMBOL, target.features)
+        self.target = target
+        self.is_in_place = is_in_place  # Whether it may write a buffer that it also reads.
+        self.is_hot = is_hot  # Whether it runs for long enough to be worth unrolling.
+        self.uncached: frozenset[int] = frozenset()  # Buffers that it writes past the caches.
+        self._frame, self._arguments = self.parameter("ptr"), self.parameter("ptr")
+        self.first_task, self.end_task = self.parameter("i64"), self.parameter("i64")
+        self.nodes = list(nodes)
+        self.neighbours = Neighbours(self.nodes)
+        self._origins = _origins(self.nodes)
+        self._buffers: dict[int, Val] = {}
+        self._sizes: dict[int, Val] = {}
+
+    def buffer(self, number: int) -> Val:
+        """The address of the buffer's element at `origin`."""
+        if number not in self._buffers:
+            with self.at_entry():
+                self.place(number, self.load(self.slot(number), "ptr"))
+        return self._buffers[number]
+
+    def slot(self, number: int) -> Val:
+        """Where the frame keeps the buffer's address."""
+        return self.offset(self._frame, self._argument(number), "ptr")
+
+    def place(self, number: int, start: Val) -> None:
+        first, itemsize = self._origins.get(number, (0, 0))
+        self._buffers[number] = self.offset(
+            start, self.argument_size(first * itemsize) if first else 0
+        )
+
+    def origin(self, number: int) -> int:
+        """Where a buffer's addresses count from. It is an argument, so slices share their code."""
+        return self._origins.get(number, (0, 0))[0]
+
+    def size(self, number: int) -> Val:
+        """A bound. Large ones are arguments, so that arrays of a new length reuse the code."""
+        if abs(number) <= _LARGEST_FIXED_SIZE:
+            return self.constant(number, "i64")
+        return self.argument_size(number)
+
+    def argument_size(self, number: int) -> Val:
+        if number not in self._sizes:
+            with self.at_entry():
+                self._sizes[number] = self._argument(-1 - len(self._sizes))
+        return self._sizes[number]
+
+    def whole(self, extent: int) -> Bounds:
+        return self.size(0), self.size(extent)
+
+    def digits(self, number: Val, counts: Sequence[int]) -> list[Val]:
+        """A task's place in a grid."""
+        later = []
+        for count in reversed(counts[1:]):
+            later.append(self.binary("urem", number, self.size(count)))
+            number = self.binary("udiv", number, self.size(count))
+        return [number, *reversed(later)]
+
+    def each_task(self, counts: Sequence[int], body: Callable[..., None]) -> int:
+        """Call `body` with each task's place in a grid. Gives the number of tasks."""
+        self.loop(self.first_task, self.end_task, 1, lambda task: body(*self.digits(task, counts)))
+        return math.prod(counts)
+
+    def free_vector_registers(self) -> None:
+        """LLVM would otherwise keep constants in them across a loop that needs every one."""
+        prefix = "v" if "neon" in self.features else "xmm"
+        clobbers = ",".join(f"~{{{prefix}{n}}}" for n in range(self.target.registers))
+        self.do(f'call void asm sideeffect "", "{clobbers}"()')
+
+    def zeros(self) -> Val:
+        """The address of `ZERO_BYTES` zeros, which stand in for what a guard forbids reading."""
+        self.globals["zeros"] = f"@zeros = private constant [{ZERO_BYTES} x i8] zeroinitializer"
+        return Val(self, "@zeros", "ptr")
+
+    def prefetch(self, pointer: Val) -> None:
+        read, keep, data = (self.constant(flag, "i32") for flag in (0, 3, 1))
+        self.call("llvm.prefetch.p0", [pointer, read, keep, data], "void")
+
+    def done(self, tasks: int, cycles: float) -> KernelText:
+        if self.uncached:  # Other threads could see such stores late.
+            self.call("llvm.x86.sse.sfence", [], "void")
+        return KernelText(self.finish(), tuple(self._sizes), tasks, cycles)
+
+    def _argument(self, position: int) -> Val:
+        return self.load(self.offset(self._arguments, position, "i64"), "i64")
+
+
+def _origins(nodes: Iterable[Node]) -> dict[int, tuple[int, int]]:
+    """For each buffer, the constant in the first of its addresses, and the size of an element."""
+    origins: dict[int, tuple[int, int]] = {}
+    for node in nodes:
+        if isinstance(node, Load):
+            origins.setdefault(node.buffer, (node.address.constant, node.element.dtype.itemsize))
+        elif isinstance(node, Store):
+            for buffer, value in zip(node.buffers, node.values, strict=True):
+                origins.setdefault(buffer, (node.address.constant, value.element.dtype.itemsize))
+    return origins

@@ -1,0 +1,217 @@
+"""Vector loops: how many lanes they have, and how they are cut into runs, trips and a tail."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from plait.backend.codegen.analysis import Steady, slope, steady_parts, varying
+from plait.backend.codegen.elements import register_scalar
+from plait.backend.codegen.elements.machine import has_avx512
+from plait.backend.codegen.folding import State
+from plait.backend.codegen.llvm import Val, bits_of
+from plait.backend.cpu.interleaving import MOST_SHUFFLED_FIELDS
+from plait.backend.cpu.scope import Scope
+from plait.backend.cpu.unit import KernelCode
+from plait.backend.kernel import costs
+from plait.backend.kernel.nodes import Apply, Load, Node, Reduce, Store, Within
+from plait.index import Div, Index, Var
+
+Body = Callable[[Scope, State], State]
+
+MOST_LANES = 64
+_MOST_REGISTERS = 4  # For one value. Several hide the latency of long chains.
+_MOST_UNROLLED_COST = 720.0
+_STRIDED_COST = 12.0
+_BYTE_TAIL_LANES = 4
+_LEAST_TRIPS_PER_REPEAT = 24
+
+
+class Width(NamedTuple):
+    wide: int  # The lanes of whole trips; 0 if there are none.
+    narrow: int  # The lanes of the trips that finish a run.
+    overlaps: bool = False  # Whether the last of those moves back to fit. If not, it is masked.
+
+    def dividing(self, count: int) -> Width:
+        """No wider than this, and such that its unmasked trips make up `count` exactly."""
+        narrow = math.gcd(self.narrow, count) if self.overlaps else self.narrow
+        return Width(self.wide and math.gcd(self.wide, count), narrow, self.overlaps)
+
+
+def store_width(scope: Scope, stores: Sequence[Store], variable: Var, shortest: int) -> Width:
+    """For a loop of `shortest` trips or more. Where trips may be repeated, it needs no mask.
+
+    Without AVX-512 a masked store is slow, and one of bytes is a branch for each.
+    """
+    wide, narrow, _ = width = choose_width(scope.code, stores, variable)
+    if scope.code.is_in_place or steady_parts(stores, variable, scope.known):
+        return width
+    if not has_avx512(scope.code):  # With it, each of these two runs slower than what it replaces.
+        repeated = -variable.extent % wide if wide else 0
+        if shortest >= wide and 0 < repeated * _LEAST_TRIPS_PER_REPEAT < variable.extent:
+            # Wide trips finish it too, as one copy of the body compiles sooner.
+            return Width(wide=0, narrow=wide, overlaps=True)
+        if _moves_bytes(varying(stores, variable)) and shortest > 1:
+            narrow = min(narrow, 1 << (shortest.bit_length() - 1))
+    return Width(wide, narrow, overlaps=True) if shortest >= narrow else width
+
+
+def choose_width(
+    code: KernelCode, roots: Sequence[Node], variable: Var, accumulators: int = 0
+) -> Width:
+    target, is_hot, nodes = code.target, code.is_hot, list(varying(roots, variable))
+    sizes = sorted(max(8, bits_of(register_scalar(node.element))) for node in nodes) or [32]
+    usual, largest = sizes[len(sizes) * 3 // 4], sizes[-1]
+    # The widest vectors slow some processors' clocks, which a short kernel never earns back.
+    room = target.vector_bytes if is_hot else min(32, target.vector_bytes)
+    native = max(2, min(MOST_LANES, 8 * room // max(usual, largest // 2)))
+    narrow = min(native, 1 << (variable.extent - 1).bit_length())
+    if not is_hot or variable.extent < narrow:
+        return Width(narrow if variable.extent % narrow == 0 else 0, narrow)
+    cost = sum(_unrolling_cost(node, variable) for node in nodes)
+    accumulators += sum(len(node.inputs) for node in nodes if isinstance(node, Reduce))
+    registers = _MOST_REGISTERS
+    while registers > 1 and (
+        registers * narrow > min(MOST_LANES, variable.extent)
+        or registers * cost > _MOST_UNROLLED_COST
+        or registers * accumulators > target.registers // 2
+    ):
+        registers //= 2
+    # A tail gathers what lies far apart, and each byte of that is an instruction of its own.
+    gathers_bytes = _moves_bytes(node for node in nodes if _is_strided(node, variable))
+    return Width(registers * narrow, min(narrow, _BYTE_TAIL_LANES) if gathers_bytes else narrow)
+
+
+def _moves_bytes(nodes: Iterable[Node]) -> bool:
+    """Whether any loads or stores elements of one or two bytes."""
+    return any(isinstance(node, (Load, Store)) and node.element.bits < 32 for node in nodes)
+
+
+def _unrolling_cost(node: Node, variable: Var) -> float:
+    if isinstance(node, Apply):
+        return costs.op_cost(node.kind, node.element)
+    return _STRIDED_COST if _is_strided(node, variable) else 0.5
+
+
+def _is_strided(node: Node, variable: Var) -> bool:
+    step = slope(node.address, variable) if isinstance(node, (Load, Store)) else 0
+    return abs(step or 0) > MOST_SHUFFLED_FIELDS
+
+
+class Run(NamedTuple):
+    """Trips of a vector loop, along which every index that can be affine is."""
+
+    scope: Scope
+    variable: Var
+    start: Val
+    stop: Val
+    steady: Mapping[Steady, Val]
+
+    def whole_trips(self, lanes: int, body: Body, state: State = ()) -> tuple[State, Run]:
+        """Run as many full vectors as fit, and give the rest of the run."""
+        end = self.start + ((self.stop - self.start) & -lanes)
+
+        def trip(counter: Val, *state: Val) -> State:
+            return body(self.scope.across(self.variable, counter, lanes, None, self.steady), state)
+
+        code = self.scope.code
+        return code.loop(self.start, end, lanes, trip, state, code.is_hot), self._replace(start=end)
+
+    def masked_trips(self, lanes: int, body: Body, state: State = ()) -> State:
+        code = self.scope.code
+
+        def trip(counter: Val, *state: Val) -> State:
+            left = code.intrinsic("smin", self.stop - counter, lanes).resize(32)
+            mask = code.vector(range(lanes), "i32") < left
+            return body(self.scope.across(self.variable, counter, lanes, mask, self.steady), state)
+
+        return code.loop(self.start, self.stop, lanes, trip, state)
+
+    def aligned_trips(self, lanes: int, body: Body, state: State) -> State:
+        """As `masked_trips`, with trip `i` in lane `i` modulo `lanes` wherever the run starts."""
+
+        def trip(scope: Scope, state: State) -> State:
+            assert scope.mask is not None
+            early = (self.start - scope.counters[self.variable]).resize(32)
+            scope.mask &= scope.code.vector(range(lanes), "i32") >= early
+            return body(scope, state)
+
+        return self._replace(start=self.start & -lanes).masked_trips(lanes, trip, state)
+
+    def overlapping_trips(self, lanes: int, body: Body) -> None:
+        """The last trip moves back, so the run and any `whole_trips` before it need `lanes`."""
+        code, last = self.scope.code, self.stop - lanes
+
+        def trip(counter: Val) -> None:
+            counter = code.intrinsic("smin", counter, last)
+            body(self.scope.across(self.variable, counter, lanes, None, self.steady), ())
+
+        if (length := (self.stop - self.start).known) and lanes < length <= 2 * lanes:
+            trip(self.start)
+            trip(last)
+        else:
+            code.loop(self.start, self.stop, lanes, trip)
+
+    def has_tail(self, width: Width) -> bool:
+        """Needs a range that starts at a multiple of the width, and stops at one or at the end."""
+        return bool(self.steady or not width.wide or self.variable.extent % width.wide)
+
+
+def each_run(
+    whole: Run, roots: Sequence[Node], body: Callable[[Run, State], State], state: State = ()
+) -> State:
+    parts, code = steady_parts(roots, whole.variable, whole.scope.known), whole.scope.code
+    if not parts:
+        return body(whole, state)
+
+    def trip(start: Val, *state: Val) -> State:
+        run = first_run(whole._replace(start=start), parts)
+        return [run.stop, *body(run, state)]
+
+    return code.repeat([whole.start, *state], lambda start, *_: start < whole.stop, trip)[1:]
+
+
+def first_run(whole: Run, parts: Mapping[Steady, int]) -> Run:
+    """The trips until one of the `steady_parts` changes."""
+    here, code = whole.scope.inside(whole.variable, whole.start), whole.scope.code
+    found = {part: _value_and_length(here, part, step) for part, step in parts.items()}
+    lengths = [whole.stop - whole.start, *(length for _, length in found.values())]
+    stop = whole.start + functools.reduce(functools.partial(code.intrinsic, "umin"), lengths)
+    return whole._replace(stop=stop, steady={part: value for part, (value, _) in found.items()})
+
+
+def _value_and_length(scope: Scope, part: Steady, step: int) -> tuple[Val, Val]:
+    """What a quotient or a condition is at this trip, and for how many trips it stays so."""
+    code = scope.code
+    if isinstance(part, Div):
+        value = scope.scalar(Index(0, {part: 1}))
+        position = scope.scalar(part.argument) - value * part.divisor
+        room = part.divisor - 1 - position if step > 0 else position
+    else:
+        assert isinstance(part, Within)
+        position, limit = scope.scalar(part.index), code.size(part.limit)
+        value = code.compare("ult", position, limit)
+        position = position if step > 0 else limit - 1 - position
+        # Past the limit this is negative, which as an unsigned length is endless.
+        room = (code.select(position < 0, limit.like(0), limit) - 1 - position) & (1 << 62) - 1
+    return value, code.binary("udiv", room, abs(step)) + 1
+
+
+def vector_loop(
+    whole: Run, width: Width, roots: Sequence[Node], body: Callable[[Scope], None]
+) -> None:
+    """A loop that carries nothing."""
+
+    def trip(scope: Scope, state: State) -> State:
+        body(scope)
+        return state
+
+    def run(run: Run, state: State) -> State:
+        rest = run.whole_trips(width.wide, trip)[1] if width.wide else run
+        if run.has_tail(width):
+            (rest.overlapping_trips if width.overlaps else rest.masked_trips)(width.narrow, trip)
+        return state
+
+    each_run(whole, roots, run)

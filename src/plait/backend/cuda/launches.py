@@ -1,0 +1,136 @@
+"""Cuts the launches that one pass of a GPU's threads would run badly."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from plait.backend.cuda.geometry import grid_loops, outer_reductions
+from plait.backend.cuda.matrix.kernel import Product, find_product
+from plait.backend.cuda.matrix.tiles import best_parts
+from plait.backend.cuda.ops import COUNTDOWN
+from plait.backend.cuda.scatters import position_in, spread_scatter
+from plait.backend.cuda.unit import THREADS
+from plait.backend.kernel.loops import simplify_loops, trips, unroll_reductions, with_nodes_replaced
+from plait.backend.kernel.nodes import (
+    TRUE,
+    Kernel,
+    Load,
+    Loops,
+    Node,
+    Reduce,
+    Reduced,
+    loops_over,
+    substitute,
+    write,
+)
+from plait.backend.kernel.plan import Control, Launch, Library, Plan, Step
+from plait.dialects import stablehlo as hlo
+from plait.index import delinearise
+from plait.ir import Op, Region, TensorType, Value
+from plait.opt.tensor.loops import trip_count
+
+_MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES = 16, 400
+_LAUNCH_TRIPS = 1 << 18  # About as many as a GPU gets through in the time of one more launch.
+_ENOUGH_TEAMS = 256
+_MANY_TEAMS = 16_384  # Enough even if each is only a few threads.
+_LONGEST_LONE_ROW = 64 * THREADS
+
+
+def arrange_launches(plan: Plan) -> Plan:
+    """Simplify each kernel's loops, and move into new launches what would starve its threads."""
+    steps: list[Step] = []
+    for step in plan.steps:
+        if isinstance(step, Control):
+            steps.append(replace(step, plans=_plans_of(step)))
+        elif isinstance(step, Launch):
+            kernel = simplify_loops(step.kernel)
+            kernel = unroll_reductions(kernel, _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES)
+            steps += _arranged(replace(step, kernel=simplify_loops(kernel)))
+        else:
+            steps.append(step)
+    return replace(plan, steps=tuple(steps))
+
+
+def _plans_of(control: Control) -> tuple[Plan, ...]:
+    op, plans = control.op, tuple(map(arrange_launches, control.plans))
+    if op.kind is not hlo.WHILE or (count := trip_count(op)) is None:
+        return plans
+    condition = op.regions[0]
+    if any(step.has_effects() for step in condition.ops):
+        return plans
+    test = Op(COUNTDOWN, (), condition.type.results, {"trips": count})
+    return Plan(Region(condition.arguments, [test], test.results), (Library(test),), ()), plans[1]
+
+
+def _arranged(step: Step) -> list[Step]:
+    if not isinstance(step, Launch):
+        return [step]
+    parts = spread_scatter(step) or _with_reduction_apart(step)
+    if parts is None:
+        return [step]
+    return [arranged for part in parts for arranged in _arranged(part)]
+
+
+def _is_better_apart(reduce: Reduce, kernel: Kernel) -> bool:
+    """Whether many teams would each repeat a reduction, or it would leave too few for the rest."""
+    teams, everything = trips(grid_loops(kernel)), trips(kernel.loops)
+    repeated = (teams - trips(reduce.variables)) * trips(reduce.loops)
+    is_starved = teams < _ENOUGH_TEAMS and everything // teams > _LONGEST_LONE_ROW
+    return is_starved or repeated > max(everything, _LAUNCH_TRIPS)
+
+
+def _loops_to_spread(reduce: Reduce) -> Loops:
+    """The first loops of a long reduction with few results, which other teams could share."""
+    loops = reduce.loops
+    if reduce.combiner.identity is None or trips(loops) <= _LONGEST_LONE_ROW // 4:
+        return ()
+    counts = [n for n in range(len(loops)) if trips(loops[n:]) >= 2 * THREADS]
+    enough = (n for n in counts if trips(reduce.variables) * trips(loops[:n]) >= _MANY_TEAMS)
+    return loops[: next(enough, counts[-1])]
+
+
+def _with_reduction_apart(launch: Launch) -> list[Step] | None:
+    """A first launch stores a reduction's results, or partial ones that the second then folds."""
+    if product := find_product(launch.kernel):
+        return _in_parts(launch, product)
+    for reduce in outer_reductions(launch.kernel.stores):
+        if (spread := _loops_to_spread(reduce)) or _is_better_apart(reduce, launch.kernel):
+            return _in_two(launch, reduce, spread)
+    return None
+
+
+def _in_parts(launch: Launch, product: Product) -> list[Step] | None:
+    """To the matrix kernel, the parts of a sum are one more batch."""
+    reduce, depth, parts = product.reduce, product.shape.depth, best_parts(product.shape)
+    if parts == 1:
+        return None
+    loops, (part, term) = loops_over([parts, depth // parts], launch.kernel.loops + reduce.loops)
+    places = delinearise(part * (depth // parts) + term, [v.extent for v in reduce.loops])
+    inputs = substitute(reduce.inputs, dict(zip(reduce.loops, places, strict=True)))
+    cut = reduce.over(loops, inputs + reduce.initial)
+    kernel = with_nodes_replaced(launch.kernel, lambda node: cut if node is reduce else node)
+    return _in_two(replace(launch, kernel=kernel), cut, loops[:1])
+
+
+def _in_two(launch: Launch, reduce: Reduce, spread: Loops) -> list[Step]:
+    loops = (*spread, *[v for v in launch.kernel.loops if v in reduce.variables])
+    early, identity = reduce, reduce.combiner.identity
+    if spread and identity is not None:
+        early = reduce.over(reduce.loops[len(spread) :], (*reduce.inputs, identity))
+    results = {len(launch.buffers) + n: Reduced(early, n) for n in range(len(reduce.inputs))}
+    kept = tuple([Value(TensorType((trips(loops),), x.element)) for x in results.values()])
+    stores = tuple([write(number, position_in(loops), x) for number, x in results.items()])
+    # Buffers keep their numbers, but the first launch must not seem to read the second's results.
+    inputs = [kept[0] if x in launch.makes else x for x in launch.buffers]
+    reasons = ("on a GPU, its users need other threads than it does",) * len(kept)
+    first = Launch(simplify_loops(Kernel(loops, stores)), (*inputs, *kept), kept, (), reasons)
+
+    found: Sequence[Node] = [
+        Load(x.element, n, position_in(loops), TRUE) for n, x in results.items()
+    ]
+    if spread:
+        found = [Reduced(Reduce(spread, tuple(found), reduce.initial, reduce.combiner, False), 0)]
+    replaced: dict[Node, Node] = {Reduced(reduce, n): x for n, x in enumerate(found)}
+    rest = with_nodes_replaced(launch.kernel, lambda node: replaced.get(node, node))
+    return [first, replace(launch, kernel=simplify_loops(rest), buffers=launch.buffers + kept)]

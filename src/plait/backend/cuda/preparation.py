@@ -1,0 +1,90 @@
+"""Rewrites the ops that a GPU runs in its own way."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from plait.backend.cuda import factorisations, products, sorting
+from plait.backend.kernel.combiners import single_op
+from plait.backend.kernel.updates import scanned_dimension
+from plait.dialects import chlo
+from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.ir import Module, Op, OpDef, Value
+from plait.opt.rewrite import Rules, rewrite
+from plait.opt.tensor import simplify
+
+_SCAN_BLOCK = 1024
+_ENOUGH_SCANS = 2048
+
+
+def expand_library_calls(module: Module) -> Module:
+    """Rewrite factorisations and sorts as kernels around the calls that a GPU has."""
+    expanded = _rewritten(module, _LIBRARY_RULES)
+    return module if expanded is module else simplify(expanded)
+
+
+def prepare_for_gpu(module: Module, how: products.Float32) -> Module:
+    """Hand large products to cuBLAS, and cut long running totals into blocks.
+
+    It needs what `prepare` leaves: explicit padding, and factors of their product's type.
+    """
+    rules: Rules[TensorBuilder] = {
+        hlo.DOT_GENERAL: [partial(products.product, how=how)],
+        hlo.CONVOLUTION: [partial(products.convolution, how=how)],
+        hlo.CONVERT: [products.narrowed],
+        hlo.REDUCE_WINDOW: [_split_running_total],
+    }
+    return _rewritten(module, rules)
+
+
+def _rewritten(module: Module, rules: Rules[TensorBuilder]) -> Module:
+    if not any(op.kind in rules for op in module.walk()):
+        return module
+    return module.map_bodies(lambda body: rewrite(body, TensorBuilder, rules, rounds=1))
+
+
+def _split_running_total(b: TensorBuilder, op: Op) -> Value | None:
+    """Total each block, and then add the running total of the blocks before it."""
+    d, kind, x = scanned_dimension(op), single_op(op.regions[0]), op.operands[0]
+    if d is None or kind is None or x.tensor.element is not op.result.tensor.element:
+        return None
+    length, rank = x.shape[d], x.tensor.rank
+    if length <= 4 * _SCAN_BLOCK or not 0 < x.tensor.size // length < _ENOUGH_SCANS:
+        return None
+    flipped = [d] if op["padding"][d][0] == 0 else []
+    neutral = b.constant(hlo.identity(kind, x.tensor.element))
+    blocks = -(-length // _SCAN_BLOCK)
+
+    def along(amount: int) -> list[int]:
+        return [amount if other == d else 0 for other in range(rank)]
+
+    padded = b.pad(b.reverse(x, flipped), neutral, along(0), along(blocks * _SCAN_BLOCK - length))
+    rows = b.reshape(padded, (*x.shape[:d], blocks, _SCAN_BLOCK, *x.shape[d + 1 :]))
+    within = _running_total(b, kind, rows, neutral, d + 1)
+    ends = b.slice_along(within, d + 1, _SCAN_BLOCK - 1, _SCAN_BLOCK)
+    ends = b.reshape(ends, (*x.shape[:d], blocks, *x.shape[d + 1 :]))
+    before = _running_total(b, kind, b.pad(ends, neutral, along(1), along(-1)), op.operands[1], d)
+    spread = b.broadcast(before, rows.shape, [n for n in range(rank + 1) if n != d + 1])
+    totals = b.reshape(b.binary(kind, spread, within), padded.shape)
+    return b.reverse(b.slice_along(totals, d, 0, length), flipped)
+
+
+def _running_total(b: TensorBuilder, kind: OpDef, x: Value, start: Value, dimension: int) -> Value:
+    ones, body = (1,) * x.tensor.rank, b.combiner(kind, x.tensor.element)
+    window = tuple([extent if d == dimension else 1 for d, extent in enumerate(x.shape)])
+    attributes = {
+        "window_dimensions": window,
+        "padding": tuple([(extent - 1, 0) for extent in window]),
+        **dict.fromkeys(("window_strides", "base_dilations", "window_dilations"), ones),
+    }
+    return b.create(hlo.REDUCE_WINDOW, [x, start], attributes, [body])[0]
+
+
+_LIBRARY_RULES: Rules[TensorBuilder] = {
+    hlo.CUSTOM_CALL: [factorisations.lapack_call],
+    hlo.CHOLESKY: [factorisations.cholesky_or_solve],
+    hlo.TRIANGULAR_SOLVE: [factorisations.cholesky_or_solve],
+    hlo.SORT: [sorting.sort],
+    chlo.TOP_K: [sorting.top_k],
+}

@@ -1,0 +1,105 @@
+"""Transposes through shared memory, so that both the loads and the stores are coalesced.
+
+A block takes a square tile. Its warps first read along the tile's columns, where the transposed
+loads are consecutive, and then compute and write along its rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from plait.backend.codegen.analysis import slope
+from plait.backend.codegen.elements import from_memory, memory_scalar, to_memory
+from plait.backend.codegen.llvm import Val
+from plait.backend.cuda.geometry import is_elementwise
+from plait.backend.cuda.scope import Scope
+from plait.backend.cuda.teams import clamped
+from plait.backend.cuda.unit import THREADS, WARP, KernelText, ThreadCode, index_bits
+from plait.backend.cuda.values import evaluate, store_all
+from plait.backend.kernel.group import SHORT_LOOP
+from plait.backend.kernel.loops import regroupings, trips
+from plait.backend.kernel.nodes import Kernel, Load, walk
+from plait.index import Var
+
+_SIDE = WARP
+_PITCH = _SIDE + 1  # Puts a column's elements in different banks.
+_SHORTEST_SIDE = 16
+_MOST_LOADS = 4  # At 8 bytes an element, their tiles fit in the 48 KiB that any block may have.
+_MOST_NODES = 400
+
+
+class Tiling(NamedTuple):
+    kernel: Kernel
+    row: Var  # The loop along which the loads lie close. The stores follow the last loop.
+    loads: tuple[Load, ...]
+
+
+def find_tiling(kernel: Kernel) -> Tiling | None:
+    if not kernel.loops or not is_elementwise(kernel) or len(kernel.nodes()) > _MOST_NODES:
+        return None
+    tilings = (t for form in (kernel, *regroupings(kernel)) for t in _tilings(form))
+    return max(tilings, key=lambda tiling: len(tiling.loads), default=None)
+
+
+def _tilings(kernel: Kernel) -> Iterator[Tiling]:
+    *rows, column = kernel.loops
+    if any(store.variables != frozenset(kernel.loops) for store in kernel.stores):
+        return
+    for row in rows:
+        loads = [
+            node
+            for node in kernel.nodes()
+            if isinstance(node, Load)
+            and node.element.bits <= 64
+            and 0 < abs(slope(node.address, row) or 0) <= SHORT_LOOP
+            and abs(slope(node.address, column) or 0) >= _SHORTEST_SIDE
+        ]
+        if loads and min(row.extent, column.extent) >= _SHORTEST_SIDE:
+            yield Tiling(kernel, row, tuple(loads[:_MOST_LOADS]))
+
+
+def emit_tiles(tiling: Tiling) -> KernelText:
+    kernel, row, loads = tiling
+    column = kernel.loops[-1]
+    others = tuple([v for v in kernel.loops if v not in (row, column)])
+    down, across = (-(-variable.extent // _SIDE) for variable in (row, column))
+    threads = trips(others) * down * across * THREADS
+    code = ThreadCode(index_bits(kernel, threads))
+    rest, tile_column = code.divide(code.block_number, across)
+    rest, tile_row = code.divide(rest, down)
+    outer = Scope(code).at(others, rest)
+    warp, lane = code.divide(code.thread, WARP)
+    steps = [warp + n for n in range(0, _SIDE, THREADS // WARP)]
+
+    def enter(i: Val, j: Val) -> tuple[Scope, Val]:
+        """The scope of a place in the tile, and whether that lies inside the loops."""
+        i, is_real_row = clamped(tile_row * _SIDE + i, code.index(row.extent))
+        j, is_real_column = clamped(tile_column * _SIDE + j, code.index(column.extent))
+        return Scope(code, {row: i, column: j}, outer), is_real_row & is_real_column
+
+    def cell(load: Load, i: Val, j: Val) -> Val:
+        tile = code.shared(f"tile{loads.index(load)}", _SIDE * _PITCH * load.element.dtype.itemsize)
+        return code.offset(tile, i * _PITCH + j, memory_scalar(load.element))
+
+    # Every load that can come first does, since none could be moved up past a barrier or a store.
+    readers = [enter(lane, step)[0] for step in steps]
+    writers = [enter(step, lane) for step in steps]
+    plain = [x for x in kernel.nodes() if isinstance(x, Load) and _is_apart(x, loads)]
+    for reader, (writer, _) in zip(readers, writers, strict=True):
+        evaluate(reader, loads)
+        evaluate(writer, plain[:_MOST_LOADS])
+    for step, scope in zip(steps, readers, strict=True):
+        for load in loads:
+            code.store_aligned(to_memory(scope.value(load), load.element), cell(load, lane, step))
+    code.barrier()
+    for step, (scope, is_real) in zip(steps, writers, strict=True):
+        for load in loads:
+            stored = code.load_aligned(cell(load, step, lane), memory_scalar(load.element))
+            scope[load] = [from_memory(stored, load.element)]
+        store_all(scope, kernel.stores, [is_real])
+    return code.done(threads, 0)
+
+
+def _is_apart(load: Load, tiled: tuple[Load, ...]) -> bool:
+    return bool(load.variables) and not any(node in tiled for node in walk([load]))

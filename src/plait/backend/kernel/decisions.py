@@ -1,0 +1,179 @@
+"""Whether a value is computed where it is used, or stored. Each refusal to fuse gives a reason."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from plait.backend.kernel import costs
+from plait.backend.kernel.combiners import is_pointwise
+from plait.backend.kernel.costs import Cone, Machine
+from plait.backend.kernel.elements import cycled_source, is_matrix_product, is_reduction
+from plait.backend.kernel.group import Group
+from plait.backend.kernel.nodes import Element
+from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.rounding import is_regrouped, summed_count
+from plait.ir import Op
+from plait.opt.tensor.constants import repeated_scalar
+
+Requests = Mapping[Group, Sequence[Element]]
+
+MOST_INSTRUCTIONS = 600  # In one kernel, since LLVM's time grows faster than its input.
+SMALL_ELEMENTS = 4096  # Up to here, a launch costs more than any way of fusing.
+_MOST_INDEX_DEPTH = 24
+_LARGEST_ADDRESS = 1 << 56  # In elements. In bytes, and with a few added up, it still fits 64 bits.
+_MOST_PARTS = 4
+_MOST_SMALL_PARTS = 16
+_INSTRUCTION_COST = 600  # Stands for compile time, in cost units times elements.
+_SERIAL_COST = 400_000
+_ENOUGH_TASKS = 16
+_HIDDEN_COST = 3.0
+_NEAR_STEPS = 4
+_MOST_SEQUENTIAL_COST = 5.0
+
+_PLAIN_VIEWS = (hlo.RESHAPE, hlo.BROADCAST_IN_DIM, hlo.TRANSPOSE, hlo.REVERSE, hlo.SLICE)
+
+
+def is_free(op: Op) -> bool:
+    """Whether the op only moves an index or makes a number, so that repeating it costs nothing."""
+    if op.kind is hlo.CONCATENATE:
+        return cycled_source(op) is not None
+    return op.kind in _PLAIN_VIEWS or op.kind in (hlo.CONSTANT, hlo.IOTA)
+
+
+def writes_by_parts(op: Op, requests: Requests, is_needed: bool) -> bool:
+    """Whether a concatenation is better written a part at a time than chosen at each element."""
+    if cycled_source(op):
+        return False
+    shape, d = op.result.shape, op["dimension"]
+    is_interleaving = op.result.tensor.size <= SMALL_ELEMENTS or (
+        d == len(shape) - 1 and shape[d] <= _MOST_PARTS
+    )
+    if is_interleaving:
+        return len(op.operands) > _MOST_SMALL_PARTS
+    return is_needed or _is_direct(requests) or len(op.operands) > _MOST_PARTS
+
+
+def _is_direct(requests: Requests) -> bool:
+    return any(group.demands[e].direct for group, elements in requests.items() for e in elements)
+
+
+def updates_in_place(op: Op) -> bool:
+    """Whether a `dynamic_update_slice` changes so little that the rest is best left alone."""
+    whole, part = op.result.tensor.size, op.operands[1].tensor.size
+    return 2 * part < whole
+
+
+def reason_to_store(op: Op, requests: Requests, cone: Cone, machine: Machine) -> str:
+    """Why the op's results go to memory; empty if each kernel that uses them computes them."""
+    asked = [(group, element) for group, elements in requests.items() for element in elements]
+    if any(index.depth > _MOST_INDEX_DEPTH for _, element in asked for index in element.indices):
+        return "the views over it make its index too deep"
+    if any(_may_overflow(op, element) for _, element in asked):
+        return "the views over it make its index too large"
+    if cone.owns_product and _moves_last_dimension(op) and not _is_one_epilogue(asked):
+        return "a matrix product can write it in this order at no cost"
+    if is_free(op):
+        return ""
+    if op.kind is not hlo.DYNAMIC_SLICE and _is_direct(requests):
+        return "a matrix product reads it many times"
+    if any(group.size > MOST_INSTRUCTIONS for group in requests):
+        return "the kernel that uses it is full"
+    is_large = op.results[0].tensor.size > SMALL_ELEMENTS
+    if is_large and cone.whole > _MOST_SEQUENTIAL_COST and any(g.is_sequential for g in requests):
+        return "its user takes elements one by one, which would leave lanes and threads idle"
+    if is_matrix_product(op):
+        is_alone = _is_one_epilogue(asked)
+        return "" if is_alone else "a matrix product is only fused with one elementwise use"
+    if is_regrouped(op) and len(asked) > 1:
+        return "computed twice, a long sum could be rounded in two ways"
+    if is_reduction(op) and (reason := _reason_to_reduce_apart(op, asked, cone)):
+        return reason
+    if _recomputing_cost(op, requests, cone, machine) > _storing_cost(op, requests, machine):
+        return "computing it at each use would cost more"
+    return ""
+
+
+def _may_overflow(op: Op, element: Element) -> bool:
+    """Whether the op could take this element's index past 64 bits.
+
+    Under padding an index strays out of bounds, and each strided slice below takes it further. An
+    index that is n times its extent leads to addresses of up to n times the operand's size.
+    """
+    places = zip(element.indices, element.value.shape, strict=True)
+    overshoot = max([index.magnitude // extent for index, extent in places], default=0)
+    sizes = (x.tensor.size for x in (*op.operands, element.value))
+    return overshoot > 1 and overshoot * max(sizes) > _LARGEST_ADDRESS
+
+
+def _moves_last_dimension(op: Op) -> bool:
+    return op.kind is hlo.TRANSPOSE and op["permutation"][-1] != op.result.tensor.rank - 1
+
+
+def _is_one_epilogue(asked: Sequence[tuple[Group, Element]]) -> bool:
+    """Whether just one kernel asks, and it could be the matrix kernel that makes the element."""
+    if len(asked) != 1:
+        return False
+    ((group, element),) = asked
+    is_simple = group.is_open and not (group.has_product or group.has_reduction)
+    return is_simple and group.visits_once(element, whole_nest=True)
+
+
+def _reason_to_reduce_apart(op: Op, asked: Sequence[tuple[Group, Element]], cone: Cone) -> str:
+    size = op.results[0].tensor.size
+    is_long = max(cone.whole, summed_count(op)) * size > _SERIAL_COST
+    for group, element in asked:
+        if group.has_product:
+            return "a matrix product's epilogue holds no reduction"
+        if is_long and group.parallel_trips(element) < min(size, _ENOUGH_TASKS):
+            return "inside its user, it would run on too few threads"
+    return ""
+
+
+def _repeats(op: Op, requests: Requests) -> tuple[int, int]:
+    """How many more elements than it has would be computed: within kernels, and across them."""
+    size = op.results[0].tensor.size
+    counts = [
+        sum({e.indices: group.evaluations(e) for e in elements}.values())
+        for group, elements in requests.items()
+    ]
+    distinct = sum(min(count, size) for count in counts)
+    return sum(counts) - distinct, max(0, distinct - size)
+
+
+def _recomputing_cost(op: Op, requests: Requests, cone: Cone, machine: Machine) -> float:
+    within, across = _repeats(op, requests)
+    size = max(1, op.results[0].tensor.size)
+    # Another kernel has to read the sources again; the same one finds them in its cache.
+    traffic = sum(machine.traffic(x) * min(x.tensor.size / size, 64) for x in cone.sources)
+    copies = sum(len({e.indices for e in elements}) for elements in requests.values())
+    code = (copies - 1) * min(cone.whole, MOST_INSTRUCTIONS) if across else 0
+    # Slowness counts only here: a value stored for another kernel holds its memory for longer.
+    # Under a plain broadcast, a little arithmetic hides behind the traffic of the larger result.
+    repeated = cone.own * machine.slowness - _HIDDEN_COST * (copies <= 2 * len(requests))
+    anew = across * (cone.whole + traffic) + code * _INSTRUCTION_COST
+    later = sorted(requests, key=lambda group: group.position)[:-1]
+    near = [_cost_from_what_it_has(g, e, _NEAR_STEPS) for g in later for e in requests[g]]
+    return within * repeated + (min(anew, size * sum(near)) if near else anew)
+
+
+def _cost_from_what_it_has(group: Group, element: Element, steps: int) -> float:
+    """What an element costs a kernel that needs its sources anyway, as a gradient's often does."""
+    op = element.value.op
+    if op is not None and (op.kind is hlo.CONSTANT or repeated_scalar(element.value)):
+        return 0.0
+    if op is None or not steps or not is_pointwise(op):
+        return math.inf
+    operands = [Element(x, element.indices) for x in op.operands if x.shape]
+    behind = [
+        _cost_from_what_it_has(group, x, steps - 1) for x in operands if x not in group.demands
+    ]
+    return costs.op_cost(op.kind, op.result.tensor.element) + sum(behind)
+
+
+def _storing_cost(op: Op, requests: Requests, machine: Machine) -> float:
+    size = op.results[0].tensor.size
+    within, across = _repeats(op, requests)
+    trip = sum(machine.traffic(result) for result in op.results)
+    # A write first reads its cache line, so writing and reading back are three trips.
+    return machine.launch + (3 * size + across) * trip + within * costs.LOAD

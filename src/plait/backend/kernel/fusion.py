@@ -1,0 +1,304 @@
+"""Cuts a region into kernels.
+
+The ops are visited last to first. Each kernel asks for "the element of value v at index i", so by
+the time that an op is reached, every use of it is known, with how often it would be computed.
+The op is then either defined inside the kernels that asked, or stored and loaded by them.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from plait.backend.kernel import costs, decisions, outliers, updates
+from plait.backend.kernel.combiners import combiner_of, is_pointwise
+from plait.backend.kernel.decisions import MOST_INSTRUCTIONS, Requests, is_free, reason_to_store
+from plait.backend.kernel.elements import define, has_definition
+from plait.backend.kernel.group import Demand, Group
+from plait.backend.kernel.nodes import Element, Kernel, Loops, Node, loops_over, write
+from plait.backend.kernel.plan import (
+    Alias,
+    Allocate,
+    Control,
+    Inherit,
+    Library,
+    Literal,
+    Plan,
+    Step,
+    reads,
+)
+from plait.dialects import stablehlo as hlo
+from plait.index import Indices, linearise
+from plait.ir import ElementType, Op, OpDef, Region, Value
+
+# Whether the target generates code for an elementwise op on operands of these types.
+CanLower = Callable[[OpDef, Sequence[ElementType]], bool]
+
+_SIBLINGS_TRIED = 8
+_BUFFER_INSTRUCTIONS = 8  # What each buffer adds to a kernel's size, so that it has few streams.
+_NEEDED = "it is a result, or a step outside kernels reads it"
+_READS_OF_PARTS = (hlo.SLICE, hlo.DYNAMIC_SLICE, hlo.GATHER)
+
+
+def fuse(region: Region, can_lower: CanLower, machine: costs.Machine) -> Plan:
+    """Needs a region with no calls or tuples, on which `prepare` has run."""
+    return _Fuser(region, can_lower, machine).plan()
+
+
+class _Fuser:
+    def __init__(self, region: Region, can_lower: CanLower, machine: costs.Machine) -> None:
+        self.region, self.can_lower, self.machine = region, can_lower, machine
+        self.ops = [*_free_ops_behind(region.captures()), *region.ops]
+        self.cones = costs.cones(self.ops, region.results, self._fuses)
+        self.reduced_with = costs.reduced_together(self.ops, self.cones)
+        self.steps: list[Step | Group] = []  # Last first.
+        self.groups: list[Group] = []
+        self.requests: dict[Op, dict[Group, list[Element]]] = defaultdict(dict)
+        # For each value that must be in memory, the position of the earliest step that needs it.
+        self.needed = dict.fromkeys(region.results, -1)
+        self.aliases: dict[Value, Value] = {}
+        self.overwritten: dict[Value, int] = {}
+
+    def plan(self) -> Plan:
+        for op in reversed(self.ops):
+            requests = self.requests.pop(op, {})
+            is_needed = any(result in self.needed for result in op.results)
+            if requests or is_needed or op.has_effects():
+                self._place(op, requests, is_needed)
+        steps: list[Step] = []
+        for planned in reversed(self.steps):
+            step = planned.launch() if isinstance(planned, Group) else planned
+            steps += [*self._aliases_for(reads(step)), step]
+        steps += self._aliases_for(self.region.results)
+        local = {*self.region.arguments, *(result for op in self.ops for result in op.results)}
+        used = [*(value for step in steps for value in reads(step)), *self.region.results]
+        return Plan(
+            self.region, tuple(steps), tuple(dict.fromkeys(v for v in used if v not in local))
+        )
+
+    def _fuses(self, op: Op) -> bool:
+        """Whether kernels can compute the op's elements one by one."""
+        if op.kind is hlo.CONSTANT:
+            return bool(op["value"].is_splat)
+        if op.kind is hlo.REDUCE_WINDOW and updates.scanned_dimension(op) is not None:
+            return False
+        if outliers.seeks_outliers(op):
+            return False
+        if op.kind is hlo.DYNAMIC_UPDATE_SLICE:
+            return not decisions.updates_in_place(op)
+        return has_definition(op) and self._is_generated(op)
+
+    def _is_generated(self, op: Op) -> bool:
+        if is_pointwise(op):
+            return self.can_lower(op.kind, [x.tensor.element for x in op.operands])
+        return all(
+            combiner_of(region) is not None and all(map(self._is_generated, region.ops))
+            for region in op.regions
+        )
+
+    def _place(self, op: Op, requests: Requests, is_needed: bool) -> None:
+        if op.kind in (hlo.WHILE, hlo.IF, hlo.CASE):
+            plans = [fuse(region, self.can_lower, self.machine) for region in op.regions]
+            self._add(Control(op, tuple(plans)))
+        elif not op.has_effects() and not any(result.tensor.size for result in op.results):
+            self._add(*map(Allocate, op.results))
+        elif op.kind is hlo.OPTIMIZATION_BARRIER:
+            for result, operand in zip(op.results, op.operands, strict=True):
+                self._alias(result, operand, requests)
+        elif op.kind is hlo.CONCATENATE and decisions.writes_by_parts(op, requests, is_needed):
+            for kernel in reversed(list(updates.concatenated_parts(op))):
+                self._add_kernel(kernel, op, "it is a concatenation, written part by part")
+            self._add(Allocate(op.result))
+        elif self._fuses(op):
+            self._place_fusable(op, requests, is_needed)
+        elif op.kind is hlo.CONSTANT:
+            self._add(Literal(op))
+        elif op.kind is hlo.DYNAMIC_UPDATE_SLICE:
+            self._update(op, updates.slice_update(op))
+        elif outliers.seeks_outliers(op):
+            self._seek_outliers(op, requests)
+        elif op.kind is hlo.SCATTER and self._is_generated(op):
+            self._update(op, updates.scatter(op))
+        elif op.kind is hlo.REDUCE_WINDOW and self._is_generated(op):
+            dimension = updates.scanned_dimension(op)
+            assert dimension is not None
+            self._add_kernel(updates.running_total(op, dimension), op, "it is a running total")
+            self._add(*map(Allocate, op.results))
+        else:
+            self._add(Library(op))
+
+    def _place_fusable(self, op: Op, requests: Requests, is_needed: bool) -> None:
+        reason = self._overwrite_hazard(op, requests) or self._reason_to_store(op, requests)
+        if not reason and (is_free(op) or not is_needed):
+            for group, elements in requests.items():
+                self._define(group, elements)
+            requests = {}
+        if not reason and not is_needed:
+            return
+        if op.kind is hlo.RESHAPE:
+            self._alias(op.result, op.operands[0], requests)
+        else:
+            self._store(op, requests, reason or _NEEDED)
+
+    def _reason_to_store(self, op: Op, requests: Requests) -> str:
+        return reason_to_store(op, requests, self.cones[op.results[0]], self.machine)
+
+    def _overwrite_hazard(self, op: Op, requests: Requests) -> str:
+        """Reading a part of a buffer late would force a copy of the whole before its update."""
+        if op.kind in _READS_OF_PARTS and op.operands[0] in self.overwritten:
+            update = self.overwritten[op.operands[0]]
+            if any(group.position < update for group in requests):
+                return "what it reads is updated in place before it is used"
+        positions = {group.position for group in requests}
+        for source in () if is_free(op) else self.cones[op.results[0]].sources:
+            is_its_update = self.overwritten.get(source, 0) - 1 in positions
+            if is_its_update and op.results[0].tensor.size <= source.tensor.size:
+                return "it updates, in place, what it reads"
+        return ""
+
+    # Steps
+
+    def _add(self, *steps: Step) -> None:
+        for step in steps:
+            self.needed.update(dict.fromkeys(reads(step), len(self.steps)))
+            self.steps.append(step)
+
+    def _alias(self, value: Value, source: Value, requests: Requests) -> None:
+        """An alias does no work, so its source is needed no sooner than it is."""
+        users = [self.needed.get(x, -1) for x in (value, source)] + [g.position for g in requests]
+        self.needed[source], self.aliases[value] = max(users), source
+
+    def _aliases_for(self, values: Iterable[Value]) -> list[Step]:
+        found: list[Step] = []
+        for value in values:
+            chain: list[Step] = []
+            while source := self.aliases.pop(value, None):
+                chain.append(Alias(value, source))
+                value = source
+            found += reversed(chain)
+        return found
+
+    def _new_group(self, kernel: Kernel) -> Group:
+        group = Group(kernel.loops, len(self.steps), kernel.ordered)
+        self.steps.append(group)
+        self.groups.append(group)
+        return group
+
+    def _add_kernel(self, kernel: Kernel, op: Op, reason: str) -> None:
+        """A kernel that writes into the op's results, which exist already."""
+        if any(variable.extent == 0 for variable in kernel.loops):
+            return
+        group = self._new_group(kernel)
+        group.is_open = op.kind in (hlo.CONCATENATE, hlo.DYNAMIC_UPDATE_SLICE)
+        group.is_sequential = not group.is_open
+        for store in kernel.stores:
+            self._ask(group, group.add_store(store, op.results, False, reason))
+
+    def _update(self, op: Op, kernel: Kernel) -> None:
+        self._add_kernel(kernel, op, "it is updated in place")
+        for result, source in zip(op.results, op.operands, strict=False):
+            self.overwritten[source] = len(self.steps)
+            self._add(Inherit(result, source))
+
+    def _seek_outliers(self, op: Op, requests: Requests) -> None:
+        """Join a kernel that runs before the result is read, or else make one."""
+        reader = max(self.needed.get(op.result, -1), *[group.position for group in requests], -1)
+        earlier = [group for group in self.groups[-_SIBLINGS_TRIED:] if group.position > reader]
+        for group in earlier:
+            if store := outliers.hosted_store(op, group):
+                break
+        else:
+            loops, at = loops_over(op.operands[0].shape)
+            group, store = self._new_group(Kernel(loops, ())), outliers.raising_store(op, (), at)
+        group.has_reduction = True  # So it will not become a matrix product's epilogue.
+        self._ask(group, group.add_store(store, op.results, False, "it is seldom raised"))
+        self._add(Inherit(op.result, op.operands[1]))
+
+    # Groups
+
+    def _ask(self, group: Group, node: Node, demand: Demand | None = None) -> None:
+        for element in group.ask(node, demand):
+            value = element.value
+            if value not in self.cones and value not in group.sources:
+                group.sources.add(value)
+                group.size += _BUFFER_INSTRUCTIONS if value.shape else 0
+            if value.op is not None:
+                self.requests[value.op].setdefault(group, []).append(element)
+
+    def _define(self, group: Group, elements: Iterable[Element]) -> None:
+        for element in elements:
+            assert element.value.op is not None
+            definition = group.definitions[element] = define(element)
+            group.size += costs.code_size(element.value.op) + costs.index_size(element, definition)
+            self._ask(group, definition, group.demands[element])
+
+    def _store(self, op: Op, requests: Requests, reason: str) -> None:
+        """Write the op's results from a kernel that runs before all that read them."""
+        group, at = self._home(op, requests)
+        group.sources |= self.cones[op.results[0]].sources
+        group.expects_product |= self.cones[op.results[0]].has_product
+        asked = {element.value for elements in requests.values() for element in elements}
+        for result in [x for x in op.results if x in self.needed or x in asked]:
+            element = Element(result, at)
+            group.ask(
+                group.add_store(
+                    write(0, linearise(at, result.shape), element), [result], True, reason
+                )
+            )
+            group.size += _BUFFER_INSTRUCTIONS
+            self._define(group, [element])
+
+    def _home(self, op: Op, requests: Requests) -> tuple[Group, Indices]:
+        """The kernel that stores the op, and at which index: a user, a sibling or a new one."""
+        reader = max(self.needed.get(result, -1) for result in op.results)
+        user = max(requests, key=lambda group: group.position, default=None)
+        if user and user.position > reader and self._can_host(user, op, requests):
+            return user, requests[user][0].indices
+        loops, at = loops_over(op.results[0].shape)
+        sibling = self._sibling(op, loops, max(reader, user.position if user else -1))
+        return sibling or self._new_group(Kernel(loops, ())), at
+
+    def _can_host(self, group: Group, op: Op, requests: Requests) -> bool:
+        """Whether a kernel that uses the op can also store it, as it passes."""
+        elements = requests[group]
+        if not group.is_open or len({element.indices for element in elements}) != 1:
+            return False
+        alone = self._reason_to_store(op, {group: elements})
+        if alone or self._overwrite_hazard(op, {group: elements}):
+            return False
+        return group.visits_once(elements[0], whole_nest=group.has_product or group.expects_product)
+
+    def _sibling(self, op: Op, loops: Loops, latest: int) -> Group | None:
+        """A kernel with the same loops and inputs, running before the step at `latest`."""
+        cone = self.cones[op.results[0]]
+        if cone.has_product or not self.overwritten.keys().isdisjoint(op.operands):
+            return None
+        large = {x for x in cone.sources if 2 * x.tensor.size >= op.results[0].tensor.size}
+        if op.kind is hlo.REDUCE:  # Sums of x * x and y * y can share one pass with that of x * y.
+            large = large.union(*[self.reduced_with.get(x, ()) for x in large])
+        for group in reversed(self.groups[-_SIBLINGS_TRIED:]):
+            if (
+                group.position > latest
+                and group.is_open
+                and group.loops == loops
+                and group.size < MOST_INSTRUCTIONS / 2
+                and not (group.has_product or group.expects_product)
+                and not large.isdisjoint(group.sources)
+            ):
+                return group
+        return None
+
+
+def _free_ops_behind(captures: Iterable[Value]) -> list[Op]:
+    """The views and constants that make outer values. A region repeats them to avoid a copy."""
+    ops: dict[Op, None] = {}
+    pending = [(value.op, False) for value in captures]
+    while pending:
+        op, ready = pending.pop()
+        if op is None or op in ops or op.kind is hlo.TRANSPOSE or not is_free(op):
+            continue
+        if ready:
+            ops[op] = None
+        else:
+            pending += [(op, True), *((operand.op, False) for operand in op.operands)]
+    return list(ops)

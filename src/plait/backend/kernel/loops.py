@@ -1,0 +1,227 @@
+"""Reshapes a kernel's loops without changing what it computes: split, merge and unroll."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+
+from plait.backend.kernel.nodes import (
+    Effect,
+    Grouping,
+    Kernel,
+    Loops,
+    Node,
+    Position,
+    Reduce,
+    Reduced,
+    Rewriting,
+    Store,
+    lookup,
+    loops_over,
+    substitute,
+    walk,
+)
+from plait.index import Div, Index, Mod, Var, ceil_div, delinearise, linearise
+from plait.ir.types import I64
+
+_MOST_SPLITS = 8
+
+
+def all_indices(nodes: Iterable[Node]) -> list[Index]:
+    """Every index in the nodes, with those inside divisions."""
+    indices = dict.fromkeys(index for node in nodes for index in node.indices)
+    return [part for index in indices for part in (index.parts() if index.depth else [index])]
+
+
+def trips(loops: Iterable[Var]) -> int:
+    return math.prod(variable.extent for variable in loops)
+
+
+def simplify_loops(kernel: Kernel) -> Kernel:
+    """Split loops where that removes divisions, then merge those that always run together."""
+    grouped = _grouped_loops(kernel)
+    for _ in range(_MOST_SPLITS):
+        if not (found := _find_split(all_indices(kernel.nodes()), kernel.ordered | grouped)):
+            break
+        variable, factor = found
+        halves, (outer, inner) = loops_over([variable.extent // factor, factor], _bound(kernel))
+        kernel = _renamed(kernel, {variable: outer * factor + inner}, {variable: halves})
+    while merged := _merge_one_pair(kernel, grouped):
+        kernel = merged
+    return kernel
+
+
+def _grouped_loops(kernel: Kernel) -> frozenset[Var]:
+    """The loops whose extents decide how a sum is rounded. The matrix kernel has its own way."""
+    reduces = [x for x in kernel.nodes() if isinstance(x, Reduce) and not x.is_product]
+    return frozenset([v for x in reduces if x.combiner.grouping for v in x.loops])
+
+
+def _find_split(indices: Iterable[Index], whole: Container[Var] = ()) -> tuple[Var, int] | None:
+    """A variable, and the extent of an inner loop whose multiples some division passes whole."""
+    for index in indices:
+        for atom, _ in index.terms:
+            if not isinstance(atom, (Div, Mod)):
+                continue
+            for variable, weight in atom.argument.terms:
+                factor = atom.divisor // math.gcd(weight, atom.divisor)
+                if isinstance(variable, Var) and 1 < factor < variable.extent:
+                    is_exact = variable.extent % factor == 0 and atom.divisor % weight == 0
+                    if is_exact and variable not in whole:
+                        return variable, factor
+    return None
+
+
+def _merge_one_pair(kernel: Kernel, whole: Container[Var]) -> Kernel | None:
+    nodes = kernel.nodes()
+    lists, indices = _loop_lists(kernel, nodes), all_indices(nodes)
+    for outer, inner in dict.fromkeys(p for loops in lists for p in itertools.pairwise(loops)):
+        adjacent = all(
+            (outer, inner) in itertools.pairwise(loops) or not {outer, inner} & set(loops)
+            for loops in lists
+        )
+        if (
+            adjacent
+            and outer not in whole
+            and (outer in kernel.ordered) == (inner in kernel.ordered)
+            and _run_together(outer, inner, indices)
+        ):
+            both, (position,) = loops_over([outer.extent * inner.extent], _bound(kernel))
+            return _renamed(kernel, {outer: Index(), inner: position}, {outer: (), inner: both})
+    return None
+
+
+def _run_together(outer: Var, inner: Var, indices: Iterable[Index]) -> bool:
+    return all(index.weight(outer) == index.weight(inner) * inner.extent for index in indices)
+
+
+def merge_last_loops(root: Node, loops: Loops, taken: Iterable[Var]) -> tuple[Node, Loops]:
+    """The node and the loops, with one loop for as many of the last as the node allows."""
+    indices, first = all_indices(walk([root])), len(loops) - 1
+    while first and _run_together(loops[first - 1], loops[first], indices):
+        first -= 1
+    merged, (position,) = loops_over([trips(loops[first:])], [*taken, *loops])
+    values = dict.fromkeys(loops[first:], Index()) | {loops[-1]: position}
+    return substitute([root], values)[0], loops[:first] + merged
+
+
+def regroupings(kernel: Kernel) -> Iterator[Kernel]:
+    """Where a reshape reads the loops' position as two other digits, loop over those instead."""
+    shape, total = [variable.extent for variable in kernel.loops], trips(kernel.loops)
+    position = linearise([Index.of(variable) for variable in kernel.loops], shape)
+    atoms = [atom for index in all_indices(kernel.nodes()) for atom, _ in index.terms]
+    divisors = {a.divisor for a in atoms if isinstance(a, (Div, Mod)) and a.argument == position}
+    for divisor in sorted(d for d in divisors if total % d == 0):
+        loops, (outer, inner) = loops_over([total // divisor, divisor], kernel.loops)
+        values = dict(zip(kernel.loops, delinearise(outer * divisor + inner, shape), strict=True))
+        yield simplify_loops(Kernel(loops, as_stores(substitute(kernel.stores, values))))
+
+
+def _loop_lists(kernel: Kernel, nodes: Iterable[Node]) -> list[Loops]:
+    return [kernel.loops, *(node.loops for node in nodes if isinstance(node, Reduce))]
+
+
+def _bound(kernel: Kernel) -> list[Var]:
+    return [variable for loops in _loop_lists(kernel, kernel.nodes()) for variable in loops]
+
+
+def _renamed(kernel: Kernel, values: Mapping[Var, Index], loops: Mapping[Var, Loops]) -> Kernel:
+    """Give variables new values everywhere, and new loops wherever they are bound."""
+
+    def rebound(old: Iterable[Var]) -> Loops:
+        return tuple([new for variable in old for new in loops.get(variable, (variable,))])
+
+    rewriting = Rewriting(values)
+    for node in walk(kernel.stores):
+        if isinstance(node, Reduce):
+            rewriting.done[node] = node.over(rebound(node.loops), rewriting.operands(node))
+        else:
+            rewriting.done[node] = rewriting.rebuild(node)
+    stores = as_stores(rewriting.done[store] for store in kernel.stores)
+    return Kernel(rebound(kernel.loops), stores, frozenset(rebound(kernel.ordered)))
+
+
+def with_nodes_replaced(kernel: Kernel, replace: Callable[[Node], Node]) -> Kernel:
+    """`replace` sees each node once its children are replaced."""
+    rewriting = Rewriting()
+    for node in walk(kernel.stores):
+        rewriting.done[node] = replace(rewriting.rebuild(node))
+    stores = as_stores(rewriting.done[store] for store in kernel.stores)
+    return Kernel(kernel.loops, stores, kernel.ordered)
+
+
+def as_stores(nodes: Iterable[Node]) -> tuple[Store, ...]:
+    return tuple([node for node in dict.fromkeys(nodes) if isinstance(node, Store)])
+
+
+def unroll_last_loop(kernel: Kernel) -> Kernel:
+    *loops, last = kernel.loops
+    stores = _copies(kernel, last, map(Index, range(last.extent)))
+    return Kernel(tuple(loops), stores, kernel.ordered)
+
+
+def _copies(kernel: Kernel, variable: Var, values: Iterable[Index]) -> tuple[Store, ...]:
+    """The stores for each value of the variable. Those of one buffer come together."""
+    copies = [substitute(kernel.stores, {variable: value}) for value in values]
+    return as_stores(store for same in zip(*copies, strict=True) for store in same)
+
+
+def several_at_once(kernel: Kernel, variable: Var, count: int) -> Kernel:
+    """Do `count` trips of a loop side by side. The last trip is repeated to fill its group."""
+    groups, (group,) = loops_over([ceil_div(variable.extent, count)], _bound(kernel))
+    each = [group * count + n for n in range(count)]
+    clamped = [
+        trip if trip.high <= variable.high else lookup(Position(I64, trip), 0, variable.high, 0)
+        for trip in each
+    ]
+    place = kernel.loops.index(variable)
+    loops = kernel.loops[:place] + groups + kernel.loops[place + 1 :]
+    return Kernel(loops, _copies(kernel, variable, clamped), kernel.ordered)
+
+
+def unroll_reductions(kernel: Kernel, most_trips: int, most_nodes: int) -> Kernel:
+    """Write out each reduction that is short, small and has no other inside it."""
+    scans = {store.scan for store in kernel.stores if store.effect is Effect.SCAN}
+    rewriting = Rewriting()
+    unrolled: dict[Node, Sequence[Node]] = {}
+    for node in walk(kernel.stores):
+        if isinstance(node, Reduced) and node.reduce in unrolled:
+            rewriting.done[node] = unrolled[node.reduce][node.number]
+            continue
+        new = rewriting.done[node] = rewriting.rebuild(node)
+        if isinstance(new, Reduce) and node not in scans and trips(new.loops) <= most_trips:
+            body = [n for n in walk(new.inputs) if not n.variables.isdisjoint(new.loops)]
+            is_innermost = not any(isinstance(n, Reduce) for n in body)
+            is_in_order = new.combiner.grouping is not Grouping.LANES
+            if is_innermost and is_in_order and len(body) * trips(new.loops) <= most_nodes:
+                unrolled[node] = _written_out(new)
+    if not unrolled:
+        return kernel
+    return kernel._replace(stores=as_stores(rewriting.done[store] for store in kernel.stores))
+
+
+def _written_out(reduce: Reduce) -> Sequence[Node]:
+    state = reduce.initial
+    for trip in itertools.product(*[range(variable.extent) for variable in reduce.loops]):
+        inputs = substitute(reduce.inputs, dict(zip(reduce.loops, map(Index, trip), strict=True)))
+        state = reduce.combiner(state + inputs)
+    return state
+
+
+def covers(address: Index, loops: Loops, size: int) -> bool:
+    """Whether `address` takes each value below `size` exactly once as the loops run."""
+    if trips(loops) != size or address.variables != frozenset(loops) or address.lookups:
+        return False
+    for _ in range(_MOST_SPLITS):
+        if not (found := _find_split(address.parts())):
+            break
+        variable, factor = found
+        _, (outer, inner) = loops_over([variable.extent // factor, factor], address.variables)
+        address = Rewriting({variable: outer * factor + inner}).index(address)
+    stride = 1
+    for atom, weight in sorted(address.terms, key=lambda term: abs(term[1])):
+        if not isinstance(atom, Var) or abs(weight) != stride:
+            return False
+        stride *= atom.extent
+    return stride == size and address.low == 0

@@ -1,0 +1,180 @@
+"""What users do with functions on bits: run them, prove them, and write them as Verilog."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+from plait.dialects.bits import TRACE
+from plait.dialects.bits.layout import join
+from plait.driver.compiler import choose_backend, rooted_at
+from plait.driver.passes import require_module, run_pass, transform
+from plait.errors import CheckError, PlaitError, PlaitTypeError, PlaitValueError
+from plait.hardware import opt as optimiser
+from plait.hardware.batch_function import BatchFunction
+from plait.hardware.netlist import netlist
+from plait.hardware.schedule import Stage, schedule
+from plait.hardware.verilog import write_verilog
+from plait.interp.bits import interpret_bits
+from plait.ir import Function, Module, TupleType
+from plait.opt.select_lifting import Decision
+from plait.records import record
+from plait.text.xls import format_trace, parse_value, value_text
+
+if TYPE_CHECKING:
+    from plait.hardware.proofs import Verdict
+
+MAX_STAGES = 1_000
+PROOF_SECONDS = 60.0
+
+
+def evaluate(
+    module: Module, args: Sequence[str], entry: str | None = None, backend: str = "cpu"
+) -> str:
+    """Call an XLS function once. Arguments and result are XLS values, such as `bits[8]:0x2a`."""
+    function = _xls_entry(module, entry)
+    arguments = _parse_arguments(function, args)
+    if choose_backend(backend) == "interpreter":
+        result = interpret_bits(module, function, arguments)
+    else:
+        whole = join(arguments, TupleType(function.type.arguments))
+        result = _compiled(module, function.name).once(whole)
+    return value_text(result, function.type.results[0])
+
+
+def show_traces(
+    module: Module, args: Sequence[str], entry: str | None, show: Callable[[str], None]
+) -> None:
+    """Show the message of each `trace` that fires in one call. Only the interpreter runs them."""
+    function = _xls_entry(module, entry)
+    if any(op.kind is TRACE for op in module.walk()):
+        arguments = _parse_arguments(function, args)
+        interpret_bits(module, function, arguments, lambda op, data: show(format_trace(op, data)))
+
+
+@functools.lru_cache(maxsize=8)
+def _compiled(module: Module, entry: str) -> BatchFunction:
+    return BatchFunction(rooted_at(module, entry), "cpu")
+
+
+def _xls_entry(module: Module, entry: str | None) -> Function:
+    require_module(module)
+    if module.syntax != "xls":
+        raise PlaitError("this needs XLS IR, and was given MLIR", module.location)
+    return module.entry(entry)
+
+
+def _parse_arguments(function: Function, texts: Sequence[str]) -> list[int]:
+    parameters, arguments = function.body.arguments, []
+    if not isinstance(texts, (list, tuple)) or not all(isinstance(text, str) for text in texts):
+        raise PlaitTypeError("the arguments must be a list of strings, such as ['bits[8]:42']")
+    if len(texts) != len(parameters):
+        message = f"{function.name} takes {len(parameters)} arguments, not {len(texts)}"
+        raise PlaitTypeError(message, function.location)
+    for text, parameter in zip(texts, parameters, strict=True):
+        try:
+            arguments.append(parse_value(text, parameter.type))
+        except PlaitError as error:
+            message = f"the argument for {parameter.name}: {error.message}"
+            raise PlaitValueError(message, function.location) from None
+    return arguments
+
+
+def verilog(module: Module, entry: str | None = None, stages: int = 0) -> str:
+    """Verilog-2005 for one function: combinational, or a pipeline of `stages` cycles.
+
+    An XLS function is written as it is, so optimise it first. A function on integer and boolean
+    tensors is unrolled into a circuit, which is then optimised.
+    """
+    require_module(module)
+    if module.syntax != "xls":
+        return optimised_verilog(module, entry, stages)
+    _check_stages(stages)
+    return write_verilog(netlist(_circuit(module, entry)), stages)
+
+
+def optimised_verilog(module: Module, entry: str | None, stages: int) -> str:
+    _check_stages(stages)
+    return write_verilog(netlist(optimiser.optimise(_circuit(module, entry))), stages)
+
+
+@record
+class Report:
+    lifts: Sequence[Decision]
+    stages: Sequence[Stage]  # One, for a combinational design.
+
+
+def report(module: Module, entry: str | None = None, stages: int = 0) -> Report:
+    """What the optimiser and the scheduler make of a function."""
+    _check_stages(stages)
+    lifts: list[Decision] = []
+    circuit = _circuit(module, entry)
+    for name, step in optimiser.steps(lifts):
+        circuit = run_pass(name, step, circuit)
+    return Report(lifts, schedule(netlist(circuit).body, stages).stages)
+
+
+def _check_stages(stages: int) -> None:
+    if not isinstance(stages, Integral) or not 0 <= int(stages) <= MAX_STAGES:
+        raise PlaitValueError(f"stages must be an integer from 0 to {MAX_STAGES}, not {stages!r}")
+
+
+def _circuit(module: Module, entry: str | None) -> Module:
+    """A module on bits whose only public function is the entry."""
+    rooted = rooted_at(module, entry)
+    if module.syntax == "xls":
+        return rooted
+    from plait.hardware.arrays import circuit_of
+
+    return circuit_of(rooted)
+
+
+def equivalence(
+    first: Module, second: Module, entry: str | None = None, seconds: float = PROOF_SECONDS
+) -> Verdict:
+    """Prove that two functions agree on every input, or find one on which they do not."""
+    try:
+        from plait.hardware.proofs import compare
+    except ModuleNotFoundError:
+        raise PlaitError("proofs need z3: pip install 'plait[hardware]'") from None
+    if not seconds > 0:
+        raise PlaitValueError(f"the time limit must be positive, not {seconds}")
+    return compare(_circuit(first, entry), _circuit(second, entry), seconds)
+
+
+def transform_proved(module: Module, *passes: str, seconds: float = PROOF_SECONDS) -> Module:
+    """`transform`, proving each pass, and each step of "optimize", against its input.
+
+    A pass that changes a result raises `CheckError`. A proof that runs out of time is a warning.
+    """
+    if module.syntax != "xls":
+        raise PlaitError("passes can be proved only on XLS IR", module.location)
+    for name, step in _steps(passes):
+        before, module = module, step(module)
+        for function in before.functions.values():
+            if function.visibility != "private":
+                _judge(name, function, equivalence(before, module, function.name, seconds))
+    return module
+
+
+def _judge(step: str, function: Function, verdict: Verdict) -> None:
+    if verdict.is_equal is None:
+        warnings.warn(f"{step} is not proved for {function.name}: {verdict}", stacklevel=3)
+    elif not verdict.is_equal:
+        raise CheckError(f"{step} changed {function.name}: {verdict}", function.location)
+
+
+def _steps(passes: Sequence[str]) -> Iterator[tuple[str, optimiser.Step]]:
+    for request in passes:
+        if request == "optimize":
+            for name, step in optimiser.steps():
+                yield f"the step {name} of optimize", functools.partial(run_pass, name, step)
+        else:
+            yield f"the pass {request}", functools.partial(_transformed, request)
+
+
+def _transformed(request: str, module: Module) -> Module:
+    return transform(module, request)

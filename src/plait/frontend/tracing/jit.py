@@ -1,0 +1,310 @@
+"""`jit`: trace a function once for each signature, and call the compiled program after that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property, update_wrapper
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from plait.checks.failures import Reports
+from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.driver.compiler import build_runner
+from plait.driver.executable import Runner
+from plait.errors import PlaitTypeError
+from plait.frontend.lazy.evaluation import evaluate
+from plait.frontend.lazy.programs import backend_for, checked_module_of, module_of
+from plait.frontend.lazy.traces import current
+from plait.frontend.lazy.traps import is_trapping, refuse_traps
+from plait.frontend.tracing.compiled import Compiled, is_ready, plan_writes, runner_value
+from plait.frontend.tracing.edits import Editing
+from plait.frontend.tracing.manual_axes import manual_axes_key
+from plait.frontend.tracing.pickling import found_by_name, portable, twin_of
+from plait.frontend.tracing.recordings import Recording, record_call
+from plait.frontend.tracing.signatures import Call, Parameters
+from plait.frontend.tracing.trace import name_of
+from plait.frontend.tracing.trees import flatten_with_orders, tree_map
+from plait.frontend.tracing.writes import as_shared
+from plait.ir import Module, Rebuilder, Region, Value
+from plait.ir.equivalence import region_key
+from plait.numpy.arrays import Array
+from plait.numpy.conversion import is_labelled, node_of, to_numpy
+from plait.numpy.data_types import PYTHON_SCALARS
+from plait.numpy.evaluation import block
+from plait.numpy.memory import value_of
+from plait.numpy.python_integers import TracedNumberError
+
+if TYPE_CHECKING:
+    from plait.frontend.tracing.meshes import Mesh
+
+Chooser = Callable[[Module], Module]  # Gives a module the shardings that it lacks.
+
+_SIGNATURES_KEPT = 256
+_TWIN = "._by_name"
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+    donate_argnums: int | Iterable[int] = (),
+    donate_argnames: str | Iterable[str] = (),
+    auto_shard: Mesh | None = None,
+    memory: str | int | None = None,
+) -> Any:
+    """Compile a function of arrays, or of nested tuples, lists and dicts of them.
+
+    It writes to the arrays that the function writes to, and traces the function again when
+    something that it reads from outside has changed.
+
+    A static argument is an ordinary hashable Python value, and each new one traces the function
+    again. A donated argument's memory may be reused for the results; the array cannot be used
+    after the call. With no function, this gives a decorator.
+
+    With `auto_shard`, the shardings that the function leaves open are chosen on that mesh, so
+    that no device needs more than `memory`: bytes, or text such as "64MiB".
+    """
+    options = {name: value for name, value in locals().items() if name != "function"}
+    chooser = None
+    if auto_shard is not None or memory is not None:
+        from plait.frontend.tracing.auto_sharding import sharding_chooser
+
+        chooser = sharding_chooser(auto_shard, memory)
+
+    def decorate(function: Callable[..., Any]) -> Jitted:
+        if not callable(function):
+            raise PlaitTypeError(f"jit needs a function, not a {type(function).__name__}")
+        static, donated = (static_argnums, static_argnames), (donate_argnums, donate_argnames)
+        return Jitted(function, Parameters(function, static, donated), chooser, options)
+
+    return decorate if function is None else decorate(function)
+
+
+class Jitted:
+    """What `jit` returns."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        parameters: Parameters,
+        chooser: Chooser | None,
+        options: dict[str, Any],
+    ) -> None:
+        update_wrapper(self, function, updated=())
+        self._function = function
+        self._parameters = parameters
+        self._chooser = chooser
+        self._options = options  # As `jit` was given them.
+        self._recordings: dict[Hashable, Recording] = {}
+        self._trace_counts: dict[Hashable, int] = {}
+        self._runners: dict[Hashable, tuple[Runner, Reports]] = {}  # For traces made again.
+        self._compiled: dict[Hashable, Compiled] = {}
+        self._quick: dict[Hashable, Compiled] = {}  # The same programs, by keys that cost less.
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if current.trace is not None or self._parameters.has_static or is_trapping():
+            return self._call(arguments, keywords)
+        key: list[Any] = []
+        leaves: Sequence[Any] = arguments
+        if keywords or (values := _ready_values(arguments, key)) is None:
+            tree = (arguments, keywords) if keywords else arguments
+            leaves, structure, orders = flatten_with_orders(tree)
+            key = [structure, orders, bool(keywords)]
+            if (values := _ready_values(leaves, key)) is None:
+                return self._call(arguments, keywords)
+        compiled = self._quick.get(tuple(key))
+        if compiled is not None and (compiled.holds is None or compiled.holds()):
+            try:
+                if compiled.is_pure:
+                    return compiled.run(values)
+                if not compiled.recording.is_misled_by(leaves):
+                    del values  # Or no array would be the only one to see its memory.
+                    return compiled.run_writing(leaves)
+            except TracedNumberError as error:
+                return self._call_again(
+                    self._parameters.split(arguments, keywords), compiled, error
+                )
+        del values
+        return self._call(arguments, keywords, tuple(key))
+
+    def _call(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any], quick_key: Hashable = None
+    ) -> Any:
+        call = self._parameters.split(arguments, keywords)
+        leaves = call.leaves
+        if any(map(is_labelled, set(map(type, leaves)))):
+            return self._function(*arguments, **keywords)  # Only their own library knows labels.
+        compiled = self._program_for(call, quick_key) if current.trace is None else None
+        recording = compiled.recording if compiled else self._recording(call)
+        refuse_traps(recording.traced.region)
+        if not (compiled and compiled.is_pure) and recording.is_misled_by(leaves):
+            return self._call_untraced(call, recording)
+        if recording.edits and recording.edits.reaches(call.arguments, recording.seen):
+            return self._call_untraced(call, recording)
+        if compiled is None:
+            result = recording.traced(leaves)
+        else:
+            try:
+                if compiled.is_pure:
+                    result = compiled.run([runner_value(x) for x in leaves])
+                else:
+                    result = compiled.run_writing(leaves)
+            except TracedNumberError as error:
+                return self._call_again(call, compiled, error)
+        if recording.edits is None:
+            return result
+        specs = recording.traced.specs[len(recording.traced.specs) - len(result[1]) :]
+        arrays = [_as_traced(x, spec.weak) for x, spec in zip(result[1], specs, strict=True)]
+        recording.edits.apply(call.arguments, leaves, arrays)
+        return result[0]
+
+    def _call_again(self, call: Call, compiled: Compiled, error: TracedNumberError) -> Any:
+        """Python's own numbers can do what traced ones could not, unless it is too late."""
+        if compiled.changes_arrays:
+            raise error
+        result = self._call_untraced(call, compiled.recording)
+        block(result)  # So that what fails again, such as a loop's state, raises here.
+        return result
+
+    def _call_untraced(self, call: Call, recording: Recording) -> Any:
+        """Lazy arrays get any aliasing right, since each write is made when it is reached.
+
+        A dict or a list that the function also sees from outside is passed as it is.
+        """
+        shared = [as_shared(x) for x in call.leaves]
+        twins = dict(zip(map(id, call.leaves), shared, strict=True))
+        arguments = tree_map(
+            lambda x: twins.get(id(x), x), call.arguments, is_leaf=lambda x: id(x) in recording.seen
+        )
+        editing = Editing(arguments, shared)
+        result = call.apply(self._function, arguments)
+        edits, arrays = editing.edits()
+        if edits is not None:
+            edits.apply(call.arguments, call.leaves, arrays)
+        return tree_map(lambda x: Array(node_of(x)), result)
+
+    def _program_for(self, call: Call, quick_key: Hashable) -> Compiled:
+        evaluate([x.node for x in call.leaves if type(x) is Array and x.loan is None])
+        # Nothing can see a write to a donated array, unless that shares its memory.
+        ended = frozenset([i for i in call.donated if _ends_if_donated(call.leaves[i])])
+        # One choice of shardings serves every call, so results can be fed back as arguments.
+        key = call.key(with_shardings=self._chooser is None), ended
+        compiled = self._compiled.get(key)
+        if compiled is None or (compiled.holds is not None and not compiled.holds()):
+            compiled = self._compile(call, ended)
+            _remember(self._compiled, key, compiled)
+        if quick_key is not None and compiled.recording.edits is None:
+            _remember(self._quick, quick_key, compiled)
+        return compiled
+
+    def _compile(self, call: Call, ended: frozenset[int]) -> Compiled:
+        given = call.specs()  # A view that the trace reads is pending again, and so on no device.
+        recording = self._recording(call)
+        body, plan = plan_writes(recording, call, ended)
+        evaluate(nodes := [x.node for x in recording.traced.captured])
+        specs, lent = (*given, *[node.spec for node in nodes]), plan.lent
+        is_retraced = self._trace_counts.get(_trace_key(call), 0) > 1
+        key = (region_key(body), specs, lent, plan.targets) if is_retraced else None
+        if (built := self._runners.get(key)) is None:
+            writes = [(n, i) for n, i in enumerate(plan.targets) if i < len(specs)]
+            module, reports = checked_module_of(body, specs, self._module_name(), writes)
+            module = self._chooser(module) if self._chooser else module
+            built = build_runner(module, backend_for(specs), lent), reports
+            if is_retraced:
+                _remember(self._runners, key, built)
+        return Compiled(recording, plan, *built)
+
+    def _recording(self, call: Call) -> Recording:
+        key = _trace_key(call)
+        if (recording := self._recordings.get(key)) is None or not recording.holds():
+            count = self._trace_counts.get(key, 0)
+            recording = record_call(self._function, call, self._parameters.leaf_names(call), count)
+            _remember(self._trace_counts, key, count + 1)
+            if recording.snapshot is not None:
+                _remember(self._recordings, key, recording)
+        return recording
+
+    def lower(self, /, *arguments: Any, **keywords: Any) -> Module:
+        """The function's StableHLO. Only the shapes and dtypes of array arguments matter.
+
+        After the function's own results come the new values of the arrays that it writes to.
+        """
+        call = self._parameters.split(arguments, keywords)
+        traced = self._recording(call).traced
+        builder = TensorBuilder()
+        own = [Value(v.type, v.name) for v in traced.region.arguments[: len(call.leaves)]]
+        constants = [builder.constant(value_of(x.node).copy()) for x in traced.captured]
+        results = Rebuilder(builder).inline(traced.region, [*own, *constants])
+        module = module_of(Region(own, builder.ops, results), call.specs(), self._module_name())
+        return self._chooser(module) if self._chooser else module
+
+    def _module_name(self) -> str:
+        name = name_of(self._function)
+        return "jit_" + "".join(c for c in name if c.isascii() and (c.isalnum() or c == "_"))
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """The function and the options are pickled. Programs are compiled again where needed."""
+        is_decorated = found_by_name(self._function) is self
+        if is_decorated and not isinstance(self._function, FunctionType):
+            return self._function.__qualname__
+        return _unpickled, (
+            self._by_name if is_decorated else portable(self._function),
+            self._options,
+        )
+
+    @cached_property
+    def _by_name(self) -> Callable[..., Any]:
+        """A twin of the function that `pickle` can look up, now that its own name means this."""
+        return twin_of(self._function, _TWIN)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<plait.jit of {name_of(self._function)}>"
+
+
+def _unpickled(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """A decorated function of an imported module is that module's own, with all its programs."""
+    found = found_by_name(function, _TWIN)
+    is_ours = isinstance(found, Jitted) and vars(found).get("_by_name") is function
+    return found if is_ours else jit(function, **options)
+
+
+def _trace_key(call: Call) -> Hashable:
+    return call.key(), manual_axes_key()
+
+
+def _remember(cache: dict[Any, Any], key: Hashable, value: Any) -> None:
+    cache[key] = value
+    for oldest in list(cache)[:-_SIGNATURES_KEPT]:
+        cache.pop(oldest, None)
+
+
+def _ends_if_donated(leaf: Any) -> bool:
+    return type(leaf) is Array and leaf.own_node is not None
+
+
+def _as_traced(x: Array, is_weak: bool) -> Any:
+    """What was computed from Python's numbers alone is one again."""
+    return x.item() if is_weak and current.trace is None else x
+
+
+def _ready_values(leaves: Iterable[Any], key: list[Any]) -> list[Any] | None:
+    """The leaves' values, if a runner can take them all as they are. Their types extend `key`."""
+    values = []
+    for x in leaves:
+        if type(x) is Array and (node := x.own_node) and node.value is not None:
+            values.append(node.value)
+            key.append(node.spec if node.spec.shape else (node.spec, x.is_declared))
+        elif is_ready(x):
+            values.append(x)
+            key.append((x.shape, x.dtype))
+        elif spec := PYTHON_SCALARS.get(type(x)):
+            values.append(to_numpy(x, spec.dtype))
+            key.append(spec)
+        else:
+            return None
+    return values

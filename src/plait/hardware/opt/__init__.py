@@ -1,0 +1,60 @@
+"""The optimiser for functions on bits. Start at `steps`, below.
+
+`lowering` leaves only ops on plain bits. After it, every op that any step builds goes through the
+local rules that `rules` collects. The steps that study a whole function are `sweeps`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from plait.hardware.opt.builder import CircuitBuilder
+from plait.hardware.opt.chains import flatten_chains
+from plait.hardware.opt.lowering import lower
+from plait.hardware.opt.rules import RESHAPING
+from plait.hardware.opt.sharing import share_units
+from plait.hardware.opt.sums import reassociate
+from plait.hardware.opt.unused_bits import drop_unused_bits
+from plait.ir import Module, Region
+from plait.opt.rewrite import rewrite
+from plait.opt.select_lifting import Decision, lift_selects
+
+Step = Callable[[Module], Module]
+
+
+def optimise(module: Module) -> Module:
+    """Make a design smaller, and no more than a little slower.
+
+    Parameters keep their names and types.
+    """
+    for _, step in steps():
+        module = step(module)
+    return module
+
+
+def steps(log: list[Decision] | None = None) -> list[tuple[str, Step]]:
+    """The optimiser's steps, in order. Each needs `lower` to have come first.
+
+    `log` receives the decisions of select lifting.
+    """
+    return [
+        ("lower", lower),
+        ("narrow", _on_bodies(drop_unused_bits)),
+        ("simplify", _on_bodies(_simplify)),
+        ("select-lifting", lambda module: lift_selects(module, log)),
+        ("simplify", _on_bodies(_simplify)),
+        # Sharing needs multipliers whole, so it comes before they become shifts and additions.
+        ("share", _on_bodies(share_units)),
+        ("reassociate", _on_bodies(reassociate)),
+        ("flatten-chains", _on_bodies(flatten_chains)),
+        ("narrow", _on_bodies(drop_unused_bits)),
+    ]
+
+
+def _on_bodies(change: Callable[[Region], Region]) -> Step:
+    return lambda module: module.map_bodies(change)
+
+
+def _simplify(body: Region) -> Region:
+    # Rules see operands that are already simplified, so one sweep does nearly all there is to do.
+    return rewrite(body, CircuitBuilder, RESHAPING, rounds=1)
