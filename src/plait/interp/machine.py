@@ -24,6 +24,7 @@ from plait.interp import (
 )
 from plait.interp.numbers import Array, check_size
 from plait.ir import DYNAMIC, Function, Module, Op, OpDef, Region, TensorType, Trait, Value
+from plait.ir.liveness import dead_after
 
 # Each is called with the op and its operands, and gives the result, or a sequence of several.
 RULES: dict[OpDef, Callable[..., Any]] = {
@@ -89,7 +90,8 @@ class Frame:
         values = self.values
         values.update(zip(region.arguments, arguments, strict=True))
         if region not in self._lifetimes:
-            self._lifetimes[region] = _last_uses(region)
+            uses = [op.inputs() + op.results for op in region.ops]
+            self._lifetimes[region] = dead_after(uses, region.results + region.captures())
         for op, dead in zip(region.ops, self._lifetimes[region], strict=True):
             operands = [values[operand] for operand in op.operands]
             values.update(zip(op.results, self.evaluate(op, operands), strict=True))
@@ -153,17 +155,6 @@ class Frame:
         if function is None or function.is_declaration:
             raise PlaitError(f"@{name} has no body to run")
         return function.body
-
-
-def _last_uses(region: Region) -> list[list[Value]]:
-    """For each op, the region's own values that nothing after it needs."""
-    needed = {*region.results, *region.captures()}
-    dead = []
-    for op in reversed(region.ops):
-        last = [value for value in {*op.inputs(), *op.results} if value not in needed]
-        needed.update(last)
-        dead.append(last)
-    return dead[::-1]
 
 
 def _ready(op: Op, operands: Sequence[Any]) -> Op:

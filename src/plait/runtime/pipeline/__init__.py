@@ -20,6 +20,7 @@ from plait.dialects import mpmd
 from plait.distributed.mpmd.fragments import describe, mesh_type
 from plait.errors import PlaitError
 from plait.ir import Op, Region, Value
+from plait.ir.liveness import dead_after
 from plait.runtime import mpi
 from plait.runtime.collectives import Array, Devices, Shards
 from plait.runtime.cuda.arrays import DeviceArray
@@ -84,7 +85,7 @@ class Pipeline:
             else:
                 self._add_fragment(op)
         self._deliveries = [self._add_delivery(v, i in kept) for i, v in enumerate(body.results)]
-        self._dead = {thread: _last_reads(steps) for thread, steps in self._steps.items()}
+        self._dead = {t: dead_after([s.reads for s in steps]) for t, steps in self._steps.items()}
 
     # Planning.
 
@@ -217,14 +218,6 @@ def _donors(body: Region) -> dict[Value, Op]:
         uses = Counter(op.operands)
         shared.update(v for v in uses if uses[v] > 1 or op.kind is mpmd.TRANSFER)
     return {v: op for v, op in last.items() if v.made_by(*mpmd.FRAGMENTS) and v not in shared}
-
-
-def _last_reads(steps: Sequence[_Step]) -> list[set[Value]]:
-    """For each step, the values that can be freed after it."""
-    dead: list[set[Value]] = [set() for _ in steps]
-    for value, index in {v: i for i, step in enumerate(steps) for v in step.reads}.items():
-        dead[index].add(value)
-    return dead
 
 
 def _blame(error: Exception, fragment: Op) -> None:
