@@ -14,7 +14,7 @@ import os
 import re
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ _HOMES = (
     "plait.distributed.mpmd.passes",
     "plait.driver.autosharded",
 )
+_XLS_HOMES = ("plait.hardware.opt", *_HOMES)
 _FOR_XLS = ("optimize", "select-lifting", "cse", "dce")
 _REQUEST = re.compile(r"([\w-]+)(?:\{(.*)\}|=(.*))?", re.DOTALL)
 _BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
@@ -53,7 +54,8 @@ def options_of(run: Pass) -> dict[str, Any]:
 def transform(module: Module, *passes: str) -> Module:
     """Run passes in order and give the new module. Each is `name` or `name{option=value ...}`."""
     require_module(module)
-    for name, run, options in [_resolve(request) for request in passes]:
+    homes = _XLS_HOMES if module.syntax == "xls" else _HOMES
+    for name, run, options in [_resolve(request, homes) for request in passes]:
         if module.syntax == "xls" and name not in _FOR_XLS:
             message = f"{name} is for tensors, and is skipped; XLS IR takes {', '.join(_FOR_XLS)}"
             warnings.warn(message, stacklevel=2)
@@ -98,12 +100,12 @@ def dump(folder: Path, name: str, text: str) -> None:
         raise PlaitError(f"PLAIT_DUMP: cannot write to {folder}: {error.strerror}") from None
 
 
-def _resolve(request: str) -> tuple[str, Pass, dict[str, Any]]:
+def _resolve(request: str, homes: Sequence[str]) -> tuple[str, Pass, dict[str, Any]]:
     match = _REQUEST.fullmatch(request.strip()) if isinstance(request, str) else None
     if match is None:
         raise PlaitError(f"cannot read the pass {request!r}; write name or name{{option=value}}")
     name = match[1]
-    for home in _HOMES:
+    for home in homes:
         if run := importlib.import_module(home).PASSES.get(name):
             return name, run, _read_options(name, options_of(run), match[2] or match[3] or "")
     import difflib

@@ -4,9 +4,8 @@ Start at `rewrite`, the driver that applies a table of rules, and then read `ten
 
 | where | job |
 | --- | --- |
-| `tensor`, `bits` | The optimisers, for StableHLO and for XLS. |
+| `tensor` | The optimiser for StableHLO. The one for XLS is `hardware.opt`. |
 | `select_lifting` | One pass that both of them run. |
-| `bit_analysis` | What is known of a circuit's values, area and delay. |
 | `dead_code`, `inline` | Clean-ups for any dialect. |
 | `expand`, `tuples`, `unroll` | Take away what kernels cannot express, or cannot fuse. |
 | `specialise`, `static_forms` | Make dynamic shapes static. |

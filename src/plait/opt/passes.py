@@ -15,10 +15,6 @@ from plait.opt.tuples import flatten_tuples
 
 def optimize(module: Module) -> Module:
     """Run the standard optimiser, for tensors or for bits."""
-    if module.syntax == "xls":
-        from plait.hardware.opt import optimise
-
-        return optimise(module)
     return tensor.optimise(module)
 
 

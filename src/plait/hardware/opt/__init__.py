@@ -6,10 +6,11 @@ local rules that `rules` collects. The steps that study a whole function are `sw
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from plait.hardware.opt.builder import CircuitBuilder
 from plait.hardware.opt.chains import flatten_chains
+from plait.hardware.opt.lifting import lift_selects
 from plait.hardware.opt.lowering import lower
 from plait.hardware.opt.rules import RESHAPING
 from plait.hardware.opt.sharing import share_units
@@ -17,7 +18,7 @@ from plait.hardware.opt.sums import reassociate
 from plait.hardware.opt.unused_bits import drop_unused_bits
 from plait.ir import Module, Region
 from plait.opt.rewrite import rewrite
-from plait.opt.select_lifting import Decision, lift_selects
+from plait.opt.select_lifting import Decision
 
 Step = Callable[[Module], Module]
 
@@ -49,6 +50,10 @@ def steps(log: list[Decision] | None = None) -> list[tuple[str, Step]]:
         ("flatten-chains", _on_bodies(flatten_chains)),
         ("narrow", _on_bodies(drop_unused_bits)),
     ]
+
+
+# On XLS IR, these take the place of the passes for tensors that have the same names.
+PASSES: Mapping[str, Step] = {"optimize": optimise, "select-lifting": lift_selects}
 
 
 def _on_bodies(change: Callable[[Region], Region]) -> Step:

@@ -11,8 +11,8 @@ from plait.dialects.bits.builder import BitsBuilder
 from plait.dialects.bits.layout import bit_count
 from plait.errors import PlaitError
 from plait.hardware.formulas import Encoder, number
+from plait.hardware.opt.lifting.properties import distributes_over_or, identity, maps_zero_to_zero
 from plait.ir import ArrayType, BitsType, Function, Region, TupleType, Value
-from plait.opt.select_lifting.properties import distributes_over_or, identity, maps_zero_to_zero
 
 WORD = BitsType(3)
 TYPES = (WORD, BitsType(1), ArrayType(WORD, 3), TupleType((WORD, WORD)))

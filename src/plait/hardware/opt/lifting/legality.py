@@ -16,9 +16,9 @@ from collections.abc import Callable
 
 from plait.dialects import bits
 from plait.hardware.analysis.hotness import Hotness
+from plait.hardware.opt.lifting.properties import distributes_over_or, maps_zero_to_zero
 from plait.ir import Value
 from plait.opt.select_lifting.candidates import Candidate
-from plait.opt.select_lifting.properties import distributes_over_or, maps_zero_to_zero
 
 
 class Legality(enum.Enum):

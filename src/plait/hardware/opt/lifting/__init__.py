@@ -1,4 +1,7 @@
-"""Select lifting on bits: does it pay, and doing it."""
+"""Select lifting on bits: does it pay, and doing it.
+
+Whether a lift is legal is in `legality`, which rests on `properties` and `analysis.hotness`.
+"""
 
 from __future__ import annotations
 
@@ -12,14 +15,23 @@ from plait.dialects.bits.builder import BitsBuilder
 from plait.dialects.bits.names import is_chosen
 from plait.hardware.analysis.costs import CAUTIOUS, EAGER, Timing, area
 from plait.hardware.analysis.hotness import hotness
-from plait.ir import BitsType, Op, Region, Value
+from plait.hardware.opt.lifting.legality import Legality, legality
+from plait.hardware.opt.lifting.properties import identity
+from plait.ir import BitsType, Module, Op, Region, Value
 from plait.opt.rewrite import count_uses
 from plait.opt.select_lifting.candidates import Candidate, find_candidates
 from plait.opt.select_lifting.decisions import Decision
-from plait.opt.select_lifting.legality import Legality, legality
-from plait.opt.select_lifting.properties import identity
+from plait.opt.select_lifting.rounds import lift_in_rounds
 
 _MAX_OPERANDS = 8  # In a wider op, only the first is tried, so that the search stays linear.
+
+
+def lift_selects(module: Module, log: list[Decision] | None = None) -> Module:
+    """Lift like ops through XLS's three selects, where that is legal and pays.
+
+    `log` receives each lift that was made, and each that was still refused at the end.
+    """
+    return module.map_bodies(lambda body: lift_in_rounds(body, CircuitLifter, BitsBuilder, log))
 
 
 class CircuitLifter:

@@ -4,8 +4,8 @@ from support.circuits import count, function_of, fuzz
 import plait
 from plait.dialects import bits
 from plait.driver.hardware import equivalence
+from plait.hardware.opt.lifting import lift_selects
 from plait.ir import verify
-from plait.opt.select_lifting import lift_selects
 
 PARAMETERS = "s: bits[3], x: bits[4], a: bits[4], b: bits[4], c: bits[4]"
 SELECTORS = {
