@@ -4,8 +4,10 @@ Operations are recorded, and fused into compiled kernels when a value is needed.
 
 To read the package, start at `arrays`. `binding` applies IR to arrays, `ufuncs` adds promotion and
 broadcasting, and `views` aliasing. The other modules are NumPy's functions, written with those.
+Last, `operators` and `methods` make those functions the array's own.
 """
 
+import sys as _sys
 import typing as _typing
 
 import lazy_loader as _lazy_loader
@@ -113,16 +115,16 @@ from plait.numpy.comparisons import (
     logical_or,
     logical_xor,
     nan_to_num,
+    nonzero,
     not_equal,
     select,
     signbit,
     where,
 )
 from plait.numpy.contractions import einsum
-from plait.numpy.conversion import array, asarray, from_dlpack
+from plait.numpy.conversion import array, asarray, astype, from_dlpack, stack
 from plait.numpy.creation import (
     arange,
-    astype,
     copy,
     empty,
     empty_like,
@@ -210,6 +212,7 @@ from plait.numpy.indexing import (
     unravel_index,
 )
 from plait.numpy.inspection import __array_namespace_info__
+from plait.numpy.methods import attach_methods as _attach_methods
 from plait.numpy.nan_reductions import (
     nanargmax,
     nanargmin,
@@ -221,6 +224,7 @@ from plait.numpy.nan_reductions import (
     nansum,
     nanvar,
 )
+from plait.numpy.operators import attach_operators as _attach_operators
 from plait.numpy.padding import pad
 from plait.numpy.products import (
     cross,
@@ -259,7 +263,6 @@ from plait.numpy.sets import (
     flatnonzero,
     intersect1d,
     isin,
-    nonzero,
     setdiff1d,
     union1d,
     unique,
@@ -298,7 +301,6 @@ from plait.numpy.shapes import (
     size,
     split,
     squeeze,
-    stack,
     swapaxes,
     tile,
     transpose,
@@ -357,6 +359,7 @@ from plait.numpy.transcendental import (
     tan,
     tanh,
 )
+from plait.numpy.ufunc_methods import attach_ufunc_methods as _attach_ufunc_methods
 
 __array_api_version__ = "2025.12"
 
@@ -438,3 +441,6 @@ __all__ = [
 ]  # fmt: skip
 
 eager.defer_labelled(globals())
+_attach_ufunc_methods(_sys.modules[__name__])
+_attach_operators(_sys.modules[__name__])
+_attach_methods(_sys.modules[__name__])

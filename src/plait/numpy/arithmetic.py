@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-import plait.numpy as xp
 from plait.checks.ops import Check
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
@@ -36,8 +35,7 @@ from plait.numpy.data_types import (
 )
 from plait.numpy.offsets import keeps_changing
 from plait.numpy.primitives import converted, expanded, scalar
-from plait.numpy.python_integers import is_python_integer, narrowed
-from plait.numpy.python_operators import weakened
+from plait.numpy.python_integers import is_python_integer, narrowed, weakened
 from plait.numpy.ufuncs import (
     Binary,
     Kernel,
@@ -79,29 +77,10 @@ def _unchanged_dtype(specs: Sequence[Spec]) -> list[DType]:
     return [spec.dtype for spec in specs]
 
 
-def _combining(reference: np.ufunc, kind: OpDef, reduction: str) -> Binary:
-    """A function that also has the methods `reduce` and `accumulate`, as NumPy's does."""
-
-    def reduce(x: Any, /, axis: Any = 0, **options: Any) -> Any:
-        if is_labelled(type(x)):
-            return reference.reduce(x, axis=axis, **options)
-        return getattr(xp, reduction)(x, axis, **options)
-
-    def accumulate(x: Any, /, axis: int = 0) -> Any:
-        if is_labelled(type(x)):
-            return reference.accumulate(x, axis=axis)
-        x = as_array(x)
-        return xp.reductions.cumulative(x, kind, axis, reduce(x, ()).dtype)
-
-    function = binary_op(reference, kind)
-    function.__dict__.update(reduce=reduce, accumulate=accumulate)
-    return function
-
-
-add = _combining(np.add, hlo.ADD, "sum")
-multiply = _combining(np.multiply, hlo.MULTIPLY, "prod")
-maximum = _combining(np.maximum, hlo.MAXIMUM, "max")
-minimum = _combining(np.minimum, hlo.MINIMUM, "min")
+add = binary_op(np.add, hlo.ADD)
+multiply = binary_op(np.multiply, hlo.MULTIPLY)
+maximum = binary_op(np.maximum, hlo.MAXIMUM)
+minimum = binary_op(np.minimum, hlo.MINIMUM)
 subtract = binary_op(np.subtract, hlo.SUBTRACT)
 divide = binary_op(np.divide, hlo.DIVIDE)
 nextafter = binary_op(np.nextafter, chlo.NEXT_AFTER)

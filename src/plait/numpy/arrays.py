@@ -3,147 +3,37 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Callable, Iterator
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-import plait.numpy as xp  # The functions need this class, so its methods look them up when called.
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.frontend.lazy.evaluation import evaluate
-from plait.frontend.lazy.nodes import UNKNOWABLE, Node, Spec
+from plait.frontend.lazy.nodes import UNKNOWABLE, Node, Spec, concrete
 from plait.frontend.lazy.recording import record
-from plait.frontend.lazy.traces import current
-from plait.numpy.arguments import Shape, one_of
-from plait.numpy.data_types import PYTHON_SCALARS, DType, is_complex, is_integer
-from plait.numpy.devices import CPU, device_of, placed
-from plait.numpy.memory import Loan, settled, value_of
-from plait.runtime.cuda.arrays import DLPACK_CUDA
-from plait.runtime.cuda.device import gpu
-
-if TYPE_CHECKING:
-    from plait.numpy.indexing import Updater
-    from plait.numpy.ufuncs import Planner
-    from plait.numpy.views import View
-
-API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
-_DLPACK_CPU = 1
-_OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range)
-_SIGNATURES_KEPT = 512
-_allocate = object.__new__
+from plait.frontend.lazy.summaries import note_excerpt
+from plait.frontend.lazy.traces import Trace, current
+from plait.numpy.arguments import Shape
+from plait.numpy.data_types import DType, is_complex, is_integer
+from plait.numpy.devices import device_of
+from plait.numpy.memory import (
+    Loan,
+    Terms,
+    copied,
+    is_viewed,
+    value_of,
+    writing,
+)
+from plait.numpy.routes import Route, read_at_once, read_lazily
+from plait.numpy.windows import (
+    Path,
+    look,
+)
 
 Operator = Callable[["Array", Any], "Array"]
-
-
-def recorder(plan: Planner, general: Operator, is_reflected: bool = False) -> Operator:
-    """An elementwise function of an array and another operand, which records with little work.
-
-    Most recording is spent here. So the step for each signature, and the node of each number, are
-    one lookup away. Other kinds of operand are left to `general`, as are two Python numbers.
-    """
-    known: dict[tuple[Any, ...], Any] = {}
-
-    def learn(key: tuple[Any, ...], spec: Spec, other: Any) -> Any:
-        if len(known) >= _SIGNATURES_KEPT:
-            known.clear()
-        if spec.weak and (type(other) is not Spec or other.weak):
-            return None
-        if type(other) is Spec:
-            return known.setdefault(key, plan(spec, other).step)
-        step, specs = plan(type(other), spec) if is_reflected else plan(spec, type(other))
-        return known.setdefault(key, (step, xp.ufuncs.number_node(other, specs[not is_reflected])))
-
-    def apply(x: Array, other: Any, /) -> Array:
-        kind = type(other)
-        key: tuple[Any, ...]
-        if kind is Array and not is_reflected:
-            operands = a, b = x.own_node or x.node, other.own_node or other.node
-            step = known.get(key := (a.spec, b.spec)) or learn(key, a.spec, b.spec)
-            if step is None:
-                return general(x, other)
-        elif (kind is float and other) or kind is int:  # 0.0 and -0.0 would be one key.
-            a = x.own_node or x.node
-            found = known.get(key := (a.spec, kind, other)) or learn(key, a.spec, other)
-            if found is None:
-                return general(x, other)
-            step, b = found
-            operands = (b, a) if is_reflected else (a, b)
-        else:
-            return general(x, other)
-        result = _allocate(Array)  # Calling the class would take a tenth of the whole time.
-        result.own_node = record(step, operands)
-        result.as_view = result.loan = None
-        result.is_declared = False
-        return result
-
-    return apply
-
-
-def _operators(name: str, has_plan: bool = False) -> tuple[Operator, Operator, Operator]:
-    """The plain, reflected and in-place forms of a binary operator.
-
-    A function that `has_plan` always records the step that this gives, so it need not be called.
-    """
-
-    def plain(self: Array, other: Any, /) -> Any:
-        if (node := self.own_node) and node.spec.weak and _is_python_number(other):
-            return xp.python_operators.operate(name, self, other)
-        if type(other) in _USUAL_OPERANDS or _is_operand(other):
-            return getattr(xp, name)(self, other)
-        return NotImplemented
-
-    def reflected(self: Array, other: Any, /) -> Any:
-        if (node := self.own_node) and node.spec.weak and _is_python_number(other):
-            return xp.python_operators.operate(name, other, self)
-        if type(other) in _USUAL_OPERANDS or _is_operand(other):
-            return getattr(xp, name)(other, self)
-        return NotImplemented
-
-    def plan(*operands: Spec | type) -> Any:
-        return getattr(xp, name).plan(*operands)
-
-    def in_place(self: Array, other: Any, /) -> Array:
-        if type(other) not in _USUAL_OPERANDS:
-            other = xp.conversion.without_labels(other)
-        if (node := self.own_node) and node.spec.weak:
-            return plain(self, other)  # type: ignore[no-any-return]
-        result: Array = getattr(xp, name)(self, other)
-        return result if self.is_scalar else xp.ufuncs.store(result, self)
-
-    if has_plan:
-        return recorder(plan, plain), recorder(plan, reflected, is_reflected=True), in_place
-    return plain, reflected, in_place
-
-
-def _unary_operator(name: str) -> Callable[[Array], Array]:
-    def apply(self: Array) -> Any:
-        if (node := self.own_node) and node.spec.weak:
-            return xp.python_operators.operate(name, self)
-        return getattr(xp, name)(self)
-
-    return apply
-
-
-def _is_python_number(x: Any) -> bool:
-    return x.spec.weak if type(x) is Array else type(x) in PYTHON_SCALARS
-
-
-def _is_operand(other: Any) -> bool:
-    """A `numpy.matrix` is left to its own operators, since its `*` is a matrix product."""
-    is_array = isinstance(other, _OPERANDS) or hasattr(other, "__array__")
-    return is_array and not isinstance(other, np.matrix)
-
-
-def _method(name: str) -> Callable[..., Array]:
-    """The namespace's function as a method."""
-
-    def method(self: Array, *arguments: Any, **options: Any) -> Any:
-        return getattr(xp, name)(self, *arguments, **options)
-
-    method.__name__, method.__doc__ = name, f"As `plait.numpy.{name}`."
-    return method
 
 
 class Array:
@@ -224,50 +114,6 @@ class Array:
     def device(self) -> str:
         return device_of(self.storage)
 
-    @property
-    def T(self) -> Array:
-        return xp.transpose(self)
-
-    @property
-    def mT(self) -> Array:
-        return xp.matrix_transpose(self)
-
-    @property
-    def flat(self) -> Array:
-        """The elements in a row. It is a read-only copy if no view can show them so."""
-        return xp.shapes.flat(self)
-
-    @property
-    def real(self) -> Array:
-        return xp.real(self)
-
-    @real.setter
-    def real(self, value: Any) -> None:
-        self.real[...] = value
-
-    @property
-    def imag(self) -> Array:
-        return xp.imag(self)
-
-    @imag.setter
-    def imag(self, value: Any) -> None:
-        self.imag[...] = value
-
-    # Indexing.
-
-    def __getitem__(self, key: Any, /) -> Array:
-        return xp.indexing.get_item(self, key)
-
-    def __setitem__(self, key: Any, value: Any, /) -> None:
-        if type(key) is int and type(value) is Array and value.own_node is None:
-            value = xp.shuffles.row_to_assign(self, key, value)
-        xp.indexing.set_item(self, key, value)
-
-    @property
-    def at(self) -> Updater:
-        """`x.at[index].add(value)` and its kin give an updated copy."""
-        return xp.indexing.Updater(self)
-
     def __len__(self) -> int:
         if not self.shape:
             raise PlaitTypeError("an array of no dimensions has no length")
@@ -280,93 +126,23 @@ class Array:
         return (self[i] for i in range(length))
 
     def __contains__(self, value: Any) -> bool:
-        return bool(xp.any(self == value))
-
-    # Operators.
-
-    __add__, __radd__, __iadd__ = _operators("add", has_plan=True)
-    __sub__, __rsub__, __isub__ = _operators("subtract", has_plan=True)
-    __mul__, __rmul__, __imul__ = _operators("multiply", has_plan=True)
-    __truediv__, __rtruediv__, __itruediv__ = _operators("divide", has_plan=True)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
-    __mod__, __rmod__, __imod__ = _operators("remainder")
-    __pow__, __rpow__, __ipow__ = _operators("pow")
-    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
-    __and__, __rand__, __iand__ = _operators("bitwise_and", has_plan=True)
-    __or__, __ror__, __ior__ = _operators("bitwise_or", has_plan=True)
-    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor", has_plan=True)
-    __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift", has_plan=True)
-    __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift", has_plan=True)
-    __divmod__, __rdivmod__ = _operators("divmod")[:2]
-    __eq__ = _operators("equal")[0]  # type: ignore[assignment]
-    __ne__ = _operators("not_equal")[0]  # type: ignore[assignment]
-    __lt__ = _operators("less")[0]
-    __le__ = _operators("less_equal")[0]
-    __gt__ = _operators("greater")[0]
-    __ge__ = _operators("greater_equal")[0]
-
-    __neg__, __pos__ = _unary_operator("negative"), _unary_operator("positive")
-    __abs__, __invert__ = _unary_operator("abs"), _unary_operator("bitwise_invert")
-
-    def __round__(self, ndigits: int | None = None) -> Any:
-        if ndigits is None:
-            return round(self.item())
-        result = xp.round(self, ndigits)
-        return xp.python_operators.weakened(result) if self.spec.weak else result
-
-    # NumPy's methods.
-
-    all, any = _method("all"), _method("any")
-    argmax, argmin, argsort = _method("argmax"), _method("argmin"), _method("argsort")
-    astype, copy = _method("astype"), _method("copy")
-    clip, round = _method("clip"), _method("round")
-    cumprod, cumsum = _method("cumprod"), _method("cumsum")
-    diagonal, dot, trace = _method("diagonal"), _method("dot"), _method("trace")
-    max, min, prod, sum = _method("max"), _method("min"), _method("prod"), _method("sum")
-    mean, std, var = _method("mean"), _method("std"), _method("var")
-    ravel, squeeze, swapaxes = _method("ravel"), _method("squeeze"), _method("swapaxes")
-    repeat, searchsorted, take = _method("repeat"), _method("searchsorted"), _method("take")
-
-    def conj(self) -> Array:
-        """Unlike the function, this gives a real array itself, as NumPy's method does."""
-        return xp.conj(self) if is_complex(self.dtype) else self
-
-    conjugate = conj
-
-    def nonzero(self) -> tuple[Array, ...]:
-        return xp.nonzero(self)
-
-    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
-        return xp.reshape(self, shape[0] if len(shape) == 1 else shape, order=order, copy=copy)
-
-    def transpose(self, *axes: Any) -> Array:
-        return xp.transpose(self, axes[0] if len(axes) == 1 else axes or None)
-
-    def flatten(self, order: str = "C") -> Array:
-        return xp.reshape(self, -1, order=order, copy=True)
-
-    def view(self, dtype: Any = None) -> Array:
-        """A view of the same elements; or, given a dtype, of their bits read as that."""
-        return self[...] if dtype is None else xp.shapes.reinterpreted(self, dtype)
+        return bool((self == value).any())
 
     def fill(self, value: Any) -> None:
         self[...] = value
-
-    def sort(self, axis: int = -1) -> None:
-        self[...] = xp.sort(self, axis=axis)
 
     # Values. Each of these evaluates the array.
 
     def item(self) -> Any:
         if self.size != 1:
             raise PlaitValueError(f"an array of shape {self.shape} is not a single number")
-        return (value_of(node) if (node := self.own_node) else xp.views.peek(self)).item()
+        return (value_of(node) if (node := self.own_node) else peek(self)).item()
 
     def tolist(self) -> Any:
-        return xp.views.peek(self).tolist()
+        return peek(self).tolist()
 
     def tobytes(self) -> bytes:
-        return xp.views.peek(self).tobytes()
+        return peek(self).tobytes()
 
     def __bool__(self) -> bool:
         if self.size != 1:
@@ -403,67 +179,133 @@ class Array:
     def __repr__(self) -> str:
         if self.is_traced:
             return f"Array(<no value>, shape={self.shape}, dtype={self.dtype})"
-        value = xp.views.peek(self)
+        value = peek(self)
         text = np.array2string(value, separator=", ", prefix="Array(")
         is_shown = 0 < value.size <= np.get_printoptions()["threshold"]
         return f"Array({text}, {'' if is_shown else f'shape={self.shape}, '}dtype={self.dtype})"
 
     def __str__(self) -> str:
-        return repr(self) if self.is_traced else str(xp.views.peek(self))
+        return repr(self) if self.is_traced else str(peek(self))
 
     def __format__(self, specification: str) -> str:
         return format(self._number("a number", True), specification) if specification else str(self)
 
-    # Copies, and exchange with other libraries.
+    # The rest are written with the namespace's functions, so `methods` and `operators` add them.
+    if TYPE_CHECKING:
+        T: Array
+        mT: Array
+        flat: Array
+        real: Array
+        imag: Array
+        at: Any
 
-    def __copy__(self) -> Array:
-        return xp.copy(self)
+        def _binary(self, other: Any, /) -> Array: ...
+        def _unary(self) -> Array: ...
+        def _method(self, *arguments: Any, **options: Any) -> Array: ...
+        def nonzero(self) -> tuple[Array, ...]: ...
+        def __divmod__(self, other: Any, /) -> tuple[Array, Array]: ...
+        def __setitem__(self, key: Any, value: Any, /) -> None: ...
 
-    def __deepcopy__(self, memo: Any) -> Array:
-        return xp.copy(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return xp.asarray, (np.asarray(self),)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy or (dtype is not None and dtype != self.dtype):
-            return np.array(xp.views.peek(self), dtype, copy=copy, order="C")
-        return xp.exports.shown(self)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return xp.ufuncs.apply_numpy_ufunc(ufunc, method, inputs, options)
-
-    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
-        if api_version is not None:
-            one_of(api_version, "api_version", API_VERSIONS)
-        return xp
-
-    def __dlpack__(
-        self,
-        /,
-        *,
-        stream: Any = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
-    ) -> Any:
-        if self.device != CPU:
-            return xp.exports.shared_on_gpu(
-                self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
-            )
-        value = np.array(self) if copy else xp.exports.shared(self)
-        # Before version 1 the protocol cannot say "read-only", so such a consumer gets a copy.
-        if not value.flags.writeable and copy is None and (max_version or (0,))[0] < 1:
-            value = value.copy()
-        return value.__dlpack__(
-            stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
-        )
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return (_DLPACK_CPU, 0) if self.device == CPU else (DLPACK_CUDA, gpu().number)
-
-    def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
-        return placed(self, device)
+        __getitem__ = __lt__ = __le__ = __gt__ = __ge__ = _binary
+        __eq__ = __ne__ = _binary  # type: ignore[assignment]
+        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _binary
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = __matmul__ = _binary
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = _binary
+        __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = _binary
+        __rfloordiv__ = __rmod__ = __rmatmul__ = _binary
+        __neg__ = __pos__ = __abs__ = __invert__ = _unary
+        all = any = argmax = argmin = argsort = astype = clip = conj = copy = cumprod = _method
+        cumsum = diagonal = dot = flatten = max = mean = min = prod = ravel = repeat = _method
+        reshape = round = searchsorted = squeeze = std = sum = swapaxes = take = trace = _method
+        transpose = var = view = _method
 
 
-_USUAL_OPERANDS = frozenset([Array, float, int])
+class View:
+    """A base array, which is not itself a view, and the route from it."""
+
+    __slots__ = ("_last_read", "base", "route", "spec")
+
+    def __init__(self, base: Array, route: Route) -> None:
+        self.base = base
+        self.route = route
+        self.spec = route.spec
+        self._last_read: tuple[weakref.ref[Node], Trace | None, Node | Array] | None = None
+
+    def read(self) -> Node:
+        """The node for what the view shows now."""
+        whole, route, trace = self.base.own_node, self.route, current.trace
+        if whole is None:
+            if is_shared_on_host(self.base):
+                part = peek(Array(None, self))
+                return concrete(copied(part, part.dtype))
+            if trace is None and (memory := _shared_memory(self.base)):  # It is on the GPU.
+                evaluate([node := read_lazily(memory, route)])
+                return node
+            whole = self.base.node
+        if (last := self._last_read) and last[0]() is whole and last[1] is trace:
+            return last[2] if isinstance(last[2], Node) else last[2].node
+        if trace is None and type(whole.value) is np.ndarray and route.suits_numpy:
+            node = read_at_once(whole, route)
+        elif route.is_fixed or trace is not None:
+            node = record(route.reading_step, (whole,))
+        else:
+            node = read_lazily(whole, route)
+        if route.is_excerpt and trace is None and node.operands:
+            note_excerpt(node, whole, self.base)
+        # Keeping a node that borrows would make writes copy.
+        is_borrowing = node.value is not None and node.operands
+        self._last_read = None if is_borrowing else (weakref.ref(whole), trace, node)
+        return node
+
+    def holder(self) -> Array:
+        """An array of what the view shows, which the view keeps in place of that node."""
+        if self.base.own_node is None:  # It is on loan, so it can change and get no new node.
+            return Array(self.read())
+        last = self._last_read
+        if last and isinstance(last[2], Array) and last[0]() is self.base.own_node:
+            return last[2]
+        holder = Array(self.read())
+        if last := self._last_read:
+            self._last_read = last[0], last[1], holder
+        return holder
+
+    def look(self, value: NDArray[Any]) -> NDArray[Any]:
+        """The same view of the base's value."""
+        return look(value, self.route.path)
+
+
+def _shared_memory(base: Array) -> Node | None:
+    """The memory that another library can reach, if any. What is read from it is read at once."""
+    loan = base.loan and settled(base)
+    return None if loan is None or loan.terms is Terms.PICKED else loan.node
+
+
+def is_shared_on_host(base: Array) -> bool:
+    return (memory := _shared_memory(base)) is not None and memory.is_on_host
+
+
+def base_and_path(x: Array) -> tuple[Array, Path]:
+    return (x, ()) if x.as_view is None else (x.as_view.base, x.as_view.route.path)
+
+
+def peek(x: Array) -> NDArray[Any]:
+    """`value_of` for an array. A view of a value that exists costs nothing."""
+    if x.own_node is None and (whole := x.storage).is_on_host:
+        return look(value_of(whole), base_and_path(x)[1])
+    return value_of(x.node)
+
+
+def settled(base: Array) -> Loan | None:
+    """End the array's loan, unless another library still shares its memory. Gives what is left."""
+    with writing():
+        loan = base.loan
+        if loan is None or loan.terms in (Terms.BORROWED, Terms.PICKED):
+            return loan
+        if not is_viewed(loan.node):
+            base.own_node = loan.node
+        elif loan.terms is Terms.SHOWN:
+            base.own_node = loan.read()
+        else:
+            return loan
+        base.loan = None
+        return None

@@ -20,7 +20,8 @@ from plait.ir import Attributes, Function, OpDef, Region, TensorType, Value
 from plait.ir.attributes import NO_ATTRIBUTES, attribute_key
 from plait.ir.equivalence import region_key
 from plait.numpy.arrays import Array
-from plait.numpy.conversion import node_of
+from plait.numpy.operands import node_of
+from plait.numpy.steps import built_step
 
 P = ParamSpec("P")
 
@@ -91,13 +92,6 @@ def composite(function: Callable[P, Array]) -> Callable[P, Array]:
 def built(function: Callable[..., Value]) -> Callable[..., Array]:
     """As `composite`, for a function that takes a `TensorBuilder` and IR values."""
     return _recorder(function, built_step)
-
-
-def built_step(
-    function: Callable[..., Value], specs: Sequence[Spec], options: dict[str, Any]
-) -> Step:
-    builder, types = TensorBuilder(), [spec.type for spec in specs]
-    return Step(builder.region(types, lambda *values: [function(builder, *values, **options)]))
 
 
 def traced_step(

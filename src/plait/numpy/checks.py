@@ -12,10 +12,9 @@ from plait.errors import Location
 from plait.frontend.lazy.programs import TINY
 from plait.frontend.lazy.traces import current, user_location
 from plait.ir import Value
-from plait.numpy.arrays import Array
+from plait.numpy.arrays import Array, peek
 from plait.numpy.binding import built
 from plait.numpy.devices import CPU
-from plait.numpy.views import peek
 
 
 class _Branches(threading.local):

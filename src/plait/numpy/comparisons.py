@@ -9,7 +9,6 @@ from typing import Any, overload
 
 import numpy as np
 
-import plait.numpy as xp
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitValueError
 from plait.frontend.lazy.nodes import Spec
@@ -32,6 +31,7 @@ from plait.numpy.data_types import (
 )
 from plait.numpy.primitives import bitcast, converted, expanded, scalar
 from plait.numpy.python_integers import is_python_integer, narrowed
+from plait.numpy.subscripts import known
 from plait.numpy.ufuncs import Binary, apply_plan, binary, planner, unary, unary_like, with_options
 from plait.numpy.views import detached
 
@@ -157,10 +157,17 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Array: ...
 def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
     """`x1` where the condition holds and `x2` elsewhere. With neither, it is `nonzero`."""
     if x1 is None and x2 is None:
-        return xp.nonzero(condition)
+        return nonzero(condition)
     if x1 is None or x2 is None:
         raise PlaitValueError("where needs both of x1 and x2, or neither")
     return apply_plan(_select, condition, x1, x2)
+
+
+def nonzero(x: Any, /) -> tuple[Array, ...]:
+    x = as_array(x)
+    if not x.ndim:
+        raise PlaitValueError("nonzero needs an array with at least one dimension")
+    return tuple(map(asarray, np.nonzero(known(x, "nonzero"))))
 
 
 def select(conditions: Sequence[Any], choices: Sequence[Any], default: Any = 0) -> Array:
@@ -204,7 +211,7 @@ def allclose(
     a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Any:
     """A Python bool, or an array of no dimensions where the operands are traced."""
-    return _truth(xp.all(isclose(a, b, rtol, atol, equal_nan)))
+    return _truth(isclose(a, b, rtol, atol, equal_nan).all())
 
 
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
@@ -213,7 +220,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     a, b = _kept_whole(a, b), _kept_whole(b, a)
     if a.shape != b.shape:
         return False
-    return _truth(xp.all((a == b) | (isnan(a) & isnan(b)) if equal_nan else a == b))
+    return _truth(((a == b) | (isnan(a) & isnan(b)) if equal_nan else a == b).all())
 
 
 def _truth(x: Array) -> Array | bool:

@@ -22,7 +22,7 @@ from plait.numpy.arithmetic import floor, pow
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply
 from plait.numpy.comparisons import where
-from plait.numpy.conversion import as_array, as_viewable, asarray, to_numpy
+from plait.numpy.conversion import as_array, asarray, stack
 from plait.numpy.data_types import (
     FLOAT64,
     INT64,
@@ -33,19 +33,12 @@ from plait.numpy.data_types import (
     result_type,
     working_dtype,
 )
-from plait.numpy.devices import default_device, placed
+from plait.numpy.devices import default_device
+from plait.numpy.operands import placed, to_numpy
 from plait.numpy.primitives import converted, expanded, iota, scalar
-from plait.numpy.shapes import broadcast_to, ravel, reshape, stack
-from plait.numpy.views import detached
+from plait.numpy.shapes import broadcast_to, ravel, reshape
 
 _MOST_STEPS = 2**63
-
-
-def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
-    """Convert to a dtype. With `copy=False`, an array that already has it is itself the result."""
-    source = as_array(x) if copy else as_viewable(x)
-    result = placed(converted(source, dtype_of(dtype)), device)
-    return detached(result, source) if copy or result is not source else result
 
 
 def copy(x: Any, /) -> Array:

@@ -11,13 +11,10 @@ from typing import Any
 
 import numpy as np
 
-import plait.numpy as xp
 from plait.errors import PlaitValueError
 from plait.frontend.lazy.graphs import Graph
-from plait.frontend.lazy.nodes import Node, concrete
-from plait.frontend.lazy.traces import current
-from plait.numpy.memory import value_of
-from plait.runtime.cuda.arrays import DLPACK_CUDA, on_device, upload
+from plait.frontend.lazy.nodes import Node
+from plait.runtime.cuda.arrays import DLPACK_CUDA
 from plait.runtime.cuda.device import is_in_use
 
 CPU, CUDA = DEVICES = ("cpu", "cuda")
@@ -40,19 +37,6 @@ def device_of(node: Node) -> str:
     if is_in_use() and any(other.spec.on_gpu for other in Graph([node]).nodes):
         return CUDA
     return default_device()
-
-
-def placed(x: xp.Array, device: Any) -> xp.Array:
-    """`x`, or a copy of it on another device. A traced function runs where its arguments are."""
-    check_device(device)
-    if device is None or current.trace is not None or device_of(node := x.node) == device:
-        return x
-    if device == CPU:
-        return xp.Array(concrete(value_of(node)))
-    if node.value is not None:
-        return xp.Array(concrete(upload(node.value)))
-    # It stays pending, but now depends on something that is on the GPU.
-    return xp.where(xp.Array(concrete(on_device(np.array(True)))), x, x)
 
 
 def is_foreign_gpu_array(obj: Any) -> bool:

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from plait.frontend.lazy.evaluation import evaluate
 from plait.frontend.lazy.traces import current
-from plait.numpy.arrays import Array
-from plait.numpy.memory import Terms, copied, lent
-from plait.numpy.views import layout_of, peek
+from plait.numpy.arrays import Array, peek
+from plait.numpy.memory import Terms, copied
+from plait.numpy.ownership import lent
+from plait.numpy.views import layout_of
 from plait.runtime.cuda.arrays import DeviceArray, on_device
 
 

@@ -17,9 +17,10 @@ from plait.numpy.arithmetic import minimum
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, bind, composite
 from plait.numpy.comparisons import where
+from plait.numpy.conversion import stack
 from plait.numpy.data_types import BOOL, INT64, UINT64, promote_types
 from plait.numpy.primitives import converted, expanded, scalar, scalar_region
-from plait.numpy.shapes import broadcast_arrays, reshape, stack
+from plait.numpy.shapes import broadcast_arrays, reshape
 
 _INT32 = I32.dtype
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from plait.numpy.arguments import checked_shape
 from plait.numpy.arrays import Array
-from plait.numpy.conversion import as_array
+from plait.numpy.conversion import as_array, stack
 from plait.numpy.creation import arange, linspace, meshgrid
 from plait.numpy.data_types import dtype_of, result_type
 from plait.numpy.primitives import converted, iota
-from plait.numpy.shapes import atleast_1d, column_stack, concat, stack
+from plait.numpy.shapes import atleast_1d, column_stack, concat
 from plait.records import record
 
 

@@ -37,10 +37,10 @@ from plait.numpy.arithmetic import (
     subtract,
     unchecked_power,
 )
-from plait.numpy.arrays import Array
+from plait.numpy.arrays import Array, peek
 from plait.numpy.checks import checked
 from plait.numpy.comparisons import select, where
-from plait.numpy.conversion import array, as_array, as_viewable, asarray, to_numpy
+from plait.numpy.conversion import array, as_array, as_viewable, asarray, stack
 from plait.numpy.creation import arange, eye, meshgrid, ones, zeros
 from plait.numpy.data_types import (
     BOOL,
@@ -56,6 +56,7 @@ from plait.numpy.data_types import (
 from plait.numpy.gathers import Combine, combined, gathered, gathered_along, scattered
 from plait.numpy.index_modes import filler, is_in_range, nearest, policy_of, unchecked
 from plait.numpy.memory import writing
+from plait.numpy.operands import to_numpy
 from plait.numpy.picks import is_pick, is_picked_from, picked
 from plait.numpy.primitives import converted, expanded, padded, scalar
 from plait.numpy.shapes import (
@@ -65,7 +66,6 @@ from plait.numpy.shapes import (
     expand_dims,
     moveaxis,
     reshape,
-    stack,
     tile,
     with_axis,
 )
@@ -83,7 +83,6 @@ from plait.numpy.views import (
     check_writable,
     is_ready_to_write,
     overwrite,
-    peek,
     quick_view,
     view,
     write,

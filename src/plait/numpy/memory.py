@@ -1,8 +1,7 @@
-"""Who can see an array's memory, and so when it may be overwritten.
+"""The memory of nodes' values: copying it, and sharing it with other libraries.
 
-A node's value must never change while anything can still read it. Nodes and values inside plait
-are found by their reference counts. Other libraries cannot be trusted to leave memory alone, even
-if it is marked read-only, so memory that one of them can reach is in no graph: it is on `Loan`.
+Those cannot be trusted to leave memory alone, even if it is marked read-only, so memory that one of
+them can reach is in no graph: it is on `Loan`.
 """
 
 from __future__ import annotations
@@ -11,7 +10,7 @@ import sys
 import threading
 import weakref
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +22,6 @@ from plait.frontend.lazy.traces import TracerError, current
 from plait.runtime import buffers
 from plait.runtime.cuda.arrays import DeviceArray, on_device
 from plait.system import after_fork
-
-if TYPE_CHECKING:
-    from plait.numpy.arrays import Array
 
 _writing = threading.RLock()
 
@@ -99,53 +95,19 @@ def is_frozen(array: NDArray[Any]) -> bool:
         return False
 
 
-def _references(holder: Any) -> tuple[int, int]:
-    return sys.getrefcount(holder.own_node), sys.getrefcount(holder.own_node.value)
-
-
 def _viewers(node: Node) -> tuple[int, int]:
     """Counts that grow with each view of the value, which refers to it or to its base."""
     return sys.getrefcount(node.value), sys.getrefcount(getattr(node.value, "base", None))
 
 
-class _SoleOwner:
-    def __init__(self) -> None:
-        self.own_node = concrete(np.empty(1)[:])
+_UNVIEWED = _viewers(concrete(np.empty(1)[:]))
 
 
-_SOLE_OWNER = _references(_SoleOwner())
-_UNVIEWED = _viewers(_SoleOwner().own_node)
-
-
-def _is_viewed(node: Node) -> bool:
+def is_viewed(node: Node) -> bool:
+    """Whether some NumPy array besides the node's value lies in its memory."""
     own, through_base = _viewers(node)
     has_base = isinstance(getattr(node.value, "base", None), np.ndarray)
     return own > _UNVIEWED[0] or (has_base and through_base > _UNVIEWED[1])
-
-
-def is_sole_owner(array: Array) -> bool:
-    """Whether nothing but this array, which is not a view, can see the memory of its value."""
-    if array.own_node is None or _references(array) != _SOLE_OWNER:
-        return False
-    node = array.own_node
-    if type(node.value) is DeviceArray:
-        return not node.value.is_borrowed
-    return type(node.value) is np.ndarray and node.value.flags.writeable and not _is_viewed(node)
-
-
-def claim(array: Array) -> Any:
-    """The array's value in memory that may be overwritten: its own if nothing else can see that.
-
-    The caller must hold no reference to the array's node, and must give the array a new one.
-    """
-    if array.node.value is None:
-        evaluate((array.node,))
-    if is_sole_owner(array):
-        return array.node.value
-    node = array.node
-    if type(node.value) is DeviceArray:
-        return node.value.copy()
-    return copied(value_of(node), array.dtype)
 
 
 def check_writable_now(memory: Any) -> None:
@@ -158,16 +120,6 @@ def check_writable_now(memory: Any) -> None:
         )
     if isinstance(memory, np.ndarray) and not memory.flags.writeable:
         raise PlaitValueError("the destination is read-only")
-
-
-def assign(base: Array, node: Node) -> None:
-    """Give a new value to an array that is not a view. An open trace takes note of it."""
-    if (loan := base.loan) is not None:
-        loan.store(node)
-        return
-    if current.trace is not None:
-        current.trace.note_write(base, base.node)
-    base.own_node = node
 
 
 class Terms(Enum):
@@ -214,35 +166,3 @@ class Loan:
         self.check_writable()
         evaluate((node,))
         copy_into(self.node.value, node.value)
-
-
-def settled(base: Array) -> Loan | None:
-    """End the array's loan, unless another library still shares its memory. Gives what is left."""
-    with _writing:
-        loan = base.loan
-        if loan is None or loan.terms in (Terms.BORROWED, Terms.PICKED):
-            return loan
-        if not _is_viewed(loan.node):
-            base.own_node = loan.node
-        elif loan.terms is Terms.SHOWN:
-            base.own_node = loan.read()
-        else:
-            return loan
-        base.loan = None
-        return None
-
-
-def lent(base: Array, terms: Terms) -> Any:
-    """A view of the memory of an array that has its value, on the host or on the GPU.
-
-    If a copy or a pending expression reads that memory too, then an array that is to be shared
-    first moves to memory of its own, and one that is only to be shown gives None.
-    """
-    with _writing:
-        loan = settled(base) if terms is Terms.SHARED else base.loan
-        if loan is None:
-            if terms is Terms.SHOWN and not is_sole_owner(base):
-                return None
-            loan = base.loan = Loan(concrete(claim(base)), terms)
-            base.own_node = None
-        return loan.node.value.view()

@@ -17,8 +17,8 @@ from plait.ir.types import F32, I32, I64, U64, element_of
 from plait.numpy.arguments import Pairs, Shape
 from plait.numpy.arrays import Array
 from plait.numpy.binding import bind, built
-from plait.numpy.conversion import to_numpy
 from plait.numpy.data_types import BOOL, DType, is_complex
+from plait.numpy.operands import to_numpy
 from plait.numpy.windows import Broadcast
 
 

@@ -20,13 +20,13 @@ from plait.numpy.arguments import (
 from plait.numpy.arithmetic import conj
 from plait.numpy.arrays import Array
 from plait.numpy.binding import built, composite
-from plait.numpy.conversion import as_array, asarray
+from plait.numpy.conversion import as_array, asarray, stack
 from plait.numpy.data_types import promote, working_dtype
 from plait.numpy.indexing import diagonal
 from plait.numpy.primitives import expanded
 from plait.numpy.python_integers import narrowed
 from plait.numpy.reductions import sum
-from plait.numpy.shapes import moveaxis, ravel, reshape, stack, unstack
+from plait.numpy.shapes import moveaxis, ravel, reshape, unstack
 from plait.numpy.ufuncs import delivered, with_options
 
 AxisPairs = tuple[Shape, Shape]

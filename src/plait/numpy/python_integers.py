@@ -9,23 +9,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
+from typing import Any
 
-import plait.numpy as xp
-from plait.autodiff.markers import WITH_FLOAT
 from plait.checks.ops import Check
 from plait.errors import PlaitError, PlaitValueError
 from plait.frontend.lazy.nodes import Spec, Step
 from plait.frontend.lazy.recording import record
 from plait.numpy.arguments import PlaitOverflowError
 from plait.numpy.arrays import Array
-from plait.numpy.binding import apply, traced_step
+from plait.numpy.binding import traced_step
 from plait.numpy.checks import checked
 from plait.numpy.data_types import FLOAT64, INT64, DType, iinfo, is_integer
+from plait.numpy.operands import node_of
 from plait.numpy.primitives import converted
 
 _LEAST, _MOST = -(2**63), 2**63 - 1
-_EXACT_FLOATS = 2.0**53  # Every integer below this is a float64.
 
 
 class TracedNumberError(PlaitError):
@@ -44,23 +43,16 @@ class _ZeroDivisionError(TracedNumberError, ZeroDivisionError):
     pass
 
 
-_NO_OVERFLOW = Check(
+NO_OVERFLOW = Check(
     0,
     0,
     TracedOverflowError,
     "this Python integer is traced, and has outgrown 64 bits. Make it a float, or use "
     ".astype(int) if it is meant to wrap round",
 )
-_NO_WRAPPING = replace(_NO_OVERFLOW, is_for_overflow=True)
+_NO_WRAPPING = replace(NO_OVERFLOW, is_for_overflow=True)
 NO_ZERO = Check(0, 0, _ZeroDivisionError, "division by zero")
 _SHIFT_COUNT = Check(0, _MOST, TracedValueError, "negative shift count")
-_EXPONENT = Check(
-    0,
-    _MOST,
-    TracedValueError,
-    "an integer to the power {} is a float, but this one is traced, and is used as an integer. "
-    "Make the base a float",
-)
 
 
 def is_python_integer(x: object) -> bool:
@@ -95,6 +87,29 @@ def _counting_step(spec: Spec) -> Step:
     return traced_step(lambda x: converted(x, x.dtype) + 1, [spec], {}, spec.weak)
 
 
+def weakened(x: Array) -> Array:
+    """A scalar as a Python number."""
+    return by_rule(_unchanged, x)
+
+
+def _unchanged(result: Array) -> Array:
+    return result
+
+
+def by_rule(rule: Callable[..., Array], *operands: Any) -> Array:
+    """The Python number that a rule gives for these operands."""
+    nodes = tuple(map(node_of, operands))
+    return Array(record(_step_of(rule, *[node.spec for node in nodes]), nodes))
+
+
+@lru_cache(maxsize=512)
+def _step_of(rule: Callable[..., Array], *specs: Spec) -> Step:
+    def body(*arrays: Array) -> Array:
+        return rule(*[converted(x, x.dtype) for x in arrays])
+
+    return traced_step(body, specs, {}, weak=True)
+
+
 def _sum(result: Array, x: Array, y: Array) -> Array:
     return checked(result, _NO_WRAPPING, ((x ^ result) & (y ^ result)) < 0)
 
@@ -103,17 +118,17 @@ def _difference(result: Array, x: Array, y: Array) -> Array:
     return checked(result, _NO_WRAPPING, ((x ^ y) & (x ^ result)) < 0)
 
 
-def _has_wrapped(result: Array, estimate: Array) -> Array:
+def has_wrapped(result: Array, estimate: Array) -> Array:
     """Wrapping moves a result by 2**64 or more, and rounding moves its estimate by far less."""
     return abs(estimate - converted(result, FLOAT64)) > 2.0**62
 
 
 def _product(result: Array, x: Array, y: Array) -> Array:
-    return checked(result, _NO_WRAPPING, _has_wrapped(result, converted(x, FLOAT64) * y))
+    return checked(result, _NO_WRAPPING, has_wrapped(result, converted(x, FLOAT64) * y))
 
 
 def _negation(result: Array, x: Array) -> Array:
-    return checked(result, _NO_OVERFLOW, x == _LEAST)
+    return checked(result, NO_OVERFLOW, x == _LEAST)
 
 
 def _remainder(result: Array, x: Array, y: Array) -> Array:
@@ -121,7 +136,7 @@ def _remainder(result: Array, x: Array, y: Array) -> Array:
 
 
 def _floor_quotient(result: Array, x: Array, y: Array) -> Array:
-    return checked(_remainder(result, x, y), _NO_OVERFLOW, (x == _LEAST) & (y == -1))
+    return checked(_remainder(result, x, y), NO_OVERFLOW, (x == _LEAST) & (y == -1))
 
 
 def _right_shift(result: Array, x: Array, count: Array) -> Array:
@@ -129,22 +144,7 @@ def _right_shift(result: Array, x: Array, count: Array) -> Array:
 
 
 def _left_shift(result: Array, x: Array, count: Array) -> Array:
-    return checked(_right_shift(result, x, count), _NO_OVERFLOW, (result >> count) != x)
-
-
-def _power(result: Array, base: Array, exponent: Array) -> Array:
-    """Where it is used as a float, as in `x * 2**-n`, it may be a fraction or be of any size."""
-    estimate = converted(base, FLOAT64) ** converted(exponent, FLOAT64)
-    whole = converted(xp.arithmetic.unchecked_power(base, abs(exponent)), FLOAT64)
-    can_grow = (base > 1) | (base < -1)  # For (-1)**n this folds, and the estimate is dead.
-    is_rounded = can_grow & (
-        (abs(estimate) >= _EXACT_FLOATS) | (abs(estimate) <= 1 / _EXACT_FLOATS)
-    )
-    real = xp.where(is_rounded, estimate, xp.where(exponent < 0, 1 / whole, whole))
-    is_undefined = (base == 0) & (exponent < 0)
-    result = checked(checked(result, NO_ZERO, is_undefined), _EXPONENT, exponent)
-    result = checked(result, _NO_OVERFLOW, can_grow & _has_wrapped(whole, estimate))
-    return apply(WITH_FLOAT, result, checked(real, NO_ZERO, is_undefined))
+    return checked(_right_shift(result, x, count), NO_OVERFLOW, (result >> count) != x)
 
 
 # By the name of the function that the operator stands for.
@@ -159,5 +159,4 @@ RULES: dict[str, Callable[..., Array]] = {
     "floor_divide": _floor_quotient,
     "bitwise_right_shift": _right_shift,
     "bitwise_left_shift": _left_shift,
-    "pow": _power,
 }

@@ -11,24 +11,42 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any
 
-import plait.numpy as xp
+from plait.autodiff.markers import WITH_FLOAT
 from plait.checks.ops import Check
-from plait.frontend.lazy.nodes import Spec, Step
-from plait.frontend.lazy.recording import record
+from plait.numpy.arithmetic import floor_divide, pow, remainder, unchecked_power
 from plait.numpy.arrays import Array
-from plait.numpy.binding import traced_step
+from plait.numpy.binding import apply
 from plait.numpy.checks import checked
-from plait.numpy.conversion import as_array, node_of
-from plait.numpy.data_types import BOOL, INT64, is_complex, is_inexact
+from plait.numpy.comparisons import isinf, where
+from plait.numpy.conversion import as_array
+from plait.numpy.data_types import BOOL, FLOAT64, INT64, is_complex, is_inexact
 from plait.numpy.primitives import converted
-from plait.numpy.python_integers import NO_ZERO, RULES, TracedOverflowError, TracedValueError
+from plait.numpy.python_integers import (
+    NO_OVERFLOW,
+    NO_ZERO,
+    RULES,
+    TracedOverflowError,
+    TracedValueError,
+    by_rule,
+    has_wrapped,
+    weakened,
+)
 
 _DIVISIONS = ("divide", "floor_divide", "remainder")
 _MULTIPLIED_POWERS = range(1, 9)
 
+_EXACT_FLOATS = 2.0**53  # Every integer below this is a float64.
+
+_EXPONENT = Check(
+    0,
+    2**63 - 1,
+    TracedValueError,
+    "an integer to the power {} is a float, but this one is traced, and is used as an integer. "
+    "Make the base a float",
+)
 _REAL = Check(
     0,
     0,
@@ -39,24 +57,23 @@ _REAL = Check(
 _FINITE = Check(0, 0, TracedOverflowError, "this power of a Python float is too large")
 
 
-def operate(name: str, *operands: Any) -> Any:
+def operate(name: str, function: Callable[..., Any], *operands: Any) -> Any:
     """The operator that stands for the namespace's function of this name."""
     if name == "divmod":
-        return operate("floor_divide", *operands), operate("remainder", *operands)
+        quotient = operate("floor_divide", floor_divide, *operands)
+        return quotient, operate("remainder", remainder, *operands)
     are_integers = not any(map(_is_inexact, operands))
-    if are_integers and name in RULES:
-        return _on_integers(name, *map(_as_integer, operands))
+    if name == "pow" and are_integers:
+        return _power_of_integers(*map(_as_integer, operands))
     if name == "pow":
         return weakened(_power(*operands))
-    result = getattr(xp, name)(*operands)
+    if are_integers and name in RULES:
+        integers = [_as_integer(x) for x in operands]
+        return by_rule(RULES[name], function(*integers), *integers)
+    result = function(*operands)
     if name in _DIVISIONS:
         result = _unless(result, NO_ZERO, operands[1] == 0)
     return weakened(result)
-
-
-def weakened(x: Array) -> Array:
-    """A scalar as a Python number."""
-    return _by_rule(_unchanged, x)
 
 
 def _is_inexact(x: Any) -> bool:
@@ -70,36 +87,48 @@ def _as_integer(x: Any) -> Any:
     return converted(x, INT64) if x.dtype == BOOL else x
 
 
-def _on_integers(name: str, *operands: Any) -> Array:
-    if name != "pow":
-        return _by_rule(RULES[name], getattr(xp, name)(*operands), *operands)
-    base, exponent = operands
+def _power_of_integers(base: Any, exponent: Any) -> Array:
     if type(exponent) is int and exponent < 0:
         return weakened(_power(base, float(exponent)))
     if type(exponent) is int and exponent in _MULTIPLIED_POWERS:
         return reduce(operator.mul, [weakened(base)] * exponent)
-    return _by_rule(RULES[name], xp.arithmetic.unchecked_power(*operands), *operands)
+    return by_rule(_integer_power, unchecked_power(base, exponent), base, exponent)
+
+
+def _integer_power(result: Array, base: Array, exponent: Array) -> Array:
+    """Where it is used as a float, as in `x * 2**-n`, it may be a fraction or be of any size."""
+    estimate = converted(base, FLOAT64) ** converted(exponent, FLOAT64)
+    whole = converted(unchecked_power(base, abs(exponent)), FLOAT64)
+    can_grow = (base > 1) | (base < -1)  # For (-1)**n this folds, and the estimate is dead.
+    is_rounded = can_grow & (
+        (abs(estimate) >= _EXACT_FLOATS) | (abs(estimate) <= 1 / _EXACT_FLOATS)
+    )
+    real = where(is_rounded, estimate, where(exponent < 0, 1 / whole, whole))
+    is_undefined = (base == 0) & (exponent < 0)
+    result = checked(checked(result, NO_ZERO, is_undefined), _EXPONENT, exponent)
+    result = checked(result, NO_OVERFLOW, can_grow & has_wrapped(whole, estimate))
+    return apply(WITH_FLOAT, result, checked(real, NO_ZERO, is_undefined))
 
 
 def _power(base: Any, exponent: Any) -> Array:
     is_fractional = _is_inexact(exponent)
     base, exponent = [_as_inexact(x) for x in (base, exponent)]
-    result = xp.pow(base, exponent)
+    result = pow(base, exponent)
     are_finite = abs(base) < math.inf, abs(exponent) < math.inf
     if is_complex(result.dtype):
         result = _unless(result, NO_ZERO, base == 0, (exponent.real < 0) | (exponent.imag != 0))
-        return _unless(result, _FINITE, xp.isinf(result), *are_finite)
+        return _unless(result, _FINITE, isinf(result), *are_finite)
     result = _unless(result, _REAL, is_fractional, base < 0, exponent % 1 > 0)
     result = _unless(result, NO_ZERO, base == 0, exponent < 0, are_finite[1])
     can_grow = (exponent < 0) | (exponent > 1)
-    return _unless(result, _FINITE, can_grow, xp.isinf(result), *are_finite)
+    return _unless(result, _FINITE, can_grow, isinf(result), *are_finite)
 
 
 def _as_inexact(x: Any) -> Any:
     """If it is traced, it becomes an ordinary array, whose operators have no checks."""
     if type(x) is not Array:
         return x * 1.0 if type(x) is not complex else x
-    return converted(x, x.dtype if _is_inexact(x) else xp.dtype(float))
+    return converted(x, x.dtype if _is_inexact(x) else FLOAT64)
 
 
 def _unless(result: Array, check: Check, *conditions: Array | bool) -> Array:
@@ -107,20 +136,3 @@ def _unless(result: Array, check: Check, *conditions: Array | bool) -> Array:
     if any(condition is False for condition in conditions):
         return result
     return checked(result, check, as_array(reduce(operator.and_, conditions)))
-
-
-def _unchanged(result: Array) -> Array:
-    return result
-
-
-def _by_rule(rule: Callable[..., Array], *operands: Any) -> Array:
-    nodes = tuple(map(node_of, operands))
-    return Array(record(_step_of(rule, *[node.spec for node in nodes]), nodes))
-
-
-@lru_cache(maxsize=512)
-def _step_of(rule: Callable[..., Array], *specs: Spec) -> Step:
-    def body(*arrays: Array) -> Array:
-        return rule(*[converted(x, x.dtype) for x in arrays])
-
-    return traced_step(body, specs, {}, weak=True)

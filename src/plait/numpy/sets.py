@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.errors import PlaitValueError
 from plait.numpy.arguments import checked_axis
 from plait.numpy.arithmetic import minimum
 from plait.numpy.arrays import Array
-from plait.numpy.comparisons import equal
+from plait.numpy.comparisons import equal, nonzero
 from plait.numpy.conversion import as_array, asarray
 from plait.numpy.gathers import picked
 from plait.numpy.products import promoted
@@ -37,13 +36,6 @@ class UniqueCounts(NamedTuple):
 class UniqueInverse(NamedTuple):
     values: Array
     inverse_indices: Array
-
-
-def nonzero(x: Any, /) -> tuple[Array, ...]:
-    x = as_array(x)
-    if not x.ndim:
-        raise PlaitValueError("nonzero needs an array with at least one dimension")
-    return tuple(map(asarray, np.nonzero(known(x, "nonzero"))))
 
 
 def flatnonzero(x: Any, /) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.errors import PlaitTypeError, PlaitValueError
+from plait.errors import PlaitValueError
 from plait.frontend.lazy.traces import current
 from plait.ir import Value
 from plait.numpy.arguments import (
@@ -30,7 +30,7 @@ from plait.numpy.arguments import (
 )
 from plait.numpy.arrays import Array
 from plait.numpy.binding import built
-from plait.numpy.conversion import as_array, as_viewable, asarray
+from plait.numpy.conversion import as_array, as_arrays, as_viewable, asarray
 from plait.numpy.data_types import INT64, dtype_of, is_integer, promote
 from plait.numpy.offsets import keeps_changing
 from plait.numpy.primitives import converted, expanded, joined
@@ -278,16 +278,8 @@ def vsplit(x: Any, indices_or_sections: Any) -> list[Array]:
 # New arrays.
 
 
-def _operands(arrays: Any, name: str) -> list[Array]:
-    if not hasattr(arrays, "__getitem__"):
-        raise PlaitTypeError(f"{name} needs a sequence of arrays, not a {type(arrays).__name__}")
-    if not len(arrays):
-        raise PlaitValueError(f"{name} needs at least one array")
-    return [as_array(x) for x in arrays]
-
-
 def concat(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None) -> Array:
-    parts = _operands(arrays, "concat")
+    parts = as_arrays(arrays, "concat")
     wanted = promote([x.spec for x in parts]) if dtype is None else dtype_of(dtype)
     if axis is None:
         parts, axis = [ravel(x) for x in parts], 0
@@ -302,39 +294,21 @@ def concat(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None) -> Array:
     return joined(*[converted(x, wanted) for x in parts], axis=axis)
 
 
-def stack(arrays: Any, /, axis: int = 0, *, dtype: Any = None) -> Array:
-    parts = _operands(arrays, "stack")
-    for x in parts:
-        if x.shape != parts[0].shape:
-            raise PlaitValueError(f"the shapes {parts[0].shape} and {x.shape} cannot be stacked")
-    if dtype is None and is_integer(promote([x.spec for x in parts])):
-        parts = [converted(x, x.dtype) for x in parts]  # A Python integer may not fit the others.
-    dtype = promote([x.spec for x in parts]) if dtype is None else dtype_of(dtype)
-    axis = checked_axis(axis, parts[0].ndim + 1)
-    return _stacked(*[converted(x, dtype) for x in parts], axis=axis)
-
-
-@built
-def _stacked(builder: TensorBuilder, *parts: Value, axis: int) -> Value:
-    shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
-    return builder.concatenate([builder.reshape(part, shape) for part in parts], axis)
-
-
 def vstack(arrays: Any, /) -> Array:
-    return concat([atleast_2d(x) for x in _operands(arrays, "vstack")], 0)
+    return concat([atleast_2d(x) for x in as_arrays(arrays, "vstack")], 0)
 
 
 def hstack(arrays: Any, /) -> Array:
-    parts = [atleast_1d(x) for x in _operands(arrays, "hstack")]
+    parts = [atleast_1d(x) for x in as_arrays(arrays, "hstack")]
     return concat(parts, int(parts[0].ndim > 1))
 
 
 def dstack(arrays: Any, /) -> Array:
-    return concat([atleast_3d(x) for x in _operands(arrays, "dstack")], 2)
+    return concat([atleast_3d(x) for x in as_arrays(arrays, "dstack")], 2)
 
 
 def column_stack(arrays: Any, /) -> Array:
-    parts = _operands(arrays, "column_stack")
+    parts = as_arrays(arrays, "column_stack")
     return concat([x if x.ndim > 1 else reshape(x, (-1, 1)) for x in parts], 1)
 
 

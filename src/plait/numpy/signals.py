@@ -13,7 +13,7 @@ from plait.frontend.lazy.nodes import spec_of_type
 from plait.ir import Value
 from plait.numpy.arguments import Axes, checked_axes, checked_axis, one_of
 from plait.numpy.arithmetic import clip, conj
-from plait.numpy.arrays import Array
+from plait.numpy.arrays import Array, peek
 from plait.numpy.binding import built, composite, traced_step
 from plait.numpy.comparisons import isfinite, select, where
 from plait.numpy.conversion import as_array, asarray
@@ -33,7 +33,6 @@ from plait.numpy.products import promoted
 from plait.numpy.reductions import diff, sum
 from plait.numpy.shapes import atleast_1d, concat, flip, moveaxis, ravel
 from plait.numpy.sorting import argsort, searchsorted
-from plait.numpy.views import peek
 
 
 def convolve(a: Any, v: Any, /, mode: str = "full") -> Array:

@@ -12,11 +12,11 @@ from plait.checks.ops import Check
 from plait.errors import PlaitError, PlaitIndexError, PlaitTypeError, PlaitValueError
 from plait.frontend.lazy.traces import TracerError
 from plait.numpy.arguments import Shape, broadcast_shapes
-from plait.numpy.arrays import Array
+from plait.numpy.arrays import Array, peek
 from plait.numpy.checks import checked, is_in_branch, is_visible
 from plait.numpy.conversion import asarray, is_labelled
 from plait.numpy.data_types import BOOL, INT64, is_integer
-from plait.numpy.views import peek, view
+from plait.numpy.views import view
 from plait.numpy.windows import Reshape, Slice
 
 

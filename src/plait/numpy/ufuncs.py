@@ -12,25 +12,29 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-import plait.numpy as xp
+from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.frontend.lazy.nodes import NUMBER, Node, Spec, Step, spec_of
 from plait.frontend.lazy.recording import record
 from plait.numpy.arguments import broadcast_shapes
-from plait.numpy.arrays import Array, recorder
-from plait.numpy.binding import traced_step
-from plait.numpy.conversion import as_array, asarray, is_labelled, node_of, to_numpy
+from plait.numpy.arrays import Array, Operator
+from plait.numpy.binding import apply, traced_step
+from plait.numpy.conversion import as_array, asarray, is_labelled
 from plait.numpy.data_types import (
     BFLOAT16,
+    BOOL,
     PYTHON_SCALARS,
     DType,
     dtype_of,
     promote,
     result_type,
 )
-from plait.numpy.memory import check_writable_now, writing
+from plait.numpy.eager import by_numpy
+from plait.numpy.memory import writing
+from plait.numpy.operands import to_numpy
 from plait.numpy.primitives import converted, expanded
 from plait.numpy.python_integers import narrowed
+from plait.numpy.shapes import broadcast_to
 from plait.numpy.views import write
 
 # Gives the dtype to which each operand is converted. Raises `TypeError` if there is none.
@@ -39,6 +43,8 @@ Kernel = Callable[..., Array]
 F = TypeVar("F", bound=Kernel)
 
 _FLOAT16 = np.dtype(np.float16)
+_SIGNATURES_KEPT = 512
+_allocate = object.__new__
 
 
 class Unary(Protocol):
@@ -103,7 +109,7 @@ def planner(name: str, kernel: Kernel, typing: Typing) -> Planner:
 
 def apply_plan(plan: Planner, *operands: Any) -> Array:
     """Record an elementwise function of any operands."""
-    items = [x if type(x) in PYTHON_SCALARS else node_of(x) for x in operands]
+    items = [x if type(x) in PYTHON_SCALARS else as_array(x).node for x in operands]
     step, specs = plan(*[x.spec if type(x) is Node else type(x) for x in items])
     for i, item in enumerate(items):
         if type(item) is not Node:
@@ -114,7 +120,7 @@ def apply_plan(plan: Planner, *operands: Any) -> Array:
 def _apply_named(name: str, plan: Planner, *operands: Any) -> Array:
     """As `apply_plan`, but operands that have labels go to NumPy's function of that name."""
     if any(is_labelled(type(x)) for x in operands) and hasattr(np, name):
-        return xp.eager.by_numpy(name)(*operands)  # type: ignore[no-any-return]
+        return by_numpy(name)(*operands)  # type: ignore[no-any-return]
     return apply_plan(plan, *operands)
 
 
@@ -125,6 +131,50 @@ def number_node(number: Any, spec: Spec) -> Node:
     """A Python scalar as an operand of the type that a plan wants."""
     may_hide_sign = not number or type(number) is complex  # 0.0 and -0.0 are one key.
     return Node(spec, (to_numpy if may_hide_sign else _remembered)(number, spec.dtype), 0, NUMBER)
+
+
+def recorder(plan: Planner, general: Operator, is_reflected: bool = False) -> Operator:
+    """An elementwise function of an array and another operand, which records with little work.
+
+    Most recording is spent here. So the step for each signature, and the node of each number, are
+    one lookup away. Other kinds of operand are left to `general`, as are two Python numbers.
+    """
+    known: dict[tuple[Any, ...], Any] = {}
+
+    def learn(key: tuple[Any, ...], spec: Spec, other: Any) -> Any:
+        if len(known) >= _SIGNATURES_KEPT:
+            known.clear()
+        if spec.weak and (type(other) is not Spec or other.weak):
+            return None
+        if type(other) is Spec:
+            return known.setdefault(key, plan(spec, other).step)
+        step, specs = plan(type(other), spec) if is_reflected else plan(spec, type(other))
+        return known.setdefault(key, (step, number_node(other, specs[not is_reflected])))
+
+    def apply(x: Array, other: Any, /) -> Array:
+        kind = type(other)
+        key: tuple[Any, ...]
+        if kind is Array and not is_reflected:
+            operands = a, b = x.own_node or x.node, other.own_node or other.node
+            step = known.get(key := (a.spec, b.spec)) or learn(key, a.spec, b.spec)
+            if step is None:
+                return general(x, other)
+        elif (kind is float and other) or kind is int:  # 0.0 and -0.0 would be one key.
+            a = x.own_node or x.node
+            found = known.get(key := (a.spec, kind, other)) or learn(key, a.spec, other)
+            if found is None:
+                return general(x, other)
+            step, b = found
+            operands = (b, a) if is_reflected else (a, b)
+        else:
+            return general(x, other)
+        result = _allocate(Array)  # Calling the class would take a tenth of the whole time.
+        result.own_node = record(step, operands)
+        result.as_view = result.loan = None
+        result.is_declared = False
+        return result
+
+    return apply
 
 
 def unary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Unary:
@@ -157,17 +207,7 @@ def binary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Binary:
             return plain(x1, x2)
         return reflected(x2, x1) if type(x2) is Array else general(x1, x2)
 
-    def outer(x1: Any, x2: Any, /) -> Array:
-        x, y = as_array(x1), as_array(x2)
-        return function(x[(..., *[None] * y.ndim)], y)
-
-    def at(x: Any, key: Any, value: Any, /) -> None:
-        if isinstance(x, np.ndarray):
-            getattr(np, name).at(x, key, value)
-        else:
-            xp.indexing.update_at(function, checked_out(x), key, value)
-
-    function.__dict__.update(plan=plan, outer=outer, at=at)
+    function.__dict__["plan"] = plan
     return _named(function, name)
 
 
@@ -187,7 +227,7 @@ def _typing(reference: np.ufunc | Typing) -> Typing:
 
 def _named(function: F, name: str) -> F:
     function.__name__ = function.__qualname__ = name
-    function.__module__ = xp.__name__  # So that it pickles by name.
+    function.__module__ = "plait.numpy"  # So that it pickles by name.
     function.__doc__ = f"Elementwise `{name}`, with NumPy's promotion and broadcasting."
     return function
 
@@ -244,7 +284,8 @@ def store(result: Array, out: Array, where: Any = True) -> Array:
         write(out, result)
     else:
         with writing():
-            write(out, xp.where(xp.broadcast_to(where, wanted.shape), result, out))
+            mask = converted(broadcast_to(where, wanted.shape), BOOL)
+            write(out, apply(hlo.SELECT, mask, expanded(result, wanted.shape), out))
     return out
 
 
@@ -262,33 +303,3 @@ def _misfit(result: Array, out: Array) -> PlaitValueError:
     return PlaitValueError(
         f"a result of shape {result.shape} does not fit an array of shape {out.shape}"
     )
-
-
-def apply_numpy_ufunc(
-    ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]
-) -> Any:
-    """What NumPy's `ufunc` does with plait arrays. It stays lazy where plait has the function."""
-    is_ours = getattr(np, ufunc.__name__, None) is ufunc and ufunc.__name__ in xp.__all__
-    if method == "at" and type(inputs[0]) is Array:
-        if is_ours and hasattr(function := getattr(xp, ufunc.__name__), "at"):
-            return function.at(*inputs)
-        raise PlaitTypeError(f"{ufunc.__name__}.at cannot change a plait array; use x.at[index]")
-    outputs = options.get("out", ())
-    if is_ours and method == "__call__":
-        function = getattr(xp, ufunc.__name__)
-        if not options:
-            return function(*inputs)
-        is_lazy = ufunc.nout == 1 and all(type(output) is Array for output in outputs)
-        if is_lazy and options.keys() <= {"out", "where", "dtype"}:
-            out, where = outputs[0] if outputs else None, options.get("where", True)
-            return with_options(function, inputs, out, where, options.get("dtype"))
-    if any(type(output) is Array for output in outputs):
-        raise PlaitTypeError(f"{ufunc.__name__} cannot write to a plait array with these options")
-    if outputs and any(type(x) is Array and x.is_traced for x in inputs):
-        check_writable_now(outputs[0])  # As for `total += x`, where `total` is NumPy's.
-    options = {name: _evaluated(value) for name, value in options.items()}
-    return getattr(ufunc, method)(*map(_evaluated, inputs), **options)
-
-
-def _evaluated(x: Any) -> Any:
-    return np.asarray(x) if type(x) is Array else x

@@ -9,225 +9,38 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitValueError
 from plait.frontend.lazy.evaluation import evaluate
-from plait.frontend.lazy.nodes import Node, Spec, Step, concrete, spec_of, spec_of_type
+from plait.frontend.lazy.nodes import Spec, concrete, spec_of, spec_of_type
 from plait.frontend.lazy.programs import TINY
 from plait.frontend.lazy.recording import record
-from plait.frontend.lazy.summaries import note_excerpt, note_summary
-from plait.frontend.lazy.traces import Trace, current
-from plait.ir import Value
+from plait.frontend.lazy.summaries import note_summary
+from plait.frontend.lazy.traces import current
 from plait.numpy.arguments import Shape
-from plait.numpy.arrays import Array
-from plait.numpy.binding import built, built_step
-from plait.numpy.conversion import borrowing
+from plait.numpy.arrays import Array, View, base_and_path, is_shared_on_host, peek, settled
 from plait.numpy.data_types import real_dtype
-from plait.numpy.memory import (
-    Terms,
-    assign,
-    borrowed,
-    claim,
-    copied,
-    settled,
-    value_of,
-    writing,
-)
-from plait.numpy.offsets import keeps_changing
+from plait.numpy.memory import Terms, copied, value_of, writing
+from plait.numpy.operands import borrowing
+from plait.numpy.ownership import assign, claim
+from plait.numpy.routes import Route, writing_step
 from plait.numpy.windows import (
     Bits,
-    Broadcast,
     Component,
     Path,
     Reshape,
-    Slice,
     Window,
     extended,
-    is_writable,
     look,
 )
 
 _ROUTES_KEPT = 4096
-_LINE_BYTES = 64
-_SMALL_SHARE = 8  # A window is small if its base is at least this many times its size.
-_EXCERPT_SHARE = 4  # A read of no more than this share must not keep the rest alive,
-_LEAST_EXCERPTED = 1 << 20  # if that is so many bytes.
-_LARGEST_COPIED = 1 << 18  # Bytes. Borrowing so few is not worth making the next write copy all.
-_NOWHERE = np.empty(1, np.complex128)  # Where every phantom's base starts.
-
-
-class Route:
-    """A path from a base of some shape and dtype, and all that follows from those alone.
-
-    Equal requests for a view share one route, so none of this is worked out twice.
-    """
-
-    def __init__(self, start: Spec, path: Path, spec: Spec) -> None:
-        self.start = start
-        self.path = path
-        self.spec = spec  # Of what lies at its end.
-        self.is_writable = all(map(is_writable, path))
-        self.is_excerpt = start.nbytes >= max(_LEAST_EXCERPTED, _EXCERPT_SHARE * spec.nbytes)
-        self.is_fixed = False  # Whether its offsets are compiled into the programs that read it.
-        self._writing_steps: dict[Spec, Step] = {}
-
-    @cached_property
-    def phantom(self) -> NDArray[Any]:
-        """A NumPy array with the view's strides. It has no memory, and must never be read."""
-        shape, dtype = self.start.shape, self.start.dtype
-        strides = np.cumprod((dtype.itemsize, *shape[:0:-1]))[::-1][: len(shape)]
-        return look(as_strided(_NOWHERE.view(dtype), shape, strides), self.path)
-
-    @cached_property
-    def is_small(self) -> bool:
-        """Whether it takes a small share of the base's cache lines. A column may touch them all."""
-        is_few = self.spec.size * _SMALL_SHARE <= self.start.size
-        if not is_few or self.spec.size <= TINY:
-            return is_few
-        axes = zip(self.phantom.strides, self.spec.shape, strict=True)
-        each = min([_LINE_BYTES, *(abs(stride) for stride, extent in axes if extent > 1)])
-        return self.spec.size * each * _SMALL_SHARE <= self.start.nbytes
-
-    @cached_property
-    def suits_numpy(self) -> bool:
-        """Whether NumPy can read it for next to nothing, by copying a little or by borrowing."""
-        return self.is_small or self.spec.size <= TINY or self.phantom.flags.c_contiguous
-
-    @cached_property
-    def reading_step(self) -> Step:
-        return _reading_step(self.start, self.path)
-
-    def writing_step(self, value: Spec) -> Step:
-        if value not in self._writing_steps:
-            self._writing_steps[value] = _writing_step(
-                self.start, value, self.path, self.spec.shape
-            )
-        return self._writing_steps[value]
-
-
-class View:
-    """A base array, which is not itself a view, and the route from it."""
-
-    __slots__ = ("_last_read", "base", "route", "spec")
-
-    def __init__(self, base: Array, route: Route) -> None:
-        self.base = base
-        self.route = route
-        self.spec = route.spec
-        self._last_read: tuple[weakref.ref[Node], Trace | None, Node | Array] | None = None
-
-    def read(self) -> Node:
-        """The node for what the view shows now."""
-        whole, route, trace = self.base.own_node, self.route, current.trace
-        if whole is None:
-            if _is_shared_on_host(self.base):
-                part = peek(Array(None, self))
-                return concrete(copied(part, part.dtype))
-            if trace is None and (memory := _shared_memory(self.base)):  # It is on the GPU.
-                evaluate([node := _read_lazily(memory, route)])
-                return node
-            whole = self.base.node
-        if (last := self._last_read) and last[0]() is whole and last[1] is trace:
-            return last[2] if isinstance(last[2], Node) else last[2].node
-        if trace is None and type(whole.value) is np.ndarray and route.suits_numpy:
-            node = _read_at_once(whole, route)
-        elif route.is_fixed or trace is not None:
-            node = record(route.reading_step, (whole,))
-        else:
-            node = _read_lazily(whole, route)
-        if route.is_excerpt and trace is None and node.operands:
-            note_excerpt(node, whole, self.base)
-        # Keeping a node that borrows would make writes copy.
-        is_borrowing = node.value is not None and node.operands
-        self._last_read = None if is_borrowing else (weakref.ref(whole), trace, node)
-        return node
-
-    def holder(self) -> Array:
-        """An array of what the view shows, which the view keeps in place of that node."""
-        if self.base.own_node is None:  # It is on loan, so it can change and get no new node.
-            return Array(self.read())
-        last = self._last_read
-        if last and isinstance(last[2], Array) and last[0]() is self.base.own_node:
-            return last[2]
-        holder = Array(self.read())
-        if last := self._last_read:
-            self._last_read = last[0], last[1], holder
-        return holder
-
-    def look(self, value: NDArray[Any]) -> NDArray[Any]:
-        """The same view of the base's value."""
-        return look(value, self.route.path)
-
-
-def _shared_memory(base: Array) -> Node | None:
-    """The memory that another library can reach, if any. What is read from it is read at once."""
-    loan = base.loan and settled(base)
-    return None if loan is None or loan.terms is Terms.PICKED else loan.node
-
-
-def _is_shared_on_host(base: Array) -> bool:
-    return (memory := _shared_memory(base)) is not None and memory.is_on_host
-
-
-def _read_at_once(whole: Node, route: Route) -> Node:
-    part = look(whole.value, route.path)
-    is_little = route.is_small or part.size <= TINY
-    if part.flags.c_contiguous and (part.nbytes > _LARGEST_COPIED or not is_little):
-        return borrowed(whole, part)
-    return concrete(copied(part, part.dtype))
-
-
-def _read_lazily(whole: Node, route: Route) -> Node:
-    """A block that moves about gets its start as an operand, which keeps it out of the key."""
-    first, rest = route.path[0], route.path[1:]
-    if isinstance(first, Slice) and all(r.step == 1 for r in first.ranges):
-        starts, sizes = tuple([r.start for r in first.ranges]), tuple(map(len, first.ranges))
-        if route.is_small or keeps_changing(("slice", route.start, sizes), starts):
-            return _read_block(Array(whole), *starts, sizes=sizes, path=rest).node
-    route.is_fixed = True
-    return record(route.reading_step, (whole,))
-
-
-def _follow(builder: TensorBuilder, x: Value, *, path: Path) -> Value:
-    for window in path:
-        x = window.read(builder, x)
-    return x
-
-
-@lru_cache(maxsize=2048)
-def _reading_step(whole: Spec, path: Path) -> Step:
-    return built_step(_follow, [whole], {"path": path})
-
-
-@built
-def _read_block(
-    builder: TensorBuilder, x: Value, *starts: Value, sizes: Shape, path: Path
-) -> Value:
-    return _follow(builder, builder.dynamic_slice(x, starts, sizes), path=path)
-
-
-def _written(builder: TensorBuilder, x: Value, part: Value, *, path: Path, shape: Shape) -> Value:
-    wholes = [x]
-    for window in path[:-1]:
-        wholes.append(window.read(builder, wholes[-1]))
-    part = Broadcast(shape).read(builder, part)
-    for window, whole in reversed(list(zip(path, wholes, strict=False))):
-        assert not isinstance(window, Broadcast)
-        part = window.written(builder, whole, part)
-    return part
-
-
-@lru_cache(maxsize=512)
-def _writing_step(whole: Spec, value: Spec, path: Path, shape: Shape) -> Step:
-    return built_step(_written, [whole, value], {"path": path, "shape": shape})
 
 
 _route = lru_cache(maxsize=256)(Route)
@@ -237,7 +50,7 @@ def view(x: Array, window: Window, shape: Shape) -> Array:
     """The view of `x` through a window, whose shape the caller has worked out."""
     if x.loan and x.loan.terms is Terms.BORROWED and x.storage.is_on_host:
         return borrowing(window.of(x.storage.value))  # NumPy knows its strides.
-    base, path = _base_and_path(x)
+    base, path = base_and_path(x)
     dtype = real_dtype(x.dtype) if isinstance(window, Component) else x.dtype
     dtype = window.dtype if isinstance(window, Bits) else dtype
     route = _route(
@@ -287,10 +100,6 @@ def quick_view(make: Maker, x: Array, request: Any) -> Array:
     return result
 
 
-def _base_and_path(x: Array) -> tuple[Array, Path]:
-    return (x, ()) if x.as_view is None else (x.as_view.base, x.as_view.route.path)
-
-
 def layout_of(x: Array) -> NDArray[Any]:
     """A NumPy array that lies in its base as `x` does in its owner. It must never be read."""
     if x.as_view:
@@ -332,13 +141,6 @@ def is_contiguous(x: Array) -> bool:
     return x.own_node is not None or layout_of(x).flags.c_contiguous
 
 
-def peek(x: Array) -> NDArray[Any]:
-    """`value_of` for an array. A view of a value that exists costs nothing."""
-    if x.own_node is None and (whole := x.storage).is_on_host:
-        return look(value_of(whole), _base_and_path(x)[1])
-    return value_of(x.node)
-
-
 def detached(result: Array, source: Array) -> Array:
     """A new array of `result`'s value, which is a copy, a cast or a mask of `source`.
 
@@ -367,7 +169,7 @@ def write(x: Array, value: Array) -> None:
     """Set every element of `x`. The value has its dtype, and can be broadcast to its shape."""
     if x.own_node is None:
         check_writable(x)
-        if _is_shared_on_host(x.owner):
+        if is_shared_on_host(x.owner):
             peek(x)[...] = peek(value)
             return
     if x.as_view is None:
@@ -389,7 +191,7 @@ def _replace(x: Array, value: Array) -> None:
     with writing():
         node, spec = value.own_node or value.node, x.spec
         if node.spec.shape != spec.shape or node.spec.weak:
-            node = record(_writing_step(spec, node.spec, (), spec.shape), (x.node, node))
+            node = record(writing_step(spec, node.spec, (), spec.shape), (x.node, node))
         assign(x, node)
 
 
@@ -404,7 +206,7 @@ def is_ready_to_write(x: Array, value: Array) -> bool:
 
 def write_at_once(x: Array, index: Any, value: Array) -> None:
     """Do `x[index] = value` with NumPy, in place if nothing else can see the old elements."""
-    base, path = _base_and_path(x)
+    base, path = base_and_path(x)
     part = peek(value)
     if value.owner is base:
         part = part.copy()  # Or it would count as another reader.

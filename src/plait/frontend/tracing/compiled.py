@@ -18,9 +18,11 @@ from plait.frontend.tracing.signatures import Call
 from plait.frontend.tracing.writes import home_of, write_back
 from plait.ir import Region
 from plait.numpy.arrays import Array
-from plait.numpy.conversion import asarray, is_masked, node_of
+from plait.numpy.conversion import asarray
 from plait.numpy.data_types import dtype_of
-from plait.numpy.memory import check_writable_now, claim, copied, writing
+from plait.numpy.memory import check_writable_now, copied, writing
+from plait.numpy.operands import is_masked, node_of
+from plait.numpy.ownership import claim
 from plait.numpy.views import check_writable
 from plait.system import after_fork
 

@@ -28,10 +28,11 @@ from plait.frontend.tracing.writes import as_shared
 from plait.ir import Module, Rebuilder, Region, Value
 from plait.ir.equivalence import region_key
 from plait.numpy.arrays import Array
-from plait.numpy.conversion import is_labelled, node_of, to_numpy
+from plait.numpy.conversion import is_labelled
 from plait.numpy.data_types import PYTHON_SCALARS
 from plait.numpy.evaluation import block
 from plait.numpy.memory import value_of
+from plait.numpy.operands import node_of, to_numpy
 from plait.numpy.python_integers import TracedNumberError
 
 if TYPE_CHECKING:

@@ -20,8 +20,8 @@ from plait.frontend.tracing.trace import Traced, mutable_scalars, name_of, trace
 from plait.frontend.tracing.trees import flatten
 from plait.frontend.tracing.writes import is_in_c_order, is_misled
 from plait.numpy.arrays import Array
-from plait.numpy.binding import built_step
 from plait.numpy.memory import writing
+from plait.numpy.steps import built_step
 
 # So many traces of one signature compile in the numbers that they read. Later ones pass them to
 # the program, which then serves whatever those become.

@@ -22,9 +22,9 @@ from plait.frontend.lazy.nodes import Node
 from plait.frontend.lazy.traces import TracerError
 from plait.frontend.tracing.reads import FETCHERS, Reads, find_reads, is_library
 from plait.frontend.tracing.trace import name_of
-from plait.numpy.arrays import Array
+from plait.numpy.arrays import Array, settled
 from plait.numpy.devices import is_foreign_gpu_array
-from plait.numpy.memory import is_frozen, settled
+from plait.numpy.memory import is_frozen
 from plait.numpy.picks import unpicked
 from plait.system import collector_paused
 

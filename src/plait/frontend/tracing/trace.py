@@ -30,9 +30,10 @@ from plait.frontend.tracing.writes import is_mutable, write_back
 from plait.ir import Region, TensorType
 from plait.numpy.arrays import Array
 from plait.numpy.binding import call
-from plait.numpy.conversion import is_labelled, node_of
+from plait.numpy.conversion import is_labelled
 from plait.numpy.data_types import PYTHON_SCALARS, dtype_of
 from plait.numpy.devices import CUDA, default_device, is_foreign_gpu_array
+from plait.numpy.operands import node_of
 from plait.records import record
 
 

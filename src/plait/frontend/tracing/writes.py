@@ -17,12 +17,12 @@ from numpy.typing import NDArray
 from plait.errors import PlaitValueError
 from plait.frontend.lazy.evaluation import evaluate
 from plait.frontend.tracing.reads import find_reads
-from plait.numpy.arrays import Array
-from plait.numpy.conversion import borrowing
+from plait.numpy.arrays import Array, peek
 from plait.numpy.devices import is_foreign_gpu_array
 from plait.numpy.memory import check_writable_now
+from plait.numpy.operands import borrowing
 from plait.numpy.picks import unpicked
-from plait.numpy.views import is_contiguous, layout_of, peek, write
+from plait.numpy.views import is_contiguous, layout_of, write
 from plait.runtime.cuda import arrays as gpu_arrays
 from plait.runtime.cuda.device import gpu
 
