@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from plait.backend.kernel.loops import trips
-from plait.backend.kernel.nodes import Apply, Effect, Kernel, Load, Node, Reduce, Store
+from plait.backend.kernel.nodes import Apply, BufferId, Effect, Kernel, Load, Node, Reduce, Store
 from plait.backend.kernel.plan import Control, Launch, Library, Plan, reads
 from plait.dialects import stablehlo as hlo
 from plait.distributed.spmd.memory import bytes_of
@@ -85,7 +85,7 @@ def named_op(op: Op, places: Places) -> schema.NamedOp:
 def _written(step: Launch | Library) -> list[Value]:
     if isinstance(step, Library):
         return list(step.op.results)
-    return [step.buffers[number] for number in _elements_written(step.kernel) if number >= 0]
+    return [step.buffers[n] for n in _elements_written(step.kernel) if isinstance(n, int)]
 
 
 def _bytes_moved(launch: Launch) -> int:
@@ -93,14 +93,14 @@ def _bytes_moved(launch: Launch) -> int:
     total = 0
     for touched in _elements_read(launch.kernel), _elements_written(launch.kernel):
         for number, count in touched.items():
-            if number >= 0:
+            if isinstance(number, int):
                 type = launch.buffers[number].tensor
                 total += min(count, type.size) * type.element.dtype.itemsize
     return total
 
 
-def _elements_read(kernel: Kernel) -> Counter[int]:
-    counts: Counter[int] = Counter()
+def _elements_read(kernel: Kernel) -> Counter[BufferId]:
+    counts: Counter[BufferId] = Counter()
     for node in kernel.nodes():
         if isinstance(node, Load):
             counts[node.buffer] += trips(node.address.variables)
@@ -109,8 +109,8 @@ def _elements_read(kernel: Kernel) -> Counter[int]:
     return counts
 
 
-def _elements_written(kernel: Kernel) -> Counter[int]:
-    counts: Counter[int] = Counter()
+def _elements_written(kernel: Kernel) -> Counter[BufferId]:
+    counts: Counter[BufferId] = Counter()
     for store in kernel.stores:
         counts.update(dict.fromkeys(store.buffers, trips(store.address.variables)))
     return counts

@@ -17,7 +17,7 @@ from plait.backend.kernel.plan import (
     Library,
     Literal,
     Plan,
-    Step,
+    PlanStep,
     reads,
 )
 from plait.dialects import stablehlo as hlo
@@ -99,7 +99,7 @@ class _Block:
     def _of(self, values: Iterable[Value]) -> tuple[Buffer, ...]:
         return tuple([self.buffers[value] for value in values])
 
-    def _step(self, step: Step) -> None:
+    def _step(self, step: PlanStep) -> None:
         match step:
             case Launch():
                 self._launch(step)
@@ -134,7 +134,7 @@ class _Block:
         inputs = {n: self.buffers[x] for n, x in enumerate(launch.buffers) if x not in launch.makes}
         size = output.tensor.nbytes
         spare = {b: None for b in inputs.values() if b.nbytes == size and self._is_done(b)}
-        (store,) = [s for s in launch.kernel.stores if launch.buffers[s.buffers[0]] is output]
+        (store,) = [s for s in launch.kernel.stores if launch.value_of(s.buffers[0]) is output]
         if (
             not spare
             or launch.kernel.stages

@@ -48,9 +48,10 @@ class Run(Instruction):
         """Whether the kernel writes a buffer that it also reads."""
         if any(store.effect is Effect.COMBINE for store in self.kernel.stores):
             return True
-        written = {self.buffers[n].root for store in self.kernel.stores for n in store.buffers}
+        stored = [n for store in self.kernel.stores for n in store.buffers]
+        written = {self.buffers[n].root for n in stored if isinstance(n, int)}
         loads = [node for node in self.kernel.nodes() if isinstance(node, Load)]
-        numbers = [load.buffer for load in loads if load.buffer >= 0]  # The others are rings.
+        numbers = [load.buffer for load in loads if isinstance(load.buffer, int)]
         return any(self.buffers[number].root in written for number in numbers)
 
 

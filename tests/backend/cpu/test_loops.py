@@ -51,7 +51,7 @@ def schedule_of(name):
 
 
 def test_the_cost_model_turns_tiles_and_unrolls_short_axes():
-    assert schedule_of("transposed").turned and schedule_of("regrouped").turned
+    assert all(schedule_of(name).transposed_along for name in ("transposed", "regrouped"))
     assert [len(schedule_of(n).kernel.stores) for n in ("interleaved", "short rows")] == [3, 3]
 
 

@@ -45,7 +45,7 @@ def test_short_rows_are_reduced_side_by_side(rows, cut_for_threads):
 @pytest.mark.parametrize("rows", [16, 17, 19])
 def test_running_totals_share_a_loop(rows, override, calls_to, cut_for_threads):
     def across_no_lanes(kernel):
-        return schedule.Schedule(kernel, None, 1.0)
+        return schedule.NestSchedule(kernel, None, 1.0)
 
     override(schedule, _with_best_vector=across_no_lanes)
     cut_for_threads(3)

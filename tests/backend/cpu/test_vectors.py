@@ -40,13 +40,13 @@ def test_every_extent_is_finished_exactly(name, level, cut_for_threads, use_proc
 
 def test_a_tail_needs_no_mask_where_masks_are_slow(calls_to, use_processor):
     use_processor("avx2")
-    masked = calls_to(vectors.Run, "masked_trips")
+    masked = calls_to(vectors.Segment, "masked_trips")
     assert_matches_numpy(FORMS["rows"], whole_numbers(500, 28, dtype=np.int8))
     assert_matches_numpy(FORMS["turned"], whole_numbers(131, 259, dtype=np.int8))
     assert not masked
 
 
 def test_a_kernel_that_overwrites_its_input_repeats_no_trip(calls_to):
-    masked = calls_to(vectors.Run, "masked_trips")
+    masked = calls_to(vectors.Segment, "masked_trips")
     assert_matches_numpy(FORMS["in place"], whole_numbers(500, 37))
     assert masked

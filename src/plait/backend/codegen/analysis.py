@@ -8,10 +8,10 @@ from plait.backend.kernel.loops import all_indices
 from plait.backend.kernel.nodes import Load, Node, Reduce, Store, Within, walk
 from plait.index import Atom, Div, Index, Mod, Var
 
-SHORTEST_RUN = 6
-_SHORTEST_CUT_LOOP = 128  # In a shorter loop, masks test conditions more cheaply than runs do.
+_SHORTEST_SEGMENT = 6
+_SHORTEST_CUT_LOOP = 128  # In a shorter loop, masks test conditions more cheaply than segments do.
 
-# What stays the same along a run of a loop's trips: a quotient or a condition.
+# What stays the same along a segment of a loop's trips: a quotient or a condition.
 Steady = Div | Within
 
 
@@ -103,8 +103,8 @@ def _atom_slope(atom: Atom, variable: Var | None, steady: Container[Steady]) -> 
 def steady_parts(roots: Iterable[Node], variable: Var, known: frozenset[Var]) -> dict[Steady, int]:
     """The quotients and conditions that seldom change along a loop, and their arguments' slopes.
 
-    Cutting the loop wherever one of them changes leaves runs in which every index is affine. That
-    is how reshapes, rolls and padding come to be read with plain vector loads.
+    Cutting the loop wherever one of them changes leaves segments in which every index is affine.
+    That is how reshapes, rolls and padding come to be read with plain vector loads.
     """
     nodes = list(varying(roots, variable))
     known |= {variable}
@@ -113,7 +113,11 @@ def steady_parts(roots: Iterable[Node], variable: Var, known: frozenset[Var]) ->
     found: dict[Steady, int] = {}
     for quotient in sorted(quotients, key=lambda atom: atom.depth):
         step = slope(quotient.argument, variable, found)
-        if step and quotient.variables <= known and quotient.divisor >= SHORTEST_RUN * abs(step):
+        if (
+            step
+            and quotient.variables <= known
+            and quotient.divisor >= _SHORTEST_SEGMENT * abs(step)
+        ):
             found[quotient] = step
     for node in nodes if variable.extent >= _SHORTEST_CUT_LOOP else ():
         is_known = node.variables <= known

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from plait.backend.codegen import elements
 from plait.backend.codegen.analysis import needed_before
-from plait.backend.codegen.elements.machine import multiply_add
+from plait.backend.codegen.elements.intrinsics import multiply_add
 from plait.backend.codegen.llvm import Code, Val
 from plait.backend.kernel.nodes import (
     CONTRACTS,

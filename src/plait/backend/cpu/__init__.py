@@ -36,4 +36,6 @@ def generate(kernel: Kernel, target: Target, threads: int, is_in_place: bool) ->
     if tiling := tile_product(kernel, target, threads):
         return emit_matrix_kernel(tiling, target, is_in_place)
     schedule = schedule_nest(kernel)
-    return (emit_transposing if schedule.turned else emit_nest)(schedule, target, is_in_place)
+    return (emit_transposing if schedule.transposed_along else emit_nest)(
+        schedule, target, is_in_place
+    )

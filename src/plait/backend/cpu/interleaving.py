@@ -156,7 +156,7 @@ def transposed_square(rows: Sequence[Val]) -> list[Val]:
 
 
 def _transposed(rows: Sequence[Val]) -> list[Val]:
-    """Turn each square that lies side by side in the vectors, by swapping ever smaller blocks."""
+    """Transpose the squares that lie side by side in the vectors, by swapping smaller blocks."""
     code, lanes, rows = rows[0].code, rows[0].lanes, list(rows)
     block = len(rows) // 2
     while block:

@@ -25,7 +25,7 @@ from plait.backend.kernel.nodes import (
     substitute,
     write,
 )
-from plait.backend.kernel.plan import Control, Launch, Plan, Step, reads
+from plait.backend.kernel.plan import Control, Launch, LayoutCopy, Plan, PlanStep, reads
 from plait.dialects import stablehlo as hlo
 from plait.index import Index, linearise
 from plait.ir import TensorType, Value
@@ -39,7 +39,7 @@ _LEAST_GAIN = 1.5
 
 def fit_to_caches(plan: Plan, target: Target, is_repeated: bool = False) -> Plan:
     fixed = plan.captures if is_repeated else ()
-    steps: list[Step] = []
+    steps: list[PlanStep] = []
     for step in plan.steps:
         if isinstance(step, Control):
             steps += _fitted_control(step, target)
@@ -50,23 +50,18 @@ def fit_to_caches(plan: Plan, target: Target, is_repeated: bool = False) -> Plan
     return replace(plan, steps=tuple(join_stencils(steps, plan.region.results)))
 
 
-def _fitted_control(control: Control, target: Target) -> list[Step]:
+def _fitted_control(control: Control, target: Target) -> list[PlanStep]:
     """What a loop would copy on every trip is copied once, before it."""
     is_loop = control.op.kind is hlo.WHILE
     before: list[Launch] = []
     plans = []
     for plan in [fit_to_caches(plan, target, is_loop) for plan in control.plans]:
-        launches = [step for step in plan.steps if is_loop and isinstance(step, Launch)]
-        copies = [x for x in launches if _is_copy(x) and {*reads(x)} <= {*plan.captures}]
+        launches = [step for step in plan.steps if is_loop and isinstance(step, LayoutCopy)]
+        copies = [x for x in launches if {*reads(x)} <= {*plan.captures}]
         steps = tuple([step for step in plan.steps if step not in copies])
         plans.append(Plan(plan.region, steps, (*plan.captures, *(x.makes[0] for x in copies))))
         before += copies
     return [*before, replace(control, plans=tuple(plans))]
-
-
-def _is_copy(launch: Launch) -> bool:
-    """Of the launches that make a value, only those of `_copied` compute no op."""
-    return bool(launch.makes) and not launch.ops
 
 
 def _with_copies(launch: Launch, target: Target, fixed: Collection[Value]) -> list[Launch]:
@@ -77,7 +72,7 @@ def _with_copies(launch: Launch, target: Target, fixed: Collection[Value]) -> li
     if sides := sides_of(simple.kernel, target):
         copied = _right_in_panels(simple, sides, target, fixed) or _left_in_rows(simple, sides)
     else:
-        copied = _turned_for_lanes(simple)
+        copied = _transposed_for_lanes(simple)
     return copied or [launch]
 
 
@@ -109,7 +104,7 @@ def _right_in_panels(
     width = tile_of(sides, target)[1]
     width = column.extent if column.extent % width else width
     is_in_order = width == column.extent and is_consecutive(right, column)
-    if launch.buffers[right.buffer] not in fixed or is_in_order or _would_grow(launch, right):
+    if launch.value_of(right.buffer) not in fixed or is_in_order or _would_grow(launch, right):
         return []
     halves, (panel, inner) = loops_over([column.extent // width, width], kernel.loops + summed)
     factor, *stores = substitute([right, *kernel.stores], {column: panel * width + inner})
@@ -121,7 +116,7 @@ def _right_in_panels(
     return _copied(split, factor, (*order, halves[-1]), "a product in a loop reads it in panels")
 
 
-def _turned_for_lanes(launch: Launch) -> list[Launch]:
+def _transposed_for_lanes(launch: Launch) -> list[Launch]:
     """An input that is read many times, across its rows, is transposed if that is quicker."""
     best: list[Launch] = []
     least = 0.0
@@ -157,7 +152,7 @@ def _is_plain(node: Node) -> TypeGuard[Load]:
 
 def _would_grow(launch: Launch, load: Load) -> bool:
     """Whether a copy would repeat elements, as one of a convolution's windows would."""
-    return trips(load.variables) > launch.buffers[load.buffer].tensor.size
+    return trips(load.variables) > launch.value_of(load.buffer).tensor.size
 
 
 def _copied(launch: Launch, load: Load, loops: Loops, reason: str) -> list[Launch]:
@@ -168,6 +163,6 @@ def _copied(launch: Launch, load: Load, loops: Loops, reason: str) -> list[Launc
     in_copy = Load(load.element, len(launch.buffers), address, TRUE)
     kernel = with_nodes_replaced(launch.kernel, lambda node: in_copy if node is load else node)
     return [
-        Launch(copier, (copy, launch.buffers[load.buffer]), (copy,), (), (reason,)),
+        LayoutCopy(copier, (copy, launch.value_of(load.buffer)), (copy,), (), (reason,)),
         replace(launch, kernel=kernel, buffers=(*launch.buffers, copy)),
     ]

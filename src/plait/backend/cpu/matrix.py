@@ -17,15 +17,15 @@ from plait.backend.codegen.folding import State
 from plait.backend.codegen.llvm import Val
 from plait.backend.codegen.target import Target
 from plait.backend.cpu import memory
-from plait.backend.cpu.scope import Row, Scope
+from plait.backend.cpu.scope import SavedRow, Scope
 from plait.backend.cpu.sides import is_consecutive
 from plait.backend.cpu.stores import emit_stores
 from plait.backend.cpu.streams import LINE_BYTES, LONG_STRIDE_BYTES, fetch, streams_of
 from plait.backend.cpu.tiling import Tiling, tile_rows
-from plait.backend.cpu.transposing import square_size, turn_strip
-from plait.backend.cpu.unit import Bounds, Cut, KernelCode, KernelText
+from plait.backend.cpu.transposing import square_size, transpose_strip
+from plait.backend.cpu.unit import Bounds, Chunks, KernelCode, KernelText
 from plait.backend.cpu.values import evaluate, hoist
-from plait.backend.cpu.vectors import Run, Width, store_width, vector_loop
+from plait.backend.cpu.vectors import Segment, Width, store_width, vector_loop
 from plait.backend.kernel.loops import merge_last_loops, trips
 from plait.backend.kernel.nodes import Load, Loops, Node, Reduced, walk
 from plait.index import Var
@@ -46,10 +46,10 @@ class _Tile(NamedTuple):
 
 
 def emit_matrix_kernel(tiling: Tiling, target: Target, is_in_place: bool) -> KernelText:
-    return _Matrix(tiling, target, is_in_place).emit()
+    return _MatrixEmitter(tiling, target, is_in_place).emit()
 
 
-class _Matrix:
+class _MatrixEmitter:
     def __init__(self, tiling: Tiling, target: Target, is_in_place: bool) -> None:
         self.tiling = t = tiling
         self.code = code = KernelCode(target, walk(t.stores), is_in_place=is_in_place)
@@ -65,7 +65,7 @@ class _Matrix:
         t, code = self.tiling, self.code
         if t.packs and t.column.extent < t.width:
             self._clear(self.panel, t.depth)  # Stray subnormals would be slow.
-        rows, columns = Cut(t.row.extent, t.block_rows), Cut(t.column.extent, t.block_columns)
+        rows, columns = Chunks(t.row.extent, t.block_rows), Chunks(t.column.extent, t.block_columns)
 
         def task(*counters: Val) -> None:
             scope = Scope(code)
@@ -140,7 +140,7 @@ class _Matrix:
         elif t.cut_trips == extent:
             body(scope, code.whole(extent))
         else:
-            cut = Cut(extent, t.cut_trips)
+            cut = Chunks(extent, t.cut_trips)
             code.loop(*code.whole(cut.parts), 1, lambda n: body(scope, cut.bounds(code, n)))
 
     def _each_step(
@@ -176,7 +176,7 @@ class _Matrix:
         is_deep = 2 * loops[-1].extent >= self.lanes
 
         def copy(scope: Scope, row: Val, state: State) -> State:
-            target = Row(t.column, code.offset(self._row(self.panel, row), -left, self.scalar))
+            target = SavedRow(t.column, code.offset(self._row(self.panel, row), -left, self.scalar))
             memory.write_row(scope, target, evaluate(scope, [t.right])[0], t.right.element)
             return state
 
@@ -192,23 +192,23 @@ class _Matrix:
             self._pack_transposed(scope, part, left)
         else:  # The columns are irregular, as an image's pixels are, so each strip is found once.
             hoist(scope, [t.right], t.column)
-            run = Run(scope, t.column, left, left + count, {})
-            vector_loop(run, Width(0, self.lanes), [t.right], copy_strip)
+            segment = Segment(scope, t.column, left, left + count, {})
+            vector_loop(segment, Width(0, self.lanes), [t.right], copy_strip)
 
     def _pack_transposed(self, scope: Scope, part: Bounds, left: Val) -> None:
         t, code = self.tiling, self.code
         *outer, last = t.product.loops[t.cut :]
         start, stop = code.whole(last.extent) if outer else part
-        shortest = last.extent if outer else Cut(last.extent, t.cut_trips).shortest
+        shortest = last.extent if outer else Chunks(last.extent, t.cut_trips).shortest
 
         def strip(column: Val) -> None:
             def step(scope: Scope, row: Val, state: State) -> State:
                 def place(counter: Val) -> Val:
-                    line = self._row(self.panel, row * last.extent + (counter - start))
-                    return code.offset(line, column, self.scalar)
+                    target = self._row(self.panel, row * last.extent + (counter - start))
+                    return code.offset(target, column, self.scalar)
 
-                rows = Run(scope, last, start, stop, {})
-                turn_strip(rows, shortest, t.right, t.column, left + column, place)
+                rows = Segment(scope, last, start, stop, {})
+                transpose_strip(rows, shortest, t.right, t.column, left + column, place)
                 return state
 
             self._each_step(scope, tuple(outer), part, step)
@@ -246,10 +246,10 @@ class _Matrix:
 
         def step(scope: Scope, row: Val, totals: State) -> State:
             if t.packs:
-                line = code.load(self._row(self.panel, row), self.scalar, t.width)
+                right = code.load(self._row(self.panel, row), self.scalar, t.width)
             else:
-                (line,) = evaluate(self._across_panel(scope, tile.left), [t.right])
-            rights = [code.shuffle(line, range(x, x + self.lanes)) for x in starts]
+                (right,) = evaluate(self._across_panel(scope, tile.left), [t.right])
+            rights = [code.shuffle(right, range(x, x + self.lanes)) for x in starts]
             self._fetch_below(scope, rows, loops[-1])
             lefts = (evaluate(scope, [x])[0].splat(self.lanes) for x in rows)
             pairs = ((x, y) for x in lefts for y in rights)
@@ -264,7 +264,7 @@ class _Matrix:
             code.store(total, place)
 
     def _fetch_below(self, scope: Scope, rows: Sequence[Node], last: Var) -> None:
-        """If each step of the sum reads a new line of the left factor, fetch a later tile's."""
+        """Prefetch a later tile's left factor, if each step of the sum reads a new cache line."""
         if isinstance(lowest := rows[-1], Load) and self.tiling.height < self.tiling.row.extent:
             stride = abs(slope(lowest.address, last) or 0) * self.itemsize
             if stride >= LONG_STRIDE_BYTES and streams_of([lowest]):
@@ -287,15 +287,15 @@ class _Matrix:
         self._fetch_tile(scope, tile.top + t.height, tile.left)
         # Where the sum of row 0 and column 0 would be, if the tile reached so far.
         origin = code.offset(self._row(tile.sums, -tile.top), -tile.left, self.scalar)
-        shortest = Cut(t.column.extent, t.width).shortest
+        shortest = Chunks(t.column.extent, t.width).shortest
 
         def row(counter: Val) -> None:
             inner = scope.inside(t.row, counter)
-            inner.rows[Reduced(t.product, 0)] = Row(t.column, self._row(origin, counter))
+            inner.rows[Reduced(t.product, 0)] = SavedRow(t.column, self._row(origin, counter))
             hoist(inner, t.stores, t.column)
             width = store_width(inner, t.stores, t.column, shortest).dividing(t.width)
-            run = Run(inner, t.column, *tile.columns, {})
-            vector_loop(run, width, t.stores, lambda scope: emit_stores(scope, t.stores))
+            segment = Segment(inner, t.column, *tile.columns, {})
+            vector_loop(segment, width, t.stores, lambda scope: emit_stores(scope, t.stores))
 
         code.loop(*tile.rows, 1, row)
 

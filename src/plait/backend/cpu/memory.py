@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Sequence
 
 from plait.backend.codegen.elements import from_memory, memory_scalar, to_memory
-from plait.backend.codegen.elements.machine import has_avx512
+from plait.backend.codegen.elements.intrinsics import has_avx512
 from plait.backend.codegen.llvm import Val, bits_of
 from plait.backend.cpu.interleaving import (
     MOST_FIELDS,
@@ -15,9 +15,9 @@ from plait.backend.cpu.interleaving import (
     read_pixels,
     write_fields,
 )
-from plait.backend.cpu.scope import Row, Scope
+from plait.backend.cpu.scope import SavedRow, Scope
 from plait.backend.cpu.unit import ZERO_BYTES
-from plait.backend.kernel.nodes import Load
+from plait.backend.kernel.nodes import BufferId, Load
 from plait.index import Index
 from plait.ir import ElementType
 
@@ -49,7 +49,7 @@ def _is_widened_pixel(scope: Scope, load: Load) -> bool:
 
 def _read_along(
     scope: Scope,
-    buffer: int,
+    buffer: BufferId,
     address: Index,
     element: ElementType,
     guard: Val | None,
@@ -67,7 +67,9 @@ def _read_along(
     return [from_memory(_reversed(x) if step < 0 else x, element) for x in values]
 
 
-def read(scope: Scope, buffer: int, address: Index, element: ElementType, guard: Val | None) -> Val:
+def read(
+    scope: Scope, buffer: BufferId, address: Index, element: ElementType, guard: Val | None
+) -> Val:
     """The element in each lane. Where `guard` is false, no memory of the buffer is touched."""
     code, scalar, step = scope.code, memory_scalar(element), scope.slope(address)
     if step in (1, -1):
@@ -83,7 +85,12 @@ def read(scope: Scope, buffer: int, address: Index, element: ElementType, guard:
 
 
 def write(
-    scope: Scope, buffer: int, address: Index, value: Val, element: ElementType, guard: Val | None
+    scope: Scope,
+    buffer: BufferId,
+    address: Index,
+    value: Val,
+    element: ElementType,
+    guard: Val | None,
 ) -> None:
     code, step = scope.code, scope.slope(address)
     lanes, mask = (1, None) if step == 0 else (scope.lanes, scope.mask)
@@ -109,27 +116,27 @@ def write(
 
 
 def write_record(
-    scope: Scope, buffer: int, address: Index, values: Sequence[Val], element: ElementType
+    scope: Scope, buffer: BufferId, address: Index, values: Sequence[Val], element: ElementType
 ) -> None:
     """Write `values[n]` at `address + n`, where the address moves by `len(values)` a lane."""
     fields = [to_memory(value, element).splat(scope.lanes) for value in values]
     write_fields(pointer_to(scope, buffer, address, fields[0].scalar), fields, scope.mask)
 
 
-def read_row(scope: Scope, row: Row, element: ElementType) -> Val:
+def read_row(scope: Scope, row: SavedRow, element: ElementType) -> Val:
     scalar = memory_scalar(element)
     lanes, mask = (scope.lanes, scope.mask) if row.variable is scope.vector else (1, None)
     pointer = scope.code.offset(row.pointer, scope.counters[row.variable], scalar)
     return from_memory(scope.code.load(pointer, scalar, lanes, mask), element)
 
 
-def write_row(scope: Scope, row: Row, value: Val, element: ElementType) -> None:
+def write_row(scope: Scope, row: SavedRow, value: Val, element: ElementType) -> None:
     stored = to_memory(value, element).splat(scope.lanes)
     pointer = scope.code.offset(row.pointer, scope.counters[row.variable], stored.scalar)
     scope.code.store(stored, pointer, None if row.is_padded else scope.mask)
 
 
-def pointer_to(scope: Scope, buffer: int, address: Index, scalar: str) -> Val:
+def pointer_to(scope: Scope, buffer: BufferId, address: Index, scalar: str) -> Val:
     """The first lane's address. Neighbours share all of it but a constant displacement."""
     code = scope.code
     pointer = code.buffer(buffer)
@@ -138,12 +145,12 @@ def pointer_to(scope: Scope, buffer: int, address: Index, scalar: str) -> Val:
     return code.offset(pointer, address.constant - code.origin(buffer), scalar)
 
 
-def _lowest(scope: Scope, buffer: int, address: Index, scalar: str, step: int) -> Val:
+def _lowest(scope: Scope, buffer: BufferId, address: Index, scalar: str, step: int) -> Val:
     return pointer_to(scope, buffer, address + min(0, step) * (scope.lanes - 1), scalar)
 
 
 def _lane_by_lane(
-    scope: Scope, buffer: int, address: Index, scalar: str, mask: Val | None
+    scope: Scope, buffer: BufferId, address: Index, scalar: str, mask: Val | None
 ) -> list[Val]:
     """Each lane's address, if they are evenly spaced and no instruction takes them all at once.
 
@@ -156,7 +163,7 @@ def _lane_by_lane(
     return [scope.code.offset(first, lane * step, scalar) for lane in range(scope.lanes)]
 
 
-def _each_lane(scope: Scope, buffer: int, address: Index, scalar: str) -> Val:
+def _each_lane(scope: Scope, buffer: BufferId, address: Index, scalar: str) -> Val:
     code, step = scope.code, scope.slope(address)
     if step is not None and abs(step) * scope.lanes < 1 << 31:
         steps = code.vector([lane * step for lane in range(scope.lanes)], "i32")

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from plait.backend.codegen.llvm import Val
 from plait.backend.codegen.target import Target
-from plait.backend.cpu.schedule import Schedule, worth_keeping
+from plait.backend.cpu.schedule import NestSchedule, worth_keeping
 from plait.backend.cpu.scope import Scope
 from plait.backend.cpu.stores import emit_stores
 from plait.backend.cpu.streams import ALONG_ROWS, fetch_for, uncached_results
-from plait.backend.cpu.unit import MOST_TASK_CYCLES, Bounds, Cut, KernelCode, KernelText
+from plait.backend.cpu.unit import MOST_TASK_CYCLES, Bounds, Chunks, KernelCode, KernelText
 from plait.backend.cpu.values import hoist
-from plait.backend.cpu.vectors import MOST_LANES, Run, store_width, vector_loop
+from plait.backend.cpu.vectors import MOST_LANES, Segment, store_width, vector_loop
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import Effect, Loops, Reduce, Store
 from plait.index import ceil_div
@@ -23,7 +23,7 @@ _LEAST_HOT_CYCLES = 400.0  # A kernel that takes less is compiled to be short, n
 _LEAST_CYCLES_PER_REPEAT = 16
 
 
-def emit_nest(schedule: Schedule, target: Target, is_in_place: bool) -> KernelText:
+def emit_nest(schedule: NestSchedule, target: Target, is_in_place: bool) -> KernelText:
     kernel = schedule.kernel
     is_hot = schedule.cycles > _LEAST_HOT_CYCLES
     code = KernelCode(target, kernel.nodes(), is_in_place=is_in_place, is_hot=is_hot)
@@ -36,7 +36,7 @@ def emit_nest(schedule: Schedule, target: Target, is_in_place: bool) -> KernelTe
     return code.done(1, schedule.cycles)
 
 
-def _shared_loops(schedule: Schedule) -> Loops:
+def _shared_loops(schedule: NestSchedule) -> Loops:
     """The outer loops whose trips make the tasks."""
     kernel, loops = schedule.kernel, schedule.kernel.loops
     reduces = [node for node in kernel.nodes() if isinstance(node, Reduce)]
@@ -52,13 +52,13 @@ def _shared_loops(schedule: Schedule) -> Loops:
     return loops
 
 
-def _emit_tasks(scope: Scope, schedule: Schedule, shared: Loops) -> int:
+def _emit_tasks(scope: Scope, schedule: NestSchedule, shared: Loops) -> int:
     """A task is a trip of the last shared loop, or a block of trips if it fills the lanes."""
     code, (*outer, last) = scope.code, shared
     block = MOST_LANES if last is schedule.vector else 1
     # To end without a mask, the last block must fill a whole trip, or at least one register.
     least = block if last.extent >= _MANY_BLOCKS * block else ceil_div(block, 4)
-    cut = Cut(last.extent, block, least)
+    cut = Chunks(last.extent, block, least)
     hoist(scope, schedule.kernel.stores, last)
 
     def neighbours(task: Val) -> list[Val]:
@@ -77,7 +77,7 @@ def _emit_tasks(scope: Scope, schedule: Schedule, shared: Loops) -> int:
 
 
 def emit_loops(
-    scope: Scope, schedule: Schedule, bounds: Bounds | None = None, shortest: int = 0
+    scope: Scope, schedule: NestSchedule, bounds: Bounds | None = None, shortest: int = 0
 ) -> None:
     """The loops that `scope` is not inside yet. `bounds` cuts the first to `shortest` or more."""
     code, vector = scope.code, schedule.vector
@@ -101,7 +101,7 @@ def emit_loops(
         if variable is vector:
             fewest = shortest if bounds else variable.extent
             width = store_width(scope, inner, variable, fewest)
-            vector_loop(Run(scope, variable, start, stop, {}), width, inner, body)
+            vector_loop(Segment(scope, variable, start, stop, {}), width, inner, body)
         else:
             code.loop(start, stop, 1, lambda counter: body(scope.inside(variable, counter)))
 

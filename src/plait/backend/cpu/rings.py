@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 from plait.backend.cpu.streams import LINE_BYTES
 from plait.backend.kernel.loops import with_nodes_replaced
-from plait.backend.kernel.nodes import TRUE, Kernel, Load, Node, Store, walk, write
+from plait.backend.kernel.nodes import TRUE, BufferId, Kernel, Load, Node, Store, walk, write
 from plait.index import Index
 
 
 class Reach(NamedTuple):
-    """Row r of the last step depends on rows `r + before` to `r + after` of this one."""
+    """Row r of the last stage depends on rows `r + before` to `r + after` of this one."""
 
     before: int
     after: int
 
 
-class Ring(NamedTuple):
+class RingShape(NamedTuple):
     rows: int
     row_size: int
     itemsize: int
@@ -35,12 +35,12 @@ class Ring(NamedTuple):
 
 
 class Rings(NamedTuple):
-    reaches: list[Reach]  # Of the stages, and then of the last step.
-    rings: dict[int, Ring]  # By buffer.
+    reaches: list[Reach]  # Of the stages, and then of the last stage.
+    rings: dict[BufferId, RingShape]
 
     @property
     def overlap(self) -> int:
-        """How many rows are computed before the last step can start."""
+        """How many rows are computed before the last stage can start."""
         return max(reach.after - reach.before for reach in self.reaches)
 
 
@@ -66,16 +66,16 @@ def plan_rings(kernel: Kernel) -> Rings | None:
                 return None
             oldest = [reach.after + offset.low for used, reach, offset in uses if used == number]
             rows = after - min(oldest, default=after) + 1
-            rings[number] = Ring(rows, size, store.element.dtype.itemsize)
+            rings[number] = RingShape(rows, size, store.element.dtype.itemsize)
         readers.insert(0, (stage, Reach(before, after)))
     return Rings([reach for _, reach in readers], rings)
 
 
-def _row_offset(address: Index, step: Kernel, row_size: int) -> Index:
-    return (address - Index.of(step.loops[0]) * row_size) // row_size
+def _row_offset(address: Index, stage: Kernel, row_size: int) -> Index:
+    return (address - Index.of(stage.loops[0]) * row_size) // row_size
 
 
-def in_rings(step: Kernel, rings: Mapping[int, Ring]) -> Kernel:
+def in_rings(stage: Kernel, rings: Mapping[BufferId, RingShape]) -> Kernel:
     """Any address in a ring is safe to read, so loads need no guard."""
 
     def moved(node: Node) -> Node:
@@ -85,4 +85,4 @@ def in_rings(step: Kernel, rings: Mapping[int, Ring]) -> Kernel:
             return write(number, rings[number].place(node.address), node.values[0])
         return node
 
-    return with_nodes_replaced(step, moved)
+    return with_nodes_replaced(stage, moved)

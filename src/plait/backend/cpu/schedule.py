@@ -12,7 +12,7 @@ from plait.backend.cpu.interleaving import MOST_FIELDS, MOST_SHUFFLED_FIELDS
 from plait.backend.cpu.unit import MOST_TASK_CYCLES
 from plait.backend.kernel import costs
 from plait.backend.kernel.loops import (
-    regroupings,
+    reshaped_nests,
     several_at_once,
     simplify_loops,
     trips,
@@ -33,15 +33,17 @@ _FEWEST_ROWS, _LONG_ROW = 32, 128
 _LEAST_KEPT_COST, _LONGEST_KEPT_ROW = 6.0, 8192
 
 
-class Schedule(NamedTuple):
+class NestSchedule(NamedTuple):
     kernel: Kernel
     vector: Var | None  # With none, reductions may still fill the lanes with their own loops.
     cycles: float
-    turned: Var | None = None  # The loop along which some loads run, if tiles are transposed.
+    transposed_along: Var | None = (
+        None  # If tiles are transposed, the loop that their loads follow.
+    )
 
 
 @functools.lru_cache(16)  # Choosing an input's layout asks first.
-def schedule_nest(kernel: Kernel) -> Schedule:
+def schedule_nest(kernel: Kernel) -> NestSchedule:
     best = _with_best_vector(kernel)
     for other in _alternatives(kernel) if best.cycles > _LEAST_TUNED_COST else ():
         if other.cycles * _LEAST_GAIN < best.cycles:
@@ -49,7 +51,7 @@ def schedule_nest(kernel: Kernel) -> Schedule:
     return _with_rows_side_by_side(best)
 
 
-def _with_rows_side_by_side(schedule: Schedule) -> Schedule:
+def _with_rows_side_by_side(schedule: NestSchedule) -> NestSchedule:
     """Each step of a short row's reduction, or of a running total, waits for the one before."""
     kernel, nodes = schedule.kernel, schedule.kernel.nodes()
     reduces = [x for x in nodes if isinstance(x, Reduce) and schedule.vector not in x.variables]
@@ -68,7 +70,7 @@ def _with_rows_side_by_side(schedule: Schedule) -> Schedule:
     return schedule._replace(kernel=several_at_once(kernel, rows[-1], count))
 
 
-def _alternatives(kernel: Kernel) -> Iterator[Schedule]:
+def _alternatives(kernel: Kernel) -> Iterator[NestSchedule]:
     flat = unroll_reductions(kernel, _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES)
     if flat != kernel:
         flat = simplify_loops(flat)
@@ -85,8 +87,8 @@ def _alternatives(kernel: Kernel) -> Iterator[Schedule]:
         and not flat.ordered
         and not any(isinstance(node, Reduce) for node in nodes)
     ):
-        for regrouped in (flat, *regroupings(flat)):
-            yield from _transposings(regrouped)
+        for nest in (flat, *reshaped_nests(flat)):
+            yield from _transposings(nest)
 
 
 def _can_unroll(kernel: Kernel, unrolled: Loops) -> bool:
@@ -104,7 +106,7 @@ def _size(node: Node) -> float:
     return max(1.0, costs.op_cost(node.kind, node.element)) if isinstance(node, Apply) else 1.0
 
 
-def _transposings(kernel: Kernel) -> Iterator[Schedule]:
+def _transposings(kernel: Kernel) -> Iterator[NestSchedule]:
     *rows, column = kernel.loops
     if any(store.variables != frozenset(kernel.loops) for store in kernel.stores):
         return
@@ -113,7 +115,7 @@ def _transposings(kernel: Kernel) -> Iterator[Schedule]:
         if loads and min(row.extent, column.extent) >= LANES // 2:
             cycles = nest_cost(kernel.stores, kernel.loops, column)
             saved = sum(load_cost(x, column, (), Neighbours(loads)) - _TURN for x in loads)
-            yield Schedule(kernel, column, cycles - saved * repeats(kernel.loops, column), row)
+            yield NestSchedule(kernel, column, cycles - saved * repeats(kernel.loops, column), row)
 
 
 def transposed_loads(kernel: Kernel, column: Var, row: Var) -> list[Load]:
@@ -130,9 +132,9 @@ def transposed_loads(kernel: Kernel, column: Var, row: Var) -> list[Load]:
     return [load for load in loads if load.element.bits <= 64][:_MOST_TRANSPOSED_LOADS]
 
 
-def _with_best_vector(kernel: Kernel) -> Schedule:
+def _with_best_vector(kernel: Kernel) -> NestSchedule:
     choices = [*[v for v in reversed(kernel.loops) if _may_fill_lanes(kernel, v)][:3], None]
-    options = [Schedule(kernel, v, nest_cost(kernel.stores, kernel.loops, v)) for v in choices]
+    options = [NestSchedule(kernel, v, nest_cost(kernel.stores, kernel.loops, v)) for v in choices]
     best, trip_by_trip = min(options, key=lambda option: option.cycles), options[-1]
     # A task has at least a vector of trips. If those are very long, single trips stop sooner.
     is_long = best.cycles > MOST_TASK_CYCLES / 4 * trips(kernel.loops)

@@ -20,7 +20,7 @@ from plait.ir import Kind
 _NARROW_INDEX = 1 << 30  # Vectors of indices below this are 32 bits wide.
 
 
-class Row(NamedTuple):
+class SavedRow(NamedTuple):
     """A node's values along a loop, saved in memory."""
 
     variable: Var
@@ -38,7 +38,7 @@ class Scope:
         self.mask: Val | None = None  # The lanes that are real trips; None for all.
         self.steady: dict[Steady, Val] = {}
         self.values: dict[Node, Val] = {}
-        self.rows: dict[Node, Row] = {}
+        self.rows: dict[Node, SavedRow] = {}
         self._scalars: dict[Index | Atom, Val] = {}
         self._vectors: dict[Atom, Val] = {}
 

@@ -17,7 +17,7 @@ from plait.index import Var, ceil_div
 
 MOST_BLOCK_ROWS = 512  # That share one packing of a panel.
 _FEWEST_COLUMNS = 8
-_FEWEST_TURNED_ROWS = 4  # With fewer, columns that are not the result's last loop never pay.
+_FEWEST_TRANSPOSED_ROWS = 4  # With fewer, columns that are not the result's last loop never pay.
 
 # Cycles for one vector: to move it, by how its elements lie,
 _COPY, _COPY_IN_RUNS, _TURN, _GATHER, _SCATTER = 3.0, 9.0, 8.0, 20.0, 60.0
@@ -55,7 +55,7 @@ def sides_of(kernel: Kernel, target: Target) -> Sides | None:
     for position, side in itertools.product(reversed(range(len(loops))), (0, 1)):
         rows = own[1 - side]
         run = tuple(itertools.takewhile(own[side].__contains__, loops[position::-1]))[::-1]
-        if position == len(loops) - 1 or trips(rows) >= _FEWEST_TURNED_ROWS:
+        if position == len(loops) - 1 or trips(rows) >= _FEWEST_TRANSPOSED_ROWS:
             wide = [x for x in dict.fromkeys([run[-1:], run]) if trips(x) >= _FEWEST_COLUMNS]
             options += [Sides(product, rows, columns, side, lanes) for columns in wide]
     return min(options, key=lambda sides: _cost(kernel, sides), default=None)

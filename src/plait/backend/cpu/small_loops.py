@@ -8,7 +8,7 @@ from typing import NamedTuple
 from plait.backend.codegen.llvm import Val
 from plait.backend.codegen.target import Target
 from plait.backend.cpu.nest import emit_loops
-from plait.backend.cpu.schedule import Schedule, schedule_nest, worth_keeping
+from plait.backend.cpu.schedule import NestSchedule, schedule_nest, worth_keeping
 from plait.backend.cpu.scope import Scope
 from plait.backend.cpu.unit import KernelCode, KernelText
 from plait.backend.kernel.loops import simplify_loops, trips
@@ -71,7 +71,7 @@ def _is_small(kernel: Kernel) -> bool:
     return trips(kernel.loops) * max(inner, default=1) <= _MOST_ELEMENTS
 
 
-def _emit(code: KernelCode, schedule: Schedule, addresses: Sequence[Val]) -> None:
+def _emit(code: KernelCode, schedule: NestSchedule, addresses: Sequence[Val]) -> None:
     for number, address in enumerate(addresses):
         code.place(number, address)
     emit_loops(Scope(code, worth_keeping(schedule.kernel)), schedule)

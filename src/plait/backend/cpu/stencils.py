@@ -10,36 +10,44 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from plait.backend.codegen.llvm import Val
 from plait.backend.codegen.target import Target
 from plait.backend.cpu.nest import emit_loops
-from plait.backend.cpu.rings import Ring, in_rings, plan_rings
+from plait.backend.cpu.rings import RingShape, in_rings, plan_rings
 from plait.backend.cpu.schedule import schedule_nest, worth_keeping
 from plait.backend.cpu.scope import Scope
-from plait.backend.cpu.unit import Cut, KernelCode, KernelText
+from plait.backend.cpu.unit import Chunks, KernelCode, KernelText
 from plait.backend.kernel.loops import simplify_loops, trips, with_nodes_replaced
-from plait.backend.kernel.nodes import Effect, Kernel, Load, Node, Reduce, Store
-from plait.backend.kernel.plan import Alias, Launch, Step, reads
+from plait.backend.kernel.nodes import (
+    BufferId,
+    Effect,
+    Kernel,
+    Load,
+    Node,
+    Reduce,
+    RingBuffer,
+    Store,
+)
+from plait.backend.kernel.plan import Alias, Launch, PlanStep, reads
 from plait.index import ceil_div
 from plait.ir import Value
 from plait.system import cache_bytes
 
-_MOST_STEPS = 12
+_MOST_JOINED = 12
 _MOST_RING_BYTES = 768 << 10  # They live on the stack.
 _SHORTEST_ROW = 64
 _LEAST_ROWS_PER_EXTRA = 12  # Of a task's own rows, for each that it repeats of its neighbour's.
 _MOST_TASKS_PER_THREAD = 8
 
 
-def join_stencils(steps: Sequence[Step], results: Sequence[Value]) -> Iterator[Step]:
+def join_stencils(steps: Sequence[PlanStep], results: Sequence[Value]) -> Iterator[PlanStep]:
     """From each step on, the longest run that pays is joined."""
     readers = Counter([*results, *(value for step in steps for value in reads(step))])
     may_join = [isinstance(x, Alias) or (isinstance(x, Launch) and _is_by_rows(x)) for x in steps]
     start = 0
     while start < len(steps):
-        most = len(list(itertools.takewhile(bool, may_join[start : start + _MOST_STEPS])))
+        most = len(list(itertools.takewhile(bool, may_join[start : start + _MOST_JOINED])))
         runs = ((n, _joined(steps[start : start + n], readers)) for n in range(most, 1, -1))
         count, joined = next((run for run in runs if run[1]), (1, [steps[start]]))
         yield from joined
@@ -57,14 +65,15 @@ def _is_by_rows(launch: Launch) -> bool:
     return writes_rows and all(row in x.variables and not x.is_product for x in reduces)
 
 
-def _joined(run: Sequence[Step], readers: Counter[Value]) -> list[Step]:
+def _joined(run: Sequence[PlanStep], readers: Counter[Value]) -> list[PlanStep]:
     """One launch that does the run's work, after the aliases that it needs; or nothing."""
     last, launches = run[-1], [step for step in run if isinstance(step, Launch)]
     stages = launches[:-1]
     if not isinstance(last, Launch) or any(len(x.makes) != len(x.kernel.stores) for x in stages):
         return []
-    numbers = {value: ~n for n, value in enumerate(x for stage in stages for x in stage.makes)}
-    aliases: list[Step] = []
+    made = [value for stage in stages for value in stage.makes]
+    numbers: dict[Value, BufferId] = {value: RingBuffer(n) for n, value in enumerate(made)}
+    aliases: list[PlanStep] = []
     for alias in [step for step in run if isinstance(step, Alias)]:
         if alias.source in numbers:
             numbers[alias.value] = numbers[alias.source]
@@ -76,10 +85,10 @@ def _joined(run: Sequence[Step], readers: Counter[Value]) -> list[Step]:
 
     buffers = dict.fromkeys(x for step in launches[::-1] for x in step.buffers if x not in numbers)
     numbers |= {value: n for n, value in enumerate(buffers)}
-    *earlier, final = [_as_step(launch, numbers) for launch in launches]
+    *earlier, final = [_as_stage(launch, numbers) for launch in launches]
     kernel = final._replace(stages=tuple(earlier))
     ops = tuple([op for launch in launches for op in launch.ops])
-    joined = replace(last, kernel=kernel, buffers=tuple(buffers), ops=ops)
+    joined = Launch(kernel, tuple(buffers), last.makes, ops, last.reasons)
     return [*aliases, joined] if _fits(kernel) else []
 
 
@@ -90,16 +99,16 @@ def _saves_traffic(launches: Sequence[Launch]) -> bool:
     return 2 * cache_bytes(2) <= shared <= launches[-1].kernel.loops[0].extent * cache_bytes(2)
 
 
-def _as_step(launch: Launch, numbers: Mapping[Value, int]) -> Kernel:
+def _as_stage(launch: Launch, numbers: Mapping[Value, BufferId]) -> Kernel:
     """The launch's kernel with new numbers for its buffers, and its first loop left as it is."""
 
     def renumber(node: Node) -> Node:
         if isinstance(node, Load):
             return Load(
-                node.element, numbers[launch.buffers[node.buffer]], node.address, node.guard
+                node.element, numbers[launch.value_of(node.buffer)], node.address, node.guard
             )
         if isinstance(node, Store):
-            return node.to(tuple([numbers[launch.buffers[old]] for old in node.buffers]))
+            return node.to(tuple([numbers[launch.value_of(old)] for old in node.buffers]))
         return node
 
     by_rows = launch.kernel._replace(ordered=frozenset(launch.kernel.loops[:1]))
@@ -110,7 +119,7 @@ def _fits(kernel: Kernel) -> bool:
     """Whether the rings fit in the cache, and few rows are computed twice."""
     if (planned := plan_rings(kernel)) is None:
         return False
-    nbytes = sum(map(Ring.nbytes, planned.rings.values()))
+    nbytes = sum(map(RingShape.nbytes, planned.rings.values()))
     room = min(_MOST_RING_BYTES, cache_bytes(2) * 3 // 4)
     return nbytes <= room and kernel.loops[0].extent >= _LEAST_ROWS_PER_EXTRA * planned.overlap
 
@@ -126,7 +135,7 @@ def emit_stencil(kernel: Kernel, target: Target, threads: int, is_in_place: bool
 
     least_rows = max(1, _LEAST_ROWS_PER_EXTRA * planned.overlap)
     rounds = min(_MOST_TASKS_PER_THREAD, extent // (threads * least_rows))
-    cut = Cut(extent, ceil_div(extent, threads * max(1, rounds)))
+    cut = Chunks(extent, ceil_div(extent, threads * max(1, rounds)))
     start, stop = cut.bounds(code, code.first_task, code.end_task - code.first_task)
 
     def advance(last_row: Val) -> None:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from plait.backend.codegen.analysis import needed_before
-from plait.backend.codegen.elements.machine import any_lane
+from plait.backend.codegen.elements.intrinsics import any_lane
 from plait.backend.codegen.folding import State, combine
 from plait.backend.codegen.llvm import Val, suffix
 from plait.backend.cpu import memory

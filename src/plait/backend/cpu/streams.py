@@ -11,7 +11,7 @@ from typing import NamedTuple
 from plait.backend.codegen.analysis import slope, varying
 from plait.backend.cpu.memory import pointer_to
 from plait.backend.cpu.scope import Scope
-from plait.backend.kernel.nodes import TRUE, Effect, Kernel, Load, Node, Store
+from plait.backend.kernel.nodes import TRUE, BufferId, Effect, Kernel, Load, Node, RingBuffer, Store
 from plait.index import Index, Var
 from plait.system import cache_bytes
 
@@ -26,7 +26,7 @@ _FEWEST_LANES = 4  # With fewer, fetching takes as long as the trip itself.
 
 
 class Stream(NamedTuple):
-    buffer: int
+    buffer: BufferId
     address: Index
     itemsize: int
 
@@ -41,7 +41,7 @@ def streams_of(nodes: Iterable[Node]) -> list[Stream]:
     for node in nodes:
         if isinstance(node, (Load, Store)):
             buffer = node.buffer if isinstance(node, Load) else node.buffers[0]
-            if buffer < 0:  # Scratch memory is in the cache already.
+            if isinstance(buffer, RingBuffer):  # It is in the cache already.
                 continue
             key = buffer, node.address.terms
             if key not in found or found[key].address.constant < node.address.constant:
@@ -49,7 +49,7 @@ def streams_of(nodes: Iterable[Node]) -> list[Stream]:
     return [x for x in found.values() if x.nbytes >= cache_bytes(2) // 2][:_MOST_STREAMS]
 
 
-def uncached_results(kernel: Kernel, vector: Var | None, cycles: float) -> frozenset[int]:
+def uncached_results(kernel: Kernel, vector: Var | None, cycles: float) -> frozenset[BufferId]:
     """The buffers that a memory-bound kernel fills in whole lines, which no cache could keep.
 
     A plain store would first read each of those lines.

@@ -10,7 +10,7 @@ from plait.backend.codegen.target import Target
 from plait.backend.cpu.estimates import LANES
 from plait.backend.cpu.sides import MOST_BLOCK_ROWS, Sides, is_consecutive, sides_of
 from plait.backend.cpu.unit import MOST_TASK_CYCLES
-from plait.backend.kernel.loops import as_stores, trips
+from plait.backend.kernel.loops import TileCounter, as_stores, trips
 from plait.backend.kernel.nodes import (
     Kernel,
     Load,
@@ -130,10 +130,9 @@ def _flattened(loops: Loops, taken: list[Var]) -> tuple[Var, dict[Var, Index]]:
 def tile_rows(left: Node, row: Var, height: int) -> tuple[Var | None, list[Node]]:
     """The left factor in each row of a tile, in terms of its top row, or else of its number.
 
-    Tiles that divide the rows are numbered, which shows when each lies within one line of an image.
+    Tiles that divide the rows are numbered, which shows when each lies within one row of an image.
     """
-    # No other loop has a negative number, so this one cannot be taken.
-    number = Var(-1, row.extent // height) if row.extent % height == 0 else None
+    number = TileCounter(row.extent // height) if row.extent % height == 0 else None
     top = Index(0, {row: 1}) if number is None else Index.of(number) * height
     # `top + n` is a row, so the bounds that simplified the indices still hold.
     return number, [substitute([left], {row: top + n})[0] for n in range(height)]

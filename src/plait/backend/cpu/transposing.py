@@ -1,4 +1,4 @@
-"""Kernels that read some input across its rows, done in tiles that are turned in registers."""
+"""Kernels that read some input across its rows, done in tiles that are transposed in registers."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from plait.backend.codegen.folding import State
 from plait.backend.codegen.llvm import Val
 from plait.backend.codegen.target import Target
 from plait.backend.cpu.interleaving import transposed_square
-from plait.backend.cpu.schedule import Schedule, transposed_loads
-from plait.backend.cpu.scope import Row, Scope
+from plait.backend.cpu.schedule import NestSchedule, transposed_loads
+from plait.backend.cpu.scope import SavedRow, Scope
 from plait.backend.cpu.stores import emit_stores
 from plait.backend.cpu.streams import fetch, streams_of
-from plait.backend.cpu.unit import Cut, KernelCode, KernelText
+from plait.backend.cpu.unit import Chunks, KernelCode, KernelText
 from plait.backend.cpu.values import evaluate, hoist
-from plait.backend.cpu.vectors import Run, store_width, vector_loop
+from plait.backend.cpu.vectors import Segment, store_width, vector_loop
 from plait.backend.kernel.nodes import Node
 from plait.index import Var
 
@@ -29,8 +29,8 @@ def square_size(node: Node, target: Target) -> int:
     return min(_LARGEST_SQUARE, target.vector_bytes // max(4, node.element.dtype.itemsize))
 
 
-def turn_strip(
-    rows: Run, shortest: int, node: Node, column: Var, left: Val, place: Callable[[Val], Val]
+def transpose_strip(
+    rows: Segment, shortest: int, node: Node, column: Var, left: Val, place: Callable[[Val], Val]
 ) -> None:
     """Copy a square's width of columns, from `left` on, of a node that is consecutive down them.
 
@@ -41,7 +41,7 @@ def turn_strip(
     columns = [code.intrinsic("smin", left + n, code.size(column.high)) for n in range(size)]
 
     def square(scope: Scope, state: State) -> State:
-        # The next strip's lines lie too far apart for the processor to guess.
+        # The next strip's cache lines lie too far apart for the processor to guess.
         for x in columns:
             fetch(scope.inside(column, x + size), streams_of([node]))
         values = [evaluate(scope.inside(column, x), [node])[0] for x in columns]
@@ -53,13 +53,13 @@ def turn_strip(
     (rows.overlapping_trips if shortest >= size else rows.masked_trips)(size, square)
 
 
-def emit_transposing(schedule: Schedule, target: Target, is_in_place: bool) -> KernelText:
-    kernel, column, row = schedule.kernel, schedule.vector, schedule.turned
+def emit_transposing(schedule: NestSchedule, target: Target, is_in_place: bool) -> KernelText:
+    kernel, column, row = schedule.kernel, schedule.vector, schedule.transposed_along
     assert column is not None and row is not None
     code = KernelCode(target, kernel.nodes(), is_in_place=is_in_place)
     down, across = (
-        Cut(row.extent, _TILE_ROWS, _LEAST_SIDE),
-        Cut(column.extent, _TILE_COLUMNS, _LEAST_SIDE),
+        Chunks(row.extent, _TILE_ROWS, _LEAST_SIDE),
+        Chunks(column.extent, _TILE_COLUMNS, _LEAST_SIDE),
     )
     outer = [v for v in kernel.loops if v not in (row, column)]
     tiles: dict[Node, Val] = {
@@ -81,23 +81,23 @@ def emit_transposing(schedule: Schedule, target: Target, is_in_place: bool) -> K
 
         def fill(node: Node) -> None:
             def strip(x: Val) -> None:
-                rows = Run(scope, row, top, bottom, {})
-                turn_strip(rows, down.shortest, node, column, x, lambda y: place(node, y, x))
+                rows = Segment(scope, row, top, bottom, {})
+                transpose_strip(rows, down.shortest, node, column, x, lambda y: place(node, y, x))
 
             code.loop(left, right, square_size(node, target), strip)
 
-        def line(y: Val) -> None:
+        def emit_row(y: Val) -> None:
             inner = scope.inside(row, y)
-            inner.rows |= {node: Row(column, place(node, y, code.size(0))) for node in tiles}
+            inner.rows |= {node: SavedRow(column, place(node, y, code.size(0))) for node in tiles}
             hoist(inner, kernel.stores, column)
             fetch(scope.inside(row, y + 4).across(column, left, _TILE_COLUMNS), streams)
             width = store_width(inner, kernel.stores, column, across.shortest)
-            run = Run(inner, column, left, right, {})
-            vector_loop(run, width, kernel.stores, lambda at: emit_stores(at, kernel.stores))
+            segment = Segment(inner, column, left, right, {})
+            vector_loop(segment, width, kernel.stores, lambda at: emit_stores(at, kernel.stores))
 
         for node in tiles:
             fill(node)
-        code.loop(top, bottom, 1, line)
+        code.loop(top, bottom, 1, emit_row)
 
     counts = [v.extent for v in outer] + [down.parts, across.parts]
     return code.done(code.each_task(counts, task), schedule.cycles)

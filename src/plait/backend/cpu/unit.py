@@ -13,7 +13,7 @@ from typing import NamedTuple
 from plait.backend.codegen.analysis import Neighbours
 from plait.backend.codegen.llvm import Code, Val
 from plait.backend.codegen.target import Target
-from plait.backend.kernel.nodes import Load, Node, Store
+from plait.backend.kernel.nodes import BufferId, Load, Node, Store
 from plait.index import ceil_div
 
 Bounds = tuple[Val, Val]
@@ -31,7 +31,7 @@ class KernelText(NamedTuple):
     cycles: float  # An estimate, for all of the tasks on one core.
 
 
-class Cut(NamedTuple):
+class Chunks(NamedTuple):
     """`extent` trips in parts of `size`. A remainder under `least` joins the part before it."""
 
     extent: int
@@ -67,18 +67,19 @@ class KernelCode(Code):
         self.target = target
         self.is_in_place = is_in_place  # Whether it may write a buffer that it also reads.
         self.is_hot = is_hot  # Whether it runs for long enough to be worth unrolling.
-        self.uncached: frozenset[int] = frozenset()  # Buffers that it writes past the caches.
+        self.uncached: frozenset[BufferId] = frozenset()  # Buffers that it writes past the caches.
         self._frame, self._arguments = self.parameter("ptr"), self.parameter("ptr")
         self.first_task, self.end_task = self.parameter("i64"), self.parameter("i64")
         self.nodes = list(nodes)
         self.neighbours = Neighbours(self.nodes)
         self._origins = _origins(self.nodes)
-        self._buffers: dict[int, Val] = {}
+        self._buffers: dict[BufferId, Val] = {}
         self._sizes: dict[int, Val] = {}
 
-    def buffer(self, number: int) -> Val:
+    def buffer(self, number: BufferId) -> Val:
         """The address of the buffer's element at `origin`."""
         if number not in self._buffers:
+            assert isinstance(number, int), "a ring is placed before it is used"
             with self.at_entry():
                 self.place(number, self.load(self.slot(number), "ptr"))
         return self._buffers[number]
@@ -87,13 +88,13 @@ class KernelCode(Code):
         """Where the frame keeps the buffer's address."""
         return self.offset(self._frame, self._argument(number), "ptr")
 
-    def place(self, number: int, start: Val) -> None:
+    def place(self, number: BufferId, start: Val) -> None:
         first, itemsize = self._origins.get(number, (0, 0))
         self._buffers[number] = self.offset(
             start, self.argument_size(first * itemsize) if first else 0
         )
 
-    def origin(self, number: int) -> int:
+    def origin(self, number: BufferId) -> int:
         """Where a buffer's addresses count from. It is an argument, so slices share their code."""
         return self._origins.get(number, (0, 0))[0]
 
@@ -149,9 +150,9 @@ class KernelCode(Code):
         return self.load(self.offset(self._arguments, position, "i64"), "i64")
 
 
-def _origins(nodes: Iterable[Node]) -> dict[int, tuple[int, int]]:
+def _origins(nodes: Iterable[Node]) -> dict[BufferId, tuple[int, int]]:
     """For each buffer, the constant in the first of its addresses, and the size of an element."""
-    origins: dict[int, tuple[int, int]] = {}
+    origins: dict[BufferId, tuple[int, int]] = {}
     for node in nodes:
         if isinstance(node, Load):
             origins.setdefault(node.buffer, (node.address.constant, node.element.dtype.itemsize))

@@ -12,7 +12,7 @@ from plait.backend.codegen.folding import Accumulators, State, in_rounds, pure, 
 from plait.backend.codegen.llvm import Val
 from plait.backend.cpu import memory
 from plait.backend.cpu.estimates import reduction_vector
-from plait.backend.cpu.scope import Row, Scope
+from plait.backend.cpu.scope import SavedRow, Scope
 from plait.backend.cpu.streams import (
     ALONG_ROWS,
     DOWN_COLUMNS,
@@ -21,7 +21,14 @@ from plait.backend.cpu.streams import (
     fetch_next_block,
     streams_of,
 )
-from plait.backend.cpu.vectors import Body, Run, Width, choose_width, each_run, first_run
+from plait.backend.cpu.vectors import (
+    Body,
+    Segment,
+    Width,
+    choose_width,
+    each_segment,
+    first_segment,
+)
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import (
     TRUE,
@@ -43,7 +50,7 @@ from plait.ir.types import I32, I64
 
 _MOST_FOLLOWED_ROWS = 8
 _LEAST_SUM_BYTES = 32  # Of partial sums. That is eight floats, as many as NumPy keeps.
-_MOST_TURNS = 4  # How many elements one trip of a vector loop may add to each partial sum.
+_MOST_TERMS_PER_TRIP = 4  # How many elements one trip of a vector loop may add to each partial sum.
 # A sum of floats takes this many steps in sequence, and then starts afresh. Along a row, NumPy's
 # pairwise sum takes 16. Down a column it takes them all, so longer and cheaper blocks will do.
 _BLOCK_STEPS, _COLUMN_BLOCK_STEPS = 8, 128
@@ -144,7 +151,7 @@ class Fold(Accumulators):
         # The loop whose trips are dealt out to partial results, and how many of those there are.
         self.dealt = self.loops[-1] if is_in_lanes else self.along
         self.partials = self._count_partials(self.dealt) if self.dealt else 1
-        self.saved: dict[Node, Row] = {}
+        self.saved: dict[Node, SavedRow] = {}
 
     def run(self) -> State:
         first = self.code.size(0)
@@ -158,7 +165,7 @@ class Fold(Accumulators):
             if is_new and node.variables - {self.along} <= self.scope.known - {self.scope.vector}:
                 length = self.along.extent + self.partials
                 room = self.code.stack(length * node.element.dtype.itemsize)
-                self.saved[node] = Row(self.along, room)
+                self.saved[node] = SavedRow(self.along, room)
         state = self._loops(self.scope, self.loops, first, self._neutral(self.partials))
         self.scope.rows.update(self.saved)
         return self.combined(self.initial, self._narrowed(state, 1))
@@ -213,12 +220,14 @@ class Fold(Accumulators):
 
         tight = self.code.is_hot and scope.mask is None
         sizes = self._block_sizes(variable, inner)
-        whole = Run(scope, variable, *self.code.whole(variable.extent), {})
+        whole = Segment(scope, variable, *self.code.whole(variable.extent), {})
         if variable is not self.along:
             return self._in_blocks(whole.start, whole.stop, sizes, block, state)
         if self.sums:
             return self._sum_in_lanes(whole, sizes, body, state)
-        return each_run(whole, self.inputs, lambda run, x: self._trips(run, body, x), state)
+        return each_segment(
+            whole, self.inputs, lambda segment, x: self._trips(segment, body, x), state
+        )
 
     def _block_sizes(self, variable: Var, inner: Loops) -> list[int]:
         """The trips in a block at each level, outermost first. A short sum has no blocks."""
@@ -226,7 +235,7 @@ class Fold(Accumulators):
         steps = ceil_div(trips(inner), self.partials if self.dealt in inner else 1)
         size = max(1, most // steps)
         if variable is self.dealt:  # A block has whole trips of the widest vector loop.
-            size = ceil_div(size, _MOST_TURNS) * _MOST_TURNS * self.partials
+            size = ceil_div(size, _MOST_TERMS_PER_TRIP) * _MOST_TERMS_PER_TRIP * self.partials
         sizes: list[int] = []
         while self.sums and variable.extent > 2 * size:
             sizes.insert(0, size)
@@ -252,29 +261,31 @@ class Fold(Accumulators):
 
         return self.code.loop(start, stop, sizes[0], block, state)
 
-    def _sum_in_lanes(self, whole: Run, sizes: Sequence[int], body: Body, state: State) -> State:
-        """Blocks and lanes stay where they are, however a roll or padding cuts the loop in runs."""
+    def _sum_in_lanes(
+        self, whole: Segment, sizes: Sequence[int], body: Body, state: State
+    ) -> State:
+        """Sum a vector loop in blocks that stay put, however a roll or padding cuts it up."""
         parts = steady_parts(self.inputs, whole.variable, whole.scope.known)
         # Padding cuts a loop only twice, so it is looked for in larger blocks than a roll is.
         depth = 1 if all(isinstance(x, Within) for x in parts) and len(sizes) > 1 else -1
         code, outer, inner = self.code, sizes[:depth], sizes[depth:]
         size = inner[0] if inner else 1 << whole.variable.extent.bit_length()
 
-        def uncut(run: Run, start: Val, stop: Val, state: State) -> State:
-            return self._trips(run._replace(start=start, stop=stop), body, state)
+        def uncut(segment: Segment, start: Val, stop: Val, state: State) -> State:
+            return self._trips(segment._replace(start=start, stop=stop), body, state)
 
-        def masked(run: Run, state: State) -> State:
-            return run.aligned_trips(self.partials, body, state)
+        def masked(segment: Segment, state: State) -> State:
+            return segment.aligned_trips(self.partials, body, state)
 
         def cut(start: Val, stop: Val, state: State) -> State:
-            return each_run(whole._replace(start=start, stop=stop), self.inputs, masked, state)
+            return each_segment(whole._replace(start=start, stop=stop), self.inputs, masked, state)
 
         def up_to_a_cut(stop: Val, start: Val, *state: Val) -> State:
-            """The blocks that lie in one run, and then the one in which that ends."""
-            run = first_run(whole._replace(start=start, stop=stop), parts)
-            middle = code.select(run.stop < stop, run.stop & -size, stop)
+            """The blocks that lie in one segment, and then the one in which that ends."""
+            segment = first_segment(whole._replace(start=start, stop=stop), parts)
+            middle = code.select(segment.stop < stop, segment.stop & -size, stop)
             end = code.intrinsic("smin", middle + size, stop)
-            before = self._in_blocks(start, middle, inner, partial(uncut, run), state)
+            before = self._in_blocks(start, middle, inner, partial(uncut, segment), state)
             return [end, *self._in_blocks(middle, end, inner, cut, before)]
 
         def blocks(start: Val, stop: Val, state: State) -> State:
@@ -285,18 +296,20 @@ class Fold(Accumulators):
             return self._in_blocks(whole.start, whole.stop, sizes, partial(uncut, whole), state)
         return self._in_blocks(whole.start, whole.stop, outer, blocks, state)
 
-    def _trips(self, run: Run, body: Body, state: State) -> State:
-        narrow, rest = self.partials, run
-        wide = choose_width(self.code, self.inputs, run.variable, len(self.inputs)).wide
+    def _trips(self, segment: Segment, body: Body, state: State) -> State:
+        narrow, rest = self.partials, segment
+        wide = choose_width(self.code, self.inputs, segment.variable, len(self.inputs)).wide
         if wide and self.sums:
-            wide = min(max(wide, narrow), _MOST_TURNS * narrow)
+            wide = min(max(wide, narrow), _MOST_TERMS_PER_TRIP * narrow)
         if wide > narrow and not self.sums:
-            wider, rest = run.whole_trips(wide, body, self._neutral(wide))
+            wider, rest = segment.whole_trips(wide, body, self._neutral(wide))
             state = self.merged(state, self._narrowed(wider, narrow))
         elif wide:
-            state, rest = run.whole_trips(wide, body, state)
+            state, rest = segment.whole_trips(wide, body, state)
         # A sum's blocks end at whole trips, or else where its loop does.
-        has_tail = (run._replace(steady={}) if self.sums else run).has_tail(Width(wide, narrow))
+        has_tail = (segment._replace(steady={}) if self.sums else segment).has_tail(
+            Width(wide, narrow)
+        )
         return rest.masked_trips(narrow, body, state) if has_tail else state
 
     def _step(self, scope: Scope, state: State) -> State:
@@ -309,7 +322,7 @@ class Fold(Accumulators):
         if self.saved and scope.mask is None:
             self._fetch_next_row(scope)
         for node, row in self.saved.items():
-            # Masked lanes may spill into the row's padding, but not onto another run's elements.
+            # Masked lanes may spill into the row's padding, but not onto another segment.
             padded = row._replace(is_padded=not scope.steady)
             memory.write_row(scope, padded, evaluate(scope, [node])[0], node.element)
         if self.after_step:

@@ -1,4 +1,4 @@
-"""Vector loops: how many lanes they have, and how they are cut into runs, trips and a tail."""
+"""Vector loops: how many lanes they have, and how they are cut into segments, trips and a tail."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from plait.backend.codegen.analysis import Steady, slope, steady_parts, varying
 from plait.backend.codegen.elements import register_scalar
-from plait.backend.codegen.elements.machine import has_avx512
+from plait.backend.codegen.elements.intrinsics import has_avx512
 from plait.backend.codegen.folding import State
 from plait.backend.codegen.llvm import Val, bits_of
 from plait.backend.cpu.interleaving import MOST_SHUFFLED_FIELDS
@@ -31,7 +31,7 @@ _LEAST_TRIPS_PER_REPEAT = 24
 
 class Width(NamedTuple):
     wide: int  # The lanes of whole trips; 0 if there are none.
-    narrow: int  # The lanes of the trips that finish a run.
+    narrow: int  # The lanes of the trips that finish a segment.
     overlaps: bool = False  # Whether the last of those moves back to fit. If not, it is masked.
 
     def dividing(self, count: int) -> Width:
@@ -100,7 +100,7 @@ def _is_strided(node: Node, variable: Var) -> bool:
     return abs(step or 0) > MOST_SHUFFLED_FIELDS
 
 
-class Run(NamedTuple):
+class Segment(NamedTuple):
     """Trips of a vector loop, along which every index that can be affine is."""
 
     scope: Scope
@@ -109,8 +109,8 @@ class Run(NamedTuple):
     stop: Val
     steady: Mapping[Steady, Val]
 
-    def whole_trips(self, lanes: int, body: Body, state: State = ()) -> tuple[State, Run]:
-        """Run as many full vectors as fit, and give the rest of the run."""
+    def whole_trips(self, lanes: int, body: Body, state: State = ()) -> tuple[State, Segment]:
+        """Run as many full vectors as fit, and give the rest of the segment."""
         end = self.start + ((self.stop - self.start) & -lanes)
 
         def trip(counter: Val, *state: Val) -> State:
@@ -130,7 +130,7 @@ class Run(NamedTuple):
         return code.loop(self.start, self.stop, lanes, trip, state)
 
     def aligned_trips(self, lanes: int, body: Body, state: State) -> State:
-        """As `masked_trips`, with trip `i` in lane `i` modulo `lanes` wherever the run starts."""
+        """As `masked_trips`, with trip `i` in lane `i` modulo `lanes` wherever it starts."""
 
         def trip(scope: Scope, state: State) -> State:
             assert scope.mask is not None
@@ -141,7 +141,7 @@ class Run(NamedTuple):
         return self._replace(start=self.start & -lanes).masked_trips(lanes, trip, state)
 
     def overlapping_trips(self, lanes: int, body: Body) -> None:
-        """The last trip moves back, so the run and any `whole_trips` before it need `lanes`."""
+        """The last trip moves back, so the segment and any `whole_trips` before it need `lanes`."""
         code, last = self.scope.code, self.stop - lanes
 
         def trip(counter: Val) -> None:
@@ -159,21 +159,24 @@ class Run(NamedTuple):
         return bool(self.steady or not width.wide or self.variable.extent % width.wide)
 
 
-def each_run(
-    whole: Run, roots: Sequence[Node], body: Callable[[Run, State], State], state: State = ()
+def each_segment(
+    whole: Segment,
+    roots: Sequence[Node],
+    body: Callable[[Segment, State], State],
+    state: State = (),
 ) -> State:
     parts, code = steady_parts(roots, whole.variable, whole.scope.known), whole.scope.code
     if not parts:
         return body(whole, state)
 
     def trip(start: Val, *state: Val) -> State:
-        run = first_run(whole._replace(start=start), parts)
-        return [run.stop, *body(run, state)]
+        segment = first_segment(whole._replace(start=start), parts)
+        return [segment.stop, *body(segment, state)]
 
     return code.repeat([whole.start, *state], lambda start, *_: start < whole.stop, trip)[1:]
 
 
-def first_run(whole: Run, parts: Mapping[Steady, int]) -> Run:
+def first_segment(whole: Segment, parts: Mapping[Steady, int]) -> Segment:
     """The trips until one of the `steady_parts` changes."""
     here, code = whole.scope.inside(whole.variable, whole.start), whole.scope.code
     found = {part: _value_and_length(here, part, step) for part, step in parts.items()}
@@ -200,7 +203,7 @@ def _value_and_length(scope: Scope, part: Steady, step: int) -> tuple[Val, Val]:
 
 
 def vector_loop(
-    whole: Run, width: Width, roots: Sequence[Node], body: Callable[[Scope], None]
+    whole: Segment, width: Width, roots: Sequence[Node], body: Callable[[Scope], None]
 ) -> None:
     """A loop that carries nothing."""
 
@@ -208,10 +211,10 @@ def vector_loop(
         body(scope)
         return state
 
-    def run(run: Run, state: State) -> State:
-        rest = run.whole_trips(width.wide, trip)[1] if width.wide else run
-        if run.has_tail(width):
+    def emit_segment(segment: Segment, state: State) -> State:
+        rest = segment.whole_trips(width.wide, trip)[1] if width.wide else segment
+        if segment.has_tail(width):
             (rest.overlapping_trips if width.overlaps else rest.masked_trips)(width.narrow, trip)
         return state
 
-    each_run(whole, roots, run)
+    each_segment(whole, roots, emit_segment)

@@ -7,7 +7,7 @@ step. A block takes one row, or several if they are short. Rows are padded to a 
 from __future__ import annotations
 
 from plait.backend.codegen.llvm import Val
-from plait.backend.cuda.unit import THREADS, KernelText, ThreadCode
+from plait.backend.cuda.unit import THREADS, GpuKernelText, ThreadCode
 from plait.index import ceil_div
 from plait.ir import Kind, TensorType
 
@@ -19,7 +19,7 @@ def longest_row(keys: TensorType) -> int:
     return _MOST_BYTES // (2 * keys.element.dtype.itemsize)
 
 
-def emit_argsort(keys: TensorType) -> KernelText:
+def emit_argsort(keys: TensorType) -> GpuKernelText:
     """The kernel's buffers are the keys, of 32 or 64 bits, and then the `i64` positions."""
     length, bits = keys.shape[-1], keys.element.bits
     padded = 1 << (length - 1).bit_length()

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from plait.backend.codegen.analysis import needed_before, slope, varying
+from plait.backend.cuda.accesses import is_wide, vector_loads
 from plait.backend.cuda.memory import updates_atomically
-from plait.backend.cuda.runs import is_wide, runs_of
 from plait.backend.cuda.unit import THREADS, WARP, WIDEST_ACCESS
 from plait.backend.kernel import costs
 from plait.backend.kernel.loops import trips
@@ -189,7 +189,7 @@ def _lanes(
 
 def _moves(accesses: Sequence[Load | Store], variable: Var, lanes: int) -> int:
     """How many instructions the accesses take."""
-    runs = runs_of([x for x in accesses if isinstance(x, Load)], variable, lanes)
+    runs = vector_loads([x for x in accesses if isinstance(x, Load)], variable, lanes)
     stores = [x for x in accesses if isinstance(x, Store)]
     return len(runs) + sum(1 if is_wide(x, variable, lanes) else lanes for x in stores)
 

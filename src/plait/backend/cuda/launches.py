@@ -24,7 +24,7 @@ from plait.backend.kernel.nodes import (
     substitute,
     write,
 )
-from plait.backend.kernel.plan import Control, Launch, Library, Plan, Step
+from plait.backend.kernel.plan import Control, Launch, Library, Plan, PlanStep
 from plait.dialects import stablehlo as hlo
 from plait.index import delinearise
 from plait.ir import Op, Region, TensorType, Value
@@ -39,7 +39,7 @@ _LONGEST_LONE_ROW = 64 * THREADS
 
 def arrange_launches(plan: Plan) -> Plan:
     """Simplify each kernel's loops, and move into new launches what would starve its threads."""
-    steps: list[Step] = []
+    steps: list[PlanStep] = []
     for step in plan.steps:
         if isinstance(step, Control):
             steps.append(replace(step, plans=_plans_of(step)))
@@ -63,7 +63,7 @@ def _plans_of(control: Control) -> tuple[Plan, ...]:
     return Plan(Region(condition.arguments, [test], test.results), (Library(test),), ()), plans[1]
 
 
-def _arranged(step: Step) -> list[Step]:
+def _arranged(step: PlanStep) -> list[PlanStep]:
     if not isinstance(step, Launch):
         return [step]
     parts = spread_scatter(step) or _with_reduction_apart(step)
@@ -90,7 +90,7 @@ def _loops_to_spread(reduce: Reduce) -> Loops:
     return loops[: next(enough, counts[-1])]
 
 
-def _with_reduction_apart(launch: Launch) -> list[Step] | None:
+def _with_reduction_apart(launch: Launch) -> list[PlanStep] | None:
     """A first launch stores a reduction's results, or partial ones that the second then folds."""
     if product := find_product(launch.kernel):
         return _in_parts(launch, product)
@@ -100,7 +100,7 @@ def _with_reduction_apart(launch: Launch) -> list[Step] | None:
     return None
 
 
-def _in_parts(launch: Launch, product: Product) -> list[Step] | None:
+def _in_parts(launch: Launch, product: Product) -> list[PlanStep] | None:
     """To the matrix kernel, the parts of a sum are one more batch."""
     reduce, depth, parts = product.reduce, product.shape.depth, best_parts(product.shape)
     if parts == 1:
@@ -113,7 +113,7 @@ def _in_parts(launch: Launch, product: Product) -> list[Step] | None:
     return _in_two(replace(launch, kernel=kernel), cut, loops[:1])
 
 
-def _in_two(launch: Launch, reduce: Reduce, spread: Loops) -> list[Step]:
+def _in_two(launch: Launch, reduce: Reduce, spread: Loops) -> list[PlanStep]:
     loops = (*spread, *[v for v in launch.kernel.loops if v in reduce.variables])
     early, identity = reduce, reduce.combiner.identity
     if spread and identity is not None:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from plait.backend.codegen.elements import from_memory, memory_scalar, to_memory
 from plait.backend.codegen.folding import combine
 from plait.backend.codegen.llvm import Val, bits_of
-from plait.backend.cuda.runs import is_wide, runs_of
-from plait.backend.cuda.scope import Lanes, Scope
+from plait.backend.cuda.accesses import is_wide, vector_loads
+from plait.backend.cuda.scope import Lanes, ThreadScope
 from plait.backend.cuda.unit import ThreadCode
-from plait.backend.kernel.nodes import TRUE, Apply, Load, Order, Store
+from plait.backend.kernel.nodes import TRUE, Apply, BufferId, Load, Order, Store
 from plait.dialects import stablehlo as hlo
 from plait.ir import ElementType, Kind
 
@@ -27,10 +27,10 @@ _ATOMIC_OPERATIONS = {
 }
 
 
-def read(scope: Scope, loads: Sequence[Load]) -> None:
+def read(scope: ThreadScope, loads: Sequence[Load]) -> None:
     """Give the loads values. A run may overhang its buffer, but never leaves the buffer's page."""
     code, found = scope.code, {}
-    for length, parts in runs_of(loads, scope.vector, scope.lanes):
+    for length, parts in vector_loads(loads, scope.vector, scope.lanes):
         load, lane, place = parts[0]
         index, scalar = scope.index(load.address - place, lane), memory_scalar(load.element)
         if load.guard is not TRUE:  # Anything may be read then, and the first element exists.
@@ -43,7 +43,9 @@ def read(scope: Scope, loads: Sequence[Load]) -> None:
         scope[load] = [found[load, lane] for lane in scope.lanes_of(load)]
 
 
-def write(scope: Scope, store: Store, values: Sequence[Lanes], allowed: Sequence[Val]) -> None:
+def write(
+    scope: ThreadScope, store: Store, values: Sequence[Lanes], allowed: Sequence[Val]
+) -> None:
     """Write each buffer's values, where the store's guard and all that is `allowed` hold."""
     code, is_whole = scope.code, is_wide(store, scope.vector, scope.lanes)
     for buffer, node, lanes in zip(store.buffers, store.values, values, strict=True):
@@ -54,12 +56,14 @@ def write(scope: Scope, store: Store, values: Sequence[Lanes], allowed: Sequence
                 _store_run(code, stored if is_whole else [stored[lane]], pointer)
 
 
-def pointer_to(scope: Scope, store: Store, buffer: int, element: ElementType, lane: int = 0) -> Val:
+def pointer_to(
+    scope: ThreadScope, store: Store, buffer: BufferId, element: ElementType, lane: int = 0
+) -> Val:
     index = scope.index(store.address, lane)
     return scope.code.offset(scope.code.buffer(buffer), index, memory_scalar(element))
 
 
-def permission(scope: Scope, store: Store, allowed: Sequence[Val], lane: int = 0) -> Val:
+def permission(scope: ThreadScope, store: Store, allowed: Sequence[Val], lane: int = 0) -> Val:
     return functools.reduce(Val.__and__, allowed, scope.value(store.guard, lane))
 
 
@@ -96,7 +100,7 @@ def updates_atomically(store: Store) -> bool:
     return not rounds or combiner.results[0].kind in (hlo.MAXIMUM, hlo.MINIMUM)
 
 
-def update(scope: Scope, store: Store, values: Sequence[Val], may_collide: bool) -> None:
+def update(scope: ThreadScope, store: Store, values: Sequence[Val], may_collide: bool) -> None:
     """Combine the values with what the buffers hold."""
     code, elements = scope.code, [node.element for node in store.values]
     assert store.combiner is not None

@@ -8,16 +8,16 @@ from plait.backend.codegen.folding import Accumulators, State
 from plait.backend.codegen.llvm import Val
 from plait.backend.cuda import memory
 from plait.backend.cuda.geometry import SCAN_STEPS, Geometry, choose_geometry
-from plait.backend.cuda.scope import Scope
+from plait.backend.cuda.scope import ThreadScope
 from plait.backend.cuda.teams import Team, clamped
-from plait.backend.cuda.unit import THREADS, KernelText, ThreadCode, index_bits
+from plait.backend.cuda.unit import THREADS, GpuKernelText, ThreadCode, index_bits
 from plait.backend.cuda.values import evaluate, hoist, store_all
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import Effect, Kernel, Load, Store
 from plait.index import ceil_div
 
 
-def emit_nest(kernel: Kernel, geometry: Geometry) -> KernelText:
+def emit_nest(kernel: Kernel, geometry: Geometry) -> GpuKernelText:
     code = ThreadCode(index_bits(kernel, geometry.threads))
     _Nest(code, kernel, geometry).emit(code.length)
     return code.done(geometry.threads, trips(geometry.grid[:1]))
@@ -41,29 +41,31 @@ class _Nest:
         whole, left_over = code.divide(total, lanes)
         if team.size > 1:
             position, is_real = clamped(team.number, whole)
-            self._trip(Scope(code).at(grid, position, lanes), [is_real])
+            self._trip(ThreadScope(code).at(grid, position, lanes), [is_real])
             return
         if self.geometry.repeats > 1:
             self._repeated_trips(whole)
         else:
             with code.when(team.number < whole):
-                self._trip(Scope(code).at(grid, team.number, lanes), [])
+                self._trip(ThreadScope(code).at(grid, team.number, lanes), [])
         if trips(grid) % lanes:  # The first threads also take the trips that fill no lanes.
             with code.when(team.number < left_over):
-                self._trip(Scope(code).at(grid, team.number + whole * lanes), [])
+                self._trip(ThreadScope(code).at(grid, team.number + whole * lanes), [])
 
     def _repeated_trips(self, count: Val) -> None:
         """Every load comes first, since none could be moved up past a store."""
         code, geometry = self.code, self.geometry
         first = code.block_number * (THREADS * geometry.repeats) + code.thread
         places = [clamped(first + n * THREADS, count) for n in range(geometry.repeats)]
-        scopes = [Scope(code).at(geometry.grid, position, geometry.lanes) for position, _ in places]
+        scopes = [
+            ThreadScope(code).at(geometry.grid, position, geometry.lanes) for position, _ in places
+        ]
         for scope in scopes:
             evaluate(scope, [node for node in self.kernel.nodes() if isinstance(node, Load)])
         for scope, (_, is_real) in zip(scopes, places, strict=True):
             self._trip(scope, [is_real])
 
-    def _trip(self, scope: Scope, allowed: Sequence[Val]) -> None:
+    def _trip(self, scope: ThreadScope, allowed: Sequence[Val]) -> None:
         stores, team = self.kernel.stores, self.team
         if stores[0].effect is Effect.SCAN:
             self._scan(scope, stores[0], allowed)
@@ -73,7 +75,7 @@ class _Nest:
         outer = [store for store in stores if store not in inner]
         self._store(scope, outer, [*allowed, team.member.eq(0)])
 
-        def body(scope: Scope, is_real: Val | None, state: State) -> State:
+        def body(scope: ThreadScope, is_real: Val | None, state: State) -> State:
             self._store(scope, inner, allowed if is_real is None else [*allowed, is_real])
             return state
 
@@ -85,10 +87,10 @@ class _Nest:
         is_repeated = store.effect is Effect.COMBINE or not store.variables.isdisjoint(self.rest)
         return bool(self.rest) and is_repeated
 
-    def _store(self, scope: Scope, stores: Sequence[Store], allowed: Sequence[Val]) -> None:
+    def _store(self, scope: ThreadScope, stores: Sequence[Store], allowed: Sequence[Val]) -> None:
         store_all(scope, stores, allowed, not self.kernel.ordered.isdisjoint(self.geometry.grid))
 
-    def _scan(self, scope: Scope, store: Store, allowed: Sequence[Val]) -> None:
+    def _scan(self, scope: ThreadScope, store: Store, allowed: Sequence[Val]) -> None:
         """The team moves along its row in step, a member to an element, and carries the total."""
         code, team, scan = self.code, self.team, store.scan
         length, combined = trips(scan.loops), Accumulators([scan]).combined

@@ -42,10 +42,10 @@ def product(b: TensorBuilder, op: Op, how: Float32) -> Value | None:
     lhs, rhs = _before_widening(lhs, rhs)
     if _is_for_kernel(lhs, how) and beats_cublas(Shape(count, rows, columns, depth)):
         return None
-    lhs, is_lhs_turned = _as_matrices(b, lhs, *left)
-    rhs, is_rhs_turned = _as_matrices(b, rhs, right[0], right[2], right[1])
+    lhs, is_lhs_transposed = _as_matrices(b, lhs, *left)
+    rhs, is_rhs_transposed = _as_matrices(b, rhs, right[0], right[2], right[1])
     type = op.result.tensor.with_shape((count, rows, columns))
-    result = _gemm(b, lhs, rhs, type, (is_lhs_turned, is_rhs_turned), how)
+    result = _gemm(b, lhs, rhs, type, (is_lhs_transposed, is_rhs_transposed), how)
     return b.reshape(result, op.result.shape)
 
 
@@ -106,13 +106,13 @@ def _as_matrices(
     b: TensorBuilder, x: Value, batch: Dimensions, rows: Dimensions, columns: Dimensions
 ) -> tuple[Value, bool]:
     """A stack of matrices, and whether they are transposed, which saves a copy where it can."""
-    if turn := x.made_by(hlo.TRANSPOSE):
-        moved = [[turn["permutation"][d] for d in group] for group in (batch, rows, columns)]
-        return _as_matrices(b, turn.operands[0], *moved)
-    is_turned = bool(rows and columns) and rows[-1] > columns[-1]
-    groups = (batch, columns, rows) if is_turned else (batch, rows, columns)
+    if transpose := x.made_by(hlo.TRANSPOSE):
+        moved = [[transpose["permutation"][d] for d in group] for group in (batch, rows, columns)]
+        return _as_matrices(b, transpose.operands[0], *moved)
+    is_transposed = bool(rows and columns) and rows[-1] > columns[-1]
+    groups = (batch, columns, rows) if is_transposed else (batch, rows, columns)
     ordered = b.transpose(x, [d for group in groups for d in group])
-    return b.reshape(ordered, _extents(x, groups)), is_turned
+    return b.reshape(ordered, _extents(x, groups)), is_transposed
 
 
 def convolution(b: TensorBuilder, op: Op, how: Float32) -> Value | None:

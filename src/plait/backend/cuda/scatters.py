@@ -37,7 +37,7 @@ from plait.backend.kernel.nodes import (
     within,
     write,
 )
-from plait.backend.kernel.plan import Allocate, Launch, Library, Step
+from plait.backend.kernel.plan import Allocate, Launch, Library, PlanStep
 from plait.dialects import stablehlo as hlo
 from plait.index import Index, Var, linearise
 from plait.ir import ElementType, Op, TensorType, Value
@@ -55,33 +55,33 @@ _NOWHERE = -1  # The key of an update that is skipped.
 Reader = Callable[[Index], Node]
 
 
-def spread_scatter(launch: Launch) -> list[Step] | None:
+def spread_scatter(launch: Launch) -> list[PlanStep] | None:
     """The steps that replace a launch, or None if it is no scatter or is fine as it is."""
     kernel, store = launch.kernel, launch.kernel.stores[0]
     if store.combiner is None or trips(kernel.ordered) <= _MOST_SERIAL_OVERWRITES:
         return None
     is_long = trips(kernel.ordered) > _MOST_SERIAL_UPDATES
-    op = launch.buffers[store.buffers[0]].op
+    op = launch.value_of(store.buffers[0]).op
     if is_long and op is not None and op.attributes.get("unique_indices"):
         return [replace(launch, kernel=kernel._replace(ordered=frozenset()))]
     news = [Parameter(x.element, n) for n, x in enumerate(store.values, len(store.values))]
     if list(store.combiner.results) == news:
         return _with_last_update_winning(launch)
-    size = launch.buffers[store.buffers[0]].tensor.size
+    size = launch.value_of(store.buffers[0]).tensor.size
     copies = min(_UNCROWDED_PLACES // size, trips(kernel.loops) // size // _LEAST_UPDATES_EACH)
     if updates_atomically(store) and copies > 1 and trips(kernel.loops) >= ENOUGH_THREADS:
         return _into_copies(launch, copies)
     is_starved = not updates_atomically(store) and trips(grid_loops(kernel)) < ENOUGH_THREADS // 8
     if is_long and is_starved and store.combiner.order is Order.ANY:
-        return _Sorting(launch).steps
+        return _SortedScatter(launch).steps
     return None
 
 
-class _Steps:
+class _ScatterSteps:
     """Launches that share one list of buffers, which starts as the scatter's own."""
 
     def __init__(self, launch: Launch) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[PlanStep] = []
         self.buffers = list(launch.buffers)
         self._launch = launch
 
@@ -108,12 +108,12 @@ def _compare(direction: str, left: Node, right: Node) -> Node:
     return Apply(BOOL, hlo.COMPARE, (left, right), (("comparison_direction", direction),))
 
 
-def _with_last_update_winning(launch: Launch) -> list[Step]:
+def _with_last_update_winning(launch: Launch) -> list[PlanStep]:
     """Each update bids for its place with its position, and then the highest bidder writes."""
-    kernel, (store,), made = launch.kernel, launch.kernel.stores, _Steps(launch)
+    kernel, (store,), made = launch.kernel, launch.kernel.stores, _ScatterSteps(launch)
     order = position_in(tuple([v for v in kernel.loops if v in kernel.ordered]))
     element = _integers_for(order)
-    bids = made.allocate(launch.buffers[store.buffers[0]].tensor.size, element)
+    bids = made.allocate(launch.value_of(store.buffers[0]).tensor.size, element)
     bid, zero = Position(element, order), constant(0, element)
     made.launch(Kernel(kernel.loops, (write(bids, store.address, zero),)))
 
@@ -128,10 +128,10 @@ def _with_last_update_winning(launch: Launch) -> list[Step]:
     return made.steps
 
 
-def _into_copies(launch: Launch, copies: int) -> list[Step]:
+def _into_copies(launch: Launch, copies: int) -> list[PlanStep]:
     """Blocks take turns at copies of a small target, such as a histogram, which are then folded."""
-    kernel, (store,), made = launch.kernel, launch.kernel.stores, _Steps(launch)
-    combiner, size = store.combiner, launch.buffers[store.buffers[0]].tensor.size
+    kernel, (store,), made = launch.kernel, launch.kernel.stores, _ScatterSteps(launch)
+    combiner, size = store.combiner, launch.value_of(store.buffers[0]).tensor.size
     assert combiner is not None and combiner.identity is not None
     partial = made.allocate(copies * size, store.element)
     loops, (place, copy) = loops_over([size, copies])
@@ -148,7 +148,7 @@ def _into_copies(launch: Launch, copies: int) -> list[Step]:
     return made.steps
 
 
-class _Sorting(_Steps):
+class _SortedScatter(_ScatterSteps):
     """Sorts the updates by their keys, which are the places that they go to, and applies chunks.
 
     A key can reach into the next chunk only if it is its own chunk's last. So a thread applies all

@@ -17,12 +17,12 @@ from plait.ir import Kind
 Lanes = Sequence[Val]
 
 
-class Scope:
+class ThreadScope:
     def __init__(
         self,
         code: ThreadCode,
         counters: Mapping[Var, Val] | None = None,
-        outer: Scope | None = None,
+        outer: ThreadScope | None = None,
     ) -> None:
         self.code = code
         self._outer = outer
@@ -39,12 +39,12 @@ class Scope:
     def known(self) -> frozenset[Var]:
         return frozenset(self.counters)
 
-    def at(self, loops: Loops, position: Val, lanes: int = 1) -> Scope:
+    def at(self, loops: Loops, position: Val, lanes: int = 1) -> ThreadScope:
         """The scope of a trip of some loops, which `position` counts through, `lanes` at a time."""
         counters, rest = {}, position * lanes if lanes > 1 else position
         for variable in reversed(loops[1:]):
             rest, counters[variable] = self.code.divide(rest, variable.extent)
-        inner = Scope(self.code, counters | dict.fromkeys(loops[:1], rest), self)
+        inner = ThreadScope(self.code, counters | dict.fromkeys(loops[:1], rest), self)
         if lanes > 1:
             assert inner.lanes == 1
             inner.vector, inner.lanes = loops[-1], lanes
@@ -53,9 +53,9 @@ class Scope:
     def lanes_of(self, subject: Node | Index) -> range:
         return range(self.lanes if self.vector in subject.variables else 1)
 
-    def _visible(self, variables: frozenset[Var]) -> Iterator[Scope]:
+    def _visible(self, variables: frozenset[Var]) -> Iterator[ThreadScope]:
         """This scope, and those around it in which the variables mean the same."""
-        scope: Scope | None = self
+        scope: ThreadScope | None = self
         while scope:
             yield scope
             scope = scope._outer if scope._own.isdisjoint(variables) else None

@@ -18,7 +18,7 @@ from plait.backend.codegen.llvm import Val
 from plait.backend.cuda.geometry import choose_geometry
 from plait.backend.cuda.matrix.kernel import find_product
 from plait.backend.cuda.nest import run_nest
-from plait.backend.cuda.unit import THREADS, KernelText, ThreadCode, index_bits
+from plait.backend.cuda.unit import THREADS, GpuKernelText, ThreadCode, index_bits
 from plait.backend.kernel.nodes import Kernel
 
 
@@ -45,7 +45,7 @@ def is_small(kernel: Kernel) -> bool:
     return fits and find_product(kernel) is None
 
 
-def emit_sequence(parts: Sequence[Part]) -> KernelText:
+def emit_sequence(parts: Sequence[Part]) -> GpuKernelText:
     code = ThreadCode(32)
     for part in parts:
         _run(code, part)

@@ -28,7 +28,7 @@ def serial_work(plan: Plan) -> Iterator[tuple[Op, str]]:
                 yield from serial_work(inner)
         elif isinstance(step, Launch) and (steps := _work(step.kernel)) >= _MANY_STEPS:
             threads = choose_geometry(step.kernel).threads
-            op = step.buffers[step.kernel.stores[0].buffers[0]].op
+            op = step.value_of(step.kernel.stores[0].buffers[0]).op
             if op is not None and threads <= WARP and steps // threads >= _MANY_STEPS:
                 yield op, f"{op.kind.name} takes {steps // threads:,} steps in order, in one thread"
 

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from plait.backend.codegen.folding import State
 from plait.backend.codegen.llvm import Val
 from plait.backend.cuda.geometry import Geometry
-from plait.backend.cuda.scope import Scope
+from plait.backend.cuda.scope import ThreadScope
 from plait.backend.cuda.unit import THREADS, WARP, WIDEST_ACCESS, ThreadCode
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import Loops
 
 # Given a trip's scope, whether the trip is real (None if it must be) and a state, the next state.
-Body = Callable[[Scope, Val | None, State], State]
+Body = Callable[[ThreadScope, Val | None, State], State]
 Merge = Callable[[State, State], State]
 
 
@@ -27,9 +27,9 @@ class Team:
         rank, self._column = code.divide(code.thread, self.spacing)
         row, self.member = code.divide(rank, self.size)
         self.number = code.block_number * (THREADS // self.size) + row * self.spacing + self._column
-        self._held: dict[Loops, list[tuple[Scope, Val | None]]] = {}
+        self._held: dict[Loops, list[tuple[ThreadScope, Val | None]]] = {}
 
-    def share(self, scope: Scope, loops: Loops, body: Body, state: State = ()) -> State:
+    def share(self, scope: ThreadScope, loops: Loops, body: Body, state: State = ()) -> State:
         """Run this member's trips of the loops.
 
         A few trips are written out, and their scopes are kept. A later pass over the same row then
@@ -51,8 +51,8 @@ class Team:
         return state
 
     def _written_out(
-        self, scope: Scope, loops: Loops, count: int, lanes: int
-    ) -> Iterator[tuple[Scope, Val | None]]:
+        self, scope: ThreadScope, loops: Loops, count: int, lanes: int
+    ) -> Iterator[tuple[ThreadScope, Val | None]]:
         for start in range(0, count, self.size):
             position, is_real = self.member + start, None
             if start + self.size > count:

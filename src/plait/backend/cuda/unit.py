@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 from plait.backend.codegen.llvm import Code, Val
 from plait.backend.codegen.target import Target, target_machine
 from plait.backend.kernel.loops import all_indices, trips
-from plait.backend.kernel.nodes import Kernel, Reduce
+from plait.backend.kernel.nodes import BufferId, Kernel, Reduce
 from plait.index import Div, Mod
 
 SYMBOL = "kernel"
@@ -30,7 +30,7 @@ _NARROW_LIMIT = (1 << 31) - THREADS * WIDEST_ACCESS
 _MOST_OLD_PARAMETERS = 512
 
 
-class KernelText(NamedTuple):
+class GpuKernelText(NamedTuple):
     text: str
     blocks: int
     length: int  # Of the outermost loop. As an argument, it lets other lengths reuse the code.
@@ -75,7 +75,8 @@ class ThreadCode(Code):
             return index, index.like(0)
         return self.binary("udiv", index, divisor), self.binary("urem", index, divisor)
 
-    def buffer(self, number: int) -> Val:
+    def buffer(self, number: BufferId) -> Val:
+        assert isinstance(number, int), "only a CPU's kernels have rings"
         number = self.numbering[number] if self.numbering else number
         if number not in self._buffers:
             self._buffers[number] = self.parameter("ptr")
@@ -156,14 +157,14 @@ class ThreadCode(Code):
     def scalars_of(self, vector: Val) -> list[Val]:
         return [self.shuffle(vector, [n]) for n in range(vector.lanes)]
 
-    def done(self, threads: int, length: int, resident: int | None = None) -> KernelText:
+    def done(self, threads: int, length: int, resident: int | None = None) -> GpuKernelText:
         """With `resident`, registers are rationed so that a multiprocessor holds so many blocks."""
         text = self.finish().replace("define void", "define ptx_kernel void")
         if resident:
             bounds = f'"nvvm.maxntid"="{THREADS}" "nvvm.minctasm"="{resident}"'
             text = text.replace(" nounwind ", f" nounwind {bounds} ")
         blocks = -(-threads // THREADS)
-        return KernelText(text, blocks, length, tuple(self._buffers), self._shared_bytes)
+        return GpuKernelText(text, blocks, length, tuple(self._buffers), self._shared_bytes)
 
 
 def _bytes(value: Val) -> int:

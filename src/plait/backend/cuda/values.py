@@ -10,7 +10,7 @@ from plait.backend.codegen.analysis import invariants
 from plait.backend.codegen.folding import Accumulators, State, in_rounds, pure
 from plait.backend.codegen.llvm import Val
 from plait.backend.cuda import memory
-from plait.backend.cuda.scope import Scope
+from plait.backend.cuda.scope import ThreadScope
 from plait.backend.cuda.teams import Team, chosen
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import (
@@ -31,7 +31,7 @@ from plait.ir.types import I32, I64
 _MOST_EARLY_LOADS = 16  # Each holds registers until it is used.
 
 
-def evaluate(scope: Scope, roots: Iterable[Node], team: Team | None = None) -> None:
+def evaluate(scope: ThreadScope, roots: Iterable[Node], team: Team | None = None) -> None:
     """Give the roots values in `scope`, which must be the team's own if there is a team."""
     for nodes, reduces in in_rounds(roots, scope.__contains__):
         together = _read_together([x for x in nodes if isinstance(x, Load) and x not in scope])
@@ -55,13 +55,15 @@ def _read_together(loads: Sequence[Load]) -> dict[Load, list[Load]]:
     return {load: group for group in groups.values() for load in group}
 
 
-def hoist(scope: Scope, roots: Iterable[Node], loops: Loops, team: Team | None = None) -> None:
+def hoist(
+    scope: ThreadScope, roots: Iterable[Node], loops: Loops, team: Team | None = None
+) -> None:
     """Before some loops, compute all that does not depend on them."""
     evaluate(scope, invariants(roots, scope.known.difference(loops)), team)
 
 
 def store_all(
-    scope: Scope, stores: Sequence[Store], allowed: Sequence[Val], may_collide: bool = False
+    scope: ThreadScope, stores: Sequence[Store], allowed: Sequence[Val], may_collide: bool = False
 ) -> None:
     """Compute the stores' values, and write them where all that is `allowed` holds.
 
@@ -77,7 +79,7 @@ def store_all(
         memory.write(scope, store, values, [*allowed, *(counter.eq(0) for counter in unused)])
 
 
-def _compute(scope: Scope, node: Node, lane: int) -> Val:
+def _compute(scope: ThreadScope, node: Node, lane: int) -> Val:
     match node:
         case Position():
             index = scope.index(node.index, lane)
@@ -89,7 +91,7 @@ def _compute(scope: Scope, node: Node, lane: int) -> Val:
     return pure(scope.code, node, [scope.value(operand, lane) for operand in node.operands])
 
 
-def _siblings(scope: Scope, reduces: Iterable[Reduce]) -> Iterable[list[Reduce]]:
+def _siblings(scope: ThreadScope, reduces: Iterable[Reduce]) -> Iterable[list[Reduce]]:
     """The reductions that can share one pass."""
     groups: dict[object, list[Reduce]] = defaultdict(list)
     for reduce in reduces:
@@ -101,7 +103,7 @@ def _siblings(scope: Scope, reduces: Iterable[Reduce]) -> Iterable[list[Reduce]]
 class _Fold:
     """One pass of some reductions. Its state is their accumulators, once for each outer lane."""
 
-    def __init__(self, scope: Scope, reduces: Sequence[Reduce]) -> None:
+    def __init__(self, scope: ThreadScope, reduces: Sequence[Reduce]) -> None:
         self.scope, self.reduces, self.loops = scope, reduces, reduces[0].loops
         self.lanes = scope.lanes_of(reduces[0])
         self.inputs = [x for reduce in reduces for x in reduce.inputs]
@@ -126,7 +128,7 @@ class _Fold:
         code = self.scope.code
         return code.loop(code.index(0), trips(self.loops), 1, trip, initial, tight=True)
 
-    def _step(self, inner: Scope, is_real: Val | None, state: State) -> State:
+    def _step(self, inner: ThreadScope, is_real: Val | None, state: State) -> State:
         evaluate(inner, self.inputs)
         following = state
         # The lanes lie either across the reductions, or along their own loop.

@@ -9,14 +9,14 @@ from plait.backend.kernel import costs
 from plait.backend.kernel.combiners import is_pointwise
 from plait.backend.kernel.costs import Cone, Machine
 from plait.backend.kernel.elements import cycled_source, is_matrix_product, is_reduction
-from plait.backend.kernel.group import Group
+from plait.backend.kernel.group import FusionGroup
 from plait.backend.kernel.nodes import Element
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.rounding import is_regrouped, summed_count
 from plait.ir import Op
 from plait.opt.tensor.constants import repeated_scalar
 
-Requests = Mapping[Group, Sequence[Element]]
+Requests = Mapping[FusionGroup, Sequence[Element]]
 
 MOST_INSTRUCTIONS = 600  # In one kernel, since LLVM's time grows faster than its input.
 SMALL_ELEMENTS = 4096  # Up to here, a launch costs more than any way of fusing.
@@ -110,7 +110,7 @@ def _moves_last_dimension(op: Op) -> bool:
     return op.kind is hlo.TRANSPOSE and op["permutation"][-1] != op.result.tensor.rank - 1
 
 
-def _is_one_epilogue(asked: Sequence[tuple[Group, Element]]) -> bool:
+def _is_one_epilogue(asked: Sequence[tuple[FusionGroup, Element]]) -> bool:
     """Whether just one kernel asks, and it could be the matrix kernel that makes the element."""
     if len(asked) != 1:
         return False
@@ -119,7 +119,9 @@ def _is_one_epilogue(asked: Sequence[tuple[Group, Element]]) -> bool:
     return is_simple and group.visits_once(element, whole_nest=True)
 
 
-def _reason_to_reduce_apart(op: Op, asked: Sequence[tuple[Group, Element]], cone: Cone) -> str:
+def _reason_to_reduce_apart(
+    op: Op, asked: Sequence[tuple[FusionGroup, Element]], cone: Cone
+) -> str:
     size = op.results[0].tensor.size
     is_long = max(cone.whole, summed_count(op)) * size > _SERIAL_COST
     for group, element in asked:
@@ -157,7 +159,7 @@ def _recomputing_cost(op: Op, requests: Requests, cone: Cone, machine: Machine) 
     return within * repeated + (min(anew, size * sum(near)) if near else anew)
 
 
-def _cost_from_what_it_has(group: Group, element: Element, steps: int) -> float:
+def _cost_from_what_it_has(group: FusionGroup, element: Element, steps: int) -> float:
     """What an element costs a kernel that needs its sources anyway, as a gradient's often does."""
     op = element.value.op
     if op is not None and (op.kind is hlo.CONSTANT or repeated_scalar(element.value)):

@@ -14,7 +14,7 @@ from plait.backend.kernel import costs, decisions, outliers, updates
 from plait.backend.kernel.combiners import combiner_of, is_pointwise
 from plait.backend.kernel.decisions import MOST_INSTRUCTIONS, Requests, is_free, reason_to_store
 from plait.backend.kernel.elements import define, has_definition
-from plait.backend.kernel.group import Demand, Group
+from plait.backend.kernel.group import Demand, FusionGroup
 from plait.backend.kernel.nodes import Element, Kernel, Loops, Node, loops_over, write
 from plait.backend.kernel.plan import (
     Alias,
@@ -24,7 +24,7 @@ from plait.backend.kernel.plan import (
     Library,
     Literal,
     Plan,
-    Step,
+    PlanStep,
     reads,
 )
 from plait.dialects import stablehlo as hlo
@@ -51,9 +51,9 @@ class _Fuser:
         self.ops = [*_free_ops_behind(region.captures()), *region.ops]
         self.cones = costs.cones(self.ops, region.results, self._fuses)
         self.reduced_with = costs.reduced_together(self.ops, self.cones)
-        self.steps: list[Step | Group] = []  # Last first.
-        self.groups: list[Group] = []
-        self.requests: dict[Op, dict[Group, list[Element]]] = defaultdict(dict)
+        self.steps: list[PlanStep | FusionGroup] = []  # Last first.
+        self.groups: list[FusionGroup] = []
+        self.requests: dict[Op, dict[FusionGroup, list[Element]]] = defaultdict(dict)
         # For each value that must be in memory, the position of the earliest step that needs it.
         self.needed = dict.fromkeys(region.results, -1)
         self.aliases: dict[Value, Value] = {}
@@ -65,9 +65,9 @@ class _Fuser:
             is_needed = any(result in self.needed for result in op.results)
             if requests or is_needed or op.has_effects():
                 self._place(op, requests, is_needed)
-        steps: list[Step] = []
+        steps: list[PlanStep] = []
         for planned in reversed(self.steps):
-            step = planned.launch() if isinstance(planned, Group) else planned
+            step = planned.launch() if isinstance(planned, FusionGroup) else planned
             steps += [*self._aliases_for(reads(step)), step]
         steps += self._aliases_for(self.region.results)
         local = {*self.region.arguments, *(result for op in self.ops for result in op.results)}
@@ -158,7 +158,7 @@ class _Fuser:
 
     # Steps
 
-    def _add(self, *steps: Step) -> None:
+    def _add(self, *steps: PlanStep) -> None:
         for step in steps:
             self.needed.update(dict.fromkeys(reads(step), len(self.steps)))
             self.steps.append(step)
@@ -168,18 +168,18 @@ class _Fuser:
         users = [self.needed.get(x, -1) for x in (value, source)] + [g.position for g in requests]
         self.needed[source], self.aliases[value] = max(users), source
 
-    def _aliases_for(self, values: Iterable[Value]) -> list[Step]:
-        found: list[Step] = []
+    def _aliases_for(self, values: Iterable[Value]) -> list[PlanStep]:
+        found: list[PlanStep] = []
         for value in values:
-            chain: list[Step] = []
+            chain: list[PlanStep] = []
             while source := self.aliases.pop(value, None):
                 chain.append(Alias(value, source))
                 value = source
             found += reversed(chain)
         return found
 
-    def _new_group(self, kernel: Kernel) -> Group:
-        group = Group(kernel.loops, len(self.steps), kernel.ordered)
+    def _new_group(self, kernel: Kernel) -> FusionGroup:
+        group = FusionGroup(kernel.loops, len(self.steps), kernel.ordered)
         self.steps.append(group)
         self.groups.append(group)
         return group
@@ -216,7 +216,7 @@ class _Fuser:
 
     # Groups
 
-    def _ask(self, group: Group, node: Node, demand: Demand | None = None) -> None:
+    def _ask(self, group: FusionGroup, node: Node, demand: Demand | None = None) -> None:
         for element in group.ask(node, demand):
             value = element.value
             if value not in self.cones and value not in group.sources:
@@ -225,7 +225,7 @@ class _Fuser:
             if value.op is not None:
                 self.requests[value.op].setdefault(group, []).append(element)
 
-    def _define(self, group: Group, elements: Iterable[Element]) -> None:
+    def _define(self, group: FusionGroup, elements: Iterable[Element]) -> None:
         for element in elements:
             assert element.value.op is not None
             definition = group.definitions[element] = define(element)
@@ -248,7 +248,7 @@ class _Fuser:
             group.size += _BUFFER_INSTRUCTIONS
             self._define(group, [element])
 
-    def _home(self, op: Op, requests: Requests) -> tuple[Group, Indices]:
+    def _home(self, op: Op, requests: Requests) -> tuple[FusionGroup, Indices]:
         """The kernel that stores the op, and at which index: a user, a sibling or a new one."""
         reader = max(self.needed.get(result, -1) for result in op.results)
         user = max(requests, key=lambda group: group.position, default=None)
@@ -258,7 +258,7 @@ class _Fuser:
         sibling = self._sibling(op, loops, max(reader, user.position if user else -1))
         return sibling or self._new_group(Kernel(loops, ())), at
 
-    def _can_host(self, group: Group, op: Op, requests: Requests) -> bool:
+    def _can_host(self, group: FusionGroup, op: Op, requests: Requests) -> bool:
         """Whether a kernel that uses the op can also store it, as it passes."""
         elements = requests[group]
         if not group.is_open or len({element.indices for element in elements}) != 1:
@@ -268,7 +268,7 @@ class _Fuser:
             return False
         return group.visits_once(elements[0], whole_nest=group.has_product or group.expects_product)
 
-    def _sibling(self, op: Op, loops: Loops, latest: int) -> Group | None:
+    def _sibling(self, op: Op, loops: Loops, latest: int) -> FusionGroup | None:
         """A kernel with the same loops and inputs, running before the step at `latest`."""
         cone = self.cones[op.results[0]]
         if cone.has_product or not self.overwritten.keys().isdisjoint(op.operands):

@@ -32,7 +32,7 @@ class Demand:
     direct: bool = False  # Whether the matrix kernel reads it, over and over.
 
 
-class Group:
+class FusionGroup:
     def __init__(self, loops: Loops, position: int, ordered: frozenset[Var] = frozenset()) -> None:
         self.loops, self.ordered = loops, ordered
         self.position = position  # Counted from the end: a larger one runs earlier.

@@ -28,6 +28,17 @@ from plait.ir.types import I64
 _MOST_SPLITS = 8
 
 
+class TileCounter(Var):
+    """Counts the tiles of consecutive trips into which a loop is cut.
+
+    No nest binds one, so it can stand in an index beside any loop's own variable.
+    """
+
+    def __init__(self, tiles: int) -> None:
+        super().__init__(0, tiles)
+        self.order = (0, -1, tiles)  # Its term comes before those of the loops.
+
+
 def all_indices(nodes: Iterable[Node]) -> list[Index]:
     """Every index in the nodes, with those inside divisions."""
     indices = dict.fromkeys(index for node in nodes for index in node.indices)
@@ -106,7 +117,7 @@ def merge_last_loops(root: Node, loops: Loops, taken: Iterable[Var]) -> tuple[No
     return substitute([root], values)[0], loops[:first] + merged
 
 
-def regroupings(kernel: Kernel) -> Iterator[Kernel]:
+def reshaped_nests(kernel: Kernel) -> Iterator[Kernel]:
     """Where a reshape reads the loops' position as two other digits, loop over those instead."""
     shape, total = [variable.extent for variable in kernel.loops], trips(kernel.loops)
     position = linearise([Index.of(variable) for variable in kernel.loops], shape)

@@ -20,6 +20,15 @@ from plait.ir.types import BOOL
 Loops = tuple[Var, ...]
 
 
+class RingBuffer(NamedTuple):
+    """Memory of the kernel's own, in which one stage of a stencil keeps its latest rows."""
+
+    number: int
+
+
+BufferId = int | RingBuffer  # An `int` is a position among the buffers that the launch is given.
+
+
 class Node(metaclass=Interned):
     element: ElementType
     operands: tuple[Node, ...]
@@ -103,9 +112,9 @@ def within(index: Index, limit: int) -> Node:
 
 
 class Load(Node):
-    """An element of the kernel's buffer number `buffer`, or anything at all if `guard` is false."""
+    """An element of `buffer`, or anything at all if `guard` is false."""
 
-    def __init__(self, element: ElementType, buffer: int, address: Index, guard: Node) -> None:
+    def __init__(self, element: ElementType, buffer: BufferId, address: Index, guard: Node) -> None:
         self._link(element, (guard,), (address,))
         self.buffer, self.address, self.guard = buffer, address, guard
 
@@ -113,12 +122,12 @@ class Load(Node):
         return _guarded_load(self.element, self.buffer, indices[0], operands[0])
 
 
-def load(element: ElementType, buffer: int, address: Index, size: int) -> Node:
+def load(element: ElementType, buffer: BufferId, address: Index, size: int) -> Node:
     """A load that cannot leave its buffer: it is guarded unless its bounds prove that."""
     return _guarded_load(element, buffer, address, within(address, size))
 
 
-def _guarded_load(element: ElementType, buffer: int, address: Index, guard: Node) -> Node:
+def _guarded_load(element: ElementType, buffer: BufferId, address: Index, guard: Node) -> Node:
     return constant(0, element) if guard is FALSE else Load(element, buffer, address, guard)
 
 
@@ -254,7 +263,7 @@ class Store(Node):
 
     def __init__(
         self,
-        buffers: tuple[int, ...],
+        buffers: tuple[BufferId, ...],
         address: Index,
         values: tuple[Node, ...],
         guard: Node,
@@ -267,7 +276,7 @@ class Store(Node):
         if effect is Effect.SCAN:
             self.variables -= frozenset(self.scan.loops)
 
-    def to(self, buffers: tuple[int, ...]) -> Store:
+    def to(self, buffers: tuple[BufferId, ...]) -> Store:
         return Store(buffers, self.address, self.values, self.guard, self.effect, self.combiner)
 
     @property
@@ -280,7 +289,7 @@ class Store(Node):
         return Store(self.buffers, indices[0], values, guard, self.effect, self.combiner)
 
 
-def write(buffer: int, address: Index, value: Node) -> Store:
+def write(buffer: BufferId, address: Index, value: Node) -> Store:
     return Store((buffer,), address, (value,), TRUE, Effect.WRITE, None)
 
 
@@ -294,7 +303,7 @@ class Kernel(NamedTuple):
     loops: Loops
     stores: tuple[Store, ...]
     ordered: frozenset[Var] = frozenset()
-    stages: tuple[Kernel, ...] = ()  # On a CPU, nests that first fill rings, numbered -1, -2...
+    stages: tuple[Kernel, ...] = ()  # On a CPU, the nests that first fill its `RingBuffer`s.
 
     def nodes(self) -> list[Node]:
         return list(walk([store for nest in (*self.stages, self) for store in nest.stores]))

@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from plait.backend.kernel.combiners import is_pointwise, single_op
 from plait.backend.kernel.decisions import SMALL_ELEMENTS
 from plait.backend.kernel.elements import element_of, fold
-from plait.backend.kernel.group import Group
+from plait.backend.kernel.group import FusionGroup
 from plait.backend.kernel.loops import covers, trips
 from plait.backend.kernel.nodes import (
     Apply,
@@ -63,7 +63,7 @@ def raising_store(op: Op, inner: Loops, at: Indices) -> Store:
     return Store((0,), Index(), (value,), guard, Effect.RAISE, None)
 
 
-def hosted_store(op: Op, group: Group) -> Store | None:
+def hosted_store(op: Op, group: FusionGroup) -> Store | None:
     """The store, if on each trip the kernel reads what its element is made from."""
     if group.has_product or group.expects_product or not group.loops:
         return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from plait.backend.kernel.nodes import Kernel
+from plait.backend.kernel.nodes import BufferId, Kernel
 from plait.ir import Op, Region, Value
 from plait.records import record
 
@@ -16,6 +16,16 @@ class Launch:
     makes: tuple[Value, ...]  # The buffers that it fills from nothing.
     ops: tuple[Op, ...]  # What it fuses.
     reasons: tuple[str, ...]  # Why each value that it writes is in memory.
+
+    def value_of(self, buffer: BufferId) -> Value:
+        """The value that a load or a store of the kernel touches. A ring holds none."""
+        assert isinstance(buffer, int)
+        return self.buffers[buffer]
+
+
+@record
+class LayoutCopy(Launch):
+    """A launch that only copies a value into the order in which a later one reads it best."""
 
 
 @record
@@ -61,17 +71,17 @@ class Control:
     plans: tuple[Plan, ...]
 
 
-Step = Launch | Allocate | Alias | Inherit | Literal | Library | Control
+PlanStep = Launch | Allocate | Alias | Inherit | Literal | Library | Control
 
 
 @record
 class Plan:
     region: Region
-    steps: tuple[Step, ...]
+    steps: tuple[PlanStep, ...]
     captures: tuple[Value, ...]  # What it reads from the memory of the regions around it.
 
 
-def reads(step: Step) -> tuple[Value, ...]:
+def reads(step: PlanStep) -> tuple[Value, ...]:
     """The values whose memory must exist for the step to run."""
     match step:
         case Launch():

@@ -9,7 +9,7 @@ from typing import Any
 
 import llvmlite
 
-from plait.backend.cuda import SYMBOL, THREADS, KernelText, generate, ptx
+from plait.backend.cuda import SYMBOL, THREADS, GpuKernelText, generate, ptx
 from plait.backend.cuda.unit import AMPERE, HOPPER, LATER
 from plait.backend.kernel.nodes import Kernel
 from plait.errors import PlaitError
@@ -30,7 +30,7 @@ def kernel_launcher(gpu: Gpu, kernel: Kernel, slots: Sequence[int]) -> Enqueue:
     return launcher(gpu, kernel_text(kernel, architecture_of(gpu)), slots)
 
 
-def launcher(gpu: Gpu, code: KernelText, slots: Sequence[int]) -> Enqueue:
+def launcher(gpu: Gpu, code: GpuKernelText, slots: Sequence[int]) -> Enqueue:
     """`slots` has the slot of each of the kernel's buffers."""
     text, blocks, length, buffers, shared_bytes = code
     if blocks > _MOST_BLOCKS:

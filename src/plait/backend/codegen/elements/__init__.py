@@ -4,7 +4,7 @@ The code never traps, never gives poison and never calls a C library, whatever a
 target a result has the same bits at every lane count, so a value may be recomputed anywhere.
 
 Start at `storage`, which says how each type is held, and at `lowering`, whose tables lead from an
-op to its code. Only `machine`, `floats` and `narrow_floats` ask what the target can do.
+op to its code. Only `intrinsics`, `floats` and `narrow_floats` ask what the target can do.
 """
 
 from plait.backend.codegen.elements.lowering import can_lower, lower

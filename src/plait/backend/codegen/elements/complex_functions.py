@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from plait.backend.codegen.elements import exponentials, machine, trigonometry
+from plait.backend.codegen.elements import exponentials, intrinsics, trigonometry
 from plait.backend.codegen.elements.complex_numbers import (
     Complex,
     add,
@@ -20,7 +20,13 @@ from plait.backend.codegen.elements.complex_numbers import (
     safe_scale,
     square,
 )
-from plait.backend.codegen.elements.machine import absolute, copy_sign, is_infinite, is_nan, select
+from plait.backend.codegen.elements.intrinsics import (
+    absolute,
+    copy_sign,
+    is_infinite,
+    is_nan,
+    select,
+)
 from plait.backend.codegen.elements.pairs import Pair, exact_product, exact_sum
 from plait.backend.codegen.llvm import Val
 
@@ -98,7 +104,9 @@ def power(z: Complex, w: Complex) -> Complex:
 def sqrt(z: Complex) -> Complex:
     factor = safe_scale(z)
     scaled = Complex(z.real * factor, z.imag * factor)
-    larger = machine.sqrt((absolute(scaled.real) + modulus(scaled)) * 0.5) / machine.sqrt(factor)
+    larger = intrinsics.sqrt((absolute(scaled.real) + modulus(scaled)) * 0.5) / intrinsics.sqrt(
+        factor
+    )
     smaller = select(z.is_zero(), 0.0, absolute(z.imag) / (larger + larger))
     root = choose(z.real < 0, Complex(smaller, larger), Complex(larger, smaller))
     real, imag = (select(is_infinite(z.imag), math.inf, part) for part in root)
@@ -134,7 +142,7 @@ def tanh(z: Complex) -> Complex:
     tangent, s = trigonometry.tan(z.imag), exponentials.sinh(z.real)
     secant_squared = tangent * tangent + 1.0
     divisor = secant_squared * s * s + 1.0
-    real = secant_squared * machine.sqrt(s * s + 1.0) * s / divisor
+    real = secant_squared * intrinsics.sqrt(s * s + 1.0) * s / divisor
     is_saturated = is_infinite(z.real) | ((absolute(z.real) > 22) & ~is_nan(tangent))
     real = select(is_saturated, copy_sign(1.0, z.real), select(z.real.eq(0), z.real, real))
     return Complex(real, select(is_infinite(z.real) | z.imag.eq(0), 0.0, tangent / divisor))
@@ -186,7 +194,9 @@ def atanh(z: Complex) -> Complex:
     x, y = absolute(z.real), z.imag
     distance = modulus(Complex(1.0 - x, y))
     near_pole = distance < 1e-100  # The ratio could overflow there, so take its fourth root.
-    ratio = select(near_pole, math.sqrt(2) / machine.sqrt(distance), x / distance * 4.0 / distance)
+    ratio = select(
+        near_pole, math.sqrt(2) / intrinsics.sqrt(distance), x / distance * 4.0 / distance
+    )
     real = exponentials.log1p(ratio) * select(near_pole, x.like(1), 0.25)
     imag = trigonometry.atan2(y, ((1.0 - x) * (1.0 + x) - y * y) * 0.5) * 0.5
     imag = select(is_infinite(y), copy_sign(math.pi / 2, y), imag)

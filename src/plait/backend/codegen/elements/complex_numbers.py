@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from plait.backend.codegen.elements import floats
-from plait.backend.codegen.elements.machine import (
+from plait.backend.codegen.elements.intrinsics import (
     absolute,
     at_least,
     is_infinite,

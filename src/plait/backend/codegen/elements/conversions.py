@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from plait.backend.codegen.elements import complex_numbers, integers
 from plait.backend.codegen.elements.complex_numbers import Complex
-from plait.backend.codegen.elements.machine import (
+from plait.backend.codegen.elements.intrinsics import (
     as_bits,
     as_float,
     converts_one_by_one,

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from plait.backend.codegen.elements import floats
 from plait.backend.codegen.elements.coefficients import ATANH, EXP, LOG, SHORT_EXP, SHORT_LOG, SINH
 from plait.backend.codegen.elements.integers import repeated_product
-from plait.backend.codegen.elements.machine import (
+from plait.backend.codegen.elements.intrinsics import (
     absolute,
     as_bits,
     as_float,

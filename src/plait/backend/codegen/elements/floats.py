@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from plait.backend.codegen.elements import integers, machine
-from plait.backend.codegen.elements.machine import (
+from plait.backend.codegen.elements import integers, intrinsics
+from plait.backend.codegen.elements.intrinsics import (
     absolute,
     any_lane,
     as_bits,
@@ -39,11 +39,11 @@ def compare_totally(direction: str, x: Val, y: Val) -> Val:
 
 def maximum(x: Val, y: Val) -> Val:
     code = x.code
-    if machine.has_ieee_maximum(code):
+    if intrinsics.has_ieee_maximum(code):
         return code.intrinsic("maximum", x, y)
     unordered = code.compare("uno", x, y)
-    if machine.has_avx512(code):
-        larger = machine.avx512("mask.range", x, y, immediate=_RANGE_MAXIMUM)
+    if intrinsics.has_avx512(code):
+        larger = intrinsics.avx512("mask.range", x, y, immediate=_RANGE_MAXIMUM)
         return select(unordered, math.nan, larger)
     larger = as_bits(at_least(x, y)) & as_bits(at_least(y, x))
     return as_float(larger | unordered.resize(x.bits, signed=True))  # All ones is a NaN.
@@ -51,13 +51,13 @@ def maximum(x: Val, y: Val) -> Val:
 
 def minimum(x: Val, y: Val) -> Val:
     code = x.code
-    if machine.has_ieee_maximum(code):
+    if intrinsics.has_ieee_maximum(code):
         return code.intrinsic("minimum", x, y)
-    if machine.has_avx512(code):
-        smaller = machine.avx512("mask.range", x, y, immediate=_RANGE_MINIMUM)
+    if intrinsics.has_avx512(code):
+        smaller = intrinsics.avx512("mask.range", x, y, immediate=_RANGE_MINIMUM)
         return select(code.compare("uno", x, y), math.nan, smaller)
     # The two differ only for zeros and NaN, and setting more bits keeps both -0 and NaN.
-    return as_float(as_bits(machine.at_most(x, y)) | as_bits(machine.at_most(y, x)))
+    return as_float(as_bits(intrinsics.at_most(x, y)) | as_bits(intrinsics.at_most(y, x)))
 
 
 def maximum_with_constant(x: Val, limit: float) -> Val:
@@ -112,8 +112,8 @@ def remainder(x: Val, y: Val) -> Val:
     form, size, divisor = format_of(x), absolute(x), absolute(y)
     ordinary = (size < math.inf) & (divisor > 0) & (divisor < math.inf)
     divisor = select(ordinary, divisor, 1.0)
-    digits = machine.split_exponent(divisor)[0]
-    step_bits = form.mantissa - 3 if machine.has_fma(x.code) else form.mantissa // 2 - 3
+    digits = intrinsics.split_exponent(divisor)[0]
+    step_bits = form.mantissa - 3 if intrinsics.has_fma(x.code) else form.mantissa // 2 - 3
 
     def step(rest: Val) -> list[Val]:
         binade = as_float(as_bits(rest) & -(1 << form.mantissa))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from plait.backend.codegen.elements.coefficients import TWO_OVER_PI
-from plait.backend.codegen.elements.machine import as_bits, as_float, flip_sign
+from plait.backend.codegen.elements.intrinsics import as_bits, as_float, flip_sign
 from plait.backend.codegen.llvm import Code, Val
 
 _FUNCTION = "reduce_huge_angles"

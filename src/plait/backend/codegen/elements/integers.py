@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from plait.backend.codegen.elements.machine import any_lane, select
+from plait.backend.codegen.elements.intrinsics import any_lane, select
 from plait.backend.codegen.llvm import Val
 from plait.ir import ElementType, Kind
 

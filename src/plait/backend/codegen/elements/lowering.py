@@ -14,13 +14,13 @@ from plait.backend.codegen.elements import (
     exponentials,
     floats,
     integers,
-    machine,
+    intrinsics,
     narrow_floats,
     special,
     trigonometry,
 )
 from plait.backend.codegen.elements.complex_numbers import Complex, pack, unpack
-from plait.backend.codegen.elements.machine import select
+from plait.backend.codegen.elements.intrinsics import select
 from plait.backend.codegen.elements.storage import from_memory, memory_scalar, to_memory
 from plait.backend.codegen.llvm import Val
 from plait.dialects import chlo
@@ -69,7 +69,7 @@ _INTEGER: dict[OpDef, Callable[..., Val]] = {
 }
 
 _FLOAT: dict[OpDef, Callable[..., Val]] = {
-    hlo.ABS: machine.absolute,
+    hlo.ABS: intrinsics.absolute,
     hlo.ADD: operator.add,
     hlo.ATAN2: trigonometry.atan2,
     hlo.CBRT: exponentials.cbrt,
@@ -81,7 +81,7 @@ _FLOAT: dict[OpDef, Callable[..., Val]] = {
     hlo.EXPONENTIAL_MINUS_ONE: exponentials.expm1,
     hlo.FLOOR: floats.floor,
     hlo.IMAG: lambda x: x.like(0),
-    hlo.IS_FINITE: machine.is_finite,
+    hlo.IS_FINITE: intrinsics.is_finite,
     hlo.LOG: exponentials.log,
     hlo.LOG_PLUS_ONE: exponentials.log1p,
     hlo.LOGISTIC: exponentials.logistic,
@@ -94,10 +94,10 @@ _FLOAT: dict[OpDef, Callable[..., Val]] = {
     hlo.REMAINDER: floats.remainder,
     hlo.ROUND_NEAREST_AFZ: floats.round_away_from_zero,
     hlo.ROUND_NEAREST_EVEN: floats.round_to_even,
-    hlo.RSQRT: machine.rsqrt,
+    hlo.RSQRT: intrinsics.rsqrt,
     hlo.SIGN: floats.sign,
     hlo.SINE: trigonometry.sin,
-    hlo.SQRT: machine.sqrt,
+    hlo.SQRT: intrinsics.sqrt,
     hlo.SUBTRACT: operator.sub,
     hlo.TAN: trigonometry.tan,
     hlo.TANH: exponentials.tanh,
@@ -113,7 +113,7 @@ _FLOAT: dict[OpDef, Callable[..., Val]] = {
     chlo.ERF: special.erf,
     chlo.ERF_INV: special.erf_inv,
     chlo.ERFC: special.erfc,
-    chlo.IS_INF: machine.is_infinite,
+    chlo.IS_INF: intrinsics.is_infinite,
     chlo.IS_NEG_INF: lambda x: x.eq(-math.inf),
     chlo.IS_POS_INF: lambda x: x.eq(math.inf),
     chlo.LGAMMA: special.lgamma,
@@ -183,7 +183,7 @@ _FLOAT_BY_CONSTANT: dict[OpDef, Callable[[Val, float], Val]] = {
 _SELECTIONS = frozenset({hlo.ABS, hlo.MAXIMUM, hlo.MINIMUM, hlo.REAL, chlo.CONJ})
 
 
-class _Call(NamedTuple):
+class _Application(NamedTuple):
     """One op, as `lower` was given it."""
 
     operands: Sequence[Val]
@@ -193,14 +193,14 @@ class _Call(NamedTuple):
     known: Sequence[Any]
 
 
-def _select(call: _Call) -> Val:
+def _select(call: _Application) -> Val:
     condition, if_true, if_false = call.operands
     if call.element.kind is Kind.COMPLEX:
         return pack(complex_numbers.choose(condition, unpack(if_true), unpack(if_false)))
     return select(condition, if_true, if_false)
 
 
-def _compare(call: _Call) -> Val:
+def _compare(call: _Application) -> Val:
     (x, y), direction = call.operands, call.attributes["comparison_direction"]
     if call.element.kind is Kind.COMPLEX:
         return complex_numbers.compare(direction, unpack(x), unpack(y))
@@ -211,29 +211,29 @@ def _compare(call: _Call) -> Val:
     return floats.compare(direction, x, y)
 
 
-def _clamp(call: _Call) -> Val:
+def _clamp(call: _Application) -> Val:
     (low, x, high), element = call.operands, call.element
     x = _arithmetic(hlo.MAXIMUM, [x, low], element, [None, call.known[0]])
     return _arithmetic(hlo.MINIMUM, [x, high], element, [None, call.known[2]])
 
 
-def _reduce_precision(call: _Call) -> Val:
+def _reduce_precision(call: _Application) -> Val:
     fields = call.attributes["exponent_bits"], call.attributes["mantissa_bits"]
     reduced = narrow_floats.reduce_precision(call.operands[0], call.element, *fields)
     return _rounded(reduced, call.element)
 
 
-def _next_after(call: _Call) -> Val:
+def _next_after(call: _Application) -> Val:
     (x, y), element = call.operands, call.element
-    bits = machine.as_bits(to_memory(machine.absolute(x), element))
+    bits = intrinsics.as_bits(to_memory(intrinsics.absolute(x), element))
     bits = select(x.eq(0) | (x < y).eq(x > 0), bits + 1, bits - 1)
     size = from_memory(bits.reinterpret(memory_scalar(element)), element)
-    stepped = _rounded(machine.copy_sign(size, select(x.eq(0), y, x)), element)
+    stepped = _rounded(intrinsics.copy_sign(size, select(x.eq(0), y, x)), element)
     return select(x.code.compare("uno", x, y), math.nan, select(x.eq(y), y, stepped))
 
 
 # The ops that read attributes or change the type, or that treat all kinds of element alike.
-_GENERAL: dict[OpDef, Callable[[_Call], Val]] = {
+_GENERAL: dict[OpDef, Callable[[_Application], Val]] = {
     hlo.BITCAST_CONVERT: lambda c: conversions.bitcast(c.operands[0], c.element, c.result),
     hlo.CLAMP: _clamp,
     hlo.COMPARE: _compare,
@@ -271,7 +271,7 @@ def lower(
     `known[i]` is the value of operand `i` if it is a constant, and otherwise None.
     """
     if kind in _GENERAL:
-        return _GENERAL[kind](_Call(operands, types[-1], result, attributes, known))
+        return _GENERAL[kind](_Application(operands, types[-1], result, attributes, known))
     return _arithmetic(kind, operands, types[-1], known)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from plait.backend.codegen.elements.machine import (
+from plait.backend.codegen.elements.intrinsics import (
     absolute,
     as_bits,
     as_float,
@@ -30,7 +30,7 @@ _INFINITY_BITS = 0x7F800000
 _E8M0_SMALLEST_BITS = 0x00400000
 
 
-class Layout(NamedTuple):
+class _FloatFormat(NamedTuple):
     sign: int  # The mask of the sign bit.
     mantissa: int
     tiny: float  # The smallest normal number.
@@ -51,10 +51,10 @@ class Layout(NamedTuple):
 
 
 @functools.cache
-def layout_of(element: ElementType) -> Layout:
+def layout_of(element: ElementType) -> _FloatFormat:
     info = ml_dtypes.finfo(element.dtype)
     overflow, nan, zero = np.array([math.inf, math.nan, -0.0]).astype(element.dtype)
-    return Layout(
+    return _FloatFormat(
         sign=1 << (element.bits - 1),
         mantissa=int(info.nmant),
         tiny=float(info.smallest_normal),
@@ -156,7 +156,7 @@ def reduce_precision(x: Val, element: ElementType, exponent_bits: int, mantissa_
     return select(is_nan(x), x, reduced)
 
 
-def _round_narrow_subnormal(x: Val, if_normal: Val, layout: Layout, kept: int) -> Val:
+def _round_narrow_subnormal(x: Val, if_normal: Val, layout: _FloatFormat, kept: int) -> Val:
     """A narrow subnormal is normal as a `float`, where its mantissa's bits lie elsewhere."""
     large = layout.tiny * 2.0 ** (23 - kept)
     return select(absolute(x) < layout.tiny, copy_sign((absolute(x) + large) - large, x), if_normal)

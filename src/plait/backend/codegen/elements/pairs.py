@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from plait.backend.codegen.elements.machine import fused, multiply_add
+from plait.backend.codegen.elements.intrinsics import fused, multiply_add
 from plait.backend.codegen.llvm import Val
 
 

@@ -12,7 +12,7 @@ from plait.backend.codegen.elements.exponentials import (
     log_as_pair,
     negative_expm1,
 )
-from plait.backend.codegen.elements.machine import (
+from plait.backend.codegen.elements.intrinsics import (
     absolute,
     any_lane,
     as_bits,

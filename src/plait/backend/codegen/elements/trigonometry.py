@@ -7,7 +7,7 @@ import math
 from plait.backend.codegen.elements.coefficients import ASIN, ATAN, COS, SIN, TAN
 from plait.backend.codegen.elements.exponentials import odd_series
 from plait.backend.codegen.elements.huge_angles import reduce_huge_lanes
-from plait.backend.codegen.elements.machine import (
+from plait.backend.codegen.elements.intrinsics import (
     absolute,
     any_lane,
     as_bits,

@@ -15,7 +15,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from plait.backend.codegen.elements.machine import is_finite
+from plait.backend.codegen.elements.intrinsics import is_finite
 from plait.backend.codegen.folding import State
 from plait.backend.codegen.llvm import Val
 from plait.backend.cuda.geometry import only_writes
@@ -23,15 +23,15 @@ from plait.backend.cuda.matrix.panels import DEPTH, RUN, Panel
 from plait.backend.cuda.matrix.parts import unscaled
 from plait.backend.cuda.matrix.tensor_cores import (
     SIDE,
-    Share,
+    WarpPanel,
     by_warpgroups,
     by_warps,
     publish_to_warpgroups,
 )
-from plait.backend.cuda.matrix.tiles import SHORTEST_SIDE, Shape, Tile, best_tile
-from plait.backend.cuda.scope import Scope
+from plait.backend.cuda.matrix.tiles import SHORTEST_SIDE, BlockTile, Shape, best_tile
+from plait.backend.cuda.scope import ThreadScope
 from plait.backend.cuda.teams import clamped
-from plait.backend.cuda.unit import HOPPER, THREADS, WARP, KernelText, ThreadCode, index_bits
+from plait.backend.cuda.unit import HOPPER, THREADS, WARP, GpuKernelText, ThreadCode, index_bits
 from plait.backend.cuda.values import evaluate, hoist, store_all
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import Kernel, Loops, Node, Reduce, Reduced
@@ -77,26 +77,28 @@ def find_product(kernel: Kernel) -> Product | None:
     return Product(kernel, reduce, left, right, rows, columns) if is_large else None
 
 
-def emit_product(product: Product, architecture: str) -> KernelText:
+def emit_product(product: Product, architecture: str) -> GpuKernelText:
     tile = best_tile(product.shape, architecture)
     threads = tile.blocks(product.shape) * THREADS
     code = ThreadCode(index_bits(product.kernel, threads))
-    block = _Block(code, product, tile, architecture == HOPPER)
+    block = _ThreadBlock(code, product, tile, architecture == HOPPER)
     block.post(block.sums())
     code.barrier()
     block.finish()
     return code.done(threads, 0, tile.resident)
 
 
-class _Block:
+class _ThreadBlock:
     """One thread's code for its block's tile: `sums`, then `post`, then `finish`."""
 
-    def __init__(self, code: ThreadCode, product: Product, tile: Tile, is_hopper: bool) -> None:
+    def __init__(
+        self, code: ThreadCode, product: Product, tile: BlockTile, is_hopper: bool
+    ) -> None:
         self.code, self.product, self.tile, self.is_hopper = code, product, tile, is_hopper
         across = ceil_div(trips(product.columns), tile.columns)
         rest, column = code.divide(code.block_number, across)
         rest, row = code.divide(rest, ceil_div(trips(product.rows), tile.rows))
-        self.scope = scope = Scope(code).at(product.batch, rest)
+        self.scope = scope = ThreadScope(code).at(product.batch, rest)
         self.top, self.left = row * tile.rows, column * tile.columns
         summed = product.reduce.loops
         self.panels = (
@@ -157,7 +159,7 @@ class _Block:
     def _multiplied(self, step: Val, sums: State, other_work: Iterator[None]) -> State:
         """The sums after a step. The other work is done while the tensor cores are busy."""
         left, right = (
-            Share(panel, self._stage(step, panel), start, extent)
+            WarpPanel(panel, self._stage(step, panel), start, extent)
             for panel, start, extent in zip(
                 self.panels, self.corner, (self.height, self.width), strict=True
             )
@@ -215,12 +217,12 @@ class _Block:
             hoist(columns, [x for s in product.kernel.stores for x in s.children], product.rows)
             code.loop(first_row, end, THREADS * lanes // tile.columns, trip, tight=True)
 
-    def _mended(self, scope: Scope, scaled: Sequence[Val]) -> list[Val]:
+    def _mended(self, scope: ThreadScope, scaled: Sequence[Val]) -> list[Val]:
         """The sums. Any that is not finite is computed again in the ordinary way."""
         sums, are_finite = list(map(unscaled, scaled)), list(map(is_finite, scaled))
 
         def again() -> list[Val]:
-            inner, result = Scope(self.code, outer=scope), Reduced(self.product.reduce, 0)
+            inner, result = ThreadScope(self.code, outer=scope), Reduced(self.product.reduce, 0)
             evaluate(inner, [result])
             pairs = enumerate(zip(are_finite, sums, strict=True))
             return [self.code.select(ok, x, inner.value(result, n)) for n, (ok, x) in pairs]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from plait.backend.codegen.analysis import slope, varying
 from plait.backend.codegen.llvm import Val
 from plait.backend.cuda.matrix.parts import PART_BYTES, PARTS, split
-from plait.backend.cuda.scope import Scope
+from plait.backend.cuda.scope import ThreadScope
 from plait.backend.cuda.teams import chosen, clamped
 from plait.backend.cuda.unit import THREADS, WIDEST_ACCESS
 from plait.backend.cuda.values import evaluate
@@ -32,7 +32,7 @@ class Panel:
     """
 
     def __init__(
-        self, scope: Scope, factor: Node, own: Loops, summed: Loops, start: Val, width: int
+        self, scope: ThreadScope, factor: Node, own: Loops, summed: Loops, start: Val, width: int
     ) -> None:
         self._code = code = scope.code
         self._factor, self._summed = factor, summed
@@ -66,8 +66,8 @@ class Panel:
         return values
 
     def _along(
-        self, outer: Scope, loops: Loops, start: Val, run: int, is_lengthwise: bool
-    ) -> list[tuple[Scope, Val]]:
+        self, outer: ThreadScope, loops: Loops, start: Val, run: int, is_lengthwise: bool
+    ) -> list[tuple[ThreadScope, Val]]:
         """The scopes of a run's trips of some loops, and whether each is real.
 
         A run that goes along those loops has several trips, which are lanes if they can be.
@@ -93,8 +93,8 @@ class Panel:
 
     def swizzled(self, offset: Val) -> Val:
         """It repeats every eight rows."""
-        turn = self._code.divide(offset, _BANK_BYTES)[0] & (self.row_bytes // WIDEST_ACCESS - 1)
-        return offset ^ turn * WIDEST_ACCESS
+        row = self._code.divide(offset, _BANK_BYTES)[0] & (self.row_bytes // WIDEST_ACCESS - 1)
+        return offset ^ row * WIDEST_ACCESS
 
 
 def _run_length(factor: Node, loops: Loops) -> int:

@@ -21,10 +21,10 @@ _GROUP_ROWS = 4 * SIDE  # Those of a warpgroup: four warps, one below another.
 _SWIZZLES = {128: 1, 64: 2, 32: 3}  # A descriptor's code for each length of row, in bytes.
 
 # It gives sums to add, each time for all the squares in one row of the warp's, which it names.
-Step = Generator[tuple[int, Sequence[Val]] | None, None, None]
+PartialSums = Generator[tuple[int, Sequence[Val]] | None, None, None]
 
 
-class Share(NamedTuple):
+class WarpPanel(NamedTuple):
     """The part of a panel that one warp multiplies."""
 
     panel: Panel
@@ -36,7 +36,7 @@ class Share(NamedTuple):
         return self.panel.offset(*((summed, own) if self.panel.is_across else (own, summed)))
 
 
-def by_warps(code: ThreadCode, left: Share, right: Share) -> Step:
+def by_warps(code: ThreadCode, left: WarpPanel, right: WarpPanel) -> PartialSums:
     """Ampere's way: a warp loads squares into its registers, and multiplies by half of one."""
     for k in range(0, DEPTH, SIDE):
         rights = [_square(code, right, j, k, False) for j in range(0, right.extent, SIDE)]
@@ -52,7 +52,7 @@ def by_warps(code: ThreadCode, left: Share, right: Share) -> Step:
             yield row, [x for own in sums for x in own]
 
 
-def _square(code: ThreadCode, share: Share, own: int, k: int, is_left: bool) -> list[list[Val]]:
+def _square(code: ThreadCode, share: WarpPanel, own: int, k: int, is_left: bool) -> list[list[Val]]:
     """This thread's four words of each part. It points at one row of one quarter of the square."""
     panel = share.panel
     quarter, row = code.divide(code.divide(code.thread, WARP)[1], _HALF)
@@ -72,7 +72,7 @@ def _four_from(
     return code.members(code.call(f"llvm.nvvm.{name}", arguments, _struct(scalar, 4)), scalar, 4)
 
 
-def by_warpgroups(code: ThreadCode, left: Share, right: Share) -> Step:
+def by_warpgroups(code: ThreadCode, left: WarpPanel, right: WarpPanel) -> PartialSums:
     """Hopper's way: four warps ask for a product of whole panels, which runs in the background."""
     assert left.extent == SIDE
     group = left._replace(start=left.start & -_GROUP_ROWS)
@@ -99,7 +99,7 @@ def publish_to_warpgroups(code: ThreadCode) -> None:
     code.assembly("fence.proxy.async.shared::cta;")
 
 
-def _descriptor(code: ThreadCode, share: Share) -> Val:
+def _descriptor(code: ThreadCode, share: WarpPanel) -> Val:
     """Says where a share starts, and how far apart its strips and its groups of eight rows lie."""
     panel = share.panel
     address = code.large_shared_address + share.stage + share.offset(share.start, code.index(0))

@@ -24,7 +24,7 @@ class Shape(NamedTuple):
     depth: int
 
 
-class Tile(NamedTuple):
+class BlockTile(NamedTuple):
     rows: int
     columns: int
     warps_down: int
@@ -38,20 +38,24 @@ class Tile(NamedTuple):
 
     def time(self, shape: Shape) -> float:
         """Of the busiest multiprocessor, in picoseconds."""
-        turns = ceil_div(self.blocks(shape), _MULTIPROCESSORS)
+        waves = ceil_div(self.blocks(shape), _MULTIPROCESSORS)
         work = 2 * self.rows * self.columns * (shape.depth + self.overhead)
-        return turns * work / (self.speed / _MULTIPROCESSORS)
+        return waves * work / (self.speed / _MULTIPROCESSORS)
 
 
-WARP_TILES = [Tile(128, 128, 4, 1, 55, 45), Tile(128, 64, 4, 2, 53, 40), Tile(64, 64, 4, 2, 48, 30)]
+WARP_TILES = [
+    BlockTile(128, 128, 4, 1, 55, 45),
+    BlockTile(128, 64, 4, 2, 53, 40),
+    BlockTile(64, 64, 4, 2, 48, 30),
+]
 WARPGROUP_TILES = [
-    Tile(128, 128, 8, 1, 99, 100),
-    Tile(128, 64, 8, 2, 82, 55),
-    Tile(64, 64, 4, 2, 57, 55),
+    BlockTile(128, 128, 8, 1, 99, 100),
+    BlockTile(128, 64, 8, 2, 82, 55),
+    BlockTile(64, 64, 4, 2, 57, 55),
 ]
 
 
-def best_tile(shape: Shape, architecture: str) -> Tile:
+def best_tile(shape: Shape, architecture: str) -> BlockTile:
     tiles = WARPGROUP_TILES if architecture == HOPPER else WARP_TILES
     return min(tiles, key=lambda tile: tile.time(shape))
 

@@ -9,49 +9,52 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from plait.backend.cuda.unit import WIDEST_ACCESS
+from plait.backend.kernel.loops import TileCounter
 from plait.backend.kernel.nodes import TRUE, Load, Rewriting, Store, Within
-from plait.index import Index, Var
+from plait.index import Index, Var, ceil_div
 
 
-class Part(NamedTuple):
+class LoadedLane(NamedTuple):
     load: Load
     lane: int
     place: int  # In its run.
 
 
-class Run(NamedTuple):
+class VectorLoad(NamedTuple):
     """Adjacent elements, from a multiple of their number on. Some of them may not be wanted."""
 
     length: int
-    parts: list[Part]
+    parts: list[LoadedLane]
 
 
-def runs_of(loads: Iterable[Load], variable: Var | None, lanes: int) -> list[Run]:
+def vector_loads(loads: Iterable[Load], variable: Var | None, lanes: int) -> list[VectorLoad]:
     """The runs that hold every lane of the loads, where the lanes lie along `variable`."""
-    found: dict[Hashable, list[Part]] = defaultdict(list)
+    found: dict[Hashable, list[LoadedLane]] = defaultdict(list)
     for load in loads:
-        for key, part in _parts(load, variable, lanes if variable in load.variables else 1):
+        for key, part in _keyed_lanes(load, variable, lanes if variable in load.variables else 1):
             found[key].append(part)
-    return list(map(_shortest_run, found.values()))
+    return list(map(_shortest_load, found.values()))
 
 
-def _parts(load: Load, variable: Var | None, lanes: int) -> Iterator[tuple[Hashable, Part]]:
+def _keyed_lanes(
+    load: Load, variable: Var | None, lanes: int
+) -> Iterator[tuple[Hashable, LoadedLane]]:
     """Each lane, after what tells its run from others."""
     if load.guard is TRUE and (addresses := _in_each_lane(load.address, variable, lanes)):
         longest = WIDEST_ACCESS // load.element.dtype.itemsize
         for lane, address in enumerate(addresses):
             place = address.constant % math.gcd(longest, *[weight for _, weight in address.terms])
-            yield (load.buffer, address - place), Part(load, lane, place)
+            yield (load.buffer, address - place), LoadedLane(load, lane, place)
     elif is_wide(load, variable, lanes):
-        yield from ((load, Part(load, lane, lane)) for lane in range(lanes))
+        yield from ((load, LoadedLane(load, lane, lane)) for lane in range(lanes))
     else:
-        yield from (((load, lane), Part(load, lane, 0)) for lane in range(lanes))
+        yield from (((load, lane), LoadedLane(load, lane, 0)) for lane in range(lanes))
 
 
-def _shortest_run(parts: list[Part]) -> Run:
+def _shortest_load(parts: list[LoadedLane]) -> VectorLoad:
     places = [part.place for part in parts]
     length = 1 << (min(places) ^ max(places)).bit_length()
-    return Run(length, [part._replace(place=part.place % length) for part in parts])
+    return VectorLoad(length, [part._replace(place=part.place % length) for part in parts])
 
 
 def is_wide(access: Load | Store, variable: Var | None, lanes: int) -> bool:
@@ -81,5 +84,5 @@ def _in_each_lane(index: Index, variable: Var | None, lanes: int) -> tuple[Index
         return (index,)
     if any(variable in lookup.variables for lookup in index.lookups):
         return ()
-    group = Index.of(Var(-1, -(-variable.extent // lanes)))
+    group = Index.of(TileCounter(ceil_div(variable.extent, lanes)))
     return tuple([Rewriting({variable: group * lanes + n}).index(index) for n in range(lanes)])

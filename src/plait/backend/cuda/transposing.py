@@ -13,12 +13,12 @@ from plait.backend.codegen.analysis import slope
 from plait.backend.codegen.elements import from_memory, memory_scalar, to_memory
 from plait.backend.codegen.llvm import Val
 from plait.backend.cuda.geometry import is_elementwise
-from plait.backend.cuda.scope import Scope
+from plait.backend.cuda.scope import ThreadScope
 from plait.backend.cuda.teams import clamped
-from plait.backend.cuda.unit import THREADS, WARP, KernelText, ThreadCode, index_bits
+from plait.backend.cuda.unit import THREADS, WARP, GpuKernelText, ThreadCode, index_bits
 from plait.backend.cuda.values import evaluate, store_all
 from plait.backend.kernel.group import SHORT_LOOP
-from plait.backend.kernel.loops import regroupings, trips
+from plait.backend.kernel.loops import reshaped_nests, trips
 from plait.backend.kernel.nodes import Kernel, Load, walk
 from plait.index import Var
 
@@ -29,20 +29,20 @@ _MOST_LOADS = 4  # At 8 bytes an element, their tiles fit in the 48 KiB that any
 _MOST_NODES = 400
 
 
-class Tiling(NamedTuple):
+class TransposeSchedule(NamedTuple):
     kernel: Kernel
     row: Var  # The loop along which the loads lie close. The stores follow the last loop.
     loads: tuple[Load, ...]
 
 
-def find_tiling(kernel: Kernel) -> Tiling | None:
+def find_transposition(kernel: Kernel) -> TransposeSchedule | None:
     if not kernel.loops or not is_elementwise(kernel) or len(kernel.nodes()) > _MOST_NODES:
         return None
-    tilings = (t for form in (kernel, *regroupings(kernel)) for t in _tilings(form))
-    return max(tilings, key=lambda tiling: len(tiling.loads), default=None)
+    schedules = (t for form in (kernel, *reshaped_nests(kernel)) for t in _schedules(form))
+    return max(schedules, key=lambda schedule: len(schedule.loads), default=None)
 
 
-def _tilings(kernel: Kernel) -> Iterator[Tiling]:
+def _schedules(kernel: Kernel) -> Iterator[TransposeSchedule]:
     *rows, column = kernel.loops
     if any(store.variables != frozenset(kernel.loops) for store in kernel.stores):
         return
@@ -56,11 +56,11 @@ def _tilings(kernel: Kernel) -> Iterator[Tiling]:
             and abs(slope(node.address, column) or 0) >= _SHORTEST_SIDE
         ]
         if loads and min(row.extent, column.extent) >= _SHORTEST_SIDE:
-            yield Tiling(kernel, row, tuple(loads[:_MOST_LOADS]))
+            yield TransposeSchedule(kernel, row, tuple(loads[:_MOST_LOADS]))
 
 
-def emit_tiles(tiling: Tiling) -> KernelText:
-    kernel, row, loads = tiling
+def emit_transposition(schedule: TransposeSchedule) -> GpuKernelText:
+    kernel, row, loads = schedule
     column = kernel.loops[-1]
     others = tuple([v for v in kernel.loops if v not in (row, column)])
     down, across = (-(-variable.extent // _SIDE) for variable in (row, column))
@@ -68,15 +68,15 @@ def emit_tiles(tiling: Tiling) -> KernelText:
     code = ThreadCode(index_bits(kernel, threads))
     rest, tile_column = code.divide(code.block_number, across)
     rest, tile_row = code.divide(rest, down)
-    outer = Scope(code).at(others, rest)
+    outer = ThreadScope(code).at(others, rest)
     warp, lane = code.divide(code.thread, WARP)
     steps = [warp + n for n in range(0, _SIDE, THREADS // WARP)]
 
-    def enter(i: Val, j: Val) -> tuple[Scope, Val]:
+    def enter(i: Val, j: Val) -> tuple[ThreadScope, Val]:
         """The scope of a place in the tile, and whether that lies inside the loops."""
         i, is_real_row = clamped(tile_row * _SIDE + i, code.index(row.extent))
         j, is_real_column = clamped(tile_column * _SIDE + j, code.index(column.extent))
-        return Scope(code, {row: i, column: j}, outer), is_real_row & is_real_column
+        return ThreadScope(code, {row: i, column: j}, outer), is_real_row & is_real_column
 
     def cell(load: Load, i: Val, j: Val) -> Val:
         tile = code.shared(f"tile{loads.index(load)}", _SIDE * _PITCH * load.element.dtype.itemsize)
