@@ -5,17 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from plait.dialects import stablehlo as hlo
+from plait.interp.frames import Frame
 from plait.interp.numbers import SHORT, WORKING_DTYPES, Array, convert, precise_dtype, widened
 from plait.ir import Kind, OpDef, Region
 from plait.ir.types import element_of
-
-if TYPE_CHECKING:
-    from plait.interp.machine import Frame
 
 _UFUNCS: dict[OpDef, np.ufunc] = {
     hlo.ADD: np.add,

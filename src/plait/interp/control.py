@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from plait.dialects import chlo, func
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.constraints import check
+from plait.interp.frames import Frame
 from plait.interp.numbers import Array, convert
 from plait.ir import FunctionType, Op, OpDef, TensorType
-
-if TYPE_CHECKING:
-    from plait.interp.machine import Frame
 
 
 def _while(frame: Frame, op: Op, *initial: Any) -> Sequence[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +13,9 @@ from plait.dialects.stablehlo.call_options import backend_options
 from plait.dialects.stablehlo.constraints import check
 from plait.errors import CheckError, PlaitError, PlaitTypeError
 from plait.interp import checks, elementwise, lapack, sorting
+from plait.interp.frames import Frame
 from plait.interp.numbers import Array
 from plait.ir import Module, Op, OpDef, TensorType, TupleType, Type
-
-if TYPE_CHECKING:
-    from plait.interp.machine import Frame
 
 # Targets that only tell XLA where to put their operands, which they give back.
 ANNOTATIONS = frozenset(

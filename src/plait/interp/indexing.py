@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +12,10 @@ from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.indexing import GATHER_NAMES, SCATTER_NAMES, Indexing
 from plait.errors import PlaitError
 from plait.interp.combiners import combine_at
+from plait.interp.frames import Frame
 from plait.interp.numbers import Array, as_indices
 from plait.interp.views import expanded, windows
 from plait.ir import Op, OpDef
-
-if TYPE_CHECKING:
-    from plait.interp.machine import Frame
 
 
 def _window_starts(indexing: Indexing, indices: Array, rank: int) -> list[Array]:

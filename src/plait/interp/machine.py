@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from plait.dialects import chlo, func
 from plait.dialects import stablehlo as hlo
 from plait.errors import OutOfMemoryError, PlaitError
 from plait.interp import (
@@ -22,9 +21,9 @@ from plait.interp import (
     sorting,
     views,
 )
-from plait.interp.numbers import Array, check_size
-from plait.ir import DYNAMIC, Function, Module, Op, OpDef, Region, TensorType, Trait, Value
-from plait.ir.liveness import dead_after
+from plait.interp.frames import Frame
+from plait.interp.numbers import check_size
+from plait.ir import DYNAMIC, Function, Module, Op, OpDef, TensorType, Trait
 
 # Each is called with the op and its operands, and gives the result, or a sequence of several.
 RULES: dict[OpDef, Callable[..., Any]] = {
@@ -51,7 +50,7 @@ NESTING_RULES: dict[OpDef, Callable[..., Sequence[Any]]] = {
 def interpret(module: Module, function: Function, arguments: Sequence[Any]) -> tuple[Any, ...]:
     """Run a function. The results are new C-contiguous arrays."""
     with np.errstate(all="ignore"):
-        results = Frame(module).run(function.body, arguments)
+        results = _RunningFrame(module).run(function.body, arguments)
     return _detached(results, arguments)
 
 
@@ -60,7 +59,7 @@ def evaluate_op(op: Op, operands: Sequence[Any], module: Module | None = None) -
 
     If its regions use outer values other than constants, give a value for each of `op.inputs()`.
     """
-    frame = Frame(module)
+    frame = _RunningFrame(module)
     if op.regions:
         inputs = op.inputs()
         frame.values.update(zip(inputs, operands, strict=False))
@@ -76,32 +75,7 @@ def can_evaluate(kind: OpDef) -> bool:
     return kind in RULES or kind in NESTING_RULES
 
 
-class Frame:
-    """The values of one call of a function. Rules never write to an array that they are given."""
-
-    def __init__(
-        self, module: Module | None, lifetimes: dict[Region, list[list[Value]]] | None = None
-    ) -> None:
-        self.module = module
-        self.values: dict[Value, Any] = {}
-        self._lifetimes = {} if lifetimes is None else lifetimes
-
-    def run(self, region: Region, arguments: Iterable[Any]) -> list[Any]:
-        values = self.values
-        values.update(zip(region.arguments, arguments, strict=True))
-        if region not in self._lifetimes:
-            uses = [op.inputs() + op.results for op in region.ops]
-            self._lifetimes[region] = dead_after(uses, region.results + region.captures())
-        for op, dead in zip(region.ops, self._lifetimes[region], strict=True):
-            operands = [values[operand] for operand in op.operands]
-            values.update(zip(op.results, self.evaluate(op, operands), strict=True))
-            for value in dead:
-                del values[value]
-        return [values[result] for result in region.results]
-
-    def call(self, name: str, arguments: Iterable[Any]) -> list[Any]:
-        return Frame(self.module, self._lifetimes).run(self.body(name), arguments)
-
+class _RunningFrame(Frame):
     def evaluate(self, op: Op, operands: Sequence[Any]) -> Sequence[Any]:
         try:
             op = _ready(op, operands)
@@ -119,42 +93,6 @@ class Frame:
         except MemoryError:
             message = f"{op.kind}: there is not enough memory for {', '.join(map(str, op.types))}"
             raise OutOfMemoryError(message, op.location) from None
-
-    def vectorized(self, region: Region) -> Callable[..., list[Array]]:
-        """A region on scalars, as a function on arrays of one shape."""
-
-        def at_once(*arrays: Array) -> list[Array]:
-            shape, results = arrays[0].shape, self.run(region, arrays)
-            return [x if x.shape == shape else np.broadcast_to(x, shape) for x in results]
-
-        def one_by_one(*arrays: Array) -> list[Array]:
-            shape = arrays[0].shape
-            results = [np.empty(shape, value.tensor.element.dtype) for value in region.results]
-            for index in np.ndindex(shape):
-                elements = self.run(region, [np.asarray(x[index]) for x in arrays])
-                for result, element in zip(results, elements, strict=True):
-                    result[index] = element
-            return results
-
-        return at_once if self.is_elementwise(region) else one_by_one
-
-    def is_elementwise(self, region: Region) -> bool:
-        """Whether a region on scalars computes the same for each element when given arrays."""
-        return all(map(self._is_elementwise, region.ops))
-
-    def _is_elementwise(self, op: Op) -> bool:
-        if op.kind is func.CALL:
-            return self.is_elementwise(self.body(op["callee"].name))
-        types = [value.type for value in (*op.operands, *op.results)]
-        return all(isinstance(type, TensorType) and not type.shape for type in types) and (
-            op.kind in elementwise.RULES or op.kind in (hlo.CONSTANT, chlo.CONSTANT)
-        )
-
-    def body(self, name: str) -> Region:
-        function = self.module.functions.get(name) if self.module else None
-        if function is None or function.is_declaration:
-            raise PlaitError(f"@{name} has no body to run")
-        return function.body
 
 
 def _ready(op: Op, operands: Sequence[Any]) -> Op:

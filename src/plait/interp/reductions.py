@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +17,10 @@ from plait.interp.combiners import (
     ordering_zeros,
     promoted,
 )
+from plait.interp.frames import Frame
 from plait.interp.numbers import SHORT, Array, precise
 from plait.interp.views import expanded, padded, windows
 from plait.ir import Op, OpDef
-
-if TYPE_CHECKING:
-    from plait.interp.machine import Frame
 
 
 def _halves(operands: Sequence[Array]) -> tuple[Sequence[Array], Sequence[Array]]:

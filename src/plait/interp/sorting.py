@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.interp.comparators import Key, sort_keys
+from plait.interp.frames import Frame
 from plait.interp.numbers import Array, bits_of, flip_negatives, total_order, widened
 from plait.ir import OpDef, Region
-
-if TYPE_CHECKING:
-    from plait.interp.machine import Frame
 
 _POSITION_BITS = 32
 

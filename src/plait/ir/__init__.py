@@ -1,13 +1,12 @@
 """The IR: ordered SSA with regions. It is immutable; a pass builds a new module.
 
-Start at `nodes`, which has values, ops, regions and modules. `definition` describes a kind of op,
+Start at `nodes`, which has the kinds of op, and values, ops, regions and modules.
 `builder` makes ops, and `rebuilder` is the walk that every pass shares.
 """
 
 from plait.ir.attributes import Attributes, Dense, Opaque, SymbolRef, Typed
 from plait.ir.builder import Builder, Folder
-from plait.ir.definition import OpDef, Signature, Trait, require
-from plait.ir.nodes import Function, Module, Op, Region, Value
+from plait.ir.nodes import Function, Module, Op, OpDef, Region, Signature, Trait, Value, require
 from plait.ir.rebuilder import Rebuilder
 from plait.ir.types import (
     DYNAMIC,

@@ -8,9 +8,8 @@ from typing import Any
 
 from plait.errors import Location, PlaitError
 from plait.ir.attributes import NO_ATTRIBUTES, Attributes
-from plait.ir.definition import OpDef, Signature
 from plait.ir.equivalence import op_key
-from plait.ir.nodes import Op, Region, Value
+from plait.ir.nodes import Op, OpDef, Region, Signature, Value
 from plait.ir.types import Type, all_admit
 
 # Given an op that is about to be appended, gives values to use instead, or None to keep it.

@@ -1,16 +1,63 @@
-"""Values, ops, regions, functions and modules. Nothing changes one after it is made."""
+"""Kinds of op, values, ops, regions, functions and modules. None changes after it is made."""
 
 from __future__ import annotations
 
+import enum
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from plait.errors import Location, PlaitError, PlaitTypeError
 from plait.ir.attributes import NO_ATTRIBUTES, Attributes, SymbolRef
-from plait.ir.definition import OpDef, Trait
 from plait.ir.types import FunctionType, Kind, TensorType, Type
+from plait.records import unique_record
+
+
+class Trait(enum.Enum):
+    ELEMENTWISE = "each element of the result depends only on the operands' at the same index"
+    VIEW = "each element of the result is a copy of one element of an operand"
+    CONSTANT = "it has no operands, and its result is its attribute `value`"
+    COMMUTATIVE = "its operands may be swapped"
+    ASSOCIATIVE = "a chain of it may be regrouped"
+    EFFECT = "it keeps its order among ops with effects, and is never dropped or shared"
+    ISOLATED = "its regions use no value from outside"
+
+
+class Signature(NamedTuple):
+    """What a type rule sees of an op."""
+
+    operands: tuple[Type, ...]
+    attributes: Attributes
+    regions: tuple[Region, ...]
+    declared: tuple[Type, ...] | None  # The result types, if the op's maker gave them.
+
+    def declared_types(self) -> tuple[Type, ...]:
+        """The result types, for an op whose operands do not settle them."""
+        if self.declared is None:
+            raise PlaitError("its result types must be given")
+        return self.declared
+
+
+# Checks an op's constraints and gives its result types. Raises `PlaitError`, with no location.
+TypeRule = Callable[[Signature], Sequence[Type]]
+
+
+@unique_record
+class OpDef:
+    """One kind of op. There is one instance of each, so compare with `is`."""
+
+    name: str
+    rule: TypeRule
+    traits: tuple[Trait, ...] = ()
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise PlaitError(message)
 
 
 class Value:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from plait.errors import Location, PlaitError
 from plait.ir.attributes import SymbolRef
 from plait.ir.builder import result_types
-from plait.ir.definition import Signature, Trait
-from plait.ir.nodes import Module, Op, Region, Value
+from plait.ir.nodes import Module, Op, Region, Signature, Trait, Value
 from plait.ir.types import FunctionType
 
 

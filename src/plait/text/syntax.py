@@ -10,16 +10,16 @@ import functools
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from plait.ir import Attributes, Module, Op, Opaque, OpDef, Region, Type, Value
 from plait.ir.attributes import NO_ATTRIBUTES
 from plait.records import record
 
-if TYPE_CHECKING:
-    from plait.text.attribute_reader import AttributeReader
-    from plait.text.op_reader import Reader
-    from plait.text.printer import Printer
+# `op_reader.Reader`, `attribute_reader.AttributeReader` and `printer.Printer`, which import this.
+Reader = Any
+AttributeReader = Any
+Printer = Any
 
 DIALECT_NAMES = ("func", "stablehlo", "chlo", "arith", "sdy", "mpmd")
 

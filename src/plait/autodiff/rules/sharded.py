@@ -16,6 +16,7 @@ from plait.autodiff.batching import map_region, widened, with_attributes
 from plait.autodiff.dependence import call, is_differentiable, spread
 from plait.autodiff.forward import not_differentiable, push_forward
 from plait.autodiff.markers import COPIES, TOTAL, VARY
+from plait.autodiff.pullbacks import split_passes
 from plait.autodiff.rulebook import (
     Batch,
     Derivatives,
@@ -122,11 +123,9 @@ def _manual_reverse(
     builder: RuleBuilder, op: Op, inputs: Values, active: Flags
 ) -> tuple[Values, Pullback]:
     """Two manual computations. Between them, each device's residuals are a row of a stack."""
-    from plait.autodiff.transforms import vjp  # Which imports these rules.
-
     axes, count = op["manual_axes"], len(op.results)
     seeded = list(map(is_differentiable, op.results))
-    forward, backward = vjp(op.regions[0], active, seeded)
+    forward, backward = split_passes(builder.rules, op.regions[0], active, seeded)
     operands = [*zip(inputs, op["in_shardings"], strict=True)]
     saved = dict(zip(forward.arguments, operands, strict=True))
     residuals = forward.results[count:]

@@ -20,7 +20,7 @@ from plait.ir import (
     Typed,
     require,
 )
-from plait.ir.definition import TypeRule
+from plait.ir.nodes import TypeRule
 from plait.ir.types import I32, U32
 
 # Attributes of functions.

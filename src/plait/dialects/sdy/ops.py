@@ -8,7 +8,7 @@ from typing import NamedTuple
 from plait.dialects.sdy.meshes import Axes, Mesh
 from plait.dialects.sdy.shardings import Sharding
 from plait.ir import Dense, Op, OpDef, Region, Signature, TensorType, Trait, Type, require
-from plait.ir.definition import TypeRule
+from plait.ir.nodes import TypeRule
 
 # Attributes that any op may have. SHARDING holds a `Sharding` for each result of an op, in a
 # `PerValue`; on an argument or a result of a function it holds one `Sharding`.
