@@ -15,7 +15,7 @@ from plait.text.scanner import SPACE
 _EXCERPT_WIDTH = 120
 
 _NOTHING = re.compile(rf"{SPACE}\Z")
-_XLS = re.compile(rf"{SPACE}(?:(?:package|top|fn|proc|block|chan|file_number)\s|#\[)")
+_XLS = re.compile(rf"{SPACE}(?:(?:package|top|fn|proc|block|scheduled_\w+|chan|file_number)\s|#\[)")
 _HLO = re.compile(rf"{SPACE}(?:HloModule|ENTRY)\s")
 _LONE_RETURN = re.compile(r"\r(?!\n)")  # It ends a line, and so a comment.
 _BYTECODE_MAGIC = b"ML\xefR"

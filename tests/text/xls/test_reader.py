@@ -1,5 +1,7 @@
 """Reading and printing XLS packages."""
 
+import re
+
 import pytest
 from support.circuits import function_of, fuzz
 
@@ -30,16 +32,27 @@ top fn main(tkn: token, x: bits[8], s: bits[2]) -> bits[8] {
 '''
 
 
+def without_ids(text):
+    return re.sub(r",? id=\d+", "", text)
+
+
+def test_every_node_is_printed_with_its_own_id():
+    printed = str(plait.parse(PACKAGE))
+    ids = re.findall(r"id=(\d+)", printed)
+    assert len(set(ids)) == len(ids) == 6 + printed.count(" = ")
+    assert re.findall(r"\.(\d+):", printed) == re.findall(r"\.\d+:.*id=(\d+)", printed)
+
+
 def test_a_package_prints_as_it_was_read_and_xls_accepts_it():
     printed = str(plait.parse(PACKAGE))
-    assert printed == PACKAGE
+    assert without_ids(printed) == PACKAGE
     pytest.importorskip("xls").Package.parse_ir(printed).verify()
 
 
 def test_line_ends_tabs_comments_and_ids_change_nothing():
     saved = PACKAGE.replace("\n  ", " // Note.\n\t").replace("\n", "\r\n")
     saved = saved.replace("s: bits[2]", "s: bits[2] id=70").replace("width=1", "width=1, id=71")
-    assert str(plait.parse("\ufeff" + saved)) == PACKAGE
+    assert str(plait.parse("\ufeff" + saved)) == str(plait.parse(PACKAGE))
 
 
 def test_a_parameter_can_be_returned():
@@ -48,7 +61,7 @@ def test_a_parameter_can_be_returned():
 
 
 def test_every_op_has_a_syntax():
-    assert set(SYNTAX) == set(bits.OPS.values())
+    assert set(SYNTAX) == {*bits.OPS.values(), *bits.TRANSFERS}
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -99,12 +112,6 @@ def test_a_bad_op_is_refused_with_its_line(line, message):
     assert caught.value.location.line == 4
 
 
-@pytest.mark.parametrize("kind", ["proc", "top proc", "block", "chan"])
-def test_procs_and_blocks_are_refused_by_name(kind):
-    with pytest.raises(plait.PlaitError, match="counter is not a function"):
-        plait.parse(f"package p\n{kind} counter(state: bits[8], init={{0}}) {{}}")
-
-
 def test_a_file_cut_short_anywhere_is_an_error():
     for end in range(PACKAGE.index("top fn") + 1, len(PACKAGE) - 2, 3):
         with pytest.raises(plait.PlaitError):
@@ -122,4 +129,4 @@ def test_calls_nest_only_so_deep():
 
 def test_a_parameter_keeps_its_name_when_another_is_respelled():
     text = "fn f(x.1: bits[2], x_1: bits[2]) -> bits[2] { ret y: bits[2] = sub(x.1, x_1) }"
-    assert "sub(x_1__1, x_1)" in str(plait.parse(text))
+    assert "sub(x_1__1, x_1, " in str(plait.parse(text))

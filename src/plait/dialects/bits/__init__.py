@@ -1,4 +1,4 @@
-"""The bits dialect: the ops of XLS's functions, on bits of any width, tuples, arrays and tokens.
+"""The bits dialect: the ops of XLS's IR, on bits of any width, tuples, arrays and tokens.
 
 Attributes have XLS's names. Operands that XLS writes under a keyword follow the others:
 
@@ -8,8 +8,10 @@ Attributes have XLS's names. Operands that XLS writes under a keyword follow the
 | `array_index`, `array_update` | the array, for an update the new element, then the indices |
 | `counted_for`, `dynamic_counted_for` | the state, any trip count and stride, then the invariants |
 | `trace` | the token, the condition, then the data |
+| `send`, `receive` | the token, for a send the data, then the predicate, which is always there |
 
-A literal's `value` is one unsigned integer whatever its type; see `layout`.
+A literal's `value` is one unsigned integer whatever its type; see `layout`. `procs` says what a
+proc is.
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ from typing import NamedTuple
 from plait.dialects.bits import rules
 from plait.ir import BitsType, OpDef, Trait, Value
 
-OPS: dict[str, OpDef] = {}
+OPS: dict[str, OpDef] = {}  # Those that a function can hold.
 
 
 def _op(name: str, rule: rules.Rule, *traits: Trait) -> OpDef:
@@ -104,6 +106,11 @@ ASSERT = _op("assert", rules.assertion, Trait.EFFECT)
 TRACE = _op("trace", rules.trace, Trait.EFFECT)
 COVER = _op("cover", rules.cover, Trait.EFFECT)
 
+# Only a proc can hold these. A receive that takes no value gives zeros.
+SEND = OpDef("bits.send", lambda op: (rules.send(op),), (Trait.EFFECT,))
+RECEIVE = OpDef("bits.receive", lambda op: (rules.receive(op),), (Trait.EFFECT,))
+
+TRANSFERS = (SEND, RECEIVE)
 SELECTS = (SEL, PRIORITY_SEL, ONE_HOT_SEL)
 SHIFTS = (SHLL, SHRL, SHRA)
 DIVISIONS = (UDIV, SDIV, UMOD, SMOD)

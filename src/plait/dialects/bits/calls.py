@@ -14,6 +14,14 @@ def callee_name(op: Op) -> str:
     return next(op.references())
 
 
+def is_foreign(function: Function) -> bool:
+    """Whether hardware uses a Verilog module in its place, and its body is only a model of that.
+
+    The attribute `foreign` is then the template of the module's instantiation.
+    """
+    return "foreign" in function.attributes
+
+
 def invariants(loop: Op) -> slice:
     """Which of a loop's operands are passed unchanged to every trip."""
     return slice(1 if loop.kind is bits.COUNTED_FOR else 3, None)

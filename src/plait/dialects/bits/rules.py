@@ -268,3 +268,20 @@ def assertion(op: Signature) -> Type:
 def cover(op: Signature) -> Type:
     _same([*_exactly(op, 1), BIT])
     return TupleType(())
+
+
+def send(op: Signature) -> Type:
+    token, _, predicate = _exactly(op, 3)
+    _same([predicate, BIT])
+    return _same([token, TOKEN])
+
+
+def receive(op: Signature) -> Type:
+    """A token and the data; then, unless it is blocking, whether there was any."""
+    token, predicate = _exactly(op, 2)
+    _same([predicate, BIT])
+    result = declared(op)
+    if not isinstance(result, TupleType) or len(result.members) < 2:
+        raise PlaitError(f"its result must hold a token and the data, not {type_text(result)}")
+    valid = () if op.attributes["blocking"] else (BIT,)
+    return _same([result, TupleType((_same([token, TOKEN]), result.members[1], *valid))])

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from plait.dialects import bits
 from plait.dialects.bits import constant, width
-from plait.dialects.bits.calls import callee_name, inlined_sizes, invariants
+from plait.dialects.bits.calls import callee_name, inlined_sizes, invariants, is_foreign
 from plait.dialects.bits.layout import is_aggregate, leaf_range, members, split
 from plait.errors import PlaitError
 from plait.hardware.opt.builder import CircuitBuilder
@@ -27,7 +27,8 @@ def lower(module: Module, loop_limit: int = 100_000) -> Module:
 
     Tuples and arrays remain only where parameters are taken apart and results put together. A loop
     that would come to more than `loop_limit` ops stays, as does one with a variable trip count
-    whose body has effects. Private functions that are no longer called are dropped.
+    whose body has effects, and an `invoke` of a foreign function. Private functions that are no
+    longer called are dropped.
     """
     plan = _Plan(module, loop_limit)
     needed = {name for name, f in module.functions.items() if f.visibility != "private"}
@@ -35,7 +36,7 @@ def lower(module: Module, loop_limit: int = 100_000) -> Module:
     for function in reversed(list(module.functions.values())):
         if function.name in needed:
             lowered.append(_Lowerer(plan).function(function))
-            needed.update(callee_name(op) for op in lowered[-1].body.ops if op.kind in bits.LOOPS)
+            needed.update(callee_name(op) for op in lowered[-1].body.ops if op.kind in bits.CALLS)
     return module.with_functions(reversed(lowered))
 
 
@@ -79,9 +80,9 @@ class _Lowerer:
         self.spend(self.plan.sizes[function.name])
         self.work = 0
         parameters = [Value(value.type, value.name) for value in function.body.arguments]
-        leaves = self.run(function, [self.unpack(parameter) for parameter in parameters])
-        result = self.pack(function.type.results[0], leaves)
-        body = Region(parameters, self.builder.ops, [result])
+        leaves = self.results(function, [self.unpack(parameter) for parameter in parameters])
+        results = list(map(self.pack, function.type.results, leaves))
+        body = Region(parameters, self.builder.ops, results)
         return replace(function, body=without_dead_ops(body, self.plan.pure))
 
     def spend(self, work: int) -> None:
@@ -91,6 +92,9 @@ class _Lowerer:
             raise PlaitError(message, self.builder.location)
 
     def run(self, function: Function, arguments: Sequence[Leaves]) -> Leaves:
+        return self.results(function, arguments)[0]
+
+    def results(self, function: Function, arguments: Sequence[Leaves]) -> list[Leaves]:
         self.spend(1)  # Even an empty body takes time, and nested loops multiply it.
         values = dict(zip(function.body.arguments, arguments, strict=True))
         for op in function.body.ops:
@@ -101,7 +105,7 @@ class _Lowerer:
                 if len(leaves) == 1:
                     self.builder.hand_on_name(op, leaves[0], start)
             values[op.result] = leaves
-        return values[function.body.results[0]]
+        return [values[result] for result in function.body.results]
 
     def callee(self, op: Op) -> Function:
         return self.plan.module.functions[callee_name(op)]
@@ -159,8 +163,13 @@ def _scalar(lowerer: _Lowerer, op: Op, *operands: Leaves) -> Leaves:
 def _whole(lowerer: _Lowerer, op: Op, *operands: Leaves) -> Leaves:
     """An op that stays as it is, with its tuples and arrays."""
     packed = map(lowerer.pack, [value.type for value in op.operands], operands)
-    names = [op.result.name]
-    return lowerer.unpack(lowerer.builder.create(op.kind, packed, op.attributes, names=names)[0])
+    (copy,) = lowerer.builder.create(op.kind, packed, op.attributes, (), op.types, [op.result.name])
+    return lowerer.unpack(copy)
+
+
+def _invoke(lowerer: _Lowerer, op: Op, *arguments: Leaves) -> Leaves:
+    callee = lowerer.callee(op)
+    return _whole(lowerer, op, *arguments) if is_foreign(callee) else lowerer.run(callee, arguments)
 
 
 def _literal(lowerer: _Lowerer, op: Op) -> Leaves:
@@ -274,9 +283,9 @@ _LOWERINGS: dict[OpDef, Callable[..., Leaves]] = {
     bits.ARRAY_INDEX: _array_index,
     bits.ARRAY_UPDATE: _array_update,
     bits.ARRAY_SLICE: _array_slice,
-    bits.INVOKE: lambda lowerer, op, *arguments: lowerer.run(lowerer.callee(op), arguments),
+    bits.INVOKE: _invoke,
     bits.MAP: _map,
     bits.COUNTED_FOR: _counted_for,
     bits.DYNAMIC_COUNTED_FOR: _dynamic_counted_for,
-    **dict.fromkeys((bits.TRACE, bits.COVER), _whole),
+    **dict.fromkeys((bits.TRACE, bits.COVER, *bits.TRANSFERS), _whole),
 }

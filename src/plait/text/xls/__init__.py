@@ -1,4 +1,4 @@
-"""XLS's IR text: packages of functions, and typed values."""
+"""XLS's IR text: packages of functions and procs, and typed values."""
 
 from plait.text.xls.printer import print_xls
 from plait.text.xls.reader import parse_xls

@@ -14,6 +14,7 @@ class Form(enum.Enum):
     BOOLEAN = enum.auto()
     STRING = enum.auto()
     FUNCTION = enum.auto()
+    NAME = enum.auto()
     VALUE = enum.auto()
     OPERAND = enum.auto()
     OPERANDS = enum.auto()
@@ -44,6 +45,7 @@ _TRACING = (
     Keyword("data_operands", Form.OPERANDS),
     Keyword("verbosity", Form.INTEGER, False),
 )
+_TRANSFER = Keyword("predicate", Form.OPERAND, False), Keyword("channel", Form.NAME)
 
 SYNTAX: dict[OpDef, Syntax] = dict.fromkeys(bits.OPS.values(), Syntax()) | {
     bits.LITERAL: Syntax((Keyword("value", Form.VALUE),)),
@@ -68,6 +70,8 @@ SYNTAX: dict[OpDef, Syntax] = dict.fromkeys(bits.OPS.values(), Syntax()) | {
     bits.ASSERT: Syntax((Keyword("message", Form.STRING), Keyword("label", Form.STRING, False))),
     bits.TRACE: Syntax(_TRACING, 2),
     bits.COVER: Syntax((Keyword("label", Form.STRING),)),
+    bits.SEND: Syntax(_TRANSFER, 2),
+    bits.RECEIVE: Syntax((*_TRANSFER, Keyword("blocking", Form.BOOLEAN, False)), 1),
 }
 
 _RESERVED = """
