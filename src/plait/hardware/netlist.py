@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from plait.dialects import bits
+from plait.dialects.bits.calls import with_models
 from plait.dialects.bits.layout import bit_count, offset_of
 from plait.errors import PlaitError
 from plait.hardware.opt.builder import CircuitBuilder
@@ -18,7 +19,7 @@ from plait.opt.rewrite import Rewriter
 
 def netlist(module: Module) -> Function:
     """The entry function, with each parameter and the result as one flat string of bits."""
-    function = lower(without_effects(module), loop_limit=MAX_OPS).entry()
+    function = lower(without_effects(with_models(module)), loop_limit=MAX_OPS).entry()
     body = function.body
     for op in body.ops:
         if op.kind in bits.LOOPS:

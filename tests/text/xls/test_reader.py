@@ -55,6 +55,17 @@ def test_line_ends_tabs_comments_and_ids_change_nothing():
     assert str(plait.parse("\ufeff" + saved)) == str(plait.parse(PACKAGE))
 
 
+def test_a_foreign_function_survives_the_optimiser_and_runs_as_its_model():
+    called = "counted_for(x, trip_count=3, stride=2, body=step, invariant_args=[x])"
+    text = PACKAGE.replace(called, "invoke(i, x, x, to_apply=step)").replace("y(x)", "y(total)")
+    module = plait.transform(
+        plait.parse(text.replace("s: bits[2]", "s: bits[2], i: bits[4]")), "optimize"
+    )
+    assert module.functions["step"].attributes["foreign"] == "outside {fn} (.in({x}[0]));"
+    assert "to_apply=step" in str(module)
+    assert plait.evaluate(module, ["token", "3", "0", "0"]) == "bits[8]:0x6"
+
+
 def test_a_parameter_can_be_returned():
     module = function_of("x: bits[3]", "x: bits[3] = param(name=x)")
     assert plait.evaluate(plait.parse(str(module)), ["5"], backend="interpreter") == "bits[3]:0x5"

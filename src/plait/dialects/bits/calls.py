@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from plait.dialects import bits
 from plait.dialects.bits.layout import members, type_text
@@ -20,6 +21,14 @@ def is_foreign(function: Function) -> bool:
     The attribute `foreign` is then the template of the module's instantiation.
     """
     return "foreign" in function.attributes
+
+
+def with_models(module: Module) -> Module:
+    """The module with each foreign function made an ordinary one, so that its model is run."""
+    return module.with_functions(
+        replace(f, attributes={k: v for k, v in f.attributes.items() if k != "foreign"})
+        for f in module.functions.values()
+    )
 
 
 def invariants(loop: Op) -> slice:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from plait.backend.codegen.llvm import Code, Val
 from plait.dialects import bits
 from plait.dialects.bits import width
-from plait.dialects.bits.calls import callee_name, invariants
+from plait.dialects.bits.calls import callee_name, invariants, with_models
 from plait.dialects.bits.columns import Column, cells, columns, container_bits
 from plait.dialects.bits.layout import leaf_range, leaf_types, mask
 from plait.errors import PlaitError
@@ -45,7 +45,7 @@ class BatchKernel(NamedTuple):
 
 def batch_kernel(module: Module) -> BatchKernel:
     """For the module's entry function."""
-    module = lower(module, _LOOP_LIMIT)
+    module = lower(with_models(module), _LOOP_LIMIT)
     lanes = _LANES if _suits_vectors(module) else 1
     return BatchKernel(_Emitter(module, lanes).kernel(), lanes)
 
