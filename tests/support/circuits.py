@@ -166,8 +166,8 @@ def minimised(module, ways):
     return module
 
 
-def fuzz(seed, *ways):
-    module = random_module(seed, (NARROW, WIDE, WIDE, HUGE)[seed % 4])
+def fuzz(seed, *ways, moves=()):
+    module = random_module(seed, (NARROW, WIDE, WIDE, HUGE)[seed % 4], moves=moves)
     fault = first_fault(module, ways)
     assert not fault, (
         f"seed {seed}: {fault} disagrees with the interpreter on\n{minimised(module, ways)}"

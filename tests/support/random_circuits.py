@@ -32,10 +32,11 @@ def random_number(rng, type):
     return rng.choice([*edges, *[rng.getrandbits(count)] * 6]) % (1 << count)
 
 
-def random_module(seed, widths=WIDE, steps=14):
+def random_module(seed, widths=WIDE, steps=14, moves=()):
+    """`moves` names the methods of `Maker` to build it with, in place of the usual mix."""
     rng, functions = random.Random(seed), {}
     types = [random_type(rng, widths) for _ in range(rng.randint(2, 5))]
-    maker = Maker(rng, widths, functions, types, depth=0)
+    maker = Maker(rng, widths, functions, types, 0, moves)
     made = [maker.step() for _ in range(steps)]
     used = {operand for op in maker.b.ops for operand in op.operands}
     result = maker.b.apply(bits.TUPLE, *[value for value in made if value not in used])
@@ -55,7 +56,8 @@ def random_type(rng, widths, depth=0):
 class Maker:
     """Builds one function."""
 
-    def __init__(self, rng, widths, functions, types, depth):
+    def __init__(self, rng, widths, functions, types, depth, moves):
+        self.moves = moves
         self.rng, self.widths, self.functions, self.depth = rng, widths, functions, depth
         self.b = BitsBuilder()
         self.parameters = [Value(type, f"p{i}") for i, type in enumerate(types)]
@@ -74,7 +76,9 @@ class Maker:
             self.chain,
             self.extreme,
         ]
-        moves += [self.call] * (self.depth < 2)
+        moves += [self.call]
+        moves = [getattr(self, name) for name in self.moves] or moves
+        moves = [move for move in moves if self.depth < 2 or move != self.call]
         while True:
             with contextlib.suppress(PlaitError):  # The type rules refuse what makes no sense.
                 self.pool.append(self.rng.choice(moves)())
@@ -237,8 +241,23 @@ class Maker:
             ]
         )()
 
+    def memory(self):
+        """A few writes to an array, perhaps a choice among its versions, and perhaps a read."""
+        arrays = [value for value in self.pool if isinstance(value.type, ArrayType)]
+        fresh = ArrayType(random_type(self.rng, self.widths), self.rng.randint(2, 5))
+        versions = [self.rng.choice(arrays) if arrays else self.of_type(fresh)]
+        for _ in range(self.rng.randint(1, 3)):
+            old, new = self.rng.choice(versions), self.of_type(versions[0].type.element)
+            versions.append(self.b.apply(bits.ARRAY_UPDATE, old, new, self.operand(3)))
+        if self.rng.random() < 0.5:
+            versions.append(self.choice(self.rng.choices(versions, k=self.rng.randint(2, 3))))
+        self.pool += versions[1:]
+        if self.rng.random() < 0.5:
+            return versions[-1]
+        return self.b.apply(bits.ARRAY_INDEX, self.rng.choice(versions), self.operand(3))
+
     def callee(self, types, result):
-        maker = Maker(self.rng, self.widths, self.functions, types, self.depth + 1)
+        maker = Maker(self.rng, self.widths, self.functions, types, self.depth + 1, self.moves)
         for _ in range(2):
             maker.step()
         name = f"helper{len(self.functions)}"

@@ -16,7 +16,9 @@ from plait.interp.bits import interpret_bits
 from plait.ir import Module, TupleType
 
 _ROWS_PER_CALL = 1 << 16  # Python notices Ctrl-C between calls.
-_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_KERNEL = ctypes.CFUNCTYPE(
+    ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
+)
 
 
 class BatchFunction:
@@ -87,7 +89,7 @@ class _Kernel:
         from plait.hardware.codegen import SYMBOL, batch_kernel
         from plait.runtime.machine_code import load
 
-        text, self._lanes = batch_kernel(module)
+        text, self._lanes, self._scratch_bytes = batch_kernel(module)
         self._code = load(text, SYMBOL, optimise=True)
         self._call = _KERNEL(self._code.address)
 
@@ -106,8 +108,9 @@ class _Kernel:
 
     def _run_groups(self, arrays: Sequence[Array], rows: int) -> int:
         table = (ctypes.c_void_p * len(arrays))(*[array.ctypes.data for array in arrays])
+        scratch = np.empty(self._scratch_bytes, np.uint8)  # For this call: threads may share us.
         for start in range(0, rows, _ROWS_PER_CALL):
             stop = min(start + _ROWS_PER_CALL, rows)
-            if (reached := self._call(table, start, stop)) < stop:
+            if (reached := self._call(table, start, stop, scratch.ctypes.data)) < stop:
                 return int(reached)
         return rows

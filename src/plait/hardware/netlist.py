@@ -19,7 +19,7 @@ from plait.opt.rewrite import Rewriter
 
 def netlist(module: Module) -> Function:
     """The entry function, with each parameter and the result as one flat string of bits."""
-    function = lower(without_effects(with_models(module)), loop_limit=MAX_OPS).entry()
+    function = lower(without_effects(with_models(module)), MAX_OPS, whole_arrays=False).entry()
     body = function.body
     for op in body.ops:
         if op.kind in bits.LOOPS:

@@ -108,6 +108,16 @@ def test_division_by_every_constant(op):
         assert interpreted(result, inputs) == interpreted(module, inputs)
 
 
+@pytest.mark.parametrize("op", ["udiv", "umod", "sdiv", "smod", "umul"])
+def test_a_very_wide_op_on_a_constant_does_not_become_hundreds_of_adders(op):
+    number = 3**1000 if op == "umul" else 1_000_003
+    lines = f"k: bits[1700] = literal(value={number})", f"y: bits[1700] = {op}(x, k)"
+    module, inputs = function_of("x: bits[1700]", *lines), [[7**600], [2**1700 - 5]]
+    result = plait.transform(module, "optimize")
+    assert not count(result, *ADDERS)
+    assert interpreted(result, inputs) == interpreted(module, inputs)
+
+
 @pytest.mark.parametrize(
     ("first", "second", "kinds"),
     [

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from plait.dialects import bits
 from plait.dialects.bits import constant, width
-from plait.dialects.bits.layout import mask, signed, trailing_zeros
-from plait.ir import Op, OpDef, Value
+from plait.dialects.bits.layout import mask, signed, split, trailing_zeros
+from plait.ir import Op, OpDef, Type, Value
 
 
 class Range(NamedTuple):
@@ -115,14 +115,27 @@ class Knowledge:
 
     def __getitem__(self, value: Value) -> Facts:
         if (facts := self._facts.get(value)) is None:
-            number = constant(value)
-            facts = infer(width(value)) if number is None else exactly(number, width(value))
-            self._facts[value] = facts
+            facts = self._facts[value] = _evident(value)
         return facts
 
     def learn(self, op: Op) -> None:
         if transfer := TRANSFERS.get(op.kind):
             self._facts[op.result] = transfer(op, *[self[operand] for operand in op.operands])
+
+
+def _evident(value: Value) -> Facts:
+    """The facts about a literal or an entry of a constant table. Of other values there are none."""
+    if (number := constant(value)) is not None:
+        return exactly(number, width(value))
+    read = value.made_by(bits.ARRAY_INDEX)
+    if read and len(read.operands) == 2 and (table := constant(read.operands[0])) is not None:
+        return _entries(table, read.operands[0].type, width(value))
+    return infer(width(value))
+
+
+@functools.lru_cache(maxsize=16)
+def _entries(table: int, type: Type, count: int) -> Facts:
+    return _any_of([exactly(entry, count) for entry in set(split(table, type))])
 
 
 def _not(op: Op, x: Facts) -> Facts:
@@ -238,6 +251,10 @@ def _sign_ext(op: Op, x: Facts) -> Facts:
 
 
 def _either(op: Op, selector: Facts, *arms: Facts) -> Facts:
+    return _any_of(arms)
+
+
+def _any_of(arms: Sequence[Facts]) -> Facts:
     return infer(
         arms[0].width,
         hull(arm.unsigned for arm in arms),

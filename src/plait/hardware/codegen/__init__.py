@@ -1,4 +1,7 @@
-"""Compiles a function on bits to a loop over a batch, with one row in each vector lane."""
+"""Compiles a function on bits to a loop over a batch, with one row in each vector lane.
+
+`bodies` writes the function itself, with `ops` for bits and `memory` for arrays.
+"""
 
 from __future__ import annotations
 
@@ -9,14 +12,16 @@ from typing import NamedTuple
 
 from plait.backend.codegen.llvm import Code, Val
 from plait.dialects import bits
-from plait.dialects.bits import width
-from plait.dialects.bits.calls import callee_name, invariants, with_models
-from plait.dialects.bits.columns import Column, cells, columns, container_bits
-from plait.dialects.bits.layout import leaf_range, leaf_types, mask
+from plait.dialects.bits.calls import with_models
+from plait.dialects.bits.columns import Column, cells, columns
+from plait.dialects.bits.layout import leaf_types, mask
 from plait.errors import PlaitError
-from plait.hardware.codegen.ops import LOWERINGS, constant, contained, sign_extended
+from plait.hardware.codegen.bodies import BodyEmitter
+from plait.hardware.codegen.memory import Datum, Memory, from_leaves, leaves, member
+from plait.hardware.codegen.ops import constant, contained
+from plait.hardware.opt.aggregates import holds_large_array
 from plait.hardware.opt.lowering import lower
-from plait.ir import BitsType, Function, Module, Op, TupleType, Type
+from plait.ir import BitsType, Module, Op, TupleType, Type
 
 SYMBOL = "batch"
 
@@ -24,74 +29,89 @@ _LANES = 16
 _LOOP_LIMIT = 2_000  # Ops; a longer loop stays a loop.
 _MOST_VECTOR_OPS = 4_000  # Past this, vector code would take too long to compile.
 _MOST_VECTOR_PORTS = 96  # Leaves of the arguments and the result, each of which is a shuffle.
-# LLVM writes wide arithmetic out word by word, in time that grows with the square of the width.
-_MAX_WIDTH = 8_192
-_MAX_PRODUCT_WIDTH = 2_048
-
-Leaves = list[Val]  # As in `opt.bits.lowering`. A token is a placeholder.
 
 
 class BatchKernel(NamedTuple):
-    """LLVM IR for `i64 batch(ptr columns, i64 start, i64 stop)`.
+    """LLVM IR for `i64 batch(ptr columns, i64 start, i64 stop, ptr scratch)`.
 
     `columns` holds the address of each argument's columns and then the result's. The kernel does
     `lanes` rows at a time, so `stop - start` is a multiple of that. It gives `stop`, or else the
     first row of a group in which an assertion failed or an argument was too large for its type.
+    Its own arrays lie in the `scratch_bytes` at `scratch`, since they may not fit on a stack.
     """
 
     text: str
     lanes: int
+    scratch_bytes: int
 
 
 def batch_kernel(module: Module) -> BatchKernel:
     """For the module's entry function."""
     module = lower(with_models(module), _LOOP_LIMIT)
-    lanes = _LANES if _suits_vectors(module) else 1
-    return BatchKernel(_Emitter(module, lanes).kernel(), lanes)
+    try:
+        return _BatchEmitter(module, _LANES if _suits_vectors(module) else 1).kernel()
+    except PlaitError as error:
+        raise error.at(module.entry().location) from None
 
 
 def _suits_vectors(module: Module) -> bool:
     ops, type = list(module.walk()), module.entry().type
-    ports = leaf_types(TupleType(type.arguments + type.results))
-    leaves = [*ports, *(leaf for op in ops for leaf in leaf_types(op.result.type))]
+    ports = TupleType(type.arguments + type.results)
     return (
         len(ops) <= _MOST_VECTOR_OPS
-        and len(ports) <= _MOST_VECTOR_PORTS
-        and all(leaf.width <= 64 for leaf in leaves if isinstance(leaf, BitsType))
-        and all(op.kind is not bits.DYNAMIC_COUNTED_FOR for op in ops)
+        and sum(column.row_elements for column in columns(ports)) <= _MOST_VECTOR_PORTS
+        and all(c.width <= 64 for t in (ports, *(op.result.type for op in ops)) for c in columns(t))
+        and not any(map(_needs_one_lane, ops))
     )
 
 
-class _Emitter:
-    def __init__(self, module: Module, lanes: int) -> None:
-        self.module, self.lanes = module, lanes
-        self.code = Code(SYMBOL)
-        self.failures = self.code.stack(lanes)  # A byte for each lane.
+def _needs_one_lane(op: Op) -> bool:
+    """Whether lanes could take different numbers of trips, or need arrays of their own."""
+    if op.kind is bits.COUNTED_FOR:
+        return holds_large_array(op.result.type)
+    if op.kind is bits.ARRAY_INDEX and bits.constant(op.operands[1]) is None:
+        array = op.operands[0]
+        while part := array.made_by(bits.ARRAY_INDEX, bits.TUPLE_INDEX):
+            array = part.operands[0]
+        return bits.constant(array) is None
+    return op.kind in (bits.DYNAMIC_COUNTED_FOR, bits.ARRAY_UPDATE)
 
-    def kernel(self) -> str:
-        code, function = self.code, self.module.entry()
-        table, start, stop = code.parameter("ptr"), code.parameter("i64"), code.parameter("i64")
+
+class _BatchEmitter:
+    def __init__(self, module: Module, lanes: int) -> None:
+        self.function, self.lanes = module.entry(), lanes
+        self.code = code = Code(SYMBOL)
+        self.table, self.start, self.stop, self.scratch = map(
+            code.parameter, ("ptr", "i64", "i64", "ptr noalias")
+        )
+        self.scratch_bytes = 0
+        self.failures = code.stack(lanes)  # A byte for each lane.
+        self.bodies = BodyEmitter(code, module, lanes, self.fail_if, self.allocate)
+        self.number = self.bodies.number
+
+    def kernel(self) -> BatchKernel:
+        code, function = self.code, self.function
         inputs, (output,) = TupleType(function.type.arguments), function.type.results
         count = len(columns(inputs))
         bases = [
-            code.load(code.offset(table, index, "ptr"), "ptr")
+            code.load(code.offset(self.table, index, "ptr"), "ptr")
             for index in range(count + len(columns(output)))
         ]
         code.store(self.number(0, 8), self.failures)
 
         def group(row: Val) -> list[Val]:
-            leaves = self.load(inputs, bases[:count], row)
-            arguments = [leaves[leaf_range(inputs, i)] for i in range(len(inputs.members))]
-            self.store(output, bases[count:], row, self.run(function, arguments))
+            whole = self.load(self.row_of(inputs, bases[:count], row))
+            arguments = [member(whole, index) for index in range(len(inputs.members))]
+            (result,) = self.bodies.run(function, arguments)
+            self.store(result, self.row_of(output, bases[count:], row))
             return [code.select(self.all_passed(), row + self.lanes, row)]
 
-        (end,) = code.repeat([start], lambda row: (row < stop) & self.all_passed(), group)
-        return code.finish(end)
+        (end,) = code.repeat([self.start], lambda row: (row < self.stop) & self.all_passed(), group)
+        return BatchKernel(code.finish(end), self.lanes, self.scratch_bytes)
 
-    def number(self, number: int, count: int) -> Val:
-        if count > _MAX_WIDTH:
-            raise PlaitError(_too_wide("a value", _MAX_WIDTH), self.module.entry().location)
-        return constant(self.code.constant(0, f"i{container_bits(count)}", self.lanes), number)
+    def allocate(self, size: int) -> Val:
+        start, self.scratch_bytes = self.scratch_bytes, self.scratch_bytes + size
+        return self.code.offset(Val(self.code, self.scratch.text, "ptr"), start)
 
     def all_passed(self) -> Val:
         return self.code.load(self.failures, f"i{8 * self.lanes}").eq(0)
@@ -100,37 +120,60 @@ class _Emitter:
         earlier = self.code.load(self.failures, "i8", self.lanes)
         self.code.store(earlier | condition.resize(8), self.failures)
 
-    def load(self, type: Type, bases: Sequence[Val], row: Val) -> Leaves:
-        blocks = list(map(functools.partial(self.load_column, row), columns(type), bases))
-        values = (blocks[cell.column][cell.element] for cell in cells(type))
-        is_bits = [isinstance(leaf, BitsType) for leaf in leaf_types(type)]
-        return [next(values) if has_data else self.number(0, 0) for has_data in is_bits]
+    def row_of(self, type: Type, bases: Sequence[Val], row: Val) -> Memory:
+        pairs = zip(bases, columns(type), strict=True)
+        addresses = [self.code.offset(base, row * column.row_bytes) for base, column in pairs]
+        return Memory(self.code, type, addresses, frozenset([object()]))
 
-    def load_column(self, row: Val, column: Column, base: Val) -> list[Val]:
+    def load(self, row: Memory) -> Datum:
+        """The arguments, checked. One row is read where it lies, and several into vectors."""
+        pairs = list(zip(columns(row.type), row.addresses, strict=True))
+        if self.lanes == 1:
+            for column, address in pairs:
+                self.check_in_place(column, address)
+            return row
+        blocks = [self.load_column(column, address) for column, address in pairs]
+        values = (blocks[cell.column][cell.element] for cell in cells(row.type))
+        is_bits = [isinstance(leaf, BitsType) for leaf in leaf_types(row.type)]
+        return from_leaves(
+            (next(values) if data else self.number(0, 0) for data in is_bits), row.type
+        )
+
+    def check_in_place(self, column: Column, address: Val) -> None:
+        code, zero = self.code, self.number(0, column.width)
+
+        def gather(offset: Val, seen: Val) -> list[Val]:
+            return [seen | code.load(code.offset(address, offset), zero.scalar)]
+
+        if column.width < zero.bits:
+            (seen,) = code.loop(0, column.row_bytes, column.element_bytes, gather, [zero], True)
+            self.check(seen, column)
+
+    def check(self, seen: Val, column: Column) -> None:
+        """Fail if a bit is set that the column's type does not have."""
+        self.fail_if((seen & constant(seen, ~mask(column.width))).ne(0))
+
+    def load_column(self, column: Column, address: Val) -> list[Val]:
         """Each element of a row, from as many rows as there are lanes."""
         code, count, zero = self.code, column.row_elements, self.number(0, column.width)
-        first = code.offset(base, row * column.row_bytes)
-        if self.lanes == 1:
-            offsets = range(0, column.row_bytes, column.element_bytes)
-            values = [code.load(code.offset(first, offset), zero.scalar) for offset in offsets]
-        else:  # One wide load and some shuffles take much less time than gathers.
-            block = code.load(first, zero.scalar, count * self.lanes)
-            values = [code.shuffle(block, range(i, block.lanes, count)) for i in range(count)]
+        # One wide load and some shuffles take much less time than gathers.
+        block = code.load(address, zero.scalar, count * self.lanes)
+        values = [code.shuffle(block, range(i, block.lanes, count)) for i in range(count)]
         if column.width < zero.bits:
-            excess = functools.reduce(operator.or_, values) & constant(zero, ~mask(column.width))
-            self.fail_if(excess.ne(0))
+            self.check(functools.reduce(operator.or_, values), column)
         return [contained(value, column.width) for value in values]
 
-    def store(self, type: Type, bases: Sequence[Val], row: Val, leaves: Leaves) -> None:
-        typed = zip(leaves, leaf_types(type), strict=True)
+    def store(self, result: Datum, row: Memory) -> None:
+        if self.lanes == 1:
+            row.write(result)
+            return
+        typed = zip(leaves(result, row.type), leaf_types(row.type), strict=True)
         values = [value for value, leaf in typed if isinstance(leaf, BitsType)]
-        blocks: list[list[Val]] = [[] for _ in bases]
-        for value, cell in zip(values, cells(type), strict=True):
+        blocks: list[list[Val]] = [[] for _ in row.addresses]
+        for value, cell in zip(values, cells(row.type), strict=True):
             blocks[cell.column].append(value)
-        for column, base, block in zip(columns(type), bases, blocks, strict=True):
-            first = self.code.offset(base, row * column.row_bytes)
-            for index, value in enumerate(block if self.lanes == 1 else [self.interleaved(block)]):
-                self.code.store(value, self.code.offset(first, index * column.element_bytes))
+        for address, block in zip(row.addresses, blocks, strict=True):
+            self.code.store(self.interleaved(block), address)
 
     def interleaved(self, vectors: Sequence[Val]) -> Val:
         """One vector, with lane 0 of each of these, then lane 1 of each, and so on."""
@@ -140,56 +183,3 @@ class _Emitter:
             vectors = [self.code.shuffle(p[0], range(2 * p[0].lanes), p[-1]) for p in pairs]
         order = [i * self.lanes + lane for lane in range(self.lanes) for i in range(count)]
         return self.code.shuffle(vectors[0], order)
-
-    def run(self, function: Function, arguments: Sequence[Leaves]) -> Leaves:
-        values = dict(zip(function.body.arguments, arguments, strict=True))
-        for op in function.body.ops:
-            values[op.result] = self.op(op, [values[operand] for operand in op.operands])
-        return values[function.body.results[0]]
-
-    def op(self, op: Op, operands: Sequence[Leaves]) -> Leaves:
-        if op.kind in LOWERINGS:
-            _check_width(op)
-            result = LOWERINGS[op.kind](op, *[leaf for (leaf,) in operands])
-            return [contained(result, width(op.result))]
-        if op.kind is bits.LITERAL:
-            return [self.number(op["value"], width(op.result))]
-        if op.kind in (bits.TUPLE, bits.ARRAY):
-            return [leaf for operand in operands for leaf in operand]
-        if op.kind in (bits.TUPLE_INDEX, bits.ARRAY_INDEX):
-            index = op["index"] if op.kind is bits.TUPLE_INDEX else bits.constant(op.operands[1])
-            return operands[0][leaf_range(op.operands[0].type, index or 0)]
-        if op.kind in bits.LOOPS:
-            return self.loop(op, operands)
-        if op.kind is bits.ASSERT:
-            self.fail_if(operands[1][0].eq(0))
-        return [self.number(0, 0) for _ in leaf_types(op.result.type)]  # A token, or nothing.
-
-    def loop(self, op: Op, operands: Sequence[Leaves]) -> Leaves:
-        body = self.module.functions[callee_name(op)]
-        counter_width = width(body.body.arguments[0])
-        zero = self.number(0, counter_width)
-        if op.kind is bits.COUNTED_FOR:
-            trips = self.code.constant(min(op["trip_count"], mask(64)), "i64")
-            stride = constant(zero, op["stride"])
-        else:
-            (trips,), (stride,) = operands[1:3]
-            trips = self.code.select(stride.eq(0), trips.like(0), trips)
-            stride = sign_extended(stride, width(op.operands[2])).resize(zero.bits, signed=True)
-
-        def trip(left: Val, counter: Val, *state: Val) -> Leaves:
-            following = self.run(body, [[counter], list(state), *operands[invariants(op)]])
-            return [left - 1, contained(counter + stride, counter_width), *following]
-
-        return self.code.repeat([trips, zero, *operands[0]], lambda left, *_: left.ne(0), trip)[2:]
-
-
-def _check_width(op: Op) -> None:
-    is_product = op.kind in (bits.UMUL, bits.SMUL, *bits.DIVISIONS)
-    limit = _MAX_PRODUCT_WIDTH if is_product else _MAX_WIDTH
-    if width(op.result) > limit:
-        raise PlaitError(_too_wide(op.kind.name, limit), op.location)
-
-
-def _too_wide(what: str, limit: int) -> str:
-    return f"{what} is wider than the cpu back end's limit of {limit:,} bits; use the interpreter"

@@ -97,7 +97,7 @@ def _long_division(dividend: Val, divisor: Val, is_signed: bool) -> tuple[Val, V
     return quotient, remainder
 
 
-def _clamped(value: Val, most: int, to: int) -> Val:
+def clamped(value: Val, most: int, to: int) -> Val:
     """`min(value, most)`, as an integer of `to` bits."""
     if most < mask(value.bits):
         value = value.code.intrinsic("umin", value, most)
@@ -106,7 +106,7 @@ def _clamped(value: Val, most: int, to: int) -> Val:
 
 def _shift(op: Op, value: Val, places: Val) -> Val:
     count, code = width(op.result), value.code
-    safe = _clamped(places, count - 1, value.bits)
+    safe = clamped(places, count - 1, value.bits)
     if op.kind is bits.SHRA:
         return code.binary("ashr", sign_extended(value, count), safe)
     shifted = value << safe if op.kind is bits.SHLL else value >> safe
@@ -145,8 +145,8 @@ def _is_set(value: Val, position: int) -> Val:
 def _sel(op: Op, selector: Val, *arms: Val) -> Val:
     code, last = selector.code, len(arms) - 1
     if len(arms) > _MOST_ARMS_IN_REGISTERS:
-        return _look_up(op, _clamped(selector, last, 32), arms)
-    index, level = _clamped(selector, last, selector.bits), list(arms)
+        return _look_up(op, clamped(selector, last, 32), arms)
+    index, level = clamped(selector, last, selector.bits), list(arms)
     for position in range(last.bit_length()):
         is_odd = _is_set(index, position)
         pairs = [level[i : i + 2] for i in range(0, len(level), 2)]

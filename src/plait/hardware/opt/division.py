@@ -9,6 +9,10 @@ from plait.hardware.opt.builder import CircuitBuilder
 from plait.ir import Op, Value
 from plait.opt.rewrite import Rules
 
+# In bits. The product has twice as many, and becomes an adder that wide for every third bit, so
+# past this a divider is the smaller circuit, and LLVM takes seconds over the adders.
+_WIDEST_DIVIDEND = 128
+
 
 def reciprocal(divisor: int, largest: int) -> tuple[int, int]:
     """The least `factor` and `shift` with `x * factor >> shift == x // divisor` up to `largest`."""
@@ -27,6 +31,8 @@ def unsigned_quotient(b: CircuitBuilder, op: Op) -> Value | None:
         return None
     if divisor == 0:
         return b.like(value, -1)
+    if _needs_divider(value, divisor):
+        return None
     value, divisor = b.shifted_right(value, trailing_zeros(divisor)), _odd_part(divisor)
     if divisor == 1:
         return value
@@ -43,6 +49,8 @@ def signed_quotient(b: CircuitBuilder, op: Op) -> Value | None:
     divisor = signed(number, wide)
     if divisor == 0:
         return b.choose(is_negative, b.like(value, 1 << wide >> 1), b.like(value, mask(wide - 1)))
+    if _needs_divider(value, abs(divisor)):
+        return None
     if _odd_part(abs(divisor)) == 1:  # A shift rounds down, so raise a negative number first.
         bias = b.choose(is_negative, b.like(value, abs(divisor) - 1), b.like(value, 0))
         quotient = b.shifted_right(b.apply(bits.ADD, value, bias), trailing_zeros(divisor), True)
@@ -60,12 +68,18 @@ def remainder(b: CircuitBuilder, op: Op) -> Value | None:
         return None
     if number == 0:
         return divisor
+    magnitude = abs(signed(number, width(value))) if is_signed else number
+    if _needs_divider(value, magnitude):
+        return None
     quotient = b.apply(bits.SDIV if is_signed else bits.UDIV, value, divisor)
     # The remainder is small, so only the low bits of the difference are needed.
-    magnitude = abs(signed(number, width(value))) if is_signed else number
     count = min((magnitude - 1).bit_length() + is_signed, width(value))
     difference = b.apply(bits.SUB, b.slice(value, 0, count), b.multiply(quotient, divisor, count))
     return b.resize(difference, width(value), is_signed)
+
+
+def _needs_divider(value: Value, magnitude: int) -> bool:
+    return width(value) > _WIDEST_DIVIDEND and _odd_part(magnitude) != 1
 
 
 def _odd_part(number: int) -> int:

@@ -15,6 +15,9 @@ from plait.ir import Op, Region, Value
 from plait.opt.rewrite import count_uses
 
 _SIGNS = {bits.ADD: (1, 1), bits.SUB: (1, -1), bits.NEG: (-1,)}
+# A product with a constant stays whole if its adders would come to more bits than this, which is
+# enough for any of 256 bits. LLVM takes 16 seconds over those of one with 3,400.
+_MAX_ADDER_BITS = 1 << 15
 
 
 class Number(NamedTuple):
@@ -42,8 +45,9 @@ def linear_forms(body: Region) -> dict[Op, LinearForm]:
 
 
 def _is_arithmetic(op: Op) -> bool:
-    is_product = op.kind in (bits.UMUL, bits.SMUL)
-    return op.kind in _SIGNS or (is_product and constant(op.operands[1]) is not None)
+    if op.kind in (bits.UMUL, bits.SMUL) and (factor := constant(op.operands[1])) is not None:
+        return (factor ^ 3 * factor).bit_count() * width(op.result) <= _MAX_ADDER_BITS
+    return op.kind in _SIGNS
 
 
 class _Reader:

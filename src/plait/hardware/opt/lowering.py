@@ -2,40 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from plait.dialects import bits
 from plait.dialects.bits import constant, width
-from plait.dialects.bits.calls import callee_name, inlined_sizes, invariants, is_foreign
-from plait.dialects.bits.layout import is_aggregate, leaf_range, members, split
+from plait.dialects.bits.calls import callee_name, inlined_sizes, is_foreign
+from plait.dialects.bits.layout import is_aggregate, members
 from plait.errors import PlaitError
+from plait.hardware.opt.aggregates import Aggregate, AggregateBuilder, Lowered, aggregate, is_large
 from plait.hardware.opt.builder import CircuitBuilder
 from plait.hardware.opt.rules import SIMPLIFYING
-from plait.ir import TOKEN, ArrayType, BitsType, Function, Module, Op, OpDef, Region, Type, Value
+from plait.ir import TOKEN, Function, Module, Op, OpDef, Region, Value
 from plait.opt.dead_code import pure_functions, without_dead_ops
 from plait.opt.rewrite import Rewriter
 
 MAX_OPS = 500_000
 
-# The bits and tokens that a value is made of, in the order of `layout.leaf_types`.
-Leaves = list[Value]
 
+def lower(module: Module, loop_limit: int = 100_000, whole_arrays: bool = True) -> Module:
+    """Inline, unroll and take tuples and arrays apart, simplifying on the way.
 
-def lower(module: Module, loop_limit: int = 100_000) -> Module:
-    """Inline, unroll and scalarise, simplifying on the way.
-
-    Tuples and arrays remain only where parameters are taken apart and results put together. A loop
-    that would come to more than `loop_limit` ops stays, as does one with a variable trip count
-    whose body has effects, and an `invoke` of a foreign function. Private functions that are no
-    longer called are dropped.
+    A large array stays whole where a computed index reads or writes it (see `aggregates`). Other
+    tuples and arrays remain only where they enter and leave. A loop that would come to more than
+    `loop_limit` ops stays, as does one with a variable trip count whose body has effects, and an
+    `invoke` of a foreign function. Private functions that are no longer called are dropped.
     """
-    plan = _Plan(module, loop_limit)
+    unrolling = _Unrolling(module, loop_limit)
     needed = {name for name, f in module.functions.items() if f.visibility != "private"}
     lowered: list[Function] = []
     for function in reversed(list(module.functions.values())):
         if function.name in needed:
-            lowered.append(_Lowerer(plan).function(function))
+            lowered.append(_Lowerer(unrolling, whole_arrays).function(function))
             needed.update(callee_name(op) for op in lowered[-1].body.ops if op.kind in bits.CALLS)
     return module.with_functions(reversed(lowered))
 
@@ -50,7 +49,7 @@ def without_effects(module: Module) -> Module:
     return module.map_bodies(lambda body: Rewriter(CircuitBuilder(), rules).region(body))
 
 
-class _Plan:
+class _Unrolling:
     """Which loops to unroll."""
 
     def __init__(self, module: Module, loop_limit: int) -> None:
@@ -69,21 +68,22 @@ class _Plan:
         return trips * max(self.sizes[callee_name(loop)], 1) <= self.loop_limit
 
 
-class _Lowerer:
-    def __init__(self, plan: _Plan) -> None:
-        self.plan = plan
-        self.builder = Rewriter(CircuitBuilder(), SIMPLIFYING).builder
+class _Lowerer(AggregateBuilder):
+    """Lowers one function, by running it on lowered values."""
+
+    def __init__(self, unrolling: _Unrolling, whole_arrays: bool) -> None:
+        super().__init__(Rewriter(CircuitBuilder(), SIMPLIFYING).builder, whole_arrays)
+        self.unrolling = unrolling
         self.work = 0
 
     def function(self, function: Function) -> Function:
         self.builder.location = function.location
-        self.spend(self.plan.sizes[function.name])
+        self.spend(self.unrolling.sizes[function.name])
         self.work = 0
         parameters = [Value(value.type, value.name) for value in function.body.arguments]
-        leaves = self.results(function, [self.unpack(parameter) for parameter in parameters])
-        results = list(map(self.pack, function.type.results, leaves))
+        results = list(map(self.packed, self.run(function, list(map(self.opened, parameters)))))
         body = Region(parameters, self.builder.ops, results)
-        return replace(function, body=without_dead_ops(body, self.plan.pure))
+        return replace(function, body=without_dead_ops(body, self.unrolling.pure))
 
     def spend(self, work: int) -> None:
         self.work += work
@@ -91,201 +91,128 @@ class _Lowerer:
             message = f"once inlined and unrolled, this is past the limit of {MAX_OPS:,} ops"
             raise PlaitError(message, self.builder.location)
 
-    def run(self, function: Function, arguments: Sequence[Leaves]) -> Leaves:
-        return self.results(function, arguments)[0]
-
-    def results(self, function: Function, arguments: Sequence[Leaves]) -> list[Leaves]:
+    def run(self, function: Function, arguments: Sequence[Lowered]) -> list[Lowered]:
         self.spend(1)  # Even an empty body takes time, and nested loops multiply it.
         values = dict(zip(function.body.arguments, arguments, strict=True))
         for op in function.body.ops:
             self.builder.location, start = op.location, len(self.builder.ops)
-            leaves = _LOWERINGS.get(op.kind, _scalar)(self, op, *[values[v] for v in op.operands])
+            result = _LOWERINGS.get(op.kind, _copy)(self, op, *[values[v] for v in op.operands])
             if op.kind not in bits.CALLS:
                 self.spend(max(1, len(self.builder.ops) - start))
-                if len(leaves) == 1:
-                    self.builder.hand_on_name(op, leaves[0], start)
-            values[op.result] = leaves
+                if heir := result if isinstance(result, Value) else result.base:
+                    self.builder.hand_on_name(op, heir, start)
+            values[op.result] = result
         return [values[result] for result in function.body.results]
 
     def callee(self, op: Op) -> Function:
-        return self.plan.module.functions[callee_name(op)]
+        return self.unrolling.module.functions[callee_name(op)]
 
-    def unpack(self, value: Value) -> Leaves:
-        if value.type == BitsType(0):
-            return [self.builder.literal(0, 0)]
-        if not is_aggregate(value.type):
-            return [value]
-        count = len(members(value.type))
-        return [leaf for i in range(count) for leaf in self.unpack(self._element(value, i))]
-
-    def _element(self, whole: Value, index: int) -> Value:
-        names = [f"{whole.name}_{index}"]
-        if isinstance(whole.type, ArrayType):
-            position = self.builder.literal(index, whole.type.length.bit_length())
-            return self.builder.create(bits.ARRAY_INDEX, [whole, position], names=names)[0]
-        return self.builder.create(bits.TUPLE_INDEX, [whole], {"index": index}, names=names)[0]
-
-    def pack(self, type: Type, leaves: Leaves) -> Value:
-        if not is_aggregate(type):
-            return leaves[0]
-        elements = map(self.pack, members(type), _elements(type, leaves))
-        kind = bits.ARRAY if isinstance(type, ArrayType) else bits.TUPLE
-        return self.builder.apply(kind, *elements)
-
-    def select(self, index: Value, arms: Sequence[Leaves]) -> Leaves:
-        if (number := constant(index)) is not None:
-            return arms[min(number, len(arms) - 1)]
-        reachable = arms[: self.builder.facts[index].unsigned.high + 1]
-        return [self.choose(bits.SEL, index, column) for column in zip(*reachable, strict=True)]
-
-    def choose(self, kind: OpDef, selector: Value, arms: Sequence[Value]) -> Value:
-        if arms[0].type == TOKEN:
-            return self.builder.apply(bits.AFTER_ALL, *arms)
-        if kind is bits.SEL:
-            return self.builder.select(selector, arms)
-        return self.builder.apply(kind, selector, *arms)
+    def call(self, op: Op, *arguments: Lowered) -> Lowered:
+        """One run of the function that `op` names."""
+        return self.run(self.callee(op), arguments)[0]
 
 
-def _elements(type: Type, leaves: Leaves) -> list[Leaves]:
-    return [leaves[leaf_range(type, i)] for i in range(len(members(type)))]
+def _copy(lowerer: _Lowerer, op: Op, *operands: Lowered) -> Lowered:
+    """An op that stays as it is, with any tuples and arrays that it takes or gives."""
+    names = [op.result.name] if is_aggregate(op.result.type) or op.kind in bits.CALLS else []
+    packed = tuple(map(lowerer.packed, operands))
+    copy = Op(op.kind, packed, op.types, op.attributes, (), op.location, names)
+    return lowerer.opened(lowerer.builder.append(copy)[0])
 
 
-def _joined(parts: Sequence[Leaves]) -> Leaves:
-    return [leaf for part in parts for leaf in part]
+def _invoke(lowerer: _Lowerer, op: Op, *arguments: Lowered) -> Lowered:
+    if is_foreign(lowerer.callee(op)):
+        return _copy(lowerer, op, *arguments)
+    return lowerer.call(op, *arguments)
 
 
-def _scalar(lowerer: _Lowerer, op: Op, *operands: Leaves) -> Leaves:
-    """An op on bits and tokens, which only needs copying."""
-    copy = Op(op.kind, tuple(_joined(operands)), op.types, op.attributes, (), op.location)
-    return list(lowerer.builder.append(copy))
-
-
-def _whole(lowerer: _Lowerer, op: Op, *operands: Leaves) -> Leaves:
-    """An op that stays as it is, with its tuples and arrays."""
-    packed = map(lowerer.pack, [value.type for value in op.operands], operands)
-    (copy,) = lowerer.builder.create(op.kind, packed, op.attributes, (), op.types, [op.result.name])
-    return lowerer.unpack(copy)
-
-
-def _invoke(lowerer: _Lowerer, op: Op, *arguments: Leaves) -> Leaves:
-    callee = lowerer.callee(op)
-    return _whole(lowerer, op, *arguments) if is_foreign(callee) else lowerer.run(callee, arguments)
-
-
-def _literal(lowerer: _Lowerer, op: Op) -> Leaves:
-    def leaves(number: int, type: Type) -> Leaves:
-        if isinstance(type, BitsType):
-            return [lowerer.builder.literal(number, type.width)]
-        if type == TOKEN:
-            return [lowerer.builder.apply(bits.AFTER_ALL)]
-        return _joined(list(map(leaves, split(number, type), members(type))))
-
-    return leaves(op["value"], op.result.type)
-
-
-def _equality(lowerer: _Lowerer, op: Op, left: Leaves, right: Leaves) -> Leaves:
-    b, pairs = lowerer.builder, zip(left, right, strict=True)
+def _equality(lowerer: _Lowerer, op: Op, left: Lowered, right: Lowered) -> Lowered:
+    b, pairs = lowerer.builder, zip(lowerer.leaves(left), lowerer.leaves(right), strict=True)
     tests = [b.apply(bits.EQ, x, y) for x, y in pairs if x.type != TOKEN]
     equal = b.combine(bits.AND, tests or [b.literal(1, 1)])
-    return [equal if op.kind is bits.EQ else b.invert(equal)]
+    return equal if op.kind is bits.EQ else b.invert(equal)
 
 
-def _partial_product(lowerer: _Lowerer, op: Op, left: Leaves, right: Leaves) -> Leaves:
+def _partial_product(lowerer: _Lowerer, op: Op, left: Value, right: Value) -> Lowered:
     b, half = lowerer.builder, members(op.result.type)[0]
-    product = b.apply(bits.UMUL if op.kind is bits.UMULP else bits.SMUL, *left, *right, type=half)
+    product = b.apply(bits.UMUL if op.kind is bits.UMULP else bits.SMUL, left, right, type=half)
     offset = b.like(product, bits.partial_product_offset(width(product)))
-    return [offset, b.apply(bits.SUB, product, offset)]
+    return aggregate(op.result.type, [offset, b.apply(bits.SUB, product, offset)])
 
 
-def _select(lowerer: _Lowerer, op: Op, selector: Leaves, *arms: Leaves) -> Leaves:
-    return [lowerer.choose(op.kind, selector[0], column) for column in zip(*arms, strict=True)]
+def _select(lowerer: _Lowerer, op: Op, selector: Value, *arms: Lowered) -> Lowered:
+    if op.kind is bits.SEL:
+        return lowerer.select(selector, arms)
+    return lowerer.choose(op.kind, selector, arms)
 
 
-def _array_index(lowerer: _Lowerer, op: Op, array: Leaves, *indices: Leaves) -> Leaves:
-    type = op.operands[0].type
-    for (index,) in indices:
-        assert isinstance(type, ArrayType)
-        if (number := constant(index)) is None:
-            array = lowerer.select(index, _elements(type, array))
-        else:
-            array = array[leaf_range(type, min(number, type.length - 1))]
-        type = type.element
-    return array
+def _array_index(lowerer: _Lowerer, op: Op, array: Lowered, *path: Value) -> Lowered:
+    return functools.reduce(lowerer.read, path, array)
 
 
-def _array_update(lowerer: _Lowerer, op: Op, array: Leaves, new: Leaves, *path: Leaves) -> Leaves:
-    b = lowerer.builder
-
-    def updated(type: Type, old: Leaves, chosen: Value, depth: int) -> Leaves:
-        if depth == len(path):
-            return lowerer.select(chosen, [old, new])
-        assert isinstance(type, ArrayType)
-        (index,), leaves = path[depth], list(old)
-        low, high = b.facts[index].unsigned
-        for i in range(low, min(high + 1, type.length)):
-            here, place = b.apply(bits.AND, chosen, b.equals(index, i)), leaf_range(type, i)
-            leaves[place] = updated(type.element, old[place], here, depth + 1)
-        return leaves
-
-    return updated(op.result.type, array, b.literal(1, 1), 0)
+def _array_update(lowerer: _Lowerer, op: Op, array: Lowered, new: Lowered, *path: Value) -> Lowered:
+    return lowerer.write(array, new, path, lowerer.builder.literal(1, 1))
 
 
-def _array_slice(lowerer: _Lowerer, op: Op, array: Leaves, start: Leaves) -> Leaves:
-    elements = _elements(op.operands[0].type, array)
-    if constant(start[0]) is None:
-        lowerer.spend(len(array) * op["width"] // 16)  # Arms are cheaper than ops, but not free.
-    windows = (elements[min(i, len(elements) - 1) :] for i in range(op["width"]))
-    return _joined([lowerer.select(start[0], window) for window in windows])
+def _array_slice(lowerer: _Lowerer, op: Op, array: Aggregate, start: Value) -> Lowered:
+    b, count = lowerer.builder, op["width"]
+    if constant(start) is None and not (lowerer.whole_arrays and is_large(array.type)):
+        elements = lowerer.members(array)
+        windows = (elements[min(i, len(elements) - 1) :] for i in range(count))
+        return aggregate(op.result.type, [lowerer.select(start, window) for window in windows])
+    first = b.resize(start, max(width(start), count.bit_length()) + 1)
+    indices = (b.apply(bits.ADD, first, b.like(first, i)) for i in range(count))
+    return aggregate(op.result.type, [lowerer.read(array, index) for index in indices])
 
 
-def _map(lowerer: _Lowerer, op: Op, array: Leaves) -> Leaves:
-    elements = _elements(op.operands[0].type, array)
-    return _joined([lowerer.run(lowerer.callee(op), [element]) for element in elements])
+def _array_concat(lowerer: _Lowerer, op: Op, *arrays: Lowered) -> Lowered:
+    return aggregate(op.result.type, [x for array in arrays for x in lowerer.members(array)])
 
 
-def _counted_for(lowerer: _Lowerer, op: Op, state: Leaves, *fixed: Leaves) -> Leaves:
-    if not lowerer.plan.unrolls(op, op["trip_count"]):
-        return _whole(lowerer, op, state, *fixed)
-    body = lowerer.callee(op)
+def _map(lowerer: _Lowerer, op: Op, array: Lowered) -> Lowered:
+    return aggregate(op.result.type, [lowerer.call(op, x) for x in lowerer.members(array)])
+
+
+def _counted_for(lowerer: _Lowerer, op: Op, state: Lowered, *fixed: Lowered) -> Lowered:
+    if not lowerer.unrolling.unrolls(op, op["trip_count"]):
+        return _copy(lowerer, op, state, *fixed)
+    counter = lowerer.callee(op).body.arguments[0]
     for trip in range(op["trip_count"]):
-        counter = lowerer.builder.like(body.body.arguments[0], trip * op["stride"])
-        state = lowerer.run(body, [[counter], state, *fixed])
+        state = lowerer.call(op, lowerer.builder.like(counter, trip * op["stride"]), state, *fixed)
     return state
 
 
-def _dynamic_counted_for(lowerer: _Lowerer, op: Op, *operands: Leaves) -> Leaves:
+def _dynamic_counted_for(
+    lowerer: _Lowerer, op: Op, state: Lowered, trips: Value, stride: Value, *fixed: Lowered
+) -> Lowered:
     """Run as many trips as there could be, and keep those that count."""
-    state, (trips,), (stride,) = operands[:3]
     b, body = lowerer.builder, lowerer.callee(op)
     most = b.facts[trips].unsigned.high
-    if body.name not in lowerer.plan.pure or not lowerer.plan.unrolls(op, most):
-        return _whole(lowerer, op, *operands)
+    if body.name not in lowerer.unrolling.pure or not lowerer.unrolling.unrolls(op, most):
+        return _copy(lowerer, op, state, trips, stride, *fixed)
     counter = b.like(body.body.arguments[0], 0)
     step, moves = b.resize(stride, width(counter), signed=True), b.any(stride)
     for trip in range(most):
         counts = b.apply(bits.AND, moves, b.apply(bits.ULT, b.like(trips, trip), trips))
-        following = lowerer.run(body, [[counter], state, *operands[invariants(op)]])
-        state = lowerer.select(counts, [state, following])
+        state = lowerer.select(counts, [state, lowerer.call(op, counter, state, *fixed)])
         counter = b.apply(bits.ADD, counter, step)
     return state
 
 
-_LOWERINGS: dict[OpDef, Callable[..., Leaves]] = {
-    bits.LITERAL: _literal,
-    **dict.fromkeys(
-        (bits.IDENTITY, bits.TUPLE, bits.ARRAY, bits.ARRAY_CONCAT),
-        lambda lowerer, op, *parts: _joined(parts),
-    ),
+_LOWERINGS: dict[OpDef, Callable[..., Lowered]] = {
+    bits.LITERAL: lambda lowerer, op: lowerer.literal(op["value"], op.result.type),
+    bits.IDENTITY: lambda lowerer, op, x: x,
+    **dict.fromkeys((bits.TUPLE, bits.ARRAY), lambda _, op, *xs: aggregate(op.result.type, xs)),
     **dict.fromkeys((bits.EQ, bits.NE), _equality),
     **dict.fromkeys((bits.UMULP, bits.SMULP), _partial_product),
     **dict.fromkeys((*bits.SELECTS, bits.GATE), _select),
-    bits.TUPLE_INDEX: lambda lowerer, op, x: x[leaf_range(op.operands[0].type, op["index"])],
+    bits.TUPLE_INDEX: lambda lowerer, op, whole: lowerer.member(whole, op["index"]),
     bits.ARRAY_INDEX: _array_index,
     bits.ARRAY_UPDATE: _array_update,
     bits.ARRAY_SLICE: _array_slice,
+    bits.ARRAY_CONCAT: _array_concat,
     bits.INVOKE: _invoke,
     bits.MAP: _map,
     bits.COUNTED_FOR: _counted_for,
     bits.DYNAMIC_COUNTED_FOR: _dynamic_counted_for,
-    **dict.fromkeys((bits.TRACE, bits.COVER, *bits.TRANSFERS), _whole),
 }
