@@ -1,16 +1,19 @@
-"""The ops whose shapes are operands. Each becomes its static form, which is checked and run."""
+"""Ops with run-time lengths, or whose shapes are operands. Each is run in its static form."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from plait.dialects import lengths
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.constraints import check, replaced
 from plait.dialects.stablehlo.shapes import PADDINGS, SLICE_BOUNDS
+from plait.index.extents import Length
 from plait.interp import indexing, linear_algebra, views
+from plait.interp.frames import Frame
 from plait.interp.numbers import Array, check_size
 from plait.ir import Op, OpDef, Signature, TensorType, Type, Value
 from plait.ir.builder import result_types
@@ -36,6 +39,18 @@ def specialised(op: Op, operands: Sequence[Any]) -> Op:
     signature = Signature(actual, op.attributes, op.regions, op.types)
     types = list(map(_refined, result_types(op.kind, signature), op.kind.rule(signature)))
     return Op(op.kind, tuple(map(Value, actual)), types, op.attributes, op.regions, op.location)
+
+
+def at_sizes(op: Op, sizes: Mapping[Length, int]) -> Op:
+    """The op with the lengths' values in its types and attributes."""
+    operands = tuple([Value(lengths.with_sizes(x.type, sizes)) for x in op.operands])
+    types, attributes = lengths.with_sizes((op.types, op.attributes), sizes)
+    return Op(op.kind, operands, types, attributes, op.regions, op.location)
+
+
+def bind_length(frame: Frame, op: Op, size: Array) -> list[Array]:
+    frame.sizes[op["length"]] = int(size)
+    return [size]
 
 
 def integers(vector: Array) -> tuple[int, ...]:
@@ -90,6 +105,7 @@ def _set_dimension_size(op: Op, x: Array, size: Array) -> Any:
 
 RULES: dict[OpDef, Callable[..., Any]] = {
     hlo.GET_DIMENSION_SIZE: lambda op, x: np.array(x.shape[op["dimension"]]).astype(np.int32),
+    lengths.EXTENT: lambda op: np.array(op["value"], np.int64),
     hlo.SET_DIMENSION_SIZE: _set_dimension_size,
     hlo.DYNAMIC_IOTA: _shaped(hlo.IOTA),
     hlo.DYNAMIC_RESHAPE: _shaped(hlo.RESHAPE),

@@ -11,6 +11,7 @@ import numpy as np
 from plait.dialects import chlo, func
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitError
+from plait.index.extents import Length
 from plait.interp import elementwise
 from plait.interp.numbers import Array
 from plait.ir import Module, Op, Region, TensorType, Value
@@ -25,6 +26,7 @@ class Frame(ABC):
     ) -> None:
         self.module = module
         self.values: dict[Value, Any] = {}
+        self.sizes: dict[Length, int] = {}  # The values of the lengths that are bound so far.
         self._lifetimes = {} if lifetimes is None else lifetimes
 
     def run(self, region: Region, arguments: Iterable[Any]) -> list[Any]:
@@ -41,7 +43,9 @@ class Frame(ABC):
         return [values[result] for result in region.results]
 
     def call(self, name: str, arguments: Iterable[Any]) -> list[Any]:
-        return type(self)(self.module, self._lifetimes).run(self.body(name), arguments)
+        callee = type(self)(self.module, self._lifetimes)
+        callee.sizes.update(self.sizes)
+        return callee.run(self.body(name), arguments)
 
     @abstractmethod
     def evaluate(self, op: Op, operands: Sequence[Any]) -> Sequence[Any]:

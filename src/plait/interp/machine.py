@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.dialects import lengths
 from plait.dialects import stablehlo as hlo
 from plait.errors import OutOfMemoryError, PlaitError
 from plait.interp import (
@@ -44,6 +45,7 @@ NESTING_RULES: dict[OpDef, Callable[..., Sequence[Any]]] = {
     **sorting.NESTING_RULES,
     **control.NESTING_RULES,
     hlo.CUSTOM_CALL: custom_calls.custom_call,
+    lengths.LENGTH: dynamic_shapes.bind_length,
 }
 
 
@@ -78,6 +80,8 @@ def can_evaluate(kind: OpDef) -> bool:
 class _RunningFrame(Frame):
     def evaluate(self, op: Op, operands: Sequence[Any]) -> Sequence[Any]:
         try:
+            if self.sizes and op.kind is not lengths.LENGTH:
+                op = dynamic_shapes.at_sizes(op, self.sizes)
             op = _ready(op, operands)
             if rule := RULES.get(op.kind):
                 result = rule(op, *operands)

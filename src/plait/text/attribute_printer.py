@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.index.extents import Extent, Length
 from plait.ir import Attributes, Dense, Opaque, SymbolRef, Type, Typed
 from plait.text.literals import write_literal
 from plait.text.syntax import DIALECT_NAMES, UNIT, DenseArray, load_dialect
@@ -91,6 +92,8 @@ _WRITERS: Mapping[type, Callable[[Any], str]] = {
     SymbolRef: lambda symbol: symbol_text(symbol.name),
     Opaque: lambda opaque: opaque.text,
     Type: str,
+    Length: lambda length: f"#plait.length<{length.name}, {length.low} to {length.high}>",
+    Extent: str,
 }
 
 
@@ -98,7 +101,7 @@ _WRITERS: Mapping[type, Callable[[Any], str]] = {
 def _writer(kind: type) -> Callable[[Any], str]:
     if kind in _WRITERS:
         return _WRITERS[kind]
-    for base in (Type, Mapping, Dense):
+    for base in (Type, Mapping, Dense, Length, Extent):
         if issubclass(kind, base):
             return _WRITERS[base]
     for name in DIALECT_NAMES:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from plait.dialects import lengths
 from plait.dialects import stablehlo as hlo
+from plait.index.extents import ComputedLength, Extent, least
 from plait.ir import Builder, Dense, ElementType, OpDef, Region, TensorType, Value
 from plait.ir.types import I64
 
@@ -19,7 +21,16 @@ class TensorBuilder(Builder):
         return self.apply(hlo.CONSTANT, value=Dense(np.asarray(array)))
 
     def scalar(self, number: Any, element: ElementType = I64) -> Value:
+        if isinstance(number, Extent):
+            return self.convert(self.apply(lengths.EXTENT, value=number), element)
         return self.constant(np.asarray(number, element.dtype))
+
+    def bind_length(self, x: Value, length: ComputedLength) -> Value:
+        """From here on the length is the scalar `x`, clamped to its range. Gives that value."""
+        assert length.low <= least(length.high), length
+        low, high = self.scalar(length.low), self.scalar(length.high)
+        clamped = self.apply(hlo.CLAMP, low, self.convert(x, I64), high)
+        return self.apply(lengths.LENGTH, clamped, length=length)
 
     def full(self, type: TensorType, number: Any) -> Value:
         return self.broadcast(self.scalar(number, type.element), type.shape, ())

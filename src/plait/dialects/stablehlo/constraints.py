@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from plait.errors import PlaitError
+from plait.index.extents import bound
 from plait.ir import DYNAMIC, ElementType, Kind, Region, Signature, TensorType, Type
 from plait.ir.types import BOOL, shapes_agree
 
@@ -179,7 +180,7 @@ def accumulated_elements(
 
 
 def dilated(extent: int, dilation: int) -> int:
-    return (extent - 1) * dilation + 1 if extent else 0
+    return extent if dilation == 1 or not extent else (extent - 1) * dilation + 1
 
 
 def window_count(
@@ -195,4 +196,4 @@ def window_count(
         return DYNAMIC
     padded = dilated(extent, base_dilation) + sum(padding)
     span = dilated(window, window_dilation)
-    return 0 if padded <= 0 or span > padded else (padded - span) // stride + 1
+    return 0 if bound(padded) <= 0 or span > padded + 1 else (padded - span) // stride + 1

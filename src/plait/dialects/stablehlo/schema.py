@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from plait.errors import PlaitError
+from plait.index.extents import Extent
 from plait.ir import Dense, OpDef, Signature, SymbolRef, TensorType, Trait, Type
 from plait.records import record
 
@@ -38,7 +39,11 @@ def one_of(*names: str) -> Form:
 
 
 def _is_ints(value: Any) -> bool:
-    return type(value) is tuple and {int}.issuperset(map(type, value))
+    if type(value) is not tuple:
+        return False
+    return {int}.issuperset(map(type, value)) or all(
+        type(item) is int or isinstance(item, Extent) for item in value
+    )
 
 
 def _tuple_of(description: str, accepts: Callable[[Any], bool]) -> Form:

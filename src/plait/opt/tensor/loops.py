@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from plait.dialects import stablehlo as hlo
+from plait.dialects.lengths import EXTENT, LENGTH, mentions
+from plait.index.extents import bound
 from plait.ir import Builder, Op, Rebuilder, Region, Trait, Value
 from plait.opt.tensor.constants import splat_of
 
@@ -18,6 +20,7 @@ _FREE = (
     hlo.REVERSE,
     hlo.SLICE,
     hlo.TRANSPOSE,
+    EXTENT,
 )
 # Nothing crosses a barrier. The rest might fail, or never end, where no trip would have run them.
 _NEVER_HOISTED = (hlo.WHILE, hlo.IF, hlo.CASE, hlo.CUSTOM_CALL, hlo.OPTIMIZATION_BARRIER)
@@ -45,7 +48,7 @@ def trip_count(loop: Op, bindings: Mapping[Value, Value] | None = None) -> int |
     test = condition.results[0].made_by(hlo.COMPARE)
     if test is None or test["comparison_direction"] != "LT":
         return None
-    counter, bound = test.operands
+    counter, limit = test.operands
     if counter not in condition.arguments or not counter.tensor.element.is_integer:
         return None
     position = condition.arguments.index(counter)
@@ -54,7 +57,7 @@ def trip_count(loop: Op, bindings: Mapping[Value, Value] | None = None) -> int |
         return None
     start, stop, step = (
         _fixed_integer(loop, value, bindings or {})
-        for value in (loop.operands[position], bound, increment.operands[1])
+        for value in (loop.operands[position], limit, increment.operands[1])
     )
     if start is None or stop is None or step is None or step <= 0:
         return None
@@ -88,8 +91,10 @@ def hoist_invariants(builder: Builder, region: Region) -> Region:
 
 def _invariant_ops(region: Region) -> list[Op]:
     varying, invariant = set(region.arguments), []
+    own_lengths = {op["length"] for op in region.ops if op.kind is LENGTH}
     for op in region.ops:
-        if op.kind in _NEVER_HOISTED or not varying.isdisjoint(op.inputs()) or op.has_effects():
+        stays = op.kind in _NEVER_HOISTED or op.has_effects() or mentions(op, own_lengths)
+        if stays or not varying.isdisjoint(op.inputs()):
             varying.update(op.results)
         else:
             invariant.append(op)
@@ -102,8 +107,9 @@ def _worth_hoisting(invariant: list[Op]) -> set[Op]:
     elements_read: dict[Value, int] = {}  # For each value that stays, and is computed on the spot.
     for op in invariant:
         if op.kind in _FREE or Trait.ELEMENTWISE in op.kind.traits:
-            read = max((elements_read.get(v, v.tensor.size) for v in op.operands), default=1)
-            if op.kind in _FREE or op.result.tensor.size > read:
+            sizes = [elements_read.get(v, bound(v.tensor.size)) for v in op.operands]
+            read = max(sizes, default=1)
+            if op.kind in _FREE or bound(op.result.tensor.size) > read:
                 elements_read[op.result] = read
                 continue
         hoisted.add(op)

@@ -1,0 +1,420 @@
+"""Extents that are known only when a program runs: formulas over lengths with known ranges.
+
+An `Extent` stands wherever an `int` can, in a shape, an offset or a stride. Arithmetic keeps it
+canonical, and gives a plain `int` when the lengths cancel:
+
+>>> n = Length("n", 1025, 2048)
+>>> (n - 2) * 4 + 8, (n * n - 1) // n, (n + 1) - n, bound(n - 2)
+((4*n), (n - 1), 1, 2046)
+
+A comparison is answered only if the answer holds for every length in range. So code that knows
+nothing of lengths is either right for all of them, or stops:
+
+>>> n > 16
+True
+>>> n > 1500
+Traceback (most recent call last):
+plait.index.extents.UndecidedError: the ranges do not settle the sign of (n - 1501)
+
+`==` asks whether two extents are the same formula. An estimate reads `bound(extent)`, and a choice
+that changes how results are rounded reads `nominal(extent)`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import numbers
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
+
+from plait.index.interning import Interned
+
+# To the type checker an extent is an `int`, so that shapes keep one type. At run time it is not,
+# since `range` and NumPy would take its value without asking.
+if TYPE_CHECKING:
+    _Integer = int
+else:
+    _Integer = object
+
+# Up to this many elements an axis may be written out, so rounding may depend on its exact extent.
+_LONGEST_SHORT_AXIS = 16
+
+Monomial = tuple["Factor", ...]  # A product, with its factors in descending order.
+Terms = dict[Monomial, int]
+
+
+class UndecidedError(Exception):
+    """The answer differs within the ranges of the lengths.
+
+    Knowing which of the `differences` are negative would settle it. With none, only values would.
+    """
+
+    def __init__(self, *differences: int) -> None:
+        asked = f"the sign of {differences[0]}" if differences else "the value of an extent"
+        super().__init__(f"the ranges do not settle {asked}")
+        self.differences = differences
+
+
+class Oracle(Protocol):
+    """Answers what the ranges leave open, as a tracer can from the sizes of the call at hand."""
+
+    def is_nonnegative(self, extent: Extent) -> bool: ...
+
+    def is_zero(self, extent: Extent) -> bool: ...
+
+    def value(self, extent: Extent) -> int: ...
+
+
+_oracle: ContextVar[Oracle | None] = ContextVar("oracle", default=None)
+
+
+@contextlib.contextmanager
+def consulting(oracle: Oracle | None) -> Iterator[None]:
+    """Meanwhile, this thread's open questions go to `oracle` and raise no `UndecidedError`."""
+    token = _oracle.set(oracle)
+    try:
+        yield
+    finally:
+        _oracle.reset(token)
+
+
+def _arithmetic(
+    exact: Callable[[int, int], int] | None, inexact: Callable[[Any, Any], Any]
+) -> tuple[Any, Any]:
+    """An operator's method and its reflection. With a float, it needs the extent's value."""
+
+    def apply(left: Any, right: Any) -> Any:
+        operands = [_as_extent(x) for x in (left, right)]
+        if exact is not None and operands[0] is not None and operands[1] is not None:
+            return exact(operands[0], operands[1])
+        if not all(isinstance(x, (int, float, Extent)) for x in (left, right)):
+            return NotImplemented
+        return inexact(*[int(x) if isinstance(x, Extent) else x for x in (left, right)])
+
+    return apply, lambda right, left: apply(left, right)
+
+
+def _as_extent(x: Any) -> int | None:
+    if type(x) is int or isinstance(x, Extent):
+        return x
+    return int(x) if isinstance(x, numbers.Integral) else None
+
+
+def _sum(left: int, right: int, sign: int = 1) -> int:
+    terms = dict(terms_of(left))
+    for monomial, weight in terms_of(right):
+        terms[monomial] = terms.get(monomial, 0) + sign * weight
+    return _canonical(terms)
+
+
+def _product(left: int, right: int) -> int:
+    terms: Terms = {}
+    for first, a in terms_of(left):
+        for second, b in terms_of(right):
+            monomial = _monomial(first + second)
+            terms[monomial] = terms.get(monomial, 0) + a * b
+    return _canonical(terms)
+
+
+def _floor_quotient(dividend: int, divisor: int) -> int:
+    if least(divisor) < 0:
+        return -dividend // -divisor if bound(divisor) < 0 else int(dividend) // int(divisor)
+    whole, rest = divide(dividend, divisor)
+    if isinstance(divisor, Extent):
+        for carry in (0, -1):
+            left = rest - carry * divisor
+            if not terms_of(left) or (least(left) >= 0 and least(divisor - left) > 0):
+                return whole + carry
+        return whole + Quotient(rest, divisor)
+    if least(rest) // divisor == bound(rest) // divisor:
+        return whole + least(rest) // divisor
+    common = math.gcd(divisor, *[weight for monomial, weight in terms_of(rest) if monomial])
+    return whole + Quotient(divide(rest, common)[0], divisor // common)
+
+
+def _comparison(difference: Callable[[int, int], int], name: str) -> Any:
+    def compare(left: Extent, other: Any) -> Any:
+        if (right := _as_extent(other)) is None:
+            return getattr(float(left), name)(other)
+        gap = difference(left, right)
+        if least(gap) >= 0 or bound(gap) < 0:
+            return least(gap) >= 0
+        assert isinstance(gap, Extent)
+        if oracle := _oracle.get():
+            return oracle.is_nonnegative(gap)
+        raise UndecidedError(gap)
+
+    return compare
+
+
+class Extent(_Integer, metaclass=Interned):
+    """A polynomial in lengths and in quotients of them. It is never a constant."""
+
+    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
+        self.terms = terms  # The leading term first.
+
+    @cached_property
+    def lengths(self) -> frozenset[Length]:
+        """The lengths that its value is computed from."""
+        return frozenset().union(*[x.lengths for monomial, _ in self.terms for x in monomial])
+
+    @cached_property
+    def least(self) -> int:
+        return -bound(-self)
+
+    @cached_property
+    def bound(self) -> int:
+        """Taken one factor at a time: with the others fixed, the greatest value lies at an end."""
+        factor = max([x for monomial, _ in self.terms for x in monomial], key=lambda x: x.order)
+        slope, rest = divide(self, factor)
+        sides = [1] if least(slope) >= 0 else [0] if bound(slope) <= 0 else [0, 1]
+        return min(
+            max(bound(slope * ends[side] + rest * scale) // scale for side in sides)
+            for ends, scale in factor.limits()
+        )
+
+    __add__, __radd__ = _arithmetic(_sum, operator.add)
+    __sub__, __rsub__ = _arithmetic(lambda a, b: _sum(a, b, -1), operator.sub)
+    __mul__, __rmul__ = _arithmetic(_product, operator.mul)
+    __floordiv__, __rfloordiv__ = _arithmetic(_floor_quotient, operator.floordiv)
+    __mod__, __rmod__ = _arithmetic(lambda a, b: a - a // b * b, operator.mod)
+    __truediv__, __rtruediv__ = _arithmetic(None, operator.truediv)
+    __lt__ = _comparison(lambda a, b: b - a - 1, "__lt__")
+    __le__ = _comparison(lambda a, b: b - a, "__le__")
+    __gt__ = _comparison(lambda a, b: a - b - 1, "__gt__")
+    __ge__ = _comparison(lambda a, b: a - b, "__ge__")
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        oracle = _oracle.get()
+        if self is other or oracle is None or (right := _as_extent(other)) is None:
+            return self is other
+        return not self - right
+
+    def __bool__(self) -> bool:
+        if self.least > 0 or self.bound < 0:
+            return True
+        if oracle := _oracle.get():
+            return not oracle.is_zero(self)
+        raise UndecidedError(self, -self)
+
+    def __index__(self) -> int:
+        if oracle := _oracle.get():
+            return oracle.value(self)
+        raise UndecidedError
+
+    def __neg__(self) -> int:
+        return self * -1
+
+    def __abs__(self) -> int:
+        return self if self.least >= 0 else -self if self <= 0 else self
+
+    def __divmod__(self, divisor: int) -> tuple[int, int]:
+        return self // divisor, self % divisor
+
+    def __rdivmod__(self, dividend: int) -> tuple[int, int]:
+        return dividend // self, dividend % self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Extent, (self.terms,)
+
+    def __repr__(self) -> str:
+        return f"({formula(self)})"
+
+
+class Factor(Extent):
+    """An extent that arithmetic does not take apart."""
+
+    # Sorts factors the same way in every process, each after those that its limits mention.
+    order: tuple[int, str]
+
+    def __init__(self, text: str, *limits: int) -> None:
+        super().__init__((((self,), 1),))
+        inner = [x for limit in limits for monomial, _ in terms_of(limit) for x in monomial]
+        self.order = (1 + max([x.order[0] for x in inner], default=0), text)
+
+    def limits(self) -> list[tuple[tuple[int, int], int]]:
+        """Pairs `(low, high), scale` for which `low <= scale * self <= high`."""
+        raise NotImplementedError
+
+
+class Length(Factor):
+    """An integer from `low` to `high`, which is not negative. `high` may be an extent.
+
+    The program's caller gives its value.
+    """
+
+    def __init__(self, name: str, low: int, high: int) -> None:
+        assert 0 <= low <= bound(high), (name, low, high)
+        super().__init__(f"{name} {low} {high}", high)
+        self.name, self.low, self.high = name, low, high
+        self.lengths, self.least = frozenset([self]), low
+
+    def limits(self) -> list[tuple[tuple[int, int], int]]:
+        return [((self.low, self.high), 1)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.name, self.low, self.high)
+
+
+class ComputedLength(Length):
+    """A length whose value the program computes, such as a loop's counter."""
+
+
+class Quotient(Factor):
+    """`dividend // divisor`, rounded down. A divisor that turns out to be 0 counts as 1."""
+
+    def __init__(self, dividend: int, divisor: int) -> None:
+        super().__init__(f"{dividend} // {divisor}", dividend, divisor)
+        self.dividend, self.divisor = dividend, divisor
+        self.lengths = lengths_in(dividend) | lengths_in(divisor)
+
+    def limits(self) -> list[tuple[tuple[int, int], int]]:
+        dividend, divisor = self.dividend, self.divisor
+        ends = [max(1, end) for end in (least(divisor), bound(divisor))]
+        fixed = min(least(dividend) // x for x in ends), max(bound(dividend) // x for x in ends)
+        if isinstance(divisor, Extent):
+            return [(fixed, 1)]
+        return [(fixed, 1), ((dividend - divisor + 1, dividend), divisor)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Quotient, (self.dividend, self.divisor)
+
+
+def terms_of(extent: int) -> Sequence[tuple[Monomial, int]]:
+    return extent.terms if isinstance(extent, Extent) else [((), extent)] if extent else []
+
+
+def _monomial(factors: Iterable[Factor]) -> Monomial:
+    return tuple(sorted(factors, key=lambda factor: factor.order, reverse=True))
+
+
+def _canonical(terms: Terms) -> int:
+    kept = [term for term in terms.items() if term[1]]
+    kept.sort(key=lambda term: (len(term[0]), [x.order for x in term[0]]), reverse=True)
+    match kept:
+        case []:
+            return 0
+        case [((), constant)]:
+            return constant
+        case [((factor,), 1)]:
+            return factor
+    return Extent(tuple(kept))
+
+
+def divide(dividend: int, divisor: int) -> tuple[int, int]:
+    """`whole` and `rest`, where `dividend` is `whole * divisor + rest`, by long division.
+
+    For two `int`s this is `divmod`. Otherwise `rest` is 0 if the formulas divide, and need not be
+    smaller than the divisor if they do not.
+    """
+    if not isinstance(divisor, Extent):
+        if not isinstance(dividend, Extent):
+            return divmod(dividend, divisor)
+        whole = _canonical({monomial: w // divisor for monomial, w in dividend.terms})
+        return whole, dividend - whole * divisor
+    (leading, scale), whole = divisor.terms[0], 0
+    needed = Counter(leading)
+    while found := [
+        (m, w) for m, w in terms_of(dividend) if not w % scale and Counter(m) >= needed
+    ]:
+        monomial, weight = found[0]
+        step = _canonical({_monomial((Counter(monomial) - needed).elements()): weight // scale})
+        whole, dividend = whole + step, dividend - step * divisor
+    return whole, dividend
+
+
+def is_multiple(extent: int, divisor: int) -> bool:
+    """Whether `divisor` divides `extent` whatever the lengths are."""
+    return not terms_of(divide(extent, divisor)[1])
+
+
+def bound(extent: int) -> int:
+    """An integer that the extent never exceeds."""
+    return extent.bound if isinstance(extent, Extent) else extent
+
+
+def least(extent: int) -> int:
+    """An integer that the extent never falls below."""
+    return extent.least if isinstance(extent, Extent) else extent
+
+
+def lengths_in(extent: int) -> frozenset[Length]:
+    return extent.lengths if isinstance(extent, Extent) else frozenset()
+
+
+def length_range(size: int) -> tuple[int, int]:
+    """The least and the greatest of the sizes that share a program with this one."""
+    if size <= _LONGEST_SHORT_AXIS:
+        return (size, size) if size < 2 else (2, _LONGEST_SHORT_AXIS)
+    high = 1 << (size - 1).bit_length()
+    return high // 2 + 1, high
+
+
+def nominal(extent: int) -> int:
+    """The size by which sums are grouped: a short extent itself, and else the top of its range.
+
+    It is the same for a formula as for each of its values, so a bounded program rounds as the
+    static ones do. An extent that the program computes has no static twin, and goes by its bound.
+    """
+
+    def rounded(size: int) -> int:
+        return size if size <= _LONGEST_SHORT_AXIS else length_range(size)[1]
+
+    if not isinstance(extent, Extent) or any(isinstance(x, ComputedLength) for x in extent.lengths):
+        return rounded(bound(extent))
+    tops = [rounded(extent.least)]
+    while tops[-1] < extent.bound:
+        tops.append(rounded(tops[-1] + 1))
+    if len(tops) > 1:
+        raise UndecidedError(*[top - extent for top in tops[:-1]])
+    return tops[0]
+
+
+def evaluate(extent: int, values: Mapping[Length, int]) -> int:
+    """The extent with some lengths replaced, by integers or by other extents."""
+
+    def value(factor: Factor) -> int:
+        if isinstance(factor, Length):
+            return values.get(factor, factor)
+        assert isinstance(factor, Quotient)
+        divisor = evaluate(factor.divisor, values)
+        return evaluate(factor.dividend, values) // (divisor if terms_of(divisor) else 1)
+
+    if not isinstance(extent, Extent):
+        return extent
+    return sum(weight * math.prod(map(value, monomial)) for monomial, weight in extent.terms)
+
+
+def formula(extent: int, names: Mapping[Length, str] | None = None) -> str:
+    """The extent as a Python expression. Each length has its own name, or that in `names`."""
+
+    def text(factor: Factor) -> str:
+        if isinstance(factor, Length):
+            return factor.name if names is None else names[factor]
+        assert isinstance(factor, Quotient)
+        dividend, divisor = (formula(x, names) for x in (factor.dividend, factor.divisor))
+        dividend = f"({dividend})" if " " in dividend else dividend
+        is_fixed = not isinstance(factor.divisor, Extent)
+        return f"({dividend} // {divisor if is_fixed else f'max(1, {divisor})'})"
+
+    terms = [
+        "*".join([str(weight)] * (weight != 1 or not monomial) + list(map(text, monomial[::-1])))
+        for monomial, weight in terms_of(extent)
+    ]
+    return " + ".join(terms).replace("-1*", "-").replace("+ -", "- ") or "0"
+
+
+def evaluator(lengths: Sequence[Length], extents: Iterable[int]) -> Callable[..., tuple[int, ...]]:
+    """A quick function from a size for each of the lengths to the values of the extents."""
+    names = {length: f"n{number}" for number, length in enumerate(lengths)}
+    values = "".join(f"{formula(extent, names)}, " for extent in extents)
+    function: Callable[..., tuple[int, ...]] = eval(
+        f"lambda {', '.join(names.values())}: ({values})"
+    )
+    return function
