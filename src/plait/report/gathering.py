@@ -9,7 +9,7 @@ from typing import NamedTuple
 from plait.dialects import mpmd
 from plait.distributed.mpmd.fragments import call_signature, describe, reordered
 from plait.distributed.mpmd.propagation import flattened
-from plait.distributed.mpmd.timeline import Span, Timeline, simulate
+from plait.distributed.mpmd.timeline import PipelineTimeline, Span, simulate
 from plait.distributed.spmd.memory import bytes_of, peak_bytes
 from plait.distributed.spmd.program import all_shardings
 from plait.driver import hardware
@@ -151,7 +151,11 @@ class _Gatherer:
             self.report["programs"].append(entry.name)
 
     def _add_mesh_memory(
-        self, module: Module, mesh: str, timeline: Timeline, footprints: Mapping[Op, _Footprint]
+        self,
+        module: Module,
+        mesh: str,
+        timeline: PipelineTimeline,
+        footprints: Mapping[Op, _Footprint],
     ) -> None:
         body = reordered(module.entry().body, timeline.fragments())
         own = {span.fragment: footprints[span.fragment] for span in timeline.spans[mesh]}
@@ -202,7 +206,9 @@ class _Gatherer:
         return {**named_op(op, self._places), "type": str(op.result.type), "delay": cost(op).delay}
 
 
-def _pipeline_record(timeline: Timeline, footprints: Mapping[Op, _Footprint]) -> schema.Pipeline:
+def _pipeline_record(
+    timeline: PipelineTimeline, footprints: Mapping[Op, _Footprint]
+) -> schema.Pipeline:
     lanes: list[schema.Lane] = [
         {
             "mesh": mesh,

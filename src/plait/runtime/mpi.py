@@ -147,7 +147,7 @@ def _flush_output() -> None:
 
 
 @cache
-def job() -> Job:
+def job() -> MpiJob:
     from plait.runtime.mpi_guard import Guard
 
     if processes_here() > (os.cpu_count() or 1):
@@ -164,10 +164,10 @@ def job() -> Job:
     if MPI.COMM_WORLD.size != process_count():
         guard.dismiss()
         raise PlaitError("mpiexec and mpi4py belong to different MPI libraries")
-    return Job(MPI, guard)
+    return MpiJob(MPI, guard)
 
 
-class Job:
+class MpiJob:
     """This process's link to the others. Arrays travel as bytes, so any dtype will do."""
 
     def __init__(self, library: Any, guard: Guard) -> None:

@@ -18,7 +18,7 @@ from plait.ir import Op, TensorType, Value
 from plait.runtime.collectives import Array, Devices, Shards, on_host
 from plait.runtime.cuda.arrays import DeviceArray
 
-Index = tuple[slice, ...]
+Slices = tuple[slice, ...]
 
 _serials = itertools.count(1)
 
@@ -44,7 +44,7 @@ class ShardedArray:
 
     @staticmethod
     def build(
-        type: TensorType, sharding: sdy.Sharding, devices: Devices, read: Callable[[Index], Array]
+        type: TensorType, sharding: sdy.Sharding, devices: Devices, read: Callable[[Slices], Array]
     ) -> ShardedArray:
         """`read` is asked once for each tile that this process holds."""
         layout, places = layout_of(sharding, type), tile_places(type, sharding)
@@ -76,7 +76,7 @@ class ShardedArray:
         """Whether each device holds the tile that this sharding would give it."""
         return _arrangement(self.type, self.sharding) == _arrangement(self.type, sharding)
 
-    def local_tiles(self) -> list[tuple[Index, Array]]:
+    def local_tiles(self) -> list[tuple[Slices, Array]]:
         """Each different tile in this process, without padding, and where it lies in the whole."""
         places = tile_places(self.type, self.sharding)
         tiles = {places[device]: x for device, x in on_host(self.shards).items()}
@@ -107,11 +107,11 @@ class ShardedArray:
         return f"<ShardedArray {self.type} {self.sharding}>"
 
 
-Place = tuple[tuple[int, int], ...]  # The start and the limit along each dimension.
+Box = tuple[tuple[int, int], ...]  # The start and the limit along each dimension.
 
 
 @lru_cache(maxsize=1024)
-def tile_places(type: TensorType, sharding: sdy.Sharding) -> tuple[Place, ...]:
+def tile_places(type: TensorType, sharding: sdy.Sharding) -> tuple[Box, ...]:
     """By device id, the part of the whole that it holds."""
     layout, grid = layout_of(sharding, type), grid_of(sharding.mesh)
     by_dim = []
@@ -134,7 +134,7 @@ def _anonymous(sharding: sdy.Sharding) -> sdy.Sharding:
     return replace(sharding, mesh=sharding.mesh.named(""))
 
 
-def _index(place: Place) -> Index:
+def _index(place: Box) -> Slices:
     return tuple([slice(start, limit) for start, limit in place])
 
 
@@ -146,5 +146,5 @@ def _padded(tile: Array, shape: tuple[int, ...]) -> Array:
     return padded
 
 
-def _unpadded(tile: Array, place: Place) -> Array:
+def _unpadded(tile: Array, place: Box) -> Array:
     return np.asarray(tile[tuple([slice(limit - start) for start, limit in place])])

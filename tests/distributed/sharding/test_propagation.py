@@ -6,9 +6,9 @@ from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.distributed.sharding.edges import add_data_flow_edges
 from plait.distributed.sharding.flows import FLOWS, forwarding_flows
-from plait.distributed.sharding.propagation import Options, solve
+from plait.distributed.sharding.propagation import PropagationOptions, solve
 from plait.distributed.sharding.rules import identity_rule
-from plait.distributed.sharding.strategies import Direction, Policy, aggressive, basic, step
+from plait.distributed.sharding.strategies import Direction, StepPolicy, aggressive, basic, step
 
 PIPELINE = "sdy-propagation-pipeline"
 
@@ -28,7 +28,7 @@ def test_nothing_moves_sideways(strategy, direction, source, changed, changed_si
     mesh = sdy.Mesh((("x", 2),))
     shardings = [sdy.Sharding.of(mesh, [mesh.axes]) if i == source else None for i in range(4)]
     for allowed, expected in ((False, changed), (True, changed_sideways)):
-        policy = Policy(identity_rule((8,), 2, 2), (direction,), allow_sideways=allowed)
+        policy = StepPolicy(identity_rule((8,), 2, 2), (direction,), allow_sideways=allowed)
         assert [position for position, _ in step(strategy, policy, shardings)] == expected
 
 
@@ -131,7 +131,7 @@ def test_a_caller_can_add_flows():
     body = f"%r = stablehlo.custom_call @copy(%x) : ({T}) -> {T}"
     module = plait.parse(main({"x": '[{"a"}, {}]'}, body, "%r"))
     for flows, is_reached in ((FLOWS, False), ({**FLOWS, hlo.CUSTOM_CALL: forwarding_flows}, True)):
-        table = solve(add_data_flow_edges(module, flows), Options(), flows).table
+        table = solve(add_data_flow_edges(module, flows), PropagationOptions(), flows).table
         assert (table[table.module.functions["main"].body.results[0]] is not None) == is_reached
 
 

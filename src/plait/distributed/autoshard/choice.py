@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from plait.dialects import sdy
 from plait.distributed.autoshard.options import written_memory
-from plait.distributed.autoshard.search import PeakMeter, Search
+from plait.distributed.autoshard.search import PeakMeter, ShardingSearch
 from plait.distributed.autoshard.space import space_of
 from plait.distributed.autoshard.timeline import Timeline
 from plait.distributed.sharding.table import ShardingTable
@@ -27,7 +27,7 @@ def choose_shardings(
     module = _prepared(module, mesh)
     written = [sharding for sharding in all_shardings(module) if sharding.mesh.shape]
     timeline = Timeline(ShardingTable(module), module.entry(), space_of(mesh, written))
-    search = Search(timeline, peak_of, seconds)
+    search = ShardingSearch(timeline, peak_of, seconds)
     if memory == math.inf:
         return search.fastest_module()
     plan = search.best_plan(memory)

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
-from plait.distributed.autoshard.space import Space
+from plait.distributed.autoshard.space import SearchSpace
 from plait.distributed.autoshard.strategies import Strategy, Task, all_strategies, matching_strategy
-from plait.distributed.autoshard.timeline import Handover, Step, Timeline
+from plait.distributed.autoshard.timeline import Computation, Handover, Timeline
 from plait.distributed.sharding.editing import Use
 from plait.distributed.spmd.layout import Layout
 from plait.distributed.spmd.memory import bytes_of
@@ -39,7 +39,7 @@ class Placement(NamedTuple):
     layouts: tuple[Layout, ...]  # For each of its options.
 
 
-class Need(NamedTuple):
+class LayoutUse(NamedTuple):
     """A value is needed in a layout, which may not be the one that it has."""
 
     placement: Placement
@@ -53,10 +53,12 @@ class Supply(NamedTuple):
 
     type: Type
     placement: Placement
-    needs: list[Need]
+    needs: list[LayoutUse]
 
 
 class Lifetime(NamedTuple):
+    """A value that is in memory from the time `start` to the time `end`."""
+
     type: Type
     placement: Placement
     start: int
@@ -72,7 +74,7 @@ class Decisions:
         self.placements: dict[Value, Placement] = {}
         self.duration = len(timeline.events)
         self._timeline = timeline
-        self._needs: defaultdict[Value, list[Need]] = defaultdict(list)
+        self._needs: defaultdict[Value, list[LayoutUse]] = defaultdict(list)
         self._births: dict[Value, int] = {}
         self._follow_users(self._follow_operands())
         self.supplies = self._supplies()
@@ -82,9 +84,9 @@ class Decisions:
             if (end := timeline.last_uses.get(value, -1)) >= start
         ]
 
-    def _follow_operands(self) -> list[tuple[int, Step | Handover]]:
+    def _follow_operands(self) -> list[tuple[int, Computation | Handover]]:
         """Place what can be placed going forward, and give the events that are left."""
-        waiting: list[tuple[int, Step | Handover]] = []
+        waiting: list[tuple[int, Computation | Handover]] = []
         moments = _optimiser_state(self._timeline)
         updated_sizes = {_largest((value,)) for value in self._timeline.replaced.values()}
         for time, event in enumerate(self._timeline.events):
@@ -100,7 +102,7 @@ class Decisions:
                 self._decide(time, event)
         return waiting
 
-    def _operand_to_follow(self, step: Step) -> int | None:
+    def _operand_to_follow(self, step: Computation) -> int | None:
         """The newest of the largest operands, among those that have a choice of layouts."""
         largest = _largest(step.operands + step.results)
         births = {
@@ -112,7 +114,7 @@ class Decisions:
         }
         return max(births, key=births.__getitem__, default=None)
 
-    def _follow_users(self, waiting: list[tuple[int, Step | Handover]]) -> None:
+    def _follow_users(self, waiting: list[tuple[int, Computation | Handover]]) -> None:
         late: list[tuple[int, Handover]] = []
         for time, event in reversed(waiting):
             if isinstance(event, Handover):
@@ -130,32 +132,37 @@ class Decisions:
                 self._hand_over(time, handover)
 
     def _hand_over(self, time: int, handover: Handover) -> None:
-        need = Need(self.placements[handover.target], time, handover.repeats, None)
+        need = LayoutUse(self.placements[handover.target], time, handover.repeats, None)
         self._needs[handover.source].append(need)
 
-    def _decide(self, time: int, step: Step) -> None:
+    def _decide(self, time: int, step: Computation) -> None:
         strategies = all_strategies(step.task, self._timeline.space)
         self.options.append(strategies)
         self.costs.append(np.zeros(len(strategies)))
         self._place(time, step, len(self.options) - 1, strategies)
 
-    def _follow(self, time: int, step: Step, position: int, lead: Placement) -> None:
+    def _follow(self, time: int, step: Computation, position: int, lead: Placement) -> None:
         strategies = _following(step.task, position, lead.layouts, self._timeline.space)
         self._place(time, step, lead.decision, strategies)
 
-    def _place(self, time: int, step: Step, decision: int, options: Sequence[Strategy]) -> None:
+    def _place(
+        self, time: int, step: Computation, decision: int, options: Sequence[Strategy]
+    ) -> None:
         self.costs[decision] += step.repeats * np.array([option.cost for option in options])
         for position, value in enumerate(step.operands):
             placement = Placement(decision, tuple([o.operands[position] for o in options]))
             use = Use(step.op, position) if step.op and step.op.kind not in sdy.IDENTITIES else None
-            self._needs[value].append(Need(placement, time, step.repeats, use))
+            self._needs[value].append(LayoutUse(placement, time, step.repeats, use))
         for position, value in enumerate(step.results):
             if isinstance(value.type, TensorType):
                 layouts = tuple([option.results[position] for option in options])
                 self.placements[value], self._births[value] = Placement(decision, layouts), time
 
     def _supplies(self) -> list[Supply]:
-        """Values that have no placement are made on demand, and cost nothing to supply."""
+        """The copies that values need in other layouts.
+
+        Values that have no placement are made on demand, and cost nothing to supply.
+        """
         supplies: list[Supply] = []
         clock = _copy_clock(self._timeline)
         for value, placement in self.placements.items():
@@ -164,14 +171,14 @@ class Decisions:
         return supplies
 
 
-def _sharing(needs: list[Need], clock: Floats) -> list[list[Need]]:
+def _sharing(needs: list[LayoutUse], clock: Floats) -> list[list[LayoutUse]]:
     """The needs in order of time, in runs that can share a copy."""
 
-    def can_share(first: Need, later: Need) -> bool:
+    def can_share(first: LayoutUse, later: LayoutUse) -> bool:
         is_kept = clock[later.time] - clock[first.time] <= GATHERED_BYTES_KEPT
         return bool(is_kept) and later.repeats == first.repeats
 
-    runs: list[list[Need]] = []
+    runs: list[list[LayoutUse]] = []
     for need in sorted(needs, key=lambda need: need.time):
         if runs and can_share(runs[-1][0], need):
             runs[-1].append(need)
@@ -182,13 +189,13 @@ def _sharing(needs: list[Need], clock: Floats) -> list[list[Need]]:
 
 @lru_cache(maxsize=8192)
 def _following(
-    task: Task, position: int, layouts: tuple[Layout, ...], space: Space
+    task: Task, position: int, layouts: tuple[Layout, ...], space: SearchSpace
 ) -> tuple[Strategy, ...]:
     return tuple([matching_strategy(task, position, layout, space) for layout in layouts])
 
 
-def _has_own_choices(step: Step, updated_sizes: set[int]) -> bool:
-    """Also true of a sum that may be a gradient, which could be scattered as it is combined."""
+def _has_own_choices(step: Computation, updated_sizes: set[int]) -> bool:
+    """Whether the op needs a decision, as a gradient's sum does, since it could be scattered."""
     if step.op is None or step.op.kind in _DECIDING or any(step.task.written):
         return True
     return step.op.kind is hlo.REDUCE and _largest(step.results) in updated_sizes
@@ -202,7 +209,7 @@ def _optimiser_state(timeline: Timeline) -> set[Value]:
     """Arguments that are only updated element by element. They lie as their updates do."""
     state = {value for value in timeline.replaced.values() if timeline.table[value] is None}
     for event in timeline.events:
-        if isinstance(event, Step) and event.op:
+        if isinstance(event, Computation) and event.op:
             kind = event.op.kind
             if Trait.ELEMENTWISE not in kind.traits or kind is hlo.CONVERT:
                 state.difference_update(event.operands)
@@ -213,7 +220,7 @@ def _copy_clock(timeline: Timeline) -> Floats:
     """By each time, how many bytes may have been gathered, pushing older copies out."""
     gathered = [
         sum(bytes_of(value.type) for value in event.operands)
-        if isinstance(event, Step) and event.task.problem.is_product
+        if isinstance(event, Computation) and event.task.problem.is_product
         else 0
         for event in timeline.events
     ]

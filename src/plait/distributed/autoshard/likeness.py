@@ -49,5 +49,6 @@ def _surroundings(
 
 
 def numbered(keys: Iterable[Hashable]) -> list[int]:
+    """A number for each key, counted from 0, that is equal for equal keys."""
     numbers: dict[Hashable, int] = {}
     return [numbers.setdefault(key, len(numbers)) for key in keys]

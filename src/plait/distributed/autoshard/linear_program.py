@@ -23,15 +23,17 @@ from plait.distributed.spmd.memory import bytes_of
 from plait.ir import Type
 
 
-class Terms(NamedTuple):
+class LinearSum(NamedTuple):
     """A sum of variables times weights."""
 
     variables: Integers
     weights: Floats
 
 
-class Row(NamedTuple):
-    terms: Terms
+class Constraint(NamedTuple):
+    """The sum of some terms lies between two bounds."""
+
+    terms: LinearSum
     lowest: float
     highest: float
 
@@ -44,7 +46,7 @@ class Link(NamedTuple):
     targets: Integers
 
 
-class Arrays(NamedTuple):
+class StandardForm(NamedTuple):
     """Minimise `costs @ x`, where `lowest <= matrix @ x <= highest` and `x >= 0`."""
 
     costs: Floats
@@ -54,12 +56,14 @@ class Arrays(NamedTuple):
 
 
 class LinearProgram:
+    """The choice of an option for each decision, as costs and constraints on variables."""
+
     def __init__(self, decisions: Decisions, classes: Sequence[int], devices: int) -> None:
         self.size = 0
         self._decisions, self.classes, self._devices = decisions, classes, devices
-        self._rows: list[Row] = []
-        self._costs: list[Terms] = []
-        self._held: list[tuple[int, int, Terms]] = []  # Bytes, from one time to another.
+        self._rows: list[Constraint] = []
+        self._costs: list[LinearSum] = []
+        self._held: list[tuple[int, int, LinearSum]] = []  # Bytes, from one time to another.
         self._links: dict[Hashable, Link] = {}
         self.options: dict[int, Integers] = {}  # By class.
         for decision, costs in enumerate(decisions.costs):
@@ -68,7 +72,7 @@ class LinearProgram:
         self._add_supplies(decisions.supplies)
         for type, placement, start, end in decisions.lifetimes:
             sizes = _tile_bytes(type, placement.layouts)
-            self._held.append((start, end, Terms(self._options_of(placement), sizes)))
+            self._held.append((start, end, LinearSum(self._options_of(placement), sizes)))
 
     def _variables(self, count: int) -> Integers:
         self.size += count
@@ -80,9 +84,11 @@ class LinearProgram:
     def _add_decision(self, class_: int, costs: Floats) -> None:
         if class_ not in self.options:
             self.options[class_] = self._variables(len(costs))
-            self._rows.append(Row(Terms(self.options[class_], np.ones(len(costs))), 1, 1))
+            self._rows.append(
+                Constraint(LinearSum(self.options[class_], np.ones(len(costs))), 1, 1)
+            )
         # What no option can save would only make the gap mean less.
-        self._costs.append(Terms(self.options[class_], costs - costs.min()))
+        self._costs.append(LinearSum(self.options[class_], costs - costs.min()))
 
     def _add_supplies(self, supplies: list[Supply]) -> None:
         repeats = Counter[Hashable]()
@@ -98,17 +104,23 @@ class LinearProgram:
             self._add_reshards(example, count)
 
     def _add_copies(self, supply: Supply) -> None:
-        """A copy lives at its need, and since the need before, for which it may have been made."""
+        """Count the memory of a value's copies.
+
+        A copy lives at its need, and since the need before, for which it may have been made.
+        """
         start = supply.needs[0].time
         for need in supply.needs:
             link = self._link(supply.placement, need.placement)
             sizes = _copy_bytes(supply.type, supply.placement.layouts, need.placement.layouts)
-            terms = Terms(link.variables, sizes[link.sources, link.targets])
+            terms = LinearSum(link.variables, sizes[link.sources, link.targets])
             self._held.append((start, need.time, terms))
             start = need.time + 1
 
     def _add_reshards(self, supply: Supply, repeats: int) -> None:
-        """Needs that want the same layout pay for it once, so each layout costs their maximum."""
+        """Add the cost of making a value's copies.
+
+        Needs that want the same layout pay for it once, so each layout costs their maximum.
+        """
         targets = {
             (self.classes[need.placement.decision], need.placement.layouts): need.placement
             for need in supply.needs
@@ -120,16 +132,16 @@ class LinearProgram:
                 supply.type, supply.placement.layouts, target.layouts, self._devices
             )[link.sources, link.targets]
             if len(targets) == 1:
-                self._costs.append(Terms(link.variables, repeats * costs))
+                self._costs.append(LinearSum(link.variables, repeats * costs))
                 continue
             whole = bytes_of(supply.type)
             for index, layout in enumerate(_distinct(target.layouts)[0]):
                 if layout not in paid:
                     paid[layout] = self._variables(1)
-                    self._costs.append(Terms(paid[layout], np.array([repeats * whole], float)))
+                    self._costs.append(LinearSum(paid[layout], np.array([repeats * whole], float)))
                 chosen = link.targets == index
-                due = Terms(link.variables[chosen], costs[chosen] / whole)
-                self._rows.append(Row(_minus(due, paid[layout]), -math.inf, 0))
+                due = LinearSum(link.variables[chosen], costs[chosen] / whole)
+                self._rows.append(Constraint(_minus(due, paid[layout]), -math.inf, 0))
 
     def _link(self, source: Placement, target: Placement) -> Link:
         before, after = self._options_of(source), self._options_of(target)
@@ -151,8 +163,8 @@ class LinearProgram:
     def _match(self, pairs: Integers, ends: Integers, options: Integers, layouts: Integers) -> None:
         for index in range(layouts.max() + 1):
             chosen = pairs[ends == index]
-            terms = Terms(chosen, np.ones(len(chosen)))
-            self._rows.append(Row(_minus(terms, options[layouts == index]), 0, 0))
+            terms = LinearSum(chosen, np.ones(len(chosen)))
+            self._rows.append(Constraint(_minus(terms, options[layouts == index]), 0, 0))
 
     def memory(self, values: Floats) -> Floats:
         """The bytes that a device holds at each time."""
@@ -167,11 +179,11 @@ class LinearProgram:
         """The weights that give the bytes held at one time."""
         return self._dense([terms for start, end, terms in self._held if start <= time <= end])
 
-    def _dense(self, sums: list[Terms]) -> Floats:
+    def _dense(self, sums: list[LinearSum]) -> Floats:
         variables, weights = _joined(sums)
         return np.bincount(variables, weights, self.size).astype(float)
 
-    def arrays(self) -> Arrays:
+    def arrays(self) -> StandardForm:
         from scipy.sparse import csr_array
 
         sums = [row.terms for row in self._rows]
@@ -179,16 +191,16 @@ class LinearProgram:
         variables, weights = _joined(sums)
         starts = np.cumsum([0, *(len(terms.variables) for terms in sums)])
         matrix = csr_array((weights, variables, starts), (len(sums), self.size))
-        return Arrays(self._dense(self._costs), matrix, lowest, highest)
+        return StandardForm(self._dense(self._costs), matrix, lowest, highest)
 
 
-def _minus(terms: Terms, variables: Integers) -> Terms:
-    return _joined([terms, Terms(variables, -np.ones(len(variables)))])
+def _minus(terms: LinearSum, variables: Integers) -> LinearSum:
+    return _joined([terms, LinearSum(variables, -np.ones(len(variables)))])
 
 
-def _joined(sums: Sequence[Terms]) -> Terms:
+def _joined(sums: Sequence[LinearSum]) -> LinearSum:
     variables = np.concatenate([np.zeros(0, np.int64), *(terms.variables for terms in sums)])
-    return Terms(variables, np.concatenate([np.zeros(0), *(terms.weights for terms in sums)]))
+    return LinearSum(variables, np.concatenate([np.zeros(0), *(terms.weights for terms in sums)]))
 
 
 @lru_cache(maxsize=4096)
@@ -205,7 +217,7 @@ def _tile_bytes(type: Type, layouts: tuple[Layout, ...]) -> Floats:
 
 @lru_cache(maxsize=4096)
 def _copy_bytes(type: Type, sources: tuple[Layout, ...], targets: tuple[Layout, ...]) -> Floats:
-    """For each pair of distinct layouts."""
+    """The bytes of the copy that each pair of distinct layouts needs."""
     before, after = _distinct(sources)[0], _distinct(targets)[0]
     return np.where([[a != b for b in after] for a in before], _tile_bytes(type, after), 0.0)
 
@@ -214,6 +226,6 @@ def _copy_bytes(type: Type, sources: tuple[Layout, ...], targets: tuple[Layout, 
 def _reshard_costs(
     type: Type, sources: tuple[Layout, ...], targets: tuple[Layout, ...], devices: int
 ) -> Floats:
-    """For each pair of distinct layouts."""
+    """The cost of resharding between each pair of distinct layouts."""
     before, after = _distinct(sources)[0], _distinct(targets)[0]
     return np.array([[reshard_cost(type, a, b, devices) for b in after] for a in before], float)

@@ -18,7 +18,8 @@ _UNITS = _DECIMAL_UNITS | _BINARY_UNITS
 
 
 def read_mesh(text: str) -> sdy.Mesh:
-    """
+    """The mesh that a list of axes and their sizes describes.
+
     >>> print(read_mesh("data:2,model:4"))
     <["data"=2, "model"=4]>
     """
@@ -31,11 +32,7 @@ def read_mesh(text: str) -> sdy.Mesh:
 
 
 def read_memory(amount: str | int | None) -> float:
-    """Bytes. No amount is no limit.
-
-    >>> read_memory("1.5KiB"), read_memory("2 MB"), read_memory(4096)
-    (1536, 2000000, 4096)
-    """
+    """The bytes in an amount of memory; infinity if none is given."""
     if amount is None:
         return math.inf
     match = _AMOUNT.fullmatch(str(amount))

@@ -26,7 +26,9 @@ _NEAR = 0.01  # A share of the cost or of the limit that is not worth another ro
 _STRETCHES = 6  # Memory is limited at the worst time in each of this many parts of the program.
 
 
-class Plan(NamedTuple):
+class MeasuredPlan(NamedTuple):
+    """A solution, its sharded module, and the peak memory of that when it is compiled."""
+
     module: Module
     solution: Solution
     peak: int
@@ -37,19 +39,21 @@ class Plan(NamedTuple):
         return self.peak - float(self.solution.memory.max(initial=0))
 
 
-class Search:
+class ShardingSearch:
+    """Finds shardings for one function. It measures each solution once."""
+
     def __init__(self, timeline: Timeline, peak_of: PeakMeter, seconds: float) -> None:
         self._deadline = time.process_time() + seconds  # So a busy machine gets the same plan.
         self._timeline = timeline
         self._peak_of = peak_of
         self._decisions = Decisions(timeline)
         self._solver = Solver(self._decisions, timeline.space)
-        self._plans: dict[tuple[int, ...], Plan] = {}
+        self._plans: dict[tuple[int, ...], MeasuredPlan] = {}
 
     def fastest_module(self) -> Module:
         return self._written(self._solver.unlimited())
 
-    def best_plan(self, limit: float) -> Plan:
+    def best_plan(self, limit: float) -> MeasuredPlan:
         """The fastest plan found that fits; if none does, the smallest.
 
         The smallest does not depend on the limit, so asking for its peak always succeeds.
@@ -66,8 +70,11 @@ class Search:
             smallest = min(smallest, plan, key=lambda plan: plan.peak)
         return smallest
 
-    def _approaching(self, limit: float, fastest: Plan) -> Iterator[Plan]:
-        """Each round allows for how wrong the last estimate was."""
+    def _approaching(self, limit: float, fastest: MeasuredPlan) -> Iterator[MeasuredPlan]:
+        """Yield plans that come ever nearer the limit.
+
+        Each round allows for how wrong the last estimate was.
+        """
         times: set[int] = set()
         plan, margin = fastest, 0.0
         for _ in range(_MOST_ROUNDS):
@@ -88,17 +95,17 @@ class Search:
             elif not could_rise:
                 return  # The target is out of reach.
 
-    def _shrinking(self, plan: Plan) -> Iterator[Plan]:
+    def _shrinking(self, plan: MeasuredPlan) -> Iterator[MeasuredPlan]:
         times: set[int] = set()
         for _ in range(_SHRINKING_ROUNDS):
             times.update(_worst_times(plan.solution))
             plan = self._measured(self._solver.within(0, times, plan.solution))
             yield plan
 
-    def _measured(self, solution: Solution) -> Plan:
+    def _measured(self, solution: Solution) -> MeasuredPlan:
         if solution.options not in self._plans:
             module = self._written(solution)
-            self._plans[solution.options] = Plan(module, solution, self._peak_of(module))
+            self._plans[solution.options] = MeasuredPlan(module, solution, self._peak_of(module))
         return self._plans[solution.options]
 
     def _written(self, solution: Solution) -> Module:

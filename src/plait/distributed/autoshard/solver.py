@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from plait.distributed.autoshard.decisions import Decisions, Floats
 from plait.distributed.autoshard.likeness import classes_of_decisions, numbered
 from plait.distributed.autoshard.linear_program import LinearProgram
-from plait.distributed.autoshard.space import Space
+from plait.distributed.autoshard.space import SearchSpace
 from plait.distributed.autoshard.strategies import Strategy
 from plait.distributed.spmd.grid import Integers
 from plait.distributed.spmd.layout import Digits, Layout, boundaries, joined, refined
@@ -37,13 +37,17 @@ _PENALTY = 1e3 * _LARGEST_COST  # For going over the limit by as much as the lar
 
 
 class Solution(NamedTuple):
+    """An option for each decision, with the cost and the memory that they are estimated to have."""
+
     options: tuple[int, ...]  # By decision.
     cost: float
     memory: Floats  # By time.
 
 
 class Solver:
-    def __init__(self, decisions: Decisions, space: Space) -> None:
+    """Solves the linear program, one part of the mesh at a time if the whole is too large."""
+
+    def __init__(self, decisions: Decisions, space: SearchSpace) -> None:
         self._decisions, self._space = decisions, space
         self._program = _finest_program(decisions, space)
         self._arrays = self._program.arrays()
@@ -108,7 +112,7 @@ class Solver:
     def _solve(
         self, options: Mask, held: Floats, limit: float, *, is_integral: bool
     ) -> tuple[Floats, float]:
-        """Using only some options. One more variable pays for whatever is over the limit."""
+        """Solve with only some options allowed. One more variable pays for going over the limit."""
         from scipy.optimize import LinearConstraint, milp
         from scipy.sparse import block_array
 
@@ -133,15 +137,18 @@ class Solver:
         return values, answer.fun
 
     def _variables_left(self, options: Mask) -> Mask:
-        """A pair of layouts is ruled out if it is to sum to options that all are."""
+        """Which variables these options leave in play.
+
+        A pair of layouts is ruled out if it is to sum to options that all are.
+        """
         _, matrix, lowest, _ = self._arrays
         left = np.append(options, np.ones(self._program.size - len(options), bool))
         sums_to_nothing = (lowest == 0) & ((matrix < 0) @ left == 0)
         return np.asarray(left & (sums_to_nothing @ (matrix > 0) == 0))
 
 
-def _finest_program(decisions: Decisions, space: Space) -> LinearProgram:
-    """With as many decisions made apart as the solver can afford."""
+def _finest_program(decisions: Decisions, space: SearchSpace) -> LinearProgram:
+    """The linear program that makes as many decisions apart as the solver can afford."""
     most = _MOST_VARIABLES if len(space.cuts[0]) > 1 else _MOST_AT_ONCE
     *finer, coarsest = classes_of_decisions(decisions)
     classes = next((each for each in finer if _size(decisions, each) <= most), coarsest)

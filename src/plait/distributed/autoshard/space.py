@@ -14,7 +14,9 @@ from plait.distributed.spmd.layout import Digits, Layout, count, joined, unused
 _MOST_PARTS = 2  # Each further part makes the problem some twenty times as large.
 
 
-class Space(NamedTuple):
+class SearchSpace(NamedTuple):
+    """The layouts that the search may choose among."""
+
     mesh: sdy.Mesh
     cuts: tuple[tuple[Digits, ...], ...]  # Ways to cut the mesh into parts that move as one.
 
@@ -39,7 +41,7 @@ class Space(NamedTuple):
         return tuple([part for part in axes_of(self.mesh, digits) if isinstance(part, sdy.Axis)])
 
 
-def space_of(mesh: sdy.Mesh, written: Iterable[sdy.Sharding]) -> Space:
+def space_of(mesh: sdy.Mesh, written: Iterable[sdy.Sharding]) -> SearchSpace:
     """The mesh's own axes, and whatever other groups of them the user's shardings have."""
     cuts = [_few_parts([digits_of(mesh, [axis]) for axis in mesh.axes if axis.size > 1])]
     for sharding in dict.fromkeys(written):
@@ -49,7 +51,7 @@ def space_of(mesh: sdy.Mesh, written: Iterable[sdy.Sharding]) -> Space:
         if parts:
             # Whatever joins an open dimension must come after the axes that it has.
             cuts.append(tuple(sorted(cut, reverse=True) if sharding.is_closed else cut))
-    return Space(mesh, tuple(dict.fromkeys(cuts)))
+    return SearchSpace(mesh, tuple(dict.fromkeys(cuts)))
 
 
 def _few_parts(parts: list[Digits]) -> tuple[Digits, ...]:

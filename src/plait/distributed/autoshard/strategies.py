@@ -14,7 +14,7 @@ from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy import Factor, FactorKind, Sharding, ShardingRule
 from plait.dialects.sdy.shardings import shape_of
-from plait.distributed.autoshard.space import Space
+from plait.distributed.autoshard.space import SearchSpace
 from plait.distributed.sharding.rules import identity_rule, rule_for
 from plait.distributed.spmd.division import (
     Assignment,
@@ -51,12 +51,15 @@ class Task(NamedTuple):
 
 
 class Strategy(NamedTuple):
+    """One way to divide an op: the layouts of its operands and results, and its cost."""
+
     operands: tuple[Layout, ...]
     results: tuple[Layout, ...]
     cost: float
 
 
-def task_of(op: Op, written: tuple[Sharding | None, ...], space: Space) -> Task:
+def task_of(op: Op, written: tuple[Sharding | None, ...], space: SearchSpace) -> Task:
+    """An op's task, given the shardings that the user wrote on its results."""
     operands, results = (
         tuple([Party(value.type, ()) for value in values]) for values in (op.operands, op.results)
     )
@@ -66,7 +69,7 @@ def task_of(op: Op, written: tuple[Sharding | None, ...], space: Space) -> Task:
     return Task(problem, written, has_windows=op.kind in _WINDOWED)
 
 
-def holding(type: Type, written: Sharding | None, space: Space) -> Task:
+def holding(type: Type, written: Sharding | None, space: SearchSpace) -> Task:
     """The task of having a value, as an argument or as a loop's state. It is never padded."""
     rule = identity_rule(shape_of(type), 0, 1)
     exact = frozenset(range(len(rule.factors)))
@@ -101,7 +104,7 @@ def _whole_rule(operands: tuple[Party, ...], results: tuple[Party, ...]) -> Shar
 
 
 @lru_cache(maxsize=4096)
-def all_strategies(task: Task, space: Space) -> tuple[Strategy, ...]:
+def all_strategies(task: Task, space: SearchSpace) -> tuple[Strategy, ...]:
     """Each way to deal the mesh out to the factors. The first splits as little as it may."""
     rule = task.problem.rule
     wishes = [*space.dealings(len(rule.factors)), *_written_wishes(task)]
@@ -116,7 +119,7 @@ def all_strategies(task: Task, space: Space) -> tuple[Strategy, ...]:
 
 
 @lru_cache(maxsize=65536)
-def matching_strategy(task: Task, position: int, layout: Layout, space: Space) -> Strategy:
+def matching_strategy(task: Task, position: int, layout: Layout, space: SearchSpace) -> Strategy:
     """The strategy that comes nearest to giving one tensor a layout. Operands count first."""
     rule = task.problem.rule
     wish = project(rule, rule.tensors[position], layout)
@@ -142,7 +145,7 @@ def _spilled(rule: ShardingRule, wish: Assignment) -> Assignment:
     return tuple(spilled)
 
 
-def _granted(task: Task, wish: Assignment, space: Space) -> Assignment:
+def _granted(task: Task, wish: Assignment, space: SearchSpace) -> Assignment:
     """As much of a wish as the rule allows, without much padding."""
     problem = task.problem
     wasteful = {
@@ -155,7 +158,7 @@ def _granted(task: Task, wish: Assignment, space: Space) -> Assignment:
     return granted if all(map(space.can_name, operands + results)) else ((),) * len(wish)
 
 
-def _strategies(task: Task, assignment: Assignment, space: Space) -> Iterator[Strategy]:
+def _strategies(task: Task, assignment: Assignment, space: SearchSpace) -> Iterator[Strategy]:
     """One for each way to finish the op's partial results. The all-reduce is first."""
     problem = task.problem
     operands, made = layouts_of(problem, assignment)
@@ -182,7 +185,9 @@ def _neighbours_cost(task: Task, assignment: Assignment, operands: tuple[Layout,
     return sum(shares) * bytes_of(operands[0].local_type(task.problem.operands[0].type))
 
 
-def _endings(type: Type, made: Layout, written: Sharding | None, space: Space) -> list[Layout]:
+def _endings(
+    type: Type, made: Layout, written: Sharding | None, space: SearchSpace
+) -> list[Layout]:
     """The layouts that a result may be left in."""
     layouts = [made.reduced]
     for dim, extent in enumerate(shape_of(type) if made.partial else ()):
@@ -208,6 +213,7 @@ def _allows(written: Sharding, type: Type, layout: Layout) -> bool:
 
 
 def reshard_cost(type: Type, source: Layout, target: Layout, devices: int) -> float:
+    """The estimated cost of moving a tensor from one layout to another."""
     if source == target:
         return 0
     return _PER_RESHARD + bytes_of(type) * _share_sent(source, target, devices)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
-from plait.distributed.autoshard.space import Space
+from plait.distributed.autoshard.space import SearchSpace
 from plait.distributed.autoshard.strategies import Task, holding, task_of
 from plait.distributed.sharding.flows import FLOWS
 from plait.distributed.sharding.table import ShardingTable
@@ -20,7 +20,7 @@ _LONGEST_UPDATE = 8  # Ops from an argument to the result that replaces it.
 _UPDATING = (hlo.DYNAMIC_UPDATE_SLICE, hlo.SCATTER, *sdy.IDENTITIES)
 
 
-class Step(NamedTuple):
+class Computation(NamedTuple):
     """An op; or, without one, the start of a value that no op computes, such as an argument."""
 
     op: Op | None
@@ -41,10 +41,10 @@ class Handover(NamedTuple):
 class Timeline:
     """An event's time is its index. Values are named by their homes in the table."""
 
-    def __init__(self, table: ShardingTable, function: Function, space: Space) -> None:
+    def __init__(self, table: ShardingTable, function: Function, space: SearchSpace) -> None:
         self.table = table
         self.space = space
-        self.events: list[Step | Handover] = []
+        self.events: list[Computation | Handover] = []
         self.last_uses: dict[Value, int] = {}
         self.results = table.function_results[function.name]
         self.replaced = _replaced_arguments(function.body)  # By the position of the result.
@@ -85,7 +85,7 @@ class Timeline:
             task = task_of(op, written, self.space)
             if not any(map(can_be_split, op.operands)) and is_made_on_demand(op):
                 task, operands = holding(op.result.type, written[0], self.space), ()
-            self.events.append(Step(op, task, operands, op.results, repeats))
+            self.events.append(Computation(op, task, operands, op.results, repeats))
 
     def _add_flows(self, op: Op, repeats: int) -> None:
         flows = list(FLOWS[op.kind](op))
@@ -112,7 +112,7 @@ class Timeline:
     def _hold(self, value: Value, written: sdy.Sharding | None) -> None:
         if can_be_split(value):
             self.events.append(
-                Step(None, holding(value.type, written, self.space), (), (value,), 1)
+                Computation(None, holding(value.type, written, self.space), (), (value,), 1)
             )
 
     def _hand_over(self, source: Value, target: Value, repeats: int) -> None:

@@ -51,7 +51,10 @@ def _result_placements(
 
 
 def _constrain_state(edit: Edit, flow: Flow, sharding: sdy.Sharding) -> None:
-    """XLA cannot read a sharding on a loop that hands some of its state on unchanged."""
+    """Shard a loop's state by constraints around it.
+
+    XLA cannot read a sharding on a loop that hands some of its state on unchanged.
+    """
     for use in flow.sources:
         edit.wrap_use(use, _constraint(sharding))
     for value in (flow.owner, *flow.aliases):

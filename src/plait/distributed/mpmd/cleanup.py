@@ -83,7 +83,7 @@ def _without_dead_work(function: Function) -> Region:
         if op.kind in _COMPUTATIONS:
             trimmed[op] = _trimmed(op, [value in live for value in op.results])
         live.update((trimmed.get(op) or op).inputs())
-    return _Trimmer(trimmed, live).region(body)
+    return _FragmentTrimmer(trimmed, live).region(body)
 
 
 def _trimmed(op: Op, is_live: Sequence[bool]) -> Op:
@@ -107,7 +107,7 @@ def _trimmed(op: Op, is_live: Sequence[bool]) -> Op:
     )
 
 
-class _Trimmer(PipelineRebuilder):
+class _FragmentTrimmer(PipelineRebuilder):
     def __init__(self, trimmed: dict[Op, Op | None], live: set[Value]) -> None:
         super().__init__()
         self._trimmed, self._live = trimmed, live

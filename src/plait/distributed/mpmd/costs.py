@@ -14,7 +14,10 @@ _PER_ELEMENT = 8
 
 
 def estimated_cost(region: Region) -> float:
-    """A loop's body counts once, since its number of trips is not known."""
+    """The work in a region, by which stages are balanced.
+
+    A loop's body counts once, since its number of trips is not known.
+    """
     return sum(map(_op_cost, region.walk()))
 
 

@@ -68,7 +68,7 @@ def _copier(mesh: str, values: Sequence[Value]) -> Op:
 
 def lower_to_fragment_calls(module: Module) -> Module:
     """Make each fragment's body a function, which equal fragments share, and call it."""
-    lowerer = _Lowerer(module)
+    lowerer = _FragmentOutliner(module)
     for function in filter(is_pipeline, module.functions.values()):
         lowerer.topology = mpmd.topology_of(function)
         lowerer.functions[function.name] = function.with_body(lowerer.region(function.body))
@@ -96,7 +96,7 @@ def require_tensors(fragment: Op) -> None:
             )
 
 
-class _Lowerer(Rebuilder[Builder]):
+class _FragmentOutliner(Rebuilder[Builder]):
     topology: mpmd.Topology
 
     def __init__(self, module: Module) -> None:

@@ -35,6 +35,7 @@ def map_pipelines(module: Module, change: Callable[[Function], Region]) -> Modul
 
 
 def is_pipeline(function: Function) -> bool:
+    """Whether the function has a topology."""
     return mpmd.TOPOLOGY in function.attributes and not function.is_declaration
 
 
@@ -49,10 +50,12 @@ def on_mesh(type: Type, mesh: str) -> Type:
 
 
 def is_inferred(op: Op) -> bool:
+    """Whether plait made the fragment, for ops that the user did not place."""
     return op.kind is mpmd.FRAGMENT and not op["origin"]
 
 
 def is_named(op: Op) -> bool:
+    """Whether the fragment holds a computation that the user named."""
     return op.kind in mpmd.FRAGMENTS and bool(op["origin"])
 
 

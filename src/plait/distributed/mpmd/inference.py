@@ -58,13 +58,13 @@ def infer_meshes(module: Module, *, infer_transfers: bool = False) -> Module:
     """
 
     def infer(function: Function) -> Region:
-        placement = _Placement(function, infer_transfers)
-        return _Wrapper(placement).body(function.body)
+        placement = _MeshInference(function, infer_transfers)
+        return _FragmentWrapper(placement).body(function.body)
 
     return map_pipelines(expand_microbatches(module), infer)
 
 
-class _Placement:
+class _MeshInference:
     """Where each plain tensor is made and used."""
 
     def __init__(self, function: Function, infer_transfers: bool) -> None:
@@ -86,14 +86,17 @@ class _Placement:
         return sorted(meshes, key=self._names.index)
 
     def runs_on(self, op: Op) -> list[str]:
-        """An op with effects runs once, on the mesh that its operands suggest."""
+        """The meshes that run the op.
+
+        An op with effects runs once, on the mesh that its operands suggest.
+        """
         meshes = self.meshes_of(op.results)
         if op.has_effects():
             return (meshes or self.meshes_of(op.inputs()) or self._names)[:1]
         return meshes
 
     def _may_cross(self, op: Op) -> bool:
-        """As in Shardy, a sum counts as a reduction across meshes."""
+        """Whether the op may take operands from several meshes. As in Shardy, a sum may."""
         return op.kind is hlo.ADD or self._infer_transfers
 
     def _find_homes(self) -> None:
@@ -180,10 +183,10 @@ def _never_arrives(op: Op, home: str, mesh: str, user: Op | None) -> PlaitError:
     )
 
 
-class _Wrapper:
+class _FragmentWrapper:
     """Builds the function in which every value is a mesh tensor."""
 
-    def __init__(self, placement: _Placement) -> None:
+    def __init__(self, placement: _MeshInference) -> None:
         self._placement = placement
         self._placed = PipelineRebuilder()  # For ops that are on a mesh already.
         self._builder = self._placed.builder

@@ -23,10 +23,10 @@ from plait.distributed.mpmd.fragments import (
 from plait.ir import Function, Module, Op, Region
 
 # A place in the program: the number of an op that stays where it is, and how many transfers later.
-Slot = tuple[float, int]
+MergePosition = tuple[float, int]
 
-_START: Slot = (-1, 0)
-_END: Slot = (math.inf, 0)
+_START: MergePosition = (-1, 0)
+_END: MergePosition = (math.inf, 0)
 
 
 def merge_inferred_fragments(module: Module) -> Module:
@@ -42,14 +42,14 @@ class _Absorber:
     def __init__(self, body: Region) -> None:
         self._body, self._ops = body, without_transfers(body)
         self._before = _predecessors(self._ops)
-        self._slots: dict[Op, Slot] = {}
-        self._hosts: defaultdict[str | None, list[Slot]] = defaultdict(list)  # Sorted, by mesh.
-        self._earliest: dict[Op, Slot] = {}
+        self._slots: dict[Op, MergePosition] = {}
+        self._hosts: defaultdict[str | None, list[MergePosition]] = defaultdict(list)  # Sorted.
+        self._earliest: dict[Op, MergePosition] = {}
 
     def merged(self) -> Region:
         self._follow_producers()
         self._follow_consumers()
-        groups: defaultdict[tuple[Slot, str], list[Op]] = defaultdict(list)
+        groups: defaultdict[tuple[MergePosition, str], list[Op]] = defaultdict(list)
         for op in self._ops:
             groups[self._slots[op], _mesh_of(op) or ""].append(op)
         return regrouped(self._body, [groups[key] for key in sorted(groups)])
@@ -66,14 +66,14 @@ class _Absorber:
                 self._slots[op] = slot
 
     def _follow_consumers(self) -> None:
-        latest: defaultdict[Op, Slot] = defaultdict(lambda: _END)
+        latest: defaultdict[Op, MergePosition] = defaultdict(lambda: _END)
         for op in reversed(self._ops):
             if op not in self._slots:
                 self._slots[op] = self._choose(op, self._earliest[op], latest[op])
             for producer, hops in self._before[op]:
                 latest[producer] = min(latest[producer], _shifted(self._slots[op], -hops))
 
-    def _choose(self, op: Op, earliest: Slot, latest: Slot) -> Slot:
+    def _choose(self, op: Op, earliest: MergePosition, latest: MergePosition) -> MergePosition:
         hosts, choices = self._hosts[_mesh_of(op)], self._hosts_between(op, earliest, latest)
         if not choices:
             bisect.insort(hosts, earliest)
@@ -82,7 +82,7 @@ class _Absorber:
         last = hosts[choices[-1]]
         return last if latest in (last, _END) else hosts[choices[0]]
 
-    def _hosts_between(self, op: Op, first: Slot, last: Slot) -> range:
+    def _hosts_between(self, op: Op, first: MergePosition, last: MergePosition) -> range:
         hosts = self._hosts[_mesh_of(op)]
         return range(bisect.bisect_left(hosts, first), bisect.bisect_right(hosts, last))
 
@@ -91,7 +91,7 @@ def _mesh_of(op: Op) -> str | None:
     return op["mesh_name"] if op.kind is mpmd.FRAGMENT else None
 
 
-def _shifted(slot: Slot, hops: int) -> Slot:
+def _shifted(slot: MergePosition, hops: int) -> MergePosition:
     return slot[0], slot[1] + hops
 
 
@@ -113,7 +113,7 @@ def _predecessors(ops: list[Op]) -> dict[Op, list[tuple[Op, int]]]:
 
 
 @dataclass(eq=False)
-class _Group:
+class _MergedFragments:
     members: list[Op]
     position: int
     users: set[Op]  # The ops outside it that use its results.
@@ -132,7 +132,9 @@ def _with_units_merged(function: Function) -> Region:
     body = reordered(function.body, without_transfers(function.body))
     users = users_of(body)
     group_of = {
-        op: _Group([op], position, {u for v in op.results for u in users[v]}, set(producers(op)))
+        op: _MergedFragments(
+            [op], position, {u for v in op.results for u in users[v]}, set(producers(op))
+        )
         for position, op in enumerate(body.ops)
     }
     for op in reversed(body.ops):
@@ -142,11 +144,11 @@ def _with_units_merged(function: Function) -> Region:
     return regrouped(body, [group.members for group in sorted(groups, key=_position)])
 
 
-def _position(group: _Group) -> int:
+def _position(group: _MergedFragments) -> int:
     return group.position
 
 
-def _absorb_first_user(group: _Group, group_of: dict[Op, _Group]) -> bool:
+def _absorb_first_user(group: _MergedFragments, group_of: dict[Op, _MergedFragments]) -> bool:
     users = sorted({group_of[op] for op in group.users}, key=_position)
     user = next((other for other in users if other.members[0].kind is mpmd.FRAGMENT), None)
     if user is None or not _are_one_unit(group.members + user.members):
@@ -163,7 +165,7 @@ def _absorb_first_user(group: _Group, group_of: dict[Op, _Group]) -> bool:
     return True
 
 
-def _is_sent(producer: _Group, user: _Group) -> bool:
+def _is_sent(producer: _MergedFragments, user: _MergedFragments) -> bool:
     """Whether one of the user's operands comes from the producer by way of a transfer."""
     sent = [v for op in user.members for v in op.operands if v.made_by(mpmd.TRANSFER)]
     return any(source_of(value).op in producer.members for value in sent)

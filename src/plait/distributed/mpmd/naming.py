@@ -18,7 +18,9 @@ ASSIGNMENT = "plait.name_to_mesh_assignment"
 _ENTRY = re.compile(r"([^@]+)@([^#]+?)(?:#(\w+))?(?:/(\d{1,9}))?")
 
 
-class Place(NamedTuple):
+class MeshAssignment(NamedTuple):
+    """Where the user has put a name."""
+
     mesh: str
     memory_kind: str | None
     stage: int | None
@@ -43,15 +45,15 @@ def map_named_ops(module: Module, *, assignment: str | None = None) -> Module:
     return map_pipelines(module, place)
 
 
-def _read_assignment(text: object) -> dict[str, Place]:
+def _read_assignment(text: object) -> dict[str, MeshAssignment]:
     if not isinstance(text, str):
         raise PlaitError(f'{ASSIGNMENT} must be a string such as "f@m0,g@m1"')
-    places: dict[str, Place] = {}
+    places: dict[str, MeshAssignment] = {}
     for entry in filter(None, map(str.strip, text.split(","))):
         if not (found := _ENTRY.fullmatch(entry)):
             raise PlaitError(f"cannot read the assignment {entry!r}; write NAME@MESH[/STAGE]")
         name, mesh, memory_kind, stage = found.groups()
-        place = Place(mesh, memory_kind, None if stage is None else int(stage))
+        place = MeshAssignment(mesh, memory_kind, None if stage is None else int(stage))
         if places.setdefault(name, place) != place:
             raise PlaitError(f'"{name}" is assigned twice')
     return places
@@ -65,12 +67,12 @@ def add_fragment(
     attributes: Attributes = NO_ATTRIBUTES,
 ) -> list[Value]:
     """Add a fragment among ops that take and give plain tensors."""
-    assigned = [_assign(builder, value, Place(mesh, None, None)) for value in operands]
+    assigned = [_assign(builder, value, MeshAssignment(mesh, None, None)) for value in operands]
     fragment = new_fragment(mesh, assigned, body, builder.location, attributes)
     return [_unassign(builder, value) for value in builder.append(fragment)]
 
 
-def _assign(builder: Builder, value: Value, place: Place) -> Value:
+def _assign(builder: Builder, value: Value, place: MeshAssignment) -> Value:
     if not isinstance(value.type, TensorType):
         return value
     type = MeshTensorType(place.mesh, value.type, memory_kind=place.memory_kind)
@@ -82,7 +84,7 @@ def _unassign(builder: Builder, value: Value) -> Value:
 
 
 class _Placer(Rebuilder[Builder]):
-    def __init__(self, places: Mapping[str, Place], topology: Topology) -> None:
+    def __init__(self, places: Mapping[str, MeshAssignment], topology: Topology) -> None:
         super().__init__(Builder())
         self._places, self._topology = places, topology
         self._parent: Op | None = None  # The outermost op, loops aside, that is being rebuilt.
@@ -101,14 +103,14 @@ class _Placer(Rebuilder[Builder]):
         self._parent = None
         return results
 
-    def _place_of(self, computation: Op) -> Place:
+    def _place_of(self, computation: Op) -> MeshAssignment:
         origin = computation["origin"]
         if origin.name not in self._places:
             message = f'{origin} has no mesh; add "{origin.name}@MESH" to {ASSIGNMENT}'
             raise PlaitError(message, computation.location)
         return self._place(origin.name, computation)
 
-    def _place(self, name: str, op: Op) -> Place:
+    def _place(self, name: str, op: Op) -> MeshAssignment:
         try:
             self._topology.mesh(self._places[name].mesh)
         except PlaitError as error:

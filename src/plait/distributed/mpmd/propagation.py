@@ -45,7 +45,7 @@ def _is_flat(function: Function) -> bool:
 
 def flattened(module: Module) -> Module:
     """What propagation sees of an imported entry: one function, with extra results at the end."""
-    return _with_entry(module, _Flattener(module.entry()).flat())
+    return _with_entry(module, _FragmentInliner(module.entry()).flat())
 
 
 def _with_entry(module: Module, entry: Function) -> Module:
@@ -54,7 +54,7 @@ def _with_entry(module: Module, entry: Function) -> Module:
 
 
 def _propagated(module: Module, function: Function) -> Module:
-    flattener = _Flattener(function)
+    flattener = _FragmentInliner(function)
     flat = _with_entry(module, flattener.flat())
     if not any(all_shardings(flat)):
         return module
@@ -90,7 +90,7 @@ def _declared(value: Value) -> sdy.Sharding | None:
     return value.type.sharding if isinstance(value.type, MeshTensorType) else None
 
 
-class _Flattener:
+class _FragmentInliner:
     """Makes the flat function. It also returns each result of a fragment, to learn its sharding."""
 
     def __init__(self, function: Function) -> None:
@@ -172,7 +172,10 @@ class _Typist(Rebuilder[Builder]):
         return self.builder.create(op.kind, operands, attributes, op.regions, types, names)
 
     def _returned(self, value: Value, wanted: sdy.Sharding | None) -> Value:
-        """A value that is returned twice, or is an argument, may have to be resharded."""
+        """The value in the sharding that a result wants.
+
+        A value that is returned twice, or is an argument, may have to be resharded.
+        """
         if not (wanted and wanted.is_closed) or (type := self._type(value, wanted)) == value.type:
             return value
         return self.builder.apply(mpmd.TRANSFER, value, type=type)

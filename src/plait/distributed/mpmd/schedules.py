@@ -17,8 +17,8 @@ from typing import Literal, NamedTuple
 from plait.errors import PlaitValueError
 
 # Forward; backward, or its half that gives the input's gradient; the half for the weights.
-Kind = Literal["F", "B", "W"]
-Key = tuple[int, ...]
+UnitKind = Literal["F", "B", "W"]
+UnitOrder = tuple[int, ...]
 
 _ENTRY = re.compile(r"(\d{1,9})?([FBW])(\d{1,9})")
 
@@ -26,7 +26,7 @@ _ENTRY = re.compile(r"(\d{1,9})?([FBW])(\d{1,9})")
 class Unit(NamedTuple):
     """One pass of one microbatch through one stage. Stages and meshes count from 0."""
 
-    kind: Kind
+    kind: UnitKind
     microbatch: int
     stage: int
     mesh: int
@@ -36,12 +36,16 @@ class Unit(NamedTuple):
 
 
 class Depth(NamedTuple):
+    """How many stages a pipeline has, and how many meshes they are dealt to."""
+
     stages: int
     meshes: int
 
 
-class Schedule(NamedTuple):
-    key: Callable[[Unit, Depth], Key]
+class PipelineSchedule(NamedTuple):
+    """An order of each mesh's units, given as the key by which they sort."""
+
+    key: Callable[[Unit, Depth], UnitOrder]
     splits_backward: bool = False
     microbatches: int = 0  # How many a user's own order speaks of.
 
@@ -51,27 +55,27 @@ class Schedule(NamedTuple):
 
 
 def _along_flow(unit: Unit) -> int:
-    """Gradients visit the stages in reverse."""
+    """A key that sorts stages as a pass visits them: gradients go in reverse."""
     return unit.stage if unit.kind == "F" else -unit.stage
 
 
-def gpipe(unit: Unit, depth: Depth) -> Key:
+def gpipe(unit: Unit, depth: Depth) -> UnitOrder:
     """Every forward pass, and then every backward pass."""
     return unit.kind != "F", unit.microbatch, _along_flow(unit)
 
 
-def one_forward_one_backward(unit: Unit, depth: Depth) -> Key:
+def one_forward_one_backward(unit: Unit, depth: Depth) -> UnitOrder:
     """A stage runs ahead by one microbatch for each later stage, and then alternates."""
     lead = 0 if unit.kind == "F" else depth.stages - 1 - unit.stage
     return unit.microbatch + lead, unit.kind != "F", _along_flow(unit)
 
 
-def circular(unit: Unit, depth: Depth) -> Key:
+def circular(unit: Unit, depth: Depth) -> UnitOrder:
     """As GPipe, but microbatches go round the meshes in groups just large enough to fill them."""
     return unit.kind != "F", unit.microbatch // depth.meshes, _along_flow(unit), unit.microbatch
 
 
-def zero_bubble_h1(unit: Unit, depth: Depth) -> Key:
+def zero_bubble_h1(unit: Unit, depth: Depth) -> UnitOrder:
     """As 1F1B, with later stages putting off their weights' gradients to fill the final gaps."""
     if unit.kind == "W":
         return unit.microbatch + depth.stages - 1, 2, _along_flow(unit)
@@ -79,14 +83,14 @@ def zero_bubble_h1(unit: Unit, depth: Depth) -> Key:
 
 
 SCHEDULES = {
-    "GPipe": Schedule(gpipe),
-    "1F1B": Schedule(one_forward_one_backward),
-    "Circular": Schedule(circular),
-    "ZeroBubbleH1": Schedule(zero_bubble_h1, splits_backward=True),
+    "GPipe": PipelineSchedule(gpipe),
+    "1F1B": PipelineSchedule(one_forward_one_backward),
+    "Circular": PipelineSchedule(circular),
+    "ZeroBubbleH1": PipelineSchedule(zero_bubble_h1, splits_backward=True),
 }
 
 
-def read_schedule(text: object, meshes: int) -> Schedule | None:
+def read_schedule(text: object, meshes: int) -> PipelineSchedule | None:
     """A schedule by its name, or a user's own: the units of each mesh, with `;` between meshes.
 
     "None" gives None, which asks for the order of the program.
@@ -107,14 +111,14 @@ def read_schedule(text: object, meshes: int) -> Schedule | None:
     if len(orders) != meshes:
         raise PlaitValueError(f"the schedule has {len(orders)} orders for {meshes} meshes")
 
-    def position(unit: Unit, depth: Depth) -> Key:
+    def position(unit: Unit, depth: Depth) -> UnitOrder:
         for stage in (unit.stage, None):
             if (found := orders[unit.mesh].get((stage, unit.kind, unit.microbatch))) is not None:
                 return found, _along_flow(unit)
         raise PlaitValueError(f"the order of mesh {unit.mesh} leaves out {unit}")
 
     last = max(microbatch for order in orders for _, _, microbatch in order)
-    return Schedule(position, splits_backward="W" in text, microbatches=last + 1)
+    return PipelineSchedule(position, splits_backward="W" in text, microbatches=last + 1)
 
 
 def _read_order(text: str) -> dict[tuple[int | None, str, int], int]:

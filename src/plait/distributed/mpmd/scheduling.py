@@ -18,7 +18,7 @@ from plait.distributed.mpmd.fragments import (
     reordered,
     without_transfers,
 )
-from plait.distributed.mpmd.schedules import Depth, Kind, Schedule, Unit, read_schedule
+from plait.distributed.mpmd.schedules import Depth, PipelineSchedule, Unit, UnitKind, read_schedule
 from plait.errors import PlaitError
 from plait.ir import Function, Module, Op, Region
 
@@ -28,7 +28,7 @@ _DEFAULT = "1F1B"  # As in Shardy.
 _LONGEST_CYCLE_SHOWN = 8
 
 
-def schedule_of(function: Function, name: str | None = None) -> Schedule | None:
+def schedule_of(function: Function, name: str | None = None) -> PipelineSchedule | None:
     """The schedule that is named, or else the one that the function's attribute asks for."""
     text = function.attributes.get(SCHEDULE, _DEFAULT) if name is None else name
     try:
@@ -37,7 +37,7 @@ def schedule_of(function: Function, name: str | None = None) -> Schedule | None:
         raise error.at(function.location) from None
 
 
-def _kind_of(fragment: Op) -> Kind:
+def _kind_of(fragment: Op) -> UnitKind:
     if mpmd.WEIGHT_GRADIENTS in fragment.attributes:
         return "W"
     return "B" if is_backward(fragment) else "F"
@@ -77,7 +77,7 @@ def schedule_fragments(module: Module, *, must_happen_before: str | None = None)
     return map_pipelines(module, schedule)
 
 
-def _orders(function: Function, schedule: Schedule) -> list[list[Op]]:
+def _orders(function: Function, schedule: PipelineSchedule) -> list[list[Op]]:
     """Each mesh's units, in order."""
     units = units_of(function)
     stages = len({unit.stage for unit in units.values()})
@@ -106,7 +106,10 @@ def _sorted(ops: Sequence[Op], waits: Mapping[Op, Sequence[Op]]) -> list[Op]:
 
 
 def _deadlock(cycle: Sequence[Op]) -> PlaitError:
-    """Each op of the cycle waits for the next, and the last is the first again."""
+    """The error for a schedule that cannot run.
+
+    Each op of the cycle waits for the next, and the last is the first again.
+    """
     links = [
         f"{'needs a result of' if second in producers(first) else 'is to run after'} "
         f"{describe(second) if second.kind in mpmd.FRAGMENTS else second.kind}"

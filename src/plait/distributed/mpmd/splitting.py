@@ -25,10 +25,10 @@ def split_backward_fragments(module: Module) -> Module:
     The halves are marked `split_keep_transferred` and `split_drop_transferred`. A fragment stays
     whole if either would be empty, as in the first stage.
     """
-    return map_pipelines(module, lambda function: _Splitter(function).region(function.body))
+    return map_pipelines(module, lambda function: _BackwardSplitter(function).region(function.body))
 
 
-class _Splitter(PipelineRebuilder):
+class _BackwardSplitter(PipelineRebuilder):
     def __init__(self, function: Function) -> None:
         super().__init__()
         self._users = users_of(function.body)

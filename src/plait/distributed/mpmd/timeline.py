@@ -16,6 +16,8 @@ from plait.records import record
 
 
 class Span(NamedTuple):
+    """When a fragment runs."""
+
     fragment: Op
     unit: Unit | None  # None for a fragment that belongs to no microbatch.
     start: float
@@ -23,7 +25,9 @@ class Span(NamedTuple):
 
 
 @record
-class Timeline:
+class PipelineTimeline:
+    """When each mesh runs each of its fragments, by their estimated costs."""
+
     spans: Mapping[str, list[Span]]  # By mesh, in the order of the topology.
 
     @property
@@ -59,7 +63,7 @@ class Timeline:
         return [span.fragment for span in sorted(spans, key=lambda span: span.start)]
 
 
-def simulate(module: Module, cost: Callable[[Op], float] | None = None) -> Timeline:
+def simulate(module: Module, cost: Callable[[Op], float] | None = None) -> PipelineTimeline:
     """Each mesh runs its fragments in the program's order, as soon as their operands are made.
 
     Transfers take no time. Costs must be positive, and are by default estimated from the ops.
@@ -76,4 +80,4 @@ def simulate(module: Module, cost: Callable[[Op], float] | None = None) -> Timel
             start = max([free, *(ends[producer] for producer in producers(op))])
             ends[op] = start + cost(op)
             earlier.append(Span(op, units.get(op), start, ends[op]))
-    return Timeline(spans)
+    return PipelineTimeline(spans)

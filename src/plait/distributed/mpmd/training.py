@@ -18,11 +18,17 @@ from plait.checks.ops import erase_checks
 from plait.dialects import mpmd
 from plait.dialects.mpmd import Origin, Topology
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.distributed.mpmd.batches.forms import SUMMED, Rows, Share, rows_joined, rows_taken
-from plait.distributed.mpmd.batches.staging import Model, Stage, Staging
+from plait.distributed.mpmd.batches.forms import (
+    SUMMED,
+    BatchRows,
+    BatchShare,
+    rows_joined,
+    rows_taken,
+)
+from plait.distributed.mpmd.batches.staging import StageFunction, Staging, TracedModel
 from plait.distributed.mpmd.fragments import fresh
 from plait.distributed.mpmd.naming import ASSIGNMENT, add_fragment
-from plait.distributed.mpmd.schedules import Depth, Kind, Schedule, Unit, read_schedule
+from plait.distributed.mpmd.schedules import Depth, PipelineSchedule, Unit, UnitKind, read_schedule
 from plait.distributed.mpmd.scheduling import SCHEDULE
 from plait.ir import Function, Region, Typed, Value
 from plait.opt.tensor.constants import splat_of
@@ -40,7 +46,7 @@ def microbatch_sizes(rows: int, count: int) -> list[int]:
 
 
 def training_step(
-    model: Model,
+    model: TracedModel,
     sizes: Sequence[int],
     topology: Topology,
     schedule: str,
@@ -52,14 +58,16 @@ def training_step(
     `sites`, as `lower_checks` takes them, the step makes its checks, and their reports come last.
     """
     order = read_schedule(schedule, len(topology.meshes))
-    writer = _Writer(Staging(model, sizes), topology, order, sites)
+    writer = _TrainingStepBuilder(Staging(model, sizes), topology, order, sites)
     names = topology.names
     places = [f"stage{s}@{names[s % len(names)]}/{s}" for s in range(writer.depth.stages)]
     attributes = {mpmd.TOPOLOGY: topology, ASSIGNMENT: ",".join(places), SCHEDULE: schedule}
     return Function("main", writer.body(), "public", attributes)
 
 
-class _Passes(NamedTuple):
+class _StagePasses(NamedTuple):
+    """The forward and the backward pass of one stage."""
+
     forward: Region  # The stage's arguments -> its results, residuals
     backward: (
         Region  # residuals, cotangents of some results -> those of its weights and some inputs
@@ -67,7 +75,7 @@ class _Passes(NamedTuple):
     results: int
 
 
-def _active_values(stages: Sequence[Stage]) -> list[list[bool]]:
+def _active_values(stages: Sequence[StageFunction]) -> list[list[bool]]:
     """Which arguments of each stage have a derivative, and then which results of the last do."""
     found, flowing = [], list[bool]()
     for body, weights, given in stages:
@@ -77,7 +85,9 @@ def _active_values(stages: Sequence[Stage]) -> list[list[bool]]:
     return [*found, flowing]
 
 
-def _pullback(body: Region, active: Flags, seeded: Flags, kept: int) -> tuple[_Passes, list[bool]]:
+def _pullback(
+    body: Region, active: Flags, seeded: Flags, kept: int
+) -> tuple[_StagePasses, list[bool]]:
     """The passes, and the arguments that get a cotangent: past the first `kept`, none that is zero.
 
     So a value that only a metric needs is not differentiated, and cannot spoil a gradient.
@@ -88,10 +98,10 @@ def _pullback(body: Region, active: Flags, seeded: Flags, kept: int) -> tuple[_P
     results = compress(backward.results, compress(reached, active))
     backward = Region(backward.arguments, backward.ops, results)
     forward = erase_markers(forward, keep_checks=True)
-    return _Passes(forward, erase_markers(backward), len(body.results)), reached
+    return _StagePasses(forward, erase_markers(backward), len(body.results)), reached
 
 
-def _differentiated(stages: Sequence[Stage], seeded: Flags) -> list[_Passes]:
+def _differentiated(stages: Sequence[StageFunction], seeded: Flags) -> list[_StagePasses]:
     """`seeded` says which results of the last stage will be given a cotangent."""
     passes = []
     for stage, active in reversed(list(zip(stages, _active_values(stages), strict=False))):
@@ -101,12 +111,14 @@ def _differentiated(stages: Sequence[Stage], seeded: Flags) -> list[_Passes]:
     return passes[::-1]
 
 
-class _Writer:
+class _TrainingStepBuilder:
+    """Builds a training step: each stage's passes on each microbatch, and their sums."""
+
     def __init__(
         self,
         staging: Staging,
         topology: Topology,
-        schedule: Schedule | None,
+        schedule: PipelineSchedule | None,
         sites: dict[Site, int] | None,
     ) -> None:
         self._staging, self._meshes, self._schedule = staging, topology.names, schedule
@@ -158,14 +170,17 @@ class _Writer:
         return any(u.kind == "B" for u in self._units(["F", "B"], self._last)[: len(self._sizes)])
 
     def _can_scale(self) -> bool:
-        """A custom derivative may not be linear in its cotangent."""
+        """Whether gradients can be scaled by the loss's cotangent afterwards.
+
+        A custom derivative may not be linear in its cotangent.
+        """
         seeds = [value.shape for value, _ in compress(self._staging.handed, self._seeded)]
         stages = self._staging.stages[self._sizes[0]]
         kinds = {op.kind for stage in stages for op in stage.body.walk()}
         return seeds == [()] and CUSTOM_VJP not in kinds
 
-    def _units(self, kinds: Iterable[Kind], stage: int) -> list[Unit]:
-        """Sums over microbatches are taken in the order that the schedule runs them."""
+    def _units(self, kinds: Iterable[UnitKind], stage: int) -> list[Unit]:
+        """A stage's units in the schedule's order, which is that of sums over microbatches."""
         mesh, count = stage % self.depth.meshes, len(self._sizes)
         units = [Unit(kind, index, stage, mesh) for kind in kinds for index in range(count)]
         return units if self._schedule is None else self._schedule.order(units, self.depth)
@@ -193,12 +208,18 @@ class _Writer:
         return [[total] if total else parts for total, parts in columns]
 
     def _pinned_weights(self, stage: int) -> Values:
-        """A weight that a stage only passes on must still start there: other ranks may lack it."""
+        """A stage's weights, named as lying on its mesh.
+
+        A weight that a stage only passes on must still start there: other ranks may lack it.
+        """
         name = f"stage{stage}"
         return [self._builder.apply(mpmd.NAMED_TENSOR, w, name=name) for w in self._weights[stage]]
 
     def _prologue(self, stage: int) -> list[Values]:
-        """One fragment cuts all the microbatches, so that those that use them stay equal."""
+        """What the stage is given for each microbatch.
+
+        One fragment cuts all the microbatches, so that those that use them stay equal.
+        """
         pieces = iter(self._fragment(stage, self._data, self._staging.prologue(stage)))
         stages = [self._staging.stages[size][stage] for size in self._sizes]
         return [[next(pieces) for _ in each.given] for each in stages]
@@ -213,16 +234,16 @@ class _Writer:
             inputs = [next(remaining) for _ in self._data]
             for form, outside in zip(forms, handed, strict=True):
                 parts = [next(remaining) for _ in outside]
-                if isinstance(form, Rows):
+                if isinstance(form, BatchRows):
                     parts = [rows_joined(builder, parts, form, sizes)]
                 inputs += parts
             results = call(builder, forward, inputs)
             pulled = call(builder, backward, [*results[count:], builder.full(results[0].tensor, 1)])
             yield from results[:count]
             for size, end in zip(sizes, itertools.accumulate(sizes), strict=True):
-                share = Share(size, sum(sizes))
+                share = BatchShare(size, sum(sizes))
                 for form, whole in zip(compress(forms, self._seeded), pulled, strict=True):
-                    if isinstance(form, Rows):
+                    if isinstance(form, BatchRows):
                         yield rows_taken(builder, whole, form, share, end - size)
                     else:
                         yield whole

@@ -39,7 +39,7 @@ def expand_microbatches(module: Module) -> Module:
 def _expanded(module: Module, *kinds: OpDef) -> Module:
     def expand(function: Function) -> Region:
         _check_growth(function, module)
-        return _Expander(module, kinds).region(function.body)
+        return _MicrobatchExpander(module, kinds).region(function.body)
 
     return map_pipelines(module, expand)
 
@@ -65,7 +65,7 @@ def _check_growth(function: Function, module: Module) -> None:
         )
 
 
-class _Expander(Rebuilder[TensorBuilder]):
+class _MicrobatchExpander(Rebuilder[TensorBuilder]):
     def __init__(self, module: Module, kinds: Sequence[OpDef]) -> None:
         super().__init__(TensorBuilder())
         self._module, self._kinds = module, kinds

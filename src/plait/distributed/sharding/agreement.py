@@ -49,7 +49,7 @@ def _from_better_side(rule: ShardingRule, arrays: list[tuple[Projection, int]]) 
 
 
 @dataclass(slots=True)
-class _Candidate:
+class _Proposal:
     factor: int
     axes: Axes
     votes: int  # The elements of the tensors that have these axes on this factor.
@@ -60,11 +60,11 @@ def _by_vote(rule: ShardingRule, arrays: list[tuple[Projection, int]]) -> list[A
     chosen: list[Axes] = [()] * len(rule.factors)
     majors = [pair for tensor in rule.tensors for dim in tensor for pair in itertools.pairwise(dim)]
 
-    def is_ready(candidate: _Candidate) -> bool:
+    def is_ready(candidate: _Proposal) -> bool:
         above = [major for major, minor in majors if minor == candidate.factor]
         return all(size_of(chosen[major]) == rule.factors[major].size for major in above)
 
-    def merit(candidate: _Candidate) -> tuple[object, ...]:
+    def merit(candidate: _Proposal) -> tuple[object, ...]:
         preference = _PREFERENCE.index(rule.factors[candidate.factor].kind)
         gain = size_of(candidate.axes) // size_of(chosen[candidate.factor])
         order = [(axis.name, axis.pre_size, axis.size) for axis in candidate.axes]
@@ -85,14 +85,14 @@ def _extends(axes: Axes, prefix: Axes) -> bool:
     return axes != prefix and is_prefix(prefix, axes)
 
 
-def _candidates(arrays: list[tuple[Projection, int]]) -> list[_Candidate]:
+def _candidates(arrays: list[tuple[Projection, int]]) -> list[_Proposal]:
     held = [(f, split.axes, size) for tensor, size in arrays for f, split in tensor.factors.items()]
     prefixes = dict.fromkeys((f, axes[: n + 1]) for f, axes, _ in held for n in range(len(axes)))
 
     def votes(factor: int, prefix: Axes) -> int:
         return sum(size for f, axes, size in held if f == factor and is_prefix(prefix, axes))
 
-    return [_Candidate(factor, prefix, votes(factor, prefix)) for factor, prefix in prefixes]
+    return [_Proposal(factor, prefix, votes(factor, prefix)) for factor, prefix in prefixes]
 
 
 def _move_to_batch(

@@ -11,7 +11,7 @@ from plait.dialects.sdy import Axes, Sharding, ShardingRule
 from plait.dialects.sdy.meshes import is_prefix
 from plait.distributed.sharding.engine import Change, Shardings, seen_by
 from plait.distributed.sharding.projection import Projection, project
-from plait.distributed.sharding.steps import Step
+from plait.distributed.sharding.steps import PropagationStep
 from plait.distributed.sharding.table import ShardingTable
 from plait.ir import Op, Value
 
@@ -45,7 +45,7 @@ class Provenance:
     def __init__(
         self,
         table: ShardingTable,
-        steps: Sequence[Step],
+        steps: Sequence[PropagationStep],
         history: Sequence[Change],
         groups: Mapping[Value, Sequence[Value]],
     ) -> None:
@@ -77,7 +77,7 @@ class Provenance:
         return changes
 
     @cached_property
-    def _neighbours(self) -> dict[Value, list[Step]]:
+    def _neighbours(self) -> dict[Value, list[PropagationStep]]:
         steps = defaultdict(list)
         for step in self._steps:
             for value in dict.fromkeys(step.tensors):
@@ -99,7 +99,7 @@ def _cause(change: Change) -> Cause:
     return Cause(step.tensors[position], after, tuple(taken), tuple(lost))
 
 
-def _offers(step: Step, shardings: Shardings, position: int) -> Iterator[Offer]:
+def _offers(step: PropagationStep, shardings: Shardings, position: int) -> Iterator[Offer]:
     rule = step.behaviour.rule
     tensors = project(rule, shardings)
     for dim, factors in enumerate(rule.tensors[position]):

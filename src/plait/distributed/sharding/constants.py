@@ -41,14 +41,14 @@ def split_constants(module: Module) -> Module:
     preserving: set[str] = set()
     for function in expandable(module):
         if not function.is_declaration:
-            splitter = _Splitter(symbols, preserving)
+            splitter = _ConstantSplitter(symbols, preserving)
             if splitter.keeps_constants_constant(function.body):
                 preserving.add(function.name)
             symbols.functions[function.name] = function.with_body(splitter.split(function.body))
     return symbols.finished()
 
 
-class _Splitter:
+class _ConstantSplitter:
     """Finds the ops to copy, then whom each is for (going backward), then makes the copies."""
 
     def __init__(self, symbols: Symbols, preserving_functions: set[str]) -> None:

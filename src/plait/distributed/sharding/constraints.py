@@ -24,7 +24,7 @@ def apply_sharding_constraints(module: Module) -> Module:
     ops = ops_of(module, *_CONSTRAINING)
     if not ops:
         return module
-    applier = _Applier(module, ops)
+    applier = _ConstraintApplier(module, ops)
     for op in ops:
         if op.kind is sdy.SHARDING_CONSTRAINT:
             applier.follow_chain(op)
@@ -41,7 +41,7 @@ def _demand(use: Use) -> Sharding | None:
     return written[use.position]
 
 
-class _Applier:
+class _ConstraintApplier:
     def __init__(self, module: Module, ops: list[Op]) -> None:
         self.table, self.edit = ShardingTable(module), Edit()
         self.uses = uses_of(module, {value for op in ops for value in op.operands + op.results})

@@ -181,6 +181,7 @@ def ops_of(module: Module, *kinds: OpDef) -> list[Op]:
 
 
 def uses_of(module: Module, values: set[Value]) -> defaultdict[Value, list[Use]]:
+    """Where each of these values is used."""
     uses = defaultdict(list)
     for region in all_regions(module):
         users: list[Op | Region] = [*region.ops, region]

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from plait.dialects.sdy import Sharding
-from plait.distributed.sharding.priorities import Role, Stage, direction_at
-from plait.distributed.sharding.steps import Behaviour, Step
-from plait.distributed.sharding.strategies import Direction, Policy, Strategy, step
+from plait.distributed.sharding.priorities import OpPriority, Role, direction_at
+from plait.distributed.sharding.steps import Behaviour, PropagationStep
+from plait.distributed.sharding.strategies import ConflictStrategy, Direction, StepPolicy, step
 from plait.ir import Value
 
 Shardings = tuple[Sharding | None, ...]
@@ -18,7 +18,7 @@ Shardings = tuple[Sharding | None, ...]
 class Change(NamedTuple):
     """A step that saw `before` gave `after` to its tensor at `position`."""
 
-    step: Step
+    step: PropagationStep
     before: Shardings
     position: int
     after: Sharding
@@ -30,7 +30,9 @@ class _Outcomes(dict[Shardings, Sequence[tuple[int, Sharding]]]):
     Models repeat their layers, so nearly every step is a look-up.
     """
 
-    def __init__(self, strategy: Strategy, policy: Policy, known: dict[Sharding, Sharding]) -> None:
+    def __init__(
+        self, strategy: ConflictStrategy, policy: StepPolicy, known: dict[Sharding, Sharding]
+    ) -> None:
         self.strategy, self.policy, self.known = strategy, policy, known
 
     def __missing__(self, shardings: Shardings) -> Sequence[tuple[int, Sharding]]:
@@ -41,13 +43,16 @@ class _Outcomes(dict[Shardings, Sequence[tuple[int, Sharding]]]):
 
 
 class Engine:
-    """Grows `shardings` in place. Steps only add axes, so this ends."""
+    """Takes propagation steps until none changes a sharding.
+
+    Grows `shardings` in place. Steps only add axes, so this ends.
+    """
 
     def __init__(
         self,
         shardings: dict[Value, Sharding],
-        steps: Sequence[Step],
-        result_steps: Sequence[Step],
+        steps: Sequence[PropagationStep],
+        result_steps: Sequence[PropagationStep],
         groups: Mapping[Value, Sequence[Value]],
         *,
         conservative: bool,
@@ -58,15 +63,15 @@ class Engine:
         self._steps, self._result_steps, self._groups = steps, result_steps, groups
         self._conservative, self._allow_sideways = conservative, allow_sideways
         self._known: dict[Sharding, Sharding] = {}
-        self._outcomes: dict[tuple[Strategy, Policy], _Outcomes] = {}
-        self._alike: defaultdict[Behaviour, list[Step]] = defaultdict(list)
+        self._outcomes: dict[tuple[ConflictStrategy, StepPolicy], _Outcomes] = {}
+        self._alike: defaultdict[Behaviour, list[PropagationStep]] = defaultdict(list)
         for each in (*steps, *result_steps):
             self._alike[each.behaviour].append(each)
         self._affected = _affected_steps(steps)
 
-    def run(self, strategy: Strategy, stage: Stage) -> None:
+    def run(self, strategy: ConflictStrategy, stage: OpPriority) -> None:
         """Reach a fixed point, taking steps in program order and following each change first."""
-        active: dict[Step, _Outcomes] = {}
+        active: dict[PropagationStep, _Outcomes] = {}
         for behaviour, steps in self._alike.items():
             policy = self._policy(behaviour, stage)
             if any(policy.directions):
@@ -83,11 +88,11 @@ class Engine:
                         pending[other] = active[other]
         self._tie_results(active)
 
-    def _tie_results(self, active: Mapping[Step, _Outcomes]) -> None:
+    def _tie_results(self, active: Mapping[PropagationStep, _Outcomes]) -> None:
         for each in self._result_steps:
             self._take(each, active[each])
 
-    def _policy(self, behaviour: Behaviour, stage: Stage) -> Policy:
+    def _policy(self, behaviour: Behaviour, stage: OpPriority) -> StepPolicy:
         rule, role, shares_operands, only_direction, is_edge = behaviour
         if only_direction is None:
             directions = [direction_at(stage, role, shares_operands, f) for f in rule.factors]
@@ -96,9 +101,11 @@ class Engine:
         pairs = zip(rule.factors, directions, strict=True)
         unblocked = tuple([Direction.NONE if factor.is_blocked else way for factor, way in pairs])
         conservative = self._conservative and not is_edge
-        return Policy(rule, unblocked, role is Role.ELEMENTWISE, conservative, self._allow_sideways)
+        return StepPolicy(
+            rule, unblocked, role is Role.ELEMENTWISE, conservative, self._allow_sideways
+        )
 
-    def _take(self, current: Step, outcomes: _Outcomes) -> Sequence[Value]:
+    def _take(self, current: PropagationStep, outcomes: _Outcomes) -> Sequence[Value]:
         """Take a step, and give the values that it changed."""
         before = seen_by(current, self.shardings)
         changed: list[Value] = []
@@ -113,7 +120,7 @@ class Engine:
         return changed
 
 
-def seen_by(current: Step, shardings: Mapping[Value, Sharding]) -> Shardings:
+def seen_by(current: PropagationStep, shardings: Mapping[Value, Sharding]) -> Shardings:
     """The shardings of a step's tensors, all in the terms of its operands."""
     seen = tuple(map(shardings.get, current.tensors))
     if current.boundary and seen[-1]:
@@ -121,10 +128,10 @@ def seen_by(current: Step, shardings: Mapping[Value, Sharding]) -> Shardings:
     return seen
 
 
-def _affected_steps(steps: Iterable[Step]) -> dict[Value, list[Step]]:
+def _affected_steps(steps: Iterable[PropagationStep]) -> dict[Value, list[PropagationStep]]:
     """What to put on the stack when a value changes: its maker, then its users, last to first."""
-    makers: dict[Value, Step] = {}
-    users: defaultdict[Value, list[Step]] = defaultdict(list)
+    makers: dict[Value, PropagationStep] = {}
+    users: defaultdict[Value, list[PropagationStep]] = defaultdict(list)
     for each in steps:
         operand_count = len(each.behaviour.rule.operands)
         for value in each.tensors[:operand_count]:

@@ -14,7 +14,7 @@ from plait.distributed.sharding import (
     groups,
 )
 from plait.distributed.sharding.causes import Provenance
-from plait.distributed.sharding.propagation import Options, drop_sharding_rules, solve
+from plait.distributed.sharding.propagation import PropagationOptions, drop_sharding_rules, solve
 from plait.distributed.sharding.reshards import (
     insert_explicit_reshards,
     insert_func_call_reshards,
@@ -91,7 +91,8 @@ def trace_propagation(
     else:
         module = _run(module, computations.import_func_calls, _apply_annotations)
     return solve(
-        module, Options(conservative=conservative_propagation, allow_sideways=allow_sideways)
+        module,
+        PropagationOptions(conservative=conservative_propagation, allow_sideways=allow_sideways),
     )
 
 

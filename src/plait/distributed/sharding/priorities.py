@@ -25,8 +25,11 @@ class Role(enum.Enum):
     OTHER = enum.auto()
 
 
-class Stage(enum.IntEnum):
-    """Each lets through what the one before does, and more."""
+class OpPriority(enum.IntEnum):
+    """A round of propagation by op priority.
+
+    Each lets through what the one before does, and more.
+    """
 
     CHEAP_OPS_WITH_UNSHARED_OPERANDS = enum.auto()
     CHEAP_OPS = enum.auto()
@@ -56,6 +59,7 @@ _CHEAP = {
 
 
 def role_of(op: Op) -> Role:
+    """The op's role, which decides in which round shardings first cross it."""
     if op.kind is hlo.BITCAST_CONVERT:
         return Role.ELEMENTWISE if op.operands[0].shape == op.result.shape else Role.OTHER
     if op.kind is hlo.CUSTOM_CALL and op["call_target_name"] in ("MoveToDevice", "MoveToHost"):
@@ -65,14 +69,16 @@ def role_of(op: Op) -> Role:
     return _ROLES.get(op.kind, Role.OTHER)
 
 
-def direction_at(stage: Stage, role: Role, shares_operands: bool, factor: Factor) -> Direction:
+def direction_at(stage: OpPriority, role: Role, shares_operands: bool, factor: Factor) -> Direction:
     """Which way shardings may cross one factor of an op."""
-    if stage is Stage.CHEAP_OPS_WITH_UNSHARED_OPERANDS and shares_operands:
+    if stage is OpPriority.CHEAP_OPS_WITH_UNSHARED_OPERANDS and shares_operands:
         return Direction.NONE
-    if stage is Stage.ALL:
+    if stage is OpPriority.ALL:
         return Direction.BOTH
-    passes_through = stage is Stage.PASS_THROUGH_FACTORS and factor.kind is FactorKind.PASS_THROUGH
-    if passes_through or stage is Stage.ALL_BUT_BROADCASTS_FORWARD:
+    passes_through = (
+        stage is OpPriority.PASS_THROUGH_FACTORS and factor.kind is FactorKind.PASS_THROUGH
+    )
+    if passes_through or stage is OpPriority.ALL_BUT_BROADCASTS_FORWARD:
         # A broadcast's users know better than its small operand how its result should be split.
         return Direction.BACKWARD if role is Role.BROADCAST else Direction.BOTH
     return _CHEAP.get(role, Direction.NONE)

@@ -13,15 +13,15 @@ from plait.distributed.sharding.editing import Edit
 from plait.distributed.sharding.engine import Engine
 from plait.distributed.sharding.flows import FLOWS, Flows
 from plait.distributed.sharding.groups import join_groups, separate_conflicting_groups
-from plait.distributed.sharding.priorities import Stage, user_priority_rounds
+from plait.distributed.sharding.priorities import OpPriority, user_priority_rounds
 from plait.distributed.sharding.steps import StepFinder, result_steps
-from plait.distributed.sharding.strategies import Strategy, aggressive, basic
+from plait.distributed.sharding.strategies import ConflictStrategy, aggressive, basic
 from plait.distributed.sharding.table import ShardingTable
 from plait.errors import PlaitError
 from plait.ir import DYNAMIC, Module, Trait, TupleType
 from plait.opt.dead_code import without_dead_ops
 
-_STRATEGIES: dict[str, Sequence[Strategy]] = {
+_STRATEGIES: dict[str, Sequence[ConflictStrategy]] = {
     "basic": (basic,),
     "aggressive": (aggressive,),
     "basic-then-aggressive": (basic, aggressive),
@@ -29,7 +29,7 @@ _STRATEGIES: dict[str, Sequence[Strategy]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class PropagationOptions:
     """How to propagate. The defaults are the pipeline's."""
 
     strategy: str = "aggressive"
@@ -39,7 +39,7 @@ class Options:
     allow_sideways: bool = False
 
 
-def solve(module: Module, options: Options, flows: Flows = FLOWS) -> Provenance:
+def solve(module: Module, options: PropagationOptions, flows: Flows = FLOWS) -> Provenance:
     """Propagate, and give the new shardings with their causes, without writing them.
 
     Shardings cross an op with flows, or a call, only where it has data-flow edges. Ops whose
@@ -64,7 +64,7 @@ def solve(module: Module, options: Options, flows: Flows = FLOWS) -> Provenance:
         allow_sideways=options.allow_sideways,
     )
     for _ in user_priority_rounds(table.shardings) if options.user_priorities else [0]:
-        for stage in Stage if options.op_priorities else [Stage.ALL]:
+        for stage in OpPriority if options.op_priorities else [OpPriority.ALL]:
             for strategy in _STRATEGIES[options.strategy]:
                 engine.run(strategy, stage)
     return Provenance(table, steps + at_results, engine.history, groups)
@@ -78,7 +78,7 @@ def _check_types(table: ShardingTable) -> None:
                 raise PlaitError(message, op.location)
 
 
-def _propagate(module: Module, options: Options, keep_sharding_rules: bool) -> Module:
+def _propagate(module: Module, options: PropagationOptions, keep_sharding_rules: bool) -> Module:
     module = solve(module, options).table.written()
     if keep_sharding_rules:
         return populate_op_sharding_rules(module, conservative_propagation=options.conservative)
@@ -93,7 +93,7 @@ def basic_propagate(
     allow_sideways: bool = False,
 ) -> Module:
     """Propagate the axes that conflict with nothing, through every op in both directions."""
-    options = Options(
+    options = PropagationOptions(
         strategy="basic",
         op_priorities=False,
         user_priorities=False,
@@ -112,7 +112,7 @@ def aggressive_propagate(
     allow_sideways: bool = False,
 ) -> Module:
     """Propagate shardings, and where two factors want one axis, give it to one of them."""
-    options = Options(
+    options = PropagationOptions(
         strategy=propagation_strategy,
         op_priorities=False,
         user_priorities=False,
@@ -132,7 +132,7 @@ def op_priority_propagate(
     allow_sideways: bool = False,
 ) -> Module:
     """Propagate shardings through cheap ops first, such as elementwise ones, then through all."""
-    options = Options(
+    options = PropagationOptions(
         strategy=propagation_strategy,
         op_priorities=run_op_priority_propagation,
         user_priorities=False,
@@ -152,7 +152,7 @@ def user_priority_propagate(
     allow_sideways: bool = False,
 ) -> Module:
     """Propagate the dimensions of priority `p0` everywhere, then those of `p1`, and so on."""
-    options = Options(
+    options = PropagationOptions(
         strategy=propagation_strategy,
         op_priorities=run_op_priority_propagation,
         conservative=conservative_propagation,

@@ -185,7 +185,7 @@ class _Inserter:
         rule = rule_for(op) if mesh else None
         if mesh is None or rule is None or rule.is_custom:
             return
-        site = _Site(op, rule, mesh, shardings, self.edit)
+        site = _OpResharder(op, rule, mesh, shardings, self.edit)
         if self.everywhere or (op.kind is hlo.CONCATENATE and len(set(shardings)) > 1):
             site.make_compatible()
         else:
@@ -210,7 +210,7 @@ def _working_mesh(shardings: Sequence[Sharding | None]) -> Mesh | None:
     return best
 
 
-class _Site:
+class _OpResharder:
     """One op with a rule, and the reshards around it."""
 
     def __init__(

@@ -33,21 +33,23 @@ class Behaviour(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Step:
+class PropagationStep:
+    """A factor rule over a few tensors, which propagation applies until nothing changes."""
+
     op: Op | None  # None for the step between a returned value and its function's result.
     tensors: tuple[Value, ...]  # The homes of the rule's operands, then of its results.
     behaviour: Behaviour
     boundary: Boundary | None = None  # Between the last tensor and the others.
 
 
-def result_steps(table: ShardingTable) -> Iterator[Step]:
+def result_steps(table: ShardingTable) -> Iterator[PropagationStep]:
     """The steps that tie what each entry function returns to its results."""
     for function in entry_functions(table.module):
         results = table.function_results[function.name]
         for returned, result in zip(function.body.results, results, strict=True):
             if shape := shape_of(result.type):
                 behaviour = Behaviour(identity_rule(shape), only_direction=Direction.BOTH)
-                yield Step(None, (table.home(returned), result), behaviour)
+                yield PropagationStep(None, (table.home(returned), result), behaviour)
 
 
 class StepFinder:
@@ -73,11 +75,11 @@ class StepFinder:
             return rule
         return rule_for(op, conservative=self.conservative)
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[PropagationStep]:
         found = map(self._step, self.table.ops)
         return [step for step in found if step is not None and step.behaviour.rule.factors]
 
-    def _step(self, op: Op) -> Step | None:
+    def _step(self, op: Op) -> PropagationStep | None:
         if op.kind is sdy.DATA_FLOW_EDGE:
             flow = self.table.flows.get(op.operands[0])
             return flow and self._edge(op, [use.value for use in flow.sources], flow.boundary)
@@ -87,15 +89,21 @@ class StepFinder:
         if op.kind is sdy.PROPAGATION_BARRIER:
             allowed = Direction[op["allowed_direction"]]
             identity = identity_rule(op.result.shape)
-            return Step(op, tensors, Behaviour(identity, Role.ELEMENTWISE, only_direction=allowed))
+            return PropagationStep(
+                op, tensors, Behaviour(identity, Role.ELEMENTWISE, only_direction=allowed)
+            )
         if (rule := self.rule(op)) is None:
             return None
         shares_operands = not self.shared.isdisjoint(op.operands)
-        return Step(op, tensors, Behaviour(rule, role_of(op), shares_operands, is_edge=False))
+        return PropagationStep(
+            op, tensors, Behaviour(rule, role_of(op), shares_operands, is_edge=False)
+        )
 
-    def _edge(self, op: Op, sources: Sequence[Value], boundary: Boundary | None = None) -> Step:
+    def _edge(
+        self, op: Op, sources: Sequence[Value], boundary: Boundary | None = None
+    ) -> PropagationStep:
         rule = identity_rule(shape_of(op.result.type), len(sources))
-        return Step(op, self._homes((*sources, op.result)), Behaviour(rule), boundary)
+        return PropagationStep(op, self._homes((*sources, op.result)), Behaviour(rule), boundary)
 
     def _across_call(self, value: Value) -> list[Value]:
         """What a function's argument, or a call's result, takes its value from."""

@@ -18,6 +18,8 @@ from plait.records import record
 
 
 class Direction(enum.Flag):
+    """The ways in which shardings may cross an op."""
+
     NONE = 0
     FORWARD = 1  # From operands to results.
     BACKWARD = 2
@@ -25,7 +27,7 @@ class Direction(enum.Flag):
 
 
 @record
-class Policy:
+class StepPolicy:
     """Everything but the shardings that decides the outcome of a step."""
 
     rule: ShardingRule
@@ -35,17 +37,20 @@ class Policy:
     allow_sideways: bool = False
 
     def may_change(self, tensor: int, factor: int) -> bool:
-        """Going forward only results change, and going backward only operands."""
+        """Whether the tensor may gain axes on the factor.
+
+        Going forward only results change, and going backward only operands.
+        """
         toward = Direction.BACKWARD if tensor < len(self.rule.operands) else Direction.FORWARD
         return self.allow_sideways or toward in self.directions[factor]
 
 
 # Yields (tensor, factor, axes) to offer. Each offer is settled before the strategy goes on.
-Strategy = Callable[[Policy, list[Projection]], Iterator[tuple[int, int, Axes]]]
+ConflictStrategy = Callable[[StepPolicy, list[Projection]], Iterator[tuple[int, int, Axes]]]
 
 
 def step(
-    strategy: Strategy, policy: Policy, shardings: Sequence[Sharding | None]
+    strategy: ConflictStrategy, policy: StepPolicy, shardings: Sequence[Sharding | None]
 ) -> list[tuple[int, Sharding]]:
     """The position and the new sharding of each tensor that changes."""
     if not any(sharding and sharding.is_split for sharding in shardings):
@@ -70,7 +75,7 @@ def step(
     ]
 
 
-def basic(policy: Policy, tensors: list[Projection]) -> Iterator[tuple[int, int, Axes]]:
+def basic(policy: StepPolicy, tensors: list[Projection]) -> Iterator[tuple[int, int, Axes]]:
     """Offer a factor only the axes that every tensor of the op can take."""
     for factor in range(len(policy.directions)):
         axes = _agreed_axes(policy, tensors, factor)
@@ -83,7 +88,7 @@ def basic(policy: Policy, tensors: list[Projection]) -> Iterator[tuple[int, int,
                 yield position, factor, _permitted(policy, axes)
 
 
-def aggressive(policy: Policy, tensors: list[Projection]) -> Iterator[tuple[int, int, Axes]]:
+def aggressive(policy: StepPolicy, tensors: list[Projection]) -> Iterator[tuple[int, int, Axes]]:
     """Offer each tensor what it can take. Factors whose axes come from larger tensors go first."""
     agreed = {f: _agreed_axes(policy, tensors, f) for f in range(len(policy.directions))}
     wanted = [factor for factor, axes in agreed.items() if axes]
@@ -100,7 +105,7 @@ def aggressive(policy: Policy, tensors: list[Projection]) -> Iterator[tuple[int,
 
 
 def _precedence(
-    policy: Policy, tensors: list[Projection], factor: int, axes: Axes
+    policy: StepPolicy, tensors: list[Projection], factor: int, axes: Axes
 ) -> tuple[int, int, int]:
     sources = [
         (-math.prod([policy.rule.factors[f].size for f in tensor.factors]), position)
@@ -112,14 +117,17 @@ def _precedence(
 
 
 def _no_more_than(results: list[Projection], factor: int, axes: Axes) -> Axes:
-    """Splitting an operand further than the result would only have to be undone."""
+    """The axes, cut down to those that the results have on the factor.
+
+    Splitting an operand further than the result would only have to be undone.
+    """
     for result in results:
         if factor in result.factors and is_prefix(result.factors[factor].axes, axes):
             axes = result.factors[factor].axes
     return axes
 
 
-def _agreed_axes(policy: Policy, tensors: list[Projection], factor: int) -> Axes:
+def _agreed_axes(policy: StepPolicy, tensors: list[Projection], factor: int) -> Axes:
     """The longest axes that extend, or are a prefix of, those of each tensor with the factor."""
     direction = policy.directions[factor]
     if not direction:
@@ -164,5 +172,5 @@ def _acceptable_part(axis: Axis, split: FactorSharding, room: int) -> Axis | Non
     return split.axes[-1] if split.axes and split.axes[-1].is_prefix_of(axis) else None
 
 
-def _permitted(policy: Policy, axes: Axes) -> Axes:
+def _permitted(policy: StepPolicy, axes: Axes) -> Axes:
     return tuple(takewhile(lambda axis: axis.is_whole, axes)) if policy.conservative else axes

@@ -60,7 +60,10 @@ def with_extent(shape: Sequence[int], dim: int, extent: int) -> tuple[int, ...]:
 
 
 class DeviceBuilder(TensorBuilder):
-    """Equal ops are shared, so asking twice where a device is costs nothing."""
+    """Builds one device's ops, and records each collective among them.
+
+    Equal ops are shared, so asking twice where a device is costs nothing.
+    """
 
     def __init__(self, grid: Grid, first_channel: int = 1) -> None:
         super().__init__(folder=lambda op: None)

@@ -18,7 +18,8 @@ COMBINED_BYTES = 4 << 20
 
 
 def combine_all_reduces(region: Region) -> Region:
-    return _Combiner().region(region)
+    """The region with small all-reduces over the same devices joined."""
+    return _AllReduceCombiner().region(region)
 
 
 def _is_small(op: Op) -> bool:
@@ -26,7 +27,7 @@ def _is_small(op: Op) -> bool:
     return all(isinstance(type, TensorType) and type.nbytes <= SMALL_BYTES for type in types)
 
 
-class _Combiner(Rebuilder[Builder]):
+class _AllReduceCombiner(Rebuilder[Builder]):
     def __init__(self) -> None:
         super().__init__(Builder())
 
@@ -34,7 +35,7 @@ class _Combiner(Rebuilder[Builder]):
         if not any(op.kind is hlo.ALL_REDUCE for op in region.walk()):
             return super().region(region) if region.captures() else region
         with self.builder.nested() as ops:
-            schedule = _Schedule(self)
+            schedule = _Ordering(self)
             for op in region.ops:
                 schedule.add(op)
             schedule.finish()
@@ -51,7 +52,7 @@ class _Combiner(Rebuilder[Builder]):
         self.mapping.update(zip(results, self.builder.append(op), strict=True))
 
 
-class _Batch:
+class _Bucket:
     """All-reduces that can go together, and whose operands are ready."""
 
     def __init__(self) -> None:
@@ -59,13 +60,13 @@ class _Batch:
         self.nbytes = 0
 
 
-class _Schedule:
+class _Ordering:
     """The order of one region's ops."""
 
-    def __init__(self, combiner: _Combiner) -> None:
+    def __init__(self, combiner: _AllReduceCombiner) -> None:
         self.combiner = combiner
         self.waiting: dict[Op, int] = {}  # With the order in which they came.
-        self.batches: dict[Hashable, _Batch] = {}
+        self.batches: dict[Hashable, _Bucket] = {}
         self.keys: dict[Op, Hashable] = {}
         self.arrivals = 0
 
@@ -87,7 +88,7 @@ class _Schedule:
     def _join_batch(self, op: Op) -> None:
         # The grid gives equal groups as one object, and hashing them would read every device's id.
         key = id(op["replica_groups"]), region_key(op.regions[0])
-        batch = self.batches.setdefault(key, _Batch())
+        batch = self.batches.setdefault(key, _Bucket())
         batch.ops.append(op)
         batch.nbytes += sum(value.tensor.nbytes for value in op.operands)
         self.keys[op], self.waiting[op] = key, self.arrivals

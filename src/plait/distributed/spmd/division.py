@@ -45,6 +45,8 @@ class Party(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """An op to be divided among devices: its factors, and the layouts around it."""
+
     rule: ShardingRule
     operands: tuple[Party, ...]
     results: tuple[Party, ...]
@@ -56,6 +58,8 @@ class Problem(NamedTuple):
 
 
 class Division(NamedTuple):
+    """How each factor is split, and the layouts and the cost that follow."""
+
     factors: Assignment
     operands: tuple[Layout, ...]
     results: tuple[Layout, ...]
@@ -74,6 +78,7 @@ def keeping_whole(rule: ShardingRule, is_whole: Callable[[int, Factor], bool]) -
 def bytes_to_reshard(
     type: Type, source: Layout, target: Layout, devices: int, held: Digits
 ) -> float:
+    """What each device sends to move a tensor from one layout to another."""
     if source == target or not isinstance(type, TensorType):
         return 0
     route = find_route(type.shape, source, target.reduced, devices, held)
@@ -174,6 +179,7 @@ def layouts_of(
 
 
 def work(problem: Problem, assignment: Assignment, layouts: Sequence[Layout]) -> float:
+    """The cost of one device's arithmetic, counted in bytes sent."""
     if problem.is_product:
         splits = zip(problem.rule.factors, map(count, assignment), strict=True)
         return _PER_MULTIPLICATION * math.prod(ceil_div(factor.size, k) for factor, k in splits)

@@ -23,6 +23,7 @@ _REDUCERS = {"SUM": hlo.ADD, "MAX": hlo.MAXIMUM, "MIN": hlo.MINIMUM}
 
 
 def digits_of(mesh: sdy.Mesh, axes: Iterable[sdy.Axis]) -> Digits:
+    """The digits that some axes of the mesh stand for."""
     return joined(_digit_of(mesh, axis) for axis in axes)
 
 
@@ -47,7 +48,10 @@ def axes_of(mesh: sdy.Mesh, digits: Digits) -> list[sdy.Axis | Digit]:
 
 @lru_cache(maxsize=4096)
 def layout_of(sharding: sdy.Sharding | None, type: Type) -> Layout:
-    """What is meant for one device is kept on all of them."""
+    """The layout that a sharding gives a type.
+
+    What is meant for one device is kept on all of them.
+    """
     if sharding is None or len(sharding.dims) != len(shape_of(type)):
         return Layout.replicated(type)
     layout = Layout(tuple([digits_of(sharding.mesh, dim.axes) for dim in sharding.dims]))

@@ -17,7 +17,10 @@ from plait.ir import Value
 
 
 class Windows(NamedTuple):
-    """The devices of tile i want `width` elements of `dim`, from index `start + i * step`."""
+    """The part of a dimension that each device wants.
+
+    The devices of tile i want `width` elements of `dim`, from index `start + i * step`.
+    """
 
     dim: int
     digits: Digits

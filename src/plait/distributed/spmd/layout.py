@@ -17,7 +17,10 @@ from plait.ir import OpDef, TensorType, Type
 
 
 class Digit(NamedTuple):
-    """The device at `position` has the coordinate `position // stride % size` along it."""
+    """A mesh axis, or a part of one, as a digit of a device's position.
+
+    The device at `position` has the coordinate `position // stride % size` along it.
+    """
 
     stride: int
     size: int
@@ -41,7 +44,9 @@ Digits = tuple[Digit, ...]
 
 
 class Layout(NamedTuple):
-    """A dimension of extent n in k tiles has ceil(n / k) elements in each.
+    """How a tensor is cut into tiles: the digits that split each dimension, and partial results.
+
+    A dimension of extent n in k tiles has ceil(n / k) elements in each.
 
     What lies past the extent is padding. It may hold anything, and must never reach a result.
     """
@@ -85,6 +90,7 @@ class Layout(NamedTuple):
 
 
 def count(digits: Iterable[Digit]) -> int:
+    """How many devices the digits tell apart."""
     return math.prod([digit.size for digit in digits])
 
 
@@ -132,6 +138,7 @@ def pick(digits: Digits, wanted: int) -> tuple[Digits, Digits]:
 
 
 def boundaries(digits: Iterable[Digit]) -> list[int]:
+    """The strides at which the digits start and end, in order."""
     return sorted({edge for digit in digits for edge in (digit.stride, digit.end)})
 
 

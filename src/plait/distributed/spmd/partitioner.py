@@ -23,13 +23,13 @@ from plait.distributed.spmd.grid import layout_of
 from plait.distributed.spmd.layout import Layout, count
 from plait.distributed.spmd.report import Fallback
 from plait.distributed.spmd.resharding import reshard
-from plait.distributed.spmd.store import Recipe, Store
+from plait.distributed.spmd.store import Recipe, TileStore
 from plait.interp import evaluate_op
 from plait.ir import Op, OpDef, Region, TensorType, Trait, Value
 
-Results = Sequence[Tile | Recipe]
+ResultTiles = Sequence[Tile | Recipe]
 # Adds the per-device ops that stand for an op of the whole program.
-Plan = Callable[["Partitioner", Op], Results]
+OpPlan = Callable[["Partitioner", Op], ResultTiles]
 
 # Ops that may run on partial sums, so that several sums need only one collective.
 LINEAR = (hlo.ADD, hlo.SUBTRACT, hlo.TRANSPOSE)
@@ -42,9 +42,11 @@ _DEEPEST_KNOWN = 6  # Ops.
 
 
 class Partitioner:
-    def __init__(self, builder: DeviceBuilder, plan_of: Callable[[Op], Plan]) -> None:
+    """Walks the whole program's ops, and has each one's plan add a device's ops."""
+
+    def __init__(self, builder: DeviceBuilder, plan_of: Callable[[Op], OpPlan]) -> None:
         self.builder = builder
-        self.store = Store(builder)
+        self.store = TileStore(builder)
         self.fallbacks: list[Fallback] = []
         self.trips: dict[Op, int | None] = {}
         self._plan_of = plan_of
@@ -95,7 +97,7 @@ class Partitioner:
             yielded = self.fetch_all(region.results, results)
         return Region([tile.value for tile in tiles], ops, [tile.value for tile in yielded])
 
-    def expand(self, op: Op, build: Callable[[TensorBuilder], Value]) -> Results:
+    def expand(self, op: Op, build: Callable[[TensorBuilder], Value]) -> ResultTiles:
         """Partition other ops of the whole program, which give the same result as `op`."""
         builder = TensorBuilder()
         builder.location = op.location
@@ -213,7 +215,10 @@ def _wanted_layouts(region: Region) -> Iterator[tuple[Value, Layout]]:
 
 
 def _useful(layout: Layout, shape: tuple[int, ...]) -> Layout:
-    """Splitting a dimension of extent 1 would save nothing, and leave it on a single device."""
+    """The layout with no dimension of extent 1 split.
+
+    Splitting a dimension of extent 1 would save nothing, and leave it on a single device.
+    """
     if 1 not in shape:
         return layout
     pairs = zip(layout.dims, shape, strict=True)

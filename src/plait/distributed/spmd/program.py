@@ -66,6 +66,7 @@ def partition_propagated(module: Module) -> Partition:
 
 
 def all_shardings(module: Module) -> Iterator[sdy.Sharding]:
+    """Every sharding that is written in the module."""
     for function in module.functions.values():
         for by_position in (function.argument_attributes, function.result_attributes):
             yield from (a[sdy.SHARDING] for a in by_position.values() if sdy.SHARDING in a)
@@ -135,6 +136,7 @@ def _first_free_channel(function: Function) -> int:
 
 
 def without_shardings(by_position: Mapping[int, Attributes]) -> dict[int, Attributes]:
+    """The attributes of arguments or results, less their shardings."""
     stripped = {
         index: {name: value for name, value in attributes.items() if name != sdy.SHARDING}
         for index, attributes in by_position.items()

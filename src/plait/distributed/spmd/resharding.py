@@ -6,11 +6,12 @@ from plait.distributed.spmd.builder import DeviceBuilder, Need, Tile
 from plait.distributed.spmd.grid import Grid, matching
 from plait.distributed.spmd.halos import Windows, fetch_windows
 from plait.distributed.spmd.layout import Digits, Layout, count
-from plait.distributed.spmd.routes import Move, Step, find_route
+from plait.distributed.spmd.routes import Move, ReshardStep, find_route
 from plait.ir import TensorType, Value
 
 
 def reshard(builder: DeviceBuilder, tile: Tile, target: Layout) -> Tile:
+    """Add the ops that move a tensor to another layout, and give its new tile."""
     if tile.layout == target:
         return tile
     assert isinstance(tile.type, TensorType)
@@ -51,7 +52,7 @@ def _retiled(builder: DeviceBuilder, tile: Tile, blocks: tuple[int, ...]) -> Val
 
 
 def _take_step(
-    builder: DeviceBuilder, x: Value, before: Layout, step: Step, held: Digits, need: Need
+    builder: DeviceBuilder, x: Value, before: Layout, step: ReshardStep, held: Digits, need: Need
 ) -> Value:
     move, layout, digits, joins, splits = step
     match move:

@@ -36,6 +36,8 @@ _PATIENCE = 1000
 
 
 class Move(enum.Enum):
+    """What one step of a route does."""
+
     SLICE = "each device keeps a part of its tile"
     ALL_GATHER = "tiles are joined"
     ALL_TO_ALL = "tiles are joined along one dimension and split along another"
@@ -44,7 +46,9 @@ class Move(enum.Enum):
     REDUCE_SCATTER = "partial results are combined, and each device keeps a part"
 
 
-class Step(NamedTuple):
+class ReshardStep(NamedTuple):
+    """One move, along some digits."""
+
     move: Move
     layout: Layout  # What it leaves.
     digits: Digits = ()  # Along which devices talk, or differ in the part that they keep.
@@ -52,9 +56,11 @@ class Step(NamedTuple):
     splits: int = -1  # The dimension that gains them.
 
 
-class Route(NamedTuple):
+class ReshardRoute(NamedTuple):
+    """The moves that take a tensor from one layout to another."""
+
     shape: tuple[int, ...]  # Padded, so that every layout on the way divides it.
-    steps: tuple[Step, ...]
+    steps: tuple[ReshardStep, ...]
     sent: float  # Elements, by each device.
 
 
@@ -73,7 +79,7 @@ def elements_sent(move: Move, tile: float, group: int) -> float:
 @lru_cache(maxsize=8192)
 def find_route(
     shape: tuple[int, ...], source: Layout, target: Layout, devices: int, held: Digits = ()
-) -> Route:
+) -> ReshardRoute:
     """The route that sends least, then has fewest steps. No data moves along `held`.
 
     >>> from plait.distributed.spmd.layout import Digit
@@ -84,13 +90,15 @@ def find_route(
     """
     multiples = map(math.lcm, source.counts, target.counts)
     padded = tuple([ceil_div(n, k) * k for n, k in zip(shape, multiples, strict=True)])
-    search = _Search(padded, source, target, devices, held)
+    search = _RouteSearch(padded, source, target, devices, held)
     route = search.run(lambda _: (), _PATIENCE) or search.run(search.work_left, math.inf)
     assert route is not None
     return route
 
 
-class _Search:
+class _RouteSearch:
+    """A best-first search over layouts, for the route from one to another."""
+
     def __init__(
         self, shape: tuple[int, ...], source: Layout, target: Layout, devices: int, held: Digits
     ) -> None:
@@ -103,19 +111,23 @@ class _Search:
         self.changing = [d for d in range(len(shape)) if source.dims[d] != target.dims[d]]
         self.largest_tile = max(self._tile(source), self._tile(target))
 
-    def run(self, urgency: Callable[[Layout], tuple[int, ...]], patience: float) -> Route | None:
+    def run(
+        self, urgency: Callable[[Layout], tuple[int, ...]], patience: float
+    ) -> ReshardRoute | None:
         """Take up the most urgent layout first, and among equals the one that promises least cost.
 
         The promise is a lower bound: gathering must send whatever the tile has yet to grow by.
         """
-        queue: list[tuple[Any, int, tuple[Step, ...]]] = [((), 0, ())]
+        queue: list[tuple[Any, int, tuple[ReshardStep, ...]]] = [((), 0, ())]
         seen: set[Layout] = set()
         tried = 0
         while tried < patience:
             _, sent, steps = heapq.heappop(queue)
             layout = steps[-1].layout if steps else self.source
             if layout == self.target:
-                return Route(self.shape, steps, sent * math.prod(self.shape) / self.devices**2)
+                return ReshardRoute(
+                    self.shape, steps, sent * math.prod(self.shape) / self.devices**2
+                )
             if layout in seen:
                 continue
             seen.add(layout)
@@ -142,11 +154,11 @@ class _Search:
         """A tile's size, in units that make every cost a whole number, so that ties are exact."""
         return self.devices**2 // math.prod(layout.counts)
 
-    def _fits(self, step: Step) -> bool:
+    def _fits(self, step: ReshardStep) -> bool:
         divides = all(n % k == 0 for n, k in zip(self.shape, step.layout.counts, strict=True))
         return divides and self._tile(step.layout) <= self.largest_tile
 
-    def _steps(self, layout: Layout) -> Iterator[Step]:
+    def _steps(self, layout: Layout) -> Iterator[ReshardStep]:
         yield from self._slices(layout)
         if layout.partial:
             yield from self._reductions(layout)
@@ -175,22 +187,22 @@ class _Search:
             if part := pick((piece,), self._lacking(layout, dim))[0]:
                 yield part
 
-    def _slices(self, layout: Layout) -> Iterator[Step]:
+    def _slices(self, layout: Layout) -> Iterator[ReshardStep]:
         free = unused(layout.digits + self.held, self.devices)
         for dim in self.changing:
             for digits in self._additions(layout, dim, free):
-                yield Step(Move.SLICE, _extended(layout, dim, digits), digits, splits=dim)
+                yield ReshardStep(Move.SLICE, _extended(layout, dim, digits), digits, splits=dim)
 
-    def _reductions(self, layout: Layout) -> Iterator[Step]:
-        yield Step(Move.ALL_REDUCE, layout.reduced, layout.partial)
+    def _reductions(self, layout: Layout) -> Iterator[ReshardStep]:
+        yield ReshardStep(Move.ALL_REDUCE, layout.reduced, layout.partial)
         for dim in self.changing:
             for digits in self._additions(layout, dim, layout.partial):
                 taken = refined(digits, boundaries(layout.partial))
                 rest = [d for d in refined(layout.partial, boundaries(taken)) if d not in taken]
                 left = _extended(layout, dim, digits).with_partial(rest, layout.reducer)
-                yield Step(Move.REDUCE_SCATTER, left, digits, splits=dim)
+                yield ReshardStep(Move.REDUCE_SCATTER, left, digits, splits=dim)
 
-    def _exchanges(self, layout: Layout, dim: int) -> Iterator[Step]:
+    def _exchanges(self, layout: Layout, dim: int) -> Iterator[ReshardStep]:
         """Take minor digits off a dimension: drop them, or hand them to another dimension."""
         digits, others = layout.dims[dim], [d for d in self.changing if d != dim]
         for size in self._suffix_sizes(layout, dim):
@@ -198,12 +210,12 @@ class _Search:
             if count(moved) != size:
                 # Digits of sizes 2 and 3 end in no digit of size 2 until they are reordered.
                 moved, kept = pick(digits, size)
-                yield Step(Move.PERMUTE, layout.with_dim(dim, kept + moved), digits)
+                yield ReshardStep(Move.PERMUTE, layout.with_dim(dim, kept + moved), digits)
                 continue
             left = layout.with_dim(dim, kept)
-            yield Step(Move.ALL_GATHER, left, moved, joins=dim)
+            yield ReshardStep(Move.ALL_GATHER, left, moved, joins=dim)
             for other in others:
-                yield Step(Move.ALL_TO_ALL, _extended(left, other, moved), moved, dim, other)
+                yield ReshardStep(Move.ALL_TO_ALL, _extended(left, other, moved), moved, dim, other)
 
     def _suffix_sizes(self, layout: Layout, dim: int) -> list[int]:
         pieces, spare = refined(layout.dims[dim], self.cuts), self._spare(layout, dim)
@@ -211,7 +223,7 @@ class _Search:
         sizes.update(math.gcd(spare, self._lacking(layout, other)) for other in self.changing)
         return sorted(sizes - {1})
 
-    def _last_permutation(self, layout: Layout) -> Iterator[Step]:
+    def _last_permutation(self, layout: Layout) -> Iterator[ReshardStep]:
         """Once no dimension lacks tiles, put them in order; only gathering remains after that."""
         if any(self._lacking(layout, dim) > 1 for dim in self.changing):
             return
@@ -220,7 +232,7 @@ class _Search:
             extra, free = pick(free, self._spare(layout, dim))
             ordered = _extended(ordered, dim, extra)
         involved = joined(digit for dim in self.changing for digit in ordered.dims[dim])
-        yield Step(Move.PERMUTE, ordered, involved)
+        yield ReshardStep(Move.PERMUTE, ordered, involved)
 
 
 def _extended(layout: Layout, dim: int, digits: Digits) -> Layout:

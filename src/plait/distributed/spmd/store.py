@@ -19,7 +19,9 @@ Recipe = Callable[[Layout], Value]
 GATHERED_BYTES_KEPT = 8 << 20
 
 
-class Store:
+class TileStore:
+    """The tiles at hand for each value of the whole program, by layout."""
+
     def __init__(self, builder: DeviceBuilder) -> None:
         self.builder = builder
         self._originals: dict[Value, Tile | Recipe] = {}
@@ -79,7 +81,7 @@ class Store:
 
     @contextmanager
     def region(self) -> Iterator[None]:
-        """Copies made inside a region cannot be seen after it."""
+        """Open a scope for a region's ops. Copies made inside a region cannot be seen after it."""
         outer, self._scope = self._scope, []
         yield
         for value, layout in self._scope:

@@ -9,7 +9,7 @@ from typing import Any
 
 from plait.autodiff.markers import CHECKPOINT
 from plait.dialects import stablehlo as hlo
-from plait.distributed.mpmd.batches.staging import Model
+from plait.distributed.mpmd.batches.staging import TracedModel
 from plait.errors import PlaitTypeError
 from plait.frontend.lazy.nodes import Spec, spec_of
 from plait.frontend.tracing.arguments import shown
@@ -89,7 +89,7 @@ class Layers:
         if not isinstance(loss, Spec) or loss.shape or loss.type.element.kind is not Kind.FLOAT:
             raise PlaitTypeError(f"the loss must be one floating-point number, not {shown(loss)}")
 
-    def joined(self, runs: Sequence[range], constants: Sequence[Any]) -> Model:
+    def joined(self, runs: Sequence[range], constants: Sequence[Any]) -> TracedModel:
         """The model with a stage for each run of layers. `constants` stand for `captured`."""
         values: list[Value] = []
 
@@ -115,7 +115,7 @@ class Layers:
                 h = apply(self.traces[layer], [*own, *h], ops[stage])
         results = apply(self.traces[-1], [*h, *targets], ops[-1])
         known = dict(zip(values, constants, strict=True))
-        return Model(weights, [*inputs, *targets], known, ops, results)
+        return TracedModel(weights, [*inputs, *targets], known, ops, results)
 
 
 class _Bypasser(Rebuilder[Builder]):

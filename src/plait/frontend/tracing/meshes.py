@@ -26,7 +26,7 @@ from plait.numpy.data_types import dtype_of
 from plait.numpy.evaluation import block
 from plait.runtime import mpi
 from plait.runtime.mpi_devices import spread_devices
-from plait.runtime.sharded_array import Index, ShardedArray
+from plait.runtime.sharded_array import ShardedArray, Slices
 
 # What splits one dimension: nothing, an axis, several axes (major first), or `...` for any.
 Entry = str | tuple[str, ...] | EllipsisType | None
@@ -121,7 +121,7 @@ def shard(x: Any, mesh: Mesh, *spec: Entry | P) -> Array:
 
 
 def from_shards(
-    read: Callable[[Index], Any], shape: Iterable[int], dtype: Any, mesh: Mesh, *spec: Entry | P
+    read: Callable[[Slices], Any], shape: Iterable[int], dtype: Any, mesh: Mesh, *spec: Entry | P
 ) -> Array:
     """A sharded array of which no process ever holds more than its own tiles.
 
@@ -130,7 +130,7 @@ def from_shards(
     type = spec_of(checked_shape(shape), dtype_of(dtype), False).type
     sharding = sharding_of(mesh, spec, type.rank).closed()
 
-    def read_tile(index: Index) -> NDArray[Any]:
+    def read_tile(index: Slices) -> NDArray[Any]:
         tile = np.array(read(index), type.element.dtype, order="C")
         if tile.shape != (wanted := tuple([part.stop - part.start for part in index])):
             raise PlaitValueError(f"the tile at {index} must have shape {wanted}, not {tile.shape}")
@@ -142,7 +142,7 @@ def from_shards(
     return Array(concrete(tiles.numbered()))
 
 
-def local_shards(x: Any) -> list[tuple[Index, NDArray[Any]]]:
+def local_shards(x: Any) -> list[tuple[Slices, NDArray[Any]]]:
     """Copies of the different tiles that this process holds, each with its place in the whole."""
     block(x := as_array(x))
     value = x.node.value
@@ -151,5 +151,5 @@ def local_shards(x: Any) -> list[tuple[Index, NDArray[Any]]]:
     return [(_all_of(x.spec.type), np.array(x))]
 
 
-def _all_of(type: TensorType) -> Index:
+def _all_of(type: TensorType) -> Slices:
     return tuple([slice(0, extent) for extent in type.shape])

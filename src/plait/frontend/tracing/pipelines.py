@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from plait.checks.failures import Reports, Site
 from plait.dialects import mpmd, sdy
-from plait.distributed.mpmd.batches.staging import Model
+from plait.distributed.mpmd.batches.staging import TracedModel
 from plait.distributed.mpmd.costs import balance, estimated_cost
 from plait.distributed.mpmd.pipelines import export_pipeline, import_pipeline, optimize_pipeline
 from plait.distributed.mpmd.propagation import propagate_shardings
@@ -259,7 +259,7 @@ class _Program:
 
 def _scheduled(
     model: _Model,
-    whole: Model,
+    whole: TracedModel,
     sizes: Sequence[int],
     specs: Sequence[Spec],
     sites: dict[Site, int] | None,

@@ -26,7 +26,7 @@ from plait.runtime.collectives import Array, Devices, Shards
 from plait.runtime.cuda.arrays import DeviceArray
 from plait.runtime.mpi_devices import Ranks
 from plait.runtime.pipeline.posts import Post, RankPost, ThreadPost
-from plait.runtime.pipeline.routes import Holding, Route, deal_ranks
+from plait.runtime.pipeline.routes import Holding, TransferRoute, deal_ranks
 from plait.runtime.sharded_array import ShardedArray
 
 FragmentRunner = Callable[[list[Shards]], list[Shards]]
@@ -77,7 +77,7 @@ class Pipeline:
         self._is_spread = mpi.process_count() > 1
         self._errand = digest + f"keep {sorted(kept)}".encode()
         self._steps: defaultdict[str, list[_Step]] = defaultdict(list)  # By thread.
-        self._on_the_way: dict[Value, Route] = {}
+        self._on_the_way: dict[Value, TransferRoute] = {}
         self._donors = _donors(body)
         for op in body.ops:
             if op.kind is mpmd.TRANSFER:
@@ -106,9 +106,9 @@ class Pipeline:
             step = _Step(lambda held, post: held.update({value: route.finish(post)}), ())
             self._steps[self._thread_of(value)].append(step)
 
-    def _add_send(self, value: Value, target: Holding) -> Route:
+    def _add_send(self, value: Value, target: Holding) -> TransferRoute:
         self._await(value)
-        route = Route(self._holding(value), target)
+        route = TransferRoute(self._holding(value), target)
         step = _Step(lambda held, post: route.start(post, held.get(value, {})), (value,))
         self._steps[self._thread_of(value)].append(step)
         return route
@@ -116,7 +116,7 @@ class Pipeline:
     def _add_transfer(self, op: Op) -> None:
         self._on_the_way[op.result] = self._add_send(op.operands[0], self._holding(op.result))
 
-    def _add_delivery(self, value: Value, is_kept: bool) -> Route:
+    def _add_delivery(self, value: Value, is_kept: bool) -> TransferRoute:
         type = mesh_type(value)
         ranks = set(self._sites[type.mesh].ranks) if is_kept else range(mpi.process_count())
         return self._add_send(value, Holding(type.tensor, None, tuple(sorted(ranks))))

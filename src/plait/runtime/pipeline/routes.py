@@ -14,7 +14,7 @@ from plait.ir import TensorType
 from plait.runtime import mpi
 from plait.runtime.collectives import Array, Shards
 from plait.runtime.pipeline.posts import Post, RankPost
-from plait.runtime.sharded_array import Index, Place, tile_places
+from plait.runtime.sharded_array import Box, Slices, tile_places
 
 
 def deal_ranks(sizes: Sequence[int], ranks: int) -> list[range]:
@@ -43,7 +43,7 @@ class Holding(NamedTuple):
     sharding: sdy.Sharding | None
     ranks: tuple[int, ...]  # The rank of each device.
 
-    def places(self) -> Sequence[Place]:
+    def places(self) -> Sequence[Box]:
         if self.sharding is None:
             return [tuple([(0, extent) for extent in self.type.shape])] * len(self.ranks)
         return tile_places(self.type, self.sharding)
@@ -56,11 +56,11 @@ class _Piece(NamedTuple):
     device: int  # The one that has it.
     sender: int
     receiver: int
-    tile: Place  # The receiver's tile,
-    box: Place  # and the part of it that this is.
+    tile: Box  # The receiver's tile,
+    box: Box  # and the part of it that this is.
 
 
-class Route:
+class TransferRoute:
     """Each rank gets each tile that it needs once, from a copy in the same rank if there is one."""
 
     def __init__(self, source: Holding, target: Holding) -> None:
@@ -91,7 +91,7 @@ class Route:
     def finish(self, post: Post) -> Shards:
         """Wait for the tiles of this rank's devices."""
         shape, dtype = self._target.tile_shape(), self._target.type.element.dtype
-        tiles: dict[Place, Array] = {}
+        tiles: dict[Box, Array] = {}
         for piece in self._incoming:
             part = post.take((self, piece))
             if part.shape == shape:
@@ -108,7 +108,7 @@ class Route:
 
 
 def _pieces(source: Holding, target: Holding) -> list[_Piece]:
-    holders: dict[Place, list[int]] = {}
+    holders: dict[Box, list[int]] = {}
     for device, place in enumerate(source.places()):
         holders.setdefault(place, []).append(device)
     pieces = []
@@ -122,14 +122,14 @@ def _pieces(source: Holding, target: Holding) -> list[_Piece]:
     return pieces
 
 
-def _overlap(first: Place, second: Place) -> Place:
+def _overlap(first: Box, second: Box) -> Box:
     return tuple([(max(a, c), min(b, d)) for (a, b), (c, d) in zip(first, second, strict=True)])
 
 
-def _extents(box: Place) -> tuple[int, ...]:
+def _extents(box: Box) -> tuple[int, ...]:
     return tuple([limit - start for start, limit in box])
 
 
-def _within(box: Place, tile: Place) -> Index:
+def _within(box: Box, tile: Box) -> Slices:
     pairs = zip(box, tile, strict=True)
     return tuple([slice(start - first, limit - first) for (start, limit), (first, _) in pairs])

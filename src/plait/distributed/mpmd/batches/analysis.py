@@ -15,7 +15,16 @@ from plait.autodiff.markers import CHECKPOINT, CUSTOM_VJP, erase_markers
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.distributed.mpmd.batches.dealing import check_dealing, manual_axes_of
-from plait.distributed.mpmd.batches.forms import SUMMED, WHOLE, Form, Forms, Obstacle, Plan, Rows
+from plait.distributed.mpmd.batches.forms import (
+    SUMMED,
+    WHOLE,
+    BatchForm,
+    BatchForms,
+    BatchRows,
+    Cut,
+    Obstacle,
+    OpCut,
+)
 from plait.distributed.mpmd.batches.plans import (
     can_follow,
     plan_along,
@@ -26,33 +35,27 @@ from plait.interp import interpret
 from plait.ir import Function, Module, Op, Region, Value
 
 
-class Cut:
-    """The form of each value of a closed region, and the plan of each op that has been added."""
+class CutAnalysis(Cut):
+    """Works out a region's cut, as its ops are planned and added one by one."""
 
-    def __init__(self, region: Region, arguments: Forms, rows: int, known: Mapping[Value, Any]):
+    def __init__(
+        self, region: Region, arguments: BatchForms, rows: int, known: Mapping[Value, Any]
+    ) -> None:
         """`known` has the elements of the arguments that are constants, as anything array-like."""
-        self.region, self.rows, self._known = region, rows, known
-        self.forms: dict[Value, Form] = dict(zip(region.arguments, arguments, strict=True))
-        self.plans: dict[Op, Plan] = {}
+        super().__init__(region, arguments, rows)
+        self._known = known
         self._sums: dict[Value, Op] = {}  # The op that added rows up, for messages.
 
-    def forms_of(self, values: tuple[Value, ...]) -> tuple[Form, ...]:
-        return tuple([self.forms[value] for value in values])
-
-    @property
-    def results(self) -> tuple[Form, ...]:
-        return self.forms_of(self.region.results)
-
-    def add(self, op: Op, plan: Plan) -> None:
+    def add(self, op: Op, plan: OpCut) -> None:
         self.plans[op] = plan
         self.forms.update(zip(op.results, plan.results, strict=True))
         if SUMMED in plan.results:
             self._sums.update(dict.fromkeys(op.results, self._sum_behind(op) or op))
 
-    def plan(self, op: Op, forms: Forms) -> Plan:
+    def plan(self, op: Op, forms: BatchForms) -> OpCut:
         """How the op runs on inputs that have these forms. It raises an `Obstacle` if it cannot."""
         if set(forms) <= {WHOLE} and not _has_custom_derivative(op):
-            return Plan(tuple(forms), (WHOLE,) * len(op.results))
+            return OpCut(tuple(forms), (WHOLE,) * len(op.results))
         if op.kind is hlo.WHILE:
             return self._loop(op, forms)
         if op.kind in (hlo.IF, hlo.CASE):
@@ -62,7 +65,7 @@ class Cut:
         if op.kind is sdy.MANUAL_COMPUTATION:
             return self._manual(op, forms)
         if op.kind is hlo.OPTIMIZATION_BARRIER:
-            return Plan(tuple(forms), tuple(forms))
+            return OpCut(tuple(forms), tuple(forms))
         if plan := self._plain(op, forms):
             return plan
         if SUMMED not in forms:
@@ -74,8 +77,8 @@ class Cut:
     def _sum_behind(self, op: Op) -> Op | None:
         return next(filter(None, map(self._sums.get, inputs_of(op))), None)
 
-    def _plain(self, op: Op, forms: Forms) -> Plan | None:
-        split = [(i, form) for i, form in enumerate(forms) if isinstance(form, Rows)]
+    def _plain(self, op: Op, forms: BatchForms) -> OpCut | None:
+        split = [(i, form) for i, form in enumerate(forms) if isinstance(form, BatchRows)]
         if len(forms) > len(op.operands):
             return None
         if not split:
@@ -102,17 +105,17 @@ class Cut:
 
     # Ops with regions.
 
-    def _inner(self, region: Region, arguments: Forms, op: Op, rows: int = 0) -> Cut:
+    def _inner(self, region: Region, arguments: BatchForms, op: Op, rows: int = 0) -> Cut:
         known = dict(self._known)
         if op.kind in (CHECKPOINT, CUSTOM_VJP):
             pairs = zip(region.arguments, op.operands, strict=False)
             known.update({inner: known[outer] for inner, outer in pairs if outer in known})
-        cut = Cut(region, arguments, rows or self.rows, known)
+        cut = CutAnalysis(region, arguments, rows or self.rows, known)
         for inner in region.ops:
             cut.add(inner, cut.plan(inner, cut.forms_of(inputs_of(inner))))
         return cut
 
-    def _loop(self, op: Op, forms: Forms) -> Plan:
+    def _loop(self, op: Op, forms: BatchForms) -> OpCut:
         condition, body = closed_regions(op)
         state, captures = tuple(forms[: len(op.operands)]), tuple(forms[len(op.operands) :])
         while True:
@@ -123,41 +126,43 @@ class Cut:
         test = self._inner(condition, state + captures, op)
         if test.results != (WHOLE,):
             raise Obstacle(op, "decides when to stop from all the rows")
-        return Plan(state + captures, state, (test, step))
+        return OpCut(state + captures, state, (test, step))
 
-    def _branches(self, op: Op, forms: Forms) -> Plan:
+    def _branches(self, op: Op, forms: BatchForms) -> OpCut:
         if forms[0] is not WHOLE:
             raise Obstacle(op, "chooses a branch from all the rows")
         cuts = tuple([self._inner(region, forms[1:], op) for region in closed_regions(op)])
-        return Plan(tuple(forms), _common(op, *[cut.results for cut in cuts]), cuts)
+        return OpCut(tuple(forms), _common(op, *[cut.results for cut in cuts]), cuts)
 
-    def _call(self, op: Op, forms: Forms) -> Plan:
+    def _call(self, op: Op, forms: BatchForms) -> OpCut:
         """A custom derivative must also work a microbatch at a time. Only the first is taken."""
         primal = self._inner(op.regions[0], forms, op)
         if len(op.regions) == 1:
-            return Plan(tuple(forms), primal.results, (primal,))
+            return OpCut(tuple(forms), primal.results, (primal,))
         forward, count = self._inner(erase_markers(op.regions[1]), forms, op), len(op.results)
         results = _common(op, primal.results, forward.results[:count])
         given = [*forms, *forward.results[count:], *map(cotangent_form, results)]
         backward = self._inner(erase_markers(op.regions[2]), given, op)
         wanted = tuple(map(cotangent_form, forms[: len(backward.results)]))
-        if not can_follow(Plan(wanted, ()), backward.results):
+        if not can_follow(OpCut(wanted, ()), backward.results):
             raise Obstacle(op, "has a backward rule that makes different rows interact")
-        return Plan(tuple(forms), results, (primal, forward, backward))
+        return OpCut(tuple(forms), results, (primal, forward, backward))
 
-    def _manual(self, op: Op, forms: Forms) -> Plan:
+    def _manual(self, op: Op, forms: BatchForms) -> OpCut:
         ins = [manual_axes_of(op, sharding) for sharding in op["in_shardings"]]
         pairs = zip(ins, forms, strict=True)
-        axes = max([dims[form.dim] for dims, form in pairs if isinstance(form, Rows)], default=())
+        axes = max(
+            [dims[form.dim] for dims, form in pairs if isinstance(form, BatchRows)], default=()
+        )
 
-        def attempt(forms: Forms) -> Plan:
+        def attempt(forms: BatchForms) -> OpCut:
             cut = self._inner(op.regions[0], forms, op, self.rows // sdy.size_of(axes) or 1)
             check_dealing(op, cut, axes, self.rows)
-            return Plan(tuple(forms), cut.results, (cut,))
+            return OpCut(tuple(forms), cut.results, (cut,))
 
         # A whole value that is split as the rows are may be a weight, or have rows of its own.
         as_rows = [
-            Rows(dims.index(axes))
+            BatchRows(dims.index(axes))
             if form is WHOLE
             and axes
             and axes in dims
@@ -171,16 +176,16 @@ class Cut:
         return attempt(forms)
 
 
-def cotangent_form(form: Form) -> Form:
+def cotangent_form(form: BatchForm) -> BatchForm:
     """Each microbatch adds to the cotangent of what they share, and shares that of their sum."""
-    return form if isinstance(form, Rows) else SUMMED if form is WHOLE else WHOLE
+    return form if isinstance(form, BatchRows) else SUMMED if form is WHOLE else WHOLE
 
 
 def _has_custom_derivative(op: Op) -> bool:
     return bool(op.regions) and any(o.kind is CUSTOM_VJP for o in op.walk())
 
 
-def _common(op: Op, *choices: Forms) -> tuple[Form, ...]:
+def _common(op: Op, *choices: BatchForms) -> tuple[BatchForm, ...]:
     """The forms that all of several lists of values can be given."""
     columns = [set(column) - {WHOLE} for column in zip(*choices, strict=True)]
     if any(len(column) > 1 for column in columns):

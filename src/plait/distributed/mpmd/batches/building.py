@@ -14,22 +14,23 @@ from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy.manual import manual_computation
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.distributed.mpmd.batches.analysis import Cut, cotangent_form
+from plait.distributed.mpmd.batches.analysis import cotangent_form
 from plait.distributed.mpmd.batches.forms import (
     SUMMED,
     WHOLE,
-    Form,
-    Forms,
+    BatchForm,
+    BatchForms,
+    BatchRows,
+    BatchShare,
+    Cut,
     Obstacle,
-    Plan,
-    Rows,
-    Share,
+    OpCut,
     rows_taken,
 )
 from plait.distributed.mpmd.batches.plans import plan_along
 from plait.ir import Op, Region, Value
 
-Request = tuple[Value, Form]  # A value of the whole batch, and what is wanted of it.
+WantedValue = tuple[Value, BatchForm]  # A value of the whole batch, and what is wanted of it.
 
 
 class Microbatch:
@@ -39,11 +40,11 @@ class Microbatch:
     So a dropout mask costs what it did, and each microbatch draws its own part of the batch's.
     """
 
-    def __init__(self, builder: TensorBuilder, cut: Cut, share: Share, start: Value) -> None:
+    def __init__(self, builder: TensorBuilder, cut: Cut, share: BatchShare, start: Value) -> None:
         self.builder, self.cut, self.share, self.start = builder, cut, share, start
-        self.built: dict[Request, Value] = {}
+        self.built: dict[WantedValue, Value] = {}
 
-    def inline(self, arguments: Values, results: Forms) -> list[Value]:
+    def inline(self, arguments: Values, results: BatchForms) -> list[Value]:
         region = self.cut.region
         requests = zip(region.arguments, self.cut.forms_of(region.arguments), strict=True)
         self.built.update(zip(requests, arguments, strict=True))
@@ -52,16 +53,16 @@ class Microbatch:
             self.emit(op, plan)
         return [self.fetch(*request) for request in wanted]
 
-    def is_given(self, value: Value, form: Form) -> bool:
+    def is_given(self, value: Value, form: BatchForm) -> bool:
         """Whether `fetch` has it without running its op."""
         return False
 
-    def work_for(self, requests: Iterable[Request]) -> list[tuple[Op, Plan]]:
+    def work_for(self, requests: Iterable[WantedValue]) -> list[tuple[Op, OpCut]]:
         """The ops that are needed, in order. One whose result is wanted in two forms runs twice."""
-        wanted: defaultdict[Value, list[Form]] = defaultdict(list)
-        work: list[tuple[Op, Plan]] = []
+        wanted: defaultdict[Value, list[BatchForm]] = defaultdict(list)
+        work: list[tuple[Op, OpCut]] = []
 
-        def want(requests: Iterable[Request]) -> None:
+        def want(requests: Iterable[WantedValue]) -> None:
             for value, form in requests:
                 if form not in wanted[value] and not self.is_given(value, form):
                     wanted[value].append(form)
@@ -74,29 +75,29 @@ class Microbatch:
                 want(zip(inputs_of(op), plan.inputs, strict=True))
         return work[::-1]
 
-    def _plan_for(self, op: Op, usual: Plan, form: Form) -> Plan:
-        if usual.results != (WHOLE,) or usual.regions or not isinstance(form, Rows):
+    def _plan_for(self, op: Op, usual: OpCut, form: BatchForm) -> OpCut:
+        if usual.results != (WHOLE,) or usual.regions or not isinstance(form, BatchRows):
             return usual
         plan = plan_along(op, len(op.operands), form, self.cut.rows)
         return plan if plan and plan.results == (form,) else usual
 
-    def fetch(self, value: Value, form: Form) -> Value:
+    def fetch(self, value: Value, form: BatchForm) -> Value:
         if (value, form) not in self.built:
             self.built[value, form] = self.converted(value, form)
         return self.built[value, form]
 
-    def converted(self, value: Value, form: Form) -> Value:
+    def converted(self, value: Value, form: BatchForm) -> Value:
         """A whole value in another form. As a sum, it is the first microbatch's term."""
         assert form is not WHOLE, value
         builder, whole = self.builder, self.fetch(value, WHOLE)
         if self.share.size == self.share.rows:
             return whole
-        if isinstance(form, Rows):
+        if isinstance(form, BatchRows):
             return rows_taken(builder, whole, form, self.share, self.start)
         is_first = builder.broadcast(builder.compare("EQ", self.start, 0), whole.shape, ())
         return builder.select(is_first, whole, builder.full(whole.tensor, 0))
 
-    def emit(self, op: Op, plan: Plan) -> None:
+    def emit(self, op: Op, plan: OpCut) -> None:
         self.builder.location = op.location
         inputs = list(map(self.fetch, inputs_of(op), plan.inputs))
         if plan.regions:
@@ -107,21 +108,22 @@ class Microbatch:
             results = self._on_rows(op, plan, inputs)
         self.built.update(zip(zip(op.results, plan.results, strict=True), results, strict=True))
 
-    def _on_rows(self, op: Op, plan: Plan, operands: list[Value]) -> Values:
+    def _on_rows(self, op: Op, plan: OpCut, operands: list[Value]) -> Values:
         attributes: dict[str, Any] = dict(op.attributes)
         if plan.row_number is not None:
             operands[1] = self._renumbered(op, plan, operands[1])
         for name in attributes.keys() & {"limit_indices", "slice_sizes"}:
             form = plan.inputs[0]
-            if isinstance(form, Rows) and op[name][form.dim] > 1:  # Not one row for each index.
+            # A size of 1 means one row for each index.
+            if isinstance(form, BatchRows) and op[name][form.dim] > 1:
                 attributes[name] = self.share.scaled(op[name], form.dim)
         types = map(self.share.type_of, [v.tensor for v in op.results], plan.results)
         return self.builder.create(op.kind, operands, attributes, op.regions, types)
 
-    def _renumbered(self, op: Op, plan: Plan, indices: Value) -> Value:
+    def _renumbered(self, op: Op, plan: OpCut, indices: Value) -> Value:
         """Index vectors that count rows from the microbatch's first."""
         builder, form, entries = self.builder, plan.inputs[0], indices.shape[-1]
-        assert isinstance(form, Rows)
+        assert isinstance(form, BatchRows)
         length = op.operands[0].shape[form.dim] // self.share.rows
         steps = builder.constant([length * (entry == plan.row_number) for entry in range(entries)])
         shift = builder.multiply(steps, builder.broadcast(self.start, steps.shape, ()))
@@ -131,14 +133,16 @@ class Microbatch:
 
     # Ops with regions.
 
-    def _inline(self, cut: Cut, arguments: Values, results: Forms, start: Value) -> list[Value]:
-        share = Share(self.share.size * cut.rows // self.share.rows, cut.rows)
+    def _inline(
+        self, cut: Cut, arguments: Values, results: BatchForms, start: Value
+    ) -> list[Value]:
+        share = BatchShare(self.share.size * cut.rows // self.share.rows, cut.rows)
         return Microbatch(self.builder, cut, share, start).inline(arguments, results)
 
-    def _with_regions(self, op: Op, plan: Plan, inputs: list[Value]) -> Values:
+    def _with_regions(self, op: Op, plan: OpCut, inputs: list[Value]) -> Values:
         builder, count = self.builder, len(op.operands)
 
-        def run(cut: Cut, results: Forms, *state: Value) -> list[Value]:
+        def run(cut: Cut, results: BatchForms, *state: Value) -> list[Value]:
             return self._inline(cut, [*state, *inputs[count:]], results, self.start)
 
         if op.kind is hlo.WHILE:
@@ -155,11 +159,14 @@ class Microbatch:
         branches = [builder.region((), partial(run, cut, plan.results)) for cut in plan.regions]
         return builder.create(op.kind, inputs[:1], regions=branches)
 
-    def _marker(self, op: Op, plan: Plan, operands: list[Value]) -> Values:
-        """Its regions capture nothing, so the first row's number becomes one more operand."""
+    def _marker(self, op: Op, plan: OpCut, operands: list[Value]) -> Values:
+        """Rebuild a checkpoint or a custom derivative for the microbatch.
+
+        Its regions capture nothing, so the first row's number becomes one more operand.
+        """
         count = len(operands)
 
-        def region(cut: Cut, results: Sequence[Form]) -> Region:
+        def region(cut: Cut, results: Sequence[BatchForm]) -> Region:
             forms = cut.forms_of(cut.region.arguments)
             types = list(map(self.share.type_of, [v.tensor for v in cut.region.arguments], forms))
             types.insert(count, self.start.tensor)
@@ -175,7 +182,7 @@ class Microbatch:
             regions.append(region(backward, list(map(cotangent_form, forms))))
         return self.builder.create(op.kind, [*operands, self.start], regions=regions)
 
-    def _manual(self, op: Op, plan: Plan, operands: list[Value]) -> Values:
+    def _manual(self, op: Op, plan: OpCut, operands: list[Value]) -> Values:
         (cut,), shardings = plan.regions, list(op["in_shardings"])
         if self.share.size * cut.rows % self.share.rows:
             raise Obstacle(op, f"cannot deal {self.share.size} rows out to its devices evenly")

@@ -7,17 +7,13 @@ may then depend on which device has a row, and only sums and weights may pass be
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from plait.autodiff.dependence import inputs_of
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy.manual import device_groups
-from plait.distributed.mpmd.batches.forms import WHOLE, Obstacle, Plan, Rows
+from plait.distributed.mpmd.batches.forms import WHOLE, BatchRows, Cut, Obstacle, OpCut
 from plait.ir import Op, Value
-
-if TYPE_CHECKING:
-    from plait.distributed.mpmd.batches.analysis import Cut
 
 _TIED = "depends on which device has a row"
 
@@ -35,7 +31,7 @@ def check_dealing(op: Op, body: Cut, axes: sdy.Axes, rows: int) -> None:
     shardings = [*op["in_shardings"], *op["out_shardings"]]
     for whole, tile, sharding in zip(op.operands + op.results, tiles, shardings, strict=True):
         dims, form = manual_axes_of(op, sharding), body.forms[tile]
-        if isinstance(form, Rows):
+        if isinstance(form, BatchRows):
             is_even = whole.shape[form.dim] % rows == 0 and (form.outer == 1 or not axes)
             if not is_even or dims[form.dim] != axes:
                 raise Obstacle(op, _TIED)
@@ -59,7 +55,7 @@ def _check_ops(body: Cut, own: set[Value], lines: tuple[tuple[int, ...], ...]) -
         return op.kind not in (hlo.ALL_GATHER, hlo.ALL_REDUCE) and reach(op) > 1
 
     for op, plan in _all_plans(body):
-        if reach(op) > 1 and any(isinstance(form, Rows) for form in plan.inputs):
+        if reach(op) > 1 and any(isinstance(form, BatchRows) for form in plan.inputs):
             raise Obstacle(op, "makes the rows of different devices interact")
     for op, plan in body.plans.items():
         if not own.isdisjoint(inputs_of(op)) or any(map(deals_unequally, op.walk())):
@@ -69,7 +65,7 @@ def _check_ops(body: Cut, own: set[Value], lines: tuple[tuple[int, ...], ...]) -
                 own.update(op.results)
 
 
-def _all_plans(cut: Cut) -> Iterator[tuple[Op, Plan]]:
+def _all_plans(cut: Cut) -> Iterator[tuple[Op, OpCut]]:
     for op, plan in cut.plans.items():
         yield op, plan
         for inner in plan.regions:

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from plait.autodiff.rulebook import Values
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitValueError
-from plait.ir import Op, TensorType, Value
-
-if TYPE_CHECKING:
-    from plait.distributed.mpmd.batches.analysis import Cut
+from plait.ir import Op, Region, TensorType, Value
 
 
-class Rows(NamedTuple):
+class BatchRows(NamedTuple):
     """The rows of the batch run along `dim`, `outer` times over, each some elements long.
 
     Once (batch, time) is flattened, `outer` is 1. For (time, batch) it is the number of times.
@@ -25,23 +22,41 @@ class Rows(NamedTuple):
     outer: int = 1
 
 
-class Shared(Enum):
+class Undivided(Enum):
+    """The two forms in which a microbatch holds a value that has no rows."""
+
     WHOLE = "every microbatch has all of it, so it can also be given any other form"
     SUMMED = "it is the sum of what the microbatches have"
 
 
-WHOLE, SUMMED = Shared
-Form = Rows | Shared
-Forms = Sequence[Form]
+WHOLE, SUMMED = Undivided
+BatchForm = BatchRows | Undivided
+BatchForms = Sequence[BatchForm]
 
 
-class Plan(NamedTuple):
+class OpCut(NamedTuple):
     """How an op runs on a microbatch: the forms of its operands and captures, and its results'."""
 
-    inputs: tuple[Form, ...]
-    results: tuple[Form, ...]
+    inputs: tuple[BatchForm, ...]
+    results: tuple[BatchForm, ...]
     regions: tuple[Cut, ...] = ()  # Unless they stay as they are.
     row_number: int | None = None  # Of a gather or a scatter: the entry of each index that is one.
+
+
+class Cut:
+    """How a closed region runs on a microbatch: each value's form, and each op's plan."""
+
+    def __init__(self, region: Region, arguments: BatchForms, rows: int) -> None:
+        self.region, self.rows = region, rows
+        self.forms: dict[Value, BatchForm] = dict(zip(region.arguments, arguments, strict=True))
+        self.plans: dict[Op, OpCut] = {}
+
+    def forms_of(self, values: tuple[Value, ...]) -> tuple[BatchForm, ...]:
+        return tuple([self.forms[value] for value in values])
+
+    @property
+    def results(self) -> tuple[BatchForm, ...]:
+        return self.forms_of(self.region.results)
 
 
 class Obstacle(PlaitValueError):
@@ -52,14 +67,14 @@ class Obstacle(PlaitValueError):
         self.op, self.location = op, op.location
 
 
-class Share(NamedTuple):
+class BatchShare(NamedTuple):
     """A microbatch has `size` of the batch's `rows`."""
 
     size: int
     rows: int
 
-    def type_of(self, whole: TensorType, form: Form) -> TensorType:
-        if not isinstance(form, Rows):
+    def type_of(self, whole: TensorType, form: BatchForm) -> TensorType:
+        if not isinstance(form, BatchRows):
             return whole
         return whole.with_shape(self.scaled(whole.shape, form.dim))
 
@@ -68,7 +83,7 @@ class Share(NamedTuple):
 
 
 def rows_taken(
-    builder: TensorBuilder, x: Value, form: Rows, share: Share, at: int | Value
+    builder: TensorBuilder, x: Value, form: BatchRows, share: BatchShare, at: int | Value
 ) -> Value:
     """A microbatch's rows of a whole value, from row `at` on."""
     apart, dim = _with_rows_apart(builder, x, form, share.rows)
@@ -80,14 +95,18 @@ def rows_taken(
     return builder.reshape(part, share.scaled(x.shape, form.dim))
 
 
-def rows_joined(builder: TensorBuilder, parts: Values, form: Rows, sizes: Sequence[int]) -> Value:
+def rows_joined(
+    builder: TensorBuilder, parts: Values, form: BatchRows, sizes: Sequence[int]
+) -> Value:
     """The whole value, from the rows that each microbatch has."""
     apart = [_with_rows_apart(builder, x, form, n) for x, n in zip(parts, sizes, strict=True)]
     whole = builder.concatenate([x for x, _ in apart], apart[0][1])
-    return builder.reshape(whole, Share(sum(sizes), sizes[0]).scaled(parts[0].shape, form.dim))
+    return builder.reshape(whole, BatchShare(sum(sizes), sizes[0]).scaled(parts[0].shape, form.dim))
 
 
-def _with_rows_apart(builder: TensorBuilder, x: Value, form: Rows, rows: int) -> tuple[Value, int]:
+def _with_rows_apart(
+    builder: TensorBuilder, x: Value, form: BatchRows, rows: int
+) -> tuple[Value, int]:
     """The value with its rows as a dimension of their own, and which one that is."""
     before, (extent, *after) = x.shape[: form.dim], x.shape[form.dim :]
     if extent == rows:

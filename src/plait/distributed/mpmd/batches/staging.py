@@ -20,17 +20,17 @@ from typing import Any, NamedTuple
 from plait.autodiff.dependence import call, inputs_of
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.distributed.mpmd.batches.analysis import Cut
-from plait.distributed.mpmd.batches.building import Microbatch, Request
+from plait.distributed.mpmd.batches.analysis import CutAnalysis
+from plait.distributed.mpmd.batches.building import Microbatch, WantedValue
 from plait.distributed.mpmd.batches.forms import (
     SUMMED,
     WHOLE,
-    Form,
-    Forms,
+    BatchForm,
+    BatchForms,
+    BatchRows,
+    BatchShare,
     Obstacle,
-    Plan,
-    Rows,
-    Share,
+    OpCut,
     rows_taken,
 )
 from plait.ir import Op, Region, TensorType, Value
@@ -38,7 +38,7 @@ from plait.ir.types import I64
 from plait.opt.dead_code import without_dead_ops
 
 
-class Model(NamedTuple):
+class TracedModel(NamedTuple):
     """The loss and the metrics of the whole batch."""
 
     weights: Sequence[Sequence[Value]]  # Of each stage.
@@ -48,25 +48,25 @@ class Model(NamedTuple):
     results: Sequence[Value]  # The loss first.
 
 
-class Stage(NamedTuple):
+class StageFunction(NamedTuple):
     """`body` takes weights, what the prologue gives, and the stage before's results."""
 
     body: Region
     weights: int
-    given: Sequence[Request | None]  # None for the number of the microbatch's first row.
+    given: Sequence[WantedValue | None]  # None for the number of the microbatch's first row.
 
 
 class Staging:
     """The parts of a model. The prologue and the epilogue first take `data`."""
 
-    def __init__(self, model: Model, sizes: Sequence[int]) -> None:
+    def __init__(self, model: TracedModel, sizes: Sequence[int]) -> None:
         self.model, self.sizes = model, sizes
         self.data = [*model.batch, *model.constants]
         weights, self._ops = [*itertools.chain(*model.weights)], [*itertools.chain(*model.ops)]
-        forms: list[Form] = [WHOLE] * (len(weights) + len(model.constants))
-        forms += [Rows(0) if len(sizes) > 1 else WHOLE] * len(model.batch)
+        forms: list[BatchForm] = [WHOLE] * (len(weights) + len(model.constants))
+        forms += [BatchRows(0) if len(sizes) > 1 else WHOLE] * len(model.batch)
         region = Region([*weights, *model.constants, *model.batch], self._ops, model.results)
-        self.cut = Cut(region, forms, sum(sizes), model.constants)
+        self.cut = CutAnalysis(region, forms, sum(sizes), model.constants)
         self.from_data = set(self.data)  # The values that depend on no weight.
         self.obstacles: dict[Value, Obstacle] = {}  # Why each value must wait for the epilogue.
         for op in self._ops:
@@ -90,23 +90,23 @@ class Staging:
         if obstacle is not None:
             self.obstacles.update(dict.fromkeys(op.results, obstacle))
 
-    def _plan(self, op: Op) -> Plan:
+    def _plan(self, op: Op) -> OpCut:
         """If need be, an op on rows takes the whole of what the prologue can make."""
         inputs = inputs_of(op)
         if len(self.sizes) == 1:
-            return Plan((WHOLE,) * len(inputs), (WHOLE,) * len(op.results))
+            return OpCut((WHOLE,) * len(inputs), (WHOLE,) * len(op.results))
         try:
             return self.cut.plan(op, self.cut.forms_of(inputs))
         except Obstacle:
             forms = [WHOLE if v in self.from_data else self.cut.forms[v] for v in inputs]
-            if any(isinstance(form, Rows) for form in forms):
+            if any(isinstance(form, BatchRows) for form in forms):
                 with contextlib.suppress(Obstacle):
                     return self.cut.plan(op, forms)
             raise
 
     def _place_without_weights(self, op: Op) -> None:
         """What needs all the rows is left to the prologue, and is cut afterwards if it has rows."""
-        forms: Forms
+        forms: BatchForms
         try:
             plan = self._plan(op)
         except Obstacle:
@@ -118,11 +118,11 @@ class Staging:
             forms = [WHOLE if form is SUMMED else form for form in plan.results]
         self.cut.forms.update(zip(op.results, forms, strict=True))
 
-    def _form_like_an_input(self, op: Op, result: Value) -> Form:
+    def _form_like_an_input(self, op: Op, result: Value) -> BatchForm:
         for value in inputs_of(op):
             form, is_alike = self.cut.forms[value], len(value.shape) == len(result.shape)
             if (
-                isinstance(form, Rows)
+                isinstance(form, BatchRows)
                 and is_alike
                 and value.shape[form.dim] == result.shape[form.dim]
             ):
@@ -132,11 +132,11 @@ class Staging:
     def _refuse_layers_in_the_epilogue(self) -> None:
         for_loss = set(without_dead_ops(Region((), self._ops, self.model.results[:1])).ops)
         for op in itertools.chain(*self.model.ops[:-1]):
-            has_rows = any(isinstance(self.cut.forms.get(v), Rows) for v in inputs_of(op))
+            has_rows = any(isinstance(self.cut.forms.get(v), BatchRows) for v in inputs_of(op))
             if has_rows and op in for_loss and op.results and op.results[0] in self.obstacles:
                 raise self.obstacles[op.results[0]]
 
-    def _epilogue(self) -> tuple[Region, list[Request]]:
+    def _epilogue(self) -> tuple[Region, list[WantedValue]]:
         """The region, and what it takes from the last stage."""
         needed, ops = set(self.model.results), []
         for op in reversed(self._ops):
@@ -156,8 +156,8 @@ class Staging:
         """Whether the epilogue does better to repeat an op than to be handed its result."""
         return op.kind is hlo.BROADCAST_IN_DIM or self.from_data.issuperset(op.results)
 
-    def _stages(self, size: int) -> list[Stage]:
-        microbatch = _Outermost(self, Share(size, sum(self.sizes)))
+    def _stages(self, size: int) -> list[StageFunction]:
+        microbatch = _Outermost(self, BatchShare(size, sum(self.sizes)))
         *layers, loss = self.model.ops
         stage_of = {op: s for s, ops in enumerate(layers) for op in ops}
         stage_of |= dict.fromkeys(loss, len(layers) - 1)
@@ -173,7 +173,9 @@ class Staging:
             given = [value for value in used if value in microbatch.given]
             flowing = [value for value in used if value not in microbatch.given]
             body = Region([*weights, *given, *flowing], own, results)
-            stages.append(Stage(body, len(weights), [microbatch.given[value] for value in given]))
+            stages.append(
+                StageFunction(body, len(weights), [microbatch.given[value] for value in given])
+            )
             results = flowing
         return stages[::-1]
 
@@ -194,9 +196,9 @@ class Staging:
                 for value, form in (request or (None, WHOLE) for request in requests):
                     if value is None:
                         yield builder.reshape(builder.slice_along(numbers, 0, index, index + 1), ())
-                    elif isinstance(form, Rows):
+                    elif isinstance(form, BatchRows):
                         yield rows_taken(
-                            builder, whole[value], form, Share(size, rows), starts[index]
+                            builder, whole[value], form, BatchShare(size, rows), starts[index]
                         )
                     else:
                         yield whole[value]
@@ -207,19 +209,19 @@ class Staging:
 class _Outermost(Microbatch):
     """Asks the prologue for whatever it does not compute."""
 
-    def __init__(self, staging: Staging, share: Share) -> None:
+    def __init__(self, staging: Staging, share: BatchShare) -> None:
         super().__init__(TensorBuilder(), staging.cut, share, Value(TensorType((), I64), "start"))
         self._from_data = staging.from_data
-        self.given: dict[Value, Request | None] = {self.start: None}
+        self.given: dict[Value, WantedValue | None] = {self.start: None}
         self.built = {(w, WHOLE): w for weights in staging.model.weights for w in weights}
 
-    def is_given(self, value: Value, form: Form) -> bool:
+    def is_given(self, value: Value, form: BatchForm) -> bool:
         if value not in self._from_data:
             return False
         usual = self.cut.forms[value]
         return value.op not in self.cut.plans or usual not in (WHOLE, form)
 
-    def converted(self, value: Value, form: Form) -> Value:
+    def converted(self, value: Value, form: BatchForm) -> Value:
         if form is SUMMED or not self.is_given(value, form):
             return super().converted(value, form)
         argument = Value(self.share.type_of(value.tensor, form), value.name)

@@ -10,12 +10,12 @@ from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy import ShardingRule
 from plait.dialects.sdy.shardings import shape_of
 from plait.distributed.sharding.rules import arithmetic, custom_calls, indexing, movement
-from plait.distributed.sharding.rules.builder import RuleBuilder, elementwise, identity_rule
+from plait.distributed.sharding.rules.builder import FactorRuleBuilder, elementwise, identity_rule
 from plait.ir import DYNAMIC, Op, OpDef, TensorType, Trait
 
 __all__ = ["RULES", "identity_rule", "rule_for"]
 
-Describe = Callable[[Op, RuleBuilder], None]
+Describe = Callable[[Op, FactorRuleBuilder], None]
 
 # Conservative propagation does not cross the dimensions that these resize.
 _RESIZING: dict[OpDef, Callable[..., None]] = {
@@ -94,7 +94,7 @@ def rule_for(op: Op, *, conservative: bool = False) -> ShardingRule | None:
         return None
     if describe is elementwise and shapes.count(shapes[0]) == len(shapes):  # Most ops.
         return identity_rule(shapes[0], len(op.operands), len(op.results))
-    rule = RuleBuilder(op)
+    rule = FactorRuleBuilder(op)
     describe(op, rule)
     return rule.build()
 

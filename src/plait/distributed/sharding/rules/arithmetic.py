@@ -7,13 +7,13 @@ from plait.distributed.sharding.rules.builder import (
     PASS_THROUGH,
     PERMUTATION,
     REDUCTION,
-    RuleBuilder,
+    FactorRuleBuilder,
     resizing,
 )
 from plait.ir import Op
 
 
-def dot_general(op: Op, rule: RuleBuilder) -> None:
+def dot_general(op: Op, rule: FactorRuleBuilder) -> None:
     left, right = (value.shape for value in op.operands)
     left_batch, right_batch = op["lhs_batching_dimensions"], op["rhs_batching_dimensions"]
     left_summed, right_summed = op["lhs_contracting_dimensions"], op["rhs_contracting_dimensions"]
@@ -26,7 +26,7 @@ def dot_general(op: Op, rule: RuleBuilder) -> None:
         rule.add(pair, [], left[pair[0]], REDUCTION)
 
 
-def dot(op: Op, rule: RuleBuilder) -> None:
+def dot(op: Op, rule: FactorRuleBuilder) -> None:
     left, right = (value.shape for value in op.operands)
     summed = len(left) - 1
     if len(left) == 2:
@@ -36,7 +36,7 @@ def dot(op: Op, rule: RuleBuilder) -> None:
     rule.add([summed, 0], [], right[0], REDUCTION)
 
 
-def reduce(op: Op, rule: RuleBuilder) -> None:
+def reduce(op: Op, rule: FactorRuleBuilder) -> None:
     count, kept = len(op.results), 0
     for dim, size in enumerate(op.operands[0].shape):
         if dim in op["dimensions"]:
@@ -46,7 +46,7 @@ def reduce(op: Op, rule: RuleBuilder) -> None:
             kept += 1
 
 
-def convolution(op: Op, rule: RuleBuilder, *, conservative: bool = False) -> None:
+def convolution(op: Op, rule: FactorRuleBuilder, *, conservative: bool = False) -> None:
     kernel, output = op.operands[1].shape, op.result.shape
     batch, feature = op["input_batch_dimension"], op["input_feature_dimension"]
     kernel_in, kernel_out = (op[f"kernel_{side}_feature_dimension"] for side in ("input", "output"))
@@ -66,7 +66,9 @@ def convolution(op: Op, rule: RuleBuilder, *, conservative: bool = False) -> Non
         rule.add([None, kernel_out], [out_feature], per_group)
 
 
-def _add_spatial_factors(op: Op, rule: RuleBuilder, image: int, kernel: int, output: int) -> None:
+def _add_spatial_factors(
+    op: Op, rule: FactorRuleBuilder, image: int, kernel: int, output: int
+) -> None:
     """The image's dimension is the count of windows times their size, the larger being major."""
     left = op.operands[0].shape[image]
     windows, window = op.result.shape[output], op.operands[1].shape[kernel]
@@ -82,7 +84,7 @@ def _has_no_window(op: Op, dim: int) -> bool:
     return sizes == (1, 1) and not any(op["padding"][dim])
 
 
-def reduce_window(op: Op, rule: RuleBuilder, *, conservative: bool = False) -> None:
+def reduce_window(op: Op, rule: FactorRuleBuilder, *, conservative: bool = False) -> None:
     for dim, size in enumerate(op.results[0].shape):
         if _has_no_window(op, dim):
             rule.add_shared(dim, size)
@@ -90,7 +92,7 @@ def reduce_window(op: Op, rule: RuleBuilder, *, conservative: bool = False) -> N
             rule.add_shared(dim, size, PERMUTATION, blocked=conservative)
 
 
-def select_and_scatter(op: Op, rule: RuleBuilder, *, conservative: bool = False) -> None:
+def select_and_scatter(op: Op, rule: FactorRuleBuilder, *, conservative: bool = False) -> None:
     for dim, size in enumerate(op.result.shape):
         if _has_no_window(op, dim):
             rule.add_shared(dim, size)
@@ -100,7 +102,7 @@ def select_and_scatter(op: Op, rule: RuleBuilder, *, conservative: bool = False)
             rule.add([dim], [dim], size, PERMUTATION, blocked=conservative)
 
 
-def sort(op: Op, rule: RuleBuilder) -> None:
+def sort(op: Op, rule: FactorRuleBuilder) -> None:
     shape = op.operands[0].shape
     sorted_dim = op["dimension"] % len(shape)
     # Axes on the sorted dimension can move to another during the sort, if there is one.
@@ -112,11 +114,11 @@ def sort(op: Op, rule: RuleBuilder) -> None:
             rule.add_shared(dim, size)
 
 
-def top_k(op: Op, rule: RuleBuilder) -> None:
+def top_k(op: Op, rule: FactorRuleBuilder) -> None:
     resizing(op, rule, NEED_REPLICATION, blocked=True)
 
 
-def fft(op: Op, rule: RuleBuilder) -> None:
+def fft(op: Op, rule: FactorRuleBuilder) -> None:
     before, after = op.operands[0].shape, op.result.shape
     batch_rank = len(before) - len(op["fft_length"])
     for dim, size in enumerate(before):
@@ -124,13 +126,13 @@ def fft(op: Op, rule: RuleBuilder) -> None:
         rule.add_shared(dim, size, kind, blocked=size != after[dim])
 
 
-def cholesky(op: Op, rule: RuleBuilder) -> None:
+def cholesky(op: Op, rule: FactorRuleBuilder) -> None:
     shape = op.result.shape
     for dim, size in enumerate(shape):
         rule.add_shared(dim, size, PASS_THROUGH if dim < len(shape) - 2 else NEED_REPLICATION)
 
 
-def triangular_solve(op: Op, rule: RuleBuilder) -> None:
+def triangular_solve(op: Op, rule: FactorRuleBuilder) -> None:
     """As the product `a @ result = b`, or `result @ a = b`."""
     a, b = (value.shape for value in op.operands)
     rows, columns = len(a) - 2, len(a) - 1
@@ -145,13 +147,13 @@ def triangular_solve(op: Op, rule: RuleBuilder) -> None:
     rule.add([with_result], [solved], a[with_result], NEED_REPLICATION)
 
 
-def batch_norm_inference(op: Op, rule: RuleBuilder) -> None:
+def batch_norm_inference(op: Op, rule: FactorRuleBuilder) -> None:
     for dim, size in enumerate(op.result.shape):
         per_feature = [0] * 4 if dim == op["feature_index"] else []
         rule.add([dim, *per_feature], [dim], size)
 
 
-def batch_norm_with_statistics(op: Op, rule: RuleBuilder) -> None:
+def batch_norm_with_statistics(op: Op, rule: FactorRuleBuilder) -> None:
     """Training, and its gradient, sum over everything but the features."""
     shape, feature = op.operands[0].shape, op["feature_index"]
     for dim, size in enumerate(shape):
@@ -163,7 +165,7 @@ def batch_norm_with_statistics(op: Op, rule: RuleBuilder) -> None:
         rule.add(operands, results, size, PASS_THROUGH if dim == feature else NEED_REPLICATION)
 
 
-def rng_bit_generator(op: Op, rule: RuleBuilder) -> None:
+def rng_bit_generator(op: Op, rule: FactorRuleBuilder) -> None:
     for dim, size in enumerate(op.operands[0].shape):
         rule.add([dim], [dim], size, NEED_REPLICATION, blocked=True)
     for dim, size in enumerate(op.results[1].shape):

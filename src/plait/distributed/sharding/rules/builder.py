@@ -15,8 +15,11 @@ PASS_THROUGH, REDUCTION, NEED_REPLICATION, PERMUTATION = FactorKind
 Dims = Sequence[int | None]
 
 
-class RuleBuilder:
-    """Starts with no factors. Those added to one dimension go from major to minor."""
+class FactorRuleBuilder:
+    """Builds an op's factor rule.
+
+    Starts with no factors. Those added to one dimension go from major to minor.
+    """
 
     def __init__(self, op: Op) -> None:
         self._factors: list[Factor] = []
@@ -74,11 +77,11 @@ def identity_rule(shape: tuple[int, ...], operands: int = 1, results: int = 1) -
     return ShardingRule(tuple(map(Factor, shape)), (tensor,) * operands, (tensor,) * results)
 
 
-def elementwise(op: Op, rule: RuleBuilder) -> None:
+def elementwise(op: Op, rule: FactorRuleBuilder) -> None:
     rule.add_batch(op.results[0].shape)
 
 
-def resizing(op: Op, rule: RuleBuilder, kind: FactorKind, *, blocked: bool) -> None:
+def resizing(op: Op, rule: FactorRuleBuilder, kind: FactorKind, *, blocked: bool) -> None:
     """Dimensions that keep their size pass through; the others are of this `kind`."""
     sizes = zip(op.operands[0].shape, op.results[0].shape, strict=True)
     for dim, (before, after) in enumerate(sizes):

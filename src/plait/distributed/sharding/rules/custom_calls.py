@@ -7,7 +7,11 @@ from collections.abc import Callable
 from plait.dialects.sdy import ShardingRule
 from plait.dialects.sdy.shardings import rank_of
 from plait.distributed.sharding.rules.arithmetic import top_k
-from plait.distributed.sharding.rules.builder import NEED_REPLICATION, RuleBuilder, elementwise
+from plait.distributed.sharding.rules.builder import (
+    NEED_REPLICATION,
+    FactorRuleBuilder,
+    elementwise,
+)
 from plait.ir import Op, TensorType, Value
 
 _ELEMENTWISE_NAMES = """
@@ -20,7 +24,7 @@ _ELEMENTWISE_NAMES = """
 _ELEMENTWISE = frozenset(_ELEMENTWISE_NAMES.split())
 
 
-def _eigh(op: Op, rule: RuleBuilder) -> None:
+def _eigh(op: Op, rule: FactorRuleBuilder) -> None:
     *batch, rows, columns = op.operands[0].shape
     row = len(batch)
     rule.add_batch(batch)
@@ -28,7 +32,7 @@ def _eigh(op: Op, rule: RuleBuilder) -> None:
     rule.add([row + 1], [row + 1, row], columns)
 
 
-def _add_batch_of_matrices(op: Op, rule: RuleBuilder) -> int:
+def _add_batch_of_matrices(op: Op, rule: FactorRuleBuilder) -> int:
     """The first operand and result are matrices that stay whole. Gives the batch's rank."""
     shape = op.operands[0].shape
     rank = len(shape) - 2
@@ -38,17 +42,17 @@ def _add_batch_of_matrices(op: Op, rule: RuleBuilder) -> int:
     return rank
 
 
-def _qr(op: Op, rule: RuleBuilder) -> None:
+def _qr(op: Op, rule: FactorRuleBuilder) -> None:
     dim = _add_batch_of_matrices(op, rule)
     rule.add([], [None, dim], op.results[1].shape[dim], NEED_REPLICATION)
 
 
-def _householder_product(op: Op, rule: RuleBuilder) -> None:
+def _householder_product(op: Op, rule: FactorRuleBuilder) -> None:
     dim = _add_batch_of_matrices(op, rule)
     rule.add([None, dim], [], op.operands[1].shape[dim], NEED_REPLICATION)
 
 
-def _approximate_top_k(op: Op, rule: RuleBuilder) -> None:
+def _approximate_top_k(op: Op, rule: FactorRuleBuilder) -> None:
     sizes = zip(op.operands[0].shape, op.results[0].shape, strict=True)
     for dim, (before, after) in enumerate(sizes):
         if before == after:
@@ -60,7 +64,7 @@ def _approximate_top_k(op: Op, rule: RuleBuilder) -> None:
 
 # Each target's rule, and the ranks of its operands and results less that of the first operand.
 # None stands for a scalar.
-_TARGETS: dict[str, tuple[Callable[[Op, RuleBuilder], None], list[int | None]]] = {
+_TARGETS: dict[str, tuple[Callable[[Op, FactorRuleBuilder], None], list[int | None]]] = {
     "ApproxTopK": (_approximate_top_k, [0, 0, None, None, 0, 0]),
     "Eigh": (_eigh, [0, 0, -1]),
     "mhlo.topk": (top_k, [0, 0, 0]),
@@ -71,8 +75,11 @@ _TARGETS: dict[str, tuple[Callable[[Op, RuleBuilder], None], list[int | None]]] 
 }
 
 
-def description_of(op: Op) -> Callable[[Op, RuleBuilder], None] | None:
-    """No type rule vouches for a custom call, so one with unexpected ranks gets no rule."""
+def description_of(op: Op) -> Callable[[Op, FactorRuleBuilder], None] | None:
+    """The function that builds a custom call's rule, if its target is known.
+
+    No type rule vouches for a custom call, so one with unexpected ranks gets no rule.
+    """
     target = op["call_target_name"]
     ranks = [rank_of(value.type) for value in op.operands + op.results]
     if not op.operands or not op.results or not all(map(_is_tensor, op.operands + op.results)):
@@ -92,7 +99,7 @@ def generator_state_rule(op: Op) -> ShardingRule | None:
     """The rule of an op that makes a random generator's state, if that calls for a special one."""
     if op.attributes.get("call_target_name") != "X64Combine" or not description_of(op):
         return None
-    rule = RuleBuilder(op)
+    rule = FactorRuleBuilder(op)
     for dim, size in enumerate(op.results[0].shape):
         rule.add_shared(dim, size, NEED_REPLICATION, blocked=True)
     return rule.build()

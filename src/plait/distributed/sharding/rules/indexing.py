@@ -11,7 +11,7 @@ from plait.distributed.sharding.rules.builder import (
     NEED_REPLICATION,
     PASS_THROUGH,
     REDUCTION,
-    RuleBuilder,
+    FactorRuleBuilder,
 )
 from plait.ir import Op
 
@@ -39,7 +39,7 @@ def _slice_dims(shape: tuple[int, ...], table_rank: int, indexing: Indexing) -> 
             yield _SliceDim(dim, size, batching.get(indices), indices)
 
 
-def gather(op: Op, rule: RuleBuilder) -> None:
+def gather(op: Op, rule: FactorRuleBuilder) -> None:
     table, indices = op.operands[0].shape, op.operands[1].shape
     indexing = Indexing.of(op.attributes, GATHER_NAMES)
     vector_dim = indexing.vector_dimension
@@ -57,7 +57,7 @@ def gather(op: Op, rule: RuleBuilder) -> None:
         rule.add([None, vector_dim], [], indices[vector_dim], NEED_REPLICATION)
 
 
-def scatter(op: Op, rule: RuleBuilder) -> None:
+def scatter(op: Op, rule: FactorRuleBuilder) -> None:
     count = len(op.results)
     table, indices, updates = (op.operands[i].shape for i in (0, count, -1))
     indexing = Indexing.of(op.attributes, SCATTER_NAMES)

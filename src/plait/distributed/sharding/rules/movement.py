@@ -10,13 +10,13 @@ from plait.distributed.sharding.rules.builder import (
     NEED_REPLICATION,
     PASS_THROUGH,
     PERMUTATION,
-    RuleBuilder,
+    FactorRuleBuilder,
     resizing,
 )
 from plait.ir import Op, Value
 
 
-def broadcast_in_dim(op: Op, rule: RuleBuilder) -> None:
+def broadcast_in_dim(op: Op, rule: FactorRuleBuilder) -> None:
     before = op.operands[0].shape
     sources = {target: dim for dim, target in enumerate(op["broadcast_dimensions"])}
     for dim, size in enumerate(op.result.shape):
@@ -27,7 +27,7 @@ def broadcast_in_dim(op: Op, rule: RuleBuilder) -> None:
         rule.add([source], [dim], size)
 
 
-def broadcast(op: Op, rule: RuleBuilder) -> None:
+def broadcast(op: Op, rule: FactorRuleBuilder) -> None:
     """Each operand is broadcast as NumPy would, unless the op has `broadcast_dimensions`."""
     shape = op.result.shape
     sources = []
@@ -38,17 +38,17 @@ def broadcast(op: Op, rule: RuleBuilder) -> None:
         rule.add([source.get(dim) for source in sources], [dim], size)
 
 
-def transpose(op: Op, rule: RuleBuilder) -> None:
+def transpose(op: Op, rule: FactorRuleBuilder) -> None:
     for dim, source in enumerate(op["permutation"]):
         rule.add([source], [dim], op.result.shape[dim])
 
 
-def reverse(op: Op, rule: RuleBuilder) -> None:
+def reverse(op: Op, rule: FactorRuleBuilder) -> None:
     for dim, size in enumerate(op.result.shape):
         rule.add_shared(dim, size, PERMUTATION if dim in op["dimensions"] else PASS_THROUGH)
 
 
-def bitcast_convert(op: Op, rule: RuleBuilder) -> None:
+def bitcast_convert(op: Op, rule: FactorRuleBuilder) -> None:
     before, after = op.operands[0].shape, op.result.shape
     rule.add_batch(min(before, after, key=len))
     if len(before) < len(after):
@@ -88,7 +88,7 @@ class _Cursor:
         return self.left // common if self.left > common else self.left
 
 
-def reshape(op: Op, rule: RuleBuilder) -> None:
+def reshape(op: Op, rule: FactorRuleBuilder) -> None:
     """The sides share a factor wherever both have covered the same number of elements."""
     source, target = _Cursor(op.operands[0].shape), _Cursor(op.result.shape)
     while source.left or target.left:
@@ -110,11 +110,11 @@ def reshape(op: Op, rule: RuleBuilder) -> None:
             rule.add([], target.take(after), after)
 
 
-def slice_or_pad(op: Op, rule: RuleBuilder, *, conservative: bool = False) -> None:
+def slice_or_pad(op: Op, rule: FactorRuleBuilder, *, conservative: bool = False) -> None:
     resizing(op, rule, PERMUTATION, blocked=conservative)
 
 
-def concatenate(op: Op, rule: RuleBuilder, *, conservative: bool = False) -> None:
+def concatenate(op: Op, rule: FactorRuleBuilder, *, conservative: bool = False) -> None:
     joined = PERMUTATION if _joins_slices(op) else NEED_REPLICATION
     for dim, size in enumerate(op.result.shape):
         if dim != op["dimension"]:
@@ -134,11 +134,11 @@ def _unsliced(value: Value) -> Value:
     return maker.operands[0] if maker else value
 
 
-def dynamic_slice(op: Op, rule: RuleBuilder) -> None:
+def dynamic_slice(op: Op, rule: FactorRuleBuilder) -> None:
     resizing(op, rule, NEED_REPLICATION, blocked=True)
 
 
-def dynamic_update_slice(op: Op, rule: RuleBuilder) -> None:
+def dynamic_update_slice(op: Op, rule: FactorRuleBuilder) -> None:
     update_kind = PASS_THROUGH if _starts_at_constants(op) else NEED_REPLICATION
     sizes = zip(op.operands[0].shape, op.operands[1].shape, strict=True)
     for dim, (size, update_size) in enumerate(sizes):
@@ -153,7 +153,7 @@ def _starts_at_constants(op: Op) -> bool:
     return all(index.made_by(hlo.CONSTANT, sdy.CONSTANT) for index in op.operands[2:])
 
 
-def _exchanging(op: Op, rule: RuleBuilder, *dims: int) -> None:
+def _exchanging(op: Op, rule: FactorRuleBuilder, *dims: int) -> None:
     """A collective, which mixes what devices hold along `dims`."""
     before, after = op.operands[0].shape, op.results[0].shape
     for dim, size in enumerate(before):
@@ -164,13 +164,13 @@ def _exchanging(op: Op, rule: RuleBuilder, *dims: int) -> None:
         rule.add([], [dim] * len(op.results), after[dim], NEED_REPLICATION)
 
 
-def all_gather(op: Op, rule: RuleBuilder) -> None:
+def all_gather(op: Op, rule: FactorRuleBuilder) -> None:
     _exchanging(op, rule, op["all_gather_dim"])
 
 
-def all_to_all(op: Op, rule: RuleBuilder) -> None:
+def all_to_all(op: Op, rule: FactorRuleBuilder) -> None:
     _exchanging(op, rule, op["split_dimension"], op["concat_dimension"])
 
 
-def reduce_scatter(op: Op, rule: RuleBuilder) -> None:
+def reduce_scatter(op: Op, rule: FactorRuleBuilder) -> None:
     _exchanging(op, rule, op["scatter_dimension"])

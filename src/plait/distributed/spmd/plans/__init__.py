@@ -5,7 +5,7 @@ from __future__ import annotations
 from plait.dialects import chlo, sdy
 from plait.dialects import stablehlo as hlo
 from plait.distributed.spmd.builder import COLLECTIVES
-from plait.distributed.spmd.partitioner import LINEAR, Plan
+from plait.distributed.spmd.partitioner import LINEAR, OpPlan
 from plait.distributed.spmd.plans import (
     by_rule,
     control,
@@ -18,7 +18,7 @@ from plait.distributed.spmd.plans import (
 )
 from plait.ir import Op, OpDef
 
-PLANS: dict[OpDef, Plan] = {
+PLANS: dict[OpDef, OpPlan] = {
     **dict.fromkeys(LINEAR, sums.linear),
     **dict.fromkeys(COLLECTIVES, control.written_collective),
     **dict.fromkeys(sdy.IDENTITIES, control.identity),
@@ -54,7 +54,8 @@ PLANS: dict[OpDef, Plan] = {
 _ANY_SHAPES = (hlo.WHILE, hlo.IF, hlo.CASE, hlo.OPTIMIZATION_BARRIER, *sdy.OPS.values())
 
 
-def plan_of(op: Op) -> Plan:
+def plan_of(op: Op) -> OpPlan:
+    """The function that partitions the op."""
     if op.kind in _ANY_SHAPES or by_rule.has_elements(op):
         return PLANS.get(op.kind, by_rule.by_rule)
     return by_rule.degenerate

@@ -13,7 +13,7 @@ from plait.distributed.sharding.rules import rule_for
 from plait.distributed.spmd.builder import Tile
 from plait.distributed.spmd.division import Division, keeping_whole
 from plait.distributed.spmd.layout import Layout
-from plait.distributed.spmd.partitioner import Partitioner, Results
+from plait.distributed.spmd.partitioner import Partitioner, ResultTiles
 from plait.ir import Op, OpDef, TensorType
 
 
@@ -31,7 +31,7 @@ def replicated(p: Partitioner, op: Op) -> list[Tile]:
     return p.emit(op, operands, [Layout.replicated(type) for type in op.types])
 
 
-def degenerate(p: Partitioner, op: Op) -> Results:
+def degenerate(p: Partitioner, op: Op) -> ResultTiles:
     """An op on tensors that are empty, or whose shapes are not known."""
     types = [type for type in op.types if isinstance(type, TensorType) and type.is_static]
     if len(op.results) != 1 or not types or op.has_effects():
@@ -44,7 +44,7 @@ def degenerate(p: Partitioner, op: Op) -> Results:
     return replicated(p, op)
 
 
-def by_rule(p: Partitioner, op: Op) -> Results:
+def by_rule(p: Partitioner, op: Op) -> ResultTiles:
     """Each device runs the same op on its tiles. A split reduction factor gives partial sums."""
     rule = None if p.involves_nothing_split(op) else rule_for(op)
     return replicated(p, op) if rule is None else run_locally(p, op, local_rule(op, rule))
@@ -111,14 +111,14 @@ def without_summed_padding(
     return masked
 
 
-def top_k(p: Partitioner, op: Op) -> Results:
+def top_k(p: Partitioner, op: Op) -> ResultTiles:
     """The last dimension is sorted, even where all of it is kept."""
     rule = local_rule(op, rule_of(op))
     (last,) = rule.operands[0][-1]
     return run_locally(p, op, keeping_whole(rule, lambda index, _: index == last))
 
 
-def custom_call(p: Partitioner, op: Op) -> Results:
+def custom_call(p: Partitioner, op: Op) -> ResultTiles:
     """Only a rule written on the call is a promise that it may run on tiles."""
     rule: ShardingRule | None = op.attributes.get(sdy.SHARDING_RULE)
     if rule is not None and rule.is_custom:

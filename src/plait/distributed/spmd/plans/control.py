@@ -10,7 +10,7 @@ from plait.dialects.sdy.shardings import shape_of
 from plait.distributed.spmd.builder import COLLECTIVES, Need, Tile
 from plait.distributed.spmd.grid import digits_of, grid_of, layout_of
 from plait.distributed.spmd.layout import Digits, Layout, count
-from plait.distributed.spmd.partitioner import Partitioner, Results
+from plait.distributed.spmd.partitioner import Partitioner, ResultTiles
 from plait.distributed.spmd.plans.by_rule import by_rule, replicated
 from plait.distributed.spmd.resharding import renumber
 from plait.errors import PlaitError
@@ -18,16 +18,16 @@ from plait.ir import Op, Region, Type, Value
 from plait.opt.tensor.loops import trip_count
 
 
-def nothing(p: Partitioner, op: Op) -> Results:
+def nothing(p: Partitioner, op: Op) -> ResultTiles:
     return ()
 
 
-def identity(p: Partitioner, op: Op) -> Results:
+def identity(p: Partitioner, op: Op) -> ResultTiles:
     (operand,), wanted = op.operands, p.wanted(op.result)
     return [p.store.original(operand) if wanted is None else p.store.fetch(operand, wanted)]
 
 
-def named_computation(p: Partitioner, op: Op) -> Results:
+def named_computation(p: Partitioner, op: Op) -> ResultTiles:
     (body,) = op.regions
     p.inline(body, map(p.store.original, op.operands))
     return [p.store.original(value) for value in body.results]
@@ -39,13 +39,16 @@ def _carried(p: Partitioner, op: Op) -> list[Layout]:
     return [p.wanted(result) or p.store.layouts(operand)[0].reduced for result, operand in pairs]
 
 
-def barrier(p: Partitioner, op: Op) -> Results:
+def barrier(p: Partitioner, op: Op) -> ResultTiles:
     layouts = _carried(p, op)
     return p.emit(op, p.fetch_all(op.operands, layouts), layouts)
 
 
-def while_(p: Partitioner, op: Op) -> Results:
-    """The condition is replicated, so all devices make the same number of trips."""
+def while_(p: Partitioner, op: Op) -> ResultTiles:
+    """Partition a loop.
+
+    The condition is replicated, so all devices make the same number of trips.
+    """
     layouts, (condition, body) = _carried(p, op), op.regions
     initial = p.fetch_all(op.operands, layouts)
     p.builder.loops += (op,)
@@ -57,13 +60,13 @@ def while_(p: Partitioner, op: Op) -> Results:
     return tiles
 
 
-def branches(p: Partitioner, op: Op) -> Results:
+def branches(p: Partitioner, op: Op) -> ResultTiles:
     layouts = [p.wanted(result) or Layout.replicated(result.type) for result in op.results]
     choice = p.store.fetch(op.operands[0])
     return p.emit(op, [choice], layouts, [p.region(region, (), layouts) for region in op.regions])
 
 
-def written_collective(p: Partitioner, op: Op) -> Results:
+def written_collective(p: Partitioner, op: Op) -> ResultTiles:
     """A collective that is in the whole program already, inside a manual computation."""
     results = by_rule(p, op) if len(op.operands) == 1 else replicated(p, op)
     groups = op.attributes.get("replica_groups") or [range(p.builder.grid.size)]
@@ -76,8 +79,11 @@ def written_collective(p: Partitioner, op: Op) -> Results:
     return results
 
 
-def manual_computation(p: Partitioner, op: Op) -> Results:
-    """The body is per-device already along the manual axes, and is partitioned along the others."""
+def manual_computation(p: Partitioner, op: Op) -> ResultTiles:
+    """Partition a manual computation.
+
+    The body is per-device already along the manual axes, and is partitioned along the others.
+    """
     builder, (body,), manual = p.builder, op.regions, op["manual_axes"]
     ins, outs = op["in_shardings"], op["out_shardings"]
     mesh = next((s.mesh for s in ins + outs if s.mesh.shape), builder.grid.mesh)

@@ -13,11 +13,11 @@ import numpy as np
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy import Factor, FactorKind
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.distributed.sharding.rules.builder import RuleBuilder
+from plait.distributed.sharding.rules.builder import FactorRuleBuilder
 from plait.distributed.spmd.builder import DeviceBuilder, Tile
 from plait.distributed.spmd.division import keeping_whole
 from plait.distributed.spmd.halos import Windows, fetch_windows
-from plait.distributed.spmd.partitioner import Partitioner, Results
+from plait.distributed.spmd.partitioner import Partitioner, ResultTiles
 from plait.distributed.spmd.plans.by_rule import rule_of, without_summed_padding
 from plait.distributed.spmd.plans.sums import combiner_of
 from plait.ir import Op, Value
@@ -45,13 +45,13 @@ def _fetch_starts(p: Partitioner, values: Sequence[Value]) -> list[Value]:
     return [p.builder.as_index(p.store.fetch(value).value) for value in values]
 
 
-def dynamic_slice(p: Partitioner, op: Op) -> Results:
+def dynamic_slice(p: Partitioner, op: Op) -> ResultTiles:
     builder, operand, sizes = p.builder, op.operands[0], op["slice_sizes"]
     known = _known_starts(p, op, 1, sizes)
     if len(lows := [start for start in known if start is not None]) == len(known):
         highs = [low + size for low, size in zip(lows, sizes, strict=True)]
         return p.expand(op, lambda whole: whole.slice(operand, lows, highs))
-    rule = RuleBuilder(op)
+    rule = FactorRuleBuilder(op)
     for dim, (extent, size) in enumerate(zip(operand.shape, sizes, strict=True)):
         if extent == size:
             rule.add_shared(dim, size)
@@ -69,10 +69,10 @@ def dynamic_slice(p: Partitioner, op: Op) -> Results:
     return p.emit(op, [x, *starts], [layout], slice_sizes=local_sizes)
 
 
-def dynamic_update_slice(p: Partitioner, op: Op) -> Results:
+def dynamic_update_slice(p: Partitioner, op: Op) -> ResultTiles:
     """A split update that starts at a constant is shifted to its place; any other is whole."""
     builder, (operand, update) = p.builder, op.operands[:2]
-    known, rule = _known_starts(p, op, 2, update.shape), RuleBuilder(op)
+    known, rule = _known_starts(p, op, 2, update.shape), FactorRuleBuilder(op)
     for dim, (extent, size) in enumerate(zip(operand.shape, update.shape, strict=True)):
         if extent == size or (known[dim] is not None and p.is_split(update, dim)):
             rule.add_shared(dim, extent)
@@ -130,7 +130,7 @@ def _origin(builder: DeviceBuilder, table: Tile, dims: Sequence[int]) -> Value:
     return builder.concatenate([builder.reshape(offset, (1,)) for offset in offsets], 0)
 
 
-def gather(p: Partitioner, op: Op) -> Results:
+def gather(p: Partitioner, op: Op) -> ResultTiles:
     builder, rule, indexed = p.builder, rule_of(op), op["start_index_map"]
     of_table = {factor: dim for dim, (factor,) in enumerate(rule.operands[0])}
 
@@ -179,7 +179,7 @@ def _unsplit(tile: Tile, dims: Sequence[int]) -> Tile:
     return tile._replace(layout=layout)
 
 
-def scatter(p: Partitioner, op: Op) -> Results:
+def scatter(p: Partitioner, op: Op) -> ResultTiles:
     """Where the updates are split too, each device adds its own and the tables are partial sums."""
     if (starts := _one_known_window(p, op)) is not None:
         return p.expand(op, lambda whole: _as_update_slice(whole, op, starts))

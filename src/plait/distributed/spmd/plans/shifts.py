@@ -6,11 +6,11 @@ from collections.abc import Collection
 
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy import ShardingRule
-from plait.distributed.sharding.rules.builder import RuleBuilder
+from plait.distributed.sharding.rules.builder import FactorRuleBuilder
 from plait.distributed.spmd.builder import DeviceBuilder, Tile, with_extent
 from plait.distributed.spmd.halos import Windows, dilated, fetch_rolled, fetch_windows
 from plait.distributed.spmd.layout import Digits, Layout, count
-from plait.distributed.spmd.partitioner import Partitioner, Results
+from plait.distributed.spmd.partitioner import Partitioner, ResultTiles
 from plait.distributed.spmd.resharding import reshard
 from plait.index import ceil_div
 from plait.ir import Op, Value
@@ -18,7 +18,7 @@ from plait.ir import Op, Value
 
 def aligned_rule(op: Op) -> ShardingRule:
     """The rule that splits each dimension alike in all the tensors, whatever their extents."""
-    rule = RuleBuilder(op)
+    rule = FactorRuleBuilder(op)
     rule.add_batch(op.results[0].shape)
     return rule.build()
 
@@ -35,7 +35,7 @@ def _common_layout(p: Partitioner, op: Op) -> Layout:
     return p.divide(op, aligned_rule(op)).results[0]
 
 
-def slice_(p: Partitioner, op: Op) -> Results:
+def slice_(p: Partitioner, op: Op) -> ResultTiles:
     if _is_read_in_place(p, op):
         return [lambda layout: reshard(p.builder, _sliced(p, op), layout).value]
     return [_sliced(p, op)]
@@ -78,7 +78,7 @@ def _sliced(p: Partitioner, op: Op) -> Tile:
     return Tile(x, op.result.type, kept.with_partial(partial, hlo.ADD))
 
 
-def pad(p: Partitioner, op: Op) -> Results:
+def pad(p: Partitioner, op: Op) -> ResultTiles:
     layout = _common_layout(p, op)
     blocks = layout.local_shape(op.result.shape)
     filler = p.store.fetch(op.operands[1]).value
@@ -97,7 +97,7 @@ def pad(p: Partitioner, op: Op) -> Results:
     return [Tile(p.builder.pad(tile.value, filler, low, high, interior), op.result.type, layout)]
 
 
-def reverse(p: Partitioner, op: Op) -> Results:
+def reverse(p: Partitioner, op: Op) -> ResultTiles:
     layout = _common_layout(p, op)
     blocks = layout.local_shape(op.result.shape)
     turned = [dim for dim in op["dimensions"] if layout.dims[dim]]
@@ -109,7 +109,7 @@ def reverse(p: Partitioner, op: Op) -> Results:
     return p.emit(op, [tile], [layout])
 
 
-def concatenate(p: Partitioner, op: Op) -> Results:
+def concatenate(p: Partitioner, op: Op) -> ResultTiles:
     builder, dim = p.builder, op["dimension"]
     sources = [_source_of(p, operand, dim) for operand in op.operands]
     reads_in_place = tuple([source for source, _ in sources]) != op.operands

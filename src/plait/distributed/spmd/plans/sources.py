@@ -6,13 +6,13 @@ from plait.dialects import stablehlo as hlo
 from plait.distributed.spmd.builder import Tile
 from plait.distributed.spmd.division import keeping_whole
 from plait.distributed.spmd.layout import Layout, unused
-from plait.distributed.spmd.partitioner import Partitioner, Results
+from plait.distributed.spmd.partitioner import Partitioner, ResultTiles
 from plait.distributed.spmd.plans.by_rule import replicated, rule_of, run_locally
 from plait.ir import Dense, Op, Value
 from plait.ir.types import I64
 
 
-def constant(p: Partitioner, op: Op) -> Results:
+def constant(p: Partitioner, op: Op) -> ResultTiles:
     dense: Dense = op["value"]
     type = op.result.tensor
 
@@ -25,7 +25,7 @@ def constant(p: Partitioner, op: Op) -> Results:
     return [Tile(p.builder.apply(hlo.CONSTANT, value=dense), type, Layout.replicated(type))]
 
 
-def iota(p: Partitioner, op: Op) -> Results:
+def iota(p: Partitioner, op: Op) -> ResultTiles:
     builder, type, dim = p.builder, op.result.tensor, op["iota_dimension"]
 
     def count_from_offset(layout: Layout) -> Value:
@@ -39,8 +39,8 @@ def iota(p: Partitioner, op: Op) -> Results:
     return [count_from_offset]
 
 
-def broadcast_in_dim(p: Partitioner, op: Op) -> Results:
-    """New dimensions can be split as well as old ones."""
+def broadcast_in_dim(p: Partitioner, op: Op) -> ResultTiles:
+    """Partition a broadcast. New dimensions can be split as well as old ones."""
     if not op.operands[0].shape:
         scalar = p.store.fetch(op.operands[0]).value
         return [lambda layout: p.builder.spread(scalar, layout.local_shape(op.result.shape))]
@@ -49,8 +49,8 @@ def broadcast_in_dim(p: Partitioner, op: Op) -> Results:
     return run_locally(p, op, keeping_whole(rule, lambda index, _: index not in in_result))
 
 
-def random(p: Partitioner, op: Op) -> Results:
-    """Devices draw different numbers, so all take the first one's."""
+def random(p: Partitioner, op: Op) -> ResultTiles:
+    """Partition `rng`. Devices draw different numbers, so all take the first one's."""
     (tile,) = replicated(p, op)
     digits = unused(p.builder.held, p.builder.grid.size)
     value = p.builder.on_first_only(tile.value, digits, hlo.ADD)

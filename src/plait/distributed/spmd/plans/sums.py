@@ -9,7 +9,7 @@ from plait.dialects.sdy import FactorKind
 from plait.distributed.spmd.builder import Need, Tile
 from plait.distributed.spmd.division import Division, keeping_whole
 from plait.distributed.spmd.layout import Digits
-from plait.distributed.spmd.partitioner import Partitioner, Results
+from plait.distributed.spmd.partitioner import Partitioner, ResultTiles
 from plait.distributed.spmd.plans.by_rule import by_rule, rule_of, without_summed_padding
 from plait.interp import evaluate_op
 from plait.ir import Op, OpDef, Region, Trait, Value
@@ -25,7 +25,7 @@ def combiner_of(body: Region) -> OpDef | None:
     return op.kind if is_plain else None
 
 
-def linear(p: Partitioner, op: Op) -> Results:
+def linear(p: Partitioner, op: Op) -> ResultTiles:
     """The sum of two partial sums is a partial sum, and so is the transpose of one."""
     layout, *others = [p.store.layouts(value)[0] for value in op.operands]
     if layout.reducer is not hlo.ADD or any(other != layout for other in others):
@@ -35,7 +35,7 @@ def linear(p: Partitioner, op: Op) -> Results:
     return p.emit(op, [p.store.fetch(value, layout) for value in op.operands], [result])
 
 
-def reduce(p: Partitioner, op: Op) -> Results:
+def reduce(p: Partitioner, op: Op) -> ResultTiles:
     rule, reducer = rule_of(op), combiner_of(op.regions[0])
     if reducer is None and not _may_repeat_initial(p, op):
         rule = keeping_whole(rule, lambda _, factor: factor.kind is FactorKind.REDUCTION)
@@ -76,7 +76,7 @@ def _counted_once(
     return p.builder.on_first_only(local, digits, reducer)
 
 
-def _reduce_twice(p: Partitioner, op: Op, operands: list[Tile], division: Division) -> Results:
+def _reduce_twice(p: Partitioner, op: Op, operands: list[Tile], division: Division) -> ResultTiles:
     """Any other body, such as argmax's: reduce each tile, gather the outcomes and reduce those."""
     builder, count = p.builder, len(op.results)
     inputs, initials = operands[:count], [tile.value for tile in operands[count:]]

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy import FactorKind, ShardingRule
 from plait.distributed.sharding.rules import arithmetic
-from plait.distributed.sharding.rules.builder import RuleBuilder
+from plait.distributed.sharding.rules.builder import FactorRuleBuilder
 from plait.distributed.spmd.builder import DeviceBuilder, Tile
 from plait.distributed.spmd.division import keeping_whole
 from plait.distributed.spmd.halos import Windows, dilated, fetch_windows
 from plait.distributed.spmd.layout import Digits, Layout, count
-from plait.distributed.spmd.partitioner import Partitioner, Results
+from plait.distributed.spmd.partitioner import Partitioner, ResultTiles
 from plait.distributed.spmd.plans.shifts import aligned_rule, fetch_for_windows
 from plait.distributed.spmd.plans.sums import combiner_of
 from plait.index import ceil_div
@@ -79,7 +79,7 @@ def _already_applied(
     }
 
 
-def reduce_window(p: Partitioner, op: Op) -> Results:
+def reduce_window(p: Partitioner, op: Op) -> ResultTiles:
     names = "window_dimensions", "window_strides", "padding", "base_dilations", "window_dilations"
     slides = _slides(*[op[name] for name in names])
     shape, inputs = op.results[0].shape, len(op.results)
@@ -118,7 +118,7 @@ def _spatial_dimensions(op: Op) -> list[_Spatial]:
 def _convolution_rule(op: Op, spatial: list[_Spatial]) -> ShardingRule:
     """An image's dimension goes with the output's, or with the kernel's where that is longer, as
     it is in the convolution that gives a kernel's gradient."""
-    rule = RuleBuilder(op)
+    rule = FactorRuleBuilder(op)
     for (image, kernel, output, slide), turned in zip(spatial, op["window_reversal"], strict=True):
         outputs = op.result.shape[output]
         if outputs >= slide.size or turned:
@@ -131,7 +131,7 @@ def _convolution_rule(op: Op, spatial: list[_Spatial]) -> ShardingRule:
     return keeping_whole(rule.build(), lambda _, factor: factor.size == 1)
 
 
-def convolution(p: Partitioner, op: Op) -> Results:
+def convolution(p: Partitioner, op: Op) -> ResultTiles:
     spatial = _spatial_dimensions(op)
     rule = _convolution_rule(op, spatial)
     # Padding in the kernel would meet real elements of the image, and 0 * inf is not 0.
@@ -174,7 +174,7 @@ def _local_group_counts(
     }
 
 
-def select_and_scatter(p: Partitioner, op: Op) -> Results:
+def select_and_scatter(p: Partitioner, op: Op) -> ResultTiles:
     """Each device redoes every window that touches its tile, so nothing has to be sent back."""
     builder, reducer = p.builder, combiner_of(op.regions[1])
     names = "window_dimensions", "window_strides", "padding"
