@@ -24,10 +24,9 @@ def with_plait(text, inputs):
     compiled = plait.compile(plait.parse(text))
     timed = time_calls(lambda: compiled(*inputs), start)
 
-    from plait.driver.cpu import plan_kernels
-    from plait.runtime.program import Program
+    from plait.driver.cpu import cpu_image
 
-    return *timed, Program(*plan_kernels(plait.parse(text))).temporary_bytes
+    return *timed, cpu_image(plait.parse(text), frozenset()).memory.temporary_bytes
 
 
 def with_xla(text, inputs):

@@ -4,6 +4,7 @@ from . import collectives as collectives
 from . import nn as nn
 from . import numpy as numpy
 from . import random as random
+from .backend.codegen.object_code import cache_info as cache_info
 from .driver.compiler import compile as compile
 from .driver.hardware import evaluate as evaluate
 from .driver.hardware import verilog as verilog
@@ -36,7 +37,6 @@ from .interp.custom_calls import register_custom_call as register_custom_call
 from .ir import Module as Module
 from .numpy.evaluation import block as block
 from .report.explanation import explain as explain
-from .runtime.machine_code import cache_info as cache_info
 from .runtime.mpi import process_count as process_count
 from .runtime.mpi import process_index as process_index
 from .text import load as load

@@ -191,8 +191,13 @@ def _has_small_stack() -> bool:
 stack = _Stack()
 
 
-def on_large_stack(function: Callable[..., T], *arguments: Any) -> T:
-    """Call the function, in another thread if this one's stack is too small for native code."""
+def on_large_stack(
+    function: Callable[..., T], *arguments: Any, stop: Callable[[], None] = lambda: None
+) -> T:
+    """Call the function, in another thread if this one's stack is too small for native code.
+
+    That thread gets no signals, so after Ctrl-C `stop` is called, to ask it to finish early.
+    """
     if not stack.is_small:
         return function(*arguments)
     results: list[T] = []
@@ -214,6 +219,7 @@ def on_large_stack(function: Callable[..., T], *arguments: Any) -> T:
         running.acquire()
     finally:
         if not (results or errors):  # After Ctrl-C it must still finish with the caller's arrays.
+            stop()
             running.acquire()
     if errors:
         raise errors.pop()

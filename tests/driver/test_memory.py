@@ -7,10 +7,10 @@ import pytest
 
 import plait
 import plait.numpy as xp
+from plait.backend.cpu.assembly import assemble
 from plait.driver import cpu
 from plait.driver.cpu import plan_kernels
 from plait.driver.memory import compiled_peak, temporary_bytes
-from plait.runtime.program import Program
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
@@ -20,7 +20,9 @@ def test_temporary_bytes_are_those_that_a_program_allocates():
         return xp.sort(xp.tanh(x @ w) @ w + np.arange(64.0)) @ w, x
 
     module, plan = plan_kernels(plait.jit(network).lower(np.ones((32, 64)), np.ones((64, 64))))
-    assert temporary_bytes(plan) == Program(module, plan).temporary_bytes > 0
+    assert (
+        temporary_bytes(plan) == assemble(module, plan, frozenset(), 1).memory.temporary_bytes > 0
+    )
 
 
 @pytest.mark.parametrize("level", ["", "avx2"], ids=["host", "avx2"])

@@ -1,6 +1,5 @@
 """Buffers across loops and branches: what is reused in place, and what must not be."""
 
-import functools
 import itertools
 import signal
 import time
@@ -14,10 +13,10 @@ from support.processes import run_python, start_python
 
 import plait
 import plait.numpy as xp
+from plait.backend.control.assignment import assign_buffers
+from plait.backend.control.instructions import Copy, all_instructions
+from plait.backend.cpu import assembly
 from plait.driver.cpu import cpu_runner, plan_kernels
-from plait.runtime import assembly, dispatcher, program
-from plait.runtime.assignment import assign_buffers
-from plait.runtime.instructions import Copy
 
 ROWS = [whole_numbers(300, dtype=np.int32, seed=seed) for seed in range(3)]
 UPDATES = [
@@ -55,22 +54,13 @@ def test_loops_that_permute_share_and_update_their_state(picks):
             assert not any(np.shares_memory(*pair) for pair in itertools.product(results, given))
 
 
-def test_a_break_in_a_loop_does_not_repeat_the_library_call_before_it(monkeypatch):
-    def function(x):
-        return plait.while_loop(lambda x: x[0] < 9, lambda x: x + 1, xp.sort(x))
-
-    monkeypatch.setattr(dispatcher, "_CYCLES_BETWEEN_BREAKS", 1)
-    monkeypatch.setattr(program, "dispatcher", functools.cache(dispatcher.dispatcher.__wrapped__))
-    x = np.array([5, 0, 2])
-    assert cpu_runner(plait.jit(function).lower(x), frozenset())((x,))[0].tolist() == [9, 11, 14]
-
-
 def test_a_scan_copies_nothing_on_each_trip():
     def function(xs):
         return plait.scan(lambda total, x: (total + x, total), xp.zeros_like(xs[0]), xs)[1]
 
     plan = plan_kernels(plait.jit(function).lower(whole_numbers(900, 500)))[1]
-    assert not any(isinstance(step, Copy) for step in assign_buffers(plan, frozenset())[0])
+    body, _ = assign_buffers(plan, frozenset())
+    assert not any(isinstance(step, Copy) for step in all_instructions(body))
 
 
 def test_a_donated_argument_becomes_the_result():
@@ -128,7 +118,7 @@ def test_ctrl_c_stops_a_kernel_that_would_run_for_hours():
 
 
 def test_a_kernel_that_is_launched_in_parts_does_each_task_once(monkeypatch):
-    monkeypatch.setattr(assembly, "_LAUNCH_LIMIT_CYCLES", 3000)
+    monkeypatch.setattr(assembly, "_BATCH_CYCLES", 3000)
     assert_matches_numpy(lambda m, x: (x @ x.T, x.sum(0), x * 3), whole_numbers(301, 403))
 
 

@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 from support.kernels import lowered
 
-from plait.driver.cpu import plan_kernels
+from plait.driver.cpu import cpu_image
 from plait.runtime import program
 
 
@@ -28,13 +28,13 @@ def assert_matches_within_fences(function, *arrays):
     """The results are exactly NumPy's, and nothing outside them or the arguments is touched."""
     expected = function(np, *arrays)
     expected = expected if isinstance(expected, tuple) else (expected,)
-    module, plan = plan_kernels(lowered(function, *arrays))
+    image = cpu_image(lowered(function, *arrays), frozenset())
     for at_end in (True, False):
         arguments = tuple(fenced(x.shape, x.dtype, at_end) for x in arrays)
         for argument, x in zip(arguments, arrays, strict=True):
             argument[...] = x
         maker = functools.partial(functools.partial, fenced, at_end=at_end)
         with mock.patch.object(program, "_maker", maker):
-            results = program.Program(module, plan)(arguments)
+            results = program.CpuProgram(image)(arguments)
         for got, want in zip(results, expected, strict=True):
             np.testing.assert_array_equal(got, want, strict=True)

@@ -7,14 +7,21 @@ import pytest
 from support.fake_cupy import FakeCupy
 from support.fake_libraries import FakeLibrary
 
+from plait.backend.cuda import assembly
 from plait.errors import PlaitError
 from plait.frontend.lazy.programs import program_for
 from plait.numpy.devices import default_device
-from plait.runtime.cuda import device, kernels, nvidia
+from plait.runtime.cuda import device, nvidia
 
 
 def forget_the_gpu():
-    for cached in (device.gpu, kernels.kernel_text, default_device, program_for):
+    for cached in (
+        device.gpu,
+        assembly.kernel_text,
+        assembly.compiled,
+        default_device,
+        program_for,
+    ):
         cached.cache_clear()
 
 
@@ -25,7 +32,7 @@ def emulated_gpu(**options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "cupy", fake)
         patch.setattr(nvidia, "load", lambda name: FakeLibrary(fake, name))
-        patch.setattr(kernels, "ptx", lambda text, architecture: text)
+        patch.setattr(assembly, "ptx", lambda text, architecture: text)
         patch.setenv("PLAIT_CACHE_DIR", "")
         forget_the_gpu()
         try:

@@ -1,5 +1,6 @@
 """Turns a module for one device into code and instructions that `runtime` can load.
 
 `kernel` fuses ops into loop nests. `cpu` and `cuda` schedule those nests and write them as LLVM IR,
-with what they share in `codegen`.
+with what they share in `codegen`. `control` puts the values in buffers, and keeps the loops and
+branches around the kernels. The result is an `image`, whose words `abi` lays out.
 """

@@ -5,8 +5,11 @@ from __future__ import annotations
 from functools import partial
 
 from plait.backend.codegen.elements import can_lower
+from plait.backend.codegen.object_code import compiling
 from plait.backend.codegen.target import host_target
+from plait.backend.cpu.assembly import assemble
 from plait.backend.cpu.layouts import fit_to_caches
+from plait.backend.image import Image
 from plait.backend.kernel.costs import Machine
 from plait.backend.kernel.fusion import fuse
 from plait.backend.kernel.grouping import group_sums
@@ -20,8 +23,8 @@ from plait.opt.expand.library_calls import expand_library_calls
 from plait.opt.tensor import optimise
 from plait.opt.tuples import flatten_tuples
 from plait.opt.unroll import unroll_short_loops
-from plait.runtime.machine_code import compiling
-from plait.runtime.program import Program
+from plait.runtime.program import CpuProgram
+from plait.runtime.threads import thread_count
 from plait.system import cache_bytes, collector_paused
 
 PASSES: dict[str, Pass] = {
@@ -45,7 +48,11 @@ def plan_kernels(module: Module) -> tuple[Module, Plan]:
     return module, fit_to_caches(fuse(module.entry().body, can_lower, machine), target)
 
 
-def cpu_runner(module: Module, donated: frozenset[int]) -> Runner:
-    """The runner takes and gives tensors only, with tuples flattened and tokens left out."""
+def cpu_image(module: Module, donated: frozenset[int]) -> Image:
+    """The compiled entry. It takes and gives tensors only: tuples are flattened, tokens dropped."""
     with compiling, collector_paused():
-        return Program(*plan_kernels(module), donated).__call__
+        return assemble(*plan_kernels(module), donated, thread_count())
+
+
+def cpu_runner(module: Module, donated: frozenset[int]) -> Runner:
+    return CpuProgram(cpu_image(module, donated)).__call__

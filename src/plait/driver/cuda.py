@@ -6,6 +6,8 @@ import os
 from functools import partial
 
 from plait.backend.codegen.elements import can_lower
+from plait.backend.codegen.object_code import compiling
+from plait.backend.cuda.assembly import architecture_of, assemble
 from plait.backend.cuda.launches import arrange_launches
 from plait.backend.cuda.preparation import expand_library_calls, prepare_for_gpu
 from plait.backend.cuda.products import Float32
@@ -21,8 +23,7 @@ from plait.errors import PlaitValueError
 from plait.ir import Module
 from plait.runtime.cuda.device import Gpu, gpu
 from plait.runtime.cuda.library import warn_of
-from plait.runtime.cuda.program import Program
-from plait.runtime.machine_code import compiling
+from plait.runtime.cuda.program import GpuProgram
 from plait.system import collector_paused
 
 PASSES: dict[str, Pass] = {
@@ -50,10 +51,11 @@ def cuda_runner(module: Module, donated: frozenset[int]) -> Runner:
     with compiling, collector_paused():
         module, plan = plan_kernels(module, _float32_products(device))
         for op, problem in serial_work(plan):
-            warn_of(op, f"{problem}, which the cpu back end would do much faster")
+            warn_of(op.location, f"{problem}, which the cpu back end would do much faster")
+        image = assemble(module, plan, donated, architecture_of(device.capability))
     # The GPU's lock comes first, as it does when a program's custom call compiles something.
     with device.active(), compiling, collector_paused():
-        return Program(device, module, plan, donated).__call__
+        return GpuProgram(device, image).__call__
 
 
 def _float32_products(device: Gpu) -> Float32:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+from plait.backend.codegen.object_code import compiling
+from plait.backend.control.buffer_plan import plan_buffers
+from plait.backend.cpu.library import scratch_bytes
 from plait.backend.kernel.plan import Plan
 from plait.dialects import stablehlo as hlo
 from plait.distributed.spmd.memory import bytes_of
@@ -14,9 +17,6 @@ from plait.driver.cpu import plan_kernels
 from plait.driver.sharded import is_one_devices_work, piece_module
 from plait.ir import Module, Op, Region, Value
 from plait.ir.equivalence import region_key
-from plait.runtime import arena
-from plait.runtime.assignment import assign_buffers
-from plait.runtime.machine_code import compiling
 
 # Gives the temporary bytes of a piece. It is also told the loops that the piece is in.
 PieceMeter = Callable[[Module, tuple[Op, ...]], int]
@@ -83,10 +83,7 @@ def _own_results(loop: Op, script: Script) -> tuple[Value, ...]:
 
 def temporary_bytes(plan: Plan) -> int:
     """The size of the arena that holds all but a plan's arguments, constants and results."""
-    instructions, results = assign_buffers(plan, frozenset())
-    used = {buffer.root for instruction in instructions for buffer in instruction.buffers}
-    given = {b for b in used if b.argument is not None or b.constant is not None}
-    return arena.pack(instructions, given | {buffer.root for buffer in results})[1]
+    return plan_buffers(plan, frozenset(), scratch_bytes).temporary_bytes
 
 
 def peak_over(uses: Sequence[Use], results: Iterable[Value], size: Callable[[Value], int]) -> int:

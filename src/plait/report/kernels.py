@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from plait.backend.codegen.object_code import compiling
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import Apply, BufferId, Effect, Kernel, Load, Node, Reduce, Store
 from plait.backend.kernel.plan import Control, Launch, Library, Plan, reads
@@ -18,7 +19,6 @@ from plait.opt.tensor.loops import trip_count
 from plait.report import schema
 from plait.report.communication import runs_inside
 from plait.report.places import Places, op_name
-from plait.runtime.machine_code import compiling
 
 _NOT_ARITHMETIC = (hlo.SELECT, hlo.CONVERT, hlo.BITCAST_CONVERT, hlo.REAL, hlo.IMAG, hlo.COMPLEX)
 _LIBRARY_REASON = "NumPy, SciPy or a custom call computes it, outside any kernel"

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from plait.backend.codegen.object_code import compiling
+from plait.backend.cpu.assembly import assemble
 from plait.backend.kernel.plan import Launch, Library, Plan, reads
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
@@ -19,8 +21,8 @@ from plait.ir.types import F32
 from plait.report import schema
 from plait.report.kernels import Work
 from plait.runtime import buffers
-from plait.runtime.machine_code import compiling
-from plait.runtime.program import Program
+from plait.runtime.program import CpuProgram
+from plait.runtime.threads import thread_count
 
 _FEWEST_RUNS = 3
 _LEAST_SECONDS = 0.01
@@ -51,8 +53,9 @@ def add_times(kernels: Sequence[schema.Kernel], work: Sequence[Work]) -> None:
 def _time_alone(step: Launch | Library, module: Module) -> float:
     inputs = dict.fromkeys(reads(step))
     outputs = step.makes if isinstance(step, Launch) else step.op.results
+    plan = Plan(Region(inputs, (), outputs), (step,), ())
     with compiling:
-        program = Program(module, Plan(Region(inputs, (), outputs), (step,), ()))
+        program = CpuProgram(assemble(module, plan, frozenset(), thread_count()))
     return _best_time(program, tuple([_sample(value.tensor) for value in inputs]))
 
 

@@ -1,8 +1,6 @@
-"""What runs compiled programs. Start at `program`.
+"""Loads the images that the back end makes, and runs them. Start at `program`.
 
-- A plan becomes `instructions` on buffers in `assignment`, and `arena` lays out its temporaries.
-- `assembly` compiles the kernels, and `whole_loops`, through `machine_code` and `code_cache`. It
-  writes the words that the `dispatcher` runs, on the `threads` and in recycled `buffers`.
-- `library` runs the ops that have no kernel, and `cuda` runs the same instructions on a GPU.
+- `machine_code` links an image's functions, which run on the `threads` and in recycled `buffers`.
+- `library` runs the ops for which a program calls Python, and `cuda` runs a GPU's images.
 - `sharded_program` and `pipeline` run several programs together, over `collectives` and `mpi`.
 """

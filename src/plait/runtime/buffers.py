@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from plait.backend.abi import ALIGNMENT
 from plait.errors import OutOfMemoryError
 from plait.index import ceil_div
 from plait.system import memory_bytes
 
-ALIGNMENT = 64
 _SMALL_BYTES = 16 << 10  # Below this, NumPy's allocator is quicker and alignment matters little.
 
 Block = tuple[NDArray[np.uint8], int]  # The memory, and its first aligned address.

@@ -1,7 +1,8 @@
-"""A compiled function, ready to run on NumPy arrays. Any number of threads may call it at once."""
+"""Loads an image, and runs it on NumPy arrays. Any number of threads may do that at once."""
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import operator
@@ -11,83 +12,89 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.backend.kernel.plan import Plan
+from plait.backend.abi import ALIGNMENT, MOST_STACK_SLOTS, NO_ARENA, FrameWord
+from plait.backend.codegen.target import host_target
+from plait.backend.image import Image
 from plait.errors import PlaitError
 from plait.index import ceil_div
-from plait.ir import Module
-from plait.runtime import arena, buffers
-from plait.runtime.assembly import Assembly
-from plait.runtime.assignment import assign_buffers
-from plait.runtime.dispatcher import HEADER_WORDS, MOST_STACK_SLOTS, NO_ARENA, dispatcher
-from plait.runtime.instructions import Call
-from plait.runtime.library import LibraryCall, with_scratch
+from plait.ir import TensorType
+from plait.runtime import buffers
+from plait.runtime.library.calls import LoadedCall, tensor_type
+from plait.runtime.machine_code import link
+from plait.runtime.threads import start_pool, thread_count
 from plait.system import on_large_stack, stack
+
+Arrays = tuple[Any, ...]
 
 _BYTE = np.dtype(np.uint8)
 _LEAST_RECYCLED_RESULT = 120 << 10  # Bytes. The C library recycles smaller blocks more quickly.
+_Dispatch = ctypes.PYFUNCTYPE(None, ctypes.c_int64, ctypes.py_object)
+
+_interrupted: set[int] = set()  # The `id` of the arrays of each run whose caller had a Ctrl-C.
 
 
-class Program:
-    """Each call has its own arrays: the arguments, the constants, the new results and the arena."""
+def can_load(image: Image) -> bool:
+    """Whether the image was compiled for this processor and this number of threads."""
+    return (image.target, image.threads) == (host_target().identity, thread_count())
 
-    def __init__(self, module: Module, plan: Plan, donated: frozenset[int] = frozenset()) -> None:
-        instructions, results = assign_buffers(plan, donated)
-        instructions = list(map(with_scratch, instructions))
-        used = dict.fromkeys(b.root for instruction in instructions for b in instruction.buffers)
-        slots = {buffer: number for number, buffer in enumerate(used)}
-        self._location = module.entry().location
-        has_calls = any(isinstance(instruction, Call) for instruction in instructions)
 
-        types = [value.tensor for value in plan.region.results]
-        # A result that lies in a donated argument is a view of it.
-        self._reused = {
-            n: (b.argument, types[n]) for n, b in enumerate(results) if b.argument is not None
-        }
-        fresh = {b.root: types[n] for n, b in enumerate(results) if n not in self._reused}
-        constants = [buffer for buffer in used if buffer.constant is not None]
-        self._constants = tuple([buffer.constant for buffer in constants])
+class CpuProgram:
+    """Call it with a tuple of arguments. Each run has its own results, arena and frame."""
 
-        first = len(plan.region.arguments)
-        homes = {buffer: buffer.argument for buffer in used if buffer.argument is not None}
-        homes |= {buffer: first + n for n, buffer in enumerate([*constants, *fresh])}
-        offsets, self.temporary_bytes = arena.pack(instructions, homes)
-        frame = ceil_div(8 * len(used), buffers.ALIGNMENT) * buffers.ALIGNMENT
-        self._makers = [_maker(t.shape, t.element.dtype) for t in fresh.values()]
-        self._count, self._arena = len(fresh), NO_ARENA
-        if offsets or has_calls or len(used) > MOST_STACK_SLOTS:
-            self._arena = first + len(constants) + len(fresh)
-            nbytes = frame + self.temporary_bytes
+    def __init__(self, image: Image) -> None:
+        self.image, memory = image, image.memory
+        self._location, self._constants = image.location, memory.constants
+
+        results = [(tensor_type(spec), argument) for spec, argument in memory.results]
+        self._reused = {n: (at, type) for n, (type, at) in enumerate(results) if at is not None}
+        self._makers = [_maker(t.shape, t.element.dtype) for t, at in results if at is None]
+        self._count = len(self._makers)
+
+        # The frame lies at the arena's start, or on the stack if nothing else needs an arena.
+        arena = memory.arguments + len(memory.constants) + self._count
+        frame = ceil_div(8 * (FrameWord.END + len(memory.slots)), ALIGNMENT) * ALIGNMENT
+        slots = [(block, offset + frame * (block == arena)) for block, offset in memory.slots]
+        if image.calls or len(slots) > MOST_STACK_SLOTS or any(n == arena for n, _ in slots):
+            nbytes = frame + memory.temporary_bytes
             self._makers.append(functools.partial(buffers.empty, (nbytes,), _BYTE))
+        else:
+            arena = NO_ARENA
 
-        words = [len(used), self._arena]
-        for b in used:
-            words += (homes[b], 0) if b in homes else (self._arena, frame + offsets[b])
-        self._assembly = Assembly(instructions, slots, HEADER_WORDS + 2 * len(used))
-        self._words = np.array(words + self._assembly.words, np.int64)
-        self._address, self._end = self._words.ctypes.data, len(self._words)
-        self._dispatch = dispatcher()[0]
-        self._calls = {
-            word: LibraryCall(call, slots, module) for word, call in self._assembly.calls.items()
-        }
+        self._code = list(map(link, (*image.functions, image.dispatcher)))
+        self._dispatch = _Dispatch(self._code[-1].address)
+        launches = image.words.tolist()
+        for word, number in image.function_relocations:
+            launches[word] = self._code[number].address
+        self._calls = [functools.partial(_make_call, LoadedCall(call)) for call in image.calls]
+        for word, number in image.call_relocations:
+            launches[word] = id(self._calls[number])
+        pool = start_pool(*image.pool) if image.pool else None
+        header = [len(slots), arena, id(_poll), *((pool.share, pool.memory) if pool else (0, 0))]
+        self._words = np.array([*header, *(x for slot in slots for x in slot), *launches], np.int64)
+        self._address = self._words.ctypes.data
 
-    def __call__(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    def __call__(self, arguments: Arrays) -> Arrays:
         try:
             made = tuple(map(operator.call, self._makers))
         except PlaitError as error:
             raise error.at(self._location) from None
-        arrays = arguments + self._constants + made
-        dispatch = self._dispatch
         if stack.is_small:
-            dispatch = functools.partial(on_large_stack, dispatch)
-        word = dispatch(self._address, arrays, 0)
-        while word != self._end:
-            if call := self._calls.get(word):
-                on_large_stack(call, arrays[self._arena], arrays)
-            word = dispatch(self._address, arrays, abs(word))
+            self._dispatch_elsewhere(arguments + self._constants + made)
+        else:
+            self._dispatch(self._address, arguments + self._constants + made)
         results = made[: self._count]
         return self._with_reused(results, arguments) if self._reused else results
 
-    def _with_reused(self, made: tuple[Any, ...], arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _dispatch_elsewhere(self, arrays: Arrays) -> None:
+        """Runs in a thread with a large stack. Signals come to this one, which passes them on."""
+        try:
+            stop = functools.partial(_interrupted.add, id(arrays))
+            on_large_stack(self._dispatch, self._address, arrays, stop=stop)
+        finally:
+            _interrupted.discard(id(arrays))
+
+    def _with_reused(self, made: Arrays, arguments: Arrays) -> Arrays:
+        """A result that lies in a donated argument is a view of it."""
         results = list(made)
         for position, (argument, type) in self._reused.items():
             array = arguments[argument]
@@ -97,6 +104,28 @@ class Program:
         return tuple(results)
 
 
+def _poll(arrays: Arrays) -> None:
+    """Is called now and then by a long run. Entering any function runs Python's signal handlers."""
+    if id(arrays) in _interrupted:
+        raise KeyboardInterrupt
+
+
+def _make_call(call: LoadedCall, arrays: Arrays) -> None:
+    """Runs a host call on its slots, whose addresses are in the frame at the start of the arena."""
+    _poll(arrays)
+    frame = arrays[-1].data
+    addresses = frame[8 * FrameWord.END : len(frame) // 8 * 8].cast("q")
+    places = zip(call.slots, call.types, strict=True)
+    call(*[_borrowed(addresses[slot], type, arrays) for slot, type in places])
+
+
 def _maker(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], NDArray[Any]]:
     is_small = math.prod(shape) * dtype.itemsize < _LEAST_RECYCLED_RESULT
     return functools.partial(np.empty if is_small else buffers.empty, shape, dtype)
+
+
+def _borrowed(address: int, type: TensorType, owners: object) -> NDArray[Any]:
+    """The tensor at an address inside one of `owners`, all of which it keeps alive."""
+    memory: Any = (ctypes.c_char * type.nbytes).from_address(address)
+    memory.owners = owners
+    return np.ndarray(type.shape, type.element.dtype, memory)

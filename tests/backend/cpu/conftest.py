@@ -1,7 +1,7 @@
 import pytest
 
-from plait.backend.cpu import schedule
-from plait.runtime import assembly
+from plait.backend.cpu import assembly, schedule
+from plait.driver import cpu
 
 
 @pytest.fixture
@@ -43,6 +43,7 @@ def cut_for_threads(override):
     """Cuts kernels as for so many threads, and has each task run by a call of its own."""
 
     def cut(count):
-        override(assembly, thread_count=lambda: count, _LEAST_SHARED_CYCLES=0, _grain=lambda _: 1)
+        override(cpu, thread_count=lambda: count)
+        override(assembly, _LEAST_SHARED_CYCLES=0, _grain=lambda *_: 1)
 
     return cut

@@ -6,8 +6,8 @@ import pytest
 from support.fences import assert_matches_within_fences
 from support.kernels import whole_numbers
 
+from plait.backend.control.instructions import KernelCall
 from plait.backend.cpu import memory, nest, schedule
-from plait.runtime.instructions import Segment
 
 DTYPES = [np.int8, np.int16, np.float16, ml_dtypes.bfloat16, np.float32, np.int64, np.complex128]
 
@@ -41,7 +41,7 @@ def assert_reads_fields(step, fields, count, dtype, view=lambda m, x: x):
 @pytest.mark.parametrize(("step", "fields"), [(2, (0,)), (3, (0, 1, 2)), (4, (0, 2))])
 @pytest.mark.parametrize("is_masked", [False, True])
 def test_short_records_are_shuffled_apart(step, fields, dtype, is_masked, reads, override):
-    override(Segment, is_in_place=lambda _: is_masked)
+    override(KernelCall, is_in_place=lambda _: is_masked)
     assert_reads_fields(step, fields, 131, dtype)
     assert (step, fields, False) in reads()
     assert {(read[0], read[2]) for read in reads()} == {(step, False), (step, is_masked)}

@@ -15,16 +15,15 @@ from plait.backend.cuda.matrix import tiles
 from plait.backend.cuda.products import Float32
 from plait.backend.cuda.unit import AMPERE, HOPPER
 from plait.driver import cuda
-from plait.runtime.cuda import kernels
 from plait.runtime.cuda.device import gpu
 
 
 @pytest.fixture(autouse=True, params=[AMPERE, HOPPER])
 def architecture(request, any_gpu, monkeypatch):
     """Hopper runs Ampere's instructions too."""
-    if request.param == HOPPER and kernels.architecture_of(gpu()) != HOPPER:
+    if request.param == HOPPER and cuda.architecture_of(gpu().capability) != HOPPER:
         pytest.skip("needs an H100 or an H200")
-    monkeypatch.setattr(kernels, "architecture_of", lambda gpu: request.param)
+    monkeypatch.setattr(cuda, "architecture_of", lambda capability: request.param)
     monkeypatch.setattr(cuda, "_float32_products", lambda gpu: Float32.KERNEL)
     monkeypatch.setattr(products, "beats_cublas", lambda shape: min(shape[1:]) >= 24)
     return request.param

@@ -9,12 +9,12 @@ from support.fake_cupy import Array as ForeignArray
 
 import plait
 import plait.numpy as xp
+from plait.backend.codegen.object_code import compiling
 from plait.driver import cuda
 from plait.frontend.lazy import cuts
 from plait.frontend.lazy.nodes import concrete
 from plait.runtime.cuda.arrays import DeviceArray
 from plait.runtime.cuda.device import gpu
-from plait.runtime.machine_code import compiling
 
 X = np.arange(48.0).reshape(6, 8)
 

@@ -30,6 +30,7 @@ class Source(NamedTuple):
     text: str
     symbol: str
     optimise: bool = False  # Kernels are written already tuned, so LLVM's IR passes are optional.
+    imports: tuple[str, ...] = ()  # As in `ObjectCode`.
 
 
 def object_files(sources: Iterable[Source], target: Target) -> list[bytes]:

@@ -44,6 +44,11 @@ class Target:
         switches = [f"+{f}" for f in self.features] + [f"-{f}" for f in self.missing]
         return ",".join(sorted(switches))
 
+    @property
+    def identity(self) -> str:
+        """A text that is equal for two targets if they run the same machine code."""
+        return f"{self.triple} {self.cpu} {self.feature_text}"
+
 
 def host_target() -> Target:
     """This machine's processor, or the older kind that PLAIT_CPU names."""

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from plait.backend.codegen.target import Target
 from plait.backend.cpu.unit import KernelCode, KernelText
-from plait.backend.kernel.nodes import TRUE, Kernel, Load, loops_over, write
 from plait.index import ceil_div
-from plait.ir.types import U8
 
 _BLOCK_BYTES = 1 << 14
 
@@ -19,9 +17,3 @@ def copy_kernel(nbytes: int, target: Target) -> KernelText:
     ends = [code.offset(code.buffer(number), start) for number in (0, 1)]
     code.call("llvm.memcpy.p0.p0.i64", [*ends, stop - start, code.constant(0, "i1")], "void")
     return code.done(ceil_div(nbytes, _BLOCK_BYTES), nbytes / 16)
-
-
-def copy_nest(nbytes: int) -> Kernel:
-    """As a loop, for a copy too small to be worth a call."""
-    loops, (byte,) = loops_over([nbytes])
-    return Kernel(loops, (write(0, byte, Load(U8, 1, byte, TRUE)),))

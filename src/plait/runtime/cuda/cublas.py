@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from plait.ir import Op
 from plait.ir.types import C128, F32, F64
 from plait.runtime.cuda.device import Enqueue, Gpu
 from plait.runtime.cuda.nvidia import DATA_TYPES, Library
+from plait.runtime.library.calls import LoadedCall
 
 # The values of `cublasComputeType_t`, `cublasGemmAlgo_t` and `cublasMath_t`.
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32F_FAST_TF32 = 68, 70, 77
@@ -21,26 +21,29 @@ _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 _WORKSPACE_BYTES = 32 << 20  # What cuBLAS's manual advises for Hopper.
 
 
-def product(gpu: Gpu, op: Op, slots: Sequence[int]) -> Enqueue:
+def product(gpu: Gpu, call: LoadedCall) -> Enqueue:
     """cuBLAS reads matrices by columns, so it is asked for the transpose: `rhs.T @ lhs.T`."""
-    (lhs, rhs), (is_lhs_turned, is_rhs_turned) = op.operands, op["transposed"]
-    count, rows, columns = op.result.shape
-    depth, result = lhs.shape[1 if is_lhs_turned else 2], op.result.tensor.element
+    (lhs, rhs, product), (is_lhs_transposed, is_rhs_transposed) = (
+        call.types,
+        call.options["transposed"],
+    )
+    count, rows, columns = product.shape
+    depth, result = lhs.shape[1 if is_lhs_transposed else 2], product.element
     summed_in = F32 if result.is_narrow_float else result
     one, zero = (np.array(number, summed_in.dtype).tobytes() for number in (1, 0))
-    single = _COMPUTE_32F_FAST_TF32 if op["tf32"] else _COMPUTE_32F
+    single = _COMPUTE_32F_FAST_TF32 if call.options["tf32"] else _COMPUTE_32F
     compute_type = _COMPUTE_64F if result in (F64, C128) else single
     # The type, the length of a row and the size of each matrix.
     lhs_form, rhs_form, result_form = (
-        (DATA_TYPES[x.tensor.element], x.shape[2], c_longlong(x.shape[1] * x.shape[2]))
-        for x in (lhs, rhs, op.result)
+        (DATA_TYPES[x.element], x.shape[2], c_longlong(x.shape[1] * x.shape[2]))
+        for x in (lhs, rhs, product)
     )
-    library, (left, right, out) = cublas(gpu), slots
+    library, (left, right, out) = cublas(gpu), call.slots
 
     def multiply(frame: Sequence[int], stream: Any) -> None:
         library.on(stream).call(
             "cublasGemmStridedBatchedEx",
-            *(is_rhs_turned, is_lhs_turned, columns, rows, depth),
+            *(is_rhs_transposed, is_lhs_transposed, columns, rows, depth),
             *(one, c_void_p(frame[right]), *rhs_form, c_void_p(frame[left]), *lhs_form),
             *(zero, c_void_p(frame[out]), *result_form),
             *(count, compute_type, _DEFAULT_ALGORITHM),

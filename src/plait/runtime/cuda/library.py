@@ -3,63 +3,58 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from plait.backend.cuda.ops import ARGSORT, SOLVER
-from plait.dialects import stablehlo as hlo
-from plait.interp import evaluate_op
-from plait.ir import Module, Op, OpDef
+from plait.errors import Location
 from plait.runtime.cuda import solvers
 from plait.runtime.cuda.device import Gpu
+from plait.runtime.library.calls import LoadedCall
 
 # Runs an op on the addresses of its inputs and then its results.
-LibraryCall = Callable[[Sequence[int]], None]
+GpuRoutine = Callable[[Sequence[int]], None]
 
 
-def library_call(gpu: Gpu, op: Op, module: Module) -> LibraryCall:
-    if op.kind is SOLVER:
-        return lambda addresses: solvers.solve(gpu, op, addresses)
-    if op.kind in _ROUTINES and op.operands[0].tensor.size:
-        return lambda addresses: _on_gpu(gpu, op, addresses)
-    name = op.attributes.get("call_target_name", op.kind.name)
+def library_routine(gpu: Gpu, call: LoadedCall) -> GpuRoutine:
+    if call.name == "cuda.solver":
+        return lambda addresses: solvers.solve(gpu, call, addresses)
+    if not call.is_interpreted:
+        return lambda addresses: _on_gpu(gpu, call, addresses)
+    name = call.options.get("call_target_name", call.name)
     if not name.startswith("check."):
-        warn_of(op, f"{name} has no GPU form, so its operands go to the host and back")
-    return lambda addresses: _on_host(gpu, op, module, addresses)
+        warn_of(call.location, f"{name} has no GPU form, so its operands go to the host and back")
+    return lambda addresses: _on_host(gpu, call, addresses)
 
 
-def warn_of(op: Op, problem: str) -> None:
+def warn_of(location: Location | None, problem: str) -> None:
     """Tell the user that an op will be slow, and where it is."""
-    warnings.warn(f"{op.location}: {problem}" if op.location else problem, RuntimeWarning, 2)
+    warnings.warn(f"{location}: {problem}" if location else problem, RuntimeWarning, 2)
 
 
-def _on_gpu(gpu: Gpu, op: Op, addresses: Sequence[int]) -> None:
+def _on_gpu(gpu: Gpu, call: LoadedCall, addresses: Sequence[int]) -> None:
     x, result = [
-        gpu.view(address, value.shape, value.tensor.element.dtype, None)
-        for address, value in zip(addresses, (op.operands[0], op.result), strict=True)
+        gpu.view(address, type.shape, type.element.dtype, None)
+        for address, type in zip(addresses, call.types, strict=True)
     ]
-    result[...] = _ROUTINES[op.kind](gpu.cupy, op, x)
+    result[...] = _ROUTINES[call.name](gpu.cupy, call.options, x)
 
 
-def _on_host(gpu: Gpu, op: Op, module: Module, addresses: Sequence[int]) -> None:
-    operands = [
-        gpu.read(address, np.empty(x.shape, x.tensor.element.dtype))
-        for address, x in zip(addresses, op.inputs(), strict=False)
-    ]
-    results = zip(op.results, evaluate_op(op, operands, module), strict=True)
-    for address, (value, result) in zip(addresses[len(operands) :], results, strict=True):
-        gpu.write(address, np.asarray(result, value.tensor.element.dtype, order="C"))
+def _on_host(gpu: Gpu, call: LoadedCall, addresses: Sequence[int]) -> None:
+    places = list(zip(addresses, call.types, strict=True))
+    inputs = [gpu.read(at, np.empty(t.shape, t.element.dtype)) for at, t in places[: call.inputs]]
+    for (address, type), result in zip(places[call.inputs :], call.interpret(inputs), strict=True):
+        gpu.write(address, np.asarray(result, type.element.dtype, order="C"))
 
 
-def _fft(cupy: Any, op: Op, x: Any) -> Any:
-    fft, lengths = cupy.fft, op["fft_length"]
+def _fft(cupy: Any, options: Mapping[str, Any], x: Any) -> Any:
+    fft, lengths = cupy.fft, options["fft_length"]
     routines = {"FFT": fft.fftn, "IFFT": fft.ifftn, "RFFT": fft.rfftn, "IRFFT": fft.irfftn}
-    return routines[op["fft_type"]](x, lengths, tuple(range(-len(lengths), 0)))
+    return routines[options["fft_type"]](x, lengths, tuple(range(-len(lengths), 0)))
 
 
-_ROUTINES: dict[OpDef, Callable[[Any, Op, Any], Any]] = {
-    ARGSORT: lambda cupy, op, x: cupy.argsort(x, kind="stable"),
-    hlo.FFT: _fft,
+_ROUTINES: dict[str, Callable[[Any, Mapping[str, Any], Any], Any]] = {
+    "cuda.argsort": lambda cupy, options, x: cupy.argsort(x, kind="stable"),
+    "stablehlo.fft": _fft,
 }

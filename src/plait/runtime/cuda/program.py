@@ -1,38 +1,36 @@
-"""A compiled function on the GPU. A call returns as soon as its work is queued."""
+"""Loads a GPU image, and runs it. A call returns as soon as its work is queued."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.backend.cuda import bitonic
-from plait.backend.cuda.ops import ARGSORT, COUNTDOWN, GEMM
-from plait.backend.cuda.sequences import emit_sequence
-from plait.backend.kernel.plan import Plan
+from plait.backend.image import (
+    GpuBlock,
+    GpuBranch,
+    GpuCopy,
+    GpuImage,
+    GpuInstruction,
+    GpuLaunch,
+    GpuLoop,
+    GpuSwap,
+    HostCall,
+)
 from plait.checks.failures import unsettled
 from plait.errors import PlaitError
-from plait.ir import Module
-from plait.runtime import arena
-from plait.runtime.assignment import assign_buffers
 from plait.runtime.cuda import cublas
 from plait.runtime.cuda.arguments import MOST_PACKED_BYTES, Packed
 from plait.runtime.cuda.arrays import DeviceArray, upload
 from plait.runtime.cuda.batches import Batch
 from plait.runtime.cuda.device import Enqueue, Gpu
-from plait.runtime.cuda.kernels import kernel_launcher, launcher
-from plait.runtime.cuda.library import library_call
-from plait.runtime.cuda.merging import Merged, merge_small
-from plait.runtime.instructions import Call, Copy, Instruction, Jump, Label, Run, Swap, Switch
+from plait.runtime.cuda.kernels import launcher
+from plait.runtime.cuda.library import library_routine
+from plait.runtime.library.calls import LoadedCall, tensor_type
 
-
-class _Countdown(NamedTuple):
-    """A loop's test, where its trips are known."""
-
-    trips: int
-    done: Label
+Action = Callable[[list[int]], None]  # Runs instructions, given the address in each slot.
 
 
 class _Layout(NamedTuple):
@@ -46,78 +44,105 @@ class _Layout(NamedTuple):
     places: list[tuple[int, int]]
 
 
-class Program:
+class GpuProgram:
     """It takes arrays on either side, and gives `DeviceArray`s."""
 
-    def __init__(self, gpu: Gpu, module: Module, plan: Plan, donated: frozenset[int]) -> None:
-        instructions, results = assign_buffers(plan, donated)
-        self._gpu, self._location, self._donated = gpu, module.entry().location, donated
-        used = dict.fromkeys(b.root for instruction in instructions for b in instruction.buffers)
-        self._slots = {buffer: number for number, buffer in enumerate(used)}
-        self._results = [
-            (buffer.root.argument, value.shape, value.tensor.element.dtype)
-            for buffer, value in zip(results, plan.region.results, strict=True)
-        ]
-        roots = [*used, *(buffer.root for buffer in results)]
-        self._arguments = {b.argument: b for b in roots if b.argument is not None}
-        self._new = [buffer.root for buffer in results if buffer.root.argument is None]
-        constants = [buffer for buffer in used if buffer.constant is not None]
-        outside = {*self._new, *constants, *self._arguments.values()}
-        self._offsets, arena_bytes = arena.pack(instructions, outside)
-        self._new_bytes = [b.nbytes for b in self._new] + [arena_bytes] * bool(self._offsets)
+    def __init__(self, gpu: Gpu, image: GpuImage) -> None:
+        self.image, memory = image, image.memory
+        self._gpu, self._location = gpu, image.location
+        results = [(argument, tensor_type(spec)) for spec, argument in memory.results]
+        self._results = [(argument, t.shape, t.element.dtype) for argument, t in results]
+        self._new_bytes = [type.nbytes for argument, type in results if argument is None]
+        arena = memory.arguments + len(memory.constants) + len(self._new_bytes)
+        self._new_bytes += [memory.temporary_bytes] * any(n == arena for n, _ in memory.slots)
+        used = {block for block, _ in memory.slots}.union(argument for argument, _ in results)
+        self._arguments = {n: x for n, x in enumerate(image.argument_bytes) if n in used}
         self._layouts: dict[tuple[type, ...], _Layout] = {}
+        self._decides = False  # Whether the host reads a loop's or a branch's choice from the GPU.
         with gpu.active():
-            self._constants = {buffer: upload(buffer.constant) for buffer in constants}
-            self._steps = list(self._batched(merge_small(instructions, self._slots)))
-        self._labels = {step: n for n, step in enumerate(self._steps) if isinstance(step, Label)}
-        self._decides = any(isinstance(step, Switch) for step in self._steps)
-        calls = [step for step in self._steps if isinstance(step, Call)]
-        self._calls = {call: library_call(gpu, call.op, module) for call in calls}
+            self._constants = list(map(upload, memory.constants))
+            self._body = self._block(image.body)
 
-    def _batched(
-        self, instructions: Sequence[Instruction]
-    ) -> Iterator[Batch | _Countdown | Instruction]:
-        for is_queued, group in itertools.groupby(instructions, _is_queued):
+    def _block(self, block: GpuBlock) -> Action:
+        actions: list[Action] = []
+        for is_queued, group in itertools.groupby(block, _is_queued):
             if is_queued:
-                queued = list(group)
-                slots = [slot for instruction in queued for slot in self._slots_of(instruction)]
-                yield Batch(self._gpu, list(map(self._enqueuer, queued)), slots)
+                work, slots = zip(*map(self._enqueuer, group), strict=True)
+                actions.append(Batch(self._gpu, work, itertools.chain(*slots)).run)
             else:
-                yield from _with_countdowns(group)
+                actions += map(self._action, group)
 
-    def _enqueuer(self, instruction: Instruction) -> Enqueue:
-        gpu, slots = self._gpu, self._slots_of(instruction)
-        match instruction:
-            case Run():
-                return kernel_launcher(gpu, instruction.kernel, slots)
-            case Merged():
-                return launcher(gpu, emit_sequence(instruction.parts), range(len(self._slots)))
-            case Call(op=op) if op.kind is ARGSORT:
-                return launcher(gpu, bitonic.emit_argsort(op.operands[0].tensor), slots)
-            case Call():
-                return cublas.product(gpu, instruction.op, slots)
-        (target, source), nbytes = slots, instruction.buffers[0].nbytes
-        return lambda frame, stream: gpu.copy(frame[target], frame[source], nbytes, stream)
+        def run(frame: list[int]) -> None:
+            for action in actions:
+                action(frame)
 
-    def _slots_of(self, instruction: Instruction) -> list[int]:
-        return [self._slots[buffer.root] for buffer in instruction.buffers]
+        return run
+
+    def _enqueuer(self, instruction: GpuInstruction) -> tuple[Enqueue, tuple[int, ...]]:
+        """What puts the instruction on a stream, and the slots that this uses."""
+        gpu = self._gpu
+        if isinstance(instruction, GpuLaunch):
+            return launcher(gpu, instruction), instruction.slots
+        if isinstance(instruction, HostCall):
+            return cublas.product(gpu, LoadedCall(instruction)), instruction.slots
+        assert isinstance(instruction, GpuCopy)
+        (to, source), nbytes = instruction
+        return lambda frame, on: gpu.copy(frame[to], frame[source], nbytes, on), instruction.slots
+
+    def _action(self, instruction: GpuInstruction) -> Action:
+        if isinstance(instruction, GpuLoop):
+            return self._loop(instruction)
+        if isinstance(instruction, GpuBranch):
+            return self._branch(instruction)
+        if isinstance(instruction, GpuSwap):
+            return _swap(*instruction.slots)
+        assert isinstance(instruction, HostCall)
+        routine, slots = library_routine(self._gpu, LoadedCall(instruction)), instruction.slots
+        return lambda frame: routine([frame[slot] for slot in slots])
+
+    def _loop(self, loop: GpuLoop) -> Action:
+        gpu, test, body = self._gpu, self._block(loop.test), self._block(loop.body)
+        self._decides |= loop.trips is None
+
+        def goes_on(frame: list[int]) -> bool:
+            test(frame)
+            return bool(_read_number(gpu, frame[loop.flag], 1))
+
+        def run(frame: list[int]) -> None:
+            trips = iter(lambda: goes_on(frame), False) if loop.trips is None else range(loop.trips)
+            for _ in trips:
+                body(frame)
+
+        return run
+
+    def _branch(self, branch: GpuBranch) -> Action:
+        gpu, arms = self._gpu, list(map(self._block, branch.arms))
+        self._decides = True
+
+        def run(frame: list[int]) -> None:
+            number = _read_number(gpu, frame[branch.selector], branch.selector_bytes)
+            arms[min(number, len(arms) - 1)](frame)
+
+        return run
 
     def _layout(self, kinds: tuple[type, ...]) -> _Layout:
-        on_host = {n: b.nbytes for n, b in self._arguments.items() if kinds[n] is not DeviceArray}
+        on_host = {n: size for n, size in self._arguments.items() if kinds[n] is not DeviceArray}
         small = {
             n: nbytes
             for n, nbytes in on_host.items()
-            if kinds[n] is np.ndarray and nbytes <= MOST_PACKED_BYTES and n not in self._donated
+            if kinds[n] is np.ndarray and nbytes <= MOST_PACKED_BYTES
+            if n not in self.image.donated
         }
         packed, resident = Packed(self._gpu, small), [n for n in self._arguments if n not in small]
-        blocks = [*map(self._arguments.__getitem__, resident), *self._new]
-        places = {buffer: (number, 0) for number, buffer in enumerate(blocks)}
-        places |= {buffer: (len(blocks), offset) for buffer, offset in self._offsets.items()}
-        places |= {buffer: (-1, array.address) for buffer, array in self._constants.items()}
-        places |= {self._arguments[n]: (-1, address) for n, address in packed.addresses.items()}
+        # For each of the image's blocks of memory, which of the call's it lies in, and where.
+        first_new = len(kinds) + len(self._constants)
+        new = range(first_new, first_new + len(self._new_bytes))
+        starts = {block: (n, 0) for n, block in enumerate([*resident, *new])}
+        starts |= {block: (-1, address) for block, address in packed.addresses.items()}
+        starts |= {n: (-1, x.address) for n, x in enumerate(self._constants, len(kinds))}
+        places = [(starts[n][0], starts[n][1] + offset) for n, offset in self.image.memory.slots]
         uploaded = [n for n in on_host if n not in small]
-        layout = _Layout(packed, uploaded, resident, [places[buffer] for buffer in self._slots])
-        return self._layouts.setdefault(kinds, layout)
+        return self._layouts.setdefault(kinds, _Layout(packed, uploaded, resident, places))
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         """All that can wait comes after the launches, while the GPU is busy with them."""
@@ -134,7 +159,7 @@ class Program:
                     arguments = [upload(x) if n in uploaded else x for n, x in enumerate(arguments)]
                 memory = list(map(gpu.allocate, self._new_bytes))
                 blocks = [arguments[n].address for n in resident] + [m.ptr for m in memory] + [0]
-                self._run([blocks[number] + offset for number, offset in places])
+                self._body([blocks[number] + offset for number, offset in places])
         except PlaitError as error:
             raise error.at(self._location) from None
         return tuple(self._result_arrays(arguments, iter(memory)))
@@ -148,56 +173,21 @@ class Program:
             address = owner.ptr if home is None else arguments[home].address
             yield DeviceArray(self._gpu, address, shape, dtype, owner, doubts)
 
-    def _run(self, frame: list[int]) -> None:
-        position = 0
-        trips_made: dict[Label, int] = {}
-        while position < len(self._steps):
-            step = self._steps[position]
-            position += 1
-            if type(step) is Batch:  # Quicker than `match`, for what most steps are.
-                step.run(frame)
-                continue
-            match step:
-                case Call():
-                    self._call(step, frame)
-                case Swap():
-                    a, b = self._slots_of(step)
-                    frame[a], frame[b] = frame[b], frame[a]
-                case Jump():
-                    position = self._labels[step.target]
-                case _Countdown(trips, done):
-                    if (made := trips_made.pop(done, 0)) < trips:
-                        trips_made[done] = made + 1
-                    else:
-                        position = self._labels[done]
-                case Switch():
-                    position = self._labels[self._choice(step, frame)]
 
-    def _call(self, call: Call, frame: Sequence[int]) -> None:
-        self._calls[call]([frame[slot] for slot in self._slots_of(call)])
-
-    def _choice(self, switch: Switch, frame: Sequence[int]) -> Label:
-        """The host decides, so it waits for the GPU here."""
-        (slot,), nbytes = self._slots_of(switch), switch.buffers[0].nbytes
-        number = int(self._gpu.read(frame[slot], np.empty((), f"u{nbytes}")))
-        return switch.targets[min(number, len(switch.targets) - 1)]
+def _is_queued(instruction: GpuInstruction) -> bool:
+    """Whether it goes on the stream with no word from the host, and so can be part of a graph."""
+    if isinstance(instruction, HostCall):
+        return instruction.name == "cuda.gemm"
+    return isinstance(instruction, (GpuLaunch, GpuCopy))
 
 
-def _with_countdowns(instructions: Iterator[Instruction]) -> Iterator[_Countdown | Instruction]:
-    """A countdown also stands for the switch after it, which goes on to the body or is done."""
-    for instruction in instructions:
-        if isinstance(instruction, Call) and instruction.op.kind is COUNTDOWN:
-            switch = next(instructions)
-            assert isinstance(switch, Switch)
-            yield _Countdown(instruction.op["trips"], switch.targets[0])
-        else:
-            yield instruction
+def _swap(a: int, b: int) -> Action:
+    def swap(frame: list[int]) -> None:
+        frame[a], frame[b] = frame[b], frame[a]
+
+    return swap
 
 
-def _is_queued(instruction: Instruction) -> bool:
-    if not isinstance(instruction, Call):
-        return isinstance(instruction, (Run, Merged, Copy))
-    if instruction.op.kind is ARGSORT:
-        keys = instruction.op.operands[0].tensor
-        return keys.shape[-1] <= bitonic.longest_row(keys)
-    return instruction.op.kind is GEMM
+def _read_number(gpu: Gpu, address: int, nbytes: int) -> int:
+    """The unsigned integer at an address. The host waits for the GPU here."""
+    return int(gpu.read(address, np.empty((), f"u{nbytes}")))

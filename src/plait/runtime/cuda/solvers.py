@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.ir import Op
 from plait.opt.expand.lapack_calls import routine_name
 from plait.runtime.cuda.arrays import upload
 from plait.runtime.cuda.cublas import cublas
 from plait.runtime.cuda.device import Gpu
 from plait.runtime.cuda.nvidia import DATA_TYPES, Library
+from plait.runtime.library.calls import LoadedCall
 
 # LAPACK's letters, in the order of the enumerations that stand for them.
 _FILL, _SIDE, _TRANSPOSE, _DIAGONAL, _VECTORS = "LU", "LR", "NTC", "NU", "NV"
@@ -33,16 +33,16 @@ class _Stack(NamedTuple):
         return c_void_p(self.address + number * self.stride)
 
 
-def solve(gpu: Gpu, op: Op, addresses: Sequence[int]) -> None:
-    """The op's last operand is copied to its first result, and is then overwritten there."""
-    values, last = (*op.operands, *op.results), len(op.operands) - 1
+def solve(gpu: Gpu, call: LoadedCall, addresses: Sequence[int]) -> None:
+    """The call's last input is copied to its first result, and is then overwritten there."""
+    last, options = call.inputs - 1, call.options
     stacks = [
-        _Stack(address, x.tensor.nbytes // x.shape[0])
-        for address, x in zip(addresses, values, strict=True)
+        _Stack(address, x.nbytes // x.shape[0])
+        for address, x in zip(addresses, call.types, strict=True)
     ]
-    gpu.copy(addresses[last + 1], addresses[last], op.results[0].tensor.nbytes, gpu.stream)
+    gpu.copy(addresses[last + 1], addresses[last], call.types[last + 1].nbytes, gpu.stream)
     del stacks[last]
-    _ROUTINES[op["routine"]](_Call(gpu, op), *stacks, **dict(op["options"]))
+    _ROUTINES[options["routine"]](_Call(gpu, call), *stacks, **dict(options["options"]))
 
 
 @functools.cache
@@ -58,10 +58,10 @@ def _default_settings(gpu: Gpu, kind: str) -> c_void_p:
 class _Call:
     """One run of an op. It keeps the memory that it takes until all its work is queued."""
 
-    def __init__(self, gpu: Gpu, op: Op) -> None:
-        self.gpu, self.is_batched = gpu, op["is_batched"]
-        self.count, self.n, self.m = op.results[0].shape
-        self.element = op.results[0].tensor.element
+    def __init__(self, gpu: Gpu, call: LoadedCall) -> None:
+        self.gpu, self.is_batched = gpu, call.options["is_batched"]
+        first_result = call.types[call.inputs]
+        (self.count, self.n, self.m), self.element = first_result.shape, first_result.element
         self._kept: list[Any] = []
 
     def solver(self, routine: str, *arguments: Any, times: int = 1) -> None:

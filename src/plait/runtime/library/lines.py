@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.dialects import stablehlo as hlo
-from plait.ir import Op
 from plait.runtime import buffers
 from plait.runtime.library.sharing import in_parallel
 
 Array = NDArray[Any]
-Routine = Callable[[Array, Array], None]  # From an operand into a result.
 # Reads each line of its first array along an axis, and writes that line of its second.
 Action = Callable[[Array, Array, int], None]
 
@@ -23,24 +20,18 @@ _LEAST_TASK_ELEMENTS = 16384
 _MOST_TASKS = 16
 
 
-def fft(op: Op) -> Routine | None:
-    (x,), how = op.operands, op["fft_type"]
-    if not x.tensor.size or not op.result.tensor.size:
-        return None
-    *others, last = range(x.tensor.rank - len(op["fft_length"]), x.tensor.rank)
-
-    def run(source: Array, result: Array) -> None:
-        if how == "IRFFT":  # The real transform comes last, and the others need complex memory.
-            between = buffers.empty(source.shape, source.dtype) if others else source
-            steps = [*((_backward, between, axis) for axis in others), (_to_real, result, last)]
-        else:
-            action = _backward if how == "IFFT" else _forward
-            steps = [(action, result, axis) for axis in (last, *others)]
-        for action, target, axis in steps:
-            _on_lines(action, source, target, axis)
-            source = target
-
-    return run
+def fft(options: Mapping[str, Any], source: Array, result: Array) -> None:
+    how = options["fft_type"]
+    *others, last = range(source.ndim - len(options["fft_length"]), source.ndim)
+    if how == "IRFFT":  # The real transform comes last, and the others need complex memory.
+        between = buffers.empty(source.shape, source.dtype) if others else source
+        steps = [*((_backward, between, axis) for axis in others), (_to_real, result, last)]
+    else:
+        action = _backward if how == "IFFT" else _forward
+        steps = [(action, result, axis) for axis in (last, *others)]
+    for action, target, axis in steps:
+        _on_lines(action, source, target, axis)
+        source = target
 
 
 def _forward(source: Array, target: Array, axis: int) -> None:
@@ -62,23 +53,9 @@ def _to_real(source: Array, target: Array, axis: int) -> None:
     np.fft.irfft(source, target.shape[axis], axis, out=target)
 
 
-def sort(op: Op) -> Routine | None:
-    """Only of plain integers, ascending. Passes reduce the other large sorts to that."""
-    type, comparator = op.operands[0].tensor, op.regions[0]
-    test = comparator.results[0].made_by(hlo.COMPARE)
-    if (
-        test is None
-        or test["comparison_direction"] != "LT"
-        or test.operands != comparator.arguments
-    ):
-        return None
-    if type.element.dtype.kind not in "iu" or not type.size or len(op.inputs()) > 1:
-        return None
-
-    def run(source: Array, result: Array) -> None:
-        _on_lines(_sorted, source, result, op["dimension"] % type.rank)
-
-    return run
+def sort(options: Mapping[str, Any], source: Array, result: Array) -> None:
+    """Sorts plain integers, ascending. Passes reduce the other large sorts to that."""
+    _on_lines(_sorted, source, result, options["dimension"] % source.ndim)
 
 
 def _sorted(source: Array, target: Array, axis: int) -> None:

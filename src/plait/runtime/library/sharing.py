@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 
-from plait.runtime.threads import pool, thread_count
+from plait.runtime.threads import running_pool
 
 _WORD = ctypes.c_int64
 _Kernel = ctypes.CFUNCTYPE(None, *[_WORD] * 4)  # The frame, the arguments, and a range of tasks.
@@ -24,8 +24,8 @@ def in_parallel(task: Callable[[int], None], count: int) -> None:
         except BaseException as error:  # It cannot pass through the pool's native code.
             errors.append(error)
 
-    if thread_count() > 1:
-        _Share(pool().share)(pool().memory, _Kernel(kernel), 0, 0, 0, count, 1)
+    if pool := running_pool():
+        _Share(pool.share)(pool.memory, _Kernel(kernel), 0, 0, 0, count, 1)
     else:
         kernel(0, 0, 0, count)
     if len(done) < count:  # With no error, Ctrl-C came between native code and the `try`.

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from plait.backend.codegen.llvm import Val
 from plait.backend.codegen.target import host_target
-from plait.backend.cpu.unit import KernelCode, KernelText
+from plait.backend.cpu.library.kernels import LibraryKernel
+from plait.backend.cpu.unit import KernelCode
 from plait.ir import Op
 from plait.ir.types import F32, F64, I32, I64
 
@@ -17,13 +18,14 @@ _LANES = 16
 _CYCLES_PER_ELEMENT, _CYCLES_PER_KEPT = 0.5, 100
 
 
-def kernel(op: Op) -> KernelText | None:
+def kernel(op: Op) -> LibraryKernel | None:
     x, k = op.operands[0].tensor, op["k"]
     if x.element not in (F32, F64, I32, I64) or not x.size or not 0 < k <= _MOST_KEPT:
         return None
     code, rows = KernelCode(host_target()), x.size // x.shape[-1]
     tasks = code.each_task([rows], lambda row: _Row(code, op, row).emit())
-    return code.done(tasks, x.size * _CYCLES_PER_ELEMENT + rows * k * _CYCLES_PER_KEPT)
+    cycles = x.size * _CYCLES_PER_ELEMENT + rows * k * _CYCLES_PER_KEPT
+    return LibraryKernel(code.done(tasks, cycles))
 
 
 class _Row:

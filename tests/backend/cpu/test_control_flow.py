@@ -3,12 +3,11 @@ import pytest
 from support.fences import assert_matches_within_fences
 from support.kernels import repeat, whole_numbers
 
-from plait.backend.cpu.small_loops import _TRIPS_AT_A_TIME
-from plait.runtime import whole_loops
+from plait.backend.cpu import control_flow
 
 
-@pytest.mark.parametrize("trips", [2, _TRIPS_AT_A_TIME, 2 * _TRIPS_AT_A_TIME + 1])
-def test_a_whole_loop_keeps_its_traded_buffers_across_a_break(trips, calls_to):
+@pytest.mark.parametrize("trips", [2, 1000])
+def test_a_loop_keeps_its_traded_buffers_across_polls(trips, override):
     def function(m, *arrays):
         def turn(state):
             a, b, c = state
@@ -16,7 +15,6 @@ def test_a_whole_loop_keeps_its_traded_buffers_across_a_break(trips, calls_to):
 
         return tuple(repeat(m, trips, turn, arrays))
 
-    compiled = calls_to(whole_loops, "Trips")
+    override(control_flow, CYCLES_BETWEEN_POLLS=0, _CYCLES_PER_TRIP=1e7)
     arrays = [whole_numbers(5, dtype=np.int32, seed=seed) for seed in range(3)]
     assert_matches_within_fences(function, *arrays)
-    assert compiled

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import replace
 
-from plait.backend.cuda.ops import COUNTDOWN
+from plait.backend.control.instructions import (
+    Block,
+    Branch,
+    Buffer,
+    Copy,
+    Instruction,
+    KernelCall,
+    Swap,
+    WhileLoop,
+)
 from plait.backend.cuda.sequences import Part, Repeat, Small, is_small
 from plait.backend.kernel.nodes import Kernel, load, loops_over, write
 from plait.ir.types import U8, U32
 from plait.records import unique_record
-from plait.runtime.instructions import Buffer, Call, Copy, Instruction, Jump, Label, Run, Swap
 
 _MOST_NODES = 1500  # In one launch, which bounds the time that it takes to compile.
 _MOST_STEPS = 1_000_000  # About half a second's, since a running kernel cannot be interrupted.
@@ -24,34 +33,28 @@ class Merged(Instruction):
     steps: int
 
 
-def merge_small(instructions: Sequence[Instruction], slots: dict[Buffer, int]) -> list[Instruction]:
-    """Merge each run of small instructions, and each counted loop that is small throughout."""
+def merge_small(block: Block, slots: dict[Buffer, int]) -> Block:
+    """Merges each run of small instructions, and each counted loop that is small throughout."""
     done: list[Instruction] = []
-    starts: dict[Label, int] = {}
-    remaining = iter(instructions)
-    for instruction in remaining:
-        start = starts.get(instruction.target) if isinstance(instruction, Jump) else None
-        if start is not None and (loop := _merged_loop(done[start:], slots)):
-            instruction = loop
-            del done[start:]
-            next(remaining)  # The label after the loop.
-        elif isinstance(instruction, Label):
-            starts[instruction] = len(done)
+    for instruction in [_merged_inside(x, slots) for x in block]:
         # Outside a merged loop, a swap is left to the host, for which it is free.
         pair = [*done[-1:], instruction]
         if done and Swap not in map(type, pair) and (both := _merged(pair, 1, slots)):
             done[-1] = both
         else:
             done.append(instruction)
-    return done
+    return tuple(done)
 
 
-def _merged_loop(loop: Sequence[Instruction], slots: dict[Buffer, int]) -> Merged | None:
-    """A counted loop is a label, a countdown, a switch, a label, and its body."""
-    test = loop[1]
-    if isinstance(test, Call) and test.op.kind is COUNTDOWN:
-        return _merged(loop[4:], test.op["trips"], slots)
-    return None
+def _merged_inside(instruction: Instruction, slots: dict[Buffer, int]) -> Instruction:
+    blocks = tuple([merge_small(block, slots) for block in instruction.blocks])
+    if isinstance(instruction, Branch):
+        return replace(instruction, arms=blocks)
+    if isinstance(instruction, WhileLoop):
+        test, body = blocks
+        whole = None if instruction.trips is None else _merged(body, instruction.trips, slots)
+        return whole or replace(instruction, test=test, body=body)
+    return instruction
 
 
 def _merged(body: Iterable[Instruction], trips: int, slots: dict[Buffer, int]) -> Merged | None:
@@ -77,7 +80,7 @@ def _merged(body: Iterable[Instruction], trips: int, slots: dict[Buffer, int]) -
 
 def _as_kernel(instruction: Instruction) -> Kernel | None:
     """A swap exchanges the buffers' contents, so that their addresses stay as the host has them."""
-    if isinstance(instruction, Run):
+    if isinstance(instruction, KernelCall):
         return instruction.kernel
     if not isinstance(instruction, (Copy, Swap)) or not (nbytes := instruction.buffers[0].nbytes):
         return None

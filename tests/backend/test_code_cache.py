@@ -3,8 +3,10 @@ import os
 import pytest
 from support.processes import run_python, start_python
 
+from plait.backend import code_cache
+from plait.backend.codegen import object_code
 from plait.backend.codegen.llvm import Code
-from plait.runtime import code_cache, machine_code
+from plait.runtime import machine_code
 
 PROGRAM = "print(float(xp.sum(xp.arange(1000.0) * 2)), *plait.cache_info())"
 
@@ -49,10 +51,10 @@ def test_trimming_takes_the_oldest_and_only_its_own(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("kept", "compiles"), [(10**6, 0), (0, 1)])
 def test_the_memory_cache_is_bounded(kept, compiles, monkeypatch):
-    monkeypatch.setattr(machine_code, "_loaded", {})
-    monkeypatch.setattr(machine_code, "MOST_FUNCTIONS", kept)
+    monkeypatch.setattr(object_code, "_recent", {})
+    monkeypatch.setattr(object_code, "MOST_FUNCTIONS", kept)
     text = Code("nothing").finish()
     machine_code.load(text, "nothing")
-    before = machine_code.cache_info().compiles
+    before = object_code.cache_info().compiles
     machine_code.load(text, "nothing")
-    assert machine_code.cache_info().compiles - before == compiles
+    assert object_code.cache_info().compiles - before == compiles

@@ -9,7 +9,7 @@ from support.jax_programs import normal
 from support.library_calls import assert_as_interpreted, exported, lapack_call, positive, run
 from support.processes import run_python
 
-from plait.runtime import library
+from plait.runtime.library.calls import LoadedCall
 
 
 def oblong(a):
@@ -49,7 +49,7 @@ def square(a):
 def test_real_routines_need_no_interpreter(function, a, monkeypatch):
     text, arguments = exported(function, a)
     expected = run(text, arguments, "interpreter")
-    monkeypatch.setattr(library, "_interpret", lambda *_: pytest.fail("interpreted"))
+    monkeypatch.setattr(LoadedCall, "interpret", lambda *_: pytest.fail("interpreted"))
     assert_agree(run(text, arguments), expected, ulps=200)
 
 

@@ -1,0 +1,66 @@
+"""A function's control tree, and the place in memory of each of its buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from plait.backend.control.arena import pack
+from plait.backend.control.assignment import assign_buffers
+from plait.backend.control.instructions import Block, Buffer, Instruction
+from plait.backend.control.lifetimes import Lifetimes
+from plait.backend.host_calls import array_spec
+from plait.backend.image import MemoryMap, ResultSpec
+from plait.backend.kernel.plan import Plan
+from plait.ir import Op
+from plait.records import unique_record
+
+
+@unique_record
+class BufferPlan:
+    body: Block
+    lifetimes: Lifetimes
+    slots: dict[Buffer, int]  # For each root that an instruction uses.
+    memory: MemoryMap
+
+    @property
+    def temporary_bytes(self) -> int:
+        """The size of the arena, which holds all but the arguments, constants and results."""
+        return self.memory.temporary_bytes
+
+    def slots_of(self, instruction: Instruction) -> tuple[int, ...]:
+        return tuple([self.slots[buffer] for buffer in instruction.roots])
+
+
+def plan_buffers(
+    plan: Plan,
+    donated: frozenset[int] = frozenset(),
+    scratch_bytes: Callable[[Op], int] = lambda op: 0,
+) -> BufferPlan:
+    """Assigns a plan's buffers and lays them out. It generates no code.
+
+    The `donated` arguments may be overwritten. `scratch_bytes` gives a library op's workspace.
+    """
+    body, results = assign_buffers(plan, donated, scratch_bytes)
+    lifetimes = Lifetimes(body, results)
+    lives = lifetimes.of_memory()
+    constants = {b: b.constant.reshape(-1).view(np.uint8) for b in lives if b.constant is not None}
+    fresh = [buffer.root for buffer in results if buffer.root.argument is None]
+
+    arguments = len(plan.region.arguments)
+    places = {b: (b.argument, 0) for b in lives if b.argument is not None}
+    places |= {b: (arguments + n, 0) for n, b in enumerate([*constants, *fresh])}
+    offsets, temporary_bytes = pack({b: life for b, life in lives.items() if b not in places})
+    arena = arguments + len(constants) + len(fresh)
+    places |= {buffer: (arena, offset) for buffer, offset in offsets.items()}
+
+    returned = zip(plan.region.results, results, strict=True)
+    memory = MemoryMap(
+        arguments,
+        tuple(constants.values()),
+        tuple([ResultSpec(array_spec(value), b.root.argument) for value, b in returned]),
+        temporary_bytes,
+        tuple([places[buffer] for buffer in lives]),
+    )
+    return BufferPlan(body, lifetimes, {b: n for n, b in enumerate(lives)}, memory)
