@@ -48,6 +48,10 @@ def extents_of(op: Op) -> Iterator[Extent]:
             pending += item
 
 
+def has_extents(op: Op) -> bool:
+    return next(extents_of(op), None) is not None
+
+
 def mentions(op: Op, lengths: Collection[Length]) -> bool:
     """Whether the op, or one nested in it, depends on any of the lengths."""
     extents = (extent for inner in op.walk() for extent in extents_of(inner))

@@ -6,14 +6,23 @@ each other disappear:
 >>> i, j = Index.of(Var(0, 5)), Index.of(Var(1, 8))
 >>> (i * 8 + j) // 8 == i, (i * 8 + j) % 8 == j, j // 4 * 4 + j % 4 == j
 (True, True, True)
+
+Any of its numbers may be an `Extent`, and then its bounds are formulas too. So the same holds for
+rows of a run-time length, whose stride is that length:
+
+>>> from plait.index.extents import Length
+>>> n = Length("n", 17, 32)
+>>> k = Index.of(Var(1, n))
+>>> (i * n + k).high, (i * n + k) // n == i, (i * n + k) % n == k
+((5*n - 1), True, True)
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
+from plait.index.extents import bound, common_divisor, divide, is_multiple, least, sort_key
 from plait.index.interning import Interned
 
 # Merging nested divisions or remainders multiplies their numbers, and a chain of views would take
@@ -34,9 +43,10 @@ class Var(Atom):
 
     def __init__(self, number: int, extent: int) -> None:
         self.number, self.extent = number, extent
+        self.bound = bound(extent)  # The most trips, for estimates and for the size of scratch.
         self.low, self.high = 0, extent - 1
         self.variables = frozenset([self])
-        self.order = (0, number, extent)
+        self.order = (0, number, sort_key(extent))
 
     def __repr__(self) -> str:
         return f"v{self.number}_{self.extent}"
@@ -49,7 +59,7 @@ class Div(Atom):
         self.argument, self.divisor = argument, divisor
         self.low, self.high = argument.low // divisor, argument.high // divisor
         self.variables, self.depth = argument.variables, argument.depth + 1
-        self.order = (1, divisor, argument.fingerprint)
+        self.order = (1, sort_key(divisor), argument.fingerprint)
 
     def __repr__(self) -> str:
         return f"({self.argument}) // {self.divisor}"
@@ -62,7 +72,7 @@ class Mod(Atom):
         self.argument, self.divisor = argument, divisor
         self.low, self.high = 0, divisor - 1
         self.variables, self.depth = argument.variables, argument.depth + 1
-        self.order = (2, divisor, argument.fingerprint)
+        self.order = (2, sort_key(divisor), argument.fingerprint)
 
     def __repr__(self) -> str:
         return f"({self.argument}) % {self.divisor}"
@@ -79,7 +89,7 @@ class Lookup(Atom):
         self.source: Any = source
         self.low, self.high, self.role = low, high, role
         self.variables = source.variables
-        self.order = (3, role, high)
+        self.order = (3, role, sort_key(high))
 
     def __repr__(self) -> str:
         return f"clamp({self.source}, {self.low}, {self.high})"
@@ -89,7 +99,7 @@ class Index:
     __slots__ = ("_hash", "constant", "depth", "high", "lookups", "low", "terms", "variables")
 
     def __init__(self, constant: int = 0, weights: Mapping[Atom, int] | None = None) -> None:
-        terms = [term for term in weights.items() if term[1]] if weights else []
+        terms = [term for term in weights.items() if term[1] != 0] if weights else []
         terms.sort(key=lambda term: term[0].order)
         self.terms = tuple(terms)
         self.constant = self.low = self.high = constant
@@ -97,8 +107,9 @@ class Index:
         self.lookups: tuple[Lookup, ...] = ()
         self.depth = 0
         for atom, weight in terms:
-            self.low += weight * (atom.low if weight > 0 else atom.high)
-            self.high += weight * (atom.high if weight > 0 else atom.low)
+            low, high = _scaled_bounds(atom, weight)
+            self.low += low
+            self.high += high
             self.variables |= atom.variables
             if isinstance(atom, (Div, Mod)):
                 self.depth = max(self.depth, atom.depth)
@@ -122,9 +133,9 @@ class Index:
         return Index(constant, weights)
 
     def __add__(self, other: Index | int) -> Index:
-        if isinstance(other, int):
-            return Index(self.constant + other, dict(self.terms)) if other else self
-        return Index.sum([(self, 1), (other, 1)])
+        if isinstance(other, Index):
+            return Index.sum([(self, 1), (other, 1)])
+        return self if other == 0 else Index(self.constant + other, dict(self.terms))
 
     def __sub__(self, other: Index | int) -> Index:
         return self + other * -1
@@ -142,10 +153,12 @@ class Index:
             step, steps, _ = coarse
             return whole + steps // (divisor // step)
         match rest.terms:
-            case ((Div() as inner, 1),) if inner.divisor * divisor <= _LARGEST_MERGED:
+            case ((Div() as inner, 1),) if bound(inner.divisor * divisor) <= _LARGEST_MERGED:
                 shifted = inner.argument + rest.constant * inner.divisor
                 return whole + shifted // (inner.divisor * divisor)
-            case ((Mod() as inner, 1),) if not rest.constant and inner.divisor % divisor == 0:
+            case ((Mod() as inner, 1),) if rest.constant == 0 and is_multiple(
+                inner.divisor, divisor
+            ):
                 return whole + inner.argument // divisor % (inner.divisor // divisor)
         return whole + Index.of(Div(rest, divisor))
 
@@ -157,7 +170,7 @@ class Index:
             step, steps, fine = coarse
             return steps % (divisor // step) * step + fine
         for atom, weight in rest.terms:
-            if isinstance(atom, Mod) and atom.divisor * weight % divisor == 0:
+            if isinstance(atom, Mod) and is_multiple(atom.divisor * weight, divisor):
                 weights = {other: w for other, w in rest.terms if other is not atom}
                 constant = rest.constant + _accumulate(weights, atom.argument, weight)
                 if (merged := Index(constant, weights)).magnitude <= _LARGEST_MERGED:
@@ -166,13 +179,15 @@ class Index:
 
     def _split(self, divisor: int) -> tuple[Index, Index]:
         """`whole` and `rest`, where this is `whole * divisor + rest`."""
-        whole = {atom: w // divisor for atom, w in self.terms if w % divisor == 0}
-        rest = {atom: w for atom, w in self.terms if w % divisor}
-        return Index(self.constant // divisor, whole), Index(self.constant % divisor, rest)
+        whole = {atom: w // divisor for atom, w in self.terms if is_multiple(w, divisor)}
+        rest = {atom: w for atom, w in self.terms if atom not in whole}
+        quotient, remainder = divide(self.constant, divisor)
+        return Index(quotient, whole), Index(remainder, rest)
 
     def coarsened(self, divisor: int) -> tuple[int, Index, Index] | None:
         """This as `step * steps + fine`, where `step` divides `divisor` and `0 <= fine < step`."""
-        for step in sorted({math.gcd(w, divisor) for _, w in self.terms} - {1}, reverse=True):
+        common = dict.fromkeys([common_divisor(w, divisor) for _, w in self.terms])
+        for step in sorted([x for x in common if x != 1], key=bound, reverse=True):
             steps, fine = self._split(step)
             if (carry := fine.low // step) == fine.high // step:
                 return step, steps + carry, fine - carry * step
@@ -181,7 +196,7 @@ class Index:
     @property
     def magnitude(self) -> int:
         """A bound on the absolute value."""
-        return max(-self.low, self.high)
+        return max(-least(self.low), bound(self.high))
 
     def weight(self, atom: Atom) -> int:
         return next((w for other, w in self.terms if other is atom), 0)
@@ -214,7 +229,19 @@ class Index:
 
     @property
     def fingerprint(self) -> int:
-        return hash((self.constant, *[(atom.order, weight) for atom, weight in self.terms]))
+        terms = [(atom.order, sort_key(weight)) for atom, weight in self.terms]
+        return hash((sort_key(self.constant), *terms))
+
+    def numbers(self) -> Iterator[int]:
+        """The constants, weights, divisors and limits that computing it takes."""
+        for part in self.parts():
+            yield part.constant
+            for atom, weight in part.terms:
+                yield weight
+                if isinstance(atom, (Div, Mod)):
+                    yield atom.divisor
+                elif isinstance(atom, Lookup):
+                    yield atom.high
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -228,7 +255,17 @@ class Index:
 
     def __repr__(self) -> str:
         parts = [repr(atom) if w == 1 else f"{atom} * {w}" for atom, w in self.terms]
-        return " + ".join(parts + [str(self.constant)] * bool(self.constant or not parts))
+        return " + ".join(parts + [str(self.constant)] * (self.constant != 0 or not parts))
+
+
+def _scaled_bounds(atom: Atom, weight: int) -> tuple[int, int]:
+    """The least and the greatest value of `weight * atom`."""
+    if least(weight) >= 0:
+        return weight * atom.low, weight * atom.high
+    if bound(weight) <= 0:
+        return weight * atom.high, weight * atom.low
+    ends = weight * atom.low, weight * atom.high
+    return min(map(least, ends)), max(map(bound, ends))
 
 
 def _accumulate(weights: dict[Atom, int], index: Index, factor: int) -> int:
@@ -240,7 +277,7 @@ def _accumulate(weights: dict[Atom, int], index: Index, factor: int) -> int:
 
 def _rejoin(weights: dict[Atom, int]) -> int:
     """Put together the digits of one number, in place. Gives the constant that this frees."""
-    for low in [atom for atom, weight in weights.items() if weight and isinstance(atom, Mod)]:
+    for low in [atom for atom, w in weights.items() if w != 0 and isinstance(atom, Mod)]:
         weight, scale = weights[low], weights[low] * low.divisor
         for high, whole in _upper_digits(low, weights):
             divisions = [(atom, w) for atom, w in high.terms if isinstance(atom, (Div, Mod))]

@@ -17,7 +17,7 @@ Traceback (most recent call last):
 plait.index.extents.UndecidedError: the ranges do not settle the sign of (n - 1501)
 
 `==` asks whether two extents are the same formula. An estimate reads `bound(extent)`, and a choice
-that changes how results are rounded reads `nominal(extent)`.
+that changes how results are rounded reads `settled(extent)` or `nominal(extent)`.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ import contextlib
 import math
 import numbers
 import operator
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -130,7 +131,8 @@ def _floor_quotient(dividend: int, divisor: int) -> int:
             left = rest - carry * divisor
             if not terms_of(left) or (least(left) >= 0 and least(divisor - left) > 0):
                 return whole + carry
-        return whole + Quotient(rest, divisor)
+        quotient = Quotient(rest, divisor)
+        return whole + (quotient.least if quotient.least == quotient.bound else quotient)
     if least(rest) // divisor == bound(rest) // divisor:
         return whole + least(rest) // divisor
     common = math.gcd(divisor, *[weight for monomial, weight in terms_of(rest) if monomial])
@@ -267,7 +269,7 @@ class ComputedLength(Length):
 
 
 class Quotient(Factor):
-    """`dividend // divisor`, rounded down. A divisor that turns out to be 0 counts as 1."""
+    """`dividend // divisor`, rounded down. If the divisor turns out to be 0, it is arbitrary."""
 
     def __init__(self, dividend: int, divisor: int) -> None:
         super().__init__(f"{dividend} // {divisor}", dividend, divisor)
@@ -331,7 +333,18 @@ def divide(dividend: int, divisor: int) -> tuple[int, int]:
 
 def is_multiple(extent: int, divisor: int) -> bool:
     """Whether `divisor` divides `extent` whatever the lengths are."""
-    return not terms_of(divide(extent, divisor)[1])
+    return divide(extent, divisor)[1] == 0
+
+
+def common_divisor(first: int, second: int) -> int:
+    """A divisor of both. For two `int`s it is the greatest."""
+    if not (isinstance(first, Extent) or isinstance(second, Extent)):
+        return math.gcd(first, second)
+    contents = [math.gcd(*[weight for _, weight in terms_of(x)]) for x in (first, second)]
+    parts = [x // max(1, content) for x, content in zip((first, second), contents, strict=True)]
+    shared = [x for x in parts if isinstance(x, Extent) and all(is_multiple(y, x) for y in parts)]
+    positive = [x for part in shared for x in (part, -part) if least(x) >= 0]
+    return math.gcd(*contents) * (positive[0] if positive else 1)
 
 
 def bound(extent: int) -> int:
@@ -342,6 +355,16 @@ def bound(extent: int) -> int:
 def least(extent: int) -> int:
     """An integer that the extent never falls below."""
     return extent.least if isinstance(extent, Extent) else extent
+
+
+def is_fixed(extent: int) -> bool:
+    """Whether it is a plain integer."""
+    return not isinstance(extent, Extent)
+
+
+def sort_key(extent: int) -> int:
+    """An integer that stands for the extent, and is the same in every process."""
+    return zlib.crc32(repr(extent).encode()) << 32 if isinstance(extent, Extent) else extent
 
 
 def lengths_in(extent: int) -> frozenset[Length]:
@@ -356,18 +379,25 @@ def length_range(size: int) -> tuple[int, int]:
     return high // 2 + 1, high
 
 
-def nominal(extent: int) -> int:
-    """The size by which sums are grouped: a short extent itself, and else the top of its range.
+def settled(extent: int) -> int:
+    """The extent, as a choice that changes how results are rounded must see it.
 
-    It is the same for a formula as for each of its values, so a bounded program rounds as the
-    static ones do. An extent that the program computes has no static twin, and goes by its bound.
+    Such a choice has to fall as it does in the static program for each size, so it compares the
+    formula itself. An extent that the program computes has no static twin, and goes by its bound.
     """
+    if isinstance(extent, Extent) and any(isinstance(x, ComputedLength) for x in extent.lengths):
+        return extent.bound
+    return extent
+
+
+def nominal(extent: int) -> int:
+    """The `settled` extent as an integer: a short one itself, and else the top of its range."""
 
     def rounded(size: int) -> int:
         return size if size <= _LONGEST_SHORT_AXIS else length_range(size)[1]
 
-    if not isinstance(extent, Extent) or any(isinstance(x, ComputedLength) for x in extent.lengths):
-        return rounded(bound(extent))
+    if not isinstance(extent := settled(extent), Extent):
+        return rounded(extent)
     tops = [rounded(extent.least)]
     while tops[-1] < extent.bound:
         tops.append(rounded(tops[-1] + 1))
@@ -400,8 +430,7 @@ def formula(extent: int, names: Mapping[Length, str] | None = None) -> str:
         assert isinstance(factor, Quotient)
         dividend, divisor = (formula(x, names) for x in (factor.dividend, factor.divisor))
         dividend = f"({dividend})" if " " in dividend else dividend
-        is_fixed = not isinstance(factor.divisor, Extent)
-        return f"({dividend} // {divisor if is_fixed else f'max(1, {divisor})'})"
+        return f"({dividend} // {divisor if is_fixed(factor.divisor) else f'max(1, {divisor})'})"
 
     terms = [
         "*".join([str(weight)] * (weight != 1 or not monomial) + list(map(text, monomial[::-1])))

@@ -6,13 +6,14 @@ import math
 from collections.abc import Sequence
 
 from plait.index.expression import Index
+from plait.index.extents import bound
 
 Indices = tuple[Index, ...]
 
 
 def ceil_div(total: int, part: int) -> int:
     """How many parts it takes to cover the total."""
-    return -(-total // part)
+    return (total + part - 1) // part
 
 
 def linearise(indices: Sequence[Index], shape: Sequence[int]) -> Index:
@@ -39,8 +40,10 @@ def reshaped(indices: Sequence[Index], shape: Sequence[int], source: Sequence[in
     old = [d for d, extent in enumerate(source) if extent != 1]
     while new:
         ours, theirs = [new.pop()], [old.pop()]
-        while gap := math.prod(shape[d] for d in ours) - math.prod(source[d] for d in theirs):
-            run, rest = (ours, new) if gap < 0 else (theirs, old)
+        while (a := math.prod(shape[d] for d in ours)) != (
+            b := math.prod(source[d] for d in theirs)
+        ):
+            run, rest = (ours, new) if not old or (new and bound(a) < bound(b)) else (theirs, old)
             run.insert(0, rest.pop())
         position = linearise([indices[d] for d in ours], [shape[d] for d in ours])
         for d, index in zip(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plait.dialects import stablehlo as hlo
+from plait.index.extents import settled
 from plait.ir import Builder, Module, Op, Rebuilder, Trait, Value
 from plait.opt.tensor import simplify
 from plait.opt.tensor.loops import trip_count
@@ -31,8 +32,12 @@ def _trips_to_unroll(op: Op) -> int:
     ops = op.regions[1].ops
     if trips * len(ops) > _MOST_OPS or op.has_effects() or any(step.regions for step in ops):
         return 0
-    large = [step for step in ops if any(x.tensor.size > _LARGEST_INCIDENTAL for x in step.results)]
+    large = list(filter(_is_large, ops))
     return trips if large and all(map(_fuses, large)) else 0
+
+
+def _is_large(op: Op) -> bool:
+    return any(settled(x.tensor.size) > _LARGEST_INCIDENTAL for x in op.results)
 
 
 def _fuses(op: Op) -> bool:

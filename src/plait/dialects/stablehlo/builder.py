@@ -93,7 +93,7 @@ class TensorBuilder(Builder):
     ) -> Value:
         starts, limits = tuple(starts), tuple(limits)
         strides = tuple(strides) or (1,) * len(starts)
-        if limits == x.shape and not any(starts) and set(strides) <= {1}:
+        if limits == x.shape and set(starts) <= {0} and set(strides) <= {1}:
             return x
         return self.apply(hlo.SLICE, x, start_indices=starts, limit_indices=limits, strides=strides)
 
@@ -112,7 +112,7 @@ class TensorBuilder(Builder):
     ) -> Value:
         low, high = tuple(low), tuple(high)
         interior = tuple(interior) or (0,) * len(low)
-        if not any(low + high + interior):
+        if set(low + high + interior) <= {0}:
             return x
         return self.apply(
             hlo.PAD,

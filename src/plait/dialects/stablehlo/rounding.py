@@ -10,6 +10,8 @@ import math
 
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.constraints import without
+from plait.index.extents import settled
 from plait.ir import Kind, Op, TensorType, Trait
 
 # A sum of fewer terms is added from first to last, as NumPy adds it.
@@ -60,7 +62,7 @@ def rounds_as_it_folds(op: Op) -> bool:
 
 def is_regrouped(op: Op) -> bool:
     """Whether the op rounds in an order that each kernel may choose for itself."""
-    return rounds_as_it_folds(op) and summed_count(op) >= FEWEST_REGROUPED
+    return rounds_as_it_folds(op) and settled(summed_count(op)) >= FEWEST_REGROUPED
 
 
 def summed_count(op: Op) -> int:
@@ -72,5 +74,4 @@ def summed_count(op: Op) -> int:
         return math.prod(op["window_dimensions"])
     if op.kind is hlo.DOT_GENERAL:
         return math.prod(x.shape[d] for d in op["lhs_contracting_dimensions"])
-    kernel = op.operands[1].tensor
-    return kernel.size // max(1, kernel.shape[op["kernel_output_feature_dimension"]])
+    return math.prod(without(op.operands[1].shape, [op["kernel_output_feature_dimension"]]))

@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
+from plait.dialects.lengths import has_extents
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.dialects.stablehlo.rounding import is_exact
+from plait.index.extents import is_fixed
 from plait.ir import Op, Trait, Value
 
 MAX_FOLDED_ELEMENTS = 256
@@ -54,7 +56,9 @@ def array_of(value: Value) -> NDArray[Any] | None:
         array: NDArray[Any] = constant["value"].array
         return array
     splat = splat_of(value)
-    return None if splat is None else np.broadcast_to(splat, value.shape)
+    if splat is None or not all(map(is_fixed, value.shape)):
+        return None
+    return np.broadcast_to(splat, value.shape)
 
 
 def splat_to_broadcast(builder: TensorBuilder, op: Op) -> Value | None:
@@ -70,7 +74,7 @@ def evaluate_small_op(builder: TensorBuilder, op: Op) -> Value | None:
         if (array := array_of(operand)) is None or array.size > MAX_FOLDED_ELEMENTS:
             return None
         arrays.append(array)
-    if op.result.tensor.size > MAX_FOLDED_ELEMENTS:
+    if has_extents(op) or op.result.tensor.size > MAX_FOLDED_ELEMENTS:
         return None
     from plait.interp import evaluate_op  # Only now, since most programs have nothing to fold.
 

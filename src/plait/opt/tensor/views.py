@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.index.extents import bound, least
 from plait.ir import Op, Value
 from plait.opt.rewrite import Rules
 from plait.opt.tensor.constants import repeated_scalar, splat_of
@@ -75,17 +76,19 @@ def merge_reversals(builder: TensorBuilder, op: Op) -> Value | None:
 
 def drop_empty_reversal(builder: TensorBuilder, op: Op) -> Value | None:
     (x,) = op.operands
-    return x if all(x.shape[d] <= 1 for d in op["dimensions"]) else None
+    return x if all(bound(x.shape[d]) <= 1 for d in op["dimensions"]) else None
 
 
 def merge_slices(builder: TensorBuilder, op: Op) -> Value | None:
     inner = op.operands[0].made_by(hlo.SLICE)
-    if inner is None or not op.result.tensor.size:
+    if inner is None:
+        return None
+    if not least(op.result.tensor.size) and {*op["strides"], *inner["strides"]} != {1}:
         return None
     starts, limits, strides = [], [], []
     for d, extent in enumerate(op.result.shape):
         starts.append(inner["start_indices"][d] + op["start_indices"][d] * inner["strides"][d])
-        strides.append(op["strides"][d] * inner["strides"][d] if extent > 1 else 1)
+        strides.append(op["strides"][d] * inner["strides"][d] if bound(extent) > 1 else 1)
         limits.append(starts[d] + (extent - 1) * strides[d] + 1)
     return builder.slice(inner.operands[0], starts, limits, strides)
 
@@ -101,7 +104,7 @@ def slice_within_one_part(builder: TensorBuilder, op: Op) -> Value | None:
     for part in joined.operands[:_MAX_PARTS_SEARCHED]:
         # Rules apply to what rules make, so following nested concatenations would recurse.
         is_leaf = not part.made_by(hlo.CONCATENATE, hlo.SLICE)
-        if starts[d] >= 0 and limits[d] <= part.shape[d] and is_leaf:
+        if least(starts[d]) >= 0 and least(part.shape[d] - limits[d]) >= 0 and is_leaf:
             return builder.slice(part, starts, limits, op["strides"])
         starts[d] -= part.shape[d]
         limits[d] -= part.shape[d]
@@ -109,7 +112,7 @@ def slice_within_one_part(builder: TensorBuilder, op: Op) -> Value | None:
 
 
 def drop_empty_parts(builder: TensorBuilder, op: Op) -> Value | None:
-    parts = [part for part in op.operands if part.shape[op["dimension"]]] or [op.operands[0]]
+    parts = [part for part in op.operands if part.shape[op["dimension"]] != 0] or [op.operands[0]]
     if 1 < len(parts) == len(op.operands):
         return None
     return builder.concatenate(parts, op["dimension"])
@@ -117,7 +120,7 @@ def drop_empty_parts(builder: TensorBuilder, op: Op) -> Value | None:
 
 def drop_empty_padding(builder: TensorBuilder, op: Op) -> Value | None:
     amounts = op["edge_padding_low"] + op["edge_padding_high"] + op["interior_padding"]
-    return None if any(amounts) else op.operands[0]
+    return op.operands[0] if set(amounts) <= {0} else None
 
 
 def slice_at_known_start(builder: TensorBuilder, op: Op) -> Value | None:
@@ -126,7 +129,10 @@ def slice_at_known_start(builder: TensorBuilder, op: Op) -> Value | None:
     for index, extent, size in zip(indices, x.shape, op.result.shape, strict=True):
         if (known := splat_of(index)) is None:
             return None
-        starts.append(min(max(int(known), 0), extent - size))
+        start, last = max(int(known), 0), extent - size
+        if least(last) < start < bound(last):  # Whether it is clamped depends on a length.
+            return None
+        starts.append(start if start <= least(last) else last)
         limits.append(starts[-1] + size)
     return builder.slice(x, starts, limits)
 
@@ -135,7 +141,7 @@ def drop_trivial_update(builder: TensorBuilder, op: Op) -> Value | None:
     x, update = op.operands[:2]
     if update.shape == x.shape:
         return update
-    return None if update.tensor.size else x
+    return x if update.tensor.size == 0 else None
 
 
 def fold_transpose_into_dot(builder: TensorBuilder, op: Op) -> Value | None:
