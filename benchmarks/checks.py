@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 import plait
-from plait.driver.compiler import build_runner
+from plait.driver.runners import build_runner
 from plait.frontend.lazy.programs import checked_module_of, module_of
 from plait.frontend.tracing.trace import trace
 

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from plait.driver.compiler import build_runner
+from plait.driver.runners import build_runner
 from plait.index.extents import Length, bound
 from plait.ir import Module
 from plait.opt.lengths import with_lengths

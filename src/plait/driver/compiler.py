@@ -1,4 +1,4 @@
-"""`compile`: chooses the route for a module and the back end that runs it."""
+"""`compile`: turns a module into a function of arrays, on the back end that is asked for."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 
 from plait.driver.executable import Executable, Runner
 from plait.driver.passes import require_module
+from plait.driver.runners import build_runner
 from plait.errors import PlaitValueError
 from plait.ir import Module, Type
 from plait.opt.dead_code import remove_dead_functions
@@ -49,36 +50,6 @@ def compile(
         return build_runner(specialise(rooted, types), chosen)
 
     return Executable(function, build, on_gpu=chosen == "cuda")
-
-
-def build_runner(module: Module, backend: str, donated: frozenset[int] = frozenset()) -> Runner:
-    """Compile the default entry, whose shapes are static. It may overwrite `donated` arguments."""
-    if has_topology(module):
-        from plait.driver.pipelined import pipelined_runner
-
-        return pipelined_runner(module, backend)
-    if mentions_a_mesh(module):
-        from plait.driver.sharded import sharded_runner
-
-        return sharded_runner(module, backend)
-    from plait.driver.local import local_runner
-
-    return local_runner(module, backend, donated)
-
-
-def has_topology(module: Module) -> bool:
-    """Whether its entry is a pipeline."""
-    return "topology" in module.entry().attributes
-
-
-def mentions_a_mesh(module: Module) -> bool:
-    entry = module.entry()
-    boundary = [*entry.argument_attributes.values(), *entry.result_attributes.values()]
-    return (
-        bool(module.symbols)
-        or any("sdy.sharding" in attributes for attributes in boundary)
-        or any(op.kind.name.startswith("sdy.") for op in module.walk())
-    )
 
 
 def rooted_at(module: Module, entry: str | None) -> Module:

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from plait.driver.compiler import has_topology, rooted_at
+from plait.driver.compiler import rooted_at
+from plait.driver.runners import has_topology
 from plait.errors import PlaitError, PlaitTypeError, PlaitValueError
 from plait.frontend.tracing.jit import jit
 from plait.ir import Module, TensorType, TupleType, Type

@@ -13,9 +13,9 @@ from plait.distributed.mpmd.timeline import PipelineTimeline, Span, simulate
 from plait.distributed.spmd.memory import bytes_of, peak_bytes
 from plait.distributed.spmd.program import all_shardings
 from plait.driver import hardware
-from plait.driver.compiler import has_topology, mentions_a_mesh
 from plait.driver.memory import Use, peak_over
 from plait.driver.pipelined import fragment_module, lowered
+from plait.driver.runners import has_topology, mentions_a_mesh
 from plait.driver.sharded import is_one_devices_work, partition_with_report
 from plait.hardware.analysis.costs import cost
 from plait.ir import Module, Op, Region, Value

@@ -11,6 +11,7 @@ from plait.dialects import lengths
 from plait.dialects import stablehlo as hlo
 from plait.index.extents import ComputedLength, Extent, least
 from plait.ir import Builder, Dense, ElementType, OpDef, Region, TensorType, Value
+from plait.ir.symbolic import Symbolic, SymbolicDense
 from plait.ir.types import I64
 
 
@@ -23,6 +24,8 @@ class TensorBuilder(Builder):
     def scalar(self, number: Any, element: ElementType = I64) -> Value:
         if isinstance(number, Extent):
             return self.convert(self.apply(lengths.EXTENT, value=number), element)
+        if isinstance(number, Symbolic):
+            return self.apply(hlo.CONSTANT, value=SymbolicDense(number, element.dtype))
         return self.constant(np.asarray(number, element.dtype))
 
     def bind_length(self, x: Value, length: ComputedLength) -> Value:

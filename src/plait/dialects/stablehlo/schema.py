@@ -13,6 +13,7 @@ from typing import Any
 from plait.errors import PlaitError
 from plait.index.extents import Extent
 from plait.ir import Dense, OpDef, Signature, SymbolRef, TensorType, Trait, Type
+from plait.ir.symbolic import SymbolicInt
 from plait.records import record
 
 _MANY = 1 << 62
@@ -42,7 +43,7 @@ def _is_ints(value: Any) -> bool:
     if type(value) is not tuple:
         return False
     return {int}.issuperset(map(type, value)) or all(
-        type(item) is int or isinstance(item, Extent) for item in value
+        type(item) is int or isinstance(item, (Extent, SymbolicInt)) for item in value
     )
 
 

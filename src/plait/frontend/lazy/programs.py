@@ -12,8 +12,9 @@ from plait.checks.failures import Reports, Site, settling
 from plait.checks.ops import checks_in
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.rounding import is_exact
-from plait.driver.compiler import build_runner, choose_backend
+from plait.driver.compiler import choose_backend
 from plait.driver.executable import Runner
+from plait.driver.runners import build_runner
 from plait.frontend.lazy.graphs import Key, region_of
 from plait.frontend.lazy.nodes import Spec
 from plait.ir import Function, Module, Region, TensorType

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from plait.checks.failures import Reports
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.driver.compiler import build_runner
 from plait.driver.executable import Runner
+from plait.driver.runners import build_runner
 from plait.errors import PlaitTypeError
 from plait.frontend.lazy.evaluation import evaluate
 from plait.frontend.lazy.programs import backend_for, checked_module_of, module_of
