@@ -1,9 +1,10 @@
 import os
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from plait.backend.codegen.target import host_target
+from plait.backend.codegen import target
 from plait.errors import PlaitValueError
 
 os.environ["PLAIT_CACHE_DIR"] = ""
@@ -29,8 +30,23 @@ def use_processor(monkeypatch):
     def use(level):
         monkeypatch.setenv("PLAIT_CPU", level)
         try:
-            host_target()
+            target.host_target()
         except PlaitValueError:
             pytest.skip(f"needs {level}")
+
+    return use
+
+
+@pytest.fixture
+def use_costs(monkeypatch):
+    """Changes fields of the host's cost model, such as the sizes of its caches."""
+
+    def use(**fields):
+        original = target._host_target
+
+        def changed(level):
+            return replace(original(level), costs=replace(original(level).costs, **fields))
+
+        monkeypatch.setattr(target, "_host_target", changed)
 
     return use

@@ -8,7 +8,6 @@ import pytest
 import plait
 import plait.numpy as xp
 from plait.backend.cpu.assembly import assemble
-from plait.driver import cpu
 from plait.driver.cpu import plan_kernels
 from plait.driver.memory import compiled_peak, temporary_bytes
 
@@ -26,9 +25,9 @@ def test_temporary_bytes_are_those_that_a_program_allocates():
 
 
 @pytest.mark.parametrize("level", ["", "avx2"], ids=["host", "avx2"])
-def test_a_training_step_recomputes_what_would_be_large_to_keep(level, use_processor, monkeypatch):
+def test_a_training_step_recomputes_what_would_be_large_to_keep(level, use_processor, use_costs):
     use_processor(level)
-    monkeypatch.setattr(cpu, "cache_bytes", lambda _: 1 << 20)  # A larger cache keeps more.
+    use_costs(l2_bytes=1 << 20)  # A larger cache keeps more.
     function, arguments = runpy.run_path(str(BENCHMARKS / "programs.py"))["transformer_train"]()
     module = plait.parse(jax.jit(function).lower(*arguments).as_text())
     assert temporary_bytes(plan_kernels(module)[1]) <= 54.4e6  # What XLA needs, in JAX 0.10.2.

@@ -9,8 +9,8 @@ from jax import lax
 from support.jax_programs import integers, normal
 
 import plait
+from plait.backend.costs import HOPPER
 from plait.backend.cuda import generate
-from plait.backend.cuda.unit import HOPPER
 from plait.backend.kernel.plan import Control, Launch
 from plait.driver.cuda import plan_kernels
 
@@ -218,13 +218,13 @@ def module_of(function, *arguments):
     return plait.parse(jax.jit(function, keep_unused=True).lower(*arguments).as_text())
 
 
-def kernels_of(module, architecture=HOPPER):
+def kernels_of(module, costs=HOPPER):
     """The text of each kernel that the CUDA back end makes for a module."""
-    plans, found = [plan_kernels(module)[1]], []
+    plans, found = [plan_kernels(module, costs=costs)[1]], []
     while plans:
         for step in plans.pop().steps:
             if isinstance(step, Control):
                 plans += step.plans
             elif isinstance(step, Launch):
-                found.append(generate(step.kernel, architecture))
+                found.append(generate(step.kernel, costs))
     return found

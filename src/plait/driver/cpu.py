@@ -10,7 +10,6 @@ from plait.backend.codegen.target import host_target
 from plait.backend.cpu.assembly import assemble
 from plait.backend.cpu.layouts import fit_to_caches
 from plait.backend.image import Image
-from plait.backend.kernel.costs import Machine
 from plait.backend.kernel.fusion import fuse
 from plait.backend.kernel.grouping import group_sums
 from plait.backend.kernel.plan import Plan
@@ -25,7 +24,7 @@ from plait.opt.tuples import flatten_tuples
 from plait.opt.unroll import unroll_short_loops
 from plait.runtime.program import CpuProgram
 from plait.runtime.threads import thread_count
-from plait.system import cache_bytes, collector_paused
+from plait.system import collector_paused
 
 PASSES: dict[str, Pass] = {
     "expand-composites": expand_composites,  # First, since a composite becomes a call.
@@ -42,10 +41,8 @@ PASSES: dict[str, Pass] = {
 def plan_kernels(module: Module) -> tuple[Module, Plan]:
     for name, run in PASSES.items():
         module = run_pass(name, run, module)
-    target = host_target()
-    slowness = 1.0 if target.vector_bytes == 64 else 2.0  # Costs are those of 64-byte vectors.
-    machine = Machine(slowness, launch=40_000, cached_bytes=cache_bytes(2) // 2)
-    return module, fit_to_caches(fuse(module.entry().body, can_lower, machine), target)
+    costs = host_target().costs
+    return module, fit_to_caches(fuse(module.entry().body, can_lower, costs), costs)
 
 
 def cpu_image(module: Module, donated: frozenset[int]) -> Image:

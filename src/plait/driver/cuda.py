@@ -7,12 +7,12 @@ from functools import partial
 
 from plait.backend.codegen.elements import can_lower
 from plait.backend.codegen.object_code import compiling
-from plait.backend.cuda.assembly import architecture_of, assemble
+from plait.backend.costs import HOPPER, GpuCostModel, gpu_cost_model
+from plait.backend.cuda.assembly import assemble
 from plait.backend.cuda.launches import arrange_launches
 from plait.backend.cuda.preparation import expand_library_calls, prepare_for_gpu
 from plait.backend.cuda.products import Float32
 from plait.backend.cuda.serial import serial_work
-from plait.backend.kernel.costs import Machine
 from plait.backend.kernel.fusion import fuse
 from plait.backend.kernel.plan import Plan
 from plait.backend.kernel.preparation import prepare
@@ -33,26 +33,25 @@ PASSES: dict[str, Pass] = {
     "prepare-kernels": partial(prepare, block_rows=256),
 }
 
-# An H100 does 40 simple ops in the time that it moves one float32, and a thread's lanes and rows
-# share much of what they recompute. Its cache is only twice as quick as its memory, so none counts.
-MACHINE = Machine(slowness=0.4, launch=2_000_000, cached_bytes=0)
 
-
-def plan_kernels(module: Module, how: Float32 = Float32.KERNEL) -> tuple[Module, Plan]:
+def plan_kernels(
+    module: Module, how: Float32 = Float32.KERNEL, costs: GpuCostModel = HOPPER
+) -> tuple[Module, Plan]:
     for name, run in PASSES.items():
         module = run_pass(name, run, module)
-    module = run_pass("prepare-for-gpu", prepare_for_gpu, module, how=how)
-    return module, arrange_launches(fuse(module.entry().body, can_lower, MACHINE))
+    module = run_pass("prepare-for-gpu", prepare_for_gpu, module, how=how, costs=costs)
+    return module, arrange_launches(fuse(module.entry().body, can_lower, costs), costs)
 
 
 def cuda_runner(module: Module, donated: frozenset[int]) -> Runner:
     """As `cpu_runner`, but its results stay on the GPU, and its arguments may be there."""
     device = gpu()
+    costs = gpu_cost_model(device.capability)
     with compiling, collector_paused():
-        module, plan = plan_kernels(module, _float32_products(device))
+        module, plan = plan_kernels(module, _float32_products(device), costs)
         for op, problem in serial_work(plan):
             warn_of(op.location, f"{problem}, which the cpu back end would do much faster")
-        image = assemble(module, plan, donated, architecture_of(device.capability))
+        image = assemble(module, plan, donated, costs)
     # The GPU's lock comes first, as it does when a program's custom call compiles something.
     with device.active(), compiling, collector_paused():
         return GpuProgram(device, image).__call__

@@ -39,11 +39,12 @@ def calls_to(override):
 
 
 @pytest.fixture
-def cut_for_threads(override):
+def cut_for_threads(override, use_costs):
     """Cuts kernels as for so many threads, and has each task run by a call of its own."""
 
     def cut(count):
         override(cpu, thread_count=lambda: count)
-        override(assembly, _LEAST_SHARED_CYCLES=0, _grain=lambda *_: 1)
+        use_costs(handover=1e-9)
+        override(assembly, _grain=lambda *_: 1)
 
     return cut

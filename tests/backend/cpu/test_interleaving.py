@@ -14,7 +14,7 @@ DTYPES = [np.int8, np.int16, np.float16, ml_dtypes.bfloat16, np.float32, np.int6
 
 @pytest.fixture(autouse=True)
 def tuned(override):
-    override(schedule, _LEAST_TUNED_COST=0)
+    override(schedule, _LEAST_TUNED_CYCLES=0)
     override(nest, _LEAST_HOT_CYCLES=0)
 
 
@@ -110,7 +110,7 @@ def test_a_guard_that_differs_between_lanes_masks_whole_records(reads):
         ("avx512", np.complex128, 4),
         ("avx512", np.float32, 5),
         ("avx512", np.int16, 6),
-        ("avx2", np.int64, 7),
+        ("avx2", np.int32, 7),
         ("sse", np.float32, 3),
         ("sse", np.float64, 5),
     ],

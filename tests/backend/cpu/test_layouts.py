@@ -5,14 +5,14 @@ import pytest
 from support.fences import assert_matches_within_fences
 from support.kernels import lowered, repeat, whole_numbers
 
-from plait.backend.kernel.plan import Control, Launch
+from plait.backend.kernel.plan import Control, LayoutCopy
 from plait.driver.cpu import plan_kernels
 
 
 def copies(plan, depth=0):
     """How many loops lie around each copy."""
     for step in plan.steps:
-        if isinstance(step, Launch) and not step.ops:
+        if isinstance(step, LayoutCopy):
             yield depth
         elif isinstance(step, Control):
             for inner in step.plans:
@@ -62,11 +62,11 @@ def distances(m, x, centres):
     return m.sum(m.abs(x[:, None] - centres), axis=2, dtype=x.dtype)
 
 
-def test_an_input_that_is_read_across_its_rows_many_times_is_turned():
+def test_an_input_that_is_read_across_its_rows_many_times_is_transposed():
     assert_copies_at([0], distances, (900, 35), (64, 35))
 
 
-def test_a_turned_input_is_copied_once_before_a_loop():
+def test_a_transposed_input_is_copied_once_before_a_loop():
     def function(m, x, centres):
         return repeat(m, 2, lambda x: distances(m, x, centres)[:, ::-1] // 64, x)
 

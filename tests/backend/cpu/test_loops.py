@@ -6,7 +6,7 @@ from support.kernels import assert_matches_numpy, launches, lowered, whole_numbe
 from support.processes import run_python
 
 import plait
-from plait.backend.cpu import stencils
+from plait.backend.codegen.target import host_target
 from plait.backend.cpu.schedule import schedule_nest, worth_keeping
 from plait.backend.kernel.loops import simplify_loops
 from plait.dialects import stablehlo as hlo
@@ -47,7 +47,7 @@ def test_loop_forms(name, dtype):
 def schedule_of(name):
     function, shape = CASES[name]
     (launch,) = launches(function, whole_numbers(*shape))
-    return schedule_nest(simplify_loops(launch.kernel))
+    return schedule_nest(simplify_loops(launch.kernel), host_target().costs)
 
 
 def test_the_cost_model_turns_tiles_and_unrolls_short_axes():
@@ -73,7 +73,9 @@ def test_a_softmax_keeps_its_exponentials():
         return m.exp(x) / m.sum(m.exp(x), axis=1, keepdims=True)
 
     (launch,) = launches(softmax, whole_numbers(40, 300))
-    assert [node.kind for node in worth_keeping(launch.kernel)] == [hlo.EXPONENTIAL]
+    assert [node.kind for node in worth_keeping(launch.kernel, host_target().costs)] == [
+        hlo.EXPONENTIAL
+    ]
 
 
 @pytest.mark.parametrize("length", [100, 5000, 100_000])
@@ -129,8 +131,8 @@ def test_nothing_past_the_ends_of_an_array_is_touched():
     assert run_python(code) == "True"
 
 
-def test_reductions_down_a_middle_axis_join_their_user(override):
-    override(stencils, cache_bytes=lambda level: 256 << 10)
+def test_reductions_down_a_middle_axis_join_their_user(use_costs):
+    use_costs(l2_bytes=256 << 10)
 
     def function(m, x):
         centred = x - m.max(x, axis=1, keepdims=True)

@@ -91,7 +91,9 @@ def test_convolutions_and_their_gradients_use_the_matrix_kernel(layout, stride, 
     module = plait.parse(jax.jit(function).lower(x, w).as_text())
     assert_agree(plait.compile(module, "cpu")(x, w), function(x, w), ulps=0)
     kernels = [step.kernel for step in plan_kernels(module)[1].steps if isinstance(step, Launch)]
-    found = [tiling.tile_product(simplify_loops(kernel), host_target(), 2) for kernel in kernels]
+    found = [
+        tiling.tile_product(simplify_loops(kernel), host_target().costs, 2) for kernel in kernels
+    ]
     assert sum(x is not None for x in found) == 3
 
 
@@ -125,13 +127,13 @@ def test_tiles_of_odd_shapes(level, rows, columns, tile, is_turned, tilings, use
 
 @pytest.mark.parametrize("threads", [1, 5])
 def test_sum_loops_that_only_the_right_factor_keeps_apart(
-    threads, tilings, override, calls_to, cut_for_threads
+    threads, tilings, use_costs, calls_to, cut_for_threads
 ):
     def function(m, a, b):
         return m.einsum("ikl,lkj->ij", a, b)
 
     cut_for_threads(threads)
-    override(tiling, cache_bytes=lambda level: 32 << 10)
+    use_costs(l2_bytes=32 << 10)
     merges = calls_to(matrix, "merge_last_loops")
     assert_matches_within_fences(function, whole_numbers(61, 59, 5), whole_numbers(5, 59, 70))
     (found,) = tilings()

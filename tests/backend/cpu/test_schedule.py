@@ -6,18 +6,19 @@ from support.fences import assert_matches_within_fences
 from support.kernels import launches, whole_numbers
 
 import plait
+from plait.backend.codegen.target import host_target
 from plait.backend.cpu import memory, schedule, stores
 from plait.backend.kernel.loops import simplify_loops
 
 
 @pytest.fixture(autouse=True)
 def tuned(override):
-    override(schedule, _LEAST_TUNED_COST=0, _CYCLES_PER_INSTRUCTION=0, _FEWEST_ROWS=16)
+    override(schedule, _LEAST_TUNED_CYCLES=0, _LEAST_CYCLES_PER_WEIGHT=0, _FEWEST_ROWS=16)
 
 
 def scheduled(function, *arrays):
     (launch,) = launches(function, *arrays)
-    return schedule.schedule_nest(simplify_loops(launch.kernel)).kernel
+    return schedule.schedule_nest(simplify_loops(launch.kernel), host_target().costs).kernel
 
 
 @pytest.mark.parametrize("matrix", [(2, 2), (2, 3), (4, 4)])
@@ -44,7 +45,7 @@ def test_short_rows_are_reduced_side_by_side(rows, cut_for_threads):
 
 @pytest.mark.parametrize("rows", [16, 17, 19])
 def test_running_totals_share_a_loop(rows, override, calls_to, cut_for_threads):
-    def across_no_lanes(kernel):
+    def across_no_lanes(kernel, costs):
         return schedule.NestSchedule(kernel, None, 1.0)
 
     override(schedule, _with_best_vector=across_no_lanes)

@@ -9,15 +9,13 @@ from support.kernels import launches, whole_numbers
 
 from plait.backend.cpu import stencils
 from plait.backend.kernel import decisions
-from plait.backend.kernel.costs import Machine
-from plait.driver import cpu
 
 
 @pytest.fixture(autouse=True)
-def every_step_is_a_kernel_and_outgrows_the_cache(override):
-    override(cpu, Machine=lambda *given, **named: Machine(*given, **named)._replace(launch=0))
+def every_step_is_a_kernel_and_outgrows_the_cache(override, use_costs):
+    use_costs(extra_kernel=0, l2_bytes=12 << 10)
     override(decisions, _recomputing_cost=repeats_or_nothing)
-    override(stencils, cache_bytes=lambda level: 12 << 10, _LEAST_ROWS_PER_EXTRA=2)
+    override(stencils, _LEAST_ROWS_PER_EXTRA=2)
 
 
 def repeats_or_nothing(op, requests, *_):

@@ -11,10 +11,10 @@ from plait.backend.cpu import streams
 
 
 @pytest.fixture
-def uncached(override, calls_to, use_processor):
+def uncached(override, calls_to, use_processor, use_costs):
     use_processor("avx2")
     override(Target, writes_past_caches=True)
-    override(streams, cache_bytes=lambda level: 16 << 10)
+    use_costs(l2_bytes=16 << 10, l3_bytes=16 << 10)
     return calls_to(Code, "store_past_caches")
 
 
@@ -29,8 +29,8 @@ def test_large_results_skip_the_caches_wherever_they_lie(function, shape, dtype,
     assert uncached
 
 
-def test_a_reduction_down_columns_fetches_its_next_block(override, calls_to):
-    override(streams, cache_bytes=lambda level: 256 << 10)
+def test_a_reduction_down_columns_fetches_its_next_block(use_costs, calls_to):
+    use_costs(l2_bytes=256 << 10, l3_bytes=256 << 10)
     fetches = calls_to(streams, "_fetch_lines")
     assert_matches_within_fences(lambda m, x: m.sum(x, axis=1), whole_numbers(5, 40, 200))
     assert any(stream.address.constant == 40 * 200 for _, stream, _ in fetches)

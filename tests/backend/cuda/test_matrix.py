@@ -1,6 +1,7 @@
 """The matrix kernel gives float32's results, whatever the layout, tile or values."""
 
 import functools
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -10,22 +11,22 @@ from support.gpu_programs import convolution_gradients, convolve, kernels_of, mo
 from support.jax_programs import normal
 
 import plait
+from plait.backend.costs import AMPERE, HOPPER
 from plait.backend.cuda import products
 from plait.backend.cuda.matrix import tiles
 from plait.backend.cuda.products import Float32
-from plait.backend.cuda.unit import AMPERE, HOPPER
 from plait.driver import cuda
 from plait.runtime.cuda.device import gpu
 
 
-@pytest.fixture(autouse=True, params=[AMPERE, HOPPER])
-def architecture(request, any_gpu, monkeypatch):
+@pytest.fixture(autouse=True, params=[AMPERE, HOPPER], ids=["ampere", "hopper"])
+def costs(request, any_gpu, monkeypatch):
     """Hopper runs Ampere's instructions too."""
-    if request.param == HOPPER and cuda.architecture_of(gpu().capability) != HOPPER:
+    if request.param == HOPPER and cuda.gpu_cost_model(gpu().capability) != HOPPER:
         pytest.skip("needs an H100 or an H200")
-    monkeypatch.setattr(cuda, "architecture_of", lambda capability: request.param)
+    monkeypatch.setattr(cuda, "gpu_cost_model", lambda capability: request.param)
     monkeypatch.setattr(cuda, "_float32_products", lambda gpu: Float32.KERNEL)
-    monkeypatch.setattr(products, "beats_cublas", lambda shape: min(shape[1:]) >= 24)
+    monkeypatch.setattr(products, "beats_cublas", lambda shape, _: min(shape[1:]) >= 24)
     return request.param
 
 
@@ -42,12 +43,11 @@ def assert_exact(function, *arguments):
         np.testing.assert_array_equal(found, wanted, strict=True)
 
 
-@pytest.mark.parametrize("number", range(len(tiles.WARP_TILES)))
+@pytest.mark.parametrize("number", range(len(AMPERE.tiles)))
 @pytest.mark.parametrize("subscripts", ["ik,kj->ij", "ki,jk->ij"])
-def test_each_tile_with_each_layout(number, subscripts, architecture, monkeypatch):
-    name = "WARPGROUP_TILES" if architecture == HOPPER else "WARP_TILES"
-    tile = getattr(tiles, name)[number]
-    monkeypatch.setattr(tiles, name, [tile])
+def test_each_tile_with_each_layout(number, subscripts, costs, monkeypatch):
+    tile = costs.tiles[number]
+    monkeypatch.setattr(cuda, "gpu_cost_model", lambda _: replace(costs, tiles=(tile,)))
     extents = {"i": tile.rows + 4, "j": tile.columns - 4, "k": 88}
     factors = [whole(*map(extents.get, letters)) for letters in subscripts[:5].split(",")]
     assert_exact(functools.partial(jnp.einsum, subscripts), *factors)

@@ -15,8 +15,9 @@ from support.random_programs import random_program
 
 import plait
 import plait.numpy as xp
+from plait.backend.costs import AMPERE, HOPPER
 from plait.backend.cuda import ptx
-from plait.backend.cuda.unit import AMPERE, HOPPER, ThreadCode
+from plait.backend.cuda.unit import ThreadCode
 
 BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
 PTXAS = shutil.which("ptxas")
@@ -33,15 +34,13 @@ def linked(texts):
 
 
 def assert_assembles(modules, folder):
-    for architecture in (AMPERE, HOPPER):
-        texts = dict.fromkeys(
-            k.text for module in modules for k in kernels_of(module, architecture)
-        )
-        assembly = ptx(linked(texts), architecture)
+    for costs in (AMPERE, HOPPER):
+        texts = dict.fromkeys(k.text for module in modules for k in kernels_of(module, costs))
+        assembly = ptx(linked(texts), costs.architecture)
         assert assembly.count(".entry") == len(texts) > 0
         assert ".extern .func" not in assembly  # The driver would have nothing to link it with.
         (folder / "kernels.ptx").write_text(assembly)
-        command = [PTXAS, "-O0", f"-arch={architecture}", "kernels.ptx"]
+        command = [PTXAS, "-O0", f"-arch={costs.architecture}", "kernels.ptx"]
         run = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         # Without optimisation, it serialises a warpgroup's instructions, and says so.
         assert (run.returncode, re.sub(r".*\(C751[179]\).*\n", "", run.stderr)) == (0, "")
@@ -82,7 +81,9 @@ def test_a_sample_of_other_programs_assembles(tmp_path):
 def instructions(function, *shapes, dtype=np.float32):
     """Those of a function's only kernel."""
     (kernel,) = kernels_of(module_of(function, *[jax.ShapeDtypeStruct(s, dtype) for s in shapes]))
-    return re.findall(r"^\s+(?:@%p\d+ )?([a-z][\w.]+)", ptx(kernel.text, HOPPER), re.MULTILINE)
+    return re.findall(
+        r"^\s+(?:@%p\d+ )?([a-z][\w.]+)", ptx(kernel.text, HOPPER.architecture), re.MULTILINE
+    )
 
 
 def accesses(found, space="global"):
@@ -117,7 +118,7 @@ def test_a_kernel_with_over_4_kib_of_parameters_assembles(tmp_path):
     code = ThreadCode(32)
     for number in range(600):
         code.store_aligned(code.thread, code.buffer(number))
-    (tmp_path / "kernel.ptx").write_text(ptx(code.done(1, 1).text, AMPERE))
+    (tmp_path / "kernel.ptx").write_text(ptx(code.done(1, 1).text, AMPERE.architecture))
     subprocess.run([PTXAS, "-O0", "-arch=sm_80", "kernel.ptx"], cwd=tmp_path, check=True)
 
 

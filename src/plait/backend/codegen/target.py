@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
+from dataclasses import field, replace
 
 import llvmlite.binding as llvm
 
+from plait.backend.costs import AVX2, AVX512, NEON, SSE, CpuCostModel
 from plait.errors import PlaitValueError
 from plait.records import record
+from plait.system import cache_bytes
 
 # What PLAIT_CPU may name: the x86-64 levels, with the features that plait asks about.
 _LEVELS = {
@@ -19,25 +22,13 @@ _LEVELS = {
 
 
 @record
-class Target:
+class Processor:
+    """A CPU or a GPU, as LLVM names it."""
+
     triple: str
     cpu: str
     features: frozenset[str]
     missing: frozenset[str] = frozenset()  # What `cpu` implies, but this one lacks.
-
-    @property
-    def vector_bytes(self) -> int:
-        return 64 if "avx512f" in self.features else 32 if "avx2" in self.features else 16
-
-    @property
-    def registers(self) -> int:
-        """How many vector registers there are."""
-        return 32 if self.features & {"avx512f", "neon"} else 16
-
-    @property
-    def writes_past_caches(self) -> bool:
-        """Whether non-temporal stores pay. They do on AMD's Zen, and did not on a Xeon."""
-        return self.cpu.startswith("znver")
 
     @property
     def feature_text(self) -> str:
@@ -50,8 +41,36 @@ class Target:
         return f"{self.triple} {self.cpu} {self.feature_text}"
 
 
+@record
+class Target(Processor):
+    """A CPU, with its cost model."""
+
+    costs: CpuCostModel = field(kw_only=True)
+
+    @property
+    def vector_bytes(self) -> int:
+        return self.costs.vector_bytes
+
+    @property
+    def writes_past_caches(self) -> bool:
+        """Whether non-temporal stores pay. They do on AMD's Zen, and did not on a Xeon."""
+        return self.cpu.startswith("znver")
+
+
+def x86_target(level: str) -> Target:
+    """The x86-64 level `avx512`, `avx2` or `sse`, with typical caches: the same on every host."""
+    cpu, needed = _LEVELS[level]
+    features = frozenset(needed.split())
+    return Target("x86_64-unknown-linux-gnu", cpu, features, costs=_cost_model(features))
+
+
+def _cost_model(features: frozenset[str]) -> CpuCostModel:
+    known = {"avx512f": AVX512, "avx2": AVX2, "neon": NEON}
+    return next((costs for feature, costs in known.items() if feature in features), SSE)
+
+
 def host_target() -> Target:
-    """This machine's processor, or the older kind that PLAIT_CPU names."""
+    """This machine's processor, or the older kind that PLAIT_CPU names, with this one's caches."""
     return _host_target(os.environ.get("PLAIT_CPU", ""))
 
 
@@ -60,17 +79,20 @@ def _host_target(level: str) -> Target:
     triple, switches = llvm.get_process_triple(), llvm.get_host_cpu_features()
     features = frozenset(name for name, present in switches.items() if present)
     if not level:
-        return Target(triple, llvm.get_host_cpu_name(), features, frozenset(switches) - features)
-    if level not in _LEVELS:
+        name, missing = llvm.get_host_cpu_name(), frozenset(switches) - features
+        target = Target(triple, name, features, missing, costs=_cost_model(features))
+    elif level not in _LEVELS:
         raise PlaitValueError(f"PLAIT_CPU must be one of {', '.join(_LEVELS)}, not {level!r}")
-    cpu, needed = _LEVELS[level]
-    if not triple.startswith("x86_64") or not features.issuperset(needed.split()):
-        raise PlaitValueError(f"PLAIT_CPU is {level!r}, which this processor cannot run")
-    return Target(triple, cpu, frozenset(needed.split()))
+    else:
+        target = x86_target(level)
+        if not triple.startswith("x86_64") or not features >= target.features:
+            raise PlaitValueError(f"PLAIT_CPU is {level!r}, which this processor cannot run")
+    costs = replace(target.costs, l2_bytes=cache_bytes(2), l3_bytes=cache_bytes(3))
+    return replace(target, triple=triple, costs=costs)
 
 
-def target_machine(target: Target) -> llvm.TargetMachine:
-    """A new one, since it serves one thread at a time."""
+def target_machine(target: Processor) -> llvm.TargetMachine:
+    """LLVM's code generator for a processor. Each is new, since it serves one thread at a time."""
     _initialise_llvm()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, target.feature_text, opt=2, reloc="pic", codemodel="small"

@@ -35,9 +35,9 @@ def generate(kernel: Kernel, target: Target, threads: int, is_in_place: bool) ->
     if kernel.stages:
         return emit_stencil(kernel, target, threads, is_in_place)
     kernel = simplify_loops(kernel)
-    if tiling := tile_product(kernel, target, threads):
+    if tiling := tile_product(kernel, target.costs, threads):
         return emit_matrix_kernel(tiling, target, is_in_place)
-    schedule = schedule_nest(kernel)
+    schedule = schedule_nest(kernel, target.costs)
     return (emit_transposing if schedule.transposed_along else emit_nest)(
         schedule, target, is_in_place
     )

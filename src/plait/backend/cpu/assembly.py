@@ -34,10 +34,7 @@ from plait.backend.kernel.plan import Plan
 from plait.index import ceil_div
 from plait.ir import Module
 
-_LEAST_SHARED_CYCLES = 12_000  # Less work than this is done sooner than it is handed over.
-_LEAST_CHUNK_CYCLES = 12_000
-_CHUNKS_PER_THREAD = 8
-_LAUNCH_CYCLES = 32
+_CHUNKS_PER_THREAD = 8  # So that one slow thread holds up an eighth of its share at most.
 _BATCH_CYCLES = 25_000_000  # For each thread. Rare paths take 50 times their estimate.
 
 _generate = functools.lru_cache(512)(generate)
@@ -134,10 +131,11 @@ class _Assembler:
         self.function_relocations.append((start, function))
         batch = _tasks_at_a_time(kernel, self.threads)
         cycles = min(kernel.cycles * batch / kernel.tasks, 1 << 40)
-        is_shared = self.threads > 1 and batch > 1 and cycles >= _LEAST_SHARED_CYCLES
-        grain = _grain(batch, cycles, self.threads) if is_shared else 0
+        costs = self.target.costs
+        is_shared = self.threads > 1 and batch > 1 and cycles >= costs.handover
+        grain = _grain(batch, cycles / costs.handover, self.threads) if is_shared else 0
         self.needs_pool |= is_shared
-        words += [0, kernel.tasks, batch, grain, int(cycles) + _LAUNCH_CYCLES, len(kernel.sizes), 0]
+        words += [0, kernel.tasks, batch, grain, int(cycles + costs.launch), len(kernel.sizes), 0]
         words += reversed(kernel.sizes)
         arguments = len(words)
         words += [FrameWord.END + self.buffers.slots[buffer.root] for buffer in native.buffers]
@@ -155,7 +153,7 @@ def _tasks_at_a_time(kernel: KernelText, threads: int) -> int:
     return min(kernel.tasks, ceil_div(kernel.tasks, batches * threads) * threads)
 
 
-def _grain(tasks: int, cycles: float, threads: int) -> int:
-    """How many tasks a thread takes at a time."""
-    chunks = min(_CHUNKS_PER_THREAD, math.ceil(cycles / _LEAST_CHUNK_CYCLES / threads))
+def _grain(tasks: int, handovers: float, threads: int) -> int:
+    """How many tasks a thread takes at a time, of work that is worth so many `handovers`."""
+    chunks = min(_CHUNKS_PER_THREAD, math.ceil(handovers / threads))
     return ceil_div(tasks, chunks * threads)

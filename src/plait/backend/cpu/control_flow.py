@@ -35,6 +35,7 @@ from plait.backend.control.instructions import (
     all_instructions,
 )
 from plait.backend.control.lifetimes import Lifetimes, Span
+from plait.backend.costs import CpuCostModel
 from plait.backend.cpu.dispatcher import CYCLES_BETWEEN_POLLS, read_word, write_word
 from plait.backend.cpu.nest import emit_loops
 from plait.backend.cpu.schedule import NestSchedule, schedule_nest, worth_keeping
@@ -66,7 +67,7 @@ def emit_control_flow(nest: Instruction, lifetimes: Lifetimes, target: Target) -
     return _Emitter(nest, lifetimes, target).finished()
 
 
-def _inline_kernels(nest: Instruction) -> dict[Instruction, NestSchedule]:
+def _inline_kernels(nest: Instruction, costs: CpuCostModel) -> dict[Instruction, NestSchedule]:
     """The small kernels in loops. Where they are too many, those in the deepest loops."""
     chosen: dict[Instruction, NestSchedule] = {}
     room = _MOST_INLINE_NODES
@@ -74,7 +75,7 @@ def _inline_kernels(nest: Instruction) -> dict[Instruction, NestSchedule]:
         kernel = call.kernel
         if not depth or not _has_few_elements(kernel) or len(kernel.nodes()) > room:
             continue
-        schedule = schedule_nest(simplify_loops(kernel))
+        schedule = schedule_nest(simplify_loops(kernel), costs)
         if schedule.cycles <= _MOST_INLINE_CYCLES or not kernel.loops:
             chosen[call] = schedule
             room -= len(kernel.nodes())
@@ -106,7 +107,7 @@ class _Emitter(KernelCode):
     def __init__(self, nest: Instruction, lifetimes: Lifetimes, target: Target) -> None:
         super().__init__(target, is_in_place=True, is_hot=False)
         self._nest, self._lifetimes = nest, lifetimes
-        self._schedules = _inline_kernels(nest)
+        self._schedules = _inline_kernels(nest, target.costs)
         inline = list(filter(self._is_inline, all_instructions([nest])))
         used = dict.fromkeys(buffer for instruction in inline for buffer in instruction.roots)
         self._changed = {buffer for instruction in inline for buffer in instruction.written}
@@ -175,7 +176,7 @@ class _Emitter(KernelCode):
                 for number, buffer in enumerate(instruction.roots):
                     self.place(number, self._address(buffer))
                 schedule = self._schedules[instruction]
-                emit_loops(Scope(self, worth_keeping(schedule.kernel)), schedule)
+                emit_loops(Scope(self, worth_keeping(schedule.kernel, self.target.costs)), schedule)
 
     def _while(self, loop: WhileLoop) -> None:
         def goes_on() -> Val:

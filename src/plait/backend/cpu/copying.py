@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from plait.backend.codegen.target import Target
+from plait.backend.costs import LINE_BYTES
 from plait.backend.cpu.unit import KernelCode, KernelText
 from plait.index import ceil_div
 
@@ -16,4 +17,4 @@ def copy_kernel(nbytes: int, target: Target) -> KernelText:
     stop = code.intrinsic("smin", code.end_task * _BLOCK_BYTES, code.argument_size(nbytes))
     ends = [code.offset(code.buffer(number), start) for number in (0, 1)]
     code.call("llvm.memcpy.p0.p0.i64", [*ends, stop - start, code.constant(0, "i1")], "void")
-    return code.done(ceil_div(nbytes, _BLOCK_BYTES), nbytes / 16)
+    return code.done(ceil_div(nbytes, _BLOCK_BYTES), 2 * nbytes * target.costs.l2_line / LINE_BYTES)

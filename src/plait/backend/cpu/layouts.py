@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from plait.backend.codegen.analysis import slope, varying
-from plait.backend.codegen.target import Target
+from plait.backend.costs import CpuCostModel
 from plait.backend.cpu.schedule import schedule_nest
 from plait.backend.cpu.sides import Sides, is_consecutive, sides_of
 from plait.backend.cpu.stencils import join_stencils
@@ -31,31 +31,32 @@ from plait.index import Index, linearise
 from plait.ir import TensorType, Value
 
 _FEWEST_COLUMNS = 192  # With fewer, a left factor is read too few times for a copy to pay.
-_LEAST_LEFT_BYTES = 128 << 10
-_LEAST_REUSE = 16
-_COPY_CYCLES, _LAUNCH_CYCLES = 1.0, 20_000.0  # The second stands for compile time too.
-_LEAST_GAIN = 1.5
+_LEAST_LEFT_BYTES = 128 << 10  # A smaller one stays in the second cache, in whatever order.
+_LEAST_REUSE = 16  # Reads of each element. With fewer, no copy is even tried.
+# A copy must make its kernel so many times quicker, since estimates are rough, and must save the
+# price of so many more kernels, since finding it and compiling it take long.
+_LEAST_GAIN, _LEAST_SAVED_KERNELS = 1.5, 8
 
 
-def fit_to_caches(plan: Plan, target: Target, is_repeated: bool = False) -> Plan:
+def fit_to_caches(plan: Plan, costs: CpuCostModel, is_repeated: bool = False) -> Plan:
     fixed = plan.captures if is_repeated else ()
     steps: list[PlanStep] = []
     for step in plan.steps:
         if isinstance(step, Control):
-            steps += _fitted_control(step, target)
+            steps += _fitted_control(step, costs)
         elif isinstance(step, Launch):
-            steps += _with_copies(step, target, fixed)
+            steps += _with_copies(step, costs, fixed)
         else:
             steps.append(step)
-    return replace(plan, steps=tuple(join_stencils(steps, plan.region.results)))
+    return replace(plan, steps=tuple(join_stencils(steps, plan.region.results, costs)))
 
 
-def _fitted_control(control: Control, target: Target) -> list[PlanStep]:
+def _fitted_control(control: Control, costs: CpuCostModel) -> list[PlanStep]:
     """What a loop would copy on every trip is copied once, before it."""
     is_loop = control.op.kind is hlo.WHILE
     before: list[Launch] = []
     plans = []
-    for plan in [fit_to_caches(plan, target, is_loop) for plan in control.plans]:
+    for plan in [fit_to_caches(plan, costs, is_loop) for plan in control.plans]:
         launches = [step for step in plan.steps if is_loop and isinstance(step, LayoutCopy)]
         copies = [x for x in launches if {*reads(x)} <= {*plan.captures}]
         steps = tuple([step for step in plan.steps if step not in copies])
@@ -64,15 +65,15 @@ def _fitted_control(control: Control, target: Target) -> list[PlanStep]:
     return [*before, replace(control, plans=tuple(plans))]
 
 
-def _with_copies(launch: Launch, target: Target, fixed: Collection[Value]) -> list[Launch]:
+def _with_copies(launch: Launch, costs: CpuCostModel, fixed: Collection[Value]) -> list[Launch]:
     """The launch, after those that rearrange its inputs. A loop does not change `fixed` ones."""
     if not any(isinstance(node, Reduce) for node in launch.kernel.nodes()):
         return [launch]
     simple = replace(launch, kernel=simplify_loops(launch.kernel))
-    if sides := sides_of(simple.kernel, target):
-        copied = _right_in_panels(simple, sides, target, fixed) or _left_in_rows(simple, sides)
+    if sides := sides_of(simple.kernel, costs):
+        copied = _right_in_panels(simple, sides, costs, fixed) or _left_in_rows(simple, sides)
     else:
-        copied = _transposed_for_lanes(simple)
+        copied = _transposed_for_lanes(simple, costs)
     return copied or [launch]
 
 
@@ -94,14 +95,14 @@ def _left_in_rows(launch: Launch, sides: Sides) -> list[Launch]:
 
 
 def _right_in_panels(
-    launch: Launch, sides: Sides, target: Target, fixed: Collection[Value]
+    launch: Launch, sides: Sides, costs: CpuCostModel, fixed: Collection[Value]
 ) -> list[Launch]:
     """The weights of a product in a loop are packed once, as its kernel would on every trip."""
     kernel, right = launch.kernel, sides.right
     if not _is_plain(right) or len(sides.columns) != 1 or trips(sides.rows) < FEWEST_PACKED_ROWS:
         return []
     (column,), summed = sides.columns, sides.product.loops
-    width = tile_of(sides, target)[1]
+    width = tile_of(sides, costs)[1]
     width = column.extent if column.extent % width else width
     is_in_order = width == column.extent and is_consecutive(right, column)
     if launch.value_of(right.buffer) not in fixed or is_in_order or _would_grow(launch, right):
@@ -116,16 +117,17 @@ def _right_in_panels(
     return _copied(split, factor, (*order, halves[-1]), "a product in a loop reads it in panels")
 
 
-def _transposed_for_lanes(launch: Launch) -> list[Launch]:
+def _transposed_for_lanes(launch: Launch, costs: CpuCostModel) -> list[Launch]:
     """An input that is read many times, across its rows, is transposed if that is quicker."""
     best: list[Launch] = []
     least = 0.0
     for load, loops in _reused_across_rows(launch):
-        least = least or schedule_nest(launch.kernel).cycles / _LEAST_GAIN
+        least = least or schedule_nest(launch.kernel, costs).cycles / _LEAST_GAIN
         option = _copied(launch, load, loops, "a kernel reads it many times in this order")
-        cycles = schedule_nest(option[-1].kernel).cycles + trips(loops) * _COPY_CYCLES
-        if cycles + _LAUNCH_CYCLES < least:
-            best, least = option, cycles + _LAUNCH_CYCLES
+        copying = trips(loops) * costs.gather_lane + _LEAST_SAVED_KERNELS * costs.extra_kernel
+        cycles = schedule_nest(option[-1].kernel, costs).cycles + copying
+        if cycles < least:
+            best, least = option, cycles
     return best
 
 

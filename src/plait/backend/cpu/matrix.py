@@ -16,12 +16,13 @@ from plait.backend.codegen.elements import register_scalar
 from plait.backend.codegen.folding import State
 from plait.backend.codegen.llvm import Val
 from plait.backend.codegen.target import Target
+from plait.backend.costs import LINE_BYTES
 from plait.backend.cpu import memory
 from plait.backend.cpu.scope import SavedRow, Scope
 from plait.backend.cpu.sides import is_consecutive
 from plait.backend.cpu.stores import emit_stores
-from plait.backend.cpu.streams import LINE_BYTES, LONG_STRIDE_BYTES, fetch, streams_of
-from plait.backend.cpu.tiling import Tiling, tile_rows
+from plait.backend.cpu.streams import LONG_STRIDE_BYTES, fetch, streams_of
+from plait.backend.cpu.tiling import FEWEST_PACKED_ROWS, Tiling, tile_rows
 from plait.backend.cpu.transposing import square_size, transpose_strip
 from plait.backend.cpu.unit import Bounds, Chunks, KernelCode, KernelText
 from plait.backend.cpu.values import evaluate, hoist
@@ -55,7 +56,8 @@ class _MatrixEmitter:
         self.code = code = KernelCode(target, walk(t.stores), is_in_place=is_in_place)
         self.scalar = register_scalar(t.product.element)
         self.itemsize = t.product.element.dtype.itemsize
-        self.lanes = target.vector_bytes // self.itemsize
+        self.costs = target.costs
+        self.lanes = self.costs.lanes(t.product.element)
         self.is_cut = t.depth < trips(t.product.loops)
         held = t.block_rows * t.block_columns if self.is_cut else t.height * t.width
         self.sums = code.stack(held * self.itemsize)
@@ -75,7 +77,9 @@ class _MatrixEmitter:
 
         counts = [*(v.extent for v in t.batch), rows.parts, columns.parts]
         work = trips([*t.batch, t.row, t.column, *t.product.loops]) / self.lanes
-        return code.done(code.each_task(counts, task), work / (2 if t.height > 2 else 0.5))
+        # With so few rows, each vector of the right factor is loaded for hardly any arithmetic.
+        price = self.costs.multiply_add if t.height >= FEWEST_PACKED_ROWS else self.costs.l2_line
+        return code.done(code.each_task(counts, task), work * price)
 
     def _task(self, scope: Scope, rows: Bounds, columns: Bounds) -> None:
         t, code = self.tiling, self.code
@@ -223,7 +227,7 @@ class _MatrixEmitter:
             evaluate(scope, t.right.children)
             is_streamed = t.block_columns > t.width
             ahead = _BYTES_AHEAD // 8 if is_streamed else _BYTES_AHEAD // t.width * stride
-            fetch(scope, streams_of([t.right]), ahead)
+            fetch(scope, streams_of([t.right], self.costs), ahead)
         return scope
 
     # A tile
@@ -267,14 +271,15 @@ class _MatrixEmitter:
         """Prefetch a later tile's left factor, if each step of the sum reads a new cache line."""
         if isinstance(lowest := rows[-1], Load) and self.tiling.height < self.tiling.row.extent:
             stride = abs(slope(lowest.address, last) or 0) * self.itemsize
-            if stride >= LONG_STRIDE_BYTES and streams_of([lowest]):
+            if stride >= LONG_STRIDE_BYTES and streams_of([lowest], self.costs):
                 ahead = lowest.address + LINE_BYTES // self.itemsize
                 self.code.prefetch(memory.pointer_to(scope, lowest.buffer, ahead, self.scalar))
 
     def _fetch_tile(self, scope: Scope, top: Val, left: Val) -> None:
         """Fetch the memory that a tile's epilogue will touch."""
         t = self.tiling
-        streams = streams_of(walk(t.stores, lambda x: () if isinstance(x, Reduced) else x.children))
+        epilogue = walk(t.stores, lambda x: () if isinstance(x, Reduced) else x.children)
+        streams = streams_of(epilogue, self.costs)
 
         def row(counter: Val) -> None:
             fetch(scope.inside(t.row, counter).across(t.column, left, t.width), streams)

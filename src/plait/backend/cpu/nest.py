@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from plait.backend.codegen.llvm import Val
 from plait.backend.codegen.target import Target
+from plait.backend.cpu.estimates import MOST_LANES
 from plait.backend.cpu.schedule import NestSchedule, worth_keeping
 from plait.backend.cpu.scope import Scope
 from plait.backend.cpu.stores import emit_stores
 from plait.backend.cpu.streams import ALONG_ROWS, fetch_for, uncached_results
 from plait.backend.cpu.unit import MOST_TASK_CYCLES, Bounds, Chunks, KernelCode, KernelText
 from plait.backend.cpu.values import hoist
-from plait.backend.cpu.vectors import MOST_LANES, Segment, store_width, vector_loop
+from plait.backend.cpu.vectors import Segment, store_width, vector_loop
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import Effect, Loops, Reduce, Store
 from plait.index import ceil_div
@@ -28,8 +29,8 @@ def emit_nest(schedule: NestSchedule, target: Target, is_in_place: bool) -> Kern
     is_hot = schedule.cycles > _LEAST_HOT_CYCLES
     code = KernelCode(target, kernel.nodes(), is_in_place=is_in_place, is_hot=is_hot)
     if target.writes_past_caches and not is_in_place:
-        code.uncached = uncached_results(kernel, schedule.vector, schedule.cycles)
-    scope = Scope(code, worth_keeping(kernel))
+        code.uncached = uncached_results(kernel, schedule.vector, schedule.cycles, target.costs)
+    scope = Scope(code, worth_keeping(kernel, target.costs))
     if shared := _shared_loops(schedule):
         return code.done(_emit_tasks(scope, schedule, shared), schedule.cycles)
     emit_loops(scope, schedule)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from plait.backend.cpu.streams import LINE_BYTES
+from plait.backend.costs import LINE_BYTES
 from plait.backend.kernel.loops import with_nodes_replaced
 from plait.backend.kernel.nodes import TRUE, BufferId, Kernel, Load, Node, Store, walk, write
 from plait.index import Index

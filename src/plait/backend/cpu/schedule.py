@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from plait.backend.codegen.analysis import Neighbours, slope, varying
-from plait.backend.cpu.estimates import LANES, load_cost, nest_cost, repeats
+from plait.backend.costs import CpuCostModel, weight
+from plait.backend.cpu.estimates import MOST_LANES, load_cost, nest_cost, vectorised
 from plait.backend.cpu.interleaving import MOST_FIELDS, MOST_SHUFFLED_FIELDS
 from plait.backend.cpu.unit import MOST_TASK_CYCLES
-from plait.backend.kernel import costs
 from plait.backend.kernel.loops import (
     reshaped_nests,
     several_at_once,
@@ -22,15 +22,24 @@ from plait.backend.kernel.loops import (
 from plait.backend.kernel.nodes import TRUE, Apply, Effect, Kernel, Load, Loops, Node, Reduce
 from plait.index import Var
 
-_TURN, _MOST_TRANSPOSED_LOADS = 5.0, 2
-_LEAST_TUNED_COST = 2000.0
-_LEAST_GAIN = 1.15  # Unrolling must win by this much, since it takes longer to compile.
+_LEAST_TUNED_CYCLES = 2000.0  # A quicker kernel never earns back the search for a better form.
+_LEAST_GAIN = 1.15  # Unrolling must be this many times quicker, since it takes longer to compile.
+_LEAST_SERIAL_GAIN = 1.5  # A form that makes one task must be so many times quicker on one core.
+# A reduction is written out if it has at most the trips of a 3 x 3 x 3 window, and then at most so
+# many nodes. They and the next limit bound compile time.
 _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES = 27, 400
-_MOST_UNROLLED_SIZE = 900.0
-_SIZE_OF_A_DOT, _MOST_SIDE_BY_SIDE_SIZE = 12.0, 240.0
-_CYCLES_PER_INSTRUCTION = 600.0  # What a kernel must run for, to earn a longer compilation.
+_MOST_UNROLLED_WEIGHT = 900.0  # Of a kernel whose last loops are written out.
+_FEWEST_TRIPS_LEFT = 16  # Outside those loops. Fewer would starve the lanes and the threads.
+_MOST_TRANSPOSED_LOADS = 2  # Each takes a tile on the stack, and the tiles must stay in the cache.
+_SHORTEST_TILE_SIDE = 8  # In trips. With fewer, most of a transposed square would be masked.
+# Rows run side by side if there are so many, and if they are shorter than so many trips. A longer
+# row has enough partial sums of its own in flight.
 _FEWEST_ROWS, _LONG_ROW = 32, 128
-_LEAST_KEPT_COST, _LONGEST_KEPT_ROW = 6.0, 8192
+_WEIGHT_OF_A_DOT = 12.0  # A body as light as a dot product's mostly waits, so four rows share it.
+_MOST_SIDE_BY_SIDE_WEIGHT = 240.0  # Of all the rows together, so that their values fit registers.
+_LEAST_CYCLES_PER_WEIGHT = 600.0  # What a kernel must run for, to earn a longer compilation.
+_LEAST_KEEPING_GAIN = 2  # How many times dearer a node must be than storing it and loading it.
+_LONGEST_KEPT_ROW = 8192  # In elements. So many floats fill a first cache of 32 KiB.
 
 
 class NestSchedule(NamedTuple):
@@ -43,9 +52,9 @@ class NestSchedule(NamedTuple):
 
 
 @functools.lru_cache(16)  # Choosing an input's layout asks first.
-def schedule_nest(kernel: Kernel) -> NestSchedule:
-    best = _with_best_vector(kernel)
-    for other in _alternatives(kernel) if best.cycles > _LEAST_TUNED_COST else ():
+def schedule_nest(kernel: Kernel, costs: CpuCostModel) -> NestSchedule:
+    best = _with_best_vector(kernel, costs)
+    for other in _alternatives(kernel, costs) if best.cycles > _LEAST_TUNED_CYCLES else ():
         if other.cycles * _LEAST_GAIN < best.cycles:
             best = other
     return _with_rows_side_by_side(best)
@@ -59,27 +68,27 @@ def _with_rows_side_by_side(schedule: NestSchedule) -> NestSchedule:
     effects = {store.effect for store in kernel.stores}
     if not rows or rows[-1].extent < _FEWEST_ROWS or kernel.ordered or Effect.COMBINE in effects:
         return schedule
-    size, longest = sum(map(_size, nodes)), max(trips(reduce.loops) for reduce in reduces)
-    if Effect.SCAN in effects or (size <= _SIZE_OF_A_DOT and longest < 4 * _LONG_ROW):
+    size, longest = sum(map(_weight, nodes)), max(trips(reduce.loops) for reduce in reduces)
+    if Effect.SCAN in effects or (size <= _WEIGHT_OF_A_DOT and longest < 4 * _LONG_ROW):
         count = 4
     else:
         count = 2 if longest < _LONG_ROW else 1
-    pays = schedule.cycles > size * _CYCLES_PER_INSTRUCTION
-    if count == 1 or not pays or count * size > _MOST_SIDE_BY_SIDE_SIZE:
+    pays = schedule.cycles > size * _LEAST_CYCLES_PER_WEIGHT
+    if count == 1 or not pays or count * size > _MOST_SIDE_BY_SIDE_WEIGHT:
         return schedule
     return schedule._replace(kernel=several_at_once(kernel, rows[-1], count))
 
 
-def _alternatives(kernel: Kernel) -> Iterator[NestSchedule]:
+def _alternatives(kernel: Kernel, costs: CpuCostModel) -> Iterator[NestSchedule]:
     flat = unroll_reductions(kernel, _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES)
     if flat != kernel:
         flat = simplify_loops(flat)
-        yield _with_best_vector(flat)
+        yield _with_best_vector(flat, costs)
     nodes = flat.nodes()
     unrolled = flat
     while unrolled.loops and _can_unroll(unrolled, flat.loops[len(unrolled.loops) - 1 :]):
         unrolled = unroll_last_loop(unrolled)
-        yield _with_best_vector(simplify_loops(unrolled))
+        yield _with_best_vector(simplify_loops(unrolled), costs)
     is_plain = all(store.effect is Effect.WRITE for store in flat.stores)
     if (
         is_plain
@@ -88,7 +97,7 @@ def _alternatives(kernel: Kernel) -> Iterator[NestSchedule]:
         and not any(isinstance(node, Reduce) for node in nodes)
     ):
         for nest in (flat, *reshaped_nests(flat)):
-            yield from _transposings(nest)
+            yield from _transposings(nest, costs)
 
 
 def _can_unroll(kernel: Kernel, unrolled: Loops) -> bool:
@@ -96,26 +105,28 @@ def _can_unroll(kernel: Kernel, unrolled: Loops) -> bool:
     last = kernel.loops[-1]
     if trips(unrolled) > MOST_FIELDS or last in kernel.ordered:
         return False
-    if trips(kernel.loops[:-1]) < LANES:  # Too little would be left for the lanes and the threads.
+    if trips(kernel.loops[:-1]) < _FEWEST_TRIPS_LEFT:
         return False
-    sizes = [_size(x) * (last.extent if last in x.variables else 1) for x in kernel.nodes()]
-    return sum(sizes) <= _MOST_UNROLLED_SIZE
+    sizes = [_weight(x) * (last.extent if last in x.variables else 1) for x in kernel.nodes()]
+    return sum(sizes) <= _MOST_UNROLLED_WEIGHT
 
 
-def _size(node: Node) -> float:
-    return max(1.0, costs.op_cost(node.kind, node.element)) if isinstance(node, Apply) else 1.0
+def _weight(node: Node) -> float:
+    return max(1.0, weight(node.kind, node.element)) if isinstance(node, Apply) else 1.0
 
 
-def _transposings(kernel: Kernel) -> Iterator[NestSchedule]:
+def _transposings(kernel: Kernel, costs: CpuCostModel) -> Iterator[NestSchedule]:
     *rows, column = kernel.loops
     if any(store.variables != frozenset(kernel.loops) for store in kernel.stores):
         return
     for row in rows:
         loads = transposed_loads(kernel, column, row)
-        if loads and min(row.extent, column.extent) >= LANES // 2:
-            cycles = nest_cost(kernel.stores, kernel.loops, column)
-            saved = sum(load_cost(x, column, (), Neighbours(loads)) - _TURN for x in loads)
-            yield NestSchedule(kernel, column, cycles - saved * repeats(kernel.loops, column), row)
+        if loads and min(row.extent, column.extent) >= _SHORTEST_TILE_SIDE:
+            vector, neighbours = vectorised(kernel.stores, column, costs), Neighbours(loads)
+            gathers = sum(load_cost(load, vector, (), neighbours, costs) for load in loads)
+            saved = (gathers - len(loads) * costs.transpose) * vector.repeats(kernel.loops)
+            cycles = nest_cost(kernel.stores, kernel.loops, vector, costs) - saved
+            yield NestSchedule(kernel, column, cycles, row)
 
 
 def transposed_loads(kernel: Kernel, column: Var, row: Var) -> list[Load]:
@@ -132,13 +143,26 @@ def transposed_loads(kernel: Kernel, column: Var, row: Var) -> list[Load]:
     return [load for load in loads if load.element.bits <= 64][:_MOST_TRANSPOSED_LOADS]
 
 
-def _with_best_vector(kernel: Kernel) -> NestSchedule:
+def _with_best_vector(kernel: Kernel, costs: CpuCostModel) -> NestSchedule:
     choices = [*[v for v in reversed(kernel.loops) if _may_fill_lanes(kernel, v)][:3], None]
-    options = [NestSchedule(kernel, v, nest_cost(kernel.stores, kernel.loops, v)) for v in choices]
+    options = [
+        NestSchedule(
+            kernel,
+            v,
+            nest_cost(kernel.stores, kernel.loops, vectorised(kernel.stores, v, costs), costs),
+        )
+        for v in choices
+    ]
     best, trip_by_trip = min(options, key=lambda option: option.cycles), options[-1]
-    # A task has at least a vector of trips. If those are very long, single trips stop sooner.
-    is_long = best.cycles > MOST_TASK_CYCLES / 4 * trips(kernel.loops)
-    return trip_by_trip if is_long and trip_by_trip.cycles < _LEAST_GAIN * best.cycles else best
+    # A task has at least `MOST_LANES` trips of the vector loop. Single trips stop sooner at Ctrl-C,
+    # and can be shared among threads where there are few.
+    if best.cycles > costs.handover and trips(kernel.loops) <= MOST_LANES:
+        least_gain = _LEAST_SERIAL_GAIN
+    elif best.cycles > MOST_TASK_CYCLES / 4 * trips(kernel.loops):
+        least_gain = _LEAST_GAIN
+    else:
+        return best
+    return trip_by_trip if trip_by_trip.cycles < least_gain * best.cycles else best
 
 
 def _may_fill_lanes(kernel: Kernel, variable: Var) -> bool:
@@ -149,7 +173,7 @@ def _may_fill_lanes(kernel: Kernel, variable: Var) -> bool:
     return is_last and all(slope(store.address, variable) == 1 for store in kernel.stores)
 
 
-def worth_keeping(kernel: Kernel) -> frozenset[Node]:
+def worth_keeping(kernel: Kernel, costs: CpuCostModel) -> frozenset[Node]:
     """The costly parts of a reduction's row that a later loop over the same row needs again.
 
     In a softmax this is the exponential: the loop that sums it also saves it for the division.
@@ -164,7 +188,8 @@ def worth_keeping(kernel: Kernel) -> frozenset[Node]:
         later = [x for other in reduces[n + 1 :] if other.loops == (row,) for x in other.inputs]
         users = [x for x in varying([*later, *kernel.stores], row) if x not in own]
         for node in {*later, *(child for user in users for child in user.children)} & own:
-            cost = nest_cost([node], (row,), row, inner=True)
-            if cost >= _LEAST_KEPT_COST * repeats((row,), row):
+            vector = vectorised([node], row, costs)
+            cycles = nest_cost([node], (row,), vector, costs, inner=True) / vector.repeats((row,))
+            if cycles >= _LEAST_KEEPING_GAIN * (costs.store + costs.load):
                 kept.add(node)
     return frozenset(kept)

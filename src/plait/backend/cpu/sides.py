@@ -10,20 +10,18 @@ import itertools
 from typing import NamedTuple
 
 from plait.backend.codegen.analysis import slope, varying
-from plait.backend.codegen.target import Target
+from plait.backend.costs import CpuCostModel
 from plait.backend.kernel.loops import merge_last_loops, trips
 from plait.backend.kernel.nodes import TRUE, Kernel, Load, Loops, Node, Reduce
 from plait.index import Var, ceil_div
 
-MOST_BLOCK_ROWS = 512  # That share one packing of a panel.
-_FEWEST_COLUMNS = 8
+MOST_BLOCK_ROWS = 512  # That share one packing of a panel. More would save next to nothing.
+_FEWEST_COLUMNS = 8  # With fewer, most lanes would be idle, so an ordinary nest is quicker.
 _FEWEST_TRANSPOSED_ROWS = 4  # With fewer, columns that are not the result's last loop never pay.
-
-# Cycles for one vector: to move it, by how its elements lie,
-_COPY, _COPY_IN_RUNS, _TURN, _GATHER, _SCATTER = 3.0, 9.0, 8.0, 20.0, 60.0
-# and to multiply it. The loads and the loop are shared by a tile, of at most so many of each.
-_MULTIPLY, _LOAD_LEFT, _LOAD_RIGHT, _START_LOOP = 0.6, 0.25, 0.5, 0.5
-_USUAL_VECTORS, _USUAL_ROWS = 4, 6
+_USUAL_VECTORS, _USUAL_ROWS = 4, 6  # Of a tile, which is chosen only after the sides are.
+_TILE_OVERHEAD = 1.2  # How many times as long as its arithmetic a usual tile takes.
+_SCALAR_LOAD_SHARE = 1 / 3  # What a load of the left factor costs, beside a vector of the right.
+_SEGMENT_COPIES = 3  # Columns from several loops are packed in segments, at so many copies' price.
 
 
 class Sides(NamedTuple):
@@ -42,13 +40,13 @@ class Sides(NamedTuple):
         return self.product.inputs[0].operands[self.right_side]
 
 
-def sides_of(kernel: Kernel, target: Target) -> Sides | None:
+def sides_of(kernel: Kernel, costs: CpuCostModel) -> Sides | None:
     """The cheapest way to see the kernel as a product. Its columns will fill the lanes."""
     reduces = [node for node in kernel.nodes() if isinstance(node, Reduce)]
     if len(reduces) != 1 or not reduces[0].is_product or kernel.ordered:
         return None
     (product,), loops = reduces, kernel.loops
-    lanes = target.vector_bytes // product.element.dtype.itemsize
+    lanes = costs.lanes(product.element)
     first, second = (factor.variables for factor in product.inputs[0].operands)
     own = [tuple([v for v in loops if v in ours]) for ours in (first - second, second - first)]
     options = []
@@ -58,7 +56,7 @@ def sides_of(kernel: Kernel, target: Target) -> Sides | None:
         if position == len(loops) - 1 or trips(rows) >= _FEWEST_TRANSPOSED_ROWS:
             wide = [x for x in dict.fromkeys([run[-1:], run]) if trips(x) >= _FEWEST_COLUMNS]
             options += [Sides(product, rows, columns, side, lanes) for columns in wide]
-    return min(options, key=lambda sides: _cost(kernel, sides), default=None)
+    return min(options, key=lambda sides: _cost(kernel, sides, costs), default=None)
 
 
 def is_consecutive(factor: Node, variable: Var) -> bool:
@@ -66,21 +64,26 @@ def is_consecutive(factor: Node, variable: Var) -> bool:
     return bool(loads) and all(x.guard is TRUE and slope(x.address, variable) == 1 for x in loads)
 
 
-def _cost(kernel: Kernel, sides: Sides) -> float:
-    """Cycles for each element of the result: multiplying, packing and storing."""
+def _cost(kernel: Kernel, sides: Sides, costs: CpuCostModel) -> float:
+    """The cycles for each element of the result: multiplying, packing and storing."""
     rows, columns, summed = trips(sides.rows), trips(sides.columns), sides.product.loops
     vectors = ceil_div(columns, sides.lanes)
     inner_trips = merge_last_loops(sides.left, summed, kernel.loops)[1][-1].extent
-    step = _MULTIPLY + _START_LOOP / inner_trips + _packing_cost(sides) / min(rows, MOST_BLOCK_ROWS)
-    step += _LOAD_LEFT / min(vectors, _USUAL_VECTORS) + _LOAD_RIGHT / min(rows, _USUAL_ROWS)
+    # Starting the inner loop takes as long as one more multiply-add.
+    step = costs.multiply_add * (_TILE_OVERHEAD + 1 / inner_trips)
+    loads = _SCALAR_LOAD_SHARE / min(vectors, _USUAL_VECTORS) + 1 / min(rows, _USUAL_ROWS)
+    step += loads * costs.tile_load  # A tile shares each of them.
+    step += _packing_cost(sides, costs) / min(rows, MOST_BLOCK_ROWS)
     is_in_order = all(slope(store.address, sides.columns[-1]) in (0, 1) for store in kernel.stores)
-    return (trips(summed) * step + (_COPY if is_in_order else _SCATTER)) * vectors / columns
+    storing = costs.load + costs.store if is_in_order else costs.tile_scatter
+    return (trips(summed) * step + storing) * vectors / columns
 
 
-def _packing_cost(sides: Sides) -> float:
-    last = sides.product.loops[-1]
+def _packing_cost(sides: Sides, costs: CpuCostModel) -> float:
+    """The cycles to put one vector of the right factor in a panel."""
+    last, copy = sides.product.loops[-1], costs.load + costs.store
     if is_consecutive(sides.right, sides.columns[-1]):
-        return _COPY if len(sides.columns) == 1 else _COPY_IN_RUNS
+        return copy if len(sides.columns) == 1 else copy * _SEGMENT_COPIES
     if is_consecutive(sides.right, last) and 2 * last.extent >= sides.lanes:
-        return _TURN * len(sides.columns)
-    return _GATHER
+        return (copy + costs.transpose) * len(sides.columns)
+    return copy + costs.gather_lane * sides.lanes

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from plait.backend.codegen.llvm import Val
 from plait.backend.codegen.target import Target
+from plait.backend.costs import CpuCostModel
 from plait.backend.cpu.nest import emit_loops
 from plait.backend.cpu.rings import RingShape, in_rings, plan_rings
 from plait.backend.cpu.schedule import schedule_nest, worth_keeping
@@ -32,7 +33,6 @@ from plait.backend.kernel.nodes import (
 from plait.backend.kernel.plan import Alias, Launch, PlanStep, reads
 from plait.index import ceil_div
 from plait.ir import Value
-from plait.system import cache_bytes
 
 _MOST_JOINED = 12
 _MOST_RING_BYTES = 768 << 10  # They live on the stack.
@@ -41,14 +41,16 @@ _LEAST_ROWS_PER_EXTRA = 12  # Of a task's own rows, for each that it repeats of 
 _MOST_TASKS_PER_THREAD = 8
 
 
-def join_stencils(steps: Sequence[PlanStep], results: Sequence[Value]) -> Iterator[PlanStep]:
+def join_stencils(
+    steps: Sequence[PlanStep], results: Sequence[Value], costs: CpuCostModel
+) -> Iterator[PlanStep]:
     """From each step on, the longest run that pays is joined."""
     readers = Counter([*results, *(value for step in steps for value in reads(step))])
     may_join = [isinstance(x, Alias) or (isinstance(x, Launch) and _is_by_rows(x)) for x in steps]
     start = 0
     while start < len(steps):
         most = len(list(itertools.takewhile(bool, may_join[start : start + _MOST_JOINED])))
-        runs = ((n, _joined(steps[start : start + n], readers)) for n in range(most, 1, -1))
+        runs = ((n, _joined(steps[start : start + n], readers, costs)) for n in range(most, 1, -1))
         count, joined = next((run for run in runs if run[1]), (1, [steps[start]]))
         yield from joined
         start += count
@@ -65,7 +67,9 @@ def _is_by_rows(launch: Launch) -> bool:
     return writes_rows and all(row in x.variables and not x.is_product for x in reduces)
 
 
-def _joined(run: Sequence[PlanStep], readers: Counter[Value]) -> list[PlanStep]:
+def _joined(
+    run: Sequence[PlanStep], readers: Counter[Value], costs: CpuCostModel
+) -> list[PlanStep]:
     """One launch that does the run's work, after the aliases that it needs; or nothing."""
     last, launches = run[-1], [step for step in run if isinstance(step, Launch)]
     stages = launches[:-1]
@@ -80,7 +84,8 @@ def _joined(run: Sequence[PlanStep], readers: Counter[Value]) -> list[PlanStep]:
         else:
             aliases.append(alias)
     inside = Counter(value for step in run for value in reads(step))
-    if not numbers or any(readers[x] != inside[x] for x in numbers) or not _saves_traffic(launches):
+    is_closed = all(readers[x] == inside[x] for x in numbers)
+    if not (numbers and is_closed and _saves_traffic(launches, costs)):
         return []
 
     buffers = dict.fromkeys(x for step in launches[::-1] for x in step.buffers if x not in numbers)
@@ -89,14 +94,14 @@ def _joined(run: Sequence[PlanStep], readers: Counter[Value]) -> list[PlanStep]:
     kernel = final._replace(stages=tuple(earlier))
     ops = tuple([op for launch in launches for op in launch.ops])
     joined = Launch(kernel, tuple(buffers), last.makes, ops, last.reasons)
-    return [*aliases, joined] if _fits(kernel) else []
+    return [*aliases, joined] if _fits(kernel, costs) else []
 
 
-def _saves_traffic(launches: Sequence[Launch]) -> bool:
+def _saves_traffic(launches: Sequence[Launch], costs: CpuCostModel) -> bool:
     """Whether much that several of them touch would else leave the cache, and now would not."""
     touches = Counter(value for launch in launches for value in launch.buffers)
     shared = sum(value.tensor.nbytes for value, count in touches.items() if count > 1)
-    return 2 * cache_bytes(2) <= shared <= launches[-1].kernel.loops[0].extent * cache_bytes(2)
+    return 2 * costs.l2_bytes <= shared <= launches[-1].kernel.loops[0].extent * costs.l2_bytes
 
 
 def _as_stage(launch: Launch, numbers: Mapping[Value, BufferId]) -> Kernel:
@@ -115,19 +120,22 @@ def _as_stage(launch: Launch, numbers: Mapping[Value, BufferId]) -> Kernel:
     return with_nodes_replaced(simplify_loops(by_rows), renumber)
 
 
-def _fits(kernel: Kernel) -> bool:
+def _fits(kernel: Kernel, costs: CpuCostModel) -> bool:
     """Whether the rings fit in the cache, and few rows are computed twice."""
     if (planned := plan_rings(kernel)) is None:
         return False
     nbytes = sum(map(RingShape.nbytes, planned.rings.values()))
-    room = min(_MOST_RING_BYTES, cache_bytes(2) * 3 // 4)
+    room = min(_MOST_RING_BYTES, costs.l2_bytes * 3 // 4)
     return nbytes <= room and kernel.loops[0].extent >= _LEAST_ROWS_PER_EXTRA * planned.overlap
 
 
 def emit_stencil(kernel: Kernel, target: Target, threads: int, is_in_place: bool) -> KernelText:
     planned, extent = plan_rings(kernel), kernel.loops[0].extent
     assert planned is not None
-    schedules = [schedule_nest(in_rings(step, planned.rings)) for step in (*kernel.stages, kernel)]
+    schedules = [
+        schedule_nest(in_rings(step, planned.rings), target.costs)
+        for step in (*kernel.stages, kernel)
+    ]
     nodes = [node for schedule in schedules for node in schedule.kernel.nodes()]
     code = KernelCode(target, nodes, is_in_place=is_in_place)
     for number, ring in planned.rings.items():
@@ -144,7 +152,7 @@ def emit_stencil(kernel: Kernel, target: Target, threads: int, is_in_place: bool
             variable, row = schedule.kernel.loops[0], last_row + reach.after
             first = code.intrinsic("smax", start + reach.before, 0)
             with code.when((row >= first) & (row < code.size(variable.extent))):
-                scope = Scope(code, worth_keeping(schedule.kernel))
+                scope = Scope(code, worth_keeping(schedule.kernel, target.costs))
                 emit_loops(scope.inside(variable, row), schedule)
 
     code.loop(start - planned.overlap, stop, 1, advance)

@@ -9,18 +9,18 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from plait.backend.codegen.analysis import slope, varying
+from plait.backend.costs import LINE_BYTES, CpuCostModel
 from plait.backend.cpu.memory import pointer_to
 from plait.backend.cpu.scope import Scope
 from plait.backend.kernel.nodes import TRUE, BufferId, Effect, Kernel, Load, Node, RingBuffer, Store
 from plait.index import Index, Var
-from plait.system import cache_bytes
 
-LINE_BYTES = 64
 LONG_STRIDE_BYTES = 512  # From here on, the processor cannot guess the next address.
 ALONG_ROWS = 2048  # How many bytes ahead to fetch, when a loop runs along memory,
 DOWN_COLUMNS = 512  # and when it comes back to this row only after many others.
 _MOST_STREAMS = 8
-_MEMORY_CYCLES_PER_LINE = 12
+_LEAST_UNCACHED_SHARE = 1.5  # Of the last cache. A kernel that touches less may be read from there.
+_MOST_CYCLES_PER_VECTOR = 12  # That it moves. A kernel that computes for longer hides the reads.
 _LONGEST_STRIDE = 4
 _FEWEST_LANES = 4  # With fewer, fetching takes as long as the trip itself.
 
@@ -35,7 +35,7 @@ class Stream(NamedTuple):
         return (self.address.high - self.address.low + 1) * self.itemsize
 
 
-def streams_of(nodes: Iterable[Node]) -> list[Stream]:
+def streams_of(nodes: Iterable[Node], costs: CpuCostModel) -> list[Stream]:
     """The loads and stores that outrun the cache. Of a stencil's, only the foremost is kept."""
     found: dict[object, Stream] = {}
     for node in nodes:
@@ -46,16 +46,19 @@ def streams_of(nodes: Iterable[Node]) -> list[Stream]:
             key = buffer, node.address.terms
             if key not in found or found[key].address.constant < node.address.constant:
                 found[key] = Stream(buffer, node.address, node.element.dtype.itemsize)
-    return [x for x in found.values() if x.nbytes >= cache_bytes(2) // 2][:_MOST_STREAMS]
+    return [x for x in found.values() if x.nbytes >= costs.l2_bytes // 2][:_MOST_STREAMS]
 
 
-def uncached_results(kernel: Kernel, vector: Var | None, cycles: float) -> frozenset[BufferId]:
+def uncached_results(
+    kernel: Kernel, vector: Var | None, cycles: float, costs: CpuCostModel
+) -> frozenset[BufferId]:
     """The buffers that a memory-bound kernel fills in whole lines, which no cache could keep.
 
     A plain store would first read each of those lines.
     """
-    nbytes = sum(stream.nbytes for stream in streams_of(kernel.nodes()))
-    if 2 * nbytes < 3 * cache_bytes(3) or cycles * LINE_BYTES > nbytes * _MEMORY_CYCLES_PER_LINE:
+    nbytes = sum(stream.nbytes for stream in streams_of(kernel.nodes(), costs))
+    is_memory_bound = cycles * costs.vector_bytes <= nbytes * _MOST_CYCLES_PER_VECTOR
+    if nbytes < _LEAST_UNCACHED_SHARE * costs.l3_bytes or not is_memory_bound:
         return frozenset()
 
     def fills_lines(stream: Stream) -> bool:
@@ -64,8 +67,8 @@ def uncached_results(kernel: Kernel, vector: Var | None, cycles: float) -> froze
         is_aligned = all(offset * stream.itemsize % LINE_BYTES == 0 for offset in offsets)
         return is_aligned and slope(stream.address, vector) == 1
 
-    written = streams_of(x for x in kernel.stores if x.effect is Effect.WRITE and x.guard is TRUE)
-    return frozenset(stream.buffer for stream in written if fills_lines(stream))
+    written = [x for x in kernel.stores if x.effect is Effect.WRITE and x.guard is TRUE]
+    return frozenset(stream.buffer for stream in streams_of(written, costs) if fills_lines(stream))
 
 
 def fetch(scope: Scope, streams: Iterable[Stream], ahead: int = 0) -> None:
@@ -82,14 +85,14 @@ def fetch(scope: Scope, streams: Iterable[Stream], ahead: int = 0) -> None:
 
 def fetch_next_block(scope: Scope, roots: Iterable[Node], row: Var) -> None:
     """While strips of columns go down a block of rows, fetch the next block in memory's order."""
-    column = scope.vector
+    column, costs = scope.vector, scope.code.target.costs
     if column is None or scope.mask is not None:
         return
     size = row.extent * column.extent
     done = Index.of(column) * row.extent + Index.of(row) * scope.lanes
-    for stream in streams_of(varying(roots, column)):
+    for stream in streams_of(varying(roots, column), costs):
         start = stream.address - Index.of(row) * column.extent - Index.of(column)
-        fits = size * stream.itemsize <= cache_bytes(2) and 2 * stream.nbytes > cache_bytes(3)
+        fits = size * stream.itemsize <= costs.l2_bytes and 2 * stream.nbytes > costs.l3_bytes
         if fits and start.variables <= scope.known - {row, column} and not start.lookups:
             _fetch_lines(scope, stream._replace(address=start + size + done), scope.lanes)
 
@@ -103,4 +106,4 @@ def _fetch_lines(scope: Scope, stream: Stream, elements: int) -> None:
 def fetch_for(scope: Scope, roots: Iterable[Node], ahead: int) -> None:
     """In a whole trip of a vector loop, fetch ahead of all that the roots touch."""
     if scope.vector is not None and scope.mask is None and scope.lanes >= _FEWEST_LANES:
-        fetch(scope, streams_of(varying(roots, scope.vector)), ahead)
+        fetch(scope, streams_of(varying(roots, scope.vector), scope.code.target.costs), ahead)

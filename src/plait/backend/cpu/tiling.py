@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from plait.backend.codegen.analysis import slope, varying
-from plait.backend.codegen.target import Target
-from plait.backend.cpu.estimates import LANES
+from plait.backend.costs import CpuCostModel
 from plait.backend.cpu.sides import MOST_BLOCK_ROWS, Sides, is_consecutive, sides_of
 from plait.backend.cpu.unit import MOST_TASK_CYCLES
 from plait.backend.kernel.loops import TileCounter, as_stores, trips
@@ -24,16 +23,18 @@ from plait.backend.kernel.nodes import (
 )
 from plait.index import Index, Var, ceil_div, delinearise
 from plait.records import record
-from plait.system import cache_bytes
 
 FEWEST_PACKED_ROWS = 3  # With fewer, each result is best summed along its own row.
+# A tile's height. Each row is a stream for the first cache, which has 8 to 12 ways; a row at an
+# unrelated address takes a scalar register too; and rows within `_CLOSE_BYTES` cannot crowd a set.
 _MOST_ROWS, _MOST_SCATTERED_ROWS, _MOST_CLOSE_ROWS = 12, 8, 24
 _CLOSE_BYTES = 16 << 10
 _MOST_PANEL_BYTES, _MOST_SUMS_BYTES = 256 << 10, 128 << 10  # Both live on the stack.
-_MOST_TILES_UNPACKED = 4
-_STREAMED_ROWS = 8
+_MOST_TILES_UNPACKED = 4  # A panel that no more tiles read is not worth copying.
+_STREAMED_ROWS = 8  # Of the right factor at a time: as many as the prefetcher follows well.
 _PACKING_TILES = 1.5  # Packing a panel takes as long as multiplying this many tiles with it.
-_ODD_WIDTH_PENALTY = 1.04  # Its epilogue runs a vector at a time.
+_OVERHEAD_SHARE = 0.23  # Of a load's price, what its address and its misses add to the arithmetic.
+_ODD_WIDTH_PENALTY = 1.04  # On cycles, since such a tile's epilogue runs a vector at a time.
 _NO_LOOP = Var(0, 1)
 
 
@@ -62,9 +63,9 @@ class Tiling:
         return self.cut_trips * trips(self.product.loops[self.cut + 1 :])
 
 
-def tile_product(kernel: Kernel, target: Target, threads: int) -> Tiling | None:
+def tile_product(kernel: Kernel, costs: CpuCostModel, threads: int) -> Tiling | None:
     """None if the kernel is better off as an ordinary loop nest."""
-    sides = sides_of(kernel, target)
+    sides = sides_of(kernel, costs)
     if sides is None:
         return None
     rows, columns = sides.rows, sides.columns
@@ -77,11 +78,11 @@ def tile_product(kernel: Kernel, target: Target, threads: int) -> Tiling | None:
     if row.extent < FEWEST_PACKED_ROWS and not is_consecutive(right, column):
         return None
 
-    height, width = tile_of(sides, target)
+    height, width = tile_of(sides, costs)
     batch = tuple([v for v in kernel.loops if v not in rows + columns])
     panels = trips(batch) * ceil_div(column.extent, width)
     itemsize = product.element.dtype.itemsize
-    panel_bytes = min(_MOST_PANEL_BYTES, cache_bytes(2) // 4)
+    panel_bytes = min(_MOST_PANEL_BYTES, costs.l2_bytes // 4)
     cut, cut_trips = _cut(product.loops, panel_bytes // (width * itemsize))
     in_place = is_consecutive(right, column) and column.extent >= width
     stride = slope(right.address, product.loops[-1]) if isinstance(right, Load) else None
@@ -103,16 +104,20 @@ def tile_product(kernel: Kernel, target: Target, threads: int) -> Tiling | None:
         cut_trips=cut_trips,
         packs=not (is_dense or is_read_seldom),
     )
-    is_large = trips([column, *product.loops]) * itemsize > 2 * cache_bytes(2)
-    return _streaming(tiling, threads) if is_large and is_read_seldom and not is_dense else tiling
+    is_large = trips([column, *product.loops]) * itemsize > 2 * costs.l2_bytes
+    return (
+        _streaming(tiling, costs, threads)
+        if is_large and is_read_seldom and not is_dense
+        else tiling
+    )
 
 
-def _streaming(t: Tiling, threads: int) -> Tiling:
+def _streaming(t: Tiling, costs: CpuCostModel, threads: int) -> Tiling:
     """With few rows, the time goes to reading `right`, which is quickest a few rows at a time."""
     cut, cut_trips = _cut(t.product.loops, _STREAMED_ROWS * (1 if t.height <= 2 else 2))
     rows, panels = ceil_div(t.row.extent, t.height) * t.height, ceil_div(t.column.extent, t.width)
     most_panels = max(1, _MOST_SUMS_BYTES // (rows * t.width * t.product.element.dtype.itemsize))
-    panel_cycles = rows * t.width * trips(t.product.loops) // LANES
+    panel_cycles = rows * t.width * trips(t.product.loops) // costs.lanes(t.product.element)
     most_panels = min(most_panels, ceil_div(MOST_TASK_CYCLES, panel_cycles))
     tasks = threads * ceil_div(panels, threads * most_panels)
     columns = ceil_div(panels, tasks) * t.width
@@ -138,25 +143,26 @@ def tile_rows(left: Node, row: Var, height: int) -> tuple[Var | None, list[Node]
     return number, [substitute([left], {row: top + n})[0] for n in range(height)]
 
 
-def tile_of(sides: Sides, target: Target) -> tuple[int, int]:
+def tile_of(sides: Sides, costs: CpuCostModel) -> tuple[int, int]:
     """The height and the width of the tile that wastes least."""
     row, indices = _flattened(sides.rows, [*sides.product.variables, *sides.product.loops])
     (left,), lanes = substitute([sides.left], indices), sides.lanes
-    columns, registers = ceil_div(trips(sides.columns), lanes), target.registers
+    columns, registers = ceil_div(trips(sides.columns), lanes), costs.registers
     options = []
     for vectors in [v for v in (16, 8, 6, 5, 4, 3, 2, 1) if v <= columns]:
         # Some registers are left for a row of the panel and a factor.
         for height in _heights(left, row, (registers - vectors - 2) // vectors):
             tiles = ceil_div(row.extent, height) * ceil_div(columns, vectors)
-            options.append((tiles * _step_cycles(height, vectors), height, vectors * lanes))
+            options.append((tiles * _step_cycles(height, vectors, costs), height, vectors * lanes))
     return min(options, key=lambda option: option[0])[1:]
 
 
-def _step_cycles(height: int, vectors: int) -> float:
-    """A cycle has two multiplications or nearly two loads, and a sum waits four for the last."""
-    busy = max(height * vectors / 2, (height + vectors) / 1.54, 4)
-    overhead = 0.15 * (height + 2 * vectors) + 0.5  # Addresses, the cache and the loop itself.
-    return (busy + overhead) * (_ODD_WIDTH_PENALTY if vectors.bit_count() > 1 else 1)
+def _step_cycles(height: int, vectors: int, costs: CpuCostModel) -> float:
+    """The cycles of one step of a tile's sums: its arithmetic, its loads or a sum's latency."""
+    arithmetic, loads = height * vectors * costs.multiply_add, (height + vectors) * costs.tile_load
+    overhead = _OVERHEAD_SHARE * costs.tile_load * (height + 2 * vectors) + costs.multiply_add
+    cycles = max(arithmetic, loads, costs.latency) + overhead
+    return cycles * (_ODD_WIDTH_PENALTY if vectors.bit_count() > 1 else 1)
 
 
 def _heights(left: Node, row: Var, most: int) -> list[int]:

@@ -43,7 +43,7 @@ def transpose_strip(
     def square(scope: Scope, state: State) -> State:
         # The next strip's cache lines lie too far apart for the processor to guess.
         for x in columns:
-            fetch(scope.inside(column, x + size), streams_of([node]))
+            fetch(scope.inside(column, x + size), streams_of([node], code.target.costs))
         values = [evaluate(scope.inside(column, x), [node])[0] for x in columns]
         vectors = [to_memory(value, node.element) for value in values]
         for n, vector in enumerate(transposed_square(vectors)):
@@ -66,7 +66,7 @@ def emit_transposing(schedule: NestSchedule, target: Target, is_in_place: bool) 
         node: code.stack((_TILE_ROWS + _LEAST_SIDE) * _TILE_STRIDE * node.element.dtype.itemsize)
         for node in transposed_loads(kernel, column, row)
     }
-    streams = streams_of(node for node in kernel.nodes() if node not in tiles)
+    streams = streams_of([node for node in kernel.nodes() if node not in tiles], target.costs)
 
     def task(*counters: Val) -> None:
         scope = Scope(code)

@@ -129,7 +129,7 @@ class KernelCode(Code):
     def free_vector_registers(self) -> None:
         """LLVM would otherwise keep constants in them across a loop that needs every one."""
         prefix = "v" if "neon" in self.features else "xmm"
-        clobbers = ",".join(f"~{{{prefix}{n}}}" for n in range(self.target.registers))
+        clobbers = ",".join(f"~{{{prefix}{n}}}" for n in range(self.target.costs.registers))
         self.do(f'call void asm sideeffect "", "{clobbers}"()')
 
     def zeros(self) -> Val:

@@ -144,7 +144,9 @@ class Fold(Accumulators):
         self.inputs = [x for reduce in reduces for x in reduce.inputs]
         self.initial = evaluate(scope, [x for reduce in reduces for x in reduce.initial])
         self.lanes = scope.lanes_of(reduces[0])
-        self.along = None if self.lanes > 1 or after_step else reduction_vector(reduces)
+        self.costs = scope.code.target.costs
+        has_lanes_to_fill = self.lanes == 1 and not after_step
+        self.along = reduction_vector(reduces, self.costs).variable if has_lanes_to_fill else None
         self.goes_down_columns = self.lanes > 1 and trips(self.loops) > _MOST_FOLLOWED_ROWS
         self.sums = [reduce for reduce in reduces if reduce.combiner.rounds and not after_step]
         is_in_lanes = any(reduce.combiner.grouping is Grouping.LANES for reduce in self.sums)
@@ -334,8 +336,8 @@ class Fold(Accumulators):
     def _fetch_next_row(self, scope: Scope) -> None:
         """The costly pass over a row leaves memory idle, so it fetches for the other passes."""
         assert self.along is not None
-        fetch(scope, streams_of(x for x in self.code.nodes if isinstance(x, Store)))
-        for stream in streams_of(varying(self.inputs, self.along)):
+        fetch(scope, streams_of([x for x in self.code.nodes if isinstance(x, Store)], self.costs))
+        for stream in streams_of(varying(self.inputs, self.along), self.costs):
             fetch(scope, [stream], self.along.extent * stream.itemsize)
 
     def _neutral(self, lanes: int) -> State:

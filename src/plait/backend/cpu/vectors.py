@@ -8,25 +8,26 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from plait.backend.codegen.analysis import Steady, slope, steady_parts, varying
-from plait.backend.codegen.elements import register_scalar
 from plait.backend.codegen.elements.intrinsics import has_avx512
 from plait.backend.codegen.folding import State
-from plait.backend.codegen.llvm import Val, bits_of
+from plait.backend.codegen.llvm import Val
+from plait.backend.costs import weight
+from plait.backend.cpu.estimates import MOST_LANES, native_lanes
 from plait.backend.cpu.interleaving import MOST_SHUFFLED_FIELDS
 from plait.backend.cpu.scope import Scope
 from plait.backend.cpu.unit import KernelCode
-from plait.backend.kernel import costs
 from plait.backend.kernel.nodes import Apply, Load, Node, Reduce, Store, Within
 from plait.index import Div, Index, Var
 
 Body = Callable[[Scope, State], State]
 
-MOST_LANES = 64
 _MOST_REGISTERS = 4  # For one value. Several hide the latency of long chains.
-_MOST_UNROLLED_COST = 720.0
-_STRIDED_COST = 12.0
-_BYTE_TAIL_LANES = 4
-_LEAST_TRIPS_PER_REPEAT = 24
+_MOST_UNROLLED_WEIGHT = 720.0  # Of a loop's body times those registers. It bounds compile time.
+# A load or a store that takes its lanes one by one is much code. Others mostly fold into a user.
+_STRIDED_WEIGHT, _PLAIN_WEIGHT = 12.0, 0.5
+_COLD_VECTOR_BYTES = 32  # Wider ones slow some clocks, which a short kernel never earns back.
+_BYTE_TAIL_LANES = 4  # In a tail that gathers bytes, since each masked one is a branch.
+_LEAST_TRIPS_PER_REPEAT = 24  # For each trip that is done twice, so that they add at most 4%.
 
 
 class Width(NamedTuple):
@@ -62,21 +63,18 @@ def choose_width(
     code: KernelCode, roots: Sequence[Node], variable: Var, accumulators: int = 0
 ) -> Width:
     target, is_hot, nodes = code.target, code.is_hot, list(varying(roots, variable))
-    sizes = sorted(max(8, bits_of(register_scalar(node.element))) for node in nodes) or [32]
-    usual, largest = sizes[len(sizes) * 3 // 4], sizes[-1]
-    # The widest vectors slow some processors' clocks, which a short kernel never earns back.
-    room = target.vector_bytes if is_hot else min(32, target.vector_bytes)
-    native = max(2, min(MOST_LANES, 8 * room // max(usual, largest // 2)))
+    room = target.vector_bytes if is_hot else min(_COLD_VECTOR_BYTES, target.vector_bytes)
+    native = native_lanes(nodes, room)
     narrow = min(native, 1 << (variable.extent - 1).bit_length())
     if not is_hot or variable.extent < narrow:
         return Width(narrow if variable.extent % narrow == 0 else 0, narrow)
-    cost = sum(_unrolling_cost(node, variable) for node in nodes)
+    size = sum(_unrolling_weight(node, variable) for node in nodes)
     accumulators += sum(len(node.inputs) for node in nodes if isinstance(node, Reduce))
     registers = _MOST_REGISTERS
     while registers > 1 and (
         registers * narrow > min(MOST_LANES, variable.extent)
-        or registers * cost > _MOST_UNROLLED_COST
-        or registers * accumulators > target.registers // 2
+        or registers * size > _MOST_UNROLLED_WEIGHT
+        or registers * accumulators > target.costs.registers // 2
     ):
         registers //= 2
     # A tail gathers what lies far apart, and each byte of that is an instruction of its own.
@@ -89,10 +87,10 @@ def _moves_bytes(nodes: Iterable[Node]) -> bool:
     return any(isinstance(node, (Load, Store)) and node.element.bits < 32 for node in nodes)
 
 
-def _unrolling_cost(node: Node, variable: Var) -> float:
+def _unrolling_weight(node: Node, variable: Var) -> float:
     if isinstance(node, Apply):
-        return costs.op_cost(node.kind, node.element)
-    return _STRIDED_COST if _is_strided(node, variable) else 0.5
+        return weight(node.kind, node.element)
+    return _STRIDED_WEIGHT if _is_strided(node, variable) else _PLAIN_WEIGHT
 
 
 def _is_strided(node: Node, variable: Var) -> bool:

@@ -9,6 +9,7 @@ which is one thread. Matrix products are in `matrix/`, and transposes in
 
 from __future__ import annotations
 
+from plait.backend.costs import GpuCostModel
 from plait.backend.cuda.geometry import choose_geometry
 from plait.backend.cuda.matrix.kernel import emit_product, find_product
 from plait.backend.cuda.nest import emit_nest
@@ -20,10 +21,10 @@ from plait.backend.kernel.nodes import Kernel
 __all__ = ["SYMBOL", "THREADS", "WIDEST_ACCESS", "GpuKernelText", "generate", "ptx"]
 
 
-def generate(kernel: Kernel, architecture: str) -> GpuKernelText:
+def generate(kernel: Kernel, costs: GpuCostModel) -> GpuKernelText:
     """Only a matrix product depends on the architecture. Other sums have one order on every GPU."""
     if product := find_product(kernel):
-        return emit_product(product, architecture)
+        return emit_product(product, costs)
     kernel = with_fields_together(kernel)
     if transposition := find_transposition(kernel):
         return emit_transposition(transposition)

@@ -19,11 +19,11 @@ from plait.backend.control.instructions import (
     LibraryCall,
     WhileLoop,
 )
+from plait.backend.costs import GpuCostModel
 from plait.backend.cuda import SYMBOL, THREADS, GpuKernelText, bitonic, generate, ptx
 from plait.backend.cuda.merging import Merged, merge_small
 from plait.backend.cuda.ops import ARGSORT, GEMM, SOLVER
 from plait.backend.cuda.sequences import emit_sequence
-from plait.backend.cuda.unit import AMPERE, HOPPER, LATER
 from plait.backend.host_calls import describe_call
 from plait.backend.image import (
     GpuBlock,
@@ -45,23 +45,20 @@ _MOST_BLOCKS = (1 << 31) - 1
 kernel_text = functools.lru_cache(512)(generate)
 
 
-def architecture_of(capability: int) -> str:
-    """The architecture to write for, given a GPU's compute capability, such as 90 for 9.0."""
-    return HOPPER if capability == 90 else LATER if capability > 90 else AMPERE
-
-
-def assemble(module: Module, plan: Plan, donated: frozenset[int], architecture: str) -> GpuImage:
+def assemble(module: Module, plan: Plan, donated: frozenset[int], costs: GpuCostModel) -> GpuImage:
     """The image of a plan of the module's entry, which may overwrite the `donated` arguments."""
     buffers = plan_buffers(plan, donated)
-    body = _Assembler(module, buffers, architecture).block(merge_small(buffers.body, buffers.slots))
+    body = _Assembler(module, buffers, costs).block(merge_small(buffers.body, buffers.slots))
     sizes = tuple([argument.tensor.nbytes for argument in plan.region.arguments])
     location = module.entry().location
-    return GpuImage(architecture, buffers.memory, sizes, tuple(sorted(donated)), body, location)
+    return GpuImage(
+        costs.architecture, buffers.memory, sizes, tuple(sorted(donated)), body, location
+    )
 
 
 class _Assembler:
-    def __init__(self, module: Module, buffers: BufferPlan, architecture: str) -> None:
-        self.module, self.buffers, self.architecture = module, buffers, architecture
+    def __init__(self, module: Module, buffers: BufferPlan, costs: GpuCostModel) -> None:
+        self.module, self.buffers, self.costs = module, buffers, costs
 
     def block(self, block: Block) -> GpuBlock:
         return tuple(map(self._instruction, block))
@@ -70,7 +67,7 @@ class _Assembler:
         slots = self.buffers.slots_of(instruction)
         match instruction:
             case KernelCall():
-                return self._launch(kernel_text(instruction.kernel, self.architecture), slots)
+                return self._launch(kernel_text(instruction.kernel, self.costs), slots)
             case Merged():
                 every_slot = range(len(self.buffers.slots))
                 return self._launch(emit_sequence(instruction.parts), every_slot)
@@ -100,7 +97,7 @@ class _Assembler:
         if blocks > _MOST_BLOCKS:
             message = f"a kernel needs {blocks:,} blocks of threads, more than CUDA can launch"
             raise PlaitError(message)
-        code, used = compiled(text, self.architecture), tuple([slots[n] for n in buffers])
+        code, used = compiled(text, self.costs.architecture), tuple([slots[n] for n in buffers])
         return GpuLaunch(code, SYMBOL, blocks, THREADS, shared_bytes, length, used)
 
 

@@ -12,10 +12,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from plait.backend.codegen.analysis import needed_before, slope, varying
+from plait.backend.costs import weight
 from plait.backend.cuda.accesses import is_wide, vector_loads
 from plait.backend.cuda.memory import updates_atomically
 from plait.backend.cuda.unit import THREADS, WARP, WIDEST_ACCESS
-from plait.backend.kernel import costs
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import (
     Apply,
@@ -39,7 +39,7 @@ _TRIPS_EACH = 16  # What a member takes of its row where there are plenty of row
 _FEWEST_TRIPS_EACH = 4
 _FEWEST_COLUMNS = 8  # Threads that read side by side, so as to fill whole sectors of memory.
 SCAN_STEPS = 4  # How many steps of a running total wait for memory together.
-MOST_COPIED_COST = 3000.0  # Of a body times the copies that lanes and unrolling make of it.
+MOST_COPIED_WEIGHT = 3000.0  # Of a body times the copies that lanes and unrolling make of it.
 
 
 class Geometry(NamedTuple):
@@ -87,7 +87,7 @@ def choose_geometry(kernel: Kernel) -> Geometry:
         return _scan_geometry(grid, stores[0])
     if not only_writes(kernel):
         return Geometry(grid)
-    most_copies = int(MOST_COPIED_COST / max(1.0, cost_of(kernel)))
+    most_copies = int(MOST_COPIED_WEIGHT / max(1.0, weight_of(kernel)))
     rows = _shared_loops(kernel, grid)
     if not rows:
         lanes = _lanes([(grid[-1], stores)], most_copies, len(grid) == 1) if grid else 1
@@ -194,7 +194,7 @@ def _moves(accesses: Sequence[Load | Store], variable: Var, lanes: int) -> int:
     return len(runs) + sum(1 if is_wide(x, variable, lanes) else lanes for x in stores)
 
 
-def cost_of(kernel: Kernel) -> float:
+def weight_of(kernel: Kernel) -> float:
     """Roughly how many instructions one trip takes, leaving out the trips of its reductions."""
     nodes = kernel.nodes()
-    return sum(costs.op_cost(x.kind, x.element) if isinstance(x, Apply) else 1.0 for x in nodes)
+    return sum(weight(x.kind, x.element) if isinstance(x, Apply) else 1.0 for x in nodes)

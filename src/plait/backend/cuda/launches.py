@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from plait.backend.costs import GpuCostModel
 from plait.backend.cuda.geometry import grid_loops, outer_reductions
 from plait.backend.cuda.matrix.kernel import Product, find_product
 from plait.backend.cuda.matrix.tiles import best_parts
@@ -37,23 +38,23 @@ _MANY_TEAMS = 16_384  # Enough even if each is only a few threads.
 _LONGEST_LONE_ROW = 64 * THREADS
 
 
-def arrange_launches(plan: Plan) -> Plan:
+def arrange_launches(plan: Plan, costs: GpuCostModel) -> Plan:
     """Simplify each kernel's loops, and move into new launches what would starve its threads."""
     steps: list[PlanStep] = []
     for step in plan.steps:
         if isinstance(step, Control):
-            steps.append(replace(step, plans=_plans_of(step)))
+            steps.append(replace(step, plans=_plans_of(step, costs)))
         elif isinstance(step, Launch):
             kernel = simplify_loops(step.kernel)
             kernel = unroll_reductions(kernel, _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES)
-            steps += _arranged(replace(step, kernel=simplify_loops(kernel)))
+            steps += _arranged(replace(step, kernel=simplify_loops(kernel)), costs)
         else:
             steps.append(step)
     return replace(plan, steps=tuple(steps))
 
 
-def _plans_of(control: Control) -> tuple[Plan, ...]:
-    op, plans = control.op, tuple(map(arrange_launches, control.plans))
+def _plans_of(control: Control, costs: GpuCostModel) -> tuple[Plan, ...]:
+    op, plans = control.op, tuple([arrange_launches(plan, costs) for plan in control.plans])
     if op.kind is not hlo.WHILE or (count := trip_count(op)) is None:
         return plans
     condition = op.regions[0]
@@ -63,13 +64,13 @@ def _plans_of(control: Control) -> tuple[Plan, ...]:
     return Plan(Region(condition.arguments, [test], test.results), (Library(test),), ()), plans[1]
 
 
-def _arranged(step: PlanStep) -> list[PlanStep]:
+def _arranged(step: PlanStep, costs: GpuCostModel) -> list[PlanStep]:
     if not isinstance(step, Launch):
         return [step]
-    parts = spread_scatter(step) or _with_reduction_apart(step)
+    parts = spread_scatter(step) or _with_reduction_apart(step, costs)
     if parts is None:
         return [step]
-    return [arranged for part in parts for arranged in _arranged(part)]
+    return [arranged for part in parts for arranged in _arranged(part, costs)]
 
 
 def _is_better_apart(reduce: Reduce, kernel: Kernel) -> bool:
@@ -90,19 +91,19 @@ def _loops_to_spread(reduce: Reduce) -> Loops:
     return loops[: next(enough, counts[-1])]
 
 
-def _with_reduction_apart(launch: Launch) -> list[PlanStep] | None:
+def _with_reduction_apart(launch: Launch, costs: GpuCostModel) -> list[PlanStep] | None:
     """A first launch stores a reduction's results, or partial ones that the second then folds."""
     if product := find_product(launch.kernel):
-        return _in_parts(launch, product)
+        return _in_parts(launch, product, best_parts(product.shape, costs))
     for reduce in outer_reductions(launch.kernel.stores):
         if (spread := _loops_to_spread(reduce)) or _is_better_apart(reduce, launch.kernel):
             return _in_two(launch, reduce, spread)
     return None
 
 
-def _in_parts(launch: Launch, product: Product) -> list[PlanStep] | None:
+def _in_parts(launch: Launch, product: Product, parts: int) -> list[PlanStep] | None:
     """To the matrix kernel, the parts of a sum are one more batch."""
-    reduce, depth, parts = product.reduce, product.shape.depth, best_parts(product.shape)
+    reduce, depth = product.reduce, product.shape.depth
     if parts == 1:
         return None
     loops, (part, term) = loops_over([parts, depth // parts], launch.kernel.loops + reduce.loops)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from plait.backend.costs import GpuCostModel
 from plait.backend.cuda import factorisations, products, sorting
 from plait.backend.kernel.combiners import single_op
 from plait.backend.kernel.updates import scanned_dimension
@@ -24,14 +25,14 @@ def expand_library_calls(module: Module) -> Module:
     return module if expanded is module else simplify(expanded)
 
 
-def prepare_for_gpu(module: Module, how: products.Float32) -> Module:
+def prepare_for_gpu(module: Module, how: products.Float32, costs: GpuCostModel) -> Module:
     """Hand large products to cuBLAS, and cut long running totals into blocks.
 
     It needs what `prepare` leaves: explicit padding, and factors of their product's type.
     """
     rules: Rules[TensorBuilder] = {
-        hlo.DOT_GENERAL: [partial(products.product, how=how)],
-        hlo.CONVOLUTION: [partial(products.convolution, how=how)],
+        hlo.DOT_GENERAL: [partial(products.product, how=how, costs=costs)],
+        hlo.CONVOLUTION: [partial(products.convolution, how=how, costs=costs)],
         hlo.CONVERT: [products.narrowed],
         hlo.REDUCE_WINDOW: [_split_running_total],
     }

@@ -6,7 +6,8 @@ import enum
 import math
 from collections.abc import Sequence
 
-from plait.backend.cuda.matrix.tiles import Shape, beats_cublas
+from plait.backend.costs import GpuCostModel
+from plait.backend.cuda.matrix.tiles import ProductShape, beats_cublas
 from plait.backend.cuda.ops import GEMM
 from plait.backend.kernel.elements import is_matrix_product
 from plait.dialects import stablehlo as hlo
@@ -30,7 +31,7 @@ class Float32(enum.Enum):
     TF32 = "cuBLAS, which may round the factors to TF32"
 
 
-def product(b: TensorBuilder, op: Op, how: Float32) -> Value | None:
+def product(b: TensorBuilder, op: Op, how: Float32, costs: GpuCostModel) -> Value | None:
     sides = []
     for side, x in zip(("lhs", "rhs"), op.operands, strict=True):
         batch, summed = op[f"{side}_batching_dimensions"], op[f"{side}_contracting_dimensions"]
@@ -40,7 +41,7 @@ def product(b: TensorBuilder, op: Op, how: Float32) -> Value | None:
     if not _suits_cublas(op.result.tensor, count, rows, columns, depth):
         return None
     lhs, rhs = _before_widening(lhs, rhs)
-    if _is_for_kernel(lhs, how) and beats_cublas(Shape(count, rows, columns, depth)):
+    if _is_for_kernel(lhs, how) and beats_cublas(ProductShape(count, rows, columns, depth), costs):
         return None
     lhs, is_lhs_transposed = _as_matrices(b, lhs, *left)
     rhs, is_rhs_transposed = _as_matrices(b, rhs, right[0], right[2], right[1])
@@ -115,7 +116,7 @@ def _as_matrices(
     return b.reshape(ordered, _extents(x, groups)), is_transposed
 
 
-def convolution(b: TensorBuilder, op: Op, how: Float32) -> Value | None:
+def convolution(b: TensorBuilder, op: Op, how: Float32, costs: GpuCostModel) -> Value | None:
     """A product with the image's patches. Needs the padding and the input's dilation applied."""
     (image, kernel), result = op.operands, op.result.tensor
     groups = op["feature_group_count"] * op["batch_group_count"]
@@ -129,7 +130,9 @@ def convolution(b: TensorBuilder, op: Op, how: Float32) -> Value | None:
     if is_too_large or not _suits_cublas(result, groups, rows, columns, depth):
         return None
     image, kernel = _before_widening(image, kernel)
-    if _is_for_kernel(image, how) and beats_cublas(Shape(groups, rows, columns, depth)):
+    if _is_for_kernel(image, how) and beats_cublas(
+        ProductShape(groups, rows, columns, depth), costs
+    ):
         return None
     patches = b.reshape(_patches(b, op, image), (groups, rows, depth))
     weights = b.transpose(kernel, [*taps, op["kernel_output_feature_dimension"]])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from plait.backend.codegen.llvm import Code, Val
-from plait.backend.codegen.target import Target, target_machine
+from plait.backend.codegen.target import Processor, target_machine
 from plait.backend.kernel.loops import all_indices, trips
 from plait.backend.kernel.nodes import BufferId, Kernel, Reduce
 from plait.index import Div, Mod
@@ -21,8 +21,6 @@ SYMBOL = "kernel"
 THREADS = 256  # A block this large can be launched however many registers its threads need.
 WARP = 32
 WIDEST_ACCESS = 16  # In bytes.
-# The driver compiles PTX for the first two on later GPUs too. The last is Hopper's alone.
-ARCHITECTURES = AMPERE, LATER, HOPPER = "sm_80", "sm_90", "sm_90a"
 
 # Counters overshoot their loops by up to a block's worth of widest accesses.
 _NARROW_LIMIT = (1 << 31) - THREADS * WIDEST_ACCESS
@@ -182,11 +180,11 @@ def index_bits(kernel: Kernel, threads: int) -> int:
 
 
 def ptx(text: str, architecture: str) -> str:
-    """Compile a kernel for one of `ARCHITECTURES`."""
+    """Compile a kernel to PTX, for the architecture that a cost model names."""
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         parameters = max(len(list(function.arguments)) for function in module.functions)
         version = "ptx80" if parameters <= _MOST_OLD_PARAMETERS else "ptx81"
-        target = Target("nvptx64-nvidia-cuda", architecture, frozenset([version]))
+        target = Processor("nvptx64-nvidia-cuda", architecture, frozenset([version]))
         machine = target_machine(target)
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()

@@ -5,11 +5,11 @@ from __future__ import annotations
 from plait.backend.codegen.analysis import slope
 from plait.backend.cuda.geometry import (
     ENOUGH_THREADS,
-    MOST_COPIED_COST,
-    cost_of,
+    MOST_COPIED_WEIGHT,
     is_elementwise,
     only_writes,
     outer_reductions,
+    weight_of,
 )
 from plait.backend.kernel.group import SHORT_LOOP
 from plait.backend.kernel.loops import as_stores, simplify_loops, trips, unroll_last_loop
@@ -44,7 +44,7 @@ def with_fields_together(kernel: Kernel) -> Kernel:
         return kernel
     loads = [node for node in kernel.nodes() if isinstance(node, Load)]
     for field in kernel.loops:
-        if field.extent > SHORT_LOOP or field.extent * cost_of(kernel) > MOST_COPIED_COST:
+        if field.extent > SHORT_LOOP or field.extent * weight_of(kernel) > MOST_COPIED_WEIGHT:
             continue
         *others, last = [v for v in kernel.loops if v is not field]
         along = others if field is kernel.loops[-1] else [*others, last]
@@ -57,7 +57,7 @@ def with_fields_together(kernel: Kernel) -> Kernel:
 def _with_last_loop_written_out(kernel: Kernel) -> Kernel:
     """The reductions inside a short last loop then run together."""
     copies = kernel.loops[-1].extent
-    is_short = copies <= SHORT_LOOP and copies * cost_of(kernel) <= MOST_COPIED_COST
+    is_short = copies <= SHORT_LOOP and copies * weight_of(kernel) <= MOST_COPIED_WEIGHT
     if not is_short or not outer_reductions(kernel.stores):
         return kernel
     return simplify_loops(unroll_last_loop(kernel))
@@ -67,7 +67,7 @@ def _in_bands(kernel: Kernel) -> Kernel:
     """A stencil's thread takes a few rows, so that it reads the rows around them only once."""
     *outer, row, column = kernel.loops
     is_large = trips(kernel.loops) >= _BAND_ROWS * ENOUGH_THREADS and row.extent >= 4 * _BAND_ROWS
-    if not is_large or 2 * _BAND_ROWS * cost_of(kernel) > MOST_COPIED_COST:
+    if not is_large or 2 * _BAND_ROWS * weight_of(kernel) > MOST_COPIED_WEIGHT:
         return kernel
     bands, (band,) = loops_over([-(-row.extent // _BAND_ROWS)], kernel.loops)
     own = first = band * _BAND_ROWS

@@ -5,31 +5,33 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from plait.backend.kernel import costs
+from plait.backend.costs import LINE_BYTES, CostModel, weight
 from plait.backend.kernel.combiners import is_pointwise
-from plait.backend.kernel.costs import Cone, Machine
+from plait.backend.kernel.cones import Cone
 from plait.backend.kernel.elements import cycled_source, is_matrix_product, is_reduction
 from plait.backend.kernel.group import FusionGroup
 from plait.backend.kernel.nodes import Element
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.rounding import is_regrouped, summed_count
-from plait.ir import Op
+from plait.ir import Op, Value
+from plait.ir.types import F32
 from plait.opt.tensor.constants import repeated_scalar
 
 Requests = Mapping[FusionGroup, Sequence[Element]]
 
 MOST_INSTRUCTIONS = 600  # In one kernel, since LLVM's time grows faster than its input.
 SMALL_ELEMENTS = 4096  # Up to here, a launch costs more than any way of fusing.
-_MOST_INDEX_DEPTH = 24
+_MOST_INDEX_DEPTH = 24  # Divisions inside divisions, through which each simplification recurses.
 _LARGEST_ADDRESS = 1 << 56  # In elements. In bytes, and with a few added up, it still fits 64 bits.
-_MOST_PARTS = 4
-_MOST_SMALL_PARTS = 16
-_INSTRUCTION_COST = 600  # Stands for compile time, in cost units times elements.
-_SERIAL_COST = 400_000
-_ENOUGH_TASKS = 16
-_HIDDEN_COST = 3.0
-_NEAR_STEPS = 4
-_MOST_SEQUENTIAL_COST = 5.0
+# Operands of a fused concatenation, every one of which is computed for each element. Where it is
+# small or interleaves them, a kernel for each would cost more, so it may have more.
+_MOST_PARTS, _MOST_SMALL_PARTS = 4, 16
+_MOST_SERIAL_WORK = 400_000  # Weight times elements: about what is worth sharing among threads.
+_ENOUGH_TASKS = 16  # For a long reduction to keep a CPU's cores busy.
+_HIDDEN_SHARE = 0.3  # Of the time that a vector takes to reach memory, arithmetic gets this free.
+_NEAR_STEPS = 4  # Ops to search back for values that a kernel has. The search doubles with each.
+_MOST_SEQUENTIAL_WEIGHT = 5.0  # For each element. Storing it and loading it back is about as much.
+_MOST_SOURCE_ELEMENTS = 64  # For each element of a value, so that a small slice is not overcharged.
 
 _PLAIN_VIEWS = (hlo.RESHAPE, hlo.BROADCAST_IN_DIM, hlo.TRANSPOSE, hlo.REVERSE, hlo.SLICE)
 
@@ -64,7 +66,7 @@ def updates_in_place(op: Op) -> bool:
     return 2 * part < whole
 
 
-def reason_to_store(op: Op, requests: Requests, cone: Cone, machine: Machine) -> str:
+def reason_to_store(op: Op, requests: Requests, cone: Cone, costs: CostModel) -> str:
     """Why the op's results go to memory; empty if each kernel that uses them computes them."""
     asked = [(group, element) for group, elements in requests.items() for element in elements]
     if any(index.depth > _MOST_INDEX_DEPTH for _, element in asked for index in element.indices):
@@ -80,16 +82,17 @@ def reason_to_store(op: Op, requests: Requests, cone: Cone, machine: Machine) ->
     if any(group.size > MOST_INSTRUCTIONS for group in requests):
         return "the kernel that uses it is full"
     is_large = op.results[0].tensor.size > SMALL_ELEMENTS
-    if is_large and cone.whole > _MOST_SEQUENTIAL_COST and any(g.is_sequential for g in requests):
+    is_costly = cone.whole > _MOST_SEQUENTIAL_WEIGHT * costs.arithmetic
+    if is_large and is_costly and any(group.is_sequential for group in requests):
         return "its user takes elements one by one, which would leave lanes and threads idle"
     if is_matrix_product(op):
         is_alone = _is_one_epilogue(asked)
         return "" if is_alone else "a matrix product is only fused with one elementwise use"
     if is_regrouped(op) and len(asked) > 1:
         return "computed twice, a long sum could be rounded in two ways"
-    if is_reduction(op) and (reason := _reason_to_reduce_apart(op, asked, cone)):
+    if is_reduction(op) and (reason := _reason_to_reduce_apart(op, asked, cone, costs)):
         return reason
-    if _recomputing_cost(op, requests, cone, machine) > _storing_cost(op, requests, machine):
+    if _recomputing_cost(op, requests, cone, costs) > _storing_cost(op, requests, costs):
         return "computing it at each use would cost more"
     return ""
 
@@ -120,10 +123,10 @@ def _is_one_epilogue(asked: Sequence[tuple[FusionGroup, Element]]) -> bool:
 
 
 def _reason_to_reduce_apart(
-    op: Op, asked: Sequence[tuple[FusionGroup, Element]], cone: Cone
+    op: Op, asked: Sequence[tuple[FusionGroup, Element]], cone: Cone, costs: CostModel
 ) -> str:
     size = op.results[0].tensor.size
-    is_long = max(cone.whole, summed_count(op)) * size > _SERIAL_COST
+    is_long = max(cone.whole / costs.arithmetic, summed_count(op)) * size > _MOST_SERIAL_WORK
     for group, element in asked:
         if group.has_product:
             return "a matrix product's epilogue holds no reduction"
@@ -143,24 +146,30 @@ def _repeats(op: Op, requests: Requests) -> tuple[int, int]:
     return sum(counts) - distinct, max(0, distinct - size)
 
 
-def _recomputing_cost(op: Op, requests: Requests, cone: Cone, machine: Machine) -> float:
+def _recomputing_cost(op: Op, requests: Requests, cone: Cone, costs: CostModel) -> float:
+    """The cycles that computing the op at each use adds to computing it once."""
     within, across = _repeats(op, requests)
-    size = max(1, op.results[0].tensor.size)
-    # Another kernel has to read the sources again; the same one finds them in its cache.
-    traffic = sum(machine.traffic(x) * min(x.tensor.size / size, 64) for x in cone.sources)
+    size, lanes = max(1, op.results[0].tensor.size), costs.lanes(F32)
     copies = sum(len({e.indices for e in elements}) for elements in requests.values())
-    code = (copies - 1) * min(cone.whole, MOST_INSTRUCTIONS) if across else 0
-    # Slowness counts only here: a value stored for another kernel holds its memory for longer.
+
     # Under a plain broadcast, a little arithmetic hides behind the traffic of the larger result.
-    repeated = cone.own * machine.slowness - _HIDDEN_COST * (copies <= 2 * len(requests))
-    anew = across * (cone.whole + traffic) + code * _INSTRUCTION_COST
+    hidden = _HIDDEN_SHARE * costs.memory_line * costs.vector_bytes / LINE_BYTES
+    inside = within * (cone.own - hidden * (copies <= 2 * len(requests))) / lanes
+
+    # Another kernel has to read the sources again; the same one finds them in its cache.
+    traffic = sum(
+        _traffic(x, costs) * min(x.tensor.size / size, _MOST_SOURCE_ELEMENTS) for x in cone.sources
+    )
+    code = (copies - 1) * min(cone.whole / costs.arithmetic, MOST_INSTRUCTIONS) if across else 0
+    anew = across * (cone.whole * costs.recomputing / lanes + traffic) + code * costs.extra_code
     later = sorted(requests, key=lambda group: group.position)[:-1]
-    near = [_cost_from_what_it_has(g, e, _NEAR_STEPS) for g in later for e in requests[g]]
-    return within * repeated + (min(anew, size * sum(near)) if near else anew)
+    near = [_weight_from_what_it_has(g, e, _NEAR_STEPS) for g in later for e in requests[g]]
+    from_near = size * sum(near) * costs.arithmetic * costs.recomputing / lanes
+    return inside + (min(anew, from_near) if near else anew)
 
 
-def _cost_from_what_it_has(group: FusionGroup, element: Element, steps: int) -> float:
-    """What an element costs a kernel that needs its sources anyway, as a gradient's often does."""
+def _weight_from_what_it_has(group: FusionGroup, element: Element, steps: int) -> float:
+    """What an element adds to a kernel that needs its sources anyway, as gradients often do."""
     op = element.value.op
     if op is not None and (op.kind is hlo.CONSTANT or repeated_scalar(element.value)):
         return 0.0
@@ -168,14 +177,21 @@ def _cost_from_what_it_has(group: FusionGroup, element: Element, steps: int) -> 
         return math.inf
     operands = [Element(x, element.indices) for x in op.operands if x.shape]
     behind = [
-        _cost_from_what_it_has(group, x, steps - 1) for x in operands if x not in group.demands
+        _weight_from_what_it_has(group, x, steps - 1) for x in operands if x not in group.demands
     ]
-    return costs.op_cost(op.kind, op.result.tensor.element) + sum(behind)
+    return weight(op.kind, op.result.tensor.element) + sum(behind)
 
 
-def _storing_cost(op: Op, requests: Requests, machine: Machine) -> float:
+def _storing_cost(op: Op, requests: Requests, costs: CostModel) -> float:
+    """The cycles that storing the op, and loading it at each use, add to computing it once."""
     size = op.results[0].tensor.size
     within, across = _repeats(op, requests)
-    trip = sum(machine.traffic(result) for result in op.results)
+    trip = sum(_traffic(result, costs) for result in op.results)
+    rereading = within * F32.dtype.itemsize * costs.l1_line / LINE_BYTES
     # A write first reads its cache line, so writing and reading back are three trips.
-    return machine.launch + (3 * size + across) * trip + within * costs.LOAD
+    return costs.extra_kernel + (3 * size + across) * trip + rereading
+
+
+def _traffic(value: Value, costs: CostModel) -> float:
+    """The cycles that move one element to or from wherever the value lives."""
+    return costs.traffic(value.tensor.nbytes) * value.tensor.element.dtype.itemsize

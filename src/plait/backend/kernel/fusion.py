@@ -10,8 +10,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from plait.backend.kernel import costs, decisions, outliers, updates
+from plait.backend.costs import CostModel
+from plait.backend.kernel import decisions, outliers, updates
 from plait.backend.kernel.combiners import combiner_of, is_pointwise
+from plait.backend.kernel.cones import code_size, cones, index_size, reduced_together
 from plait.backend.kernel.decisions import MOST_INSTRUCTIONS, Requests, is_free, reason_to_store
 from plait.backend.kernel.elements import define, has_definition
 from plait.backend.kernel.group import Demand, FusionGroup
@@ -40,17 +42,17 @@ _NEEDED = "it is a result, or a step outside kernels reads it"
 _READS_OF_PARTS = (hlo.SLICE, hlo.DYNAMIC_SLICE, hlo.GATHER)
 
 
-def fuse(region: Region, can_lower: CanLower, machine: costs.Machine) -> Plan:
+def fuse(region: Region, can_lower: CanLower, costs: CostModel) -> Plan:
     """Needs a region with no calls or tuples, on which `prepare` has run."""
-    return _Fuser(region, can_lower, machine).plan()
+    return _Fuser(region, can_lower, costs).plan()
 
 
 class _Fuser:
-    def __init__(self, region: Region, can_lower: CanLower, machine: costs.Machine) -> None:
-        self.region, self.can_lower, self.machine = region, can_lower, machine
+    def __init__(self, region: Region, can_lower: CanLower, costs: CostModel) -> None:
+        self.region, self.can_lower, self.costs = region, can_lower, costs
         self.ops = [*_free_ops_behind(region.captures()), *region.ops]
-        self.cones = costs.cones(self.ops, region.results, self._fuses)
-        self.reduced_with = costs.reduced_together(self.ops, self.cones)
+        self.cones = cones(self.ops, region.results, self._fuses, costs)
+        self.reduced_with = reduced_together(self.ops, self.cones)
         self.steps: list[PlanStep | FusionGroup] = []  # Last first.
         self.groups: list[FusionGroup] = []
         self.requests: dict[Op, dict[FusionGroup, list[Element]]] = defaultdict(dict)
@@ -98,7 +100,7 @@ class _Fuser:
 
     def _place(self, op: Op, requests: Requests, is_needed: bool) -> None:
         if op.kind in (hlo.WHILE, hlo.IF, hlo.CASE):
-            plans = [fuse(region, self.can_lower, self.machine) for region in op.regions]
+            plans = [fuse(region, self.can_lower, self.costs) for region in op.regions]
             self._add(Control(op, tuple(plans)))
         elif not op.has_effects() and not any(result.tensor.size for result in op.results):
             self._add(*map(Allocate, op.results))
@@ -141,7 +143,7 @@ class _Fuser:
             self._store(op, requests, reason or _NEEDED)
 
     def _reason_to_store(self, op: Op, requests: Requests) -> str:
-        return reason_to_store(op, requests, self.cones[op.results[0]], self.machine)
+        return reason_to_store(op, requests, self.cones[op.results[0]], self.costs)
 
     def _overwrite_hazard(self, op: Op, requests: Requests) -> str:
         """Reading a part of a buffer late would force a copy of the whole before its update."""
@@ -229,7 +231,7 @@ class _Fuser:
         for element in elements:
             assert element.value.op is not None
             definition = group.definitions[element] = define(element)
-            group.size += costs.code_size(element.value.op) + costs.index_size(element, definition)
+            group.size += code_size(element.value.op) + index_size(element, definition)
             self._ask(group, definition, group.demands[element])
 
     def _store(self, op: Op, requests: Requests, reason: str) -> None:

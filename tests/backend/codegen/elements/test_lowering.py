@@ -11,7 +11,7 @@ from support.lanes import loop_text, result_element, run
 from support.targets import AARCH64
 
 from plait.backend.codegen.elements import can_lower
-from plait.backend.codegen.target import Target, target_machine
+from plait.backend.codegen.target import Processor, target_machine
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitError
@@ -267,7 +267,7 @@ def test_bits_do_not_depend_on_the_number_of_lanes(kind):
 
 @pytest.mark.parametrize(
     ("target", "lanes", "element"),
-    [(AARCH64, 4, F32), (Target("nvptx64-nvidia-cuda", "sm_80", frozenset()), 1, F64)],
+    [(AARCH64, 4, F32), (Processor("nvptx64-nvidia-cuda", "sm_80", frozenset()), 1, F64)],
     ids=["aarch64", "nvptx"],
 )
 def test_other_targets_need_no_library(target, lanes, element):

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from plait.backend.codegen.elements.intrinsics import is_finite
 from plait.backend.codegen.folding import State
 from plait.backend.codegen.llvm import Val
+from plait.backend.costs import HOPPER, BlockTile, GpuCostModel
 from plait.backend.cuda.geometry import only_writes
 from plait.backend.cuda.matrix.panels import DEPTH, RUN, Panel
 from plait.backend.cuda.matrix.parts import unscaled
@@ -28,10 +29,10 @@ from plait.backend.cuda.matrix.tensor_cores import (
     by_warps,
     publish_to_warpgroups,
 )
-from plait.backend.cuda.matrix.tiles import SHORTEST_SIDE, BlockTile, Shape, best_tile
+from plait.backend.cuda.matrix.tiles import SHORTEST_SIDE, ProductShape, best_tile
 from plait.backend.cuda.scope import ThreadScope
 from plait.backend.cuda.teams import clamped
-from plait.backend.cuda.unit import HOPPER, THREADS, WARP, GpuKernelText, ThreadCode, index_bits
+from plait.backend.cuda.unit import THREADS, WARP, GpuKernelText, ThreadCode, index_bits
 from plait.backend.cuda.values import evaluate, hoist, store_all
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import Kernel, Loops, Node, Reduce, Reduced
@@ -56,8 +57,8 @@ class Product(NamedTuple):
         return tuple([v for v in self.kernel.loops if v not in self.rows + self.columns])
 
     @property
-    def shape(self) -> Shape:
-        return Shape(*map(trips, (self.batch, self.rows, self.columns, self.reduce.loops)))
+    def shape(self) -> ProductShape:
+        return ProductShape(*map(trips, (self.batch, self.rows, self.columns, self.reduce.loops)))
 
 
 def find_product(kernel: Kernel) -> Product | None:
@@ -77,11 +78,11 @@ def find_product(kernel: Kernel) -> Product | None:
     return Product(kernel, reduce, left, right, rows, columns) if is_large else None
 
 
-def emit_product(product: Product, architecture: str) -> GpuKernelText:
-    tile = best_tile(product.shape, architecture)
-    threads = tile.blocks(product.shape) * THREADS
+def emit_product(product: Product, costs: GpuCostModel) -> GpuKernelText:
+    tile = best_tile(product.shape, costs)
+    threads = product.shape.blocks(tile) * THREADS
     code = ThreadCode(index_bits(product.kernel, threads))
-    block = _ThreadBlock(code, product, tile, architecture == HOPPER)
+    block = _ThreadBlock(code, product, tile, costs.architecture == HOPPER.architecture)
     block.post(block.sums())
     code.barrier()
     block.finish()
