@@ -9,6 +9,7 @@ from .driver.compiler import compile as compile
 from .driver.hardware import evaluate as evaluate
 from .driver.hardware import verilog as verilog
 from .driver.passes import transform as transform
+from .driver.procs import simulate as simulate
 from .driver.sharded import partition as partition
 from .errors import CheckError as CheckError
 from .errors import PlaitError as PlaitError

@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Sequence
 
 from plait import __version__
-from plait.cli import explain, hardware, opt, run
+from plait.cli import explain, hardware, opt, run, simulate
 from plait.cli.conventions import Status, report
 from plait.errors import PlaitError
 from plait.runtime import mpi
@@ -25,6 +25,7 @@ examples:
   plait opt model.mlir -inline -simplify
   plait explain model.mlir --html report.html
   plait eval crc.ir --input 'bits[8]:0x2a'
+  plait simulate sum.ir --ticks 100 --input 'samples=1; 2; 3'
   plait verilog crc.ir --stages 2
   plait equiv crc.ir faster_crc.ir
 
@@ -48,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"plait {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for commands in (run, opt, explain, hardware):
+    for commands in (run, opt, explain, hardware, simulate):
         commands.add_commands(subparsers)
     return parser
 

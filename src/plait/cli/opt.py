@@ -141,10 +141,18 @@ def _transformed(text: str, options: argparse.Namespace) -> str:
 
 
 def _with_top(module: Module, name: str) -> Module:
+    from plait.dialects.bits.networks import names_proc
     from plait.driver.compiler import rooted_at
 
-    if module.syntax == "xls":  # Its passes keep only what the public function calls.
-        return rooted_at(module, name)
+    if names_proc(module, name):
+        marks = {old: "" for old, f in module.functions.items() if f.visibility == "public"}
+        marks[name] = "public"
+        module = module.with_functions(
+            replace(f, visibility=marks.get(f.name, f.visibility))
+            for f in module.functions.values()
+        )
+    elif module.syntax == "xls":  # Its passes keep only what the public function calls.
+        return rooted_at(replace(module, attributes={**module.attributes, "unread": ()}), name)
     return replace(module, default_entry=module.entry(name).name)
 
 

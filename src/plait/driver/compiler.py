@@ -56,6 +56,10 @@ def rooted_at(module: Module, entry: str | None) -> Module:
     """The module with `entry` as its default entry and only the functions that it reaches."""
     require_module(module)
     entry = module.entry(entry).name
+    if module.syntax == "xls":
+        from plait.dialects.bits.procs import require_function
+
+        require_function(module.functions[entry])
     functions = [
         replace(function, visibility="public" if name == entry else "private")
         for name, function in module.functions.items()

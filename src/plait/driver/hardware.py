@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 from plait.dialects.bits import TRACE
 from plait.dialects.bits.layout import join
+from plait.dialects.bits.networks import names_proc
+from plait.dialects.bits.procs import is_proc, procs_in, require_function
 from plait.driver.compiler import choose_backend, rooted_at
 from plait.driver.passes import require_module, run_pass, transform
 from plait.errors import CheckError, PlaitError, PlaitTypeError, PlaitValueError
@@ -64,7 +66,7 @@ def _xls_entry(module: Module, entry: str | None) -> Function:
     require_module(module)
     if module.syntax != "xls":
         raise PlaitError("this needs XLS IR, and was given MLIR", module.location)
-    return module.entry(entry)
+    return require_function(module.entry(entry))
 
 
 def _parse_arguments(function: Function, texts: Sequence[str]) -> list[int]:
@@ -152,10 +154,15 @@ def transform_proved(module: Module, *passes: str, seconds: float = PROOF_SECOND
     """
     if module.syntax != "xls":
         raise PlaitError("passes can be proved only on XLS IR", module.location)
+    if procs := [proc.name for proc in procs_in(module)]:
+        message = f"only functions can be proved, and not the procs {', '.join(procs)}"
+        if names_proc(module):
+            raise PlaitError(message, module.location)
+        warnings.warn(message, stacklevel=2)
     for name, step in _steps(passes):
         before, module = module, step(module)
         for function in before.functions.values():
-            if function.visibility != "private":
+            if function.visibility != "private" and not is_proc(function):
                 _judge(name, function, equivalence(before, module, function.name, seconds))
     return module
 

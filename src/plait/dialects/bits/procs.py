@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from plait.errors import Location
+from plait.errors import Location, PlaitError
 from plait.ir import Function, Module, Region, Type
 from plait.records import record, unique_record
 
@@ -62,6 +62,11 @@ class Channel:
         """What the design promises about several sends, or receives, in one activation."""
         return str(self.options.get("strictness", "proven_mutually_exclusive"))
 
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether at most one send and one receive fire on it in an activation."""
+        return self.strictness.endswith("mutually_exclusive")
+
     def allows(self, direction: str) -> bool:
         """Whether a proc may "send", or "receive", on it."""
         return self.options["ops"] in ("send_receive", ONE_WAY[direction])
@@ -96,6 +101,16 @@ class Proc:
 
 def is_proc(function: Function) -> bool:
     return "proc" in function.attributes
+
+
+def require_function(function: Function) -> Function:
+    if is_proc(function):
+        raise PlaitError(
+            f"{function.name} is a proc, and this needs a function; name one as the entry, "
+            "or run the procs with `simulate`",
+            function.location,
+        )
+    return function
 
 
 def proc_of(function: Function) -> Proc:

@@ -26,7 +26,7 @@ from plait.ir import BitsType, Module, Op, TupleType, Type
 SYMBOL = "batch"
 
 _LANES = 16
-_LOOP_LIMIT = 2_000  # Ops; a longer loop stays a loop.
+LOOP_LIMIT = 2_000  # Ops; a longer loop stays a loop.
 _MOST_VECTOR_OPS = 4_000  # Past this, vector code would take too long to compile.
 _MOST_VECTOR_PORTS = 96  # Leaves of the arguments and the result, each of which is a shuffle.
 
@@ -47,7 +47,7 @@ class BatchKernel(NamedTuple):
 
 def batch_kernel(module: Module) -> BatchKernel:
     """For the module's entry function."""
-    module = lower(with_models(module), _LOOP_LIMIT)
+    module = lower(with_models(module), LOOP_LIMIT)
     try:
         return _BatchEmitter(module, _LANES if _suits_vectors(module) else 1).kernel()
     except PlaitError as error:

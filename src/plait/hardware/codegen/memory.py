@@ -37,7 +37,7 @@ class Memory:
     def at(type: Type, address: Val, lanes: int = 1) -> Memory:
         """A value in a block of its own, of `size_of(type)` bytes."""
         code = address.code
-        addresses = [code.offset(address, start) for start in _starts(type)[:-1]]
+        addresses = [code.offset(address, start) for start in column_offsets(type)[:-1]]
         return Memory(code, type, addresses, frozenset([object()]), lanes)
 
     def part(self, index: int | Val) -> Memory:
@@ -86,10 +86,11 @@ Datum = Val | list["Datum"] | Memory
 
 def size_of(type: Type) -> int:
     """The bytes that `Memory.at` needs."""
-    return _starts(type)[-1]
+    return column_offsets(type)[-1]
 
 
-def _starts(type: Type) -> list[int]:
+def column_offsets(type: Type) -> list[int]:
+    """The byte at which each column starts in a block of its own, and then the block's size."""
     return [0, *itertools.accumulate(-(-column.row_bytes // 8) * 8 for column in columns(type))]
 
 

@@ -1,4 +1,4 @@
-"""The optimiser for functions on bits. Start at `steps`, below.
+"""The optimiser for functions and procs on bits. Start at `steps`, below.
 
 `lowering` leaves only ops on plain bits. After it, every op that any step builds goes through the
 local rules that `rules` collects. The steps that study a whole function are `sweeps`.
@@ -6,6 +6,7 @@ local rules that `rules` collects. The steps that study a whole function are `sw
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 
 from plait.hardware.opt.builder import CircuitBuilder
@@ -14,7 +15,9 @@ from plait.hardware.opt.lifting import lift_selects
 from plait.hardware.opt.lowering import lower
 from plait.hardware.opt.rules import RESHAPING
 from plait.hardware.opt.sharing import share_units
+from plait.hardware.opt.state import narrow_state, split_state
 from plait.hardware.opt.sums import reassociate
+from plait.hardware.opt.transfers import drop_idle_transfers, without_new_waits
 from plait.hardware.opt.unused_bits import drop_unused_bits
 from plait.ir import Module, Region
 from plait.opt.rewrite import rewrite
@@ -39,7 +42,8 @@ def steps(log: list[Decision] | None = None) -> list[tuple[str, Step]]:
     `log` receives the decisions of select lifting.
     """
     return [
-        ("lower", lower),
+        ("lower", lambda module: drop_idle_transfers(lower(split_state(module)))),
+        ("narrow-state", narrow_state),
         ("narrow", _on_bodies(drop_unused_bits)),
         ("simplify", _on_bodies(_simplify)),
         ("select-lifting", lambda module: lift_selects(module, log)),
@@ -57,7 +61,7 @@ PASSES: Mapping[str, Step] = {"optimize": optimise, "select-lifting": lift_selec
 
 
 def _on_bodies(change: Callable[[Region], Region]) -> Step:
-    return lambda module: module.map_bodies(change)
+    return lambda module: module.map_bodies(functools.partial(without_new_waits, change))
 
 
 def _simplify(body: Region) -> Region:

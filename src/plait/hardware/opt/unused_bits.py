@@ -23,12 +23,12 @@ def _demands(body: Region) -> dict[Value, int]:
     """For each value, a mask of the bits that can affect a result or an effect."""
     demands: dict[Value, int] = defaultdict(int, dict.fromkeys(body.results, _ALL))
     for op in reversed(body.ops):
-        for operand, demand in zip(op.operands, _needs(op, demands[op.result]), strict=True):
+        for operand, demand in zip(op.operands, needed_bits(op, demands[op.result]), strict=True):
             demands[operand] |= demand
     return demands
 
 
-def _needs(op: Op, demand: int) -> list[int]:
+def needed_bits(op: Op, demand: int) -> list[int]:
     """The bits of each operand that these bits of the result depend on."""
     needs = [_ALL] * len(op.operands)
     if op.kind in (*DATA_OPERANDS, bits.BIT_SLICE, bits.SIGN_EXT):
