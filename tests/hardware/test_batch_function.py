@@ -7,7 +7,7 @@ from support.circuits import compiled, function_of, fuzz, interpreted, random_in
 import plait
 from plait.dialects import bits
 from plait.hardware.codegen.ops import LOWERINGS
-from plait.hardware.expressions import EXPRESSIONS
+from plait.hardware.verilog.expressions import EXPRESSIONS
 
 both_back_ends = pytest.mark.parametrize("backend", ["cpu", "interpreter"])
 CHECKED = function_of(

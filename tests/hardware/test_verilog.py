@@ -16,7 +16,8 @@ from support.example_scripts import load_example
 
 import plait
 from plait.dialects import bits
-from plait.driver.hardware import report
+from plait.hardware.netlist import netlist
+from plait.hardware.schedule import Goal, schedule
 
 DESIGNS = Path(__file__).parents[2] / "examples" / "hardware" / "designs"
 
@@ -99,9 +100,14 @@ def test_a_very_long_literal():
     assert by_verilog(module, [[0], [2], [200]]) == [0xFFB3, 0xFFEC, 0xFFFF]
 
 
+def stages_of(module, count):
+    flat = netlist(module)
+    return schedule(flat, flat.entry(), Goal(count)).stages
+
+
 def test_stages_are_balanced():
     lines = [f"v{i + 1}: bits[8] = umul(v{i}, v{i})" for i in range(6)]
-    stages = report(function_of("v0: bits[8]", *lines), stages=3).stages
+    stages = stages_of(function_of("v0: bits[8]", *lines), 3)
     names = [[op.result.name for op in stage.critical_path] for stage in stages]
     assert names == [["v1", "v2"], ["v3", "v4"], ["v5", "v6"]]
     assert [stage.register_bits for stage in stages] == [8, 8, 8]
@@ -115,7 +121,7 @@ def test_an_op_with_slack_goes_where_it_saves_registers():
         "wide: bits[8] = decode(s, width=8)",
         "y: bits[16] = concat(q, wide)",
     )
-    first, second = report(module, stages=2).stages
+    first, second = stages_of(module, 2)
     assert (first.register_bits, second.register_bits) == (8 + 3, 16)
     assert [op.kind for op in second.critical_path] == [bits.UMUL]
 

@@ -25,7 +25,8 @@ _EVAL_EXAMPLES = """
 """
 _VERILOG_EXAMPLES = """
     plait verilog alu.ir --optimize -o alu.v
-    plait verilog fir.mlir --stages 3
+    plait verilog fir.mlir --period 30 --valid --reset --name fir
+    plait verilog decoder.ir --optimize --stages 2 --testbench
 """
 _EQUIV_EXAMPLES = """
     plait equiv alu.ir rewritten.ir --timeout 10
@@ -41,11 +42,19 @@ def add_commands(subparsers: Subparsers) -> None:
     inputs("--input-file", metavar="FILE", help="the arguments of one call on each line")
     parser.add_argument("--backend", default="", help="cpu or interpreter")
 
-    summary = "write an XLS function, or one on integer tensors, as Verilog"
+    summary = "write an XLS function or proc, or a function on integer tensors, as Verilog"
     parser = add_command(subparsers, "verilog", _verilog, summary, _VERILOG_EXAMPLES)
     _add_function(parser, "XLS IR or StableHLO")
     add = parser.add_argument
     add("--stages", type=int, default=0, metavar="N", help="pipeline stages; 0 is combinational")
+    add("--period", type=float, metavar="GATES", help="take the stages that this period needs")
+    add("--name", help="the module's name; by default the function's")
+    add("--valid", action="store_true", help="add the ports in_valid and out_valid")
+    add("--stall", action="store_true", help="add a port that holds every stage still")
+    add("--reset", action="store_true", help="add a synchronous, active-high reset")
+    add("--no-assertions", action="store_true", help="leave out the checks for simulation")
+    add("--stream", action="store_true", help="take the arrays of a scan one row at a time")
+    add("--testbench", action="store_true", help="add a module that checks the design")
     add("--optimize", action="store_true", help="run the optimiser first")
     add("-o", "--output", metavar="OUT", help="write here, and not to standard output")
 
@@ -90,13 +99,25 @@ def _call_each_line(path: str, call: Callable[[str], None]) -> None:
 
 
 def _verilog(options: argparse.Namespace) -> int:
-    from plait.driver.hardware import optimised_verilog, verilog
+    from plait.driver.hardware import verilog
 
     refuse_to_replace(options.output, [options.file], "Verilog")
     module = read_module(options.file)
-    write = optimised_verilog if options.optimize else verilog
     with progress("writing Verilog"):
-        text = write(module, options.entry, options.stages)
+        text = verilog(
+            module,
+            options.entry,
+            options.stages,
+            options.name,
+            period=options.period,
+            valid=options.valid,
+            stall=options.stall,
+            reset=options.reset,
+            assertions=not options.no_assertions,
+            stream=options.stream,
+            testbench=options.testbench,
+            optimize=options.optimize,
+        )
     write_text(text, options.output)
     return Status.SUCCESS
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from numbers import Integral
 from typing import TYPE_CHECKING
 
 from plait.dialects.bits import TRACE
@@ -17,19 +16,14 @@ from plait.driver.passes import require_module, run_pass, transform
 from plait.errors import CheckError, PlaitError, PlaitTypeError, PlaitValueError
 from plait.hardware import opt as optimiser
 from plait.hardware.batch_function import BatchFunction
-from plait.hardware.netlist import netlist
-from plait.hardware.schedule import Stage, schedule
-from plait.hardware.verilog import write_verilog
+from plait.hardware.verilog import VerilogOptions, rooted_at_proc, write_verilog
 from plait.interp.bits import interpret_bits
 from plait.ir import Function, Module, TupleType
-from plait.opt.select_lifting import Decision
-from plait.records import record
 from plait.text.xls import format_trace, parse_value, value_text
 
 if TYPE_CHECKING:
     from plait.hardware.proofs import Verdict
 
-MAX_STAGES = 1_000
 PROOF_SECONDS = 60.0
 
 
@@ -85,43 +79,42 @@ def _parse_arguments(function: Function, texts: Sequence[str]) -> list[int]:
     return arguments
 
 
-def verilog(module: Module, entry: str | None = None, stages: int = 0) -> str:
-    """Verilog-2005 for one function: combinational, or a pipeline of `stages` cycles.
+def verilog(
+    module: Module,
+    entry: str | None = None,
+    stages: int = 0,
+    name: str | None = None,
+    *,
+    period: float | None = None,
+    valid: bool = False,
+    stall: bool = False,
+    reset: bool = False,
+    assertions: bool = True,
+    stream: bool = False,
+    testbench: bool = False,
+    optimize: bool = False,
+) -> str:
+    """Verilog-2005 for one function, or for the top proc and those joined to it.
 
-    An XLS function is written as it is, so optimise it first. A function on integer and boolean
-    tensors is unrolled into a circuit, which is then optimised.
+    - `stages`: cycles of latency; 0 is combinational. For procs, the most stages in each.
+    - `name`: the module's; by default the function's.
+    - `period`: the longest path in a stage, in gate delays. It takes as few stages as will do.
+    - `valid`, `stall`, `reset`: give a function `in_valid` and `out_valid`, `stall`, or `rst`.
+    - `assertions`: have simulations report the assertions that fail.
+    - `stream`: make a function that scans integer arrays take one row at a time, and keep state.
+    - `testbench`: add a module that checks the design against plait's own results.
+    - `optimize`: run the optimiser first, as is always done for a function on tensors.
     """
     require_module(module)
-    if module.syntax != "xls":
-        return optimised_verilog(module, entry, stages)
-    _check_stages(stages)
-    return write_verilog(netlist(_circuit(module, entry)), stages)
+    optimize = optimize or module.syntax != "xls"
+    flags = map(bool, (valid, stall, reset, assertions, testbench, optimize))
+    options = VerilogOptions(stages, name, period, *flags)
+    if stream:
+        from plait.hardware.arrays import stream_of
 
-
-def optimised_verilog(module: Module, entry: str | None, stages: int) -> str:
-    _check_stages(stages)
-    return write_verilog(netlist(optimiser.optimise(_circuit(module, entry))), stages)
-
-
-@record
-class Report:
-    lifts: Sequence[Decision]
-    stages: Sequence[Stage]  # One, for a combinational design.
-
-
-def report(module: Module, entry: str | None = None, stages: int = 0) -> Report:
-    """What the optimiser and the scheduler make of a function."""
-    _check_stages(stages)
-    lifts: list[Decision] = []
-    circuit = _circuit(module, entry)
-    for name, step in optimiser.steps(lifts):
-        circuit = run_pass(name, step, circuit)
-    return Report(lifts, schedule(netlist(circuit).body, stages).stages)
-
-
-def _check_stages(stages: int) -> None:
-    if not isinstance(stages, Integral) or not 0 <= int(stages) <= MAX_STAGES:
-        raise PlaitValueError(f"stages must be an integer from 0 to {MAX_STAGES}, not {stages!r}")
+        return write_verilog(stream_of(rooted_at(module, entry)), options)
+    design = rooted_at_proc(module, entry) if names_proc(module, entry) else _circuit(module, entry)
+    return write_verilog(design, options)
 
 
 def _circuit(module: Module, entry: str | None) -> Module:

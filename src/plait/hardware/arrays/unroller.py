@@ -55,9 +55,12 @@ class Unroller:
             if op.kind not in self.rules:
                 raise PlaitError(f"{op.kind} cannot be turned into hardware", op.location)
             self.spend(op, 1)
-            results = self.rules[op.kind](self, op, *[self.values[v] for v in op.operands])
+            results = self.build(op, [self.values[v] for v in op.operands])
             self.values.update(zip(op.results, results, strict=True))
         return [self.values[result] for result in region.results]
+
+    def build(self, op: Op, operands: Sequence[Wires]) -> Sequence[Wires]:
+        return self.rules[op.kind](self, op, *operands)
 
     def call(self, region: Region, *arguments: Value) -> list[Value]:
         """Run a region whose arguments and results are scalars."""

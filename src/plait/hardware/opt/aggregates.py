@@ -72,9 +72,8 @@ def aggregate(type: Type, parts: Sequence[Lowered]) -> Aggregate:
 class AggregateBuilder:
     """Reads, writes and chooses among lowered values, adding ops to `builder` as it needs them."""
 
-    def __init__(self, builder: CircuitBuilder, whole_arrays: bool = True) -> None:
+    def __init__(self, builder: CircuitBuilder) -> None:
         self.builder = builder
-        self.whole_arrays = whole_arrays
 
     def opened(self, value: Value) -> Lowered:
         """The lowered form of any value."""
@@ -92,7 +91,7 @@ class AggregateBuilder:
         return whole.base
 
     def _assembled(self, whole: Aggregate) -> Value:
-        b, value, large = self.builder, whole.base, self.whole_arrays and is_large(whole.type)
+        b, value, large = self.builder, whole.base, is_large(whole.type)
         if large and (number := self._number(whole)) is not None:
             return b.apply(bits.LITERAL, type=whole.type, value=number)
         if not large or value is None or 2 * len(whole.changed) > whole.length:
@@ -125,7 +124,7 @@ class AggregateBuilder:
             return self.builder.literal(number, type.width)
         if type == TOKEN:
             return self.builder.apply(bits.AFTER_ALL)
-        if self.whole_arrays and is_large(type):
+        if is_large(type):
             return self.opened(self.builder.apply(bits.LITERAL, type=type, value=number))
         return aggregate(type, self._literal_members(number, type))
 
@@ -175,7 +174,7 @@ class AggregateBuilder:
     def _stays_whole(self, array: Aggregate, reached: int) -> bool:
         """Whether an index that can reach so many elements makes the array worth keeping whole."""
         assert isinstance(array.type, ArrayType)
-        return self.whole_arrays and is_large(ArrayType(array.type.element, reached))
+        return is_large(ArrayType(array.type.element, reached))
 
     def write(self, array: Lowered, new: Lowered, path: Sequence[Value], enabled: Value) -> Lowered:
         """The array with `new` at the indices `path`, if they are in range and `enabled` is 1."""
@@ -225,7 +224,7 @@ class AggregateBuilder:
             return b.apply(kind, selector, *values)
         wholes = [arm for arm in arms if isinstance(arm, Aggregate)]
         share_base = picks_one and all(whole.base is first.base for whole in wholes)
-        if picks_one and not share_base and self.whole_arrays and is_large(first.type):
+        if picks_one and not share_base and is_large(first.type):
             return self._choose_whole(kind, selector, list(map(self.packed, arms)))
         differing = {i for whole in wholes for i in whole.changed}
         return first.with_members(

@@ -21,7 +21,7 @@ from plait.opt.rewrite import Rewriter
 MAX_OPS = 500_000
 
 
-def lower(module: Module, loop_limit: int = 100_000, whole_arrays: bool = True) -> Module:
+def lower(module: Module, loop_limit: int = 100_000) -> Module:
     """Inline, unroll and take tuples and arrays apart, simplifying on the way.
 
     A large array stays whole where a computed index reads or writes it (see `aggregates`). Other
@@ -34,19 +34,9 @@ def lower(module: Module, loop_limit: int = 100_000, whole_arrays: bool = True) 
     lowered: list[Function] = []
     for function in reversed(list(module.functions.values())):
         if function.name in needed:
-            lowered.append(_Lowerer(unrolling, whole_arrays).function(function))
+            lowered.append(_Lowerer(unrolling).function(function))
             needed.update(callee_name(op) for op in lowered[-1].body.ops if op.kind in bits.CALLS)
     return module.with_functions(reversed(lowered))
-
-
-def without_effects(module: Module) -> Module:
-    """Drop `assert`, `trace` and `cover`, which have no counterpart in hardware."""
-    rules = {
-        bits.ASSERT: [lambda b, op: op.operands[0]],
-        bits.TRACE: [lambda b, op: op.operands[0]],
-        bits.COVER: [lambda b, op: b.apply(bits.TUPLE)],
-    }
-    return module.map_bodies(lambda body: Rewriter(CircuitBuilder(), rules).region(body))
 
 
 class _Unrolling:
@@ -71,8 +61,8 @@ class _Unrolling:
 class _Lowerer(AggregateBuilder):
     """Lowers one function, by running it on lowered values."""
 
-    def __init__(self, unrolling: _Unrolling, whole_arrays: bool) -> None:
-        super().__init__(Rewriter(CircuitBuilder(), SIMPLIFYING).builder, whole_arrays)
+    def __init__(self, unrolling: _Unrolling) -> None:
+        super().__init__(Rewriter(CircuitBuilder(), SIMPLIFYING).builder)
         self.unrolling = unrolling
         self.work = 0
 
@@ -156,7 +146,7 @@ def _array_update(lowerer: _Lowerer, op: Op, array: Lowered, new: Lowered, *path
 
 def _array_slice(lowerer: _Lowerer, op: Op, array: Aggregate, start: Value) -> Lowered:
     b, count = lowerer.builder, op["width"]
-    if constant(start) is None and not (lowerer.whole_arrays and is_large(array.type)):
+    if constant(start) is None and not is_large(array.type):
         elements = lowerer.members(array)
         windows = (elements[min(i, len(elements) - 1) :] for i in range(count))
         return aggregate(op.result.type, [lowerer.select(start, window) for window in windows])

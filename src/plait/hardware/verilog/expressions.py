@@ -11,33 +11,11 @@ from collections.abc import Callable, Sequence
 from plait.dialects import bits
 from plait.dialects.bits import width
 from plait.dialects.bits.layout import mask
+from plait.hardware.verilog.syntax import bits_of, either, joined, number, repeated
 from plait.ir import Op, OpDef
 
 # Takes the op and the text of its operands. Only a literal's text cannot be indexed.
 Expression = Callable[..., str]
-
-_MAX_LITERAL_BITS = 4_096  # Icarus Verilog cannot read a token of 16,384 characters.
-
-
-def number(value: int, count: int) -> str:
-    if value >> _MAX_LITERAL_BITS:
-        half = count // 2
-        return _joined([number(value >> half, count - half), number(value & mask(half), half)])
-    return f"{count}'d{value}" if value < 256 else f"{count}'h{value:x}"
-
-
-def _bits(name: str, whole: int, start: int, count: int = 1) -> str:
-    if count == whole:
-        return name
-    return f"{name}[{start}]" if count == 1 else f"{name}[{start + count - 1}:{start}]"
-
-
-def _joined(parts: Sequence[str]) -> str:
-    return f"{{{', '.join(parts)}}}"
-
-
-def _repeated(count: int, bit: str) -> str:
-    return bit if count == 1 else f"{{{count}{{{bit}}}}}"
 
 
 def _balanced(symbol: str, terms: Sequence[str]) -> str:
@@ -73,28 +51,21 @@ def _divide(op: Op, dividend: str, divisor: str) -> str:
 def _sign_ext(op: Op, value: str) -> str:
     narrow = width(op.operands[0])
     if narrow == 1:
-        return _repeated(width(op.result), value)
-    return _joined([_repeated(width(op.result) - narrow, _bits(value, narrow, narrow - 1)), value])
+        return repeated(width(op.result), value)
+    return joined([repeated(width(op.result) - narrow, bits_of(value, narrow, narrow - 1)), value])
 
 
 def _reverse(op: Op, value: str) -> str:
-    return _joined([f"{value}[{position}]" for position in range(width(op.result))])
+    return joined([f"{value}[{position}]" for position in range(width(op.result))])
 
 
 def _one_hot(op: Op, value: str) -> str:
     wide, winners = width(op.operands[0]), []
     for position in reversed(range(wide)):
         start, count = (0, position) if op["lsb_prio"] else (position + 1, wide - position - 1)
-        unrivalled = f" & ~|{_bits(value, wide, start, count)}" if count else ""
-        winners.append(_bits(value, wide, position) + unrivalled)
-    return _joined([f"~|{value}", *winners])
-
-
-def _either(condition: str, if_true: str, if_false: str) -> str:
-    if if_true == if_false:
-        return if_true
-    if_true, if_false = (f"({arm})" if " " in arm else arm for arm in (if_true, if_false))
-    return f"{condition} ? {if_true} : {if_false}"
+        unrivalled = f" & ~|{bits_of(value, wide, start, count)}" if count else ""
+        winners.append(bits_of(value, wide, position) + unrivalled)
+    return joined([f"~|{value}", *winners])
 
 
 def _sel(op: Op, selector: str, *arms: str) -> str:
@@ -104,11 +75,13 @@ def _sel(op: Op, selector: str, *arms: str) -> str:
         if len(cases) == 1:
             return cases[0]
         top = (len(cases) - 1).bit_length() - 1
-        return _either(_bits(selector, wide, top), tree(cases[1 << top :]), tree(cases[: 1 << top]))
+        return either(
+            bits_of(selector, wide, top), tree(cases[1 << top :]), tree(cases[: 1 << top])
+        )
 
     if len(arms) == 1 << wide:
         return tree(arms)
-    return _either(f"{selector} < {number(len(arms) - 1, wide)}", tree(arms[:-1]), arms[-1])
+    return either(f"{selector} < {number(len(arms) - 1, wide)}", tree(arms[:-1]), arms[-1])
 
 
 def _priority_sel(op: Op, selector: str, *arms: str) -> str:
@@ -118,15 +91,15 @@ def _priority_sel(op: Op, selector: str, *arms: str) -> str:
         if stop - start == 1:
             return arms[start]
         middle = (start + stop) // 2
-        early = _bits(selector, wide, start, middle - start)
+        early = bits_of(selector, wide, start, middle - start)
         any_early = f"|{early}" if middle - start > 1 else early
-        return _either(any_early, tree(start, middle), tree(middle, stop))
+        return either(any_early, tree(start, middle), tree(middle, stop))
 
     return tree(0, len(arms))
 
 
 def _one_hot_sel(op: Op, selector: str, *arms: str) -> str:
-    masks = [_repeated(width(op.result), _bits(selector, len(arms), i)) for i in range(len(arms))]
+    masks = [repeated(width(op.result), bits_of(selector, len(arms), i)) for i in range(len(arms))]
     return _balanced("|", [f"({chosen} & {arm})" for chosen, arm in zip(masks, arms, strict=True)])
 
 
@@ -149,8 +122,8 @@ EXPRESSIONS: dict[OpDef, Expression] = {
     bits.SHRL: _infix(">>"),
     bits.SHRA: lambda op, x, places: f"$signed({x}) >>> {places}",
     bits.SIGN_EXT: _sign_ext,
-    bits.BIT_SLICE: lambda op, x: _bits(x, width(op.operands[0]), op["start"], op["width"]),
-    bits.CONCAT: lambda op, *parts: _joined(parts),
+    bits.BIT_SLICE: lambda op, x: bits_of(x, width(op.operands[0]), op["start"], op["width"]),
+    bits.CONCAT: lambda op, *parts: joined(parts),
     bits.REVERSE: _reverse,
     bits.ONE_HOT: _one_hot,
     bits.SEL: _sel,

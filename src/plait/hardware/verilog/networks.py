@@ -1,0 +1,157 @@
+"""Writes a network of procs as one module: its ports, its FIFOs, and then each proc."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from plait.dialects import bits
+from plait.dialects.bits.layout import bit_count
+from plait.dialects.bits.networks import Network
+from plait.dialects.bits.procs import Channel
+from plait.errors import PlaitError, PlaitValueError
+from plait.hardware.graphs import strong_components
+from plait.hardware.schedule import Goal, schedule
+from plait.hardware.verilog.fifos import End, write_fifo
+from plait.hardware.verilog.options import VerilogOptions
+from plait.hardware.verilog.ordering import Ordering
+from plait.hardware.verilog.procs import Ends, ScheduledProc, write_proc
+from plait.hardware.verilog.syntax import FALSE, TRUE, inert, number
+from plait.hardware.verilog.text import ModuleText, Port
+from plait.ir import Module, OpDef
+
+_DEFAULT_DEPTH = 1  # The least that keeps one proc's ready wires apart from the next one's.
+_MAX_DEPTH = 1 << 24  # The largest array that IEEE 1364 requires a tool to support.
+
+_Place = tuple[int, int]  # The position of an instance in its network, and one of its stages.
+
+
+class NetworkModule(NamedTuple):
+    text: ModuleText
+    ports: Mapping[Channel, End]  # A wire that a channel lacks is empty.
+
+
+def write_network(module: Module, network: Network, options: VerilogOptions) -> NetworkModule:
+    """The module for a network, whose procs' netlists are in `module`."""
+    if options.valid or options.stall:
+        raise PlaitValueError("valid and stall are for functions: a channel has its own handshake")
+    procs = _scheduled(module, network, options.goal)
+    text = ModuleText(options.name or network.name, "rst")
+    ports = _declare_ports(text, network)
+    ends: dict[tuple[Channel, OpDef], End] = {}
+    for channel, depth in _depths(network, procs).items():
+        if channel.is_input:
+            ends[channel, bits.RECEIVE] = ports[channel]._replace(
+                valid=ports[channel].valid or TRUE
+            )
+        else:
+            ends |= _write_channel(text, channel, depth, ports.get(channel))
+    for proc in procs:
+        text.heading(f"The proc {inert(proc.instance.name)}.")
+        write_proc(text, module, proc, ends)
+    _tie_off_unused(text, ends, procs)
+    return NetworkModule(text, ports)
+
+
+def _scheduled(module: Module, network: Network, goal: Goal) -> list[ScheduledProc]:
+    users = {
+        (c, op.kind): instance for instance in network.instances for op, c in instance.transfers()
+    }
+    links = {
+        channel: (users[channel, bits.SEND], users[channel, bits.RECEIVE])
+        for channel in network.channels
+        if (channel, bits.SEND) in users and (channel, bits.RECEIVE) in users
+    }
+    loop = strong_components(network.instances, list(links.values()))
+    on_loops = {channel for channel, (tail, head) in links.items() if loop[tail] == loop[head]}
+    procs = []
+    for original in network.instances:
+        instance = replace(original, proc=module.functions[original.proc.name])
+        ordering = Ordering(instance)
+        plan = schedule(module, instance.proc, goal, ordering.gaps(on_loops))
+        procs.append(ScheduledProc(instance, ordering, plan))
+    return procs
+
+
+def _depths(network: Network, procs: Sequence[ScheduledProc]) -> dict[Channel, int]:
+    """The length of each channel's backlog.
+
+    With none, the sender's stage waits on the receiver's within one cycle, as each stage waits on
+    the next. Where such waits would form a combinational loop, a channel gets a backlog of one.
+    """
+    depths = {channel: _declared_depth(channel) for channel in network.channels}
+    places: dict[tuple[Channel, OpDef], _Place] = {}
+    stages: list[_Place] = []
+    for position, proc in enumerate(procs):
+        stages += [(position, stage) for stage in range(len(proc.schedule.stages))]
+        for end, (first, *_) in proc.ordering.ends.items():
+            places[end] = position, proc.schedule.made[first.result]
+    direct = {
+        channel: (places[channel, bits.SEND], places[channel, bits.RECEIVE])
+        for channel, depth in depths.items()
+        if not (depth or channel.is_single_value)
+        and all((channel, kind) in places for kind in bits.TRANSFERS)
+    }
+    onward = [((position, stage - 1), (position, stage)) for position, stage in stages if stage]
+    loop = strong_components(stages, [*onward, *direct.values()])
+    # Every loop has a step that does not go forward in the order of places.
+    return depths | {
+        c: 1 for c, (tail, head) in direct.items() if loop[tail] == loop[head] and head <= tail
+    }
+
+
+def _declared_depth(channel: Channel) -> int:
+    if channel.is_single_value:
+        return 0
+    declared = _DEFAULT_DEPTH if channel.depth is None else channel.depth
+    if declared > _MAX_DEPTH:
+        message = f"the FIFO of {channel.name} is deeper than the limit of {_MAX_DEPTH:,}"
+        raise PlaitError(message, channel.location)
+    waiting = len(channel.initial_values)
+    return waiting if channel.is_output else max(declared, waiting)
+
+
+def _declare_ports(text: ModuleText, network: Network) -> dict[Channel, End]:
+    wanted = {c: list(_ports_of(c)) for c in network.channels if c.is_input or c.is_output}
+    present = [port for ports in wanted.values() for port in ports if port.width]
+    names = iter(text.declare_ports([Port("input", "clk"), Port("input", "rst")], present))
+    return {
+        channel: End(*[next(names) if port.width else "" for port in ports])
+        for channel, ports in wanted.items()
+    }
+
+
+def _ports_of(channel: Channel) -> Iterator[Port]:
+    """Its data, valid and ready ports. One that it lacks has no width."""
+    name, handshake = channel.name, int(not channel.is_single_value)
+    yield Port("input" if channel.is_input else "output", name, bit_count(channel.type))
+    yield Port("input" if channel.is_input else "output", f"{name}_vld", handshake)
+    yield Port("output" if channel.is_input else "input", f"{name}_rdy", handshake)
+
+
+def _write_channel(text: ModuleText, channel: Channel, depth: int, ports: End | None) -> Ends:
+    """Write the FIFO of a channel that a proc sends on, and give the ends that procs can use."""
+    behind = f", with {depth} more behind it" if depth else ""
+    text.heading(f"The channel {inert(channel.name)}: a register{behind}.")
+    if ports is None:
+        ready = "" if channel.is_single_value else text.declare("wire", f"{channel.name}_rdy")
+        near, far = write_fifo(text, channel, depth, ready)
+        return {(channel, bits.SEND): near, (channel, bits.RECEIVE): far}
+    near, far = write_fifo(text, channel, depth, ports.ready)
+    for port, register in ((ports.data, far.data), (ports.valid, far.valid)):
+        if port:
+            text.assign(port, register)
+    return {(channel, bits.SEND): near}
+
+
+def _tie_off_unused(text: ModuleText, ends: Ends, procs: Sequence[ScheduledProc]) -> None:
+    """An end that no proc uses never offers a value, or never takes one."""
+    used = {key for proc in procs for key in proc.ordering.ends}
+    for (channel, kind), end in ends.items():
+        if (channel, kind) in used:
+            continue
+        if control := end.valid if kind is bits.SEND else end.ready:
+            text.assign(control, FALSE)
+        if kind is bits.SEND and end.data:
+            text.assign(end.data, number(0, bit_count(channel.type)))
