@@ -7,21 +7,21 @@ import pytest
 
 import plait
 import plait.numpy as xp
+from plait.backend.control.buffer_plan import plan_buffers
 from plait.backend.cpu.assembly import assemble
 from plait.driver.cpu import plan_kernels
-from plait.driver.memory import compiled_peak, temporary_bytes
+from plait.driver.memory import compiled_peak, working_bytes
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
-def test_temporary_bytes_are_those_that_a_program_allocates():
+def test_working_bytes_are_those_that_a_program_allocates():
     def network(x, w):
         return xp.sort(xp.tanh(x @ w) @ w + np.arange(64.0)) @ w, x
 
     module, plan = plan_kernels(plait.jit(network).lower(np.ones((32, 64)), np.ones((64, 64))))
-    assert (
-        temporary_bytes(plan) == assemble(module, plan, frozenset(), 1).memory.temporary_bytes > 0
-    )
+    temporaries = assemble(module, plan, frozenset(), 1).memory.temporary_bytes
+    assert working_bytes(plan) - 2 * 32 * 64 * 8 == temporaries > 0
 
 
 @pytest.mark.parametrize("level", ["", "avx2"], ids=["host", "avx2"])
@@ -30,7 +30,8 @@ def test_a_training_step_recomputes_what_would_be_large_to_keep(level, use_proce
     use_costs(l2_bytes=1 << 20)  # A larger cache keeps more.
     function, arguments = runpy.run_path(str(BENCHMARKS / "programs.py"))["transformer_train"]()
     module = plait.parse(jax.jit(function).lower(*arguments).as_text())
-    assert temporary_bytes(plan_kernels(module)[1]) <= 54.4e6  # What XLA needs, in JAX 0.10.2.
+    needed = plan_buffers(plan_kernels(module)[1]).temporary_bytes
+    assert needed <= 54.4e6  # What XLA needs, in JAX 0.10.2.
 
 
 def test_weights_that_a_loop_only_reads_count_once():

@@ -6,9 +6,10 @@ from support.explained import layer, ones, pipeline_step
 
 import plait
 import plait.numpy as xp
-from plait.driver.sharded import device_program, partition_with_report
-from plait.runtime import buffers
-from plait.runtime.collectives import Devices
+from plait.driver.devices import compile_for_devices
+from plait.driver.sharded import partition_with_report
+from plait.runtime import buffers, collectives
+from plait.runtime.devices import Devices
 
 
 def kernels(function, *arguments, **options):
@@ -95,9 +96,9 @@ def test_predicted_memory_is_that_of_a_real_run(allocated):
 class FirstDevice(Devices):
     """Runs device 0 alone, as if each other device had the same tiles."""
 
-    def __init__(self, count):
+    def __init__(self, count, ranks):
         super().__init__(count)
-        self.local = range(1)
+        self.local, self.ranks = range(1), ranks
 
     def share(self, group, shards):
         return [shards[0]] * len(group)
@@ -106,23 +107,26 @@ class FirstDevice(Devices):
         return parts
 
 
-def test_predicted_memory_is_that_of_one_device_in_a_real_run(allocated):
+def test_predicted_memory_is_that_of_one_device_in_a_real_run(allocated, monkeypatch):
     def layers(x, up, down):
         return layer(layer(x, up, down), up, down)
 
     module = plait.jit(layers).lower(*ones((2048, 64), (64, 2048), (2048, 64)))
     parts = partition_with_report(module)
-    program = device_program(parts, FirstDevice(parts.devices), "cpu")
+    monkeypatch.setattr(collectives, "MpiDevices", FirstDevice)
+    program = compile_for_devices(parts, FirstDevice(parts.devices, (0, 1)), "cpu")
     tiles = [{0: np.ones(t.shape, np.float32)} for t in parts.module.entry().type.arguments]
     (memory,) = plait.explain(module).data["memory"]
     assert memory["argument_bytes"] == sum(tile[0].nbytes for tile in tiles)
-    assert allocated(lambda: program(tiles)) == pytest.approx(predicted(module), rel=0.05)
+    in_collective = 2048 * 64 * 4 // parts.devices  # This device's part of a sum is not counted.
+    taken = allocated(lambda: program(tiles))
+    assert taken == pytest.approx(predicted(module) + in_collective, rel=0.05)
 
 
-def test_a_pipelines_predicted_memory_bounds_a_real_run(allocated):
+def test_a_pipelines_predicted_memory_is_that_of_a_real_run(allocated):
     step = pipeline_step(meshes=1)[0]
     params, (x, y) = ones((256, 256)), ones((2048, 256), (2048, 256))
     module = step.lower(params, x, y)
     compiled = plait.compile(module, "cpu")
-    # Fragments overwrite the operands that they are the last to use, which is not foreseen.
-    assert 0.6 < allocated(lambda: compiled(*params, x, y)) / predicted(module) < 1.05
+    taken = allocated(lambda: compiled(*params, x, y))
+    assert taken == pytest.approx(predicted(module), rel=0.05)

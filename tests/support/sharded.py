@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from plait.dialects import sdy
-from plait.distributed.spmd.builder import COLLECTIVES
+from plait.dialects.stablehlo.device_groups import COLLECTIVES
 from plait.distributed.spmd.program import partition_propagated
-from plait.driver.sharded import device_program
+from plait.driver.devices import compile_for_devices
 from plait.interp import interpret
 from plait.ir import Builder, Function, Module, Op, Rebuilder, TensorType, verify
 from plait.ir.types import element_of
-from plait.runtime.collectives import Devices
+from plait.runtime.devices import Devices
 from plait.runtime.sharded_array import ShardedArray
 from plait.text import print_mlir
 
@@ -91,7 +91,7 @@ def run_partitioned(module, inputs, backend="interpreter"):
     verify(parts.module)
     devices = Devices(parts.devices)
     arguments = [_poisoned(x, s, devices) for x, s in zip(inputs, parts.arguments, strict=True)]
-    made = device_program(parts, devices, backend)(arguments)
+    made = compile_for_devices(parts, devices, backend)(arguments)
     results = []
     for type, sharding, shards in zip(
         module.entry().type.results, parts.results, made, strict=True

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from plait.backend.image import ArraySpec, HostCall
+from plait.backend.kernel.plan import Library
 from plait.errors import Location
 from plait.ir import Builder, Function, Module, Op, Rebuilder, Region, Value
 from plait.opt.dead_code import remove_dead_functions
@@ -15,10 +16,12 @@ def array_spec(value: Value) -> ArraySpec:
     return ArraySpec(value.shape, value.tensor.element.name)
 
 
-def describe_call(op: Op, slots: Sequence[int], module: Module, has_routine: bool) -> HostCall:
+def describe_call(
+    call: Library, slots: Sequence[int], module: Module, has_routine: bool
+) -> HostCall:
     """An op that `has_routine` is run from its name and options, and any other from its text."""
-    inputs = op.inputs()
-    arrays = tuple(map(array_spec, inputs + op.results))
+    op, inputs = call.op, call.inputs
+    arrays = tuple(map(array_spec, inputs + call.outputs))
     options = tuple([item for item in op.attributes.items() if _is_plain(item)])
     text = "" if has_routine else _module_text(op, module)
     return HostCall(op.kind.name, tuple(slots), arrays, len(inputs), options, text, op.location)

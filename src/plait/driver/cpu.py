@@ -14,6 +14,8 @@ from plait.backend.kernel.fusion import fuse
 from plait.backend.kernel.grouping import group_sums
 from plait.backend.kernel.plan import Plan
 from plait.backend.kernel.preparation import prepare
+from plait.backend.kernel.replication import replicate
+from plait.dialects.stablehlo.device_groups import Replication
 from plait.driver.executable import Runner
 from plait.driver.passes import Pass, run_pass
 from plait.ir import Module
@@ -45,11 +47,16 @@ def plan_kernels(module: Module) -> tuple[Module, Plan]:
     return module, fit_to_caches(fuse(module.entry().body, can_lower, costs), costs)
 
 
-def cpu_image(module: Module, donated: frozenset[int]) -> Image:
+def cpu_image(module: Module, donated: frozenset[int], devices: Replication | None = None) -> Image:
     """The compiled entry. It takes and gives tensors only: tuples are flattened, tokens dropped."""
     with compiling, collector_paused():
-        return assemble(*plan_kernels(module), donated, thread_count())
+        module, plan = plan_kernels(module)
+        if devices:
+            plan = replicate(plan, devices)
+        return assemble(module, plan, donated, thread_count())
 
 
-def cpu_runner(module: Module, donated: frozenset[int]) -> Runner:
-    return CpuProgram(cpu_image(module, donated)).__call__
+def cpu_runner(
+    module: Module, donated: frozenset[int], devices: Replication | None = None
+) -> Runner:
+    return CpuProgram(cpu_image(module, donated, devices)).__call__

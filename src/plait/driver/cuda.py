@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Hashable
 from functools import partial
 
 from plait.backend.codegen.elements import can_lower
 from plait.backend.codegen.object_code import compiling
 from plait.backend.costs import HOPPER, GpuCostModel, gpu_cost_model
 from plait.backend.cuda.assembly import assemble
+from plait.backend.cuda.collectives import as_ordinary_ops
 from plait.backend.cuda.launches import arrange_launches
 from plait.backend.cuda.preparation import expand_library_calls, prepare_for_gpu
 from plait.backend.cuda.products import Float32
@@ -16,11 +18,14 @@ from plait.backend.cuda.serial import serial_work
 from plait.backend.kernel.fusion import fuse
 from plait.backend.kernel.plan import Plan
 from plait.backend.kernel.preparation import prepare
+from plait.backend.kernel.replication import replicate
+from plait.dialects.stablehlo.device_groups import Replication
 from plait.driver import cpu
 from plait.driver.executable import Runner
 from plait.driver.passes import Pass, run_pass
 from plait.errors import PlaitValueError
-from plait.ir import Module
+from plait.ir import Function, Module, Op
+from plait.ir.equivalence import region_key
 from plait.runtime.cuda.device import Gpu, gpu
 from plait.runtime.cuda.library import warn_of
 from plait.runtime.cuda.program import GpuProgram
@@ -43,7 +48,9 @@ def plan_kernels(
     return module, arrange_launches(fuse(module.entry().body, can_lower, costs), costs)
 
 
-def cuda_runner(module: Module, donated: frozenset[int]) -> Runner:
+def cuda_runner(
+    module: Module, donated: frozenset[int], devices: Replication | None = None
+) -> Runner:
     """As `cpu_runner`, but its results stay on the GPU, and its arguments may be there."""
     device = gpu()
     costs = gpu_cost_model(device.capability)
@@ -51,10 +58,22 @@ def cuda_runner(module: Module, donated: frozenset[int]) -> Runner:
         module, plan = plan_kernels(module, _float32_products(device), costs)
         for op, problem in serial_work(plan):
             warn_of(op.location, f"{problem}, which the cpu back end would do much faster")
+        if devices:
+            plan = replicate(plan, devices, partial(_collective_plan, costs, {}))
         image = assemble(module, plan, donated, costs)
     # The GPU's lock comes first, as it does when a program's custom call compiles something.
     with device.active(), compiling, collector_paused():
         return GpuProgram(device, image).__call__
+
+
+def _collective_plan(
+    costs: GpuCostModel, known: dict[Hashable, Plan], collective: Op, device_count: int
+) -> Plan:
+    """The kernels of a collective within one GPU. Layers repeat, so `known` keeps each plan."""
+    body = as_ordinary_ops(collective, device_count)
+    if (key := region_key(body)) not in known:
+        known[key] = plan_kernels(Module({"main": Function("main", body)}), costs=costs)[1]
+    return known[key]
 
 
 def _float32_products(device: Gpu) -> Float32:

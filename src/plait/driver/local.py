@@ -6,43 +6,62 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.device_groups import Replication
 from plait.driver.executable import Runner
 from plait.errors import Location, PlaitError
-from plait.ir import TOKEN, Module, TensorType, TupleType, Type
+from plait.ir import TOKEN, FunctionType, Module, TensorType, TupleType, Type
 from plait.system import keep_interrupts, on_large_stack
 
 
 def local_runner(module: Module, backend: str, donated: frozenset[int] = frozenset()) -> Runner:
+    """Compile the default entry, whose shapes are static. It may overwrite `donated` arguments."""
+    check_runnable(module)
+    function = module.entry()
+    if backend == "interpreter":
+        from plait.interp import interpret
+
+        return lambda arguments: interpret(module, function, arguments)
+    if takes_only_tensors(function.type):
+        return native_runner(module, backend, donated)
+    return on_leaves(function.type, native_runner(module, backend, frozenset()))
+
+
+def native_runner(
+    module: Module, backend: str, donated: frozenset[int], devices: Replication | None = None
+) -> Runner:
+    """Compile to machine code that takes and gives tensors, for one device or for these."""
+    keep_interrupts()
+    if backend == "cuda":
+        from plait.driver.cuda import cuda_runner
+
+        return cuda_runner(module, donated, devices)
+
+    def build() -> Runner:
+        from plait.driver.cpu import cpu_runner  # Even loading LLVM overflows the least stack.
+
+        return cpu_runner(module, donated, devices)
+
+    return on_large_stack(build)
+
+
+def check_runnable(module: Module) -> None:
+    """Raise a `PlaitError` for an unknown custom call, or an argument that nobody could pass."""
     if any(op.kind is hlo.CUSTOM_CALL for op in module.walk()):
         from plait.interp.custom_calls import check_custom_calls
 
         check_custom_calls(module)
     function = module.entry()
     _check_types(function.type.arguments + function.type.results, function.location)
-    if backend == "interpreter":
-        from plait.interp import interpret
 
-        return lambda arguments: interpret(module, function, arguments)
-    keep_interrupts()
-    if backend == "cuda":
-        from plait.driver.cuda import cuda_runner as flat_runner
-    else:
-        flat_runner = _cpu_runner
 
-    type = function.type
-    if all(isinstance(t, TensorType) for t in type.arguments + type.results):
-        return flat_runner(module, donated)
-    flat = flat_runner(module, frozenset())
+def takes_only_tensors(type: FunctionType) -> bool:
+    """Whether no argument or result is a tuple or a token."""
+    return all(isinstance(t, TensorType) for t in type.arguments + type.results)
+
+
+def on_leaves(type: FunctionType, flat: Runner) -> Runner:
+    """A runner of this type, from one whose tuples are flattened and whose tokens are left out."""
     return lambda arguments: _nested(type.results, iter(flat(tuple(_leaves(arguments)))))
-
-
-def _cpu_runner(module: Module, donated: frozenset[int]) -> Runner:
-    def build() -> Runner:
-        from plait.driver.cpu import cpu_runner  # Even loading LLVM overflows the least stack.
-
-        return cpu_runner(module, donated)
-
-    return on_large_stack(build)
 
 
 def _check_types(types: Iterable[Type], location: Location | None) -> None:

@@ -12,16 +12,17 @@ from plait.distributed.mpmd.passes import PIPELINES
 from plait.distributed.mpmd.propagation import check_tilings
 from plait.distributed.mpmd.timeline import simulate
 from plait.distributed.spmd.program import all_shardings, home_mesh
+from plait.driver.devices import compile_for_devices
 from plait.driver.executable import Runner
 from plait.driver.local import local_runner
 from plait.driver.passes import run_pass
-from plait.driver.sharded import device_program, is_one_devices_work, partition_with_report
+from plait.driver.sharded import is_one_devices_work, partition_with_report
 from plait.errors import PlaitError
 from plait.ir import Function, Module, Op
 from plait.opt.dead_code import remove_dead_functions
-from plait.runtime.collectives import Array, Devices, Shards
+from plait.runtime.devices import Array, Devices, Shards, ShardsRunner
 from plait.runtime.mpi_errands import program_digest
-from plait.runtime.pipeline import FragmentRunner, Pipeline, sites_of
+from plait.runtime.pipeline import Pipeline, sites_of
 
 
 def lowered(module: Module) -> Module:
@@ -46,7 +47,7 @@ def _is_lowered(function: Function) -> bool:
 
 
 def pipelined_runner(module: Module, backend: str, kept: frozenset[int] = frozenset()) -> Runner:
-    """Under `mpiexec`, a rank compiles only its own meshes' fragments. See `Pipeline` on `kept`."""
+    """Compile a module that has a topology. See `Pipeline` on `kept`."""
     module = lowered(module)
     function = module.entry()
     try:
@@ -65,27 +66,27 @@ def _check_signature(function: Function) -> None:
 
 
 class _Compiler:
-    """Compiles each function once, however many fragments call it."""
+    """Compiles each function once, however many fragments call it. A rank asks only for its own."""
 
     def __init__(self, module: Module, backend: str) -> None:
         self._module, self._backend = module, backend
-        self._runners: dict[Hashable, FragmentRunner] = {}
+        self._runners: dict[Hashable, ShardsRunner] = {}
         self._local_runners: dict[Hashable, Runner] = {}  # Unlike those, these serve any mesh.
 
-    def __call__(self, call: Op, devices: Devices, donated: frozenset[int]) -> FragmentRunner:
+    def __call__(self, call: Op, devices: Devices, donated: frozenset[int]) -> ShardsRunner:
         key = call_signature(call), donated
         if key not in self._runners:
             self._runners[key] = self._compile(call, devices, donated)
         return self._runners[key]
 
-    def _compile(self, call: Op, devices: Devices, donated: frozenset[int]) -> FragmentRunner:
+    def _compile(self, call: Op, devices: Devices, donated: frozenset[int]) -> ShardsRunner:
         module = fragment_module(self._module, call)
         if _is_sharded(module):
             parts = partition_with_report(module)
             if is_one_devices_work(parts):
-                return _replicated(local_runner(parts.module, self._backend), devices)
+                return _replicated(local_runner(parts.module, self._backend, donated), devices)
             _check_devices(call, parts.devices, devices.count)
-            return device_program(parts, devices, self._backend)
+            return compile_for_devices(parts, devices, self._backend, donated)
         key = call["function"], donated
         if key not in self._local_runners:
             self._local_runners[key] = local_runner(module, self._backend, donated)
@@ -122,10 +123,10 @@ def _check_devices(call: Op, used: int, available: int) -> None:
         raise PlaitError(message, call.location)
 
 
-def _replicated(runner: Runner, devices: Devices) -> FragmentRunner:
-    """With nothing sharded, one run serves all of a mesh's devices in this process."""
+def _replicated(runner: Runner, devices: Devices) -> ShardsRunner:
+    """A runner for a fragment with nothing sharded: one run serves all a mesh's local devices."""
 
-    def run(operands: list[Shards]) -> list[Shards]:
+    def run(operands: Sequence[Shards]) -> list[Shards]:
         results: Sequence[Array] = runner(tuple([shards[devices.local[0]] for shards in operands]))
         return [dict.fromkeys(devices.local, result) for result in results]
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import compress
 from typing import Any
 
@@ -12,22 +11,22 @@ import numpy as np
 
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
-from plait.distributed.spmd.builder import COLLECTIVES
+from plait.dialects.stablehlo.device_groups import COLLECTIVES
 from plait.distributed.spmd.grid import layout_of
 from plait.distributed.spmd.program import partition_propagated, propagated
 from plait.distributed.spmd.report import Partition
+from plait.driver.devices import compile_for_devices
 from plait.driver.executable import Runner
-from plait.driver.local import local_runner
+from plait.driver.local import check_runnable, local_runner, on_leaves, takes_only_tensors
 from plait.driver.passes import require_module, run_pass
 from plait.errors import PlaitError
 from plait.ir import Function, Module, Region, TensorType, Type, Value
-from plait.runtime.collectives import Devices, Shards, collective, on_gpu
+from plait.opt.tuples import flatten_tuples
 from plait.runtime.cuda.arrays import DeviceArray
-from plait.runtime.cuda.collectives import collective_on_gpu
+from plait.runtime.devices import Devices, Shards, ShardsRunner
 from plait.runtime.mpi_devices import spread_devices
 from plait.runtime.mpi_errands import elements_sample, program_digest
 from plait.runtime.sharded_array import ShardedArray
-from plait.runtime.sharded_program import ShardedProgram
 
 
 def partition(module: Module) -> Module:
@@ -39,13 +38,17 @@ def partition(module: Module) -> Module:
 
 
 def partition_with_report(module: Module) -> Partition:
+    """Propagate a module's shardings, and partition it."""
     parts = partition_propagated(run_pass("propagate", propagated, module))
     run_pass("partition", lambda _: parts.module, module)  # For PLAIT_DUMP.
     return parts
 
 
 def sharded_runner(module: Module, backend: str) -> Runner:
-    """Its arguments may be `ShardedArray`s, and those of its results that are split will be."""
+    """Compile a module that names a mesh. The runner takes and gives split `ShardedArray`s."""
+    if not takes_only_tensors(type := module.entry().type):
+        check_runnable(module)
+        return on_leaves(type, sharded_runner(flatten_tuples(module), backend))
     parts = partition_with_report(module)
     if is_one_devices_work(parts):
         run = local_runner(parts.module, backend)
@@ -58,6 +61,7 @@ def sharded_runner(module: Module, backend: str) -> Runner:
 
 
 def is_one_devices_work(parts: Partition) -> bool:
+    """Whether every device would do the same, so that one can run the program alone."""
     is_split = any(s.is_split or s.unreduced for s in parts.arguments + parts.results)
     kinds = {op.kind for op in parts.module.walk()}
     return not is_split and kinds.isdisjoint({hlo.PARTITION_ID, *COLLECTIVES})
@@ -67,27 +71,9 @@ def _gathered(argument: Any) -> Any:
     return np.asarray(argument) if isinstance(argument, ShardedArray) else argument
 
 
-def device_program(parts: Partition, devices: Devices, backend: str) -> ShardedProgram:
-    """A partitioned module, compiled for the devices that are in this process."""
-
-    def compile_piece(body: Region, donated: frozenset[int] = frozenset()) -> Runner:
-        return local_runner(piece_module(parts.module, body), backend, donated)
-
-    gpus = partial(collective_on_gpu, compile_region=compile_piece)
-    body = parts.module.entry().body
-    return ShardedProgram(body, devices, compile_piece, gpus if backend == "cuda" else collective)
-
-
-def piece_module(module: Module, body: Region) -> Module:
-    """The module whose entry is one piece of a partitioned module's entry."""
-    entry = module.entry()
-    others = [function for function in module.functions.values() if function is not entry]
-    piece = Function(entry.name, body, "public", location=entry.location)
-    alone = module.with_functions([piece, *others])
-    return replace(alone, attributes={}, default_entry=entry.name)
-
-
 class ShardedRunner:
+    """Lays out a call's arguments as the partitioned program wants them, and runs it."""
+
     def __init__(self, module: Module, parts: Partition, devices: Devices, backend: str) -> None:
         whole = module.entry()
         self._arguments = list(zip(whole.type.arguments, parts.arguments, strict=True))
@@ -97,20 +83,18 @@ class ShardedRunner:
         self._digest = program_digest(module)
         used = set(Region((), whole.body.ops, whole.body.results).captures())
         self._is_used = [argument in used for argument in whole.body.arguments]
-        self._program = device_program(parts, devices, backend)
+        self._program = compile_for_devices(parts, devices, backend)
 
     def __call__(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         if len(self._devices.local) < self._devices.count:
             self._devices.roll_call(b"".join([self._digest, *self._identities(arguments)]))
         given = zip(arguments, self._arguments, strict=True)
         made = self._program([self._shards(argument, *wanted) for argument, wanted in given])
-        if self._backend == "cuda":  # A collective among ranks leaves its results on the host.
-            made = [on_gpu(shards) for shards in made]
         results = zip(made, self._results, strict=True)
         return tuple([self._result(shards, *declared) for shards, declared in results])
 
     def _identities(self, arguments: tuple[Any, ...]) -> Iterator[bytes]:
-        """Ranks must pass the same sharded arrays, and equal copies of what is not split."""
+        """What ranks compare: they must pass the same sharded arrays, and equal unsplit ones."""
         given = zip(arguments, self._arguments, strict=True)
         for argument, (_, sharding) in compress(given, self._is_used):
             if isinstance(argument, ShardedArray):
@@ -143,10 +127,10 @@ class ShardedRunner:
 @lru_cache(maxsize=256)
 def _resharder(
     type: TensorType, source: sdy.Sharding, target: sdy.Sharding, backend: str
-) -> ShardedProgram:
+) -> ShardsRunner:
     """The program that takes an argument from where it lies to where a function wants it."""
     x = Value(type)
     before, after = ({0: {sdy.SHARDING: sharding}} for sharding in (source, target))
     move = Function("main", Region([x], [], [x]), "public", {}, before, after)
     parts = partition_propagated(Module({"main": move}))
-    return device_program(parts, spread_devices(parts.devices), backend)
+    return compile_for_devices(parts, spread_devices(parts.devices), backend)

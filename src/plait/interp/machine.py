@@ -52,8 +52,8 @@ NESTING_RULES: dict[OpDef, Callable[..., Sequence[Any]]] = {
 def interpret(module: Module, function: Function, arguments: Sequence[Any]) -> tuple[Any, ...]:
     """Run a function. The results are new C-contiguous arrays."""
     with np.errstate(all="ignore"):
-        results = _RunningFrame(module).run(function.body, arguments)
-    return _detached(results, arguments)
+        results = RunningFrame(module).run(function.body, arguments)
+    return detached(results, arguments)
 
 
 def evaluate_op(op: Op, operands: Sequence[Any], module: Module | None = None) -> tuple[Any, ...]:
@@ -61,7 +61,7 @@ def evaluate_op(op: Op, operands: Sequence[Any], module: Module | None = None) -
 
     If its regions use outer values other than constants, give a value for each of `op.inputs()`.
     """
-    frame = _RunningFrame(module)
+    frame = RunningFrame(module)
     if op.regions:
         inputs = op.inputs()
         frame.values.update(zip(inputs, operands, strict=False))
@@ -70,14 +70,14 @@ def evaluate_op(op: Op, operands: Sequence[Any], module: Module | None = None) -
             frame.values[value] = value.op["value"].array
     with np.errstate(all="ignore"):
         results = frame.evaluate(op, operands[: len(op.operands)])
-    return _detached(results, operands)
+    return detached(results, operands)
 
 
 def can_evaluate(kind: OpDef) -> bool:
     return kind in RULES or kind in NESTING_RULES
 
 
-class _RunningFrame(Frame):
+class RunningFrame(Frame):
     def evaluate(self, op: Op, operands: Sequence[Any]) -> Sequence[Any]:
         try:
             if self.sizes and op.kind is not lengths.LENGTH:
@@ -111,7 +111,7 @@ def _ready(op: Op, operands: Sequence[Any]) -> Op:
     return op
 
 
-def _detached(results: Iterable[Any], arguments: Iterable[Any]) -> tuple[Any, ...]:
+def detached(results: Iterable[Any], arguments: Iterable[Any]) -> tuple[Any, ...]:
     """The results, each copied unless it is the only owner of its memory."""
     taken: set[int] = set()
 

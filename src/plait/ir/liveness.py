@@ -7,7 +7,8 @@ regions capture; the steps inside it are a sequence of their own.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import accumulate
 from typing import TypeVar
 
 T = TypeVar("T", bound=Hashable)
@@ -37,3 +38,22 @@ def dead_after(uses: Sequence[Iterable[T]], live_out: Iterable[T] = ()) -> list[
     for value, time in last_uses(uses, live_out).items():
         dead[time].append(value)
     return dead[:-1]
+
+
+def live_bytes(
+    made: Sequence[Sequence[T]],
+    uses: Sequence[Iterable[T]],
+    live_out: Iterable[T],
+    size: Callable[[T], int],
+) -> list[int]:
+    """For each step, the bytes that are held while it runs, of the values that the steps make.
+
+    >>> live_bytes(made=["a", "b", "c"], uses=["", "a", "b"], live_out="c", size=lambda _: 10)
+    [10, 20, 20]
+    """
+    ends, changes = last_uses(uses, live_out), [0] * (len(made) + 2)
+    for time, values in enumerate(made):
+        for value in values:
+            changes[time] += size(value)
+            changes[ends.get(value, time) + 1] -= size(value)
+    return list(accumulate(changes[: len(made)]))

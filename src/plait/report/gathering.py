@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from plait.backend.codegen.object_code import compiling
+from plait.backend.kernel.plan import Plan
 from plait.dialects import mpmd
+from plait.distributed.mpmd.donation import donated_operands
 from plait.distributed.mpmd.fragments import call_signature, describe, reordered
 from plait.distributed.mpmd.propagation import flattened
 from plait.distributed.mpmd.timeline import PipelineTimeline, Span, simulate
-from plait.distributed.spmd.memory import bytes_of, peak_bytes
+from plait.distributed.spmd.memory import bytes_of, unfused_peak
 from plait.distributed.spmd.program import all_shardings
 from plait.driver import hardware
-from plait.driver.memory import Use, peak_over
+from plait.driver.cpu import plan_kernels
+from plait.driver.devices import device_module
+from plait.driver.memory import working_bytes
 from plait.driver.pipelined import fragment_module, lowered
 from plait.driver.runners import has_topology, mentions_a_mesh
 from plait.driver.sharded import is_one_devices_work, partition_with_report
 from plait.hardware.analysis.costs import cost
 from plait.ir import Module, Op, Region, Value
+from plait.ir.liveness import live_bytes
 from plait.report import communication, schema
 from plait.report.communication import tile_bytes
-from plait.report.kernels import DeviceProgram, Work, kernel_record, named_op
+from plait.report.kernels import Work, kernel_record, named_op, work_in
 from plait.report.passes import PassLog
 from plait.report.places import Places
 from plait.report.timing import add_times
@@ -47,13 +54,13 @@ def gather(
 
 
 class _Footprint(NamedTuple):
-    """A program's bytes on each device. The last two do not count the arguments."""
+    """What a program needs on each device."""
 
     program: int
     devices: int
-    arguments: int
-    working: int
-    unfused: int
+    plan: Plan
+    arguments: int  # Their bytes.
+    unfused: int  # The peak without fusion, beside the arguments.
 
 
 class _Gatherer:
@@ -79,8 +86,8 @@ class _Gatherer:
         }
 
     def add_whole(self, module: Module) -> None:
-        _, devices, arguments, working, unfused = self._add_program(module, None, calls=1)
-        self._add_memory("", devices, arguments, working, unfused)
+        _, devices, plan, arguments, unfused = self._add_program(module, None, calls=1)
+        self._add_memory("", devices, arguments, working_bytes(plan), unfused)
 
     def _add_program(self, module: Module, mesh: str | None, calls: int) -> _Footprint:
         """A function that runs on one mesh: the whole program, or a fragment on `mesh`."""
@@ -98,13 +105,13 @@ class _Gatherer:
             self._values.add_sharded(module, program, is_fragment=mesh is not None)
         else:
             self._values.add_unsharded(module, program)
-        with self._passes.recording(program, in_pieces=True):
-            compiled = DeviceProgram(local, is_split)
-        self.work += compiled.work
-        report["kernels"] += [kernel_record(w, program, calls, self._places) for w in compiled.work]
+        with self._passes.recording(program), compiling:
+            planned, plan = plan_kernels(device_module(parts) if is_split else local)
+        work = list(work_in(plan, planned))
+        self.work += work
+        report["kernels"] += [kernel_record(w, program, calls, self._places) for w in work]
         arguments = sum(map(bytes_of, local.entry().type.arguments))
-        unfused = peak_bytes(local) - arguments
-        return _Footprint(program, devices, arguments, compiled.working_bytes, unfused)
+        return _Footprint(program, devices, plan, arguments, unfused_peak(local) - arguments)
 
     def _add_memory(
         self, mesh: str, devices: int, arguments: int, working: int, unfused: int
@@ -164,12 +171,17 @@ class _Gatherer:
             is_here = isinstance(value.type, mpmd.MeshTensorType) and value.type.mesh == mesh
             return tile_bytes(value.type) if is_here else 0
 
-        def peak(needs: Mapping[Op, int]) -> int:
-            extra = {op: max(0, need - sum(map(size, op.results))) for op, need in needs.items()}
-            uses = [Use(op.operands, op.results, extra.get(op, 0)) for op in body.ops]
-            return peak_over(uses, body.results, size)
+        made, uses = [op.results for op in body.ops], [op.operands for op in body.ops]
+        held = dict(zip(body.ops, live_bytes(made, uses, body.results, size), strict=True))
 
-        working = peak({call: footprint.working for call, footprint in own.items()})
+        def peak(needs: Mapping[Op, int]) -> int:
+            """What a fragment needs takes the place of its results, which it includes."""
+            during = {op: held[op] - sum(map(size, op.results)) + n for op, n in needs.items()}
+            return max((held | during).values(), default=0)
+
+        donated, plans = donated_operands(body), {x.program: x.plan for x in own.values()}
+        need = functools.cache(lambda program, spare: working_bytes(plans[program], spare))
+        working = peak({call: need(x.program, donated[call]) for call, x in own.items()})
         unfused = peak({call: footprint.unfused for call, footprint in own.items()})
         devices = mpmd.topology_of(module.entry()).mesh(mesh).size
         self._add_memory(mesh, devices, sum(map(size, body.arguments)), working, unfused)

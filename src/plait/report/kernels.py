@@ -1,4 +1,4 @@
-"""The kernels that the CPU back end makes of one device's program, and the memory they need."""
+"""The kernels that the CPU back end makes of one device's program."""
 
 from __future__ import annotations
 
@@ -6,14 +6,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from plait.backend.codegen.object_code import compiling
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import Apply, BufferId, Effect, Kernel, Load, Node, Reduce, Store
 from plait.backend.kernel.plan import Control, Launch, Library, Plan, reads
 from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.device_groups import communicates
 from plait.distributed.spmd.memory import bytes_of
-from plait.driver.cpu import plan_kernels
-from plait.driver.memory import temporary_bytes, working_bytes
 from plait.ir import Module, Op, Value
 from plait.opt.tensor.loops import trip_count
 from plait.report import schema
@@ -32,28 +30,15 @@ class Work(NamedTuple):
     loops: tuple[Op, ...]
 
 
-class DeviceProgram:
-    """Plans a program as running it would: one piece between each two collectives."""
-
-    def __init__(self, module: Module, is_split: bool) -> None:
-        self.work: list[Work] = []
-        self.working_bytes = working_bytes(module, is_split, self._add_piece)
-
-    def _add_piece(self, piece: Module, loops: tuple[Op, ...]) -> int:
-        with compiling:
-            module, plan = plan_kernels(piece)
-            self.work += _work_in(plan, module, loops)
-            return temporary_bytes(plan)
-
-
-def _work_in(plan: Plan, module: Module, loops: tuple[Op, ...]) -> Iterator[Work]:
+def work_in(plan: Plan, module: Module, loops: tuple[Op, ...] = ()) -> Iterator[Work]:
+    """The plan's kernels and library calls. Collectives have a table of their own."""
     for step in plan.steps:
-        if isinstance(step, Launch | Library):
-            yield Work(step, module, loops)
-        elif isinstance(step, Control):
+        if isinstance(step, Control):
             inner = (*loops, step.op) if step.op.kind is hlo.WHILE else loops
             for nested in step.plans:
-                yield from _work_in(nested, module, inner)
+                yield from work_in(nested, module, inner)
+        elif isinstance(step, Launch) or (isinstance(step, Library) and not communicates(step.op)):
+            yield Work(step, module, loops)
 
 
 def kernel_record(work: Work, program: int, calls: int, places: Places) -> schema.Kernel:
@@ -63,7 +48,7 @@ def kernel_record(work: Work, program: int, calls: int, places: Places) -> schem
         nbytes, flops = _bytes_moved(step), sum(map(_flops, step.kernel.nodes()))
     else:
         ops, reasons = (step.op,), [_LIBRARY_REASON]
-        nbytes, flops = sum(bytes_of(v.type) for v in (*reads(step), *step.op.results)), 0
+        nbytes, flops = sum(bytes_of(v.type) for v in (*reads(step), *step.outputs)), 0
     return {
         "program": program,
         "is_library": isinstance(step, Library),
@@ -84,7 +69,7 @@ def named_op(op: Op, places: Places) -> schema.NamedOp:
 
 def _written(step: Launch | Library) -> list[Value]:
     if isinstance(step, Library):
-        return list(step.op.results)
+        return list(step.outputs)
     return [step.buffers[n] for n in _elements_written(step.kernel) if isinstance(n, int)]
 
 

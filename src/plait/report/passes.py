@@ -22,27 +22,20 @@ class PassLog:
         self.records: list[schema.Pass] = []
         self.results: dict[str, Module] = {}  # The latest of each pass.
         self._last_text = ""
-        self._add("input", None, [module])
+        self._add("input", None, module)
 
     @contextlib.contextmanager
-    def recording(self, program: int | None, in_pieces: bool = False) -> Iterator[None]:
-        """With `in_pieces`, what a pass makes of all of a program's pieces is shown together."""
-        steps: dict[tuple[str, int], list[Module]] = {}
-
-        def note(name: str, module: Module) -> None:
-            self.results[name] = module
-            steps.setdefault((name, 0 if in_pieces else len(steps)), []).append(module)
-
-        with observing(note):
+    def recording(self, program: int | None) -> Iterator[None]:
+        """Add a record for each pass that runs meanwhile."""
+        outcomes: list[tuple[str, Module]] = []
+        with observing(lambda name, module: outcomes.append((name, module))):
             yield
-        for (name, _), modules in steps.items():
-            self._add(name, program, modules)
+        for name, module in outcomes:
+            self.results[name] = module
+            self._add(name, program, module)
 
-    def _add(self, name: str, program: int | None, modules: Sequence[Module]) -> None:
-        texts = [str(_without_large_constants(module)) for module in modules]
-        if len(texts) > 1:
-            texts = [f"// Piece {n} of {len(texts)}\n{text}" for n, text in enumerate(texts, 1)]
-        text, count = "\n".join(texts), sum(1 for module in modules for _ in module.walk())
+    def _add(self, name: str, program: int | None, module: Module) -> None:
+        text, count = str(_without_large_constants(module)), sum(1 for _ in module.walk())
         shown = None if text == self._last_text else text
         self.records.append({"name": name, "program": program, "op_count": count, "text": shown})
         self._last_text = text

@@ -52,7 +52,7 @@ def add_times(kernels: Sequence[schema.Kernel], work: Sequence[Work]) -> None:
 
 def _time_alone(step: Launch | Library, module: Module) -> float:
     inputs = dict.fromkeys(reads(step))
-    outputs = step.makes if isinstance(step, Launch) else step.op.results
+    outputs = step.makes if isinstance(step, Launch) else step.outputs
     plan = Plan(Region(inputs, (), outputs), (step,), ())
     with compiling:
         program = CpuProgram(assemble(module, plan, frozenset(), thread_count()))

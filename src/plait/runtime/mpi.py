@@ -24,8 +24,11 @@ from plait.errors import PlaitError
 from plait.system import is_socket, leads_session
 
 if TYPE_CHECKING:
-    from plait.runtime.collectives import Array
+    from numpy.typing import NDArray
+
     from plait.runtime.mpi_guard import Guard
+
+    Array = NDArray[Any]
 
 # What the launchers of MPICH and of Open MPI tell each process.
 _INDEX = ("PMI_RANK", "OMPI_COMM_WORLD_RANK")
@@ -77,7 +80,9 @@ def abort(status: int) -> None:
 
 @cache
 def watch_for_exit() -> None:
-    """From now on, the others notice if this process exits, and an uncaught exception ends all.
+    """Hook this process's exit and its uncaught exceptions.
+
+    From now on, the others notice if this process exits, and an uncaught exception ends all.
 
     A forked child inherits these hooks, but must not speak for the rank.
     """
@@ -108,7 +113,10 @@ def watch_for_exit() -> None:
 
 
 def _leave() -> None:
-    """MPICH's launcher ignores an exit before MPI starts, while the others wait for it to start."""
+    """Tell the other ranks that this one is ending.
+
+    MPICH's launcher ignores an exit before MPI starts, while the others wait for it to start.
+    """
     if job.cache_info().currsize:
         job().leave()
     elif library := _started_by_the_script():
@@ -121,7 +129,10 @@ def _leave() -> None:
 
 
 def _is_launched_directly() -> bool:
-    """MPICH's launcher makes each rank lead a session. Its children inherit only its variables."""
+    """Whether this process is a rank itself, and not a child of one.
+
+    MPICH's launcher makes each rank lead a session. Its children inherit only its variables.
+    """
     return _launchers_socket() is not None and leads_session()
 
 
@@ -148,6 +159,7 @@ def _flush_output() -> None:
 
 @cache
 def job() -> MpiJob:
+    """This process's link to the others, which the first call makes by starting MPI."""
     from plait.runtime.mpi_guard import Guard
 
     if processes_here() > (os.cpu_count() or 1):

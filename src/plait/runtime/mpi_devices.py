@@ -6,19 +6,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from plait.dialects.stablehlo.device_groups import DeviceGroup
 from plait.errors import PlaitError
 from plait.runtime import mpi
-from plait.runtime.collectives import Array, Devices, Group, Shards
+from plait.runtime.devices import Array, Devices, Shards
 
 
 def spread_devices(count: int) -> Devices:
-    """Devices in this process, or under `mpiexec` an equal share of them in each."""
+    """Gives devices in this process, or under `mpiexec` an equal share of them in each."""
     if count == 1 or mpi.process_count() == 1:
         return Devices(count)
-    return Ranks(count, range(mpi.process_count()))
+    return MpiDevices(count, range(mpi.process_count()))
 
 
-class Ranks(Devices):
+class MpiDevices(Devices):
     """Devices dealt out in order to some ranks. On any other rank, none is local."""
 
     def __init__(self, count: int, ranks: Sequence[int]) -> None:
@@ -29,7 +30,7 @@ class Ranks(Devices):
             )
         super().__init__(count)
         self._job = mpi.job()
-        self._ranks = ranks
+        self.ranks = tuple(ranks)
         self._share = count // len(ranks)
         self.local = range(0)
         if mpi.process_index() in ranks:
@@ -37,16 +38,16 @@ class Ranks(Devices):
             self.local = range(first, first + self._share)
 
     def rank_of(self, device: int) -> int:
-        return self._ranks[device // self._share]
+        return self.ranks[device // self._share]
 
-    def _by_rank(self, group: Group) -> dict[int, list[int]]:
+    def _by_rank(self, group: DeviceGroup) -> dict[int, list[int]]:
         """The members of a group on each rank, in the order of ranks."""
         members: dict[int, list[int]] = {}
         for device in group:
             members.setdefault(self.rank_of(device), []).append(device)
         return dict(sorted(members.items()))
 
-    def share(self, group: Group, shards: Shards) -> list[Array]:
+    def share(self, group: DeviceGroup, shards: Shards) -> list[Array]:
         here, by_rank = self.members_here(group), self._by_rank(group)
         if len(by_rank) == 1:
             return super().share(group, shards)
@@ -57,7 +58,7 @@ class Ranks(Devices):
         rows = {device: table[row, ...] for row, device in enumerate(senders)}
         return [rows[device] for device in group]
 
-    def swap(self, group: Group, parts: dict[int, list[Array]]) -> dict[int, list[Array]]:
+    def swap(self, group: DeviceGroup, parts: dict[int, list[Array]]) -> dict[int, list[Array]]:
         here, by_rank = self.members_here(group), self._by_rank(group)
         if len(by_rank) == 1:
             return super().swap(group, parts)
@@ -71,18 +72,16 @@ class Ranks(Devices):
         rows = {pair: table[row, ...] for row, pair in enumerate(incoming)}
         return {target: [rows[source, target] for source in group] for target in here}
 
-    def forward(self, pairs: Sequence[Group], shards: Shards) -> Shards:
-        received, requests = {}, []
+    def forward(self, pairs: Sequence[DeviceGroup], shards: Shards, into: Shards) -> None:
+        requests = []
         for source, target in pairs:
             if source in self.local and target in self.local:
-                received[target] = shards[source].copy()
+                np.copyto(into[target], shards[source])
             elif source in self.local:
                 requests.append(self._job.send(shards[source], self.rank_of(target)))
             elif target in self.local:
-                received[target] = np.empty_like(shards[target], order="C")
-                requests.append(self._job.receive(received[target], self.rank_of(source)))
+                requests.append(self._job.receive(into[target], self.rank_of(source)))
         self._job.wait(requests)
-        return received
 
     def roll_call(self, errand: bytes) -> None:
         self._job.roll_call(errand)

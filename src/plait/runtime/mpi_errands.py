@@ -19,7 +19,7 @@ _COMPARED_ELEMENTS = 1 << 10  # Of each array that every rank is meant to have, 
 
 
 def program_digest(module: Module) -> bytes:
-    """Of the ops, types, constants and shardings, but not of names and source lines."""
+    """A hash of a module's ops, types, constants and shardings, but not its names or lines."""
     digest = hashlib.blake2b(digest_size=16)
     if mpi.process_count() > 1:
         for function in module.functions.values():

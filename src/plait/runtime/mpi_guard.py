@@ -29,7 +29,7 @@ _SECONDS_BETWEEN_LOOKS = 0.5
 
 
 class Guard:
-    """The rank's side. `socket` is its link to the launcher, if it has one."""
+    """Starts a rank's guard, and talks to it. `socket` leads to the launcher, if there is one."""
 
     def __init__(self, socket: int | None, rank: int, ranks_here: int) -> None:
         self._pipe: int | None = None

@@ -15,8 +15,8 @@ from plait.dialects import stablehlo as hlo
 from plait.distributed.spmd.grid import grid_of, layout_of
 from plait.interp import evaluate_op
 from plait.ir import Op, TensorType, Value
-from plait.runtime.collectives import Array, Devices, Shards, on_host
 from plait.runtime.cuda.arrays import DeviceArray
+from plait.runtime.devices import Array, Devices, Shards
 
 Slices = tuple[slice, ...]
 
@@ -24,7 +24,7 @@ _serials = itertools.count(1)
 
 
 class ShardedArray:
-    """The tiles on the devices in this process. They are never written to, and may be shared."""
+    """An array as the tiles of this process's devices. They never change, and may be shared."""
 
     def __init__(
         self, type: TensorType, sharding: sdy.Sharding, devices: Devices, shards: Shards
@@ -46,7 +46,7 @@ class ShardedArray:
     def build(
         type: TensorType, sharding: sdy.Sharding, devices: Devices, read: Callable[[Slices], Array]
     ) -> ShardedArray:
-        """`read` is asked once for each tile that this process holds."""
+        """Make an array by calling `read` once for each tile that this process holds."""
         layout, places = layout_of(sharding, type), tile_places(type, sharding)
         shape, tiles = layout.local_shape(type.shape), {}
         for place in {places[device] for device in devices.local}:
@@ -79,14 +79,14 @@ class ShardedArray:
     def local_tiles(self) -> list[tuple[Slices, Array]]:
         """Each different tile in this process, without padding, and where it lies in the whole."""
         places = tile_places(self.type, self.sharding)
-        tiles = {places[device]: x for device, x in on_host(self.shards).items()}
+        tiles = {places[device]: x for device, x in _on_host(self.shards).items()}
         return [(_index(place), _unpadded(x, place)) for place, x in tiles.items()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """The whole array. Under `mpiexec`, every rank must ask for it."""
         self.devices.roll_call(f"gather {self.serial} {self.type} {self.sharding}".encode())
         layout, places = layout_of(self.sharding, self.type), tile_places(self.type, self.sharding)
-        shards = on_host(self.shards)
+        shards = _on_host(self.shards)
         # Each group holds one copy of the array. Other processes may wait in any of them.
         for group in grid_of(self.sharding.mesh).groups(layout.digits):
             if self.devices.members_here(group):
@@ -125,13 +125,21 @@ def tile_places(type: TensorType, sharding: sdy.Sharding) -> tuple[Box, ...]:
 
 @lru_cache(maxsize=1024)
 def _arrangement(type: TensorType, sharding: sdy.Sharding) -> object:
+    """A key that is equal for shardings that give each device the same tile."""
     return layout_of(sharding, type), sharding.mesh.size, sharding.mesh.device_ids
 
 
 @lru_cache(maxsize=1024)
 def _anonymous(sharding: sdy.Sharding) -> sdy.Sharding:
-    """With its mesh inline, since an array outlives the module that named the mesh."""
+    """The sharding with its mesh inline, since an array outlives the module that named the mesh."""
     return replace(sharding, mesh=sharding.mesh.named(""))
+
+
+def _on_host(shards: Shards) -> Shards:
+    """The tiles, with those on a GPU copied to the host. Tiles that were one array still are."""
+    distinct = {id(tile): tile for tile in shards.values()}
+    copies = {key: np.asarray(tile) for key, tile in distinct.items()}
+    return {device: copies[id(tile)] for device, tile in shards.items()}
 
 
 def _index(place: Box) -> Slices:

@@ -13,7 +13,7 @@ import plait
 import plait.numpy as xp
 from plait.dialects import sdy
 from plait.distributed.autoshard.choice import choose_shardings
-from plait.distributed.spmd.memory import peak_bytes
+from plait.distributed.spmd.memory import unfused_peak
 from plait.distributed.spmd.program import all_shardings
 from plait.driver.memory import compiled_peak
 from plait.ir import verify
@@ -71,7 +71,7 @@ def test_the_limit_binds_the_compiled_program_where_that_needs_more_than_its_val
         return x + xp.sum(xp.sort(xp.sort(x, axis=0), axis=1))
 
     module = chosen(late_result, TALL[:1], "mesh=a:1")
-    values, needed = peak_bytes(plait.partition(module)), peak(module)
+    values, needed = unfused_peak(plait.partition(module)), peak(module)
     assert values < needed
     with pytest.raises(plait.PlaitError, match=f"{needed:,} bytes"):
         chosen(late_result, TALL[:1], f"mesh=a:1 memory={values}")

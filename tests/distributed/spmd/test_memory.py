@@ -1,12 +1,12 @@
 import plait
-from plait.distributed.spmd.memory import peak_bytes
+from plait.distributed.spmd.memory import unfused_peak
 
 T = "tensor<256xf32>"
 KIB = 1024
 
 
 def peak_of(body, results=T):
-    return peak_bytes(plait.parse(f"func.func @main(%x: {T}) -> ({results}) {{ {body} }}"))
+    return unfused_peak(plait.parse(f"func.func @main(%x: {T}) -> ({results}) {{ {body} }}"))
 
 
 def test_a_chain_holds_the_argument_and_two_links():

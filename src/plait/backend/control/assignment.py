@@ -153,15 +153,15 @@ class _Assigner:
                 buffer = self.buffers[step.op.result] = Buffer(step.op.result.tensor.nbytes)
                 buffer.constant = np.ascontiguousarray(step.op["value"].array)
             case Library():
-                self._library(step.op)
+                self._library(step)
             case Control():
                 (self._loop if step.op.kind is hlo.WHILE else self._branch)(step)
 
-    def _library(self, op: Op) -> None:
-        self._allocate(op.results)
-        scratch = (Buffer(nbytes),) if (nbytes := self.scratch_bytes(op)) else ()
-        buffers = self._of(op.inputs() + op.results) + scratch
-        self.instructions.append(LibraryCall(op, buffers=buffers))
+    def _library(self, step: Library) -> None:
+        self._allocate(step.outputs)
+        scratch = (Buffer(nbytes),) if (nbytes := self.scratch_bytes(step.op)) else ()
+        buffers = self._of(step.inputs + step.outputs) + scratch
+        self.instructions.append(LibraryCall(step, buffers=buffers))
 
     def _launch(self, launch: Launch) -> None:
         taken: set[Buffer] = set()
@@ -194,16 +194,14 @@ class _Assigner:
         return list(spare)
 
     def _loop(self, step: Control) -> None:
-        carried = [Buffer(value.tensor.nbytes) for value in step.op.results]
+        carried = [Buffer(value.tensor.nbytes) for value in step.outputs]
         test = self._inner(step.plans[0], carried, (), True)
         body = self._inner(step.plans[1], carried, carried, True)
         body.own_results()
         body.instructions += _swaps(carried, body.results)
 
         unavailable = {self.buffers[value] for plan in step.plans for value in plan.captures}
-        for value, slot, first in zip(
-            step.op.results, carried, self._of(step.op.operands), strict=True
-        ):
+        for value, slot, first in zip(step.outputs, carried, self._of(step.operands), strict=True):
             # An argument's memory cannot be traded for a temporary's, since it outlives the call.
             fits = first not in unavailable and (first.argument is None or not slot.root.is_swapped)
             home = first if fits and self._is_done(first) else self._copy(first)
@@ -224,17 +222,17 @@ class _Assigner:
             arm.own_results()
 
         # A result's home is the dying buffer in which the most arms leave it, or else a new one.
-        for n, value in enumerate(step.op.results):
+        for n, value in enumerate(step.outputs):
             places = Counter(arm.results[n] for arm in arms if arm.results[n] in dying)
             home = places.most_common(1)[0][0] if places else self._fresh(value.tensor.nbytes)
             dying.pop(home, None)
             self._bind(value, home)
         for arm in arms:
-            arm.move_results(self._of(step.op.results))
+            arm.move_results(self._of(step.outputs))
 
         blocks = [tuple(arm.instructions) for arm in arms]
         by_number = reversed(blocks) if step.op.kind is hlo.IF else blocks
-        self.instructions.append(Branch(tuple(by_number), buffers=self._of(step.op.operands)))
+        self.instructions.append(Branch(tuple(by_number), buffers=self._of(step.operands)))
 
 
 def _swaps(homes: Sequence[Buffer], results: Sequence[Buffer]) -> list[Swap]:

@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from plait.backend.kernel.nodes import Effect, Kernel, Load
-from plait.ir import Op
+from plait.backend.kernel.plan import Library
 from plait.records import unique_record
 
 
@@ -81,11 +81,11 @@ class KernelCall(Instruction):
 class LibraryCall(Instruction):
     """An op that fusion made no kernel for. The buffers are its inputs, results and scratch."""
 
-    op: Op
+    step: Library
 
     @property
     def written(self) -> list[Buffer]:
-        return self.roots[len(self.op.inputs()) :]
+        return self.roots[len(self.step.inputs) :]
 
 
 class Copy(Instruction):

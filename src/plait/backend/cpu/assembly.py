@@ -107,7 +107,7 @@ class _Assembler:
             case Copy():
                 kernel = copy_kernel(instruction.buffers[0].nbytes, self.target)
             case LibraryCall():
-                if (written := library_kernel(instruction.op)) is None:
+                if (written := library_kernel(instruction.step.op)) is None:
                     return None
                 kernel, imports = written.text, written.imports
             case _:
@@ -118,10 +118,10 @@ class _Assembler:
 
     def _host_call(self, call: Instruction) -> None:
         assert isinstance(call, LibraryCall)
-        is_routine, slots = has_routine(call.op), self.buffers.slots_of(call)
+        is_routine, slots = has_routine(call.step.op), self.buffers.slots_of(call)
         self.needs_pool |= is_routine and self.threads > 1
         self.call_relocations.append((len(self.words) + 1, len(self.calls)))
-        self.calls.append(describe_call(call.op, slots, self.module, is_routine))
+        self.calls.append(describe_call(call.step, slots, self.module, is_routine))
         self.words += [0, 0]
 
     def _launch(self, native: _Native) -> Iterator[Source]:

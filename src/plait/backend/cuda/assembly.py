@@ -35,10 +35,10 @@ from plait.backend.image import (
     GpuLoop,
     GpuSwap,
 )
-from plait.backend.kernel.plan import Plan
+from plait.backend.kernel.plan import Library, Plan
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitError
-from plait.ir import Module, Op
+from plait.ir import Module
 
 _MOST_BLOCKS = (1 << 31) - 1
 
@@ -72,7 +72,7 @@ class _Assembler:
                 every_slot = range(len(self.buffers.slots))
                 return self._launch(emit_sequence(instruction.parts), every_slot)
             case LibraryCall():
-                return self._library(instruction.op, slots)
+                return self._library(instruction.step, slots)
             case WhileLoop(test, body, trips):
                 needed = test if trips is None else ()  # The host counts, and need not wait.
                 return GpuLoop(self.block(needed), slots[0], trips, self.block(body))
@@ -83,13 +83,14 @@ class _Assembler:
                 return GpuCopy(slots, instruction.buffers[0].nbytes)
         return GpuSwap(slots)
 
-    def _library(self, op: Op, slots: Sequence[int]) -> GpuInstruction:
+    def _library(self, call: Library, slots: Sequence[int]) -> GpuInstruction:
+        op = call.op
         if op.kind is ARGSORT:
             keys = op.operands[0].tensor
             if keys.shape[-1] <= bitonic.longest_row(keys):
                 return self._launch(bitonic.emit_argsort(keys), slots)
         is_fft = op.kind is hlo.FFT and op.operands[0].tensor.size > 0
-        return describe_call(op, slots, self.module, is_fft or op.kind in (GEMM, SOLVER, ARGSORT))
+        return describe_call(call, slots, self.module, is_fft or op.kind in (GEMM, SOLVER, ARGSORT))
 
     def _launch(self, kernel: GpuKernelText, slots: Sequence[int]) -> GpuLaunch:
         """`slots` has the slot of each of the kernel's buffers."""

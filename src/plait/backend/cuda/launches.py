@@ -61,7 +61,9 @@ def _plans_of(control: Control, costs: GpuCostModel) -> tuple[Plan, ...]:
     if any(step.has_effects() for step in condition.ops):
         return plans
     test = Op(COUNTDOWN, (), condition.type.results, {"trips": count})
-    return Plan(Region(condition.arguments, [test], test.results), (Library(test),), ()), plans[1]
+    return Plan(Region(condition.arguments, [test], test.results), (Library.of(test),), ()), plans[
+        1
+    ]
 
 
 def _arranged(step: PlanStep, costs: GpuCostModel) -> list[PlanStep]:

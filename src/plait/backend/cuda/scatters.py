@@ -176,7 +176,7 @@ class _SortedScatter(_ScatterSteps):
         key_at, value_at = self._stored(loops, key, store.values[0])
         keys = self.buffers[-1]
         sort = Op(ARGSORT, (keys,), [keys.tensor.with_element(I64)])
-        self.steps.append(Library(sort))
+        self.steps.append(Library.of(sort))
         self.buffers.append(sort.result)
         order = len(self.buffers) - 1
 

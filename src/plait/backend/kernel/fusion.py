@@ -101,7 +101,7 @@ class _Fuser:
     def _place(self, op: Op, requests: Requests, is_needed: bool) -> None:
         if op.kind in (hlo.WHILE, hlo.IF, hlo.CASE):
             plans = [fuse(region, self.can_lower, self.costs) for region in op.regions]
-            self._add(Control(op, tuple(plans)))
+            self._add(Control(op, tuple(plans), op.operands, op.results))
         elif not op.has_effects() and not any(result.tensor.size for result in op.results):
             self._add(*map(Allocate, op.results))
         elif op.kind is hlo.OPTIMIZATION_BARRIER:
@@ -127,7 +127,7 @@ class _Fuser:
             self._add_kernel(updates.running_total(op, dimension), op, "it is a running total")
             self._add(*map(Allocate, op.results))
         else:
-            self._add(Library(op))
+            self._add(Library.of(op))
 
     def _place_fusable(self, op: Op, requests: Requests, is_needed: bool) -> None:
         reason = self._overwrite_hazard(op, requests) or self._reason_to_store(op, requests)

@@ -58,9 +58,18 @@ class Literal:
 
 @record
 class Library:
-    """An op that NumPy, SciPy or a user's function computes."""
+    """A collective, or an op that NumPy, SciPy or a user's function computes.
+
+    Its values are the op's own, until `replicate` puts those of particular devices in their place.
+    """
 
     op: Op
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    @staticmethod
+    def of(op: Op) -> Library:
+        return Library(op, op.inputs(), op.results)
 
 
 @record
@@ -69,6 +78,8 @@ class Control:
 
     op: Op
     plans: tuple[Plan, ...]
+    operands: tuple[Value, ...]  # As with `Library`, these two need not be the op's own.
+    outputs: tuple[Value, ...]
 
 
 PlanStep = Launch | Allocate | Alias | Inherit | Literal | Library | Control
@@ -89,7 +100,7 @@ def reads(step: PlanStep) -> tuple[Value, ...]:
         case Alias() | Inherit():
             return (step.source,)
         case Library():
-            return step.op.inputs()
+            return step.inputs
         case Control():
-            return step.op.operands + tuple([v for plan in step.plans for v in plan.captures])
+            return step.operands + tuple([v for plan in step.plans for v in plan.captures])
     return ()

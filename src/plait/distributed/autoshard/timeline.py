@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from plait.distributed.sharding.flows import FLOWS
 from plait.distributed.sharding.table import ShardingTable
 from plait.distributed.spmd.memory import is_made_on_demand
 from plait.ir import Function, Op, Region, TensorType, Trait, Value
+from plait.ir.liveness import last_uses
 from plait.opt.tensor.loops import trip_count
 
 _GUESSED_TRIPS = 10
@@ -45,7 +47,7 @@ class Timeline:
         self.table = table
         self.space = space
         self.events: list[Computation | Handover] = []
-        self.last_uses: dict[Value, int] = {}
+        self._uses: defaultdict[int, list[Value]] = defaultdict(list)  # By time.
         self.results = table.function_results[function.name]
         self.replaced = _replaced_arguments(function.body)  # By the position of the result.
         self._first_in_group: dict[int, Value] = {}
@@ -54,6 +56,7 @@ class Timeline:
         self._add_region(function.body, 1)
         self._add_results(function.body)
         self._use((*function.body.arguments, *function.body.results))
+        self.last_uses = last_uses([self._uses[time] for time in range(len(self.events))])
 
     def _add_results(self, body: Region) -> None:
         for position, (value, result) in enumerate(zip(body.results, self.results, strict=True)):
@@ -121,7 +124,7 @@ class Timeline:
             self._use((source,))
 
     def _use(self, values: tuple[Value, ...]) -> None:
-        self.last_uses.update(dict.fromkeys(map(self.table.home, values), len(self.events) - 1))
+        self._uses[len(self.events) - 1] += map(self.table.home, values)
 
 
 def can_be_split(value: Value) -> bool:

@@ -7,6 +7,6 @@ Read `layout` first, for the terms: digits, layouts and tiles. `grid` relates th
 ops through `builder`. An operand that lies otherwise is moved by `resharding` along one of
 `routes`, or shifted by `halos`.
 
-Afterwards `combining` joins small all-reduces, and `pieces` cuts the program at its collectives so
-that it can run. `report` and `memory` say what it costs.
+Afterwards `combining` joins small all-reduces. `lowering` and `scheduling` make the program ready
+for a back end. `report` and `memory` say what it costs.
 """

@@ -26,7 +26,6 @@ _MOVES = {
     hlo.COLLECTIVE_PERMUTE: Move.PERMUTE,
     hlo.REDUCE_SCATTER: Move.REDUCE_SCATTER,
 }
-COLLECTIVES = frozenset(_MOVES)
 
 
 class Tile(NamedTuple):

@@ -1,25 +1,29 @@
-"""How much memory a device needs for a per-device program, from the live ranges of its values."""
+"""The sizes of a program's values, and how many bytes of them are alive at once without fusion."""
 
 from __future__ import annotations
 
+import operator
+
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
-from plait.ir import Module, Op, Region, TensorType, TupleType, Type, Value
+from plait.ir import Module, Op, Region, TensorType, TupleType, Type
+from plait.ir.liveness import live_bytes
 from plait.opt.inline import inline_calls
 
 
-def peak_bytes(local_module: Module) -> int:
+def unfused_peak(local_module: Module) -> int:
     """The most bytes that are alive at once if the entry function's ops run one by one.
 
     The caller holds the arguments throughout. Any other value lives from the op that makes it to
-    its last use. Fusion is not foreseen; `driver/memory.py` measures the compiled program.
+    its last use. `explain` shows it beside the true peak, which `driver/memory.py` reads from the
+    buffer plan.
     """
     body = inline_calls(local_module).entry().body
     return sum(bytes_of(value.type) for value in body.arguments) + _peak_inside(body)
 
 
 def bytes_of(type: Type) -> int:
-    """A tensor whose shape is not known yet counts as nothing."""
+    """The size of a value of this type. A tensor whose shape is not known yet has none."""
     if isinstance(type, TupleType):
         return sum(map(bytes_of, type.members))
     return type.nbytes if isinstance(type, TensorType) and type.is_static else 0
@@ -33,20 +37,9 @@ def is_made_on_demand(op: Op) -> bool:
 
 
 def _peak_inside(region: Region) -> int:
-    """Of the values that the region's ops make. The walk runs backward, from each last use."""
-    alive: set[Value] = set(region.results)
-    sizes = {
-        value: bytes_of(value.type)
-        for op in region.ops
-        for value in op.results
-        if value in alive or not is_made_on_demand(op)
-    }
-    peak = held = sum(sizes.get(value, 0) for value in alive)
-    for op in reversed(region.ops):
-        for value in (*op.results, *op.inputs()):
-            if value not in alive:
-                alive.add(value)
-                held += sizes.get(value, 0)
-        peak = max(peak, held + max(map(_peak_inside, op.regions), default=0))
-        held -= sum(sizes.get(value, 0) for value in op.results)
-    return peak
+    """The peak of the values that the region's ops make."""
+    ops, results = region.ops, set(region.results)
+    made = [[x for x in op.results if x in results or not is_made_on_demand(op)] for op in ops]
+    held = live_bytes(made, [op.inputs() for op in ops], results, lambda x: bytes_of(x.type))
+    inside = [max(map(_peak_inside, op.regions), default=0) for op in ops]
+    return max(map(operator.add, held, inside), default=0)

@@ -20,6 +20,8 @@ GpuRoutine = Callable[[Sequence[int]], None]
 def library_routine(gpu: Gpu, call: LoadedCall) -> GpuRoutine:
     if call.name == "cuda.solver":
         return lambda addresses: solvers.solve(gpu, call, addresses)
+    if call.is_collective:
+        return lambda addresses: _on_host(gpu, call, addresses)
     if not call.is_interpreted:
         return lambda addresses: _on_gpu(gpu, call, addresses)
     name = call.options.get("call_target_name", call.name)
@@ -42,10 +44,15 @@ def _on_gpu(gpu: Gpu, call: LoadedCall, addresses: Sequence[int]) -> None:
 
 
 def _on_host(gpu: Gpu, call: LoadedCall, addresses: Sequence[int]) -> None:
-    places = list(zip(addresses, call.types, strict=True))
-    inputs = [gpu.read(at, np.empty(t.shape, t.element.dtype)) for at, t in places[: call.inputs]]
-    for (address, type), result in zip(places[call.inputs :], call.interpret(inputs), strict=True):
-        gpu.write(address, np.asarray(result, type.element.dtype, order="C"))
+    places = [
+        (address, np.empty(type.shape, type.element.dtype))
+        for address, type in zip(addresses, call.types, strict=True)
+    ]
+    for address, array in places[: call.inputs]:
+        gpu.read(address, array)
+    call(*[array for _, array in places])
+    for address, array in places[call.inputs :]:
+        gpu.write(address, array)
 
 
 def _fft(cupy: Any, options: Mapping[str, Any], x: Any) -> Any:

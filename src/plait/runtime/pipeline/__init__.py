@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 import traceback
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from threading import Thread
 from typing import Any, NamedTuple
@@ -17,49 +17,52 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.dialects import mpmd
+from plait.distributed.mpmd.donation import donated_operands
 from plait.distributed.mpmd.fragments import describe, mesh_type
 from plait.errors import PlaitError
 from plait.ir import Op, Region, Value
 from plait.ir.liveness import dead_after
 from plait.runtime import mpi
-from plait.runtime.collectives import Array, Devices, Shards
 from plait.runtime.cuda.arrays import DeviceArray
-from plait.runtime.mpi_devices import Ranks
+from plait.runtime.devices import Array, Devices, Shards, ShardsRunner
+from plait.runtime.mpi_devices import MpiDevices
 from plait.runtime.pipeline.posts import Post, RankPost, ThreadPost
 from plait.runtime.pipeline.routes import Holding, TransferRoute, deal_ranks
 from plait.runtime.sharded_array import ShardedArray
 
-FragmentRunner = Callable[[list[Shards]], list[Shards]]
 # Compiles a fragment for its mesh's devices. It may overwrite the operands at some positions.
-FragmentCompiler = Callable[[Op, Devices, frozenset[int]], FragmentRunner]
+FragmentCompiler = Callable[[Op, Devices, frozenset[int]], ShardsRunner]
 Held = dict[Value, Shards]
 
 
-class Site(NamedTuple):
+class MeshSite(NamedTuple):
     """Where a mesh's devices are."""
 
     devices: Devices
     ranks: tuple[int, ...]  # The rank of each device.
 
 
-def sites_of(topology: mpmd.Topology) -> dict[str, Site]:
+def sites_of(topology: mpmd.Topology) -> dict[str, MeshSite]:
+    """Where each mesh's devices are, by its name."""
     sizes, sites = [mesh.size for _, mesh in topology.meshes], {}
     dealt = deal_ranks(sizes, mpi.process_count())
     for name, size, ranks in zip(topology.names, sizes, dealt, strict=True):
-        devices = Ranks(size, ranks) if mpi.process_count() > 1 else Devices(size)
-        sites[name] = Site(devices, tuple([ranks[d * len(ranks) // size] for d in range(size)]))
+        devices = MpiDevices(size, ranks) if mpi.process_count() > 1 else Devices(size)
+        sites[name] = MeshSite(devices, tuple([ranks[d * len(ranks) // size] for d in range(size)]))
     return sites
 
 
-class _Step(NamedTuple):
-    """`run` reads and adds to the values that its thread holds."""
+class _Action(NamedTuple):
+    """A send, a wait or a fragment. `run` reads and adds to the values that its thread holds."""
 
     run: Callable[[Held, Post], None]
     reads: tuple[Value, ...]
 
 
 class Pipeline:
-    """Call it with whole arrays. A rank reads only the arguments that its own meshes hold.
+    """Runs a lowered pipeline.
+
+    Call it with whole arrays. A rank reads only the arguments that its own meshes hold.
 
     Every rank gets each result whole, except that those in `kept` go only to the ranks of their
     own mesh, and are None elsewhere. Ranks compare the program's `digest` before each run.
@@ -68,7 +71,7 @@ class Pipeline:
     def __init__(
         self,
         body: Region,
-        sites: dict[str, Site],
+        sites: dict[str, MeshSite],
         compile_fragment: FragmentCompiler,
         digest: bytes,
         kept: frozenset[int] = frozenset(),
@@ -76,21 +79,23 @@ class Pipeline:
         self._body, self._sites, self._compile_fragment = body, sites, compile_fragment
         self._is_spread = mpi.process_count() > 1
         self._errand = digest + f"keep {sorted(kept)}".encode()
-        self._steps: defaultdict[str, list[_Step]] = defaultdict(list)  # By thread.
+        self._actions: defaultdict[str, list[_Action]] = defaultdict(list)  # By thread.
         self._on_the_way: dict[Value, TransferRoute] = {}
-        self._donors = _donors(body)
+        self._donated = donated_operands(body)
         for op in body.ops:
             if op.kind is mpmd.TRANSFER:
                 self._add_transfer(op)
             else:
                 self._add_fragment(op)
         self._deliveries = [self._add_delivery(v, i in kept) for i, v in enumerate(body.results)]
-        self._dead = {t: dead_after([s.reads for s in steps]) for t, steps in self._steps.items()}
+        self._dead = {
+            t: dead_after([a.reads for a in actions]) for t, actions in self._actions.items()
+        }
 
     # Planning.
 
     def _thread_for(self, mesh: str) -> str:
-        """A rank has one thread for all its meshes."""
+        """The name of the thread that runs a mesh. A rank has one for all its meshes."""
         return "" if self._is_spread else mesh
 
     def _thread_of(self, value: Value) -> str:
@@ -101,16 +106,16 @@ class Pipeline:
         return Holding(type.tensor, type.tiling, self._sites[type.mesh].ranks)
 
     def _await(self, value: Value) -> None:
-        """A thread waits for a transfer only when it first needs the value."""
+        """Have a thread wait for the value's transfer, now that it first needs the value."""
         if route := self._on_the_way.pop(value, None):
-            step = _Step(lambda held, post: held.update({value: route.finish(post)}), ())
-            self._steps[self._thread_of(value)].append(step)
+            action = _Action(lambda held, post: held.update({value: route.finish(post)}), ())
+            self._actions[self._thread_of(value)].append(action)
 
     def _add_send(self, value: Value, target: Holding) -> TransferRoute:
         self._await(value)
         route = TransferRoute(self._holding(value), target)
-        step = _Step(lambda held, post: route.start(post, held.get(value, {})), (value,))
-        self._steps[self._thread_of(value)].append(step)
+        action = _Action(lambda held, post: route.start(post, held.get(value, {})), (value,))
+        self._actions[self._thread_of(value)].append(action)
         return route
 
     def _add_transfer(self, op: Op) -> None:
@@ -125,8 +130,7 @@ class Pipeline:
         devices = self._sites[op["mesh_name"]].devices
         if not devices.local:
             return
-        donated = frozenset(i for i, v in enumerate(op.operands) if self._donors.get(v) is op)
-        runner = self._compile_fragment(op, devices, donated)
+        runner = self._compile_fragment(op, devices, self._donated[op])
 
         def run(held: Held, post: Post) -> None:
             try:
@@ -137,12 +141,12 @@ class Pipeline:
 
         for value in op.operands:
             self._await(value)
-        self._steps[self._thread_for(op["mesh_name"])].append(_Step(run, op.operands))
+        self._actions[self._thread_for(op["mesh_name"])].append(_Action(run, op.operands))
 
     # Running.
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
-        held: dict[str, Held] = {thread: {} for thread in self._steps}
+        held: dict[str, Held] = {thread: {} for thread in self._actions}
         # Gathering a sharded argument takes every rank, even one that has no use for it.
         arrays = [np.asarray(a) if isinstance(a, ShardedArray) else a for a in arguments]
         for value, array in zip(self._body.arguments, arrays, strict=True):
@@ -160,8 +164,8 @@ class Pipeline:
         return ShardedArray.build(type.tensor, type.tiling, devices, whole.__getitem__).shards
 
     def _work(self, thread: str, held: Held, post: Post) -> None:
-        for step, dead in zip(self._steps[thread], self._dead[thread], strict=True):
-            step.run(held, post)
+        for action, dead in zip(self._actions[thread], self._dead[thread], strict=True):
+            action.run(held, post)
             for value in dead:
                 held.pop(value, None)
 
@@ -179,7 +183,7 @@ class Pipeline:
                 post.close()
 
         # They are daemons, so that Ctrl-C need not wait for a fragment that never ends.
-        threads = [Thread(target=work, args=[name], daemon=True) for name in self._steps]
+        threads = [Thread(target=work, args=[name], daemon=True) for name in self._actions]
         try:
             for thread in threads:
                 thread.start()
@@ -196,7 +200,7 @@ class Pipeline:
         mpi.job().roll_call(self._errand)
         post = RankPost()
         try:
-            for thread in self._steps:
+            for thread in self._actions:
                 self._work(thread, held.pop(thread), post)
             results = self._results(post)
             post.flush()
@@ -207,17 +211,6 @@ class Pipeline:
             mpi.abort(1)
             raise
         return results
-
-
-def _donors(body: Region) -> dict[Value, Op]:
-    """The last fragment to read each value that a fragment made and only fragments read."""
-    last: dict[Value, Op] = {}
-    shared = set(body.results)
-    for op in body.ops:
-        last.update(dict.fromkeys(op.operands, op))
-        uses = Counter(op.operands)
-        shared.update(v for v in uses if uses[v] > 1 or op.kind is mpmd.TRANSFER)
-    return {v: op for v, op in last.items() if v.made_by(*mpmd.FRAGMENTS) and v not in shared}
 
 
 def _blame(error: Exception, fragment: Op) -> None:
@@ -233,7 +226,10 @@ def _address(array: Array | DeviceArray) -> int:
 
 
 def _unaliased(results: Sequence[Array | None], arguments: Sequence[Any]) -> tuple[Any, ...]:
-    """A transfer within a process makes no copy, so its result may be another value's memory."""
+    """The results, each copied if it shares its memory with an argument or another result.
+
+    A transfer within a process makes no copy, so its result may be another value's memory.
+    """
     seen, unique = {_address(array) for array in arguments if array is not None}, []
     for result in results:
         if result is not None:

@@ -8,17 +8,17 @@ from typing import Any
 
 from plait.ir import TensorType
 from plait.runtime import buffers, mpi
-from plait.runtime.collectives import Array
+from plait.runtime.devices import Array
 
 _TAG = 1  # Collectives inside a stage use 0. Ranks post in one order, so one tag is enough.
 
 
 class Closed(Exception):
-    """Another stage has failed, so what this one waits for will never come."""
+    """Raised in a stage that waits for what will never come, since another stage has failed."""
 
 
 class ThreadPost:
-    """Hands arrays over without a copy."""
+    """Carries arrays between the threads of one process, without a copy."""
 
     def __init__(self) -> None:
         self._arrived: dict[Hashable, Array] = {}
@@ -44,7 +44,7 @@ class ThreadPost:
 
 
 class RankPost:
-    """Sends and receives without blocking. One thread uses it."""
+    """Carries arrays between ranks, without blocking. One thread uses it."""
 
     def __init__(self) -> None:
         self._job, self._me = mpi.job(), mpi.process_index()

@@ -12,7 +12,7 @@ from plait.dialects import sdy
 from plait.errors import PlaitError
 from plait.ir import TensorType
 from plait.runtime import mpi
-from plait.runtime.collectives import Array, Shards
+from plait.runtime.devices import Array, Shards
 from plait.runtime.pipeline.posts import Post, RankPost
 from plait.runtime.sharded_array import Box, Slices, tile_places
 
@@ -53,6 +53,8 @@ class Holding(NamedTuple):
 
 
 class _Piece(NamedTuple):
+    """A part of a tile that goes from one rank to another, or stays within one."""
+
     device: int  # The one that has it.
     sender: int
     receiver: int
@@ -61,7 +63,10 @@ class _Piece(NamedTuple):
 
 
 class TransferRoute:
-    """Each rank gets each tile that it needs once, from a copy in the same rank if there is one."""
+    """The pieces of one value that this rank sends and receives.
+
+    Each rank gets each tile that it needs once, from a copy in the same rank if there is one.
+    """
 
     def __init__(self, source: Holding, target: Holding) -> None:
         self._source, self._target, self._me = source, target, mpi.process_index()

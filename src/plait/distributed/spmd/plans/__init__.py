@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from plait.dialects import chlo, sdy
 from plait.dialects import stablehlo as hlo
-from plait.distributed.spmd.builder import COLLECTIVES
+from plait.dialects.stablehlo.device_groups import COLLECTIVES
 from plait.distributed.spmd.partitioner import LINEAR, OpPlan
 from plait.distributed.spmd.plans import (
     by_rule,

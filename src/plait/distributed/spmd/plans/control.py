@@ -7,7 +7,8 @@ from collections.abc import Collection
 
 from plait.dialects import sdy
 from plait.dialects.sdy.shardings import shape_of
-from plait.distributed.spmd.builder import COLLECTIVES, Need, Tile
+from plait.dialects.stablehlo.device_groups import COLLECTIVES
+from plait.distributed.spmd.builder import Need, Tile
 from plait.distributed.spmd.grid import digits_of, grid_of, layout_of
 from plait.distributed.spmd.layout import Digits, Layout, count
 from plait.distributed.spmd.partitioner import Partitioner, ResultTiles

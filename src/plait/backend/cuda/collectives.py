@@ -1,45 +1,24 @@
-"""Collectives among devices that share one GPU. Each is an ordinary program over all the tiles."""
+"""Collectives among devices that share one GPU. Each is ordinary ops on the tiles of them all."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.ir import Op, OpDef, Region, TensorType, Value
+from plait.dialects.stablehlo.device_groups import groups_of, result_leaders
+from plait.ir import Op, OpDef, Region, Value
 from plait.opt.expand.regions import apply_to_elements
-from plait.runtime.collectives import Devices, Shards, collective
-
-Runner = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 
 
-def collective_on_gpu(
-    op: Op, devices: Devices, compile_region: Callable[[Region], Runner]
-) -> Callable[[list[Shards]], list[Shards]]:
-    """As `collective`, which it leaves the work to if the devices are in several processes."""
-    through_host = collective(op, devices)  # This also checks the op's groups.
-    if len(devices.local) < devices.count:
-        return through_host
-    types = [operand.tensor for operand in op.operands]
-    runs = {type: _for_one_operand(op, type, devices, compile_region) for type in set(types)}
-    return lambda operands: [runs[t](shards) for t, shards in zip(types, operands, strict=True)]
-
-
-def _for_one_operand(
-    op: Op, type: TensorType, devices: Devices, compile_region: Callable[[Region], Runner]
-) -> Callable[[Shards], Shards]:
-    """Devices that get the same value share one array."""
-    b, tiles = TensorBuilder(), [Value(type) for _ in devices.local]
-    received = _received(b, op, tiles)
-    results = list(dict.fromkeys(received))
-    run, numbers = compile_region(Region(tiles, b.ops, results)), list(map(results.index, received))
-
-    def exchange(shards: Shards) -> Shards:
-        made = run(tuple([shards[device] for device in devices.local]))
-        return {device: made[number] for device, number in enumerate(numbers)}
-
-    return exchange
+def as_ordinary_ops(collective: Op, device_count: int) -> Region:
+    """A function from each operand on each device to each result on each of its leaders."""
+    builder, devices = TensorBuilder(), range(device_count)
+    leaders = dict.fromkeys(result_leaders(collective, device_count, devices))
+    operands = [[Value(x.type) for _ in devices] for x in collective.operands]
+    received = [_received(builder, collective, tiles) for tiles in operands]
+    results = [tiles[leader] for tiles in received for leader in leaders]
+    return Region([tile for tiles in operands for tile in tiles], builder.ops, results)
 
 
 def _received(b: TensorBuilder, op: Op, tiles: Sequence[Value]) -> list[Value]:
@@ -49,8 +28,7 @@ def _received(b: TensorBuilder, op: Op, tiles: Sequence[Value]) -> list[Value]:
         for source, target in op["source_target_pairs"]:
             received[target] = tiles[source]
         return received
-    for padded in op["replica_groups"] or [range(len(tiles))]:
-        group = [device for device in padded if device >= 0]
+    for group in groups_of(op, len(tiles)):
         values = _WITHIN_GROUP[op.kind](b, op, [tiles[device] for device in group])
         for device, value in zip(group, values, strict=True):
             received[device] = value
