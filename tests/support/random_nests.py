@@ -49,7 +49,7 @@ class _Writer:
             self.simple += [self.share, self.whole, self.flip, self.fill, self.total, self.sort]
 
     def statements(self, v, depth):
-        for _ in range(self.random.randint(0, 4)):
+        for _ in range(self.random.randint(depth < 2, 4)):
             if depth < DEEPEST and self.random.random() < 0.4:
                 self.random.choice([self.loop, self.branch, self.branch])(v, depth)
             else:

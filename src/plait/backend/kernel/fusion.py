@@ -18,6 +18,7 @@ from plait.backend.kernel.decisions import MOST_INSTRUCTIONS, Requests, is_free,
 from plait.backend.kernel.elements import define, has_definition
 from plait.backend.kernel.group import Demand, FusionGroup
 from plait.backend.kernel.nodes import Element, Kernel, Loops, Node, loops_over, write
+from plait.backend.kernel.overwrites import overwritten_by, viewed
 from plait.backend.kernel.plan import (
     Alias,
     Allocate,
@@ -44,13 +45,24 @@ _READS_OF_PARTS = (hlo.SLICE, hlo.DYNAMIC_SLICE, hlo.GATHER)
 
 def fuse(region: Region, can_lower: CanLower, costs: CostModel) -> Plan:
     """Needs a region with no calls or tuples, on which `prepare` has run."""
-    return _Fuser(region, can_lower, costs).plan()
+    return _Fuser(region, can_lower, costs, lambda value: False).plan()
 
 
 class _Fuser:
-    def __init__(self, region: Region, can_lower: CanLower, costs: CostModel) -> None:
+    def __init__(
+        self,
+        region: Region,
+        can_lower: CanLower,
+        costs: CostModel,
+        is_gone: Callable[
+            [Value], bool
+        ],  # Whether an outer value is overwritten before the region.
+    ) -> None:
         self.region, self.can_lower, self.costs = region, can_lower, costs
-        self.ops = [*_free_ops_behind(region.captures()), *region.ops]
+        self.ops = [*_free_ops_behind(region.captures(), is_gone), *region.ops]
+        self.is_gone, self.times = is_gone, {op: time for time, op in enumerate(self.ops)}
+        self.overwrites = {op: overwritten_by(op) for op in self.ops}
+        self.gone_at = {x: self.times[op] for op in self.ops[::-1] for x in self.overwrites[op]}
         self.cones = cones(self.ops, region.results, self._fuses, costs)
         self.reduced_with = reduced_together(self.ops, self.cones)
         self.steps: list[PlanStep | FusionGroup] = []  # Last first.
@@ -59,7 +71,9 @@ class _Fuser:
         # For each value that must be in memory, the position of the earliest step that needs it.
         self.needed = dict.fromkeys(region.results, -1)
         self.aliases: dict[Value, Value] = {}
+        # The position of the earliest step that overwrites each value, and of each update's start.
         self.overwritten: dict[Value, int] = {}
+        self.updated: dict[Value, int] = {}
 
     def plan(self) -> Plan:
         for op in reversed(self.ops):
@@ -67,6 +81,7 @@ class _Fuser:
             is_needed = any(result in self.needed for result in op.results)
             if requests or is_needed or op.has_effects():
                 self._place(op, requests, is_needed)
+                self.overwritten |= dict.fromkeys(self.overwrites[op], len(self.steps) - 1)
         steps: list[PlanStep] = []
         for planned in reversed(self.steps):
             step = planned.launch() if isinstance(planned, FusionGroup) else planned
@@ -100,8 +115,7 @@ class _Fuser:
 
     def _place(self, op: Op, requests: Requests, is_needed: bool) -> None:
         if op.kind in (hlo.WHILE, hlo.IF, hlo.CASE):
-            plans = [fuse(region, self.can_lower, self.costs) for region in op.regions]
-            self._add(Control(op, tuple(plans), op.operands, op.results))
+            self._add(Control(op, tuple(self._plans_inside(op)), op.operands, op.results))
         elif not op.has_effects() and not any(result.tensor.size for result in op.results):
             self._add(*map(Allocate, op.results))
         elif op.kind is hlo.OPTIMIZATION_BARRIER:
@@ -129,6 +143,15 @@ class _Fuser:
         else:
             self._add(Library.of(op))
 
+    def _plans_inside(self, control: Op) -> list[Plan]:
+        """A loop overwrites its state before its regions run. An arm orders its own reads."""
+        start = self.times[control] + (control.kind is hlo.WHILE)
+
+        def is_gone(value: Value) -> bool:
+            return self.gone_at.get(value, start) < start or self.is_gone(value)
+
+        return [_Fuser(x, self.can_lower, self.costs, is_gone).plan() for x in control.regions]
+
     def _place_fusable(self, op: Op, requests: Requests, is_needed: bool) -> None:
         reason = self._overwrite_hazard(op, requests) or self._reason_to_store(op, requests)
         if not reason and (is_free(op) or not is_needed):
@@ -147,16 +170,21 @@ class _Fuser:
 
     def _overwrite_hazard(self, op: Op, requests: Requests) -> str:
         """Reading a part of a buffer late would force a copy of the whole before its update."""
-        if op.kind in _READS_OF_PARTS and op.operands[0] in self.overwritten:
-            update = self.overwritten[op.operands[0]]
-            if any(group.position < update for group in requests):
+        if op.kind in _READS_OF_PARTS:
+            last_use = min([group.position for group in requests], default=len(self.steps))
+            if last_use < self._deadline(op):
                 return "what it reads is updated in place before it is used"
         positions = {group.position for group in requests}
         for source in () if is_free(op) else self.cones[op.results[0]].sources:
-            is_its_update = self.overwritten.get(source, 0) - 1 in positions
+            is_its_update = self.updated.get(source, 0) - 1 in positions
             if is_its_update and op.results[0].tensor.size <= source.tensor.size:
                 return "it updates, in place, what it reads"
         return ""
+
+    def _deadline(self, read: Op) -> int:
+        """The position of the first step that overwrites what a slice or a gather reads, or -1."""
+        sources = [*viewed(read.operands[0]), *self.cones[read.results[0]].sources]
+        return max([self.overwritten.get(source, -1) for source in sources])
 
     # Steps
 
@@ -199,7 +227,7 @@ class _Fuser:
     def _update(self, op: Op, kernel: Kernel) -> None:
         self._add_kernel(kernel, op, "it is updated in place")
         for result, source in zip(op.results, op.operands, strict=False):
-            self.overwritten[source] = len(self.steps)
+            self.updated[source] = len(self.steps)
             self._add(Inherit(result, source))
 
     def _seek_outliers(self, op: Op, requests: Requests) -> None:
@@ -273,8 +301,9 @@ class _Fuser:
     def _sibling(self, op: Op, loops: Loops, latest: int) -> FusionGroup | None:
         """A kernel with the same loops and inputs, running before the step at `latest`."""
         cone = self.cones[op.results[0]]
-        if cone.has_product or not self.overwritten.keys().isdisjoint(op.operands):
+        if cone.has_product or not self.updated.keys().isdisjoint(op.operands):
             return None
+        latest = max(latest, self._deadline(op) if op.kind in _READS_OF_PARTS else -1)
         large = {x for x in cone.sources if 2 * x.tensor.size >= op.results[0].tensor.size}
         if op.kind is hlo.REDUCE:  # Sums of x * x and y * y can share one pass with that of x * y.
             large = large.union(*[self.reduced_with.get(x, ()) for x in large])
@@ -291,13 +320,18 @@ class _Fuser:
         return None
 
 
-def _free_ops_behind(captures: Iterable[Value]) -> list[Op]:
-    """The views and constants that make outer values. A region repeats them to avoid a copy."""
+def _free_ops_behind(captures: Iterable[Value], is_gone: Callable[[Value], bool]) -> list[Op]:
+    """The views and constants that make outer values. A region repeats them to avoid a copy.
+
+    A slice of an array that `is_gone` stays outside, since it is the lesser copy.
+    """
     ops: dict[Op, None] = {}
     pending = [(value.op, False) for value in captures]
     while pending:
         op, ready = pending.pop()
         if op is None or op in ops or op.kind is hlo.TRANSPOSE or not is_free(op):
+            continue
+        if op.kind is hlo.SLICE and any(map(is_gone, viewed(op.operands[0]))):
             continue
         if ready:
             ops[op] = None
