@@ -1,6 +1,7 @@
 """Buffers across loops and branches: what is reused in place, and what must not be."""
 
 import itertools
+import pickle
 import signal
 import time
 import tracemalloc
@@ -16,7 +17,8 @@ import plait.numpy as xp
 from plait.backend.control.assignment import assign_buffers
 from plait.backend.control.instructions import Copy, all_instructions
 from plait.backend.cpu import assembly
-from plait.driver.cpu import cpu_runner, plan_kernels
+from plait.driver.cpu import cpu_image, cpu_runner, plan_kernels
+from plait.runtime.program import CpuProgram
 
 ROWS = [whole_numbers(300, dtype=np.int32, seed=seed) for seed in range(3)]
 UPDATES = [
@@ -81,11 +83,15 @@ def test_a_chain_allocates_its_output_and_little_more():
     assert x.nbytes <= peak < 1.05 * x.nbytes
 
 
-def test_ctrl_c_stops_an_endless_loop():
-    process = start_python("""
+@pytest.mark.parametrize("has_small_stack", [False, True])
+def test_ctrl_c_stops_an_endless_loop(has_small_stack):
+    process = start_python(f"""
         import signal
+        from plait.system import stack
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        spin = plait.jit(lambda x: plait.while_loop(lambda x: x > 0, lambda x: x | 1, x))
+        stack.is_small = {has_small_stack}
+        inner = lambda _, x: plait.while_loop(lambda x: x > 0, lambda x: x | 1, x)
+        spin = plait.jit(lambda x: plait.fori_loop(0, 3, inner, x))
         spin(np.asarray(0))
         try:
             print("spinning", flush=True)
@@ -140,3 +146,79 @@ def test_ctrl_c_in_a_finaliser_is_not_lost():
             print("stopped")
     """
     assert run_python(code) == "stopped"
+
+
+CALLS_IN_A_NEST = """
+func.func @main(%limit: tensor<i32>) -> tensor<i32> {
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %last = stablehlo.while(%i = %one) : tensor<i32> cond {
+    %more = stablehlo.compare LT, %i, %limit : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %more : tensor<i1>
+  } do {
+    %odd = stablehlo.and %i, %one : tensor<i32>
+    %step = "stablehlo.case"(%odd) ({
+      %told = stablehlo.custom_call @step_after(%i) : (tensor<i32>) -> tensor<i32>
+      stablehlo.return %told : tensor<i32>
+    }, {
+      stablehlo.return %one : tensor<i32>
+    }) : (tensor<i32>) -> tensor<i32>
+    %next = stablehlo.add %i, %step : tensor<i32>
+    stablehlo.return %next : tensor<i32>
+  }
+  return %last : tensor<i32>
+}
+"""
+
+
+def test_a_nest_calls_python_and_stops_at_its_exception():
+    seen = []
+
+    def step_after(i):
+        seen.append(int(i))
+        if i > 20:
+            raise LookupError("far enough")
+        return i + 1
+
+    plait.register_custom_call("step_after", step_after)
+    program = plait.compile(plait.parse(CALLS_IN_A_NEST), "cpu")
+    with pytest.raises(LookupError, match="far enough"):
+        program(np.int32(1000))
+    assert seen == [2, 6, 14, 30]
+    assert program(np.int32(20))[0] == 29
+
+
+def test_an_error_in_a_host_call_names_the_place_of_its_op():
+    plait.register_custom_call("step_after", lambda i: np.float32(i))
+    with pytest.raises(plait.PlaitError, match=r"nest\.mlir:10:"):
+        plait.compile(plait.parse(CALLS_IN_A_NEST, "nest.mlir"), "cpu")(np.int32(9))
+
+
+def test_an_image_is_plain_data_that_another_process_can_run(tmp_path):
+    def function(x):
+        def step(i, x):
+            return plait.cond(i % 2 == 0, lambda: xp.sort(x, axis=0), lambda: x * np.arange(200))
+
+        y = plait.fori_loop(0, 3, step, x)
+        return y, xp.linalg.eigvalsh(y), xp.fft.fft(y)
+
+    def check_plain(value):
+        if isinstance(value, tuple):
+            for item in value:
+                check_plain(item)
+        else:
+            assert value is None or isinstance(value, (int, str, bytes, np.ndarray))
+
+    x = whole_numbers(200, 200, dtype=np.float64)
+    image = cpu_image(plait.jit(function).lower(x), frozenset())
+    check_plain(image)
+    assert image.calls
+    assert any(code.imports for code in image.functions)
+    (tmp_path / "data").write_bytes(pickle.dumps((image, x, CpuProgram(image)((x,)))))
+    code = f"""
+        import pickle, sys
+        from plait.runtime.program import CpuProgram
+        image, x, expected = pickle.loads(open({str(tmp_path / "data")!r}, "rb").read())
+        print(all(map(np.array_equal, CpuProgram(image)((x,)), expected)))
+        print(plait.cache_info().compiles, "plait.backend.cpu" in sys.modules)
+    """
+    assert run_python(code).split() == ["True", "0", "False"]

@@ -1,20 +1,73 @@
 import numpy as np
 import pytest
+from support.agreement import assert_agree
 from support.fences import assert_matches_within_fences
 from support.kernels import repeat, whole_numbers
+from support.random_nests import random_nest
 
-from plait.backend.cpu import control_flow
+import plait
+import plait.numpy as xp
+from plait.backend.cpu import control_flow, inlining
+from plait.driver.cpu import cpu_image, cpu_runner
+
+# Arrays that stay in registers, that inline kernels use, that are launched, and that threads share.
+SIZES = (1, 4, 40, 300, 20_000)
 
 
-@pytest.mark.parametrize("trips", [2, 1000])
-def test_a_loop_keeps_its_traded_buffers_across_polls(trips, override):
+def assert_nest_agrees(seed):
+    module, arguments = random_nest(seed, SIZES[seed % len(SIZES)], only_in_place=seed % 3 == 0)
+    expected = plait.compile(module, "interpreter")(*arguments)
+    donated = frozenset([0, 1, 4] if seed % 2 else [])
+    given = tuple(x.copy() for x in arguments)
+    assert_agree(cpu_runner(module, donated)(given), expected)
+    kept = [n for n in range(len(given)) if n not in donated]
+    assert_agree([given[n] for n in kept], [arguments[n] for n in kept])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_nests_agree_with_the_interpreter(seed):
+    assert_nest_agrees(seed)
+
+
+@pytest.mark.parametrize("seed", range(20, 25))
+def test_nests_with_room_for_only_some_kernels(seed, override):
+    override(inlining, _MOST_NODES=40)
+    assert_nest_agrees(seed)
+
+
+@pytest.mark.parametrize("length", [3, 5, 300])
+def test_a_loop_keeps_its_traded_buffers_across_polls(length, override):
     def function(m, *arrays):
         def turn(state):
             a, b, c = state
             return b, c, a[::-1] * 3 + b
 
-        return tuple(repeat(m, trips, turn, arrays))
+        return tuple(repeat(m, 1000, turn, arrays))
 
     override(control_flow, CYCLES_BETWEEN_POLLS=0, _CYCLES_PER_TRIP=1e7)
-    arrays = [whole_numbers(5, dtype=np.int32, seed=seed) for seed in range(3)]
+    arrays = [whole_numbers(length, dtype=np.int32, seed=seed) for seed in range(3)]
     assert_matches_within_fences(function, *arrays)
+
+
+def test_a_nest_of_scalar_loops_and_branches_is_one_function():
+    def steps(n):
+        def step(state):
+            n, count = state
+            return plait.cond(n % 2 == 0, lambda: n // 2, lambda: 3 * n + 1), count + 1
+
+        return plait.while_loop(lambda state: state[0] > 1, step, (n, n - n))[1]
+
+    function = plait.jit(lambda n: plait.fori_loop(1, n, lambda i, total: total + steps(i), n - n))
+    assert len(cpu_image(function.lower(np.asarray(0)), frozenset()).functions) == 1
+    assert int(function(np.asarray(11))) == 67
+
+
+def test_a_scalar_reaches_a_large_kernel_and_comes_back():
+    def step(i, state):
+        x, total = state
+        x = plait.cond(total % 2 == 0, lambda: x + i, lambda: xp.sort(-x))
+        return x, total + x.sum() % 7
+
+    function = plait.jit(lambda x: plait.fori_loop(0, 9, step, (x, x[0] * 0)))
+    x = whole_numbers(50_000, dtype=np.int64)
+    assert_agree(function(x), plait.compile(function.lower(x), "interpreter")(x))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -36,6 +37,7 @@ from plait.ir import Module
 
 _CHUNKS_PER_THREAD = 8  # So that one slow thread holds up an eighth of its share at most.
 _BATCH_CYCLES = 25_000_000  # For each thread. Rare paths take 50 times their estimate.
+_END_OF_LIST = (0, 0)
 
 _generate = functools.lru_cache(512)(generate)
 
@@ -84,18 +86,26 @@ class _Assembler:
     def _sources(self) -> Iterator[Source]:
         """Writes the words, and gives each function at once, to compile meanwhile."""
         yield dispatcher_source()
-        yield from self._launch_list(self.buffers.body)
+        for block in _up_to_each_nest(self.buffers.body):
+            if block[-1].blocks:
+                yield from self._launch(self._control_flow(block))
+            else:
+                yield from self._launches(block)
+        self.words += _END_OF_LIST
         if self.needs_pool:
             yield from pool_sources()
 
-    def _launch_list(self, block: Block) -> Iterator[Source]:
+    def _launches(self, block: Block) -> Iterator[Source]:
         for instruction in block:
             if (native := self._native(instruction)) is None:
                 self._host_call(instruction)
             elif native.kernel.tasks:
-                yield native.source
                 yield from self._launch(native)
-        self.words += [0, 0]
+
+    def _control_flow(self, block: Block) -> _Native:
+        nest = emit_control_flow(block, self.buffers.lifetimes, self.target)
+        source = Source(nest.text.text, SYMBOL, nest.has_inline_kernels)
+        return _Native(nest.text, source, nest.buffers, nest.lists)
 
     def _native(self, instruction: Instruction) -> _Native | None:
         """None for a library op that has no native code."""
@@ -110,10 +120,6 @@ class _Assembler:
                 if (written := library_kernel(instruction.step.op)) is None:
                     return None
                 kernel, imports = written.text, written.imports
-            case _:
-                nest = emit_control_flow(instruction, self.buffers.lifetimes, self.target)
-                source = Source(nest.text.text, SYMBOL, nest.has_inline_kernels)
-                return _Native(nest.text, source, nest.buffers, nest.lists)
         return _Native(kernel, Source(kernel.text, SYMBOL, imports=imports), instruction.buffers)
 
     def _host_call(self, call: Instruction) -> None:
@@ -126,6 +132,7 @@ class _Assembler:
 
     def _launch(self, native: _Native) -> Iterator[Source]:
         """Writes a launch's record. That of a loop nest ends with the nest's own lists."""
+        yield native.source
         kernel, words, start = native.kernel, self.words, len(self.words)
         function = self.functions.setdefault(native.source, len(self.functions))
         self.function_relocations.append((start, function))
@@ -143,8 +150,15 @@ class _Assembler:
         words += [0] * len(native.lists)
         for number, block in enumerate(native.lists):
             words[distances + number] = len(words) - arguments
-            yield from self._launch_list(block)
+            yield from self._launches(block)
+            words += _END_OF_LIST
         words[start + LaunchWord.LENGTH] = len(words) - start
+
+
+def _up_to_each_nest(body: Block) -> list[Block]:
+    """The body in parts, each of which but the last ends with a loop or a branch."""
+    ends = [time + 1 for time, instruction in enumerate(body) if instruction.blocks]
+    return [body[a:b] for a, b in itertools.pairwise([0, *ends, len(body)]) if a < b]
 
 
 def _tasks_at_a_time(kernel: KernelText, threads: int) -> int:

@@ -17,7 +17,8 @@ a turn, so that Ctrl-C is noticed.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from plait.backend.abi import FrameWord
@@ -35,21 +36,15 @@ from plait.backend.control.instructions import (
     all_instructions,
 )
 from plait.backend.control.lifetimes import Lifetimes, Span
-from plait.backend.costs import CpuCostModel
 from plait.backend.cpu.dispatcher import CYCLES_BETWEEN_POLLS, read_word, write_word
+from plait.backend.cpu.inlining import inline_kernels
 from plait.backend.cpu.nest import emit_loops
-from plait.backend.cpu.schedule import NestSchedule, schedule_nest, worth_keeping
+from plait.backend.cpu.schedule import worth_keeping
 from plait.backend.cpu.scope import Scope
 from plait.backend.cpu.unit import KernelCode, KernelText
-from plait.backend.kernel.loops import simplify_loops, trips
-from plait.backend.kernel.nodes import Kernel, Reduce
 
-# A launch takes about 30 cycles, so a kernel that takes several times that gains little inline.
-_MOST_INLINE_CYCLES = 200.0
-_MOST_INLINE_ELEMENTS = 256  # A kernel with more is not even scheduled to find its cycles.
-_MOST_INLINE_COPY_BYTES = 256
-_MOST_INLINE_NODES = 2000  # In one function, since LLVM's time grows faster than its input.
-_MOST_SCALAR_BYTES = 16  # A buffer up to the size of a complex number is kept in registers.
+_MOST_INLINE_COPY_BYTES = 256  # So few take no longer to copy than a launch takes.
+_MOST_VARIABLE_BYTES = 128  # A buffer of up to 4 by 4 doubles may be kept in registers.
 _CYCLES_PER_TRIP = 4.0  # Beside those of its kernels.
 
 
@@ -62,70 +57,42 @@ class ControlFunction(NamedTuple):
     has_inline_kernels: bool
 
 
-def emit_control_flow(nest: Instruction, lifetimes: Lifetimes, target: Target) -> ControlFunction:
-    """The function that runs a loop or a branch, and all that is nested in it."""
-    return _Emitter(nest, lifetimes, target).finished()
-
-
-def _inline_kernels(nest: Instruction, costs: CpuCostModel) -> dict[Instruction, NestSchedule]:
-    """The small kernels in loops. Where they are too many, those in the deepest loops."""
-    chosen: dict[Instruction, NestSchedule] = {}
-    room = _MOST_INLINE_NODES
-    for depth, call in sorted(_kernel_calls([nest], 0), key=lambda found: -found[0]):
-        kernel = call.kernel
-        if not depth or not _has_few_elements(kernel) or len(kernel.nodes()) > room:
-            continue
-        schedule = schedule_nest(simplify_loops(kernel), costs)
-        if schedule.cycles <= _MOST_INLINE_CYCLES or not kernel.loops:
-            chosen[call] = schedule
-            room -= len(kernel.nodes())
-    return chosen
-
-
-def _kernel_calls(block: Iterable[Instruction], depth: int) -> Iterator[tuple[int, KernelCall]]:
-    """Each one, with the number of loops around it."""
-    for instruction in block:
-        if isinstance(instruction, KernelCall):
-            yield depth, instruction
-        for inner in instruction.blocks:
-            yield from _kernel_calls(inner, depth + isinstance(instruction, WhileLoop))
-
-
-def _has_few_elements(kernel: Kernel) -> bool:
-    inner = [trips(node.loops) for node in kernel.nodes() if isinstance(node, Reduce)]
-    elements = trips(kernel.loops) * max(inner, default=1)
-    return elements <= _MOST_INLINE_ELEMENTS and not kernel.stages
+def emit_control_flow(block: Block, lifetimes: Lifetimes, target: Target) -> ControlFunction:
+    """The function that runs a block: a loop or a branch, and the instructions that lead to it."""
+    return _Emitter(block, lifetimes, target).finished()
 
 
 class _Emitter(KernelCode):
-    """A scalar is a variable on the stack, which LLVM turns into a register.
+    """A small buffer is a variable on the stack, which LLVM turns into registers.
 
-    Its buffer in memory, its *home*, is written only when something outside this function needs
-    it, and only during its lifetime, since at other times another buffer may be there.
+    Its place in memory, its *home*, is written only when something outside this function needs it,
+    and only during its lifetime, since at other times another buffer may be there.
     """
 
-    def __init__(self, nest: Instruction, lifetimes: Lifetimes, target: Target) -> None:
+    largest_fixed_size = math.inf  # LLVM needs to see an index's bounds to drop its clamp.
+
+    def __init__(self, block: Block, lifetimes: Lifetimes, target: Target) -> None:
         super().__init__(target, is_in_place=True, is_hot=False)
-        self._nest, self._lifetimes = nest, lifetimes
-        self._schedules = _inline_kernels(nest, target.costs)
-        inline = list(filter(self._is_inline, all_instructions([nest])))
+        self._whole, self._lifetimes = block, lifetimes
+        self._schedules = inline_kernels(block, target.costs)
+        inline = list(filter(self._is_inline, all_instructions(block)))
         used = dict.fromkeys(buffer for instruction in inline for buffer in instruction.roots)
         self._changed = {buffer for instruction in inline for buffer in instruction.written}
         self._numbers = {buffer: number for number, buffer in enumerate(used)}
-        self._scalars = {b: self._variable(b) for b in used if b.nbytes <= _MOST_SCALAR_BYTES}
+        self._variables = {b: self._variable(b) for b in used if b.nbytes <= _MOST_VARIABLE_BYTES}
         self._fuel = self.stack(8)
         self._homes: dict[Buffer, Val] = {}
         self._lists: list[Block] = [()]  # The first is the one that polls.
         self._trip_cycles: dict[Instruction, float] = {}
 
     def finished(self) -> ControlFunction:
-        cycles = self._count_cycles((self._nest,))
-        span = self._span((self._nest,))
-        self._reload(b for b in self._scalars if self._life(b).first < span.first)
+        cycles = self._count_cycles(self._whole)
+        span = self._span(self._whole)
+        self._reload(b for b in self._variables if self._life(b).first < span.first)
         self._take_fuel()
-        self._block((self._nest,))
+        self._block(self._whole)
         self._give_fuel()
-        self._spill(b for b in self._scalars if self._life(b).last > span.last)
+        self._spill(b for b in self._variables if self._life(b).last > span.last)
         buffers, lists = tuple(self._numbers), tuple(self._lists)
         return ControlFunction(self.done(1, cycles), buffers, lists, bool(self._schedules))
 
@@ -204,9 +171,9 @@ class _Emitter(KernelCode):
         self.start(after)
 
     def _swap(self, a: Buffer, b: Buffer) -> None:
-        """Scalars trade their values, and other buffers their addresses in the frame."""
-        if a in self._scalars:
-            first, second, spare = self._scalars[a], self._scalars[b], self._variable(a)
+        """Variables trade their values, and other buffers their addresses in the frame."""
+        if a in self._variables:
+            first, second, spare = self._variables[a], self._variables[b], self._variable(a)
             for target, source in ((spare, first), (first, second), (second, spare)):
                 self._move(target, source, a.nbytes)
         else:
@@ -217,8 +184,8 @@ class _Emitter(KernelCode):
 
     def _launch_list(self, block: Block) -> None:
         span = self._span(block)
-        used = {b: None for x in block for b in x.roots if b in self._scalars}
-        written = {b: None for x in block for b in x.written if b in self._scalars}
+        used = {b: None for x in block for b in x.roots if b in self._variables}
+        written = {b: None for x in block for b in x.written if b in self._variables}
         self._spill(b for b in used if self._life(b).first < span.first)
         self._lists.append(block)
         self._run_list(len(self._lists) - 1)
@@ -265,8 +232,8 @@ class _Emitter(KernelCode):
 
     def _address(self, buffer: Buffer) -> Val:
         """Where inline code finds a buffer."""
-        if buffer in self._scalars:
-            return self._scalars[buffer]
+        if buffer in self._variables:
+            return self._variables[buffer]
         if buffer.is_swapped:
             return self._home(buffer)
         if buffer not in self._homes:
@@ -277,14 +244,14 @@ class _Emitter(KernelCode):
     def _home(self, buffer: Buffer) -> Val:
         return self.load(self.slot(self._numbers[buffer]), "ptr")
 
-    def _spill(self, scalars: Iterable[Buffer]) -> None:
-        for buffer in scalars:
+    def _spill(self, buffers: Iterable[Buffer]) -> None:
+        for buffer in buffers:
             if buffer in self._changed:
-                self._move(self._home(buffer), self._scalars[buffer], buffer.nbytes)
+                self._move(self._home(buffer), self._variables[buffer], buffer.nbytes)
 
-    def _reload(self, scalars: Iterable[Buffer]) -> None:
-        for buffer in scalars:
-            self._move(self._scalars[buffer], self._home(buffer), buffer.nbytes)
+    def _reload(self, buffers: Iterable[Buffer]) -> None:
+        for buffer in buffers:
+            self._move(self._variables[buffer], self._home(buffer), buffer.nbytes)
 
     def _move(self, target: Val, source: Val, nbytes: int) -> None:
         size, is_volatile = self.constant(nbytes, "i64"), self.constant(0, "i1")

@@ -19,7 +19,6 @@ from plait.index import ceil_div
 Bounds = tuple[Val, Val]
 
 SYMBOL = "kernel"
-_LARGEST_FIXED_SIZE = 64
 ZERO_BYTES = 4096
 MOST_TASK_CYCLES = 10_000_000  # Where there is a choice. Ctrl-C waits for the end of a task.
 
@@ -55,6 +54,8 @@ class Chunks(NamedTuple):
 
 
 class KernelCode(Code):
+    largest_fixed_size: float = 64
+
     def __init__(
         self,
         target: Target,
@@ -100,7 +101,7 @@ class KernelCode(Code):
 
     def size(self, number: int) -> Val:
         """A bound. Large ones are arguments, so that arrays of a new length reuse the code."""
-        if abs(number) <= _LARGEST_FIXED_SIZE:
+        if abs(number) <= self.largest_fixed_size:
             return self.constant(number, "i64")
         return self.argument_size(number)
 
