@@ -49,9 +49,15 @@ def names_proc(module: Module, entry: str | None = None) -> bool:
 
 
 def elaborate(module: Module, entry: str | None = None) -> Network:
-    """The top proc and those joined to it. No two instances share an end of a channel."""
+    """The top proc and those joined to it. No two instances share an end of a channel.
+
+    As in XLS, the outside joins the procs that have external channels, unless `entry` picks one.
+    """
     top = _top(module, entry)
-    network = _hierarchy(module, top) if proc_of(top).scope else _joined(_global(module, top), top)
+    if proc_of(top).scope:
+        network = _hierarchy(module, top)
+    else:
+        network = _joined(_global(module, top), top, through_outside=entry is None)
     _check_ends(network)
     return network
 
@@ -81,13 +87,15 @@ def _global(module: Module, top: Function) -> Network:
     return Network(top.name, tuple(instances), tuple(channels.values()))
 
 
-def _joined(network: Network, top: Function) -> Network:
+def _joined(network: Network, top: Function, through_outside: bool) -> Network:
     """The part of a network that channels join to one proc."""
     users: dict[Channel, list[Instance]] = {}
     for instance in network.instances:
         for _, channel in instance.transfers():
             users.setdefault(channel, []).append(instance)
     pending = [instance for instance in network.instances if instance.proc is top]
+    if through_outside:
+        pending += [user for c in users if c.is_input or c.is_output for user in users[c]]
     reached: set[Instance | Channel] = set()
     while pending:
         if (instance := pending.pop()) not in reached:
