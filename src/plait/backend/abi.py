@@ -14,6 +14,8 @@ from __future__ import annotations
 import enum
 
 ALIGNMENT = 64  # Bytes, of each temporary and each large array: a cache line, and a whole vector.
+# Bytes. A smaller result comes from the C library, which recycles it faster but does not align it.
+LEAST_ALIGNED_RESULT = 120 << 10
 NO_ARENA = -1
 MOST_STACK_SLOTS = 256  # A frame of up to so many may lie on the stack.
 CALL_WORDS = 2

@@ -50,7 +50,7 @@ class MemoryMap(NamedTuple):
     """Where the buffers lie.
 
     A run has these blocks of memory, in order: the arguments, the constants, each result that is
-    not in an argument, and the arena, which holds all the temporaries.
+    not in an argument, and the arena, which holds the temporaries that fit in no unwritten result.
     """
 
     arguments: int

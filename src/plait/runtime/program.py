@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.backend.abi import ALIGNMENT, MOST_STACK_SLOTS, NO_ARENA, FrameWord
+from plait.backend.abi import ALIGNMENT, LEAST_ALIGNED_RESULT, MOST_STACK_SLOTS, NO_ARENA, FrameWord
 from plait.backend.codegen.target import host_target
 from plait.backend.image import Image
 from plait.errors import PlaitError
@@ -27,7 +27,6 @@ from plait.system import on_large_stack, stack
 Arrays = tuple[Any, ...]
 
 _BYTE = np.dtype(np.uint8)
-_LEAST_RECYCLED_RESULT = 120 << 10  # Bytes. The C library recycles smaller blocks more quickly.
 _Dispatch = ctypes.PYFUNCTYPE(None, ctypes.c_int64, ctypes.py_object)
 
 _interrupted: set[int] = set()  # The `id` of the arrays of each run whose caller had a Ctrl-C.
@@ -120,7 +119,7 @@ def _make_call(call: LoadedCall, arrays: Arrays) -> None:
 
 
 def _maker(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], NDArray[Any]]:
-    is_small = math.prod(shape) * dtype.itemsize < _LEAST_RECYCLED_RESULT
+    is_small = math.prod(shape) * dtype.itemsize < LEAST_ALIGNED_RESULT
     return functools.partial(np.empty if is_small else buffers.empty, shape, dtype)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from plait.backend.abi import LEAST_ALIGNED_RESULT
 from plait.backend.control.arena import pack
 from plait.backend.control.assignment import assign_buffers
 from plait.backend.control.instructions import Block, Buffer, Instruction
@@ -51,9 +52,10 @@ def plan_buffers(
     arguments = len(plan.region.arguments)
     places = {b: (b.argument, 0) for b in lives if b.argument is not None}
     places |= {b: (arguments + n, 0) for n, b in enumerate([*constants, *fresh])}
-    offsets, temporary_bytes = pack({b: life for b, life in lives.items() if b not in places})
+    hosts = {b: lives[b].first for b in fresh if b.nbytes >= LEAST_ALIGNED_RESULT}
+    packed, temporary_bytes = pack({b: life for b, life in lives.items() if b not in places}, hosts)
     arena = arguments + len(constants) + len(fresh)
-    places |= {buffer: (arena, offset) for buffer, offset in offsets.items()}
+    places |= {b: (places[host][0] if host else arena, at) for b, (host, at) in packed.items()}
 
     returned = zip(plan.region.results, results, strict=True)
     memory = MemoryMap(

@@ -113,6 +113,7 @@ class _Sharing:
 
     def _visit_control(self, control: Control) -> None:
         regions = [plan.region for plan in control.plans]
+        targets: Iterable[Sequence[Value]]
         if control.op.kind is hlo.WHILE:
             condition, body = regions
             sources = zip(control.operands, body.results, strict=True)
