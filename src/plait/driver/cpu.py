@@ -7,14 +7,17 @@ from functools import partial
 from plait.backend.codegen.elements import can_lower
 from plait.backend.codegen.object_code import compiling
 from plait.backend.codegen.target import host_target
+from plait.backend.costs import CpuCostModel
 from plait.backend.cpu.assembly import assemble
-from plait.backend.cpu.layouts import fit_to_caches
+from plait.backend.cpu.layouts import choose_layouts
+from plait.backend.cpu.stencils import join_stencils
 from plait.backend.image import Image
 from plait.backend.kernel.fusion import fuse
 from plait.backend.kernel.grouping import group_sums
 from plait.backend.kernel.plan import Plan
 from plait.backend.kernel.preparation import prepare
 from plait.backend.kernel.replication import replicate
+from plait.backend.passes import Passes, run_passes
 from plait.dialects.stablehlo.device_groups import Replication
 from plait.driver.executable import Runner
 from plait.driver.passes import Pass, run_pass
@@ -40,11 +43,20 @@ PASSES: dict[str, Pass] = {
 }
 
 
-def plan_kernels(module: Module) -> tuple[Module, Plan]:
+def plan_passes(costs: CpuCostModel) -> Passes:
+    """Those that follow `PASSES`. Each kernel then goes through `backend.cpu.passes`."""
+    return {
+        "fuse": partial(fuse, can_lower=can_lower, costs=costs),
+        "choose-layouts": partial(choose_layouts, costs=costs),
+        "join-stencils": partial(join_stencils, costs=costs),
+    }
+
+
+def plan_kernels(module: Module, costs: CpuCostModel | None = None) -> tuple[Module, Plan]:
+    """The prepared module and its entry's plan, by the `costs` or else by this machine's."""
     for name, run in PASSES.items():
         module = run_pass(name, run, module)
-    costs = host_target().costs
-    return module, fit_to_caches(fuse(module.entry().body, can_lower, costs), costs)
+    return module, run_passes(plan_passes(costs or host_target().costs), module.entry().body)
 
 
 def cpu_image(module: Module, donated: frozenset[int], devices: Replication | None = None) -> Image:

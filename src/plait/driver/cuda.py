@@ -11,7 +11,7 @@ from plait.backend.codegen.object_code import compiling
 from plait.backend.costs import HOPPER, GpuCostModel, gpu_cost_model
 from plait.backend.cuda.assembly import assemble
 from plait.backend.cuda.collectives import as_ordinary_ops
-from plait.backend.cuda.launches import arrange_launches
+from plait.backend.cuda.launches import count_trips, simplify_kernels, split_launches
 from plait.backend.cuda.preparation import expand_library_calls, prepare_for_gpu
 from plait.backend.cuda.products import Float32
 from plait.backend.cuda.serial import serial_work
@@ -19,6 +19,7 @@ from plait.backend.kernel.fusion import fuse
 from plait.backend.kernel.plan import Plan
 from plait.backend.kernel.preparation import prepare
 from plait.backend.kernel.replication import replicate
+from plait.backend.passes import Passes, run_passes
 from plait.dialects.stablehlo.device_groups import Replication
 from plait.driver import cpu
 from plait.driver.executable import Runner
@@ -31,21 +32,34 @@ from plait.runtime.cuda.library import warn_of
 from plait.runtime.cuda.program import GpuProgram
 from plait.system import collector_paused
 
-PASSES: dict[str, Pass] = {
-    **cpu.PASSES,
-    "expand-library-calls": expand_library_calls,  # In place of the CPU's pass.
-    # A team shares each block, so blocks can be tall, and then leave little to write and read back.
-    "prepare-kernels": partial(prepare, block_rows=256),
-}
+
+def module_passes(how: Float32, costs: GpuCostModel) -> dict[str, Pass]:
+    return {
+        **cpu.PASSES,
+        "expand-library-calls": expand_library_calls,  # In place of the CPU's pass.
+        # A team shares each block, so blocks can be tall, and leave little to write and read back.
+        "prepare-kernels": partial(prepare, block_rows=256),
+        "prepare-for-gpu": partial(prepare_for_gpu, how=how, costs=costs),
+    }
+
+
+def plan_passes(costs: GpuCostModel) -> Passes:
+    """Those that follow `module_passes`. Each kernel then goes through `backend.cuda.passes`."""
+    return {
+        "fuse": partial(fuse, can_lower=can_lower, costs=costs),
+        "simplify-kernels": simplify_kernels,
+        "split-launches": partial(split_launches, costs=costs),
+        "count-trips": count_trips,
+    }
 
 
 def plan_kernels(
     module: Module, how: Float32 = Float32.KERNEL, costs: GpuCostModel = HOPPER
 ) -> tuple[Module, Plan]:
-    for name, run in PASSES.items():
+    """The prepared module and its entry's plan."""
+    for name, run in module_passes(how, costs).items():
         module = run_pass(name, run, module)
-    module = run_pass("prepare-for-gpu", prepare_for_gpu, module, how=how, costs=costs)
-    return module, arrange_launches(fuse(module.entry().body, can_lower, costs), costs)
+    return module, run_passes(plan_passes(costs), module.entry().body)
 
 
 def cuda_runner(

@@ -9,19 +9,16 @@ from __future__ import annotations
 import contextlib
 import importlib
 import inspect
-import itertools
-import os
 import re
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any
 
 from plait.errors import PlaitError, PlaitTypeError
 from plait.ir import Module
-from plait.system import write_atomically
+from plait.opt.dumps import dump, is_dumping
 
 Pass = Callable[..., Module]
 Observer = Callable[[str, Module], None]  # Is given the name and the result of each pass.
@@ -37,7 +34,6 @@ _XLS_HOMES = ("plait.hardware.opt", *_HOMES)
 _FOR_XLS = ("optimize", "select-lifting", "cse", "dce")
 _REQUEST = re.compile(r"([\w-]+)(?:\{(.*)\}|=(.*))?", re.DOTALL)
 _BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
-_dump_numbers = itertools.count()
 _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 
@@ -75,10 +71,9 @@ def run_pass(name: str, run: Pass, module: Module, /, **options: Any) -> Module:
     module = run(module, **options)
     if observer := _observer.get():
         observer(name, module)
-    if folder := os.environ.get("PLAIT_DUMP"):
-        header = f"// after {name}, which took {(time.perf_counter() - start) * 1e3:.2f} ms\n"
-        suffix = "ir" if module.syntax == "xls" else "mlir"
-        dump(Path(folder), f"{name}.{suffix}", header + str(module))
+    if is_dumping():
+        seconds = time.perf_counter() - start
+        dump(name, "ir" if module.syntax == "xls" else "mlir", str(module), seconds)
     return module
 
 
@@ -90,14 +85,6 @@ def observing(observer: Observer) -> Iterator[None]:
         yield
     finally:
         _observer.reset(token)
-
-
-def dump(folder: Path, name: str, text: str) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(folder / f"{os.getpid()}-{next(_dump_numbers):04}-{name}", text.encode())
-    except OSError as error:
-        raise PlaitError(f"PLAIT_DUMP: cannot write to {folder}: {error.strerror}") from None
 
 
 def _resolve(request: str, homes: Sequence[str]) -> tuple[str, Pass, dict[str, Any]]:

@@ -8,5 +8,6 @@ Start at `rewrite`, the driver that applies a table of rules, and then read `ten
 | `select_lifting` | One pass that both of them run. |
 | `dead_code`, `inline` | Clean-ups for any dialect. |
 | `expand`, `tuples`, `unroll` | Take away what kernels cannot express, or cannot fuse. |
+| `dumps` | Writes what each pass gives, for PLAIT_DUMP. |
 | `specialise`, `static_forms` | Make dynamic shapes static. |
 """

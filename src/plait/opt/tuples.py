@@ -25,6 +25,24 @@ def flatten_tuples(module: Module) -> Module:
     """Replace each tuple with its tensors, depth first, and drop tokens.
 
     Signatures change in the same way. Ops with effects keep their order without tokens.
+
+    >>> from plait import parse
+    >>> from plait.report.examples import show_pass
+    >>> module = parse('''func.func @main(%pair: tuple<tensor<f32>, tensor<i32>>) -> tensor<i32> {
+    ...   %0 = stablehlo.get_tuple_element %pair[1]
+    ...       : (tuple<tensor<f32>, tensor<i32>>) -> tensor<i32>
+    ...   return %0 : tensor<i32>
+    ... }''')
+    >>> show_pass("flatten-tuples", module)
+    before:
+      func.func @main(%pair: tuple<tensor<f32>, tensor<i32>>) -> tensor<i32> {
+        %0 = stablehlo.get_tuple_element %pair[1] : (tuple<tensor<f32>, tensor<i32>>) -> tensor<i32>
+        return %0 : tensor<i32>
+      }
+    after:
+      func.func @main(%pair: tensor<f32>, %pair_0: tensor<i32>) -> tensor<i32> {
+        return %pair_0 : tensor<i32>
+      }
     """
     return module.with_functions(map(_flatten_function, module.functions.values()))
 

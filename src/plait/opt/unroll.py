@@ -18,6 +18,32 @@ def unroll_short_loops(module: Module) -> Module:
     """Unroll counted loops that only do elementwise work, such as a random generator's rounds.
 
     Needs a simplified module, and leaves one.
+
+    >>> from plait import fori_loop
+    >>> from plait.report.examples import show_pass
+    >>> show_pass("unroll-short-loops", lambda x: fori_loop(0, 2, lambda _, y: y * y, x), (100,))
+    before:
+      func.func public @main(%x: tensor<100xf32>) -> tensor<100xf32> {
+        %0 = stablehlo.constant dense<0> : tensor<i64>
+        %1:2 = stablehlo.while(%arg0 = %0, %arg1 = %x) : tensor<i64>, tensor<100xf32>
+        cond {
+          %2 = stablehlo.constant dense<2> : tensor<i64>
+          %3 = stablehlo.compare LT, %arg0, %2 : (tensor<i64>, tensor<i64>) -> tensor<i1>
+          stablehlo.return %3 : tensor<i1>
+        } do {
+          %4 = stablehlo.constant dense<1> : tensor<i64>
+          %5 = stablehlo.add %arg0, %4 : tensor<i64>
+          %6 = stablehlo.multiply %arg1, %arg1 : tensor<100xf32>
+          stablehlo.return %5, %6 : tensor<i64>, tensor<100xf32>
+        }
+        return %1#1 : tensor<100xf32>
+      }
+    after:
+      func.func public @main(%x: tensor<100xf32>) -> tensor<100xf32> {
+        %0 = stablehlo.multiply %x, %x : tensor<100xf32>
+        %1 = stablehlo.multiply %0, %0 : tensor<100xf32>
+        return %1 : tensor<100xf32>
+      }
     """
     if not any(map(_trips_to_unroll, module.walk())):
         return module

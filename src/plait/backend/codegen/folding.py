@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from plait.backend.codegen import elements
-from plait.backend.codegen.analysis import needed_before
 from plait.backend.codegen.elements.intrinsics import multiply_add
 from plait.backend.codegen.llvm import Code, Val
+from plait.backend.kernel.analysis import needed_before
 from plait.backend.kernel.nodes import (
     CONTRACTS,
     Apply,

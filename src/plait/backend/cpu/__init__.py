@@ -1,4 +1,4 @@
-"""Kernels as vector code for CPUs. Start at `generate` below, and follow it into `nest`.
+"""Kernels as vector code for CPUs. Start at `passes`, and follow `emit_kernel` into `nest`.
 
 - Choosing: `layouts` rearranges inputs, `schedule` picks a nest's form by its `estimates`, and
   `sides` and `tiling` a product's.
@@ -13,31 +13,7 @@
 
 from __future__ import annotations
 
-from plait.backend.codegen.target import Target
-from plait.backend.cpu.matrix import emit_matrix_kernel
-from plait.backend.cpu.nest import emit_nest
-from plait.backend.cpu.schedule import schedule_nest
-from plait.backend.cpu.stencils import emit_stencil
-from plait.backend.cpu.tiling import tile_product
-from plait.backend.cpu.transposing import emit_transposing
+from plait.backend.cpu.passes import generate
 from plait.backend.cpu.unit import SYMBOL, KernelText
-from plait.backend.kernel.loops import simplify_loops
-from plait.backend.kernel.nodes import Kernel
 
 __all__ = ["SYMBOL", "KernelText", "generate"]
-
-
-def generate(kernel: Kernel, target: Target, threads: int, is_in_place: bool) -> KernelText:
-    """`threads` only shapes the tasks. The order of every sum is the same for any number.
-
-    A kernel that `is_in_place` writes some buffer that it reads, so it must do nothing twice.
-    """
-    if kernel.stages:
-        return emit_stencil(kernel, target, threads, is_in_place)
-    kernel = simplify_loops(kernel)
-    if tiling := tile_product(kernel, target.costs, threads):
-        return emit_matrix_kernel(tiling, target, is_in_place)
-    schedule = schedule_nest(kernel, target.costs)
-    return (emit_transposing if schedule.transposed_along else emit_nest)(
-        schedule, target, is_in_place
-    )

@@ -34,6 +34,7 @@ from plait.backend.image import HostCall, Image
 from plait.backend.kernel.plan import Plan
 from plait.index import ceil_div
 from plait.ir import Module
+from plait.opt.dumps import is_dumping
 
 _CHUNKS_PER_THREAD = 8  # So that one slow thread holds up an eighth of its share at most.
 _BATCH_CYCLES = 25_000_000  # For each thread. Rare paths take 50 times their estimate.
@@ -113,7 +114,8 @@ class _Assembler:
         match instruction:
             case KernelCall():
                 is_in_place = instruction.is_in_place()
-                kernel = _generate(instruction.kernel, self.target, self.threads, is_in_place)
+                write = generate if is_dumping() else _generate  # A dump shows every kernel.
+                kernel = write(instruction.kernel, self.target, self.threads, is_in_place)
             case Copy():
                 kernel = copy_kernel(instruction.buffers[0].nbytes, self.target)
             case LibraryCall():

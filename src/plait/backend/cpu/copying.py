@@ -7,11 +7,11 @@ from plait.backend.costs import LINE_BYTES
 from plait.backend.cpu.unit import KernelCode, KernelText
 from plait.index import ceil_div
 
-_BLOCK_BYTES = 1 << 14
+_BLOCK_BYTES = 1 << 14  # In one task: enough that the call to copy them costs next to nothing.
 
 
 def copy_kernel(nbytes: int, target: Target) -> KernelText:
-    """Through the C library. The text is the same for every size."""
+    """A kernel that copies through the C library. Its text is the same for every size."""
     code = KernelCode(target)
     start = code.first_task * _BLOCK_BYTES
     stop = code.intrinsic("smin", code.end_task * _BLOCK_BYTES, code.argument_size(nbytes))

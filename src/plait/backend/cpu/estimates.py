@@ -8,7 +8,11 @@ from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
-from plait.backend.codegen.analysis import (
+from plait.backend.codegen.elements import register_scalar
+from plait.backend.codegen.llvm import bits_of
+from plait.backend.costs import LINE_BYTES, CpuCostModel
+from plait.backend.cpu.interleaving import MOST_FIELDS, MOST_SHUFFLED_FIELDS
+from plait.backend.kernel.analysis import (
     Neighbours,
     Steady,
     needed_before,
@@ -16,10 +20,6 @@ from plait.backend.codegen.analysis import (
     steady_parts,
     varying,
 )
-from plait.backend.codegen.elements import register_scalar
-from plait.backend.codegen.llvm import bits_of
-from plait.backend.costs import LINE_BYTES, CpuCostModel
-from plait.backend.cpu.interleaving import MOST_FIELDS, MOST_SHUFFLED_FIELDS
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import (
     Apply,

@@ -1,4 +1,4 @@
-"""Between records in memory, such as pixels or short rows, and a vector for each of their fields.
+"""Converts between records in memory, such as pixels, and a vector for each of their fields.
 
 Records of a few fields are read as whole vectors and shuffled apart. Longer ones are read one by
 one and transposed. No byte past the last field that is asked for is ever touched.
@@ -10,15 +10,16 @@ from collections.abc import Iterable, Sequence
 
 from plait.backend.codegen.llvm import Val, bits_of
 
+# Each field is picked from that many vectors, so shuffles grow as its square.
 MOST_SHUFFLED_FIELDS = 4
-MOST_FIELDS = 16
-_LARGEST_UNROLLED_SQUARE = 8
+MOST_FIELDS = 16  # Of a record that is transposed: the side of the largest square of floats.
+_LARGEST_UNROLLED_SQUARE = 8  # In lanes. The shuffles of a larger one take long to compile.
 
 
 def read_fields(
     pointer: Val, scalar: str, lanes: int, step: int, fields: Sequence[int], mask: Val | None
 ) -> list[Val]:
-    """Lane n of each result is its field of the record at `n * step`. `fields` ascend from 0."""
+    """A vector for each of the `fields`, which ascend from 0. Lane n's record is at `n * step`."""
     span = fields[-1] + 1
     if step == 1:
         return [pointer.code.load(pointer, scalar, lanes, mask)]
@@ -99,6 +100,7 @@ def _spread(mask: Val | None, step: int, span: int) -> Val | None:
 
 
 def _read_transposed(pointer: Val, scalar: str, lanes: int, step: int, span: int) -> list[Val]:
+    """A vector for each field of long records, which are loaded one by one and transposed."""
     code, size = pointer.code, _power_of_two_from(max(2, span))
 
     def record(lane: int) -> Val:
@@ -112,7 +114,10 @@ def _read_transposed(pointer: Val, scalar: str, lanes: int, step: int, span: int
 
 
 def _write_transposed(pointer: Val, values: Sequence[Val]) -> None:
-    """Each store but the last record's may run on into the next record, which then covers that."""
+    """Write long records, by transposing squares of their fields.
+
+    Each store but the last record's may run on into the next record, which then covers that.
+    """
     code, lanes, step = pointer.code, values[0].lanes, len(values)
     squares = {}
     for first in range(0, step, lanes):

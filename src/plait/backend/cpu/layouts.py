@@ -1,4 +1,4 @@
-"""Fits a plan to a CPU's caches: stencils are joined, and much-read inputs are first rearranged."""
+"""Rearranges the inputs that a kernel reads many times. What a loop reads is copied before it."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import TypeGuard
 
-from plait.backend.codegen.analysis import slope, varying
 from plait.backend.costs import CpuCostModel
 from plait.backend.cpu.schedule import schedule_nest
 from plait.backend.cpu.sides import Sides, is_consecutive, sides_of
-from plait.backend.cpu.stencils import join_stencils
 from plait.backend.cpu.streams import LONG_STRIDE_BYTES
 from plait.backend.cpu.tiling import FEWEST_PACKED_ROWS, tile_of
+from plait.backend.kernel.analysis import slope, varying
 from plait.backend.kernel.loops import as_stores, simplify_loops, trips, with_nodes_replaced
 from plait.backend.kernel.nodes import (
     TRUE,
@@ -38,25 +37,62 @@ _LEAST_REUSE = 16  # Reads of each element. With fewer, no copy is even tried.
 _LEAST_GAIN, _LEAST_SAVED_KERNELS = 1.5, 8
 
 
-def fit_to_caches(plan: Plan, costs: CpuCostModel, is_repeated: bool = False) -> Plan:
+def choose_layouts(plan: Plan, costs: CpuCostModel) -> Plan:
+    """Copy each much-read input into the order in which its kernel reads it best.
+
+    Here the centres can fill the lanes once they are transposed, so no lanes need be folded.
+
+    >>> from plait.report.examples import show_pass
+    >>> def distances(points, centres):
+    ...     return abs(points[:, None] - centres).max(axis=2)
+    >>> show_pass("choose-layouts", distances, (900, 35), (64, 35))
+    before:
+      plan(v0: f32[900, 35], v1: f32[64, 35]):
+          v2: f32[900, 64] = launch:  # it is a result, or a step outside kernels reads it
+              for i in range(900):
+                  for j in range(64):
+                      r0 = -inf
+                      for k in range(35):
+                          r0 = maximum(r0, abs(v0[35 * i + k] - v1[35 * j + k]))
+                      v2[64 * i + j] = r0
+          return v2
+    after:
+      plan(v0: f32[900, 35], v1: f32[64, 35]):
+          v2: f32[35, 64] = copy:  # a kernel reads it many times in this order
+              for i in range(35):
+                  for j in range(64):
+                      v2[64 * i + j] = v1[35 * j + i]
+          v3: f32[900, 64] = launch:  # it is a result, or a step outside kernels reads it
+              for i in range(900):
+                  for j in range(64):
+                      r0 = -inf
+                      for k in range(35):
+                          r0 = maximum(r0, abs(v0[35 * i + k] - v2[64 * k + j]))
+                      v3[64 * i + j] = r0
+          return v3
+    """
+    return _with_layouts(plan, costs, is_repeated=False)
+
+
+def _with_layouts(plan: Plan, costs: CpuCostModel, is_repeated: bool) -> Plan:
     fixed = plan.captures if is_repeated else ()
     steps: list[PlanStep] = []
     for step in plan.steps:
         if isinstance(step, Control):
-            steps += _fitted_control(step, costs)
+            steps += _with_copies_hoisted(step, costs)
         elif isinstance(step, Launch):
             steps += _with_copies(step, costs, fixed)
         else:
             steps.append(step)
-    return replace(plan, steps=tuple(join_stencils(steps, plan.region.results, costs)))
+    return replace(plan, steps=tuple(steps))
 
 
-def _fitted_control(control: Control, costs: CpuCostModel) -> list[PlanStep]:
-    """What a loop would copy on every trip is copied once, before it."""
+def _with_copies_hoisted(control: Control, costs: CpuCostModel) -> list[PlanStep]:
+    """The step, after the copies that it would otherwise make on every trip of its loop."""
     is_loop = control.op.kind is hlo.WHILE
     before: list[Launch] = []
     plans = []
-    for plan in [fit_to_caches(plan, costs, is_loop) for plan in control.plans]:
+    for plan in [_with_layouts(plan, costs, is_loop) for plan in control.plans]:
         launches = [step for step in plan.steps if is_loop and isinstance(step, LayoutCopy)]
         copies = [x for x in launches if {*reads(x)} <= {*plan.captures}]
         steps = tuple([step for step in plan.steps if step not in copies])
@@ -78,7 +114,10 @@ def _with_copies(launch: Launch, costs: CpuCostModel, fixed: Collection[Value]) 
 
 
 def _left_in_rows(launch: Launch, sides: Sides) -> list[Launch]:
-    """The inner loop steps along the sum. If each step is a new cache line, it waits for each."""
+    """A copy of a product's left factor in the order of its sum, and the product; or nothing.
+
+    The inner loop steps along the sum. If each step is a new cache line, it waits for each.
+    """
     kernel, left = launch.kernel, sides.left
     if not isinstance(left, Load) or left.address.lookups:
         return []
@@ -97,7 +136,10 @@ def _left_in_rows(launch: Launch, sides: Sides) -> list[Launch]:
 def _right_in_panels(
     launch: Launch, sides: Sides, costs: CpuCostModel, fixed: Collection[Value]
 ) -> list[Launch]:
-    """The weights of a product in a loop are packed once, as its kernel would on every trip."""
+    """A copy of a product's weights in panels, and the product; or nothing.
+
+    It is made for a product in a loop, whose kernel would otherwise pack them on every trip.
+    """
     kernel, right = launch.kernel, sides.right
     if not _is_plain(right) or len(sides.columns) != 1 or trips(sides.rows) < FEWEST_PACKED_ROWS:
         return []
@@ -118,7 +160,7 @@ def _right_in_panels(
 
 
 def _transposed_for_lanes(launch: Launch, costs: CpuCostModel) -> list[Launch]:
-    """An input that is read many times, across its rows, is transposed if that is quicker."""
+    """A transposed copy of a much-read input, and its reader; or nothing if that is no quicker."""
     best: list[Launch] = []
     least = 0.0
     for load, loops in _reused_across_rows(launch):
@@ -132,6 +174,7 @@ def _transposed_for_lanes(launch: Launch, costs: CpuCostModel) -> list[Launch]:
 
 
 def _reused_across_rows(launch: Launch) -> Iterator[tuple[Load, Loops]]:
+    """The loads that reductions repeat but cannot vectorise, each with a better order of loops."""
     kernel = launch.kernel
     for reduce in [node for node in kernel.nodes() if isinstance(node, Reduce)]:
         if not kernel.loops or kernel.loops[-1] in reduce.loops:

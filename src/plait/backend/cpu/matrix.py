@@ -1,9 +1,9 @@
-"""The matrix kernel.
+"""Writes the matrix kernel: a product, with the elementwise epilogue that uses it.
 
 A task multiplies a block of rows with a panel of columns. The panel is packed once, and stays in
 the cache while the rows stream past it, a tile at a time. The epilogue runs on each tile of sums
-before they leave the cache. At the edges, a tile or a panel moves back to overlap its neighbour,
-so the inner loop never needs a mask.
+before they leave the cache. At the edges, a tile or a panel moves back to overlap its neighbour, so
+the inner loop never needs a mask.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from plait.backend.codegen.analysis import slope
 from plait.backend.codegen.elements import register_scalar
 from plait.backend.codegen.folding import State
 from plait.backend.codegen.llvm import Val
@@ -27,6 +26,7 @@ from plait.backend.cpu.transposing import square_size, transpose_strip
 from plait.backend.cpu.unit import Bounds, Chunks, KernelCode, KernelText
 from plait.backend.cpu.values import evaluate, hoist
 from plait.backend.cpu.vectors import Segment, Width, store_width, vector_loop
+from plait.backend.kernel.analysis import slope
 from plait.backend.kernel.loops import merge_last_loops, trips
 from plait.backend.kernel.nodes import Load, Loops, Node, Reduced, walk
 from plait.index import Var
@@ -34,7 +34,8 @@ from plait.index import Var
 # One step of the sum: given the scope, the panel's row and the state, it gives the next state.
 SumStep = Callable[[Scope, Val, State], State]
 
-_LONGEST_UNROLLED = 7  # Of the loops that pack a panel.
+# Trips of a loop that packs a panel: the side of a convolution's largest usual window.
+_LONGEST_UNROLLED = 7
 _BYTES_AHEAD = 4096  # How much of a panel is fetched before its reader comes to it.
 
 
@@ -82,6 +83,7 @@ class _MatrixEmitter:
         return code.done(code.each_task(counts, task), work * price)
 
     def _task(self, scope: Scope, rows: Bounds, columns: Bounds) -> None:
+        """Compute a block of the result, a panel of the sum at a time."""
         t, code = self.tiling, self.code
 
         def each_tile(action: Callable[[_Tile], None]) -> None:
@@ -115,6 +117,7 @@ class _MatrixEmitter:
             each_tile(lambda tile: self._epilogue(scope, tile))
 
     def _moved_back(self, start: Val, size: int, extent: int) -> Val:
+        """Where a tile starts, so that it ends inside the loop."""
         if extent % size == 0:
             return start
         return self.code.intrinsic("smin", start, self.code.size(max(0, extent - size)))
@@ -133,6 +136,7 @@ class _MatrixEmitter:
     def _each_block(
         self, scope: Scope, outer: Loops, body: Callable[[Scope, Bounds], None]
     ) -> None:
+        """Call `body` for each part of the sum that fits in a panel."""
         t, code = self.tiling, self.code
         extent = t.product.loops[t.cut].extent
 
@@ -174,6 +178,7 @@ class _MatrixEmitter:
     # The panel
 
     def _pack(self, scope: Scope, part: Bounds, left: Val) -> None:
+        """Copy the columns of the right factor from `left` on into the panel."""
         t, code = self.tiling, self.code
         loops, count = t.product.loops[t.cut :], min(t.width, t.column.extent)
         is_plain = is_consecutive(t.right, t.column)
@@ -288,6 +293,7 @@ class _MatrixEmitter:
             self.code.loop(top, top + t.height, 1, row)
 
     def _epilogue(self, scope: Scope, tile: _Tile) -> None:
+        """Run the kernel's stores on the part of a tile that no neighbour has."""
         t, code = self.tiling, self.code
         self._fetch_tile(scope, tile.top + t.height, tile.left)
         # Where the sum of row 0 and column 0 would be, if the tile reached so far.

@@ -92,6 +92,7 @@ def write(
     element: ElementType,
     guard: Val | None,
 ) -> None:
+    """Store each lane of the value where the guard holds, by the cheapest instructions."""
     code, step = scope.code, scope.slope(address)
     lanes, mask = (1, None) if step == 0 else (scope.lanes, scope.mask)
     stored = to_memory(value, element).splat(lanes)
@@ -124,6 +125,7 @@ def write_record(
 
 
 def read_row(scope: Scope, row: SavedRow, element: ElementType) -> Val:
+    """The scope's lanes of a saved row."""
     scalar = memory_scalar(element)
     lanes, mask = (scope.lanes, scope.mask) if row.variable is scope.vector else (1, None)
     pointer = scope.code.offset(row.pointer, scope.counters[row.variable], scalar)
@@ -131,6 +133,7 @@ def read_row(scope: Scope, row: SavedRow, element: ElementType) -> Val:
 
 
 def write_row(scope: Scope, row: SavedRow, value: Val, element: ElementType) -> None:
+    """Save the scope's lanes of a row."""
     stored = to_memory(value, element).splat(scope.lanes)
     pointer = scope.code.offset(row.pointer, scope.counters[row.variable], stored.scalar)
     scope.code.store(stored, pointer, None if row.is_padded else scope.mask)

@@ -1,4 +1,4 @@
-"""The loops of an ordinary kernel, and how its outer ones are cut into tasks."""
+"""Writes the loops of an ordinary kernel, and cuts its outer ones into tasks."""
 
 from __future__ import annotations
 
@@ -15,16 +15,19 @@ from plait.backend.cpu.unit import MOST_TASK_CYCLES, Bounds, Chunks, KernelCode,
 from plait.backend.cpu.values import hoist
 from plait.backend.cpu.vectors import Segment, store_width, vector_loop
 from plait.backend.kernel.loops import trips
-from plait.backend.kernel.nodes import Effect, Loops, Reduce, Store
+from plait.backend.kernel.nodes import Loops, Reduce, Store
 from plait.index import ceil_div
 
+# For a few dozen threads to finish together. More would only shorten inner loops.
 _ENOUGH_TASKS = 256
 _MANY_BLOCKS = 12  # From here on, a longer last task hardly unbalances the threads.
 _LEAST_HOT_CYCLES = 400.0  # A kernel that takes less is compiled to be short, not to be quick.
+# Of shared work, for each step of a reduction that every task would repeat.
 _LEAST_CYCLES_PER_REPEAT = 16
 
 
 def emit_nest(schedule: NestSchedule, target: Target, is_in_place: bool) -> KernelText:
+    """The function that runs a range of the nest's tasks."""
     kernel = schedule.kernel
     is_hot = schedule.cycles > _LEAST_HOT_CYCLES
     code = KernelCode(target, kernel.nodes(), is_in_place=is_in_place, is_hot=is_hot)
@@ -54,7 +57,10 @@ def _shared_loops(schedule: NestSchedule) -> Loops:
 
 
 def _emit_tasks(scope: Scope, schedule: NestSchedule, shared: Loops) -> int:
-    """A task is a trip of the last shared loop, or a block of trips if it fills the lanes."""
+    """Write the loop over tasks, and give their number.
+
+    A task is a trip of the last shared loop, or a block of trips if it fills the lanes.
+    """
     code, (*outer, last) = scope.code, shared
     block = MOST_LANES if last is schedule.vector else 1
     # To end without a mask, the last block must fill a whole trip, or at least one register.
@@ -80,12 +86,15 @@ def _emit_tasks(scope: Scope, schedule: NestSchedule, shared: Loops) -> int:
 def emit_loops(
     scope: Scope, schedule: NestSchedule, bounds: Bounds | None = None, shortest: int = 0
 ) -> None:
-    """The loops that `scope` is not inside yet. `bounds` cuts the first to `shortest` or more."""
+    """Write the loops that `scope` is not inside yet.
+
+    `bounds` cuts the first of them to a range of `shortest` trips or more.
+    """
     code, vector = scope.code, schedule.vector
 
     def level(scope: Scope, loops: Loops, stores: Sequence[Store], bounds: Bounds | None) -> None:
         """Emit the stores that need none of `loops`, and then the first loop around the others."""
-        inner = [store for store in stores if loops and _is_inside(store, loops)]
+        inner = [store for store in stores if store.is_inside(loops)]
         if inner:
             hoist(scope, stores, loops[0])
         emit_stores(scope, [store for store in stores if store not in inner])
@@ -107,8 +116,3 @@ def emit_loops(
             code.loop(start, stop, 1, lambda counter: body(scope.inside(variable, counter)))
 
     level(scope, schedule.kernel.loops[len(scope.known) :], schedule.kernel.stores, bounds)
-
-
-def _is_inside(store: Store, loops: Loops) -> bool:
-    """A store that accumulates runs on every trip, even on those that it cannot tell apart."""
-    return store.effect is Effect.COMBINE or not store.variables.isdisjoint(loops)

@@ -1,4 +1,12 @@
-"""How far each stage of a kernel must run ahead of the last, and how many rows it must keep."""
+"""Sizes a stencil's ring buffers: how far each stage runs ahead, and how many rows it keeps.
+
+A stage's rows are needed only until the last nest has passed them, so a few slots serve them all:
+
+    for i in range(n):                      for i in range(-1, n - 1):
+        y[i] = f(x[i])             =>           ring[(i + 1) % 2] = f(x[i + 1])
+    for i in range(n - 1):                      if i >= 0:
+        z[i] = y[i] - y[i + 1]                      z[i] = ring[i % 2] - ring[(i + 1) % 2]
+"""
 
 from __future__ import annotations
 
@@ -12,25 +20,28 @@ from plait.index import Index
 
 
 class Reach(NamedTuple):
-    """Row r of the last stage depends on rows `r + before` to `r + after` of this one."""
+    """The rows of a stage that row r of the last nest needs: `r + before` to `r + after`."""
 
     before: int
     after: int
 
 
 class RingShape(NamedTuple):
+    """The memory of one ring: the latest `rows` rows, of `row_size` elements each."""
+
     rows: int
     row_size: int
     itemsize: int
 
     def stride(self) -> int:
-        """Each row starts a cache line."""
+        """The elements from one row to the next, so that each starts a cache line."""
         return self.row_size + -self.row_size % (LINE_BYTES // self.itemsize)
 
     def nbytes(self) -> int:
         return self.rows * self.stride() * self.itemsize
 
     def place(self, address: Index) -> Index:
+        """Where in the ring an element of the whole array lies."""
         return address // self.row_size % self.rows * self.stride() + address % self.row_size
 
 
@@ -45,7 +56,7 @@ class Rings(NamedTuple):
 
 
 def plan_rings(kernel: Kernel) -> Rings | None:
-    """None if a stage's trips do not write its results row by row."""
+    """The reach of each stage and the shape of each ring; None unless they work row by row."""
     readers, rings = [(kernel, Reach(0, 0))], {}
     for stage in reversed(kernel.stages):
         sizes = {store.buffers[0]: store.address.weight(stage.loops[0]) for store in stage.stores}
@@ -76,7 +87,7 @@ def _row_offset(address: Index, stage: Kernel, row_size: int) -> Index:
 
 
 def in_rings(stage: Kernel, rings: Mapping[BufferId, RingShape]) -> Kernel:
-    """Any address in a ring is safe to read, so loads need no guard."""
+    """The nest with its addresses in rings wrapped round, after which they need no guard."""
 
     def moved(node: Node) -> Node:
         if isinstance(node, Load) and node.buffer in rings:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from plait.backend.codegen.analysis import Neighbours, slope, varying
 from plait.backend.costs import CpuCostModel, weight
 from plait.backend.cpu.estimates import MOST_LANES, load_cost, nest_cost, vectorised
 from plait.backend.cpu.interleaving import MOST_FIELDS, MOST_SHUFFLED_FIELDS
 from plait.backend.cpu.unit import MOST_TASK_CYCLES
+from plait.backend.kernel.analysis import Neighbours, slope, varying
 from plait.backend.kernel.loops import (
     reshaped_nests,
     several_at_once,
@@ -43,6 +43,8 @@ _LONGEST_KEPT_ROW = 8192  # In elements. So many floats fill a first cache of 32
 
 
 class NestSchedule(NamedTuple):
+    """A loop nest in its final form, and the loop that fills its lanes."""
+
     kernel: Kernel
     vector: Var | None  # With none, reductions may still fill the lanes with their own loops.
     cycles: float
@@ -50,9 +52,21 @@ class NestSchedule(NamedTuple):
         None  # If tiles are transposed, the loop that their loads follow.
     )
 
+    def summary(self, name: Callable[..., str]) -> str:
+        lanes = (
+            f"{name(self.vector)} fills the lanes" if self.vector else "only reductions have lanes"
+        )
+        tiles = (
+            f", from tiles read along {name(self.transposed_along)}"
+            if self.transposed_along
+            else ""
+        )
+        return f"{lanes}{tiles}; about {self.cycles:,.0f} cycles"
+
 
 @functools.lru_cache(16)  # Choosing an input's layout asks first.
 def schedule_nest(kernel: Kernel, costs: CpuCostModel) -> NestSchedule:
+    """The cheapest form of a nest that is no product and no stencil."""
     best = _with_best_vector(kernel, costs)
     for other in _alternatives(kernel, costs) if best.cycles > _LEAST_TUNED_CYCLES else ():
         if other.cycles * _LEAST_GAIN < best.cycles:
@@ -61,7 +75,10 @@ def schedule_nest(kernel: Kernel, costs: CpuCostModel) -> NestSchedule:
 
 
 def _with_rows_side_by_side(schedule: NestSchedule) -> NestSchedule:
-    """Each step of a short row's reduction, or of a running total, waits for the one before."""
+    """The schedule with several rows to a trip, if that fills their waits.
+
+    Each step of a short row's reduction, or of a running total, waits for the one before.
+    """
     kernel, nodes = schedule.kernel, schedule.kernel.nodes()
     reduces = [x for x in nodes if isinstance(x, Reduce) and schedule.vector not in x.variables]
     rows = [v for v in kernel.loops if reduces and all(v in x.variables for x in reduces)]
@@ -80,6 +97,7 @@ def _with_rows_side_by_side(schedule: NestSchedule) -> NestSchedule:
 
 
 def _alternatives(kernel: Kernel, costs: CpuCostModel) -> Iterator[NestSchedule]:
+    """Other forms to price: with reductions or last loops written out, or with transposed tiles."""
     flat = unroll_reductions(kernel, _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES)
     if flat != kernel:
         flat = simplify_loops(flat)
@@ -116,6 +134,7 @@ def _weight(node: Node) -> float:
 
 
 def _transposings(kernel: Kernel, costs: CpuCostModel) -> Iterator[NestSchedule]:
+    """A schedule for each loop along which tiles could be read, and then transposed."""
     *rows, column = kernel.loops
     if any(store.variables != frozenset(kernel.loops) for store in kernel.stores):
         return
@@ -144,6 +163,7 @@ def transposed_loads(kernel: Kernel, column: Var, row: Var) -> list[Load]:
 
 
 def _with_best_vector(kernel: Kernel, costs: CpuCostModel) -> NestSchedule:
+    """The nest as it is, with the cheapest of its last three loops, or none, in the lanes."""
     choices = [*[v for v in reversed(kernel.loops) if _may_fill_lanes(kernel, v)][:3], None]
     options = [
         NestSchedule(
@@ -166,7 +186,10 @@ def _with_best_vector(kernel: Kernel, costs: CpuCostModel) -> NestSchedule:
 
 
 def _may_fill_lanes(kernel: Kernel, variable: Var) -> bool:
-    """An ordered loop may, if it is the last and no two of its trips write to one place."""
+    """Whether a loop may be the vector loop.
+
+    An ordered loop may, if it is the last and no two of its trips write to one place.
+    """
     if variable not in kernel.ordered:
         return True
     is_last = variable is kernel.loops[-1]

@@ -10,9 +10,9 @@ import copy
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from plait.backend.codegen.analysis import Steady, quotient_of, slope
 from plait.backend.codegen.llvm import Val
 from plait.backend.cpu.unit import KernelCode
+from plait.backend.kernel.analysis import Steady, quotient_of, slope
 from plait.backend.kernel.nodes import Node
 from plait.index import Atom, Div, Index, Lookup, Mod, Var
 from plait.ir import Kind
@@ -29,6 +29,8 @@ class SavedRow(NamedTuple):
 
 
 class Scope:
+    """The counters of the loops around one place, and the values that are in registers there."""
+
     def __init__(self, code: KernelCode, keep: frozenset[Node] = frozenset()) -> None:
         self.code = code
         self.keep = keep  # The nodes to save, when a reduction's loop first computes them.
@@ -111,7 +113,10 @@ class Scope:
         return sum(parts[1:], parts[0])
 
     def _term(self, atom: Atom, weight: int) -> Val:
-        """A long stride is an argument too, unless it undoes a division or moves the lanes."""
+        """An atom times its weight.
+
+        A long stride is an argument too, unless it undoes a division or moves the lanes.
+        """
         if isinstance(atom, Var) and atom is not self.vector and weight != 1:
             return self._scalar_atom(atom) * self.code.size(weight)
         return _scaled(self._scalar_atom(atom), weight)
@@ -172,7 +177,10 @@ def _scaled(value: Val, weight: int) -> Val:
 
 
 def _divided(atom: Div | Mod, argument: Val) -> Val:
-    """Unsigned division is quicker and rounds down, so a negative argument is first shifted up."""
+    """The quotient or the remainder, rounded down.
+
+    Unsigned division is quicker and rounds down, so a negative argument is first shifted up.
+    """
     shift = max(0, -(atom.argument.low // atom.divisor))
     if atom.divisor * (shift + 1) >= _NARROW_INDEX:
         argument = argument.resize(64, signed=True)

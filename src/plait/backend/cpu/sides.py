@@ -9,8 +9,8 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple
 
-from plait.backend.codegen.analysis import slope, varying
 from plait.backend.costs import CpuCostModel
+from plait.backend.kernel.analysis import slope, varying
 from plait.backend.kernel.loops import merge_last_loops, trips
 from plait.backend.kernel.nodes import TRUE, Kernel, Load, Loops, Node, Reduce
 from plait.index import Var, ceil_div
@@ -25,6 +25,8 @@ _SEGMENT_COPIES = 3  # Columns from several loops are packed in segments, at so 
 
 
 class Sides(NamedTuple):
+    """A kernel's loops as the rows and the columns of a product. Its other loops are batches."""
+
     product: Reduce
     rows: Loops
     columns: Loops
@@ -60,6 +62,7 @@ def sides_of(kernel: Kernel, costs: CpuCostModel) -> Sides | None:
 
 
 def is_consecutive(factor: Node, variable: Var) -> bool:
+    """Whether plain vector loads can read the factor along the loop."""
     loads = [node for node in varying([factor], variable) if isinstance(node, Load)]
     return bool(loads) and all(x.guard is TRUE and slope(x.address, variable) == 1 for x in loads)
 

@@ -9,14 +9,15 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from plait.backend.codegen.llvm import Val
 from plait.backend.codegen.target import Target
 from plait.backend.costs import CpuCostModel
 from plait.backend.cpu.nest import emit_loops
-from plait.backend.cpu.rings import RingShape, in_rings, plan_rings
-from plait.backend.cpu.schedule import schedule_nest, worth_keeping
+from plait.backend.cpu.rings import Rings, RingShape, in_rings, plan_rings
+from plait.backend.cpu.schedule import NestSchedule, schedule_nest, worth_keeping
 from plait.backend.cpu.scope import Scope
 from plait.backend.cpu.unit import Chunks, KernelCode, KernelText
 from plait.backend.kernel.loops import simplify_loops, trips, with_nodes_replaced
@@ -30,21 +31,57 @@ from plait.backend.kernel.nodes import (
     RingBuffer,
     Store,
 )
-from plait.backend.kernel.plan import Alias, Launch, PlanStep, reads
+from plait.backend.kernel.plan import Alias, Launch, Plan, PlanStep, map_steps, reads
 from plait.index import ceil_div
 from plait.ir import Value
 
-_MOST_JOINED = 12
+_MOST_JOINED = 12  # Steps. The search for a run to join takes the square of this.
 _MOST_RING_BYTES = 768 << 10  # They live on the stack.
-_SHORTEST_ROW = 64
+_SHORTEST_ROW = 64  # In elements. Starting a shorter one costs more than its traffic saves.
 _LEAST_ROWS_PER_EXTRA = 12  # Of a task's own rows, for each that it repeats of its neighbour's.
-_MOST_TASKS_PER_THREAD = 8
+_MOST_TASKS_PER_THREAD = 8  # Enough to even out the threads, since each task repeats some rows.
 
 
-def join_stencils(
+def join_stencils(plan: Plan, costs: CpuCostModel) -> Plan:
+    """Join launches that each read a few rows of the one before, so that those stay in the cache.
+
+    >>> from plait.report.examples import show_pass
+    >>> def two_steps(x):
+    ...     y = (x[:-1] / x[1:]) ** 1.5
+    ...     return y[:-1] - y[1:]
+    >>> show_pass("join-stencils", two_steps, (1002, 1000))
+    before:
+      plan(v0: f32[1002, 1000]):
+          v1: f32[1001, 1000] = launch:  # computing it at each use would cost more
+              for i in range(1001):
+                  for j in range(1000):
+                      v1[1000 * i + j] = power(v0[1000 * i + j] / v0[1000 * i + j + 1000], 1.5)
+          v2: f32[1000, 1000] = launch:  # it is a result, or a step outside kernels reads it
+              for i in range(1000):
+                  for j in range(1000):
+                      v2[1000 * i + j] = v1[1000 * i + j] - v1[1000 * i + j + 1000]
+          return v2
+    after:
+      plan(v0: f32[1002, 1000]):
+          v1: f32[1000, 1000] = launch:  # it is a result, or a step outside kernels reads it
+              stage:
+                  for i in range(1001):  # in order
+                      for j in range(1000):
+                          ring0[1000 * i + j] = power(v0[1000 * i + j] / v0[1000 * i + j + 1000],
+                              1.5)
+              stage:
+                  for i in range(1000):  # in order
+                      for j in range(1000):
+                          v1[1000 * i + j] = ring0[1000 * i + j] - ring0[1000 * i + j + 1000]
+          return v1
+    """
+    return map_steps(plan, lambda steps, results: _joined_steps(steps, results, costs))
+
+
+def _joined_steps(
     steps: Sequence[PlanStep], results: Sequence[Value], costs: CpuCostModel
 ) -> Iterator[PlanStep]:
-    """From each step on, the longest run that pays is joined."""
+    """The steps, with the longest run that pays joined from each one on."""
     readers = Counter([*results, *(value for step in steps for value in reads(step))])
     may_join = [isinstance(x, Alias) or (isinstance(x, Launch) and _is_by_rows(x)) for x in steps]
     start = 0
@@ -57,6 +94,7 @@ def join_stencils(
 
 
 def _is_by_rows(launch: Launch) -> bool:
+    """Whether each trip of its first loop computes and writes one row."""
     kernel = launch.kernel
     if trips(kernel.loops[1:]) < _SHORTEST_ROW or kernel.loops[0].extent < _LEAST_ROWS_PER_EXTRA:
         return False
@@ -129,21 +167,40 @@ def _fits(kernel: Kernel, costs: CpuCostModel) -> bool:
     return nbytes <= room and kernel.loops[0].extent >= _LEAST_ROWS_PER_EXTRA * planned.overlap
 
 
-def emit_stencil(kernel: Kernel, target: Target, threads: int, is_in_place: bool) -> KernelText:
+class StencilSchedule(NamedTuple):
+    """The schedule of each stage, whose loads and stores are now in rings, and of the last nest."""
+
+    nests: tuple[NestSchedule, ...]
+    rings: Rings
+    tasks: Chunks  # Of the last nest's rows.
+
+    @property
+    def kernel(self) -> Kernel:
+        *stages, last = [nest.kernel for nest in self.nests]
+        return last._replace(stages=tuple(stages))
+
+    def summary(self, name: Callable[..., str]) -> str:
+        ahead = ", ".join(str(reach.after) for reach in self.rings.reaches)
+        return f"the stages advance together, {ahead} rows ahead; {self.tasks.size} rows to a task"
+
+
+def schedule_stencil(kernel: Kernel, costs: CpuCostModel, threads: int) -> StencilSchedule:
+    """Put the stages in rings, schedule each nest, and cut the rows into tasks."""
     planned, extent = plan_rings(kernel), kernel.loops[0].extent
     assert planned is not None
-    schedules = [
-        schedule_nest(in_rings(step, planned.rings), target.costs)
-        for step in (*kernel.stages, kernel)
-    ]
-    nodes = [node for schedule in schedules for node in schedule.kernel.nodes()]
-    code = KernelCode(target, nodes, is_in_place=is_in_place)
-    for number, ring in planned.rings.items():
-        code.place(number, code.stack(ring.nbytes()))
-
+    nests = [schedule_nest(in_rings(x, planned.rings), costs) for x in (*kernel.stages, kernel)]
     least_rows = max(1, _LEAST_ROWS_PER_EXTRA * planned.overlap)
     rounds = min(_MOST_TASKS_PER_THREAD, extent // (threads * least_rows))
-    cut = Chunks(extent, ceil_div(extent, threads * max(1, rounds)))
+    tasks = Chunks(extent, ceil_div(extent, threads * max(1, rounds)))
+    return StencilSchedule(tuple(nests), planned, tasks)
+
+
+def emit_stencil(stencil: StencilSchedule, target: Target, is_in_place: bool) -> KernelText:
+    """The function that advances all the nests together, over a range of rows."""
+    schedules, planned, cut = stencil
+    code = KernelCode(target, stencil.kernel.nodes(), is_in_place=is_in_place)
+    for number, ring in planned.rings.items():
+        code.place(number, code.stack(ring.nbytes()))
     start, stop = cut.bounds(code, code.first_task, code.end_task - code.first_task)
 
     def advance(last_row: Val) -> None:

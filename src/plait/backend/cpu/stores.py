@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from plait.backend.codegen.analysis import needed_before
 from plait.backend.codegen.elements.intrinsics import any_lane
 from plait.backend.codegen.folding import State, combine
 from plait.backend.codegen.llvm import Val, suffix
@@ -13,10 +12,12 @@ from plait.backend.cpu import memory
 from plait.backend.cpu.interleaving import MOST_SHUFFLED_FIELDS
 from plait.backend.cpu.scope import Scope
 from plait.backend.cpu.values import Fold, evaluate, guard_of
+from plait.backend.kernel.analysis import needed_before
 from plait.backend.kernel.nodes import TRUE, Effect, Loops, Store
 
 
 def emit_stores(scope: Scope, stores: Sequence[Store]) -> None:
+    """Compute the stores' values, and then write them, neighbours together."""
     # Everything is computed before anything is written, so an output may reuse an input's memory.
     evaluate(scope, [x for s in stores if s.effect is not Effect.SCAN for x in s.children])
     neighbours: dict[object, list[Store]] = defaultdict(list)
@@ -52,7 +53,7 @@ def _are_interleaved(scope: Scope, group: Sequence[Store]) -> bool:
 
 
 def _emit_scans(scope: Scope, stores: Sequence[Store]) -> None:
-    """Running totals that share their loops."""
+    """Write running totals that share their loops."""
 
     def write_totals(inner: Scope, totals: State) -> None:
         remaining = iter(totals)
@@ -65,7 +66,10 @@ def _emit_scans(scope: Scope, stores: Sequence[Store]) -> None:
 
 
 def _emit_raise(scope: Scope, store: Store) -> None:
-    """The guard seldom holds in any lane, so only its test needs to be quick."""
+    """Raise a maximum in memory, atomically, where the guard holds.
+
+    The guard seldom holds in any lane, so only its test needs to be quick.
+    """
     code, value, guard = scope.code, scope.values[store.values[0]], scope.values[store.guard]
     if scope.mask is not None and scope.vector in store.variables:
         guard &= scope.mask

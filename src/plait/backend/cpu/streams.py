@@ -8,24 +8,26 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from plait.backend.codegen.analysis import slope, varying
 from plait.backend.costs import LINE_BYTES, CpuCostModel
 from plait.backend.cpu.memory import pointer_to
 from plait.backend.cpu.scope import Scope
+from plait.backend.kernel.analysis import slope, varying
 from plait.backend.kernel.nodes import TRUE, BufferId, Effect, Kernel, Load, Node, RingBuffer, Store
 from plait.index import Index, Var
 
 LONG_STRIDE_BYTES = 512  # From here on, the processor cannot guess the next address.
 ALONG_ROWS = 2048  # How many bytes ahead to fetch, when a loop runs along memory,
 DOWN_COLUMNS = 512  # and when it comes back to this row only after many others.
-_MOST_STREAMS = 8
+_MOST_STREAMS = 8  # That a kernel prefetches. A core has only a dozen or so misses in flight.
 _LEAST_UNCACHED_SHARE = 1.5  # Of the last cache. A kernel that touches less may be read from there.
 _MOST_CYCLES_PER_VECTOR = 12  # That it moves. A kernel that computes for longer hides the reads.
-_LONGEST_STRIDE = 4
+_LONGEST_STRIDE = 4  # In elements between lanes. With more, a trip would need too many prefetches.
 _FEWEST_LANES = 4  # With fewer, fetching takes as long as the trip itself.
 
 
 class Stream(NamedTuple):
+    """The addresses that one load or store runs through."""
+
     buffer: BufferId
     address: Index
     itemsize: int

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from plait.backend.codegen.analysis import slope, varying
 from plait.backend.costs import CpuCostModel
 from plait.backend.cpu.sides import MOST_BLOCK_ROWS, Sides, is_consecutive, sides_of
 from plait.backend.cpu.unit import MOST_TASK_CYCLES
+from plait.backend.kernel.analysis import slope, varying
 from plait.backend.kernel.loops import TileCounter, as_stores, trips
 from plait.backend.kernel.nodes import (
     Kernel,
@@ -40,7 +40,10 @@ _NO_LOOP = Var(0, 1)
 
 @record
 class Tiling:
-    """`stores` use the sum over `product.loops` of `left(row) * right(column)`."""
+    """A product cut into tiles, panels and tasks.
+
+    `stores` use the sum over `product.loops` of `left(row) * right(column)`.
+    """
 
     stores: tuple[Store, ...]
     product: Reduce
@@ -62,9 +65,18 @@ class Tiling:
         """The most rows in a panel."""
         return self.cut_trips * trips(self.product.loops[self.cut + 1 :])
 
+    @property
+    def kernel(self) -> Kernel:
+        loops = [v for v in (*self.batch, self.row, self.column) if v is not _NO_LOOP]
+        return Kernel(tuple(loops), self.stores)
+
+    def summary(self, name: Callable[..., str]) -> str:
+        tile = f"{self.height} rows by {self.width} columns ({name(self.column)})"
+        return f"tiles of {tile}, from {'packed ' * self.packs}panels {self.depth} deep"
+
 
 def tile_product(kernel: Kernel, costs: CpuCostModel, threads: int) -> Tiling | None:
-    """None if the kernel is better off as an ordinary loop nest."""
+    """The kernel's tiling as a matrix product; None if it is better off as an ordinary nest."""
     sides = sides_of(kernel, costs)
     if sides is None:
         return None
@@ -113,7 +125,10 @@ def tile_product(kernel: Kernel, costs: CpuCostModel, threads: int) -> Tiling | 
 
 
 def _streaming(t: Tiling, costs: CpuCostModel, threads: int) -> Tiling:
-    """With few rows, the time goes to reading `right`, which is quickest a few rows at a time."""
+    """The tiling for a large right factor that is read once: wide blocks of a few rows.
+
+    With few rows, the time goes to reading `right`, which is quickest a few rows at a time.
+    """
     cut, cut_trips = _cut(t.product.loops, _STREAMED_ROWS * (1 if t.height <= 2 else 2))
     rows, panels = ceil_div(t.row.extent, t.height) * t.height, ceil_div(t.column.extent, t.width)
     most_panels = max(1, _MOST_SUMS_BYTES // (rows * t.width * t.product.element.dtype.itemsize))
@@ -190,7 +205,10 @@ def _lie_close(factors: Sequence[Node]) -> bool:
 
 
 def _block_rows(rows: int, height: int, panels: int, threads: int) -> int:
-    """Few blocks, since each packs the panels again, but enough to keep the threads even."""
+    """The rows in a task.
+
+    Few blocks, since each packs the panels again, but enough to keep the threads even.
+    """
     tiles, fewest = ceil_div(rows, height), ceil_div(rows, MOST_BLOCK_ROWS)
 
     def time(blocks: int) -> float:
@@ -201,6 +219,7 @@ def _block_rows(rows: int, height: int, panels: int, threads: int) -> int:
 
 
 def _cut(loops: Loops, most_depth: int) -> tuple[int, int]:
+    """Which loop of the sum to cut, and into blocks of how many trips, for at most that depth."""
     cut = next(n for n in range(len(loops)) if trips(loops[n + 1 :]) <= most_depth)
     blocks = ceil_div(loops[cut].extent, most_depth // trips(loops[cut + 1 :]))
     return cut, ceil_div(loops[cut].extent, blocks)

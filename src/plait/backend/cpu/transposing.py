@@ -19,13 +19,16 @@ from plait.backend.cpu.vectors import Segment, store_width, vector_loop
 from plait.backend.kernel.nodes import Node
 from plait.index import Var
 
+# In elements. So many floats stay in the second cache, and their rows are long enough to stream.
 _TILE_ROWS, _TILE_COLUMNS = 128, 256
-_LARGEST_SQUARE = 16
+_LARGEST_SQUARE = 16  # In lanes: the floats of the widest register.
 _LEAST_SIDE = _LARGEST_SQUARE  # A narrower remainder widens the last tile.
 _TILE_STRIDE = _TILE_COLUMNS + _LEAST_SIDE
+_ROWS_AHEAD = 4  # Of a tile, to prefetch for its other loads and its stores.
 
 
 def square_size(node: Node, target: Target) -> int:
+    """The side of the squares in which the node is transposed."""
     return min(_LARGEST_SQUARE, target.vector_bytes // max(4, node.element.dtype.itemsize))
 
 
@@ -54,6 +57,7 @@ def transpose_strip(
 
 
 def emit_transposing(schedule: NestSchedule, target: Target, is_in_place: bool) -> KernelText:
+    """The function whose tasks each transpose a tile onto the stack, and then compute its rows."""
     kernel, column, row = schedule.kernel, schedule.vector, schedule.transposed_along
     assert column is not None and row is not None
     code = KernelCode(target, kernel.nodes(), is_in_place=is_in_place)
@@ -90,7 +94,7 @@ def emit_transposing(schedule: NestSchedule, target: Target, is_in_place: bool) 
             inner = scope.inside(row, y)
             inner.rows |= {node: SavedRow(column, place(node, y, code.size(0))) for node in tiles}
             hoist(inner, kernel.stores, column)
-            fetch(scope.inside(row, y + 4).across(column, left, _TILE_COLUMNS), streams)
+            fetch(scope.inside(row, y + _ROWS_AHEAD).across(column, left, _TILE_COLUMNS), streams)
             width = store_width(inner, kernel.stores, column, across.shortest)
             segment = Segment(inner, column, left, right, {})
             vector_loop(segment, width, kernel.stores, lambda at: emit_stores(at, kernel.stores))

@@ -10,20 +10,22 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from plait.backend.codegen.analysis import Neighbours
 from plait.backend.codegen.llvm import Code, Val
 from plait.backend.codegen.target import Target
+from plait.backend.kernel.analysis import Neighbours
 from plait.backend.kernel.nodes import BufferId, Load, Node, Store
 from plait.index import ceil_div
 
 Bounds = tuple[Val, Val]
 
 SYMBOL = "kernel"
-ZERO_BYTES = 4096
+ZERO_BYTES = 4096  # A page: more than any one load of records reads.
 MOST_TASK_CYCLES = 10_000_000  # Where there is a choice. Ctrl-C waits for the end of a task.
 
 
 class KernelText(NamedTuple):
+    """A kernel's LLVM IR, with the sizes to call it with."""
+
     text: str
     sizes: tuple[int, ...]
     tasks: int
@@ -54,7 +56,9 @@ class Chunks(NamedTuple):
 
 
 class KernelCode(Code):
-    largest_fixed_size: float = 64
+    """The function of one kernel, as it is being written."""
+
+    largest_fixed_size: float = 64  # Numbers up to this are compiled in, so short loops unroll.
 
     def __init__(
         self,
@@ -128,7 +132,10 @@ class KernelCode(Code):
         return math.prod(counts)
 
     def free_vector_registers(self) -> None:
-        """LLVM would otherwise keep constants in them across a loop that needs every one."""
+        """Make LLVM give up every vector register here.
+
+        LLVM would otherwise keep constants in them across a loop that needs every one.
+        """
         prefix = "v" if "neon" in self.features else "xmm"
         clobbers = ",".join(f"~{{{prefix}{n}}}" for n in range(self.target.costs.registers))
         self.do(f'call void asm sideeffect "", "{clobbers}"()')

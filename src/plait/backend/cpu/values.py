@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from plait.backend.codegen import elements
-from plait.backend.codegen.analysis import invariants, steady_parts, varying
 from plait.backend.codegen.elements import from_memory, memory_scalar, to_memory
 from plait.backend.codegen.folding import Accumulators, State, in_rounds, pure, some_lanes
 from plait.backend.codegen.llvm import Val
@@ -29,6 +28,7 @@ from plait.backend.cpu.vectors import (
     each_segment,
     first_segment,
 )
+from plait.backend.kernel.analysis import invariants, steady_parts, varying
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import (
     TRUE,
@@ -48,7 +48,7 @@ from plait.index import Var, ceil_div
 from plait.ir import ElementType
 from plait.ir.types import I32, I64
 
-_MOST_FOLLOWED_ROWS = 8
+_MOST_FOLLOWED_ROWS = 8  # The processor prefetches so many streams by itself.
 _LEAST_SUM_BYTES = 32  # Of partial sums. That is eight floats, as many as NumPy keeps.
 _MOST_TERMS_PER_TRIP = 4  # How many elements one trip of a vector loop may add to each partial sum.
 # A sum of floats takes this many steps in sequence, and then starts afresh. Along a row, NumPy's
@@ -112,7 +112,10 @@ def _reduce_all(scope: Scope, reduces: Iterable[Reduce]) -> None:
 
 
 def _grouped_alike(reduces: Sequence[Reduce]) -> Iterable[list[Reduce]]:
-    """Sums share a pass only if they group their terms alike. Other reductions join the first."""
+    """The reductions in parts that can each share one pass.
+
+    Sums share a pass only if they group their terms alike. Other reductions join the first.
+    """
     kinds = {x: (x.combiner.grouping, x.element.bits) for x in reduces if x.combiner.rounds}
     first = next(iter(kinds.values()), None)
     parts: dict[object, list[Reduce]] = {}
@@ -156,6 +159,7 @@ class Fold(Accumulators):
         self.saved: dict[Node, SavedRow] = {}
 
     def run(self) -> State:
+        """Write the loops, and give the results."""
         first = self.code.size(0)
         if self.dealt is None:
             initial = [x.splat(self.lanes) for x in self.initial]
@@ -173,7 +177,10 @@ class Fold(Accumulators):
         return self.combined(self.initial, self._narrowed(state, 1))
 
     def _count_partials(self, dealt: Var) -> int:
-        """A sum has one register of them. The processor overlaps its blocks, to hide latency."""
+        """How many partial results the dealt loop keeps.
+
+        A sum has one register of them. The processor overlaps its blocks, to hide latency.
+        """
         if not self.sums:
             return choose_width(self.code, self.inputs, dealt, len(self.inputs)).narrow
         room = max(_LEAST_SUM_BYTES, self.code.target.vector_bytes)
@@ -203,7 +210,10 @@ class Fold(Accumulators):
         return total(0, 1)
 
     def _loops(self, scope: Scope, loops: Loops, first: Val, state: State) -> State:
-        """If the dealt loop does not fill the lanes, it skips to partial result number `first`."""
+        """Fold the loops into the state.
+
+        If the dealt loop does not fill the lanes, it skips to partial result number `first`.
+        """
         if not loops:
             return self._step(scope, state)
         variable, inner = loops[0], loops[1:]
@@ -299,6 +309,7 @@ class Fold(Accumulators):
         return self._in_blocks(whole.start, whole.stop, outer, blocks, state)
 
     def _trips(self, segment: Segment, body: Body, state: State) -> State:
+        """Fold a segment of the vector loop: whole trips, and then a masked tail."""
         narrow, rest = self.partials, segment
         wide = choose_width(self.code, self.inputs, segment.variable, len(self.inputs)).wide
         if wide and self.sums:
@@ -315,6 +326,7 @@ class Fold(Accumulators):
         return rest.masked_trips(narrow, body, state) if has_tail else state
 
     def _step(self, scope: Scope, state: State) -> State:
+        """Fold one trip into the state."""
         following, news, lanes = state, evaluate(scope, self.inputs), state[0].lanes
         for start in range(0, scope.lanes if self.along else lanes, lanes):
             following = self.combined(following, [some_lanes(x, start, lanes) for x in news])
@@ -334,7 +346,10 @@ class Fold(Accumulators):
         return [self.code.select(scope.mask, a, b) for a, b in zip(following, state, strict=True)]
 
     def _fetch_next_row(self, scope: Scope) -> None:
-        """The costly pass over a row leaves memory idle, so it fetches for the other passes."""
+        """Prefetch the results and the next row.
+
+        The costly pass over a row leaves memory idle, so it fetches for the other passes.
+        """
         assert self.along is not None
         fetch(scope, streams_of([x for x in self.code.nodes if isinstance(x, Store)], self.costs))
         for stream in streams_of(varying(self.inputs, self.along), self.costs):
@@ -344,6 +359,7 @@ class Fold(Accumulators):
         return [value.splat(lanes) for value in self.neutral(self.initial)]
 
     def _narrowed(self, state: State, lanes: int) -> State:
+        """The state with its halves merged, until it has so many lanes."""
         while (half := state[0].lanes // 2) >= lanes:
             low, high = ([some_lanes(x, start, half) for x in state] for start in (0, half))
             state = self.merged(low, high)

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from plait.backend.codegen.analysis import Steady, slope, steady_parts, varying
 from plait.backend.codegen.elements.intrinsics import has_avx512
 from plait.backend.codegen.folding import State
 from plait.backend.codegen.llvm import Val
@@ -16,6 +15,7 @@ from plait.backend.cpu.estimates import MOST_LANES, native_lanes
 from plait.backend.cpu.interleaving import MOST_SHUFFLED_FIELDS
 from plait.backend.cpu.scope import Scope
 from plait.backend.cpu.unit import KernelCode
+from plait.backend.kernel.analysis import Steady, slope, steady_parts, varying
 from plait.backend.kernel.nodes import Apply, Load, Node, Reduce, Store, Within
 from plait.index import Div, Index, Var
 
@@ -31,6 +31,8 @@ _LEAST_TRIPS_PER_REPEAT = 24  # For each trip that is done twice, so that they a
 
 
 class Width(NamedTuple):
+    """The lanes of a vector loop."""
+
     wide: int  # The lanes of whole trips; 0 if there are none.
     narrow: int  # The lanes of the trips that finish a segment.
     overlaps: bool = False  # Whether the last of those moves back to fit. If not, it is masked.
@@ -42,9 +44,10 @@ class Width(NamedTuple):
 
 
 def store_width(scope: Scope, stores: Sequence[Store], variable: Var, shortest: int) -> Width:
-    """For a loop of `shortest` trips or more. Where trips may be repeated, it needs no mask.
+    """The width of a loop of stores that has `shortest` trips or more.
 
-    Without AVX-512 a masked store is slow, and one of bytes is a branch for each.
+    Where trips may be repeated, it needs no mask. Without AVX-512 a masked store is slow, and one
+    of bytes is a branch for each.
     """
     wide, narrow, _ = width = choose_width(scope.code, stores, variable)
     if scope.code.is_in_place or steady_parts(stores, variable, scope.known):
@@ -62,6 +65,7 @@ def store_width(scope: Scope, stores: Sequence[Store], variable: Var, shortest: 
 def choose_width(
     code: KernelCode, roots: Sequence[Node], variable: Var, accumulators: int = 0
 ) -> Width:
+    """The lanes for a loop that computes the roots: several registers, if its body is light."""
     target, is_hot, nodes = code.target, code.is_hot, list(varying(roots, variable))
     room = target.vector_bytes if is_hot else min(_COLD_VECTOR_BYTES, target.vector_bytes)
     native = native_lanes(nodes, room)
@@ -118,6 +122,7 @@ class Segment(NamedTuple):
         return code.loop(self.start, end, lanes, trip, state, code.is_hot), self._replace(start=end)
 
     def masked_trips(self, lanes: int, body: Body, state: State = ()) -> State:
+        """Run the segment with a mask, which turns off the lanes past its end."""
         code = self.scope.code
 
         def trip(counter: Val, *state: Val) -> State:
@@ -139,7 +144,10 @@ class Segment(NamedTuple):
         return self._replace(start=self.start & -lanes).masked_trips(lanes, trip, state)
 
     def overlapping_trips(self, lanes: int, body: Body) -> None:
-        """The last trip moves back, so the segment and any `whole_trips` before it need `lanes`."""
+        """Run the segment with no mask: its last trip moves back to fit.
+
+        So the segment, with any `whole_trips` before it, must have `lanes` trips.
+        """
         code, last = self.scope.code, self.stop - lanes
 
         def trip(counter: Val) -> None:
@@ -153,7 +161,10 @@ class Segment(NamedTuple):
             code.loop(self.start, self.stop, lanes, trip)
 
     def has_tail(self, width: Width) -> bool:
-        """Needs a range that starts at a multiple of the width, and stops at one or at the end."""
+        """Whether whole trips may leave some over.
+
+        Needs a range that starts at a multiple of the width, and stops at one or at the end.
+        """
         return bool(self.steady or not width.wide or self.variable.extent % width.wide)
 
 
@@ -163,6 +174,7 @@ def each_segment(
     body: Callable[[Segment, State], State],
     state: State = (),
 ) -> State:
+    """Cut the loop where its `steady_parts` change, and run `body` on each segment."""
     parts, code = steady_parts(roots, whole.variable, whole.scope.known), whole.scope.code
     if not parts:
         return body(whole, state)
@@ -203,7 +215,7 @@ def _value_and_length(scope: Scope, part: Steady, step: int) -> tuple[Val, Val]:
 def vector_loop(
     whole: Segment, width: Width, roots: Sequence[Node], body: Callable[[Scope], None]
 ) -> None:
-    """A loop that carries nothing."""
+    """Write a vector loop that carries nothing from trip to trip."""
 
     def trip(scope: Scope, state: State) -> State:
         body(scope)

@@ -39,6 +39,7 @@ from plait.backend.kernel.plan import Library, Plan
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitError
 from plait.ir import Module
+from plait.opt.dumps import is_dumping
 
 _MOST_BLOCKS = (1 << 31) - 1
 
@@ -67,7 +68,8 @@ class _Assembler:
         slots = self.buffers.slots_of(instruction)
         match instruction:
             case KernelCall():
-                return self._launch(kernel_text(instruction.kernel, self.costs), slots)
+                write = generate if is_dumping() else kernel_text  # A dump shows every kernel.
+                return self._launch(write(instruction.kernel, self.costs), slots)
             case Merged():
                 every_slot = range(len(self.buffers.slots))
                 return self._launch(emit_sequence(instruction.parts), every_slot)

@@ -11,11 +11,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from plait.backend.codegen.analysis import needed_before, slope, varying
 from plait.backend.costs import weight
 from plait.backend.cuda.accesses import is_wide, vector_loads
 from plait.backend.cuda.memory import updates_atomically
 from plait.backend.cuda.unit import THREADS, WARP, WIDEST_ACCESS
+from plait.backend.kernel.analysis import needed_before, slope, varying
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import (
     Apply,

@@ -1,4 +1,4 @@
-"""Cuts the launches that one pass of a GPU's threads would run badly."""
+"""The passes that fit a plan's launches to a GPU."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from plait.backend.kernel.nodes import (
     substitute,
     write,
 )
-from plait.backend.kernel.plan import Control, Launch, Library, Plan, PlanStep
+from plait.backend.kernel.plan import Control, Launch, Library, Plan, PlanStep, map_steps
 from plait.dialects import stablehlo as hlo
 from plait.index import delinearise
 from plait.ir import Op, Region, TensorType, Value
@@ -38,41 +38,138 @@ _MANY_TEAMS = 16_384  # Enough even if each is only a few threads.
 _LONGEST_LONE_ROW = 64 * THREADS
 
 
-def arrange_launches(plan: Plan, costs: GpuCostModel) -> Plan:
-    """Simplify each kernel's loops, and move into new launches what would starve its threads."""
-    steps: list[PlanStep] = []
-    for step in plan.steps:
-        if isinstance(step, Control):
-            steps.append(replace(step, plans=_plans_of(step, costs)))
-        elif isinstance(step, Launch):
-            kernel = simplify_loops(step.kernel)
-            kernel = unroll_reductions(kernel, _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES)
-            steps += _arranged(replace(step, kernel=simplify_loops(kernel)), costs)
-        else:
-            steps.append(step)
-    return replace(plan, steps=tuple(steps))
+def simplify_kernels(plan: Plan) -> Plan:
+    """Simplify each kernel's loops, and write out its short reductions.
+
+    >>> from plait.report.examples import show_pass
+    >>> show_pass("simplify-kernels", lambda x: x.max(axis=2), (8, 100, 2), backend="cuda")
+    before:
+      plan(v0: f32[8, 100, 2]):
+          v1: f32[8, 100] = launch:  # it is a result, or a step outside kernels reads it
+              for i in range(8):
+                  for j in range(100):
+                      r0 = -inf
+                      for k in range(2):
+                          r0 = maximum(r0, v0[200 * i + 2 * j + k])
+                      v1[100 * i + j] = r0
+          return v1
+    after:
+      plan(v0: f32[8, 100, 2]):
+          v1: f32[8, 100] = launch:  # it is a result, or a step outside kernels reads it
+              for i in range(800):
+                  v1[i] = maximum(maximum(-inf, v0[2 * i]), v0[2 * i + 1])
+          return v1
+    """
+
+    def simplified(step: PlanStep) -> PlanStep:
+        if not isinstance(step, Launch):
+            return step
+        kernel = simplify_loops(step.kernel)
+        kernel = unroll_reductions(kernel, _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES)
+        return replace(step, kernel=simplify_loops(kernel))
+
+    return map_steps(plan, lambda steps, _: map(simplified, steps))
 
 
-def _plans_of(control: Control, costs: GpuCostModel) -> tuple[Plan, ...]:
-    op, plans = control.op, tuple([arrange_launches(plan, costs) for plan in control.plans])
-    if op.kind is not hlo.WHILE or (count := trip_count(op)) is None:
-        return plans
-    condition = op.regions[0]
-    if any(step.has_effects() for step in condition.ops):
-        return plans
+def split_launches(plan: Plan, costs: GpuCostModel) -> Plan:
+    """Move into launches of their own the reductions and scatters that would starve the threads.
+
+    Here a team would take a whole row, and four teams would leave the GPU idle.
+
+    >>> from plait.report.examples import show_pass
+    >>> def scaled(x, y):
+    ...     return y * x.max(axis=1, keepdims=True)
+    >>> show_pass("split-launches", scaled, (4, 100), (4, 20000), backend="cuda")
+    before:
+      plan(v0: f32[4, 100], v1: f32[4, 20000]):
+          v2: f32[4, 20000] = launch:  # it is a result, or a step outside kernels reads it
+              for i in range(4):
+                  r0 = -inf
+                  for j in range(100):
+                      r0 = maximum(r0, v0[100 * i + j])
+                  for k in range(20000):
+                      v2[20000 * i + k] = v1[20000 * i + k] * r0
+          return v2
+    after:
+      plan(v0: f32[4, 100], v1: f32[4, 20000]):
+          v2: f32[4] = launch:  # on a GPU, its users need other threads than it does
+              for i in range(4):
+                  r0 = -inf
+                  for j in range(100):
+                      r0 = maximum(r0, v0[100 * i + j])
+                  v2[i] = r0
+          v3: f32[4, 20000] = launch:  # it is a result, or a step outside kernels reads it
+              for i in range(4):
+                  for j in range(20000):
+                      v3[20000 * i + j] = v1[20000 * i + j] * v2[i]
+          return v3
+    """
+    return map_steps(plan, lambda steps, _: [x for step in steps for x in _split(step, costs)])
+
+
+def count_trips(plan: Plan) -> Plan:
+    """Let the host count the trips of each loop that has a known number, and not wait for a test.
+
+    >>> from plait import fori_loop
+    >>> from plait.report.examples import show_pass
+    >>> def repeated(x):
+    ...     return fori_loop(0, 1000, lambda _, y: y * y, x)
+    >>> show_pass("count-trips", repeated, (8,), backend="cuda")
+    before:
+      plan(v0: f32[8]):
+          v1: i64[] = launch:  # it is a result, or a step outside kernels reads it
+              v1[0] = 0
+          v2: i64[], v3: f32[8] = stablehlo.while(v1, v0):
+              test(v4: i64[], v5: f32[8]):
+                  v6: i1[] = launch:  # it is a result, or a step outside kernels reads it
+                      v6[0] = v4[0] < 1000
+                  return v6
+              body(v7: i64[], v8: f32[8]):
+                  v9: i64[] = launch:  # it is a result, or a step outside kernels reads it
+                      v9[0] = v7[0] + 1
+                  v10: f32[8] = launch:  # it is a result, or a step outside kernels reads it
+                      for i in range(8):
+                          v10[i] = v8[i] * v8[i]
+                  return v9, v10
+          return v3
+    after:
+      plan(v0: f32[8]):
+          v1: i64[] = launch:  # it is a result, or a step outside kernels reads it
+              v1[0] = 0
+          v2: i64[], v3: f32[8] = stablehlo.while(v1, v0):
+              test(v4: i64[], v5: f32[8]):
+                  v6: i1[] = cuda.countdown()
+                  return v6
+              body(v7: i64[], v8: f32[8]):
+                  v9: i64[] = launch:  # it is a result, or a step outside kernels reads it
+                      v9[0] = v7[0] + 1
+                  v10: f32[8] = launch:  # it is a result, or a step outside kernels reads it
+                      for i in range(8):
+                          v10[i] = v8[i] * v8[i]
+                  return v9, v10
+          return v3
+    """
+    return map_steps(plan, lambda steps, _: map(_counted, steps))
+
+
+def _counted(step: PlanStep) -> PlanStep:
+    if not isinstance(step, Control) or step.op.kind is not hlo.WHILE:
+        return step
+    condition, count = step.op.regions[0], trip_count(step.op)
+    if count is None or any(op.has_effects() for op in condition.ops):
+        return step
     test = Op(COUNTDOWN, (), condition.type.results, {"trips": count})
-    return Plan(Region(condition.arguments, [test], test.results), (Library.of(test),), ()), plans[
-        1
-    ]
+    counting = Plan(Region(condition.arguments, [test], test.results), (Library.of(test),), ())
+    return replace(step, plans=(counting, step.plans[1]))
 
 
-def _arranged(step: PlanStep, costs: GpuCostModel) -> list[PlanStep]:
+def _split(step: PlanStep, costs: GpuCostModel) -> list[PlanStep]:
     if not isinstance(step, Launch):
         return [step]
     parts = spread_scatter(step) or _with_reduction_apart(step, costs)
     if parts is None:
         return [step]
-    return [arranged for part in parts for arranged in _arranged(part, costs)]
+    return [arranged for part in parts for arranged in _split(part, costs)]
 
 
 def _is_better_apart(reduce: Reduce, kernel: Kernel) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from plait.backend.codegen.folding import Accumulators, State
 from plait.backend.codegen.llvm import Val
@@ -15,6 +16,21 @@ from plait.backend.cuda.values import evaluate, hoist, store_all
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import Effect, Kernel, Load, Store
 from plait.index import ceil_div
+
+
+class ThreadSchedule(NamedTuple):
+    """An ordinary kernel, and how its loops are shared among threads."""
+
+    kernel: Kernel
+    geometry: Geometry
+
+    def summary(self, name: Callable[..., str]) -> str:
+        grid, lanes, members = self.geometry.grid, self.geometry.lanes, self.geometry.members
+        whole = f"each trip of {name(*grid)}" if grid else "the kernel"
+        lanes = max(lanes, self.geometry.row_lanes)
+        return (
+            f"a team of {members} for {whole}, {lanes} lanes each, {self.geometry.threads} threads"
+        )
 
 
 def emit_nest(kernel: Kernel, geometry: Geometry) -> GpuKernelText:
@@ -71,7 +87,7 @@ class _Nest:
             self._scan(scope, stores[0], allowed)
             return
         hoist(scope, stores, self.rest, team)
-        inner = [store for store in stores if self._is_inside(store)]
+        inner = [store for store in stores if store.is_inside(self.rest)]
         outer = [store for store in stores if store not in inner]
         self._store(scope, outer, [*allowed, team.member.eq(0)])
 
@@ -81,11 +97,6 @@ class _Nest:
 
         if inner:
             team.share(scope, self.rest, body)
-
-    def _is_inside(self, store: Store) -> bool:
-        """A store that accumulates runs on every trip, even on those that it cannot tell apart."""
-        is_repeated = store.effect is Effect.COMBINE or not store.variables.isdisjoint(self.rest)
-        return bool(self.rest) and is_repeated
 
     def _store(self, scope: ThreadScope, stores: Sequence[Store], allowed: Sequence[Val]) -> None:
         store_all(scope, stores, allowed, not self.kernel.ordered.isdisjoint(self.geometry.grid))

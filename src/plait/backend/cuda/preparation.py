@@ -20,7 +20,35 @@ _ENOUGH_SCANS = 2048
 
 
 def expand_library_calls(module: Module) -> Module:
-    """Rewrite factorisations and sorts as kernels around the calls that a GPU has."""
+    """Rewrite factorisations and sorts as kernels around the calls that a GPU has.
+
+    >>> import plait.numpy as xp
+    >>> from plait.report.examples import show_pass
+    >>> def order(x):
+    ...     return xp.argsort(x.view("int32"))
+    >>> show_pass("expand-library-calls", order, (100,), backend="cuda")
+    before:
+      func.func public @main(%x: tensor<100xf32>) -> tensor<100xi64> {
+        %0 = stablehlo.iota dim = 0 : tensor<100xi64>
+        %1 = stablehlo.bitcast_convert %x : (tensor<100xf32>) -> tensor<100xi32>
+        %2:2 = "stablehlo.sort"(%1, %0) <{dimension = 0 : i64, is_stable = true}> ({
+        ^bb0(%arg0: tensor<i32>, %arg1: tensor<i32>, %arg2: tensor<i64>, %arg3: tensor<i64>):
+          %3 = stablehlo.compare LT, %arg0, %arg1 : (tensor<i32>, tensor<i32>) -> tensor<i1>
+          stablehlo.return %3 : tensor<i1>
+        }) : (tensor<100xi32>, tensor<100xi64>) -> (tensor<100xi32>, tensor<100xi64>)
+        return %2#1 : tensor<100xi64>
+      }
+    after:
+      func.func public @main(%x: tensor<100xf32>) -> tensor<100xi64> {
+        %0 = stablehlo.iota dim = 0 : tensor<100xi64>
+        %1 = stablehlo.bitcast_convert %x : (tensor<100xf32>) -> tensor<100xi32>
+        %2 = "cuda.argsort"(%1) : (tensor<100xi32>) -> tensor<100xi64>
+        %3 = "stablehlo.gather"(%0, %2) <{dimension_numbers = #stablehlo.gather<collapsed_slice_dims
+            = [0], start_index_map = [0], index_vector_dim = 1>, slice_sizes = array<i64: 1>}> :
+            (tensor<100xi64>, tensor<100xi64>) -> tensor<100xi64>
+        return %3 : tensor<100xi64>
+      }
+    """
     expanded = _rewritten(module, _LIBRARY_RULES)
     return module if expanded is module else simplify(expanded)
 
@@ -29,6 +57,24 @@ def prepare_for_gpu(module: Module, how: products.Float32, costs: GpuCostModel) 
     """Hand large products to cuBLAS, and cut long running totals into blocks.
 
     It needs what `prepare` leaves: explicit padding, and factors of their product's type.
+
+    >>> from plait.report.examples import show_pass
+    >>> show_pass("prepare-for-gpu", lambda a, b: a @ b, (8, 64), (64, 64), backend="cuda")
+    before:
+      func.func public @main(%a: tensor<8x64xf32>, %b: tensor<64x64xf32>) -> tensor<8x64xf32> {
+        %0 = stablehlo.dot_general %a, %b, contracting_dims = [1] x [0] {grouping = "LANES"} :
+            (tensor<8x64xf32>, tensor<64x64xf32>) -> tensor<8x64xf32>
+        return %0 : tensor<8x64xf32>
+      }
+    after:
+      func.func public @main(%a: tensor<8x64xf32>, %b: tensor<64x64xf32>) -> tensor<8x64xf32> {
+        %0 = stablehlo.reshape %a : (tensor<8x64xf32>) -> tensor<1x8x64xf32>
+        %1 = stablehlo.reshape %b : (tensor<64x64xf32>) -> tensor<1x64x64xf32>
+        %2 = "cuda.gemm"(%0, %1) {tf32 = false, transposed = [false, false]} : (tensor<1x8x64xf32>,
+            tensor<1x64x64xf32>) -> tensor<1x8x64xf32>
+        %3 = stablehlo.reshape %2 : (tensor<1x8x64xf32>) -> tensor<8x64xf32>
+        return %3 : tensor<8x64xf32>
+      }
     """
     rules: Rules[TensorBuilder] = {
         hlo.DOT_GENERAL: [partial(products.product, how=how, costs=costs)],

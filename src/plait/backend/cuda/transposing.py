@@ -6,10 +6,9 @@ loads are consecutive, and then compute and write along its rows.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from plait.backend.codegen.analysis import slope
 from plait.backend.codegen.elements import from_memory, memory_scalar, to_memory
 from plait.backend.codegen.llvm import Val
 from plait.backend.cuda.geometry import is_elementwise
@@ -17,6 +16,7 @@ from plait.backend.cuda.scope import ThreadScope
 from plait.backend.cuda.teams import clamped
 from plait.backend.cuda.unit import THREADS, WARP, GpuKernelText, ThreadCode, index_bits
 from plait.backend.cuda.values import evaluate, store_all
+from plait.backend.kernel.analysis import slope
 from plait.backend.kernel.group import SHORT_LOOP
 from plait.backend.kernel.loops import reshaped_nests, trips
 from plait.backend.kernel.nodes import Kernel, Load, walk
@@ -33,6 +33,9 @@ class TransposeSchedule(NamedTuple):
     kernel: Kernel
     row: Var  # The loop along which the loads lie close. The stores follow the last loop.
     loads: tuple[Load, ...]
+
+    def summary(self, name: Callable[..., str]) -> str:
+        return f"tiles of {name(self.row, self.kernel.loops[-1])} are transposed in shared memory"
 
 
 def find_transposition(kernel: Kernel) -> TransposeSchedule | None:

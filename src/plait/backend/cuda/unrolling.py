@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from plait.backend.codegen.analysis import slope
 from plait.backend.cuda.geometry import (
     ENOUGH_THREADS,
     MOST_COPIED_WEIGHT,
@@ -11,6 +10,7 @@ from plait.backend.cuda.geometry import (
     outer_reductions,
     weight_of,
 )
+from plait.backend.kernel.analysis import slope
 from plait.backend.kernel.group import SHORT_LOOP
 from plait.backend.kernel.loops import as_stores, simplify_loops, trips, unroll_last_loop
 from plait.backend.kernel.nodes import (

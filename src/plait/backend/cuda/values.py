@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from plait.backend.codegen import elements
-from plait.backend.codegen.analysis import invariants
 from plait.backend.codegen.folding import Accumulators, State, in_rounds, pure
 from plait.backend.codegen.llvm import Val
 from plait.backend.cuda import memory
 from plait.backend.cuda.scope import ThreadScope
 from plait.backend.cuda.teams import Team, chosen
+from plait.backend.kernel.analysis import invariants
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import (
     Effect,

@@ -44,7 +44,31 @@ _READS_OF_PARTS = (hlo.SLICE, hlo.DYNAMIC_SLICE, hlo.GATHER)
 
 
 def fuse(region: Region, can_lower: CanLower, costs: CostModel) -> Plan:
-    """Needs a region with no calls or tuples, on which `prepare` has run."""
+    """Cut a region into kernels, and give the steps that run them.
+
+    It needs a region with no calls or tuples, on which `prepare` has run.
+
+    >>> from plait.report.examples import show_pass
+    >>> show_pass("fuse", lambda x: -x.T.max(axis=1), (100, 8))
+    before:
+      func.func public @main(%x: tensor<100x8xf32>) -> tensor<8xf32> {
+        %0 = stablehlo.transpose %x, dims = [1, 0] : (tensor<100x8xf32>) -> tensor<8x100xf32>
+        %1 = stablehlo.constant dense<0xFF800000> : tensor<f32>
+        %2 = stablehlo.reduce(%0 init: %1) applies stablehlo.maximum across dimensions = [1] :
+            (tensor<8x100xf32>, tensor<f32>) -> tensor<8xf32>
+        %3 = stablehlo.negate %2 : tensor<8xf32>
+        return %3 : tensor<8xf32>
+      }
+    after:
+      plan(v0: f32[100, 8]):
+          v1: f32[8] = launch:  # it is a result, or a step outside kernels reads it
+              for i in range(8):
+                  r0 = -inf
+                  for j in range(100):
+                      r0 = maximum(r0, v0[8 * j + i])
+                  v1[i] = negate(r0)
+          return v1
+    """
     return _Fuser(region, can_lower, costs, lambda value: False).plan()
 
 

@@ -25,7 +25,25 @@ _LONG_ROW = 256  # Adding up the lanes after each such row costs next to nothing
 
 
 def group_sums(module: Module) -> Module:
-    """Say how each long sum of floats groups its terms."""
+    """Say how each long sum of floats groups its terms.
+
+    >>> from plait.report.examples import show_pass
+    >>> show_pass("group-sums", lambda x: x.sum(), (100,))
+    before:
+      func.func public @main(%x: tensor<100xf32>) -> tensor<f32> {
+        %0 = stablehlo.constant dense<0.000000e+00> : tensor<f32>
+        %1 = stablehlo.reduce(%x init: %0) applies stablehlo.add across dimensions = [0] :
+            (tensor<100xf32>, tensor<f32>) -> tensor<f32>
+        return %1 : tensor<f32>
+      }
+    after:
+      func.func public @main(%x: tensor<100xf32>) -> tensor<f32> {
+        %0 = stablehlo.constant dense<0.000000e+00> : tensor<f32>
+        %1 = stablehlo.reduce(%x init: %0) applies stablehlo.add across dimensions = [0] {grouping =
+            "LANES"} : (tensor<100xf32>, tensor<f32>) -> tensor<f32>
+        return %1 : tensor<f32>
+      }
+    """
     rules: Rules[TensorBuilder] = {hlo.REDUCE: [_group_sum], hlo.DOT_GENERAL: [_group_product]}
     return module.map_bodies(lambda body: rewrite(body, TensorBuilder, rules, rounds=1))
 

@@ -50,7 +50,23 @@ def trips(loops: Iterable[Var]) -> int:
 
 
 def simplify_loops(kernel: Kernel) -> Kernel:
-    """Split loops where that removes divisions, then merge those that always run together."""
+    """Split loops where that removes divisions, then merge those that always run together.
+
+    >>> from plait.report.examples import show_pass
+    >>> show_pass("simplify-loops", lambda x: -x.T.reshape(2, 3, 20), (4, 30))
+    before:
+      for i in range(2):
+          for j in range(3):
+              for k in range(20):
+                  buffer0[60 * i + 20 * j + k] = negate(buffer1[30 * (k % 4) + 15 * i + 5 * j + k //
+                      4])
+    after:
+      for i in range(30):
+          for j in range(4):
+              buffer0[4 * i + j] = negate(buffer1[30 * j + i])
+    """
+    if kernel.stages:  # Each was simplified as it was joined, but for its loop over rows.
+        return kernel
     grouped = _grouped_loops(kernel)
     for _ in range(_MOST_SPLITS):
         if not (found := _find_split(all_indices(kernel.nodes()), kernel.ordered | grouped)):

@@ -279,6 +279,12 @@ class Store(Node):
     def to(self, buffers: tuple[BufferId, ...]) -> Store:
         return Store(buffers, self.address, self.values, self.guard, self.effect, self.combiner)
 
+    def is_inside(self, loops: Loops) -> bool:
+        """Whether it runs on each trip of the loops. One that accumulates always does."""
+        return bool(loops) and (
+            self.effect is Effect.COMBINE or not self.variables.isdisjoint(loops)
+        )
+
     @property
     def scan(self) -> Reduce:
         assert isinstance(self.values[0], Reduced)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
 from plait.backend.kernel.nodes import BufferId, Kernel
 from plait.ir import Op, Region, Value
 from plait.records import record
@@ -104,3 +107,40 @@ def reads(step: PlanStep) -> tuple[Value, ...]:
         case Control():
             return step.operands + tuple([v for plan in step.plans for v in plan.captures])
     return ()
+
+
+def makes(step: PlanStep) -> tuple[Value, ...]:
+    """The values that have memory from this step on."""
+    match step:
+        case Launch():
+            return step.makes
+        case Allocate() | Alias() | Inherit():
+            return (step.value,)
+        case Library() | Control():
+            return step.outputs
+        case Literal():
+            return step.op.results
+    return ()
+
+
+def launches_in(plan: Plan) -> Iterator[Launch]:
+    """The plan's launches in order, with those of its loops and branches."""
+    for step in plan.steps:
+        if isinstance(step, Launch):
+            yield step
+        elif isinstance(step, Control):
+            for inner in step.plans:
+                yield from launches_in(inner)
+
+
+def map_steps(
+    plan: Plan, change: Callable[[Sequence[PlanStep], Sequence[Value]], Iterable[PlanStep]]
+) -> Plan:
+    """The plan with `change(steps, results)` for its steps, and so for each plan inside it."""
+    steps = [
+        replace(step, plans=tuple([map_steps(inner, change) for inner in step.plans]))
+        if isinstance(step, Control)
+        else step
+        for step in plan.steps
+    ]
+    return replace(plan, steps=tuple(change(steps, plan.region.results)))

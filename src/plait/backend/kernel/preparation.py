@@ -30,6 +30,27 @@ def prepare(module: Module, *, block_rows: int = BLOCK_ROWS, can_raise: bool = F
     """Make padding explicit, sum narrow floats in float32, and cut long reductions into blocks.
 
     `can_raise` says whether the target has the stores that `outliers` makes.
+
+    >>> from plait.report.examples import show_pass
+    >>> show_pass("prepare-kernels", lambda x: x.max(), (65536,))
+    before:
+      func.func public @main(%x: tensor<65536xf32>) -> tensor<f32> {
+        %0 = stablehlo.constant dense<0xFF800000> : tensor<f32>
+        %1 = stablehlo.reduce(%x init: %0) applies stablehlo.maximum across dimensions = [0] :
+            (tensor<65536xf32>, tensor<f32>) -> tensor<f32>
+        return %1 : tensor<f32>
+      }
+    after:
+      func.func public @main(%x: tensor<65536xf32>) -> tensor<f32> {
+        %0 = stablehlo.constant dense<0xFF800000> : tensor<f32>
+        %1 = stablehlo.reshape %x : (tensor<65536xf32>) -> tensor<4x16384xf32>
+        %2 = stablehlo.reduce(%1 init: %0) applies stablehlo.maximum across dimensions = [1]
+            {picks_a_position = false} : (tensor<4x16384xf32>, tensor<f32>) -> tensor<4xf32>
+        %3 = stablehlo.optimization_barrier %2 : tensor<4xf32>
+        %4 = stablehlo.reduce(%3 init: %0) applies stablehlo.maximum across dimensions = [0]
+            {picks_a_position = false} : (tensor<4xf32>, tensor<f32>) -> tensor<f32>
+        return %4 : tensor<f32>
+      }
     """
     split = functools.partial(_split_reduction, block_rows=block_rows)
     rules: Rules[TensorBuilder] = {

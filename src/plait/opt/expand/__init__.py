@@ -58,6 +58,24 @@ def expand_composites(module: Module) -> Module:
 
     It leaves none of `EXPANSIONS` except for bit casts within one width, an `rng` that draws a
     seed, and ops whose shapes are still dynamic. A `composite` becomes a call.
+
+    >>> from plait import parse
+    >>> from plait.report.examples import show_pass
+    >>> module = parse('''func.func @main(%x: tensor<f32>) -> tensor<3xf32> {
+    ...   %0 = stablehlo.broadcast %x, sizes = [3] : (tensor<f32>) -> tensor<3xf32>
+    ...   return %0 : tensor<3xf32>
+    ... }''')
+    >>> show_pass("expand-composites", module)
+    before:
+      func.func @main(%x: tensor<f32>) -> tensor<3xf32> {
+        %0 = stablehlo.broadcast %x, sizes = [3] : (tensor<f32>) -> tensor<3xf32>
+        return %0 : tensor<3xf32>
+      }
+    after:
+      func.func @main(%x: tensor<f32>) -> tensor<3xf32> {
+        %0 = stablehlo.broadcast_in_dim %x, dims = [] : (tensor<f32>) -> tensor<3xf32>
+        return %0 : tensor<3xf32>
+      }
     """
     return module.map_bodies(_expand_all)
 

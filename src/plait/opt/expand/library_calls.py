@@ -37,6 +37,17 @@ def expand_library_calls(module: Module) -> Module:
 
     Other Cholesky factorisations and triangular solves become LAPACK's custom calls. Needs a
     simplified module, and leaves one.
+
+    >>> import plait.numpy as xp
+    >>> from plait.report.examples import show_pass
+    >>> show_pass("expand-library-calls", xp.linalg.cholesky, (100, 100))
+    before:
+      func.func public @main(%x: tensor<100x100xf32>) -> tensor<100x100xf32> {
+        %0 = stablehlo.cholesky %x, lower = true : tensor<100x100xf32>
+        ...
+    after:
+      func.func public @main(%x: tensor<100x100xf32>) -> tensor<100x100xf32> {
+        %0:2 = stablehlo.custom_call @lapack_spotrf_ffi(%x) ...
     """
     if not any(op.kind in _CANDIDATES for op in module.walk()):
         return module

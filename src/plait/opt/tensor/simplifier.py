@@ -50,7 +50,26 @@ _SIMPLIFYING = _merged(
 
 
 def optimise(module: Module) -> Module:
-    """Inline calls, simplify, and lift selects."""
+    """Inline calls, simplify, and lift selects.
+
+    >>> from plait.report.examples import show_pass
+    >>> show_pass("optimize", lambda x: (x.T * 1).T + x, (2, 3))
+    before:
+      func.func public @main(%x: tensor<2x3xf32>) -> tensor<2x3xf32> {
+        %0 = stablehlo.transpose %x, dims = [1, 0] : (tensor<2x3xf32>) -> tensor<3x2xf32>
+        %1 = stablehlo.constant dense<1.000000e+00> : tensor<f32>
+        %2 = stablehlo.broadcast_in_dim %1, dims = [] : (tensor<f32>) -> tensor<3x2xf32>
+        %3 = stablehlo.multiply %0, %2 : tensor<3x2xf32>
+        %4 = stablehlo.transpose %3, dims = [1, 0] : (tensor<3x2xf32>) -> tensor<2x3xf32>
+        %5 = stablehlo.add %4, %x : tensor<2x3xf32>
+        return %5 : tensor<2x3xf32>
+      }
+    after:
+      func.func public @main(%x: tensor<2x3xf32>) -> tensor<2x3xf32> {
+        %0 = stablehlo.add %x, %x : tensor<2x3xf32>
+        return %0 : tensor<2x3xf32>
+      }
+    """
     module = simplify(inline_calls(module))
     if not any(map(_chooses_between_like_ops, module.walk())):
         return module

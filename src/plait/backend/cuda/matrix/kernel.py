@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from plait.backend.codegen.elements.intrinsics import is_finite
@@ -29,7 +29,7 @@ from plait.backend.cuda.matrix.tensor_cores import (
     by_warps,
     publish_to_warpgroups,
 )
-from plait.backend.cuda.matrix.tiles import SHORTEST_SIDE, ProductShape, best_tile
+from plait.backend.cuda.matrix.tiles import SHORTEST_SIDE, ProductShape
 from plait.backend.cuda.scope import ThreadScope
 from plait.backend.cuda.teams import clamped
 from plait.backend.cuda.unit import THREADS, WARP, GpuKernelText, ThreadCode, index_bits
@@ -61,6 +61,21 @@ class Product(NamedTuple):
         return ProductShape(*map(trips, (self.batch, self.rows, self.columns, self.reduce.loops)))
 
 
+class ProductSchedule(NamedTuple):
+    """A product, and the tile of it that each block of threads takes."""
+
+    product: Product
+    tile: BlockTile
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.product.kernel
+
+    def summary(self, name: Callable[..., str]) -> str:
+        rows, columns = name(*self.product.rows), name(*self.product.columns)
+        return f"a block takes {self.tile.rows} rows ({rows}) by {self.tile.columns} ({columns})"
+
+
 def find_product(kernel: Kernel) -> Product | None:
     """The kernel as a product, if it suits the tensor cores. Its stores run along the columns."""
     reduces = [node for node in kernel.nodes() if isinstance(node, Reduce)]
@@ -78,8 +93,7 @@ def find_product(kernel: Kernel) -> Product | None:
     return Product(kernel, reduce, left, right, rows, columns) if is_large else None
 
 
-def emit_product(product: Product, costs: GpuCostModel) -> GpuKernelText:
-    tile = best_tile(product.shape, costs)
+def emit_product(product: Product, tile: BlockTile, costs: GpuCostModel) -> GpuKernelText:
     threads = product.shape.blocks(tile) * THREADS
     code = ThreadCode(index_bits(product.kernel, threads))
     block = _ThreadBlock(code, product, tile, costs.architecture == HOPPER.architecture)

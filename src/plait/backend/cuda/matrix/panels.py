@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from plait.backend.codegen.analysis import slope, varying
 from plait.backend.codegen.llvm import Val
 from plait.backend.cuda.matrix.parts import PART_BYTES, PARTS, split
 from plait.backend.cuda.scope import ThreadScope
 from plait.backend.cuda.teams import chosen, clamped
 from plait.backend.cuda.unit import THREADS, WIDEST_ACCESS
 from plait.backend.cuda.values import evaluate
+from plait.backend.kernel.analysis import slope, varying
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import Load, Loops, Node
 
