@@ -30,8 +30,8 @@ def test_random_nests_agree_with_the_interpreter(seed):
 
 
 @pytest.mark.parametrize("seed", range(20, 25))
-def test_nests_with_room_for_only_some_kernels(seed, override):
-    override(inlining, _MOST_NODES=40)
+def test_nests_that_are_cut_into_many_functions(seed, override):
+    override(inlining, _MOST_NODES=80)
     assert_nest_agrees(seed)
 
 

@@ -6,6 +6,7 @@ import pytest
 from support import jax_programs
 from support.agreement import assert_agree
 from support.gpu_programs import PROGRAMS, gpu_program, module_of
+from support.random_nests import random_nest
 from support.random_programs import random_program
 
 import plait
@@ -29,6 +30,11 @@ def test_each_geometry(name):
 @pytest.mark.parametrize("seed", range(8))
 def test_random_programs(seed):
     assert_runs_as_interpreted(*random_program(seed, empty=seed % 4 == 0))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_nests(seed):
+    assert_runs_as_interpreted(*random_nest(seed, 300 if seed % 2 else 4))
 
 
 @pytest.mark.parametrize("name", ["control_flow", "fourier", "pooling", "sorting", "top_k"])

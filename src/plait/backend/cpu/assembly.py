@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -27,6 +26,7 @@ from plait.backend.cpu import SYMBOL, KernelText, generate
 from plait.backend.cpu.control_flow import emit_control_flow
 from plait.backend.cpu.copying import copy_kernel
 from plait.backend.cpu.dispatcher import dispatcher_source
+from plait.backend.cpu.inlining import Inliner, Stretch
 from plait.backend.cpu.library import has_routine, library_kernel, scratch_bytes
 from plait.backend.cpu.pool import pool_sources
 from plait.backend.host_calls import describe_call
@@ -38,7 +38,6 @@ from plait.opt.dumps import is_dumping
 
 _CHUNKS_PER_THREAD = 8  # So that one slow thread holds up an eighth of its share at most.
 _BATCH_CYCLES = 25_000_000  # For each thread. Rare paths take 50 times their estimate.
-_END_OF_LIST = (0, 0)
 
 _generate = functools.lru_cache(512)(generate)
 
@@ -55,12 +54,14 @@ class _Native(NamedTuple):
     source: Source
     buffers: tuple[Buffer, ...]
     lists: tuple[Block, ...] = ()
+    has_hot_lists: bool = False
 
 
 class _Assembler:
     def __init__(self, module: Module, buffers: BufferPlan, threads: int) -> None:
         self.module, self.buffers, self.threads = module, buffers, threads
         self.target = host_target()
+        self.inliner = Inliner(self.target.costs)
         self.words: list[int] = []
         self.functions: dict[Source, int] = {}  # With the number of each.
         self.calls: list[HostCall] = []
@@ -87,14 +88,17 @@ class _Assembler:
     def _sources(self) -> Iterator[Source]:
         """Writes the words, and gives each function at once, to compile meanwhile."""
         yield dispatcher_source()
-        for block in _up_to_each_nest(self.buffers.body):
-            if block[-1].blocks:
-                yield from self._launch(self._control_flow(block))
-            else:
-                yield from self._launches(block)
-        self.words += _END_OF_LIST
+        yield from self._launch_list(self.buffers.body, is_hot=False)
         if self.needs_pool:
             yield from pool_sources()
+
+    def _launch_list(self, block: Block, is_hot: bool) -> Iterator[Source]:
+        for stretch in self.inliner.stretches(block, is_hot):
+            if stretch.inline:
+                yield from self._launch(self._control_flow(stretch))
+            else:
+                yield from self._launches(stretch.block)
+        self.words += [0, 0]
 
     def _launches(self, block: Block) -> Iterator[Source]:
         for instruction in block:
@@ -103,10 +107,11 @@ class _Assembler:
             elif native.kernel.tasks:
                 yield from self._launch(native)
 
-    def _control_flow(self, block: Block) -> _Native:
-        nest = emit_control_flow(block, self.buffers.lifetimes, self.target)
-        source = Source(nest.text.text, SYMBOL, nest.has_inline_kernels)
-        return _Native(nest.text, source, nest.buffers, nest.lists)
+    def _control_flow(self, stretch: Stretch) -> _Native:
+        """Inline kernels are scalar code, which runs twice as fast after LLVM's optimiser."""
+        kernel, buffers, lists = emit_control_flow(stretch, self.buffers.lifetimes, self.target)
+        source = Source(kernel.text, SYMBOL, optimise=any(stretch.inline.values()))
+        return _Native(kernel, source, buffers, lists, stretch.has_hot_lists)
 
     def _native(self, instruction: Instruction) -> _Native | None:
         """None for a library op that has no native code."""
@@ -152,15 +157,8 @@ class _Assembler:
         words += [0] * len(native.lists)
         for number, block in enumerate(native.lists):
             words[distances + number] = len(words) - arguments
-            yield from self._launches(block)
-            words += _END_OF_LIST
+            yield from self._launch_list(block, native.has_hot_lists)
         words[start + LaunchWord.LENGTH] = len(words) - start
-
-
-def _up_to_each_nest(body: Block) -> list[Block]:
-    """The body in parts, each of which but the last ends with a loop or a branch."""
-    ends = [time + 1 for time, instruction in enumerate(body) if instruction.blocks]
-    return [body[a:b] for a, b in itertools.pairwise([0, *ends, len(body)]) if a < b]
 
 
 def _tasks_at_a_time(kernel: KernelText, threads: int) -> int:

@@ -37,13 +37,12 @@ from plait.backend.control.instructions import (
 )
 from plait.backend.control.lifetimes import Lifetimes, Span
 from plait.backend.cpu.dispatcher import CYCLES_BETWEEN_POLLS, read_word, write_word
-from plait.backend.cpu.inlining import inline_kernels
+from plait.backend.cpu.inlining import Stretch
 from plait.backend.cpu.nest import emit_loops
 from plait.backend.cpu.schedule import worth_keeping
 from plait.backend.cpu.scope import Scope
 from plait.backend.cpu.unit import KernelCode, KernelText
 
-_MOST_INLINE_COPY_BYTES = 256  # So few take no longer to copy than a launch takes.
 _MOST_VARIABLE_BYTES = 128  # A buffer of up to 4 by 4 doubles may be kept in registers.
 _CYCLES_PER_TRIP = 4.0  # Beside those of its kernels.
 
@@ -54,12 +53,11 @@ class ControlFunction(NamedTuple):
     text: KernelText
     buffers: tuple[Buffer, ...]
     lists: tuple[Block, ...]
-    has_inline_kernels: bool
 
 
-def emit_control_flow(block: Block, lifetimes: Lifetimes, target: Target) -> ControlFunction:
-    """The function that runs a block: a loop or a branch, and the instructions that lead to it."""
-    return _Emitter(block, lifetimes, target).finished()
+def emit_control_flow(stretch: Stretch, lifetimes: Lifetimes, target: Target) -> ControlFunction:
+    """The function that runs a stretch, such as a loop and the instructions that lead to it."""
+    return _Emitter(stretch, lifetimes, target).finished()
 
 
 class _Emitter(KernelCode):
@@ -71,11 +69,10 @@ class _Emitter(KernelCode):
 
     largest_fixed_size = math.inf  # LLVM needs to see an index's bounds to drop its clamp.
 
-    def __init__(self, block: Block, lifetimes: Lifetimes, target: Target) -> None:
+    def __init__(self, stretch: Stretch, lifetimes: Lifetimes, target: Target) -> None:
         super().__init__(target, is_in_place=True, is_hot=False)
-        self._whole, self._lifetimes = block, lifetimes
-        self._schedules = inline_kernels(block, target.costs)
-        inline = list(filter(self._is_inline, all_instructions(block)))
+        self._whole, self._inline, self._lifetimes = stretch.block, stretch.inline, lifetimes
+        inline = [x for x in all_instructions(stretch.block) if x in stretch.inline]
         used = dict.fromkeys(buffer for instruction in inline for buffer in instruction.roots)
         self._changed = {buffer for instruction in inline for buffer in instruction.written}
         self._numbers = {buffer: number for number, buffer in enumerate(used)}
@@ -94,17 +91,12 @@ class _Emitter(KernelCode):
         self._give_fuel()
         self._spill(b for b in self._variables if self._life(b).last > span.last)
         buffers, lists = tuple(self._numbers), tuple(self._lists)
-        return ControlFunction(self.done(1, cycles), buffers, lists, bool(self._schedules))
-
-    def _is_inline(self, instruction: Instruction) -> bool:
-        if isinstance(instruction, Copy):
-            return instruction.buffers[0].nbytes <= _MOST_INLINE_COPY_BYTES
-        return isinstance(instruction, (Swap, WhileLoop, Branch)) or instruction in self._schedules
+        return ControlFunction(self.done(1, cycles), buffers, lists)
 
     def _count_cycles(self, block: Block) -> float:
         """The cycles of a block that nothing in it counts. Notes those of each long loop's trip."""
         total = 0.0
-        for instruction in block:
+        for instruction in filter(self._inline.__contains__, block):
             inner = [self._count_cycles(x) for x in instruction.blocks]
             if isinstance(instruction, WhileLoop):
                 trip, count = sum(inner) + _CYCLES_PER_TRIP, instruction.trips
@@ -112,8 +104,8 @@ class _Emitter(KernelCode):
                     self._trip_cycles[instruction] = trip
                 else:
                     total += count * trip
-            elif instruction in self._schedules:
-                total += self._schedules[instruction].cycles
+            elif schedule := self._inline[instruction]:
+                total += schedule.cycles
             else:
                 total += max(inner, default=0.0)
         return total
@@ -121,14 +113,14 @@ class _Emitter(KernelCode):
     # Instructions
 
     def _block(self, block: Block) -> None:
-        for is_inline, group in itertools.groupby(block, self._is_inline):
+        for is_inline, group in itertools.groupby(block, self._inline.__contains__):
             if not is_inline:
                 self._launch_list(tuple(group))
                 continue
             for instruction in group:
-                self._inline(instruction)
+                self._instruction(instruction)
 
-    def _inline(self, instruction: Instruction) -> None:
+    def _instruction(self, instruction: Instruction) -> None:
         match instruction:
             case WhileLoop():
                 self._while(instruction)
@@ -139,10 +131,9 @@ class _Emitter(KernelCode):
             case Copy():
                 target, source = map(self._address, instruction.roots)
                 self._move(target, source, instruction.buffers[0].nbytes)
-            case KernelCall():
+            case KernelCall() if schedule := self._inline[instruction]:
                 for number, buffer in enumerate(instruction.roots):
                     self.place(number, self._address(buffer))
-                schedule = self._schedules[instruction]
                 emit_loops(Scope(self, worth_keeping(schedule.kernel, self.target.costs)), schedule)
 
     def _while(self, loop: WhileLoop) -> None:
@@ -183,9 +174,9 @@ class _Emitter(KernelCode):
     # Launch lists
 
     def _launch_list(self, block: Block) -> None:
-        span = self._span(block)
-        used = {b: None for x in block for b in x.roots if b in self._variables}
-        written = {b: None for x in block for b in x.written if b in self._variables}
+        span, inside = self._span(block), list(all_instructions(block))
+        used = {b: None for x in inside for b in x.roots if b in self._variables}
+        written = {b: None for x in inside for b in x.written if b in self._variables}
         self._spill(b for b in used if self._life(b).first < span.first)
         self._lists.append(block)
         self._run_list(len(self._lists) - 1)
