@@ -3,8 +3,10 @@
 Every price is in cycles of one core, which on a GPU is one multiprocessor. A price that does not
 say otherwise is for one vector: a register on a CPU, and a warp's 32 floats on a GPU.
 
-Prices steer what is fused, which loop fills the lanes and how work is cut into tasks. They never
-choose how a `reduce` groups its terms, which `kernel/grouping.py` fixes from its shapes.
+Prices steer what is fused, which loop fills the lanes and how work is cut into tasks. They are
+constants, never timed at run time. On a CPU they leave the bits of elementwise ops and of sums
+alone, since `kernel/grouping.py` groups a sum by its shapes. But a matrix product's order follows
+its tile, so a change of prices can move its last bits, as a change of processor can.
 
 Each figure names its evidence:
 

@@ -30,14 +30,14 @@ _WHOLE_LINE = re.compile(rf'({_NAME}) = ([^\r\n]{{1,1000}}+)(?=\r?\n\s*+(?!loc)[
 _LOCATION_SUFFIX = " loc(#"
 
 
-class Scope(NamedTuple):
+class ValueScope(NamedTuple):
     """What an op asks of its regions."""
 
     terminator: str
     is_isolated: bool
 
 
-FUNCTION_SCOPE = Scope("func.return", is_isolated=True)
+FUNCTION_SCOPE = ValueScope("func.return", is_isolated=True)
 
 
 class Argument(NamedTuple):
@@ -54,7 +54,7 @@ class _Spelling(NamedTuple):
     kind: OpDef
     read: Callable[[Reader], Parts]
     decode: Callable[[Parts], Attributes]
-    scope: Scope
+    scope: ValueScope
 
 
 class Reader(AttributeReader):
@@ -259,7 +259,7 @@ class Reader(AttributeReader):
             read = Reader.generic_parts if found[1] else syntax.read
             if read is None:
                 raise self.error(f'{kind} has only the generic form, "{kind}"(...)', op_start)
-            scope = Scope(syntax.terminator, Trait.ISOLATED in kind.traits)
+            scope = ValueScope(syntax.terminator, Trait.ISOLATED in kind.traits)
             self._spellings[found[0]] = _Spelling(kind, read, syntax.decode, scope)
         return self._spellings[found[0]]
 

@@ -1,6 +1,6 @@
-"""Kernels and bit-level functions to LLVM IR, and LLVM IR to machine code.
+"""Writes LLVM IR, and compiles it to machine code: what the CPU and the GPU share.
 
 `llvm` writes the text, and `compilation` hands it to LLVM for a `target`. `cpu` and `cuda` make the
-loops of kernels, with what they have in common in `analysis` and `folding`; `elements` makes the
-arithmetic inside them. `bits` compiles XLS's functions.
+loops of kernels, with what they have in common in `folding`; `elements` makes the
+arithmetic inside them.
 """

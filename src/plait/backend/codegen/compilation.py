@@ -34,7 +34,10 @@ class Source(NamedTuple):
 
 
 def object_files(sources: Iterable[Source], target: Target) -> list[bytes]:
-    """Each source starts compiling as it arrives, so writing the next one overlaps with that."""
+    """An object file for each source, in order.
+
+    Each source starts compiling as it arrives, so writing the next one overlaps with that.
+    """
     cores = threading.Semaphore(usable_cores())
     jobs: list[_Job] = []
     try:
@@ -48,7 +51,10 @@ def object_files(sources: Iterable[Source], target: Target) -> list[bytes]:
 
 
 class _Job:
-    """The short steps run in the caller's thread, since each would wait here for Python's lock."""
+    """The compilation of one source, whose long step has a thread of its own.
+
+    The short steps run in the caller's thread, since each would wait here for Python's lock.
+    """
 
     def __init__(self, source: Source, target: Target, cores: threading.Semaphore) -> None:
         self._cores, self._idle = cores, _idle_machines[target]

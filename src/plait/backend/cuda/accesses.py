@@ -15,20 +15,25 @@ from plait.index import Index, Var, ceil_div
 
 
 class LoadedLane(NamedTuple):
+    """One lane of a load, and where it lies in a `VectorLoad`."""
+
     load: Load
     lane: int
-    place: int  # In its run.
+    place: int
 
 
 class VectorLoad(NamedTuple):
-    """Adjacent elements, from a multiple of their number on. Some of them may not be wanted."""
+    """One instruction for a run of adjacent elements, from a multiple of their number on.
+
+    Some of them may not be wanted.
+    """
 
     length: int
     parts: list[LoadedLane]
 
 
 def vector_loads(loads: Iterable[Load], variable: Var | None, lanes: int) -> list[VectorLoad]:
-    """The runs that hold every lane of the loads, where the lanes lie along `variable`."""
+    """The instructions that hold every lane of the loads, where the lanes lie along `variable`."""
     found: dict[Hashable, list[LoadedLane]] = defaultdict(list)
     for load in loads:
         for key, part in _keyed_lanes(load, variable, lanes if variable in load.variables else 1):

@@ -49,7 +49,7 @@ kernel_text = functools.lru_cache(512)(generate)
 def assemble(module: Module, plan: Plan, donated: frozenset[int], costs: GpuCostModel) -> GpuImage:
     """The image of a plan of the module's entry, which may overwrite the `donated` arguments."""
     buffers = plan_buffers(plan, donated)
-    body = _Assembler(module, buffers, costs).block(merge_small(buffers.body, buffers.slots))
+    body = _GpuAssembler(module, buffers, costs).block(merge_small(buffers.body, buffers.slots))
     sizes = tuple([argument.tensor.nbytes for argument in plan.region.arguments])
     location = module.entry().location
     return GpuImage(
@@ -57,7 +57,7 @@ def assemble(module: Module, plan: Plan, donated: frozenset[int], costs: GpuCost
     )
 
 
-class _Assembler:
+class _GpuAssembler:
     def __init__(self, module: Module, buffers: BufferPlan, costs: GpuCostModel) -> None:
         self.module, self.buffers, self.costs = module, buffers, costs
 

@@ -11,16 +11,20 @@ from plait.backend.cuda.unit import THREADS, GpuKernelText, ThreadCode
 from plait.index import ceil_div
 from plait.ir import Kind, TensorType
 
-_MOST_BYTES = 64 << 10  # Of shared memory.
-_LEAST_WORDS = 4 * THREADS
+_MOST_BYTES = 64 << 10  # Of shared memory, which every GPU from Ampere on can give a block.
+_LEAST_WORDS = 4 * THREADS  # For each block, so that each thread has two pairs to compare.
 
 
 def longest_row(keys: TensorType) -> int:
+    """The most keys in a row that a block can sort."""
     return _MOST_BYTES // (2 * keys.element.dtype.itemsize)
 
 
 def emit_argsort(keys: TensorType) -> GpuKernelText:
-    """The kernel's buffers are the keys, of 32 or 64 bits, and then the `i64` positions."""
+    """A kernel that gives the positions that sort each row.
+
+    The kernel's buffers are the keys, of 32 or 64 bits, and then the `i64` positions.
+    """
     length, bits = keys.shape[-1], keys.element.bits
     padded = 1 << (length - 1).bit_length()
     words, rows = max(padded, _LEAST_WORDS), keys.size // length

@@ -33,6 +33,7 @@ _LARGEST_JACOBI = 32  # The longest side that the batched SVD takes.
 
 
 def lapack_call(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
+    """The results of one of LAPACK's calls, by the GPU's libraries; None for any other op."""
     call = read_any_call(op)
     if call is None or call.routine not in _RULES:
         return None
@@ -46,7 +47,7 @@ def lapack_call(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
 
 
 def cholesky_or_solve(b: TensorBuilder, op: Op) -> Value | None:
-    """StableHLO's own two ops, by way of the same calls. Narrow floats are solved in float32."""
+    """The result of StableHLO's own two ops, by the same calls. Narrow floats take float32."""
     type = op.result.tensor
     if not type.size:
         return None
@@ -93,7 +94,10 @@ def _in_triangle(b: TensorBuilder, a: Value, uplo: str) -> Value:
 def _potrf(
     b: TensorBuilder, call: LapackCall, stacks: list[Value], types: list[TensorType]
 ) -> list[Value]:
-    """The batched function may write on the other triangle, which LAPACK leaves alone."""
+    """The Cholesky factor, beside the other triangle as it was.
+
+    The batched function may write on the other triangle, which LAPACK leaves alone.
+    """
     factor, status = _solver(b, call, stacks, types)
     return [b.select(_in_triangle(b, factor, call.options["uplo"]), factor, stacks[0]), status]
 
@@ -101,7 +105,10 @@ def _potrf(
 def _orgqr(
     b: TensorBuilder, call: LapackCall, stacks: list[Value], types: list[TensorType]
 ) -> list[Value]:
-    """No library has a batched form of this."""
+    """The product of the reflections: by cuSOLVER, or for a batch by ordinary ops.
+
+    No library has a batched form of this.
+    """
     if _is_batched(call):
         return [product_of_reflections(b, *stacks)]
     return _solver(b, call, stacks[::-1], types, reflections=call.extents["r"])
@@ -147,7 +154,10 @@ def _syevd(
 def _gesdd(
     b: TensorBuilder, call: LapackCall, stacks: list[Value], types: list[TensorType]
 ) -> list[Value]:
-    """A wide matrix is decomposed as its transpose, whose factors are its own in reverse."""
+    """The singular value decomposition.
+
+    A wide matrix is decomposed as its transpose, whose factors are its own in reverse.
+    """
     (a,), scaled = stacks, _Scaled(b, stacks[0])
     is_wide, mode = a.shape[1] < a.shape[2], call.options["mode"]
     tall = _transposed(b, scaled.stack) if is_wide else scaled.stack

@@ -34,15 +34,17 @@ from plait.index import Var
 
 ENOUGH_THREADS = 1 << 18  # About as many as a large GPU runs at once.
 _BYTES_IN_FLIGHT = 32  # What each of them must be waiting for, to keep the memory busy.
-_MOST_REPEATS = 4
+_MOST_REPEATS = 4  # Trips of one thread. The loads of each hold registers until all have come.
 _TRIPS_EACH = 16  # What a member takes of its row where there are plenty of rows.
-_FEWEST_TRIPS_EACH = 4
+_FEWEST_TRIPS_EACH = 4  # With fewer, a member spends most of its time meeting the others.
 _FEWEST_COLUMNS = 8  # Threads that read side by side, so as to fill whole sectors of memory.
 SCAN_STEPS = 4  # How many steps of a running total wait for memory together.
 MOST_COPIED_WEIGHT = 3000.0  # Of a body times the copies that lanes and unrolling make of it.
 
 
 class Geometry(NamedTuple):
+    """How a kernel's loops are shared among teams, their members and their lanes."""
+
     grid: Loops
     lanes: int = 1  # Along the last of the grid's loops.
     members: int = 1  # Of a team: a power of two, up to a block.
@@ -82,6 +84,7 @@ def grid_loops(kernel: Kernel) -> Loops:
 
 
 def choose_geometry(kernel: Kernel) -> Geometry:
+    """The geometry in which neighbouring threads read neighbouring elements."""
     grid, stores = grid_loops(kernel), kernel.stores
     if stores[0].effect is Effect.SCAN:
         return _scan_geometry(grid, stores[0])
@@ -112,7 +115,10 @@ def is_elementwise(kernel: Kernel) -> bool:
 
 
 def _repeats(kernel: Kernel, lanes: int, most_copies: int) -> int:
-    """A thread that reads little takes several trips, whose loads it then waits for together."""
+    """How many trips each thread takes.
+
+    A thread that reads little takes several trips, whose loads it then waits for together.
+    """
     if not is_elementwise(kernel):
         return 1
     loads = [node for node in kernel.nodes() if isinstance(node, Load)]
@@ -123,7 +129,10 @@ def _repeats(kernel: Kernel, lanes: int, most_copies: int) -> int:
 
 
 def _scan_geometry(grid: Loops, store: Store) -> Geometry:
-    """A warp takes a running total along a row together. Down columns, each thread is alone."""
+    """The geometry of a running total.
+
+    A warp takes a running total along a row together. Down columns, each thread is alone.
+    """
     along = store.scan.loops  # Several, if it reads a transposed array as one row.
     is_row = slope(store.address, along[-1]) in (1, -1) or trips(grid) < _FEWEST_COLUMNS
     is_shared = is_row and store.scan.combiner.order is Order.ANY
@@ -143,7 +152,7 @@ def _shared_loops(kernel: Kernel, grid: Loops) -> list[tuple[Loops, Sequence[Nod
 
 
 def _members(teams: int, length: int, wanted: int, most: int) -> int:
-    """About as many as are wanted, and more if the GPU would otherwise be idle."""
+    """The size of a team: about as many as are wanted, and more if the GPU would be idle."""
     filling = min(ENOUGH_THREADS // teams, length // _FEWEST_TRIPS_EACH)
     return min(most, _power_of_two(max(wanted, filling)))
 

@@ -31,10 +31,12 @@ from plait.index import delinearise
 from plait.ir import Op, Region, TensorType, Value
 from plait.opt.tensor.loops import trip_count
 
+# Of a reduction that is written out. They bound compile time and registers.
 _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES = 16, 400
 _LAUNCH_TRIPS = 1 << 18  # About as many as a GPU gets through in the time of one more launch.
-_ENOUGH_TEAMS = 256
+_ENOUGH_TEAMS = 256  # About two for each multiprocessor of a large GPU.
 _MANY_TEAMS = 16_384  # Enough even if each is only a few threads.
+# In trips. One block takes longer over more than another launch would.
 _LONGEST_LONE_ROW = 64 * THREADS
 
 
@@ -191,7 +193,10 @@ def _loops_to_spread(reduce: Reduce) -> Loops:
 
 
 def _with_reduction_apart(launch: Launch, costs: GpuCostModel) -> list[PlanStep] | None:
-    """A first launch stores a reduction's results, or partial ones that the second then folds."""
+    """Two launches in place of one; None if it is fine as it is.
+
+    A first launch stores a reduction's results, or partial ones that the second then folds.
+    """
     if product := find_product(launch.kernel):
         return _in_parts(launch, product, best_parts(product.shape, costs))
     for reduce in outer_reductions(launch.kernel.stores):
@@ -201,7 +206,10 @@ def _with_reduction_apart(launch: Launch, costs: GpuCostModel) -> list[PlanStep]
 
 
 def _in_parts(launch: Launch, product: Product, parts: int) -> list[PlanStep] | None:
-    """To the matrix kernel, the parts of a sum are one more batch."""
+    """Two launches for a product whose sum is cut into parts; None for one part.
+
+    To the matrix kernel, the parts of a sum are one more batch.
+    """
     reduce, depth = product.reduce, product.shape.depth
     if parts == 1:
         return None
@@ -214,6 +222,7 @@ def _in_parts(launch: Launch, product: Product, parts: int) -> list[PlanStep] | 
 
 
 def _in_two(launch: Launch, reduce: Reduce, spread: Loops) -> list[PlanStep]:
+    """A launch that stores the reduction for each trip of `spread`, and one that uses that."""
     loops = (*spread, *[v for v in launch.kernel.loops if v in reduce.variables])
     early, identity = reduce, reduce.combiner.identity
     if spread and identity is not None:

@@ -40,7 +40,7 @@ def emit_nest(kernel: Kernel, geometry: Geometry) -> GpuKernelText:
 
 
 def run_nest(code: ThreadCode, kernel: Kernel) -> None:
-    """As one part of a launch. The length of its outermost loop is then a constant."""
+    """Write the kernel as one part of a launch. The length of its outermost loop is a constant."""
     geometry = choose_geometry(kernel)
     _Nest(code, kernel, geometry).emit(code.index(trips(geometry.grid[:1])))
 
@@ -69,7 +69,10 @@ class _Nest:
                 self._trip(ThreadScope(code).at(grid, team.number + whole * lanes), [])
 
     def _repeated_trips(self, count: Val) -> None:
-        """Every load comes first, since none could be moved up past a store."""
+        """Write a thread's several trips.
+
+        Every load comes first, since none could be moved up past a store.
+        """
         code, geometry = self.code, self.geometry
         first = code.block_number * (THREADS * geometry.repeats) + code.thread
         places = [clamped(first + n * THREADS, count) for n in range(geometry.repeats)]
@@ -102,7 +105,10 @@ class _Nest:
         store_all(scope, stores, allowed, not self.kernel.ordered.isdisjoint(self.geometry.grid))
 
     def _scan(self, scope: ThreadScope, store: Store, allowed: Sequence[Val]) -> None:
-        """The team moves along its row in step, a member to an element, and carries the total."""
+        """Write a running total.
+
+        The team moves along its row in step, a member to an element, and carries the total.
+        """
         code, team, scan = self.code, self.team, store.scan
         length, combined = trips(scan.loops), Accumulators([scan]).combined
         evaluate(scope, [store.guard, *scan.initial], team)

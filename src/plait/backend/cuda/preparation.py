@@ -15,8 +15,8 @@ from plait.ir import Module, Op, OpDef, Value
 from plait.opt.rewrite import Rules, rewrite
 from plait.opt.tensor import simplify
 
-_SCAN_BLOCK = 1024
-_ENOUGH_SCANS = 2048
+_SCAN_BLOCK = 1024  # In elements: eight rounds of a warp. A row of up to four blocks is left whole.
+_ENOUGH_SCANS = 2048  # Rows. With so many, a warp for each keeps the memory busy.
 
 
 def expand_library_calls(module: Module) -> Module:

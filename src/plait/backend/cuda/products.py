@@ -32,6 +32,7 @@ class Float32(enum.Enum):
 
 
 def product(b: TensorBuilder, op: Op, how: Float32, costs: GpuCostModel) -> Value | None:
+    """The product as a call of cuBLAS; None if a kernel is quicker."""
     sides = []
     for side, x in zip(("lhs", "rhs"), op.operands, strict=True):
         batch, summed = op[f"{side}_batching_dimensions"], op[f"{side}_contracting_dimensions"]
@@ -51,7 +52,7 @@ def product(b: TensorBuilder, op: Op, how: Float32, costs: GpuCostModel) -> Valu
 
 
 def narrowed(b: TensorBuilder, op: Op) -> Value | None:
-    """cuBLAS can round a product to its factors' narrow type as it writes it."""
+    """A conversion of cuBLAS's product, as a call that writes the narrow type itself."""
     (x,), element = op.operands, op.result.tensor.element
     reshape = x.made_by(hlo.RESHAPE)
     gemm = (reshape.operands[0] if reshape else x).made_by(GEMM)
@@ -96,7 +97,10 @@ def _suits_cublas(result: TensorType, count: int, rows: int, columns: int, depth
 
 
 def _before_widening(*factors: Value) -> Sequence[Value]:
-    """cuBLAS reads factors of 16 bits itself, and sums their products in float32."""
+    """The factors as they were in 16 bits, if both were.
+
+    cuBLAS reads factors of 16 bits itself, and sums their products in float32.
+    """
     conversions = [x.made_by(hlo.CONVERT) for x in factors]
     sources = [op.operands[0] if op else x for op, x in zip(conversions, factors, strict=True)]
     is_narrow = {x.tensor.element for x in sources} in ({F16}, {BF16})
@@ -117,7 +121,10 @@ def _as_matrices(
 
 
 def convolution(b: TensorBuilder, op: Op, how: Float32, costs: GpuCostModel) -> Value | None:
-    """A product with the image's patches. Needs the padding and the input's dilation applied."""
+    """The convolution as cuBLAS's product with the image's patches; None if a kernel is quicker.
+
+    It needs the padding and the input's dilation applied.
+    """
     (image, kernel), result = op.operands, op.result.tensor
     groups = op["feature_group_count"] * op["batch_group_count"]
     pixels = [op["output_batch_dimension"], *op["output_spatial_dimensions"]]

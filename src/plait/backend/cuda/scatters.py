@@ -46,9 +46,9 @@ from plait.ir.types import BOOL, I32, I64
 # Up to these, one thread is through its updates sooner than the launches that would share them.
 _MOST_SERIAL_OVERWRITES = 16
 _MOST_SERIAL_UPDATES = 256
-_CHUNK = 32  # Few enough for one thread.
-_UNCROWDED_PLACES = 1 << 18  # Atomic updates of fewer wait for each other.
-_LEAST_UPDATES_EACH = 16
+_CHUNK = 32  # Updates: few enough for one thread.
+_UNCROWDED_PLACES = 1 << 18  # Elements of a target. Atomic updates of fewer wait for each other.
+_LEAST_UPDATES_EACH = 16  # For each element of a copy, so that clearing and folding it cost little.
 _NOWHERE = -1  # The key of an update that is skipped.
 
 # The element of some list of updates, at a position in that list.
@@ -109,7 +109,10 @@ def _compare(direction: str, left: Node, right: Node) -> Node:
 
 
 def _with_last_update_winning(launch: Launch) -> list[PlanStep]:
-    """Each update bids for its place with its position, and then the highest bidder writes."""
+    """The steps of a scatter that overwrites.
+
+    Each update bids for its place with its position, and then the highest bidder writes.
+    """
     kernel, (store,), made = launch.kernel, launch.kernel.stores, _ScatterSteps(launch)
     order = position_in(tuple([v for v in kernel.loops if v in kernel.ordered]))
     element = _integers_for(order)
@@ -129,7 +132,10 @@ def _with_last_update_winning(launch: Launch) -> list[PlanStep]:
 
 
 def _into_copies(launch: Launch, copies: int) -> list[PlanStep]:
-    """Blocks take turns at copies of a small target, such as a histogram, which are then folded."""
+    """The steps of a crowded atomic scatter.
+
+    Blocks take turns at copies of a small target, such as a histogram, which are then folded.
+    """
     kernel, (store,), made = launch.kernel, launch.kernel.stores, _ScatterSteps(launch)
     combiner, size = store.combiner, launch.value_of(store.buffers[0]).tensor.size
     assert combiner is not None and combiner.identity is not None

@@ -12,7 +12,7 @@ from plait.ir import Op, Value
 from plait.ir.types import I64
 from plait.opt.expand import sorting
 
-_CHUNK = 32
+_CHUNK = 32  # In elements: a warp finds the least of them in one step.
 _LEAST_SAVING = 4  # How many times shorter a row must get for chunks to pay.
 
 
@@ -46,7 +46,7 @@ def _least(b: TensorBuilder, ranks: Value, k: int) -> Value:
 
 
 def _by_argsort(b: TensorBuilder, keys: Sequence[Value]) -> Value:
-    """The keys are sorted by in turn, the least significant first."""
+    """The positions that sort by several keys: one pass for each, the least significant first."""
     order = _argsort(b, keys[-1])
     for key in reversed(keys[:-1]):
         order = sorting.permuted(b, order, _argsort(b, sorting.permuted(b, key, order)))

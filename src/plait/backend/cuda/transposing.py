@@ -24,9 +24,9 @@ from plait.index import Var
 
 _SIDE = WARP
 _PITCH = _SIDE + 1  # Puts a column's elements in different banks.
-_SHORTEST_SIDE = 16
+_SHORTEST_SIDE = 16  # In trips. With fewer, over half of a tile would be idle.
 _MOST_LOADS = 4  # At 8 bytes an element, their tiles fit in the 48 KiB that any block may have.
-_MOST_NODES = 400
+_MOST_NODES = 400  # Of the kernel, which each thread repeats four times. It bounds compile time.
 
 
 class TransposeSchedule(NamedTuple):
@@ -39,6 +39,7 @@ class TransposeSchedule(NamedTuple):
 
 
 def find_transposition(kernel: Kernel) -> TransposeSchedule | None:
+    """The schedule that tiles the most loads; None if no load runs across the stores."""
     if not kernel.loops or not is_elementwise(kernel) or len(kernel.nodes()) > _MOST_NODES:
         return None
     schedules = (t for form in (kernel, *reshaped_nests(kernel)) for t in _schedules(form))

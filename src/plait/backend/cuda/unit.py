@@ -49,7 +49,7 @@ class ThreadCode(Code):
         self._shared_bytes = 0
 
     def constant(self, number: float, scalar: str, lanes: int = 1) -> Val:
-        """An instruction has room for half of a double, but reads constant memory as it runs."""
+        """A constant. A double that an instruction has no room for is read from constant memory."""
         literal = super().constant(number, scalar, lanes)
         if literal.type != "double" or literal.text.endswith("0" * 8):
             return literal
@@ -98,7 +98,7 @@ class ThreadCode(Code):
 
     @property
     def large_shared_address(self) -> Val:
-        """As a number, within shared memory."""
+        """The start of that area as a number, within shared memory."""
         return self.emit(
             f"ptrtoint ptr addrspace(3) @large to i{self.index_bits}", f"i{self.index_bits}"
         )
@@ -156,7 +156,10 @@ class ThreadCode(Code):
         return [self.shuffle(vector, [n]) for n in range(vector.lanes)]
 
     def done(self, threads: int, length: int, resident: int | None = None) -> GpuKernelText:
-        """With `resident`, registers are rationed so that a multiprocessor holds so many blocks."""
+        """The finished kernel.
+
+        With `resident`, registers are rationed so that a multiprocessor holds so many blocks.
+        """
         text = self.finish().replace("define void", "define ptx_kernel void")
         if resident:
             bounds = f'"nvvm.maxntid"="{THREADS}" "nvvm.minctasm"="{resident}"'

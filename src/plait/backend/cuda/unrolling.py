@@ -25,20 +25,22 @@ from plait.backend.kernel.nodes import (
 )
 from plait.ir.types import I64
 
+# For one thread. A 3 x 3 stencil then loads half as much; more rows need more registers.
 _BAND_ROWS = 4
 _MOST_LOADS_LEFT = 0.8  # The share of a band's loads above which it does not pay.
 
 
 def unrolled(kernel: Kernel) -> Kernel:
+    """The kernel with several trips to each thread, if that saves loads or passes."""
     if len(kernel.loops) < 2 or not only_writes(kernel):
         return kernel
     return _in_bands(kernel) if is_elementwise(kernel) else _with_last_loop_written_out(kernel)
 
 
 def with_fields_together(kernel: Kernel) -> Kernel:
-    """A thread takes a whole record, such as a pixel's channels, in a kernel that moves them.
+    """The kernel with a whole record, such as a pixel's channels, to each thread.
 
-    Each is then read once, where it would be read again for each field.
+    Each record is then read once, where it would be read again for each field.
     """
     if len(kernel.loops) < 2 or not is_elementwise(kernel):
         return kernel
@@ -55,7 +57,7 @@ def with_fields_together(kernel: Kernel) -> Kernel:
 
 
 def _with_last_loop_written_out(kernel: Kernel) -> Kernel:
-    """The reductions inside a short last loop then run together."""
+    """The kernel without its short last loop, so that the reductions inside it run together."""
     copies = kernel.loops[-1].extent
     is_short = copies <= SHORT_LOOP and copies * weight_of(kernel) <= MOST_COPIED_WEIGHT
     if not is_short or not outer_reductions(kernel.stores):
@@ -64,7 +66,7 @@ def _with_last_loop_written_out(kernel: Kernel) -> Kernel:
 
 
 def _in_bands(kernel: Kernel) -> Kernel:
-    """A stencil's thread takes a few rows, so that it reads the rows around them only once."""
+    """The stencil with a few rows to each thread, which reads the rows around them only once."""
     *outer, row, column = kernel.loops
     is_large = trips(kernel.loops) >= _BAND_ROWS * ENOUGH_THREADS and row.extent >= 4 * _BAND_ROWS
     if not is_large or 2 * _BAND_ROWS * weight_of(kernel) > MOST_COPIED_WEIGHT:

@@ -6,5 +6,7 @@ Start at `elements`, which says what one element of each op is, and then read `f
 - `decisions` chooses between computing a value and storing it, by the estimates in `cones`.
 - `preparation` rewrites ops beforehand, `updates` has the ops that are written and not read, and
   `combiners` reads the regions of reductions.
-- `loops` splits, merges and unrolls a finished kernel's loops, for the back ends.
+- `loops` splits, merges and unrolls a finished kernel's loops, for the back ends, and `analysis`
+  answers their questions about it.
+- `printer` shows kernels and plans as loops, and `verifier` checks them.
 """

@@ -2,6 +2,7 @@
 
 Each node is shown in the outermost loop that can compute it, which is where the back ends put it.
 Buffers are flat, so an address is one index. `t` names a temporary, and `r` a reduction's result.
+A load whose guard fails gives `?`, which is any value at all.
 """
 
 from __future__ import annotations

@@ -11,7 +11,7 @@ import numpy as np
 
 from plait.ir.types import C128, F32, F64
 from plait.runtime.cuda.device import Enqueue, Gpu
-from plait.runtime.cuda.nvidia import DATA_TYPES, Library
+from plait.runtime.cuda.nvidia import DATA_TYPES, NvidiaLibrary
 from plait.runtime.library.calls import LoadedCall
 
 # The values of `cublasComputeType_t`, `cublasGemmAlgo_t` and `cublasMath_t`.
@@ -52,14 +52,14 @@ def product(gpu: Gpu, call: LoadedCall) -> Enqueue:
     return multiply
 
 
-class _Cublas(Library):
+class _Cublas(NvidiaLibrary):
     def __init__(self, gpu: Gpu) -> None:
         super().__init__("cublas", "cublasCreate_v2")
         self.call("cublasSetMathMode", _DISALLOW_REDUCED_PRECISION_REDUCTION)
         self._workspace = gpu.allocate(_WORKSPACE_BYTES)
         self._stream = None
 
-    def on(self, stream: Any) -> Library:
+    def on(self, stream: Any) -> NvidiaLibrary:
         """A new stream drops the workspace, without which cuBLAS would allocate inside graphs."""
         if stream is not self._stream:
             workspace = c_void_p(self._workspace.ptr), c_size_t(_WORKSPACE_BYTES)

@@ -39,7 +39,7 @@ _STATUSES = {
 _INSTALL = "pip install --upgrade 'plait[cuda]'"
 
 
-class Library:
+class NvidiaLibrary:
     """One of the libraries, with a handle for the GPU, which must be active."""
 
     def __init__(self, name: str, create: str) -> None:

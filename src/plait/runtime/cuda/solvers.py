@@ -17,7 +17,7 @@ from plait.opt.expand.lapack_calls import routine_name
 from plait.runtime.cuda.arrays import upload
 from plait.runtime.cuda.cublas import cublas
 from plait.runtime.cuda.device import Gpu
-from plait.runtime.cuda.nvidia import DATA_TYPES, Library
+from plait.runtime.cuda.nvidia import DATA_TYPES, NvidiaLibrary
 from plait.runtime.library.calls import LoadedCall
 
 # LAPACK's letters, in the order of the enumerations that stand for them.
@@ -46,8 +46,8 @@ def solve(gpu: Gpu, call: LoadedCall, addresses: Sequence[int]) -> None:
 
 
 @functools.cache
-def _cusolver(gpu: Gpu) -> Library:
-    return Library("cusolver", "cusolverDnCreate")  # It starts on the default stream.
+def _cusolver(gpu: Gpu) -> NvidiaLibrary:
+    return NvidiaLibrary("cusolver", "cusolverDnCreate")  # It starts on the default stream.
 
 
 @functools.cache
@@ -71,7 +71,12 @@ class _Call:
         self._repeat(cublas(self.gpu).on(self.gpu.stream), "cublas", routine, arguments, times)
 
     def _repeat(
-        self, library: Library, prefix: str, routine: str, arguments: Sequence[Any], times: int
+        self,
+        library: NvidiaLibrary,
+        prefix: str,
+        routine: str,
+        arguments: Sequence[Any],
+        times: int,
     ) -> None:
         name = routine_name(routine, self.element)
         for n in range(times):

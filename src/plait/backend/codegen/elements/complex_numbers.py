@@ -66,7 +66,7 @@ def conjugate(z: Complex) -> Complex:
 
 
 def multiply(z: Complex, w: Complex) -> Complex:
-    """Rounded as NumPy rounds it, with a fused multiply-add where the processor has one."""
+    """The product, rounded as NumPy rounds it: by a fused multiply-add where there is one."""
     real = multiply_add(z.real, w.real, -(z.imag * w.imag))
     return Complex(real, multiply_add(z.real, w.imag, z.imag * w.real))
 
@@ -76,7 +76,10 @@ def square(z: Complex) -> Complex:
 
 
 def divide(z: Complex, w: Complex) -> Complex:
-    """Smith's method, which squares nothing and so overflows late. Each step rounds as NumPy's."""
+    """The quotient, by Smith's method, which squares nothing and so overflows late.
+
+    Each step rounds as NumPy's does.
+    """
     steep, by_zero = absolute(w.real) < absolute(w.imag), w.is_zero()
     larger, smaller = select(steep, w.imag, w.real), select(steep, w.real, w.imag)
     ratio = smaller / larger
@@ -99,7 +102,7 @@ def safe_scale(z: Complex) -> Val:
 
 
 def modulus(z: Complex) -> Val:
-    """Of two doubles."""
+    """The length of a vector of two doubles."""
     factor = safe_scale(z)
     x, y = z.real * factor, z.imag * factor
     inverse = (_TWICE_THE_BIAS - factor.reinterpret("i64")).reinterpret("double")
@@ -112,7 +115,7 @@ def sign(z: Complex) -> Complex:
 
 
 def compare(direction: str, z: Complex, w: Complex) -> Val:
-    """By the real parts, and then by the imaginary ones."""
+    """Compare by the real parts, and then by the imaginary ones."""
     by_real, by_imag = (floats.compare(direction, a, b) for a, b in zip(z, w, strict=True))
     return select(z.real.eq(w.real), by_imag, by_real)
 

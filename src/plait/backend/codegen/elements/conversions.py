@@ -39,7 +39,7 @@ def convert(x: Val, source: ElementType, target: ElementType) -> Val:
 
 
 def bitcast(x: Val, source: ElementType, target: ElementType) -> Val:
-    """Between types of one width."""
+    """The same bits, as another type of the same width."""
     return from_memory(to_memory(x, source).reinterpret(memory_scalar(target)), target)
 
 
@@ -65,7 +65,10 @@ def _to_float(x: Val, source: ElementType, target: ElementType) -> Val:
 
 
 def _to_double_by_halves(x: Val) -> Val:
-    """Each half becomes the low bits of a double's mantissa, so only their sum rounds."""
+    """A 64-bit integer as a double.
+
+    Each half becomes the low bits of a double's mantissa, so only their sum rounds.
+    """
     high, low = (x.code.constant(2.0**exponent, "double") for exponent in (84, 52))
     upper = as_float((x >> 32) ^ (as_bits(high) | 1 << 31))  # Biased by 2 ** 63, to be positive.
     return (upper - (2.0**84 + 2.0**63 + 2.0**52)) + as_float(x & 0xFFFFFFFF | as_bits(low))

@@ -76,7 +76,10 @@ def exp(x: Val, coefficients: Coefficients = EXP) -> Val:
 
 
 def quick_exp(x: Val) -> Val:
-    """A GPU has an instruction for `2 ** x`, which is within 2 units and spares the polynomial."""
+    """`exp(x)`, by the quickest way that the target has.
+
+    A GPU has an instruction for `2 ** x`, which is within 2 units and spares the polynomial.
+    """
     if not has_estimates(x.code) or x.type != "float":
         return exp(x)
     form, (high, low) = format_of(x), _LOG2_E_PARTS
@@ -97,7 +100,10 @@ def _exp_without_overflow(x: Val, coefficients: Coefficients = EXP) -> Val:
 
 
 def exp_of_pair(x: Pair) -> Val:
-    """Nearly always correctly rounded, so that 10 ** 2 is 100."""
+    """The exponential of a sum of two numbers.
+
+    It is nearly always correctly rounded, so that 10 ** 2 is 100.
+    """
     bits = x.high.bits
     bounded = at_least(at_most(x.high, _OVERFLOW[bits]), _UNDERFLOW[bits])
     n, (high, low) = _nearest_multiple_of_ln2(bounded), _LN2_PARTS[bits]
@@ -110,7 +116,7 @@ def exp_of_pair(x: Pair) -> Val:
 
 
 def negative_expm1(x: Val) -> Val:
-    """For an `x` below zero whose exponential is a normal number."""
+    """`exp(x) - 1`, for an `x` below zero whose exponential is a normal number."""
     n = _nearest_multiple_of_ln2(x)
     r, power = fused(n, -LN2, x), power_of_two(n)  # The error in ln 2 fades with the power.
     return multiply_add(_small_expm1(r), power, power - 1.0)

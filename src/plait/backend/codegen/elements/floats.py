@@ -28,7 +28,7 @@ def compare(direction: str, x: Val, y: Val) -> Val:
 
 
 def compare_totally(direction: str, x: Val, y: Val) -> Val:
-    """In IEEE's total order: -NaN, -inf, ..., -0, +0, ..., +inf, +NaN."""
+    """Compare in IEEE's total order: -NaN, -inf, ..., -0, +0, ..., +inf, +NaN."""
     a, b = (select(v < 0, v ^ ((1 << (v.bits - 1)) - 1), v) for v in (as_bits(x), as_bits(y)))
     return integers.compare(direction, a, b, signed=True)
 
@@ -75,7 +75,7 @@ def minimum_with_constant(x: Val, limit: float) -> Val:
 
 
 def divide_by_constant(x: Val, divisor: float) -> Val:
-    """Multiplies only where that gives the same bits: by the inverse of a power of two."""
+    """The quotient. It is a product only where that gives the same bits: for a power of two."""
     tiny = format_of(x).tiny
     if abs(math.frexp(divisor)[0]) == 0.5 and tiny <= abs(divisor) <= 1 / tiny:
         return x * (1 / divisor)

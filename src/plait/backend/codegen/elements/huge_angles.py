@@ -61,7 +61,10 @@ def _define(module: Code) -> None:
 
 
 def _reduce(size: Val) -> tuple[Val, Val]:
-    """For a double of at least 1. Any other gives nonsense, but reads only inside the table."""
+    """An angle as a remainder and a count of quarter turns.
+
+    For a double of at least 1. Any other gives nonsense, but reads only inside the table.
+    """
     code, bits = size.code, as_bits(size)
     exponent = code.intrinsic("umax", (bits >> 52) & 0x7FF, 1023) - (1023 + 52)
     mantissa = (bits & ((1 << 52) - 1)) | (1 << 52)

@@ -119,7 +119,10 @@ def _quotient(element: ElementType, x: Val, y: Val) -> Val:
 
 
 def _quotient_by_floats(x: Val, y: Val, signed: bool) -> Val:
-    """No vector unit divides integers, but a float with a bit to spare truncates exactly."""
+    """The truncated quotient, computed in floats.
+
+    No vector unit divides integers, but a float with a bit to spare truncates exactly.
+    """
     scalar = "double" if x.bits >= 32 else "float"
     a, b = (v.cast("sitofp" if signed else "uitofp", scalar) for v in (x, y))
     opcode = "fptoui" if x.bits == 32 and not signed else "fptosi"
@@ -127,7 +130,7 @@ def _quotient_by_floats(x: Val, y: Val, signed: bool) -> Val:
 
 
 def divide_by_constant(element: ElementType, x: Val, divisor: int) -> Val:
-    """LLVM turns this into a multiplication."""
+    """The truncated quotient, for which LLVM finds a multiplication."""
     if divisor in (0, -1):
         return -x if divisor else x.like(-1)
     return x.code.binary("sdiv" if is_signed(element) else "udiv", x, divisor)
@@ -143,7 +146,7 @@ def remainder_by_constant(element: ElementType, x: Val, divisor: int) -> Val:
 
 
 def power(element: ElementType, x: Val, y: Val) -> Val:
-    """Wraps. A negative power truncates to zero, unless the base is 1 or -1."""
+    """`x ** y`, wrapping. A negative power truncates to zero, unless the base is 1 or -1."""
 
     def square_and_multiply(total: Val, base: Val, rest: Val) -> list[Val]:
         return [select((rest & 1).ne(0), total * base, total), base * base, rest >> 1]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from plait.backend.codegen.llvm import Code, Operand, Val, suffix
 
-_LONG_POLYNOMIAL = 8
+_LONG_POLYNOMIAL = 8  # In coefficients. The steps of a longer one would mostly wait for each other.
 
 
 class Format(NamedTuple):
@@ -153,7 +153,7 @@ def _halves(x: Val) -> tuple[Val, Val]:
 
 
 def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
-    """The constant term comes first."""
+    """The value of a polynomial, whose constant term comes first."""
     if len(coefficients) < _LONG_POLYNOMIAL:
         return _horner(x, coefficients)
     # Two chains halve the wait. The leading terms, which decide the error, still come last.

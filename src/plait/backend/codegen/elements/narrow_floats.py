@@ -157,6 +157,9 @@ def reduce_precision(x: Val, element: ElementType, exponent_bits: int, mantissa_
 
 
 def _round_narrow_subnormal(x: Val, if_normal: Val, layout: _FloatFormat, kept: int) -> Val:
-    """A narrow subnormal is normal as a `float`, where its mantissa's bits lie elsewhere."""
+    """Round a number that is subnormal in its narrow type.
+
+    A narrow subnormal is normal as a `float`, where its mantissa's bits lie elsewhere.
+    """
     large = layout.tiny * 2.0 ** (23 - kept)
     return select(absolute(x) < layout.tiny, copy_sign((absolute(x) + large) - large, x), if_normal)

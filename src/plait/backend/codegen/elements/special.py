@@ -30,9 +30,9 @@ from plait.backend.codegen.elements.pairs import Pair, exact_product, ordered_su
 from plait.backend.codegen.elements.trigonometry import sine_in_quadrant
 from plait.backend.codegen.llvm import Val
 
-_ERF_IS_ONE = {32: 4.0, 64: 6.0}
-_ERFC_IS_ZERO = {32: 10.25, 64: 27.5}
-_ERF_INV_TAIL = 5.0
+_ERF_IS_ONE = {32: 4.0, 64: 6.0}  # From here on it rounds to 1, by the width of the float,
+_ERFC_IS_ZERO = {32: 10.25, 64: 27.5}  # and from here on erfc underflows.
+_ERF_INV_TAIL = 5.0  # The `w` from which the second polynomial takes over.
 _ASYMPTOTIC = 8  # From here on, the gamma functions follow their series in 1 / x.
 
 
@@ -57,7 +57,7 @@ def erfc(x: Val) -> Val:
 
 
 def erf_inv(x: Val) -> Val:
-    """In Giles's variable `w`, in which the function is nearly straight."""
+    """The inverse of erf, by Giles's variable `w`, in which it is nearly straight."""
     size = absolute(x)
     w = -log(multiply_add(1.0 - size, size, 1.0 - size))
     central = multiply_add(size, polynomial(w - 2.0, coefficients.ERF_INV[x.bits]), size)
@@ -98,7 +98,10 @@ def _lgamma(x: Val) -> Val:
 
 
 def _positive_lgamma(x: Val) -> Val:
-    """Steps to `2 + t` by gamma(x + 1) = x gamma(x), or else follows Stirling."""
+    """`lgamma` of a positive number.
+
+    Steps to `2 + t` by gamma(x + 1) = x gamma(x), or else follows Stirling.
+    """
     t, far, below = x - floats.round_to_even(x), x >= _ASYMPTOTIC, x < 1.5
     factors = select(x <= 0.5, multiply_add(x, x, x), select(below, x, 1.0))
     for k in range(2, _ASYMPTOTIC):
@@ -127,7 +130,10 @@ def _digamma(x: Val) -> Val:
 
 
 def _positive_digamma(x: Val) -> Val:
-    """Steps into [1, 2) by digamma(x + 1) = digamma(x) + 1 / x, or else follows the series."""
+    """`digamma` of a positive number.
+
+    Steps into [1, 2) by digamma(x + 1) = digamma(x) + 1 / x, or else follows the series.
+    """
     whole, inverse = floats.floor(x), 1.0 / x
     fraction, (root, root_low) = x - whole, coefficients.DIGAMMA_ROOT
     from_root = (fraction - (root - 1)) - root_low
@@ -141,7 +147,7 @@ def _positive_digamma(x: Val) -> Val:
 
 
 def _sin_and_cos_of_pi_times(x: Val) -> tuple[Val, Val]:
-    """Of the fraction of `x` alone, so the two may both have the wrong sign."""
+    """`sin(pi x)` and `cos(pi x)` of the fraction of `x`, so both may have the wrong sign."""
     fraction = x - floats.round_to_even(x)
     rounder = format_of(x).rounder
     shifted = multiply_add(fraction, 2.0, rounder)

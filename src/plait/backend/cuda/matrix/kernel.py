@@ -1,4 +1,4 @@
-"""The matrix kernel: a product of float32 on tensor cores, and its epilogue, in one launch.
+"""Writes the matrix kernel: a product of float32 on tensor cores, and its epilogue, in one launch.
 
 A block takes a tile of the result, and each warp some squares of that. While the warps multiply one
 step of the sum, the next is put in the other half of shared memory, and the one after is fetched.

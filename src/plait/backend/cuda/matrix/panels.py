@@ -80,6 +80,7 @@ class Panel:
         return [(outer.at(loops, position, lanes), is_real) for position, is_real in places]
 
     def put(self, memory: Val, run: int, values: Sequence[Val]) -> None:
+        """Write the parts of one of this thread's runs to shared memory."""
         code, (a, b, c, d) = self._code, values
         first = code.offset(memory, self.swizzled(self.offset(self._row, self._column)))
         for part, words in enumerate(zip(split(code, a, b), split(code, c, d), strict=True)):
@@ -92,7 +93,7 @@ class Panel:
         return strip * self.strip_bytes + row * self.row_bytes + rest
 
     def swizzled(self, offset: Val) -> Val:
-        """It repeats every eight rows."""
+        """Where an offset lies after the swizzle, which repeats every eight rows."""
         row = self._code.divide(offset, _BANK_BYTES)[0] & (self.row_bytes // WIDEST_ACCESS - 1)
         return offset ^ row * WIDEST_ACCESS
 

@@ -37,7 +37,7 @@ class WarpPanel(NamedTuple):
 
 
 def by_warps(code: ThreadCode, left: WarpPanel, right: WarpPanel) -> PartialSums:
-    """Ampere's way: a warp loads squares into its registers, and multiplies by half of one."""
+    """Multiply in Ampere's way: a warp loads squares into registers, and takes them by halves."""
     for k in range(0, DEPTH, SIDE):
         rights = [_square(code, right, j, k, False) for j in range(0, right.extent, SIDE)]
         halves = [[part[n : n + 2] for part in square] for square in rights for n in (0, 2)]
@@ -73,7 +73,7 @@ def _four_from(
 
 
 def by_warpgroups(code: ThreadCode, left: WarpPanel, right: WarpPanel) -> PartialSums:
-    """Hopper's way: four warps ask for a product of whole panels, which runs in the background."""
+    """Multiply in Hopper's way: four warps ask for a product of panels, and need not wait."""
     assert left.extent == SIDE
     group = left._replace(start=left.start & -_GROUP_ROWS)
     count, flags = right.extent // 2, f"{left.panel.is_across:d}, {right.panel.is_across:d}"
@@ -95,7 +95,7 @@ def by_warpgroups(code: ThreadCode, left: WarpPanel, right: WarpPanel) -> Partia
 
 
 def publish_to_warpgroups(code: ThreadCode) -> None:
-    """Hopper's tensor cores see this thread's writes to shared memory only after this."""
+    """Let Hopper's tensor cores see this thread's writes to shared memory."""
     code.assembly("fence.proxy.async.shared::cta;")
 
 
