@@ -108,9 +108,8 @@ class _Assembler:
                 yield from self._launch(native)
 
     def _control_flow(self, stretch: Stretch) -> _Native:
-        """Inline kernels are scalar code, which runs twice as fast after LLVM's optimiser."""
         kernel, buffers, lists = emit_control_flow(stretch, self.buffers.lifetimes, self.target)
-        source = Source(kernel.text, SYMBOL, optimise=any(stretch.inline.values()))
+        source = Source(kernel.text, SYMBOL, optimise=stretch.is_worth_optimising)
         return _Native(kernel, source, buffers, lists, stretch.has_hot_lists)
 
     def _native(self, instruction: Instruction) -> _Native | None:

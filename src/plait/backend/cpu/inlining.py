@@ -23,6 +23,7 @@ _MOST_UNROLLED_TRIPS = 9  # Those of a 3 by 3 matrix.
 # The size of one function, in kernels' nodes. Optimising ten times as many took 40 times as long.
 _MOST_NODES = 1500
 _NODES_PER_BLOCK = 10  # What the jumps and the calls around a block count for.
+_LEAST_INLINE_PER_LAUNCH = 8  # Below this, optimising gained 13% at most, and mostly nothing.
 
 Inline = dict[Instruction, NestSchedule | None]  # With the schedule of each kernel.
 
@@ -33,6 +34,9 @@ class Stretch(NamedTuple):
     block: Block
     inline: Inline
     has_hot_lists: bool = False  # Whether it leaves out loops' small kernels, for lack of room.
+    # Whether it repeats code that is nearly all inline. LLVM's optimiser makes such code two or
+    # three times as fast, and doubles the time to compile it.
+    is_worth_optimising: bool = False
 
 
 class Inliner:
@@ -72,7 +76,8 @@ class Inliner:
             is_scalar = isinstance(call, KernelCall) and not call.kernel.loops
             if is_scalar and call not in inline and (schedule := self._schedule(call)):
                 inline[call] = schedule
-        return Stretch(block, inline)
+        repeated = [x.test + x.body for x in inline if isinstance(x, WhileLoop)] + [block] * is_hot
+        return Stretch(block, inline, False, any(_is_mostly_inline(x, inline) for x in repeated))
 
     def _inline_in(self, block: Block, is_hot: bool) -> Inline:
         inline: Inline = {}
@@ -107,6 +112,11 @@ class Inliner:
             if schedule.cycles <= _MOST_LAUNCHES * self._costs.launch or not call.kernel.loops:
                 return schedule
         return None
+
+
+def _is_mostly_inline(block: Block, inline: Inline) -> bool:
+    launches = sum(instruction not in inline for instruction in block)
+    return len(block) - launches >= _LEAST_INLINE_PER_LAUNCH * launches
 
 
 def _has_few_elements(kernel: Kernel) -> bool:
