@@ -72,10 +72,9 @@ class Inliner:
         LLVM then knows where each counter starts, and can drop the clamps from its indices.
         """
         inline = self._inline_in(block, is_hot)
-        for call in block if any(inline.values()) else ():
-            is_scalar = isinstance(call, KernelCall) and not call.kernel.loops
-            if is_scalar and call not in inline and (schedule := self._schedule(call)):
-                inline[call] = schedule
+        if any(inline.values()):
+            scalars = [x for x in block if x not in inline and _may_start_a_counter(x)]
+            inline |= self._inline_in(tuple(scalars), is_hot=True)
         repeated = [x.test + x.body for x in inline if isinstance(x, WhileLoop)] + [block] * is_hot
         return Stretch(block, inline, False, any(_is_mostly_inline(x, inline) for x in repeated))
 
@@ -112,6 +111,12 @@ class Inliner:
             if schedule.cycles <= _MOST_LAUNCHES * self._costs.launch or not call.kernel.loops:
                 return schedule
         return None
+
+
+def _may_start_a_counter(instruction: Instruction) -> bool:
+    if isinstance(instruction, KernelCall):
+        return not instruction.kernel.loops
+    return isinstance(instruction, Copy)
 
 
 def _is_mostly_inline(block: Block, inline: Inline) -> bool:
