@@ -9,19 +9,14 @@ from support.fake_libraries import FakeLibrary
 
 from plait.backend.cuda import assembly
 from plait.errors import PlaitError
-from plait.frontend.lazy.programs import program_for
+from plait.frontend.lazy.programs import forget_programs
 from plait.numpy.devices import default_device
 from plait.runtime.cuda import device, nvidia
 
 
 def forget_the_gpu():
-    for cached in (
-        device.gpu,
-        assembly.kernel_text,
-        assembly.compiled,
-        default_device,
-        program_for,
-    ):
+    forget_programs()
+    for cached in (device.gpu, assembly.kernel_text, assembly.compiled, default_device):
         cached.cache_clear()
 
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from plait.driver.executable import Executable, Runner
+from plait.driver.executable import Executable
 from plait.driver.passes import require_module
 from plait.driver.runners import build_runner
 from plait.errors import PlaitValueError
-from plait.ir import Module, Type
+from plait.ir import Module
 from plait.opt.dead_code import remove_dead_functions
 
 BACKENDS = ("cpu", "cuda", "interpreter")
@@ -30,7 +30,7 @@ def compile(
 ) -> Callable[..., tuple[Any, ...]]:
     """Compile a module's entry function. The result takes NumPy arrays and gives a tuple.
 
-    A function with dynamic dimensions is compiled when it is called, once for each set of shapes.
+    A function with dynamic dimensions is compiled when it is called, for ranges of lengths.
     """
     rooted, chosen = rooted_at(module, entry), choose_backend(backend)
     if module.syntax == "xls":
@@ -39,17 +39,15 @@ def compile(
         return BatchFunction(rooted, chosen)
     function = rooted.entry()
 
-    def build(types: tuple[Type, ...]) -> Runner:
-        from plait.opt.static_forms import has_dynamic_shapes
+    from plait.opt.static_forms import has_dynamic_shapes
 
-        is_placed = any(type.plain is not type for type in function.type.arguments)
-        if is_placed or (types == function.type.arguments and not has_dynamic_shapes(rooted)):
-            return build_runner(rooted, chosen)
-        from plait.opt.specialise import specialise
+    types, on_gpu = function.type.arguments, chosen == "cuda"
+    is_placed = any(type.plain is not type for type in types)
+    if is_placed or (all(type.is_static for type in types) and not has_dynamic_shapes(rooted)):
+        return Executable(function, lambda _: build_runner(rooted, chosen), on_gpu)
+    from plait.driver.dynamic import DynamicModule
 
-        return build_runner(specialise(rooted, types), chosen)
-
-    return Executable(function, build, on_gpu=chosen == "cuda")
+    return Executable(function, DynamicModule(rooted, chosen).runner, on_gpu)
 
 
 def rooted_at(module: Module, entry: str | None) -> Module:

@@ -22,6 +22,8 @@ from plait.recent import Recent
 if TYPE_CHECKING:
     from plait.opt.generalisation import Pattern
 
+Sharder = Callable[[Module], Module]  # Gives a module the shardings that it lacks.
+
 _FAMILIES_KEPT = 256
 _SAMPLES_KEPT = 8  # In each family, as are the next two.
 _STATIC_KEPT = 16
@@ -47,14 +49,21 @@ class Family:
     """The programs for one skeleton. A module of it is known by its numbers."""
 
     def __init__(
-        self, module: Module, extents: tuple[int, ...], backend: str, donated: frozenset[int]
+        self,
+        module: Module,
+        extents: tuple[int, ...],
+        backend: str,
+        donated: frozenset[int],
+        shard: Sharder | None,
     ) -> None:
         self.example: tuple[Module, Numbers | None] = module, None  # The numbers, if it is static.
         self._extents, self._backend, self._donated = extents, backend, donated
         self._static = Recent[Numbers, Runner](_STATIC_KEPT)
         self._general: list[_General] = []
         self._samples: list[Numbers] = []  # The latest that no program served.
-        self._refusals = _MOST_REFUSALS if mentions_a_mesh(module) else 0
+        self._shard = shard
+        self.is_distributed = shard is not None or mentions_a_mesh(module)
+        self._refusals = _MOST_REFUSALS if self.is_distributed else 0
         self._waits = 0
 
     def runner(self, numbers: Numbers) -> Runner:
@@ -74,8 +83,7 @@ class Family:
     def specialised(self, numbers: Numbers) -> Runner:
         """The runner of a program for these numbers alone."""
         if (runner := self._static.get(numbers)) is None:
-            runner = build_runner(self.module(numbers), self._backend, self._donated)
-            self._static.put(numbers, runner)
+            runner = self._static.put(numbers, self._built(self.module(numbers)))
         return runner
 
     def module(self, numbers: Numbers) -> Module:
@@ -86,6 +94,10 @@ class Family:
         from plait.opt.generalisation import with_numbers  # Most programs never need it.
 
         return with_numbers(example, numbers)
+
+    def _built(self, module: Module) -> Runner:
+        sharded = self._shard(module) if self._shard else module
+        return build_runner(sharded, self._backend, self._donated)
 
     def _found(self, numbers: Numbers) -> Runner | None:
         if runner := self._static.get(numbers):
@@ -101,6 +113,8 @@ class Family:
 
     def _generalised(self, numbers: Numbers) -> Runner | None:
         """Compile a program for these numbers and any earlier ones that are like them."""
+        if self._backend == "interpreter":
+            return None
         self._note(numbers)
         samples = [sample for sample in self._samples if self._is_near(sample, numbers)]
         resized = [n for n in self._extents if any(sample[n] != numbers[n] for sample in samples)]
@@ -130,7 +144,7 @@ class Family:
         if (sizes := pattern.sizes_in(samples[-1])) is None:
             return None
         if not sizes:
-            runner = build_runner(module, self._backend, self._donated)
+            runner = self._built(module)
             return _General(pattern, lambda sizes: True, lambda arrays, sizes: runner(arrays))
         given = dict(zip(pattern.lengths, sizes, strict=True))
         program = build_bounded(module, given, self._backend, self._donated)
@@ -164,8 +178,12 @@ class _Sharer:
 class Families:
     """The programs of one source of modules, such as a jitted function."""
 
-    def __init__(self) -> None:
+    def __init__(self, shard: Sharder | None = None) -> None:
+        self._shard = shard
         self._families = Recent[Hashable, Family](_FAMILIES_KEPT)
+
+    def clear(self) -> None:
+        self._families.clear()
 
     def find(
         self, module: Module, backend: str, donated: frozenset[int] = frozenset()
@@ -174,7 +192,7 @@ class Families:
         skeleton, numbers, extents = outline_of(module)
         refuse_symbolic(skeleton)
         if (family := self._families.get(key := (skeleton, backend, donated))) is None:
-            family = self._families.put(key, Family(module, extents, backend, donated))
+            family = self._families.put(key, Family(module, extents, backend, donated, self._shard))
         if not any(isinstance(number, (Symbolic, SymbolicDense)) for number in numbers):
             family.example = module, numbers
         return family, numbers

@@ -5,11 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from plait.errors import PlaitError, PlaitIndexError, PlaitTypeError, PlaitValueError
+from plait.ir.symbolic import SymbolicInt
 
 Shape = tuple[int, ...]
 Pairs = tuple[tuple[int, int], ...]  # What is added before and after each axis.
@@ -29,9 +30,14 @@ class PlaitOverflowError(PlaitError, OverflowError):
     """A Python integer does not fit the dtype that it must take."""
 
 
+def as_integer(value: Any) -> int:
+    """`operator.index`, except that a symbolic extent is not pinned."""
+    return cast(int, value) if type(value) is SymbolicInt else operator.index(value)
+
+
 def integer(value: Any, what: str) -> int:
     try:
-        return operator.index(value)
+        return value if type(value) is int else as_integer(value)
     except PlaitError:
         raise
     except TypeError:

@@ -33,7 +33,6 @@ from plait.numpy.data_types import (
     result_type,
     working_dtype,
 )
-from plait.numpy.offsets import keeps_changing
 from plait.numpy.primitives import converted, expanded, scalar
 from plait.numpy.python_integers import is_python_integer, narrowed, weakened
 from plait.numpy.ufuncs import (
@@ -199,7 +198,10 @@ def clip(
 
 
 def _with_divisors_compiled_in(function: Binary) -> Binary:
-    """Dividing by a known integer is a multiplication. An unknown one is several times slower."""
+    """Dividing by a known integer is a multiplication. An unknown one is several times slower.
+
+    So the divisor is a constant, which becomes an argument only if it is seen to keep changing.
+    """
 
     @composite
     def by_constant(x: Array, *, divisor: int) -> Array:
@@ -208,12 +210,7 @@ def _with_divisors_compiled_in(function: Binary) -> Binary:
     @wraps(function)
     def choosing(x1: Any, x2: Any, /, out: Array | None = None, **options: Any) -> Array:
         is_plain = type(x1) is Array and type(x2) is int and out is None and not options
-        is_worthwhile = is_plain and current.trace is None and x1.size > TINY
-        if (
-            is_worthwhile
-            and is_integer(x1.dtype)
-            and not keeps_changing((by_constant, x1.spec), x2)
-        ):
+        if is_plain and current.trace is None and x1.size > TINY and is_integer(x1.dtype):
             return by_constant(x1, divisor=x2)
         return function(x1, x2, out, **options)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.frontend.lazy.evaluation import evaluate
 from plait.frontend.lazy.nodes import UNKNOWABLE, Node, Spec, concrete
+from plait.frontend.lazy.observation import shown_shape, shown_size
 from plait.frontend.lazy.recording import record
 from plait.frontend.lazy.summaries import note_excerpt
 from plait.frontend.lazy.traces import Trace, current
@@ -88,7 +90,8 @@ class Array:
 
     @property
     def shape(self) -> Shape:
-        return self.spec.shape
+        spec = self.spec
+        return spec.shape if not spec.is_symbolic else shown_shape(spec.shape, sys._getframe(1))
 
     @property
     def dtype(self) -> DType:
@@ -100,7 +103,8 @@ class Array:
 
     @property
     def size(self) -> int:
-        return self.spec.size
+        spec = self.spec
+        return spec.size if not spec.is_symbolic else shown_size(spec.size, sys._getframe(1))
 
     @property
     def itemsize(self) -> int:
@@ -108,7 +112,7 @@ class Array:
 
     @property
     def nbytes(self) -> int:
-        return self.spec.nbytes
+        return operator.index(self.spec.size) * self.itemsize
 
     @property
     def device(self) -> str:
@@ -246,7 +250,7 @@ class View:
             return last[2] if isinstance(last[2], Node) else last[2].node
         if trace is None and type(whole.value) is np.ndarray and route.suits_numpy:
             node = read_at_once(whole, route)
-        elif route.is_fixed or trace is not None:
+        elif trace is not None or not route.is_small:
             node = record(route.reading_step, (whole,))
         else:
             node = read_lazily(whole, route)

@@ -14,6 +14,7 @@ from plait.checks.ops import checks_in
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitError, PlaitValueError
 from plait.frontend.lazy.nodes import Spec, Step
+from plait.frontend.lazy.recipes import step_from
 from plait.frontend.lazy.recording import record, record_all, shared_step
 from plait.frontend.lazy.traces import Trace, current
 from plait.ir import Attributes, Function, OpDef, Region, TensorType, Value
@@ -21,7 +22,7 @@ from plait.ir.attributes import NO_ATTRIBUTES, attribute_key
 from plait.ir.equivalence import region_key
 from plait.numpy.arrays import Array
 from plait.numpy.operands import node_of
-from plait.numpy.steps import built_step
+from plait.numpy.steps import Options, built_step
 
 P = ParamSpec("P")
 
@@ -100,8 +101,14 @@ def traced_step(
     options: dict[str, Any],
     weak: bool = False,
 ) -> Step:
+    """The step that `function(*arrays, **options)` records for operands of these specs."""
+    return step_from(trace_step, function, tuple(options.items()), weak, *specs)
+
+
+def trace_step(function: Callable[..., Array], options: Options, weak: bool, *specs: Spec) -> Step:
+    """As `traced_step`, but it always runs the function, which may be a new closure each time."""
     with Trace(function.__name__, bake=True, locate=False) as trace:
-        result = function(*[Array(trace.argument(spec)) for spec in specs], **options)
+        result = function(*[Array(trace.argument(spec)) for spec in specs], **dict(options))
         body, captured = trace.region([result.node])
     assert not captured, f"{function.__name__} closes over an array"
     return Step(body, weak)

@@ -13,6 +13,7 @@ import numpy as np
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.frontend.lazy.nodes import Spec, spec_of
 from plait.ir import Kind
+from plait.ir.symbolic import SymbolicFloat, SymbolicInt
 from plait.ir.types import ELEMENT_OF_DTYPE
 
 DType = np.dtype[Any]
@@ -25,6 +26,7 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 PYTHON_SCALARS: dict[type, Spec] = {
     kind: spec_of((), np.dtype(kind), True) for kind in (bool, int, float, complex)
 }
+PYTHON_SCALARS |= {SymbolicInt: PYTHON_SCALARS[int], SymbolicFloat: PYTHON_SCALARS[float]}
 
 _RANKS = {Kind.BOOL: 0, Kind.SIGNED: 1, Kind.UNSIGNED: 1, Kind.FLOAT: 2, Kind.COMPLEX: 3}
 _KINDS_BY_NAME = {

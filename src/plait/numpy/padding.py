@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from plait.errors import PlaitValueError
+from plait.ir.symbolic import example
 from plait.numpy.arguments import checked_shape, numpys_errors, one_of, with_extent
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import as_array, asarray
@@ -24,7 +25,7 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
 
 
 def _padded(x: Array, pad_width: Any, mode: str, values: Array) -> Array:
-    with numpys_errors(f"cannot pad shape {x.shape} by {pad_width}"):
+    with numpys_errors(f"cannot pad shape {tuple(map(example, x.shape))} by {pad_width}"):
         widths = [checked_shape(pair) for pair in np.broadcast_to(pad_width, (x.ndim, 2))]
     if mode == "constant" and not values.ndim:
         low, high = (tuple([pair[side] for pair in widths]) for side in (0, 1))

@@ -17,13 +17,13 @@ from plait.ir import Value
 from plait.numpy.arguments import Shape
 from plait.numpy.data_types import PYTHON_SCALARS
 from plait.numpy.memory import borrowed, copied
-from plait.numpy.offsets import keeps_changing
 from plait.numpy.steps import built_step
 from plait.numpy.windows import (
     Broadcast,
     Path,
     Slice,
     is_writable,
+    length_of,
     look,
 )
 
@@ -49,7 +49,6 @@ class Route:
         self.spec = spec  # Of what lies at its end.
         self.is_writable = all(map(is_writable, path))
         self.is_excerpt = start.nbytes >= max(_LEAST_EXCERPTED, _EXCERPT_SHARE * spec.nbytes)
-        self.is_fixed = False  # Whether its offsets are compiled into the programs that read it.
         self._writing_steps: dict[Spec, Step] = {}
 
     @cached_property
@@ -94,14 +93,12 @@ def read_at_once(whole: Node, route: Route) -> Node:
 
 
 def read_lazily(whole: Node, route: Route) -> Node:
-    """A pending read. A block that moves about gets its start as an operand, not in the key."""
+    """A pending read. A small block gets its start as an operand, since such blocks move about."""
     first, rest = route.path[0], route.path[1:]
-    if isinstance(first, Slice) and all(r.step == 1 for r in first.ranges):
-        starts, sizes = tuple([r.start for r in first.ranges]), tuple(map(len, first.ranges))
-        if route.is_small or keeps_changing(("slice", route.start, sizes), starts):
-            operands = [Node(_START, np.asarray(start, _START.dtype), 0) for start in starts]
-            return record(_block_step(whole.spec, sizes, rest), (whole, *operands))
-    route.is_fixed = True
+    if route.is_small and isinstance(first, Slice) and all(span[2] == 1 for span in first.spans):
+        starts = [Node(_START, np.asarray(span[0], _START.dtype), 0) for span in first.spans]
+        sizes = tuple(map(length_of, first.spans))
+        return record(_block_step(whole.spec, sizes, rest), (whole, *starts))
     return record(route.reading_step, (whole,))
 
 

@@ -13,6 +13,7 @@ from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitValueError
 from plait.frontend.lazy.traces import current
 from plait.ir import Value
+from plait.ir.symbolic import plain
 from plait.numpy.arguments import (
     Axes,
     Shape,
@@ -32,7 +33,6 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import built
 from plait.numpy.conversion import as_array, as_arrays, as_viewable, asarray
 from plait.numpy.data_types import INT64, dtype_of, is_integer, promote
-from plait.numpy.offsets import keeps_changing
 from plait.numpy.primitives import converted, expanded, joined
 from plait.numpy.views import (
     by_layout,
@@ -43,11 +43,11 @@ from plait.numpy.views import (
     quick_view,
     view,
 )
-from plait.numpy.windows import Bits, Broadcast, Reshape, Slice, Transpose
+from plait.numpy.windows import Bits, Broadcast, Reshape, Slice, Transpose, span_of
 
 
 def shape(x: Any, /) -> Shape:
-    return as_viewable(x).shape
+    return tuple(map(plain, as_viewable(x).shape))
 
 
 def ndim(x: Any, /) -> int:
@@ -197,8 +197,8 @@ def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Array:
 def flip(x: Any, /, axis: Axes = None) -> Array:
     x = as_viewable(x)
     axes = checked_axes(axis, x.ndim)
-    ranges = [range(n)[::-1] if d in axes and n else range(n) for d, n in enumerate(x.shape)]
-    return view(x, Slice(tuple(ranges)), x.shape)
+    spans = [span_of(slice(None, None, -1 if d in axes else 1), n) for d, n in enumerate(x.shape)]
+    return view(x, Slice(tuple(spans)), x.shape)
 
 
 def flipud(x: Any, /) -> Array:
@@ -339,12 +339,9 @@ def _shifts(shift: Any) -> list[int | Array]:
 
 def _rolled(x: Array, axis: int, cut: int | Array) -> Array:
     """`x` from `cut` on, and then the rest."""
-    if isinstance(cut, int):
-        if not cut:
-            return x
-        if current.trace is not None or not keeps_changing(("roll", x.spec, axis), cut):
-            return _rotated(x, axis=axis, cut=cut)
-    return _rotated_at(x, cut, axis=axis)
+    if isinstance(cut, Array):
+        return _rotated_at(x, cut, axis=axis)
+    return _rotated(x, axis=axis, cut=cut) if cut else x
 
 
 @built

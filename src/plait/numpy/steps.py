@@ -7,12 +7,19 @@ from typing import Any
 
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.frontend.lazy.nodes import Spec, Step
+from plait.frontend.lazy.recipes import step_from
 from plait.ir import Value
+
+Options = tuple[tuple[str, Any], ...]  # Keyword arguments, in a form that can be hashed.
 
 
 def built_step(
     function: Callable[..., Value], specs: Sequence[Spec], options: dict[str, Any]
 ) -> Step:
     """The step that `function(builder, *values, **options)` builds for operands of these specs."""
-    builder, types = TensorBuilder(), [spec.type for spec in specs]
-    return Step(builder.region(types, lambda *values: [function(builder, *values, **options)]))
+    return step_from(_built, function, tuple(options.items()), *specs)
+
+
+def _built(function: Callable[..., Value], options: Options, *specs: Spec) -> Step:
+    builder, types, named = TensorBuilder(), [spec.type for spec in specs], dict(options)
+    return Step(builder.region(types, lambda *values: [function(builder, *values, **named)]))

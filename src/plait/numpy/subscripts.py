@@ -17,7 +17,7 @@ from plait.numpy.checks import checked, is_in_branch, is_visible
 from plait.numpy.conversion import asarray, is_labelled
 from plait.numpy.data_types import BOOL, INT64, is_integer
 from plait.numpy.views import view
-from plait.numpy.windows import Reshape, Slice
+from plait.numpy.windows import Reshape, Slice, Span, length_of, span_of
 
 
 class Subscript(NamedTuple):
@@ -37,39 +37,43 @@ def read_subscript(x: Array, key: Any, check_numbers: bool = True) -> Subscript:
     if not check_numbers:
         entries = [asarray(entry) if type(entry) is int else entry for entry in entries]
     extents = x.shape
-    ranges: list[range] = []
+    spans: list[Span] = []
     shape: list[int] = []
     arrays, axes, starts, origins = [], [], [], []
     for entry in _without_ellipsis(entries, extents):
         if type(entry) is slice:
-            ranges.append(_range(entry, extents[len(ranges)]))
-            shape.append(len(ranges[-1]))
+            spans.append(_span_along(entry, extents[len(spans)]))
+            shape.append(length_of(spans[-1]))
         elif entry is None:
             shape.append(1)
         elif type(entry) is int:
             starts.append(len(shape))
-            index = _checked_index(entry, len(ranges), extents[len(ranges)])
-            ranges.append(range(index, index + 1))
+            index = _checked_index(entry, len(spans), extents[len(spans)])
+            spans.append((index, index + 1, 1))
         else:
             starts.append(len(shape))
             axes.append(len(shape))
-            origins.append(len(ranges))
-            spanned = extents[len(ranges) : len(ranges) + _span(entry)]
+            origins.append(len(spans))
+            spanned = extents[len(spans) : len(spans) + _axes_taken(entry)]
             _check_mask(entry, spanned, extents)
             arrays.append(entry if spanned else entry[None])  # True and False add an axis.
-            ranges += map(range, spanned)
+            spans += map(_whole, spanned)
             shape += spanned or (1,)
-    part = _view(x, tuple(ranges), tuple(shape))
+    part = _view(x, tuple(spans), tuple(shape))
     position = starts[0] if arrays and _are_adjacent(entries) else 0
     is_element = not shape and len(starts) == len(entries)
     return Subscript(part, tuple(arrays), tuple(axes), position, is_element, tuple(origins))
 
 
-def _view(x: Array, ranges: tuple[range, ...], shape: Shape) -> Array:
-    lengths = tuple(map(len, ranges))
-    if ranges == tuple(map(range, x.shape)):
+def _whole(extent: int) -> Span:
+    return 0, extent, 1
+
+
+def _view(x: Array, spans: tuple[Span, ...], shape: Shape) -> Array:
+    lengths = tuple(map(length_of, spans))
+    if spans == tuple(map(_whole, x.shape)):
         return view(x, Reshape(shape), shape)
-    part = view(x, Slice(ranges), lengths)
+    part = view(x, Slice(spans), lengths)
     return part if shape == lengths else view(part, Reshape(shape), shape)
 
 
@@ -103,7 +107,7 @@ def _not_an_index(item: Any) -> PlaitError:
     )
 
 
-def _span(entry: Any) -> int:
+def _axes_taken(entry: Any) -> int:
     """How many axes an entry indexes."""
     if type(entry) is Array and entry.dtype == BOOL:
         return entry.ndim
@@ -112,7 +116,7 @@ def _span(entry: Any) -> int:
 
 def _without_ellipsis(entries: list[Any], shape: Shape) -> list[Any]:
     """The entries, with whole slices for the axes that they leave out."""
-    spare = len(shape) - sum(map(_span, entries))
+    spare = len(shape) - sum(map(_axes_taken, entries))
     if spare < 0:
         raise PlaitIndexError(
             f"too many indices: an array of shape {shape} was given {len(shape) - spare}"
@@ -124,21 +128,19 @@ def _without_ellipsis(entries: list[Any], shape: Shape) -> list[Any]:
     return [*entries[:place], *[slice(None)] * spare, *entries[place + 1 :]]
 
 
-def _range(entry: slice, extent: int) -> range:
-    if any(type(bound) is Array and bound.is_traced for bound in (entry.start, entry.stop)):
+def _span_along(entry: slice, extent: int) -> Span:
+    start, stop = entry.start, entry.stop
+    if (type(start) is Array and start.is_traced) or (type(stop) is Array and stop.is_traced):
         raise PlaitTypeError(
             "a slice cannot have traced bounds, because its length must be known; "
             "index with `start + plait.numpy.arange(length)` instead"
         )
     try:
-        taken = range(extent)[entry]
+        return span_of(entry, extent)
     except TypeError:
         raise PlaitTypeError(f"the bounds of {entry} must be integers or None") from None
     except ValueError:
         raise PlaitValueError("the step of a slice cannot be zero") from None
-    if len(taken) > 1:
-        return taken
-    return range(taken[0], taken[0] + 1) if taken else range(0)
 
 
 def _check_mask(entry: Array, spanned: Shape, shape: Shape) -> None:
@@ -162,7 +164,7 @@ def _bounds(axis: int, extent: int) -> Check:
 def _checked_index(index: int, axis: int, extent: int) -> int:
     if not -extent <= index < extent:
         raise _bounds(axis, extent).failure(index)
-    return index % extent
+    return index + extent if index < 0 else index
 
 
 def checked_indices(indices: Array, axis: int, extent: int) -> Array:

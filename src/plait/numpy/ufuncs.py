@@ -8,17 +8,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.frontend.lazy.nodes import NUMBER, Node, Spec, Step, spec_of
+from plait.frontend.lazy.recipes import step_from
 from plait.frontend.lazy.recording import record
+from plait.ir.symbolic import Symbolic
+from plait.ir.types import element_of
 from plait.numpy.arguments import broadcast_shapes
 from plait.numpy.arrays import Array, Operator
-from plait.numpy.binding import apply, traced_step
+from plait.numpy.binding import apply, trace_step
 from plait.numpy.conversion import as_array, asarray, is_labelled
 from plait.numpy.data_types import (
     BFLOAT16,
@@ -59,12 +63,8 @@ class Binary(Protocol):
     ) -> Array: ...
 
 
-class _Plan(NamedTuple):
-    step: Step
-    operands: tuple[Spec, ...]
-
-
-Planner = Callable[..., _Plan]
+# Gives the step for operands that are each a spec or the type of a Python scalar.
+Planner = Callable[..., Step]
 
 
 def typed_as(reference: np.ufunc) -> Typing:
@@ -82,10 +82,9 @@ def typed_as(reference: np.ufunc) -> Typing:
 
 
 def planner(name: str, kernel: Kernel, typing: Typing) -> Planner:
-    """Gives the plan for operands that are each a spec or the type of a Python scalar."""
+    """The planner that promotes and broadcasts the operands, and then applies the kernel."""
 
-    @lru_cache(maxsize=512)
-    def plan(*operands: Spec | type) -> _Plan:
+    def make(*operands: Spec | type) -> Step:
         specs = [x if isinstance(x, Spec) else PYTHON_SCALARS[x] for x in operands]
         try:
             dtypes = typing(specs)
@@ -102,18 +101,18 @@ def planner(name: str, kernel: Kernel, typing: Typing) -> Planner:
             x if isinstance(x, Spec) else spec_of((), dtype, False)
             for x, dtype in zip(operands, dtypes, strict=True)
         )
-        return _Plan(traced_step(body, given, {}), given)
+        return trace_step(body, (), False, *given)
 
-    return plan
+    return lru_cache(maxsize=512)(partial(step_from, make))
 
 
 def apply_plan(plan: Planner, *operands: Any) -> Array:
     """Record an elementwise function of any operands."""
     items = [x if type(x) in PYTHON_SCALARS else as_array(x).node for x in operands]
-    step, specs = plan(*[x.spec if type(x) is Node else type(x) for x in items])
+    step = plan(*[x.spec if type(x) is Node else type(x) for x in items])
     for i, item in enumerate(items):
         if type(item) is not Node:
-            items[i] = number_node(item, specs[i])
+            items[i] = number_node(item, step.dtypes[i])
     return Array(record(step, tuple(items)))
 
 
@@ -127,10 +126,16 @@ def _apply_named(name: str, plan: Planner, *operands: Any) -> Array:
 _remembered = lru_cache(maxsize=256)(to_numpy)
 
 
-def number_node(number: Any, spec: Spec) -> Node:
-    """A Python scalar as an operand of the type that a plan wants."""
+def number_node(number: Any, dtype: DType) -> Node:
+    """A Python scalar as an operand of this dtype."""
+    if isinstance(number, Symbolic):  # Such as a mean's divisor. A formula must give its value.
+        to_numpy(number.example, dtype)  # It raises if the number does not fit.
+        builder = TensorBuilder()
+        constant = builder.region((), lambda: [builder.scalar(number, element_of(dtype))])
+        return record(Step(constant), ())
     may_hide_sign = not number or type(number) is complex  # 0.0 and -0.0 are one key.
-    return Node(spec, (to_numpy if may_hide_sign else _remembered)(number, spec.dtype), 0, NUMBER)
+    value = (to_numpy if may_hide_sign else _remembered)(number, dtype)
+    return Node(spec_of((), dtype, False), value, 0, NUMBER)
 
 
 def recorder(plan: Planner, general: Operator, is_reflected: bool = False) -> Operator:
@@ -147,9 +152,9 @@ def recorder(plan: Planner, general: Operator, is_reflected: bool = False) -> Op
         if spec.weak and (type(other) is not Spec or other.weak):
             return None
         if type(other) is Spec:
-            return known.setdefault(key, plan(spec, other).step)
-        step, specs = plan(type(other), spec) if is_reflected else plan(spec, type(other))
-        return known.setdefault(key, (step, number_node(other, specs[not is_reflected])))
+            return known.setdefault(key, plan(spec, other))
+        step = plan(type(other), spec) if is_reflected else plan(spec, type(other))
+        return known.setdefault(key, (step, number_node(other, step.dtypes[not is_reflected])))
 
     def apply(x: Array, other: Any, /) -> Array:
         kind = type(other)
@@ -188,7 +193,7 @@ def unary(reference: np.ufunc | Typing, kernel: Kernel, name: str) -> Unary:
         if type(x) is not Array:
             return _apply_named(name, plan, x)
         node = x.own_node or x.node
-        return Array(record(plan(node.spec).step, (node,)))
+        return Array(record(plan(node.spec), (node,)))
 
     return _named(function, name)
 

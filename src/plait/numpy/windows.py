@@ -13,21 +13,53 @@ from numpy.typing import NDArray
 
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.dialects.stablehlo.constraints import dilated
+from plait.frontend.lazy.recipes import Sized
 from plait.ir import TensorType, Value
 from plait.ir.types import BOOL, I64, U8, ElementType, element_of
-from plait.numpy.arguments import Shape
+from plait.numpy.arguments import Shape, as_integer
 from plait.opt.expand.bitcasts import stack_last, unstack_last
 from plait.records import record
 
+# The start, stop and step of a `range`, which could not hold a symbolic extent. An empty one is
+# (0, 0, 1), and one of a single index has the step 1.
+Span = tuple[int, int, int]
+
+
+def span_of(entry: slice, extent: int) -> Span:
+    """The indices that a slice takes from an axis. It raises as `range(extent)[entry]` does."""
+    step = 1 if entry.step is None else as_integer(entry.step)
+    if not step:
+        raise ValueError("the step of a slice cannot be zero")
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+    first, last = (low, high) if step > 0 else (high, low)
+    if (start := entry.start) is not None:
+        start = start if type(start) is int else as_integer(start)
+        first = max(start + extent, low) if start < 0 else min(start, high)
+    if (stop := entry.stop) is not None:
+        stop = stop if type(stop) is int else as_integer(stop)
+        last = max(stop + extent, low) if stop < 0 else min(stop, high)
+    return _span(first, last, step)
+
+
+def _span(start: int, stop: int, step: int) -> Span:
+    count = -((start - stop) // step)
+    return (start, stop, step) if count > 1 else (start, start + 1, 1) if count > 0 else (0, 0, 1)
+
+
+def length_of(span: Span) -> int:
+    start, stop, step = span
+    return stop - start if step == 1 else -((start - stop) // step)
+
 
 @record
-class Slice:
-    """Takes a range of indices along each axis. An empty one is `range(0)`."""
+class Slice(Sized):
+    """Takes a span of indices along each axis."""
 
-    ranges: tuple[range, ...]
+    spans: tuple[Span, ...]
 
     def of(self, array: NDArray[Any]) -> NDArray[Any]:
-        slices = [slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in self.ranges]
+        slices = [slice(start, stop if stop >= 0 else None, by) for start, stop, by in self.spans]
         return array[(*slices, ...)]
 
     def read(self, builder: TensorBuilder, x: Value) -> Value:
@@ -36,12 +68,13 @@ class Slice:
 
     def written(self, builder: TensorBuilder, x: Value, part: Value) -> Value:
         part = builder.reverse(part, self._descending_axes())
-        starts, limits, strides = self._ascending()
+        starts, _, strides = self._ascending()
         if part.shape == x.shape:
             return part
         if max(strides) == 1:
             return builder.dynamic_update_slice(x, part, map(builder.scalar, starts))
-        after = [extent - limit for extent, limit in zip(x.shape, limits, strict=True)]
+        covered = zip(x.shape, starts, map(dilated, part.shape, strides), strict=True)
+        after = [extent - start - width for extent, start, width in covered]
         gaps = [stride - 1 for stride in strides]
         inside = builder.full(part.tensor.with_element(BOOL), True)
         mask, spread = (
@@ -51,16 +84,21 @@ class Slice:
         return builder.select(mask, spread, x)
 
     def _ascending(self) -> tuple[list[int], list[int], list[int]]:
-        starts = [min(r[0], r[-1]) if r else 0 for r in self.ranges]
-        limits = [max(r[0], r[-1]) + 1 if r else 0 for r in self.ranges]
-        return starts, limits, [abs(r.step) if len(r) > 1 else 1 for r in self.ranges]
+        """The starts, limits and strides of the same indices in ascending order."""
+        spans = [span if span[2] > 0 else _reversed(span) for span in self.spans]
+        return [s[0] for s in spans], [s[1] for s in spans], [s[2] for s in spans]
 
     def _descending_axes(self) -> list[int]:
-        return [axis for axis, r in enumerate(self.ranges) if r.step < 0 and len(r) > 1]
+        return [axis for axis, (_, _, step) in enumerate(self.spans) if step < 0]
+
+
+def _reversed(span: Span) -> Span:
+    start, _, step = span
+    return start + (length_of(span) - 1) * step, start + 1, -step
 
 
 @record
-class Reshape:
+class Reshape(Sized):
     shape: Shape
 
     def of(self, array: NDArray[Any]) -> NDArray[Any]:
@@ -125,7 +163,7 @@ class Diagonal:
 
 
 @record
-class Bits:
+class Bits(Sized):
     """The same bytes as another dtype. If its width differs, so does the last extent."""
 
     dtype: np.dtype[Any]
@@ -163,7 +201,7 @@ def _reinterpreted(builder: TensorBuilder, x: Value, element: ElementType, shape
 
 
 @record
-class Broadcast:
+class Broadcast(Sized):
     shape: Shape
 
     def of(self, array: NDArray[Any]) -> NDArray[Any]:
@@ -186,7 +224,7 @@ def extended(path: Path, window: Window) -> Path:
     """The path and then the window. Two of a kind become one, so `x = x[1:]` stays short."""
     match path[-1] if path else None, window:
         case Slice(outer), Slice(inner):
-            window = Slice(tuple(map(_range_of_range, outer, inner)))
+            window = Slice(tuple(map(_span_of_span, outer, inner)))
         case Transpose(outer_axes), Transpose(inner_axes):
             window = Transpose(tuple([outer_axes[axis] for axis in inner_axes]))
         case (Reshape(), Reshape()) | (Broadcast(), Broadcast()):
@@ -196,13 +234,16 @@ def extended(path: Path, window: Window) -> Path:
     return (*path[:-1], window)
 
 
-def _range_of_range(outer: range, inner: range) -> range:
-    if not inner:
-        return range(0)
-    first, last, step = outer[inner[0]], outer[inner[-1]], outer.step * inner.step
-    return range(
-        first, last + (1 if step > 0 else -1), step if len(inner) > 1 else step // abs(step)
-    )
+def _span_of_span(outer: Span, inner: Span) -> Span:
+    (origin, end, scale), (start, stop, step) = outer, inner
+    if start == stop:
+        return inner
+    limit = origin + stop * scale  # It may lie beyond the array, at either end.
+    if step > 0:
+        limit = min(limit, end) if scale > 0 else max(limit, end)
+    else:
+        limit = max(limit, origin - 1) if scale > 0 else min(limit, origin + 1)
+    return _span(origin + start * scale, limit, scale * step)
 
 
 def look(array: NDArray[Any], path: Path) -> NDArray[Any]:

@@ -13,6 +13,7 @@ accepts a later call only if the guess gives every one of that call's numbers.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations_with_replacement
@@ -24,6 +25,8 @@ from numpy.typing import NDArray
 
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.dialects.stablehlo.constraints import dilated
+from plait.dialects.stablehlo.shapes import SLICE_BOUNDS
 from plait.errors import PlaitError
 from plait.index.extents import Extent, Length, UndecidedError, evaluator, least
 from plait.ir import DYNAMIC, Module, Op, Rebuilder, Region, Signature, TensorType, Type, Value
@@ -58,6 +61,16 @@ class _Passed(NamedTuple):
     """In place of a formula: the number at this position, whatever it is."""
 
     position: int
+
+
+class _Cut(NamedTuple):
+    """A slice of `x`, with the positions of its numbers."""
+
+    op: Op
+    x: Value
+    starts: Any
+    limits: Any
+    sizes: list[int]
 
 
 class Pattern:
@@ -124,11 +137,13 @@ def with_numbers(module: Module, numbers: Numbers) -> Module:
 
 
 def _moduli(columns: Sequence[Column]) -> Iterator[int]:
-    """1, and then each number of which some column takes only steps."""
-    steps = {math.gcd(*_steps(column)) for column in set(columns) if type(column[0]) is int}
+    """1, and then the numbers of which some column takes only steps, the likeliest first."""
     yield 1
-    for modulus in range(2, _LARGEST_MODULUS + 1):
-        if any(step and not step % modulus for step in steps):
+    varying = {column for column in columns if type(column[0]) is int and _varies(column)}
+    steps = {math.gcd(*_steps(column)) for column in varying}
+    ratios = {large // small for large in steps for small in steps if not large % small}
+    for modulus in dict.fromkeys([*sorted(ratios - {1}), *range(2, _LARGEST_MODULUS + 1)]):
+        if any(not step % modulus for step in steps):
             yield modulus
 
 
@@ -154,11 +169,13 @@ class _Generaliser(Rebuilder[TensorBuilder]):
         self._scalars: dict[int, Value] = {}  # The new arguments, by the positions that they take.
         self._passed: dict[tuple[Column, ElementType], int] = {}  # Those positions.
         self._constants: set[Op] = set()
+        self._halves: dict[Op | None, Any] = {}  # The slices that may be a roll's, and their cuts.
         self._is_fixed = False  # Whether the present region is part of the skeleton.
 
     def module(self, module: Module) -> Module:
         function = module.entry()
         self._constants = free_constants(function.body)
+        self._halves = dict.fromkeys(_halves_in(function.body))
         types = [self._declared(type, self._take(type)) for type in function.body.type.arguments]
         body = self._region(function.body, types)
         body = Region([*body.arguments, *self._scalars.values()], body.ops, body.results)
@@ -185,8 +202,16 @@ class _Generaliser(Rebuilder[TensorBuilder]):
             for name, value in op.attributes.items()
             if name in NUMBERED
         }
-        if op.kind is hlo.SLICE and self._moves(op, places["start_indices"]):
-            return [self._moving_slice(op, operands[0], places)]
+        if op.kind is hlo.SLICE:
+            cut = _Cut(op, operands[0], *map(places.get, SLICE_BOUNDS[:2]), self._take(op.types[0]))
+            if op not in self._halves:
+                return [self._slice(cut)]
+            self._halves[op] = cut
+            return operands  # Its only user builds it.
+        if op.kind is hlo.CONCATENATE and op.operands[0].op in self._halves:
+            operands = self._joined(op["dimension"], *[self._halves[x.op] for x in op.operands])
+        if op.kind is hlo.PAD:
+            self._note_high_padding(op, operands[0], places)
         attributes = self._attributes(op, places)
         given = tuple([operand.type for operand in operands])
         regions = self._regions(op, given)
@@ -200,7 +225,7 @@ class _Generaliser(Rebuilder[TensorBuilder]):
             if name not in places:
                 attributes[name] = map_integers(plain, value)
             elif name == OUTLIER_HINT and _varies(self._columns[places[name]]):
-                self._formulas[places[name]] = _Passed(places[name])
+                self._pass([places[name]])
             else:
                 attributes[name] = map_integers(self._resolved, places[name])
         return attributes
@@ -238,17 +263,54 @@ class _Generaliser(Rebuilder[TensorBuilder]):
         self._formulas[position] = _Passed(first)
         return self._scalars.setdefault(first, Value(TensorType((), element)))
 
-    def _moves(self, op: Op, starts: Sequence[int]) -> bool:
-        """Whether a slice starts at a place that no length gives. That then needs no range."""
-        is_dense = all(stride == 1 for stride in op["strides"])
-        return is_dense and any(self._guess(self._columns[start]) is None for start in starts)
+    def _slice(self, cut: _Cut) -> Value:
+        """A start that no length gives becomes an argument, which unlike a length has no range."""
+        strides = cut.op["strides"]
+        if set(strides) <= {1} and any(map(self._moves, cut.starts)):
+            self._pass(cut.limits)
+            starts = [self._constant(position, I64) for position in cut.starts]
+            return self.builder.dynamic_slice(cut.x, starts, map(self._resolved, cut.sizes))
+        starts, limits = (tuple(map(self._resolved, part)) for part in (cut.starts, cut.limits))
+        attributes = dict(zip(SLICE_BOUNDS, (starts, limits, strides), strict=True))
+        (part,) = self.builder.create(hlo.SLICE, [cut.x], {**cut.op.attributes, **attributes})
+        for position, extent in zip(cut.sizes, part.shape, strict=True):
+            self._note(position, extent)
+        self._declared(part.type, cut.sizes)
+        return part
 
-    def _moving_slice(self, op: Op, x: Value, places: dict[str, Any]) -> Value:
-        for position in places["limit_indices"]:  # The starts and the sizes give these.
-            self._formulas[position] = _Passed(position)
-        starts = [self._constant(position, I64) for position in places["start_indices"]]
-        sizes = list(map(self._resolved, self._take(op.result.type)))
-        return self.builder.dynamic_slice(x, starts, sizes)
+    def _joined(self, axis: int, tail: _Cut, head: _Cut) -> tuple[Value, ...]:
+        """The parts of a concatenation. `x[k:]` and `x[:k]`, a roll, are one if `k` moves."""
+        x, start, stop = tail.x, tail.starts[axis], head.limits[axis]
+        ends = [*tail.starts, *head.starts, *tail.limits, *head.limits]
+        wanted = zip(ends, [0] * 2 * len(x.shape) + [*x.shape] * 2, strict=True)
+        others = {n: end for n, end in wanted if n not in (start, stop)}
+        is_roll = self._columns[start] == self._columns[stop] and all(
+            self._guess(self._columns[n]) == end for n, end in others.items()
+        )
+        if not (is_roll and self._moves(start)):
+            return self._slice(tail), self._slice(head)
+        self._formulas |= others
+        self._pass([*tail.sizes, *head.sizes])
+        cut, _ = (self._constant(position, I64) for position in (start, stop))
+        starts = [cut if d == axis else self.builder.scalar(0) for d in range(len(x.shape))]
+        return (
+            self.builder.dynamic_slice(self.builder.concatenate([x, x], axis), starts, x.shape),
+        )
+
+    def _note_high_padding(self, op: Op, x: Value, places: dict[str, Any]) -> None:
+        """A pad that restores an earlier extent, as a slice's transpose does, adds the rest."""
+        lows, highs = places["edge_padding_low"], places["edge_padding_high"]
+        for axis, interior in enumerate(op["interior_padding"]):
+            if (total := self._known.get(self._columns[self._next + axis])) is not None:
+                covered = self._resolved(lows[axis]) + dilated(x.shape[axis], interior + 1)
+                self._formulas[highs[axis]] = total - covered
+
+    def _moves(self, position: int) -> bool:
+        return self._guess(self._columns[position]) is None
+
+    def _pass(self, positions: Sequence[int]) -> None:
+        """Let these numbers be anything, since the others imply them."""
+        self._formulas |= {position: _Passed(position) for position in positions}
 
     def _position(self, number: object = None) -> int:
         self._next += 1
@@ -288,6 +350,21 @@ class _Generaliser(Rebuilder[TensorBuilder]):
         if column in self._known:
             return self._known[column]
         return next(_formulas_for(column, self._known), None) if _varies(column) else column[-1]
+
+
+def _halves_in(body: Region) -> Iterator[Op]:
+    """The pairs of dense slices of one tensor that are joined, and used for nothing else."""
+    ops = list(body.walk())
+    results = [
+        x for region in (body, *[r for op in ops for r in op.regions]) for x in region.results
+    ]
+    uses = Counter([*results, *[operand for op in ops for operand in op.operands]])
+    for op in ops:
+        if op.kind is hlo.CONCATENATE and len(op.operands) == 2:
+            slices = [part for x in op.operands if uses[x] == 1 and (part := x.made_by(hlo.SLICE))]
+            are_dense = all(set(part["strides"]) == {1} for part in slices)
+            if len(slices) == 2 and are_dense and slices[0].operands == slices[1].operands:
+                yield from slices
 
 
 def _formulas_for(column: Column, known: dict[Column, int]) -> Iterator[int]:

@@ -14,7 +14,6 @@ from plait.dialects.sdy.manual import tile_type, whole_type
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.dialects.stablehlo.constraints import check, without
 from plait.errors import PlaitError, PlaitValueError
-from plait.interp import evaluate_op
 from plait.ir import (
     Module,
     Op,
@@ -31,6 +30,7 @@ from plait.ir.builder import result_types
 from plait.ir.types import all_admit
 from plait.opt.dead_code import remove_dead_code
 from plait.opt.inline import inline_calls
+from plait.opt.shape_values import shape_value
 from plait.opt.static_forms import DependsOnData, Site, has_dynamic_shapes, static_form
 
 _MOST_KNOWN_ELEMENTS = 128  # Enough for two numbers for each dimension, as in a padding.
@@ -139,7 +139,7 @@ class _Refiner(Rebuilder[TensorBuilder]):
             return
         is_simple = op.kind is hlo.IOTA or not _SIMPLE_TRAITS.isdisjoint(op.kind.traits)
         if is_simple and all(operand in self.known for operand in op.operands):
-            (self.known[value],) = evaluate_op(op, [self.known[operand] for operand in op.operands])
+            self.known[value] = shape_value(op, [self.known[operand] for operand in op.operands])
 
 
 def _passed_in(op: Op) -> Sequence[int]:

@@ -16,6 +16,7 @@ from plait.dialects.stablehlo.reductions import DILATIONS, WINDOW
 from plait.dialects.stablehlo.shapes import PADDINGS, SLICE_BOUNDS
 from plait.errors import PlaitError, PlaitValueError
 from plait.ir import Attributes, Function, Module, Op, OpDef, Rebuilder, TensorType, Type, Value
+from plait.ir.symbolic import SymbolicInt
 from plait.records import record
 
 _SHAPE_OPERANDS = "indices_of_shape_operands"
@@ -56,7 +57,9 @@ class Site:
             if declared.is_static:
                 return declared
             raise
-        is_shape = isinstance(shape, tuple) and all(type(n) is int and n >= 0 for n in shape)
+        is_shape = isinstance(shape, tuple) and all(
+            type(n) in (int, SymbolicInt) and n >= 0 for n in shape
+        )
         check(is_shape, "{} is not a shape", shape)
         return declared.with_shape(shape)
 

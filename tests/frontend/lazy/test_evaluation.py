@@ -9,6 +9,7 @@ from support.arrays import assert_same, normal
 import plait
 import plait.numpy as xp
 from plait.dialects import chlo
+from plait.driver import families
 from plait.frontend.lazy import cuts, programs, summaries
 from plait.frontend.lazy.graphs import Graph
 from plait.numpy.binding import bind
@@ -19,15 +20,16 @@ def builds(monkeypatch):
     """The back end of each program that is built, starting from an empty cache."""
     backends, build = [], programs.build_runner
 
-    def spy(module, backend):
+    def spy(module, backend, *options):
         backends.append(backend)
-        return build(module, backend)
+        return build(module, backend, *options)
 
     monkeypatch.delenv("PLAIT_BACKEND", raising=False)
     monkeypatch.setattr(programs, "build_runner", spy)
-    programs.program_for.cache_clear()
+    monkeypatch.setattr(families, "build_runner", spy)
+    programs.forget_programs()
     yield backends
-    programs.program_for.cache_clear()
+    programs.forget_programs()
 
 
 def is_pending(x):
@@ -142,7 +144,7 @@ def test_a_forked_child_can_go_on():
     "moved", [lambda m, x, i: m.roll(x, i, axis=1), lambda m, x, i: (x + 1)[:, i : i + 30]]
 )
 def test_an_offset_that_keeps_changing_stops_compiling(builds, moved):
-    x = xp.asarray(data := normal(3, 61))
+    x = xp.asarray(data := normal(200, 61))
     for i in range(1, 30):
         assert_same(moved(xp, x, i) * 2, moved(np, data, i) * 2)
     assert len(builds) <= 4
@@ -154,7 +156,7 @@ def test_a_divisor_is_compiled_in_until_it_keeps_changing(builds, name):
     for divisor in range(-4, 12):
         with np.errstate(divide="ignore"):
             assert_same(getattr(xp, name)(x, divisor), getattr(np, name)(data, divisor))
-    assert len(builds) == 4
+    assert len(builds) == 3
 
 
 def test_columns_that_share_their_cache_lines_are_read_by_the_kernel():

@@ -143,7 +143,7 @@ def test_a_static_argument_is_looked_into():
 
 
 def test_values_that_keep_changing_compile_a_few_programs(monkeypatch):
-    built, module = [], sys.modules["plait.frontend.tracing.jit"]
+    built, module = [], sys.modules["plait.driver.families"]
     build = module.build_runner
     monkeypatch.setattr(module, "build_runner", lambda *a: built.append(None) or build(*a))
     step = plait.jit(lambda x: x * rate + weights)

@@ -17,7 +17,7 @@ import numpy as np
 from plait.frontend.lazy.graphs import Graph
 from plait.frontend.lazy.matchers import WALKS_BEFORE_MATCHING, add_matcher, recognised
 from plait.frontend.lazy.nodes import UNKNOWABLE, Group, Node, Placeholder, spec_of_value
-from plait.frontend.lazy.programs import Program, program_for
+from plait.frontend.lazy.programs import GraphRunner, runner_for
 from plait.frontend.lazy.sums import keeping_views, round_held_terms, sums_to_store
 
 _NEVER_BULKY = 64 << 20  # Bytes.
@@ -36,10 +36,10 @@ def evaluate(nodes: Iterable[Node]) -> None:
     if len(roots) > 1:
         roots = list(dict.fromkeys(roots))
     if found := recognised(roots):
-        program, inputs = program_for(found[0]), found[1]
+        runner, inputs = runner_for(found[0]), found[1]
     else:
-        roots, program, inputs = _walked(roots)
-    for number, value in enumerate(program.run(inputs)):
+        roots, runner, inputs = _walked(roots)
+    for number, value in enumerate(runner.run(inputs)):
         root = roots[number]
         if root.value is None:
             if type(value) is not np.ndarray:
@@ -49,17 +49,17 @@ def evaluate(nodes: Iterable[Node]) -> None:
             root.weight = root.spec.weight
 
 
-def _walked(roots: list[Node]) -> tuple[list[Node], Program, tuple[Any, ...]]:
-    """All the nodes to store, and the program that gives them, and its inputs."""
+def _walked(roots: list[Node]) -> tuple[list[Node], GraphRunner, tuple[Any, ...]]:
+    """All the nodes to store, and the runner that gives them, and its inputs."""
     graph = Graph(roots, evaluating=True)
     if graph.watched:
         _watch(graph.watched)
         graph, roots = _with_more_roots(graph, roots)
-    program = program_for(graph.key)
-    program.walks += 1
-    if program.walks == WALKS_BEFORE_MATCHING and not _held_intermediates(graph):
+    runner = runner_for(graph.key)
+    runner.walks += 1
+    if runner.walks == WALKS_BEFORE_MATCHING and not _held_intermediates(graph):
         add_matcher(graph.key)
-    return roots, program, graph.inputs
+    return roots, runner, graph.inputs
 
 
 def _placeholder_behind(node: Node) -> Placeholder:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Reversible
+from collections.abc import Iterable, Reversible
 from itertools import islice
 from typing import Any
 
-from plait.frontend.lazy.nodes import NUMBER, Node, Origin, Spec
+from plait.frontend.lazy.nodes import NUMBER, Form, Node, Origin, Spec
 from plait.ir import Builder, Region, Value
 
 # The number of roots, then an entry for each node that a breadth-first walk comes to: a concrete
@@ -73,6 +73,23 @@ def _references(items: Reversible[object]) -> list[int]:
 
 
 (_ONLY_LISTED,) = _references([object()])
+
+
+def split_key(key: Iterable[Any]) -> tuple[Key, list[int]]:
+    """The key with forms in place of specs and steps, and the numbers that those leave out."""
+    forms, numbers = [], list[int]()
+    for entry in key:
+        if type(entry) is not int and (form := entry.form):
+            numbers += entry.numbers
+            entry = form
+        forms.append(entry)
+    return tuple(forms), numbers
+
+
+def joined_key(forms: Key, numbers: Iterable[int]) -> Key:
+    """The inverse of `split_key`. Its steps are new, and have their IR."""
+    rest = iter(numbers)
+    return tuple([entry.made(rest) if isinstance(entry, Form) else entry for entry in forms])
 
 
 def region_of(key: Key) -> Region:

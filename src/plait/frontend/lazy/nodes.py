@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache, lru_cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.rounding import is_regrouped
 from plait.errors import Location, PlaitError, PlaitValueError
 from plait.ir import Builder, Op, Rebuilder, Region, TensorType, Trait, Value
+from plait.ir.symbolic import Symbolic, example
 from plait.ir.types import element_of
 
 # A graph's weight counts its ops, and the megabytes of the inputs that it keeps alive.
@@ -31,14 +33,43 @@ _LEAST_SUMMARISED = 1 << 13  # Bytes.
 _SUMMARY_SHARE = 64
 
 
+class Form:
+    """What a spec or a step is, but for its `numbers`. Forms are compared by identity."""
+
+    __slots__ = ()
+
+    def made(self, numbers: Iterator[int]) -> Any:
+        """The thing of this form that has the next of these numbers."""
+        raise NotImplementedError
+
+
+class _SpecForm(Form):
+    __slots__ = ("_others", "_rank")
+
+    def __init__(self, rank: int, *others: Any) -> None:
+        self._rank, self._others = rank, others
+
+    def made(self, numbers: Iterator[int]) -> Spec:
+        dtype, weak, sharding, on_gpu = self._others
+        shape = tuple(islice(numbers, self._rank))
+        return spec_of(shape, dtype, weak, *([sharding, on_gpu] if sharding or on_gpu else []))
+
+
+_spec_form = lru_cache(maxsize=1024)(_SpecForm)
+
+
 class Spec:
     """An array's shape and dtype. A weak dtype gives way in promotion, as a Python scalar does.
 
     Only a value that is already spread over devices has a sharding, and only one that is
-    already there is on the GPU.
+    already there is on the GPU. While a formula is derived, some extents are symbolic. `nbytes`
+    and `weight` are those of the run at hand, so they must only decide when to evaluate.
     """
 
-    __slots__ = ("dtype", "nbytes", "on_gpu", "shape", "sharding", "size", "type", "weak", "weight")
+    __slots__ = (
+        "dtype", "form", "is_symbolic", "nbytes", "numbers", "on_gpu", "shape", "sharding", "size",
+        "type", "weak", "weight",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -48,16 +79,19 @@ class Spec:
         sharding: Hashable,
         on_gpu: bool,
     ) -> None:
-        if math.prod(filter(None, shape)) * dtype.itemsize > _MOST_BYTES:
+        self.size = size = math.prod(shape)
+        span = size or math.prod(filter(None, shape))
+        if span * dtype.itemsize > _MOST_BYTES:
             raise PlaitValueError(f"an array of shape {shape} and dtype {dtype} is too big")
-        self.shape = shape
+        self.shape = self.numbers = shape
         self.dtype = dtype
         self.weak = weak
         self.sharding = sharding
         self.on_gpu = on_gpu
+        self.form = _spec_form(len(shape), dtype, weak, sharding, on_gpu)
         self.type = TensorType(shape, element_of(dtype))
-        self.size = math.prod(shape)
-        self.nbytes = self.size * dtype.itemsize
+        self.is_symbolic = isinstance(span, Symbolic)
+        self.nbytes: int = (example(size) if self.is_symbolic else size) * dtype.itemsize
         self.weight = self.nbytes // (_GPU_BYTES_PER_WEIGHT if on_gpu else BYTES_PER_WEIGHT)
 
     def __repr__(self) -> str:
@@ -89,11 +123,15 @@ def spec_of_type(type: TensorType, weak: bool = False) -> Spec:
 class Origin:
     """What makes a pending node from its operands."""
 
-    __slots__ = ("arity", "multiplies", "rearranges", "regroups", "watched", "weight")
+    __slots__ = (
+        "arity", "form", "multiplies", "numbers", "rearranges", "regroups", "watched", "weight",
+    )  # fmt: skip
 
     def __init__(self, arity: int, weight: float, watched: bool = False) -> None:
         self.arity = arity
         self.weight = weight
+        self.form: Form | None = None  # With one, it can be made again from other numbers.
+        self.numbers: Sequence[int] = ()
         # Whether evaluation should consider storing such a node when it is not itself asked for.
         self.watched = watched
         self.regroups = False  # Whether it has a long sum. See `sums.py`.
@@ -108,30 +146,66 @@ class Origin:
 class Step(Origin):
     """A fragment of IR, built once and shared by every node that applies it to such operands."""
 
-    __slots__ = ("body", "specs", "summarised")
+    __slots__ = ("_body", "dtypes", "may_contract", "specs", "summarised")
 
     def __init__(self, body: Region, weak: bool = False) -> None:
         work = sum(not _is_free(op) for op in body.walk())
         super().__init__(len(body.arguments), max(work, 1), watched=len(body.results) != 1)
-        self.body = body
+        self._body: Region | None = body
+        self.dtypes = tuple([x.tensor.element.dtype for x in body.arguments])  # Of the operands.
         self.specs = tuple([spec_of_type(result.tensor, weak) for result in body.results])
-        self.summarised = _summarised_bytes(body)
+        given = max([example(value.tensor.nbytes) for value in body.arguments], default=0)
+        self.summarised = _summarised_bytes(given, self.specs)
         self.regroups = any(map(is_regrouped, body.walk()))
+        self.may_contract = self.regroups and any(map(contracts_given_terms, body.walk()))
         self.multiplies = any(result.made_by(hlo.MULTIPLY) for result in body.results)
         moves = all(_is_free(op) or op.kind is hlo.CONCATENATE for op in body.walk())
         self.rearranges = moves and all(x.tensor.element.is_inexact for x in body.results)
         self.watched |= self.regroups
+
+    def resized(
+        self, form: Form, numbers: Sequence[int], specs: tuple[Spec, ...], given: int
+    ) -> Step:
+        """The step of this form for other numbers, whose largest operand has `given` bytes."""
+        step = object.__new__(Step)
+        step.arity, step.weight, step.dtypes = self.arity, self.weight, self.dtypes
+        step.multiplies, step.rearranges = self.multiplies, self.rearranges
+        step.regroups, step.may_contract = self.regroups, self.may_contract
+        step.watched = self.regroups or len(specs) != 1
+        step.form, step.numbers, step.specs, step._body = form, numbers, specs, None
+        step.summarised = _summarised_bytes(given, specs)
+        return step
+
+    @property
+    def body(self) -> Region:
+        """The IR. A resized step builds it only now."""
+        if self._body is None:
+            assert self.form is not None
+            self._body = self.form.made(iter(self.numbers)).body
+        return self._body
 
     def emit(self, builder: Builder, operands: Sequence[Any]) -> Any:
         results = _Inliner(builder).inline(self.body, operands)
         return results[0] if len(results) == 1 else results
 
 
-def _summarised_bytes(body: Region) -> int:
-    """The size of the largest argument, if a result is a small part of it. Otherwise 0."""
-    given = max([value.tensor.nbytes for value in body.arguments], default=0)
-    least = min([value.tensor.nbytes for value in body.results], default=given)
-    return given if given >= max(_LEAST_SUMMARISED, _SUMMARY_SHARE * least) else 0
+def _summarised_bytes(given: int, results: Sequence[Spec]) -> int:
+    """The bytes of a step's largest operand, if a result is a small part of it. Otherwise 0."""
+    if given >= _LEAST_SUMMARISED:
+        for spec in results:
+            if given >= _SUMMARY_SHARE * spec.nbytes:
+                return given
+    return 0
+
+
+def contracts_given_terms(op: Op) -> bool:
+    """Whether the op sums a step's operand, whose terms it leaves unrounded if a product."""
+    if op.kind is not hlo.REDUCE or "contracts" in op.attributes:
+        return False
+    terms = op.operands[0]
+    while terms.op is not None and Trait.VIEW in terms.op.kind.traits:
+        terms = terms.op.operands[0]
+    return terms.op is None
 
 
 def _is_free(op: Op) -> bool:

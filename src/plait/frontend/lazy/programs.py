@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import lru_cache
-from typing import Any
+from operator import index
+from typing import Any, NamedTuple
 
 from plait.autodiff.markers import erase_markers
 from plait.checks.failures import Reports, Site, settling
@@ -14,13 +15,18 @@ from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.rounding import is_exact
 from plait.driver.compiler import choose_backend
 from plait.driver.executable import Runner
+from plait.driver.families import Families, Family
 from plait.driver.runners import build_runner
-from plait.frontend.lazy.graphs import Key, region_of
+from plait.driver.shortcuts import Outcome, Shortcut
+from plait.frontend.lazy.graphs import Key, joined_key, region_of, split_key
 from plait.frontend.lazy.nodes import Spec
 from plait.ir import Function, Module, Region, TensorType
+from plait.ir.symbolic import plain
+from plait.recent import Recent
 
 TINY = 4096  # Elements. NumPy is done with so few long before LLVM would be.
 RUNS_BEFORE_COMPILING = 300  # By then interpreting has cost about as much as compiling will.
+_GRAPHS_KEPT = 1024
 
 
 def module_of(body: Region, arguments: Iterable[Spec], name: str = "") -> Module:
@@ -42,6 +48,8 @@ def checked_module_of(
         from plait.checks.lowering import lower_checks
 
         body = lower_checks(body, sites, writes)
+    for site in sites:  # Its error must name the true bounds.
+        plain(site.check.low), plain(site.check.high)
     return module_of(body, arguments, name), Reports(count, list(sites))
 
 
@@ -55,37 +63,73 @@ def _print(module: Module) -> str:
     return print_mlir(module)
 
 
-class Program:
-    """A pending graph's module and its runner.
+class _Prepared(NamedTuple):
+    """All that a graph's runner needs besides its module's numbers."""
 
-    A tiny one is interpreted until it is hot, provided that compiling it will not change a bit.
-    """
+    family: Family
+    reports: Reports
+    may_wait: bool  # Whether it is tiny, and compiling it will not change a bit.
 
-    __slots__ = ("_interpret", "_module", "_reports", "_runs", "run", "walks")
+
+_families = Families()
+_shortcuts = Recent[Hashable, Shortcut[_Prepared]](_GRAPHS_KEPT)
+
+
+class GraphRunner:
+    """Runs the pending graphs that have one key. A tiny one is interpreted until it is hot."""
+
+    __slots__ = ("_interpret", "_numbers", "_prepared", "_runs", "run", "walks")
 
     def __init__(self, key: Key) -> None:
-        body = region_of(key)
-        arguments = [entry for entry in key if isinstance(entry, Spec)]
-        self._module, self._reports = checked_module_of(body, arguments)
-        backend = backend_for(arguments)
+        backend = backend_for([entry for entry in key if type(entry) is Spec])
+        self._prepared, self._numbers = (family, reports, may_wait), numbers = _prepare(
+            key, backend
+        )
         self._runs = 0
         self.walks = 0  # How often a walk has found its graph.
-        may_wait = _is_tiny(body) and all(map(is_exact, self._module.walk()))
-        if os.environ.get("PLAIT_BACKEND") or backend != "cpu" or not may_wait:
-            run = self._reports.raising(build_runner(self._module, backend))
-            self.run: Runner = settling(run) if backend == "cuda" and len(body.results) > 1 else run
+        if may_wait and backend == "cpu" and not os.environ.get("PLAIT_BACKEND"):
+            runner = family.runner_if_cheap(numbers)
         else:
-            self._interpret = self._reports.raising(build_runner(self._module, "interpreter"))
-            self.run = self._count_and_interpret
+            runner = family.runner(numbers)
+        if runner is None:
+            self._interpret = reports.raising(build_runner(family.module(numbers), "interpreter"))
+            self.run: Runner = self._count_and_interpret
+        else:
+            run = reports.raising(runner)
+            self.run = settling(run) if backend == "cuda" and reports.results > 1 else run
 
     def _count_and_interpret(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         self._runs += 1
         if self._runs >= RUNS_BEFORE_COMPILING:
-            self.run = self._reports.raising(build_runner(self._module, "cpu"))
+            family, reports, _ = self._prepared
+            self.run = reports.raising(family.specialised(self._numbers))
         return self._interpret(values)
 
 
-program_for = lru_cache(maxsize=1024)(Program)  # So PLAIT_BACKEND is read once for each key.
+runner_for = lru_cache(_GRAPHS_KEPT)(GraphRunner)  # So PLAIT_BACKEND is read once for each key.
+
+
+def forget_programs() -> None:
+    """Drop every pending graph's program, so that the next evaluation starts afresh."""
+    runner_for.cache_clear()
+    _shortcuts.clear()
+    _families.clear()
+
+
+def _prepare(key: Key, backend: str) -> Outcome[_Prepared]:
+    """The family of the graph's module, and its numbers. For new lengths a formula gives them."""
+    forms, numbers = split_key(key)
+    shortcut = _shortcuts.get(name := (forms, backend)) or _shortcuts.put(name, Shortcut())
+    numbers = list(map(index, numbers))  # A trace may evaluate an array whose shape is symbolic.
+
+    def prepare(given: list[int]) -> Outcome[_Prepared]:
+        body = region_of(key if given is numbers else joined_key(forms, given))
+        module, reports = checked_module_of(body, [x for x in key if type(x) is Spec])
+        family, outline = _families.find(module, backend)
+        may_wait = _is_tiny(body) and all(map(is_exact, module.walk()))
+        return _Prepared(family, reports, may_wait), outline
+
+    return shortcut.find(numbers) or shortcut.learn(numbers, prepare)
 
 
 def _is_tiny(body: Region) -> bool:

@@ -11,7 +11,7 @@ from plait.frontend.lazy.cuts import READY, consider_cut
 from plait.frontend.lazy.nodes import UNKNOWABLE, Group, Node, Step, pick
 from plait.frontend.lazy.summaries import note_summary
 from plait.frontend.lazy.traces import current
-from plait.frontend.lazy.traps import numpy_settings, refuse_traps
+from plait.frontend.lazy.traps import is_trapping, numpy_settings, refuse_traps
 from plait.ir import Region
 
 _allocate = object.__new__
@@ -25,7 +25,7 @@ def record(step: Step, operands: tuple[Node, ...], kind: type[Node] = Node) -> N
     many times, and all that has been recorded since its oldest pending node.
     """
     global _clock
-    if numpy_settings(None) is not None:
+    if numpy_settings(None) is not None and is_trapping():
         refuse_traps(step.body)
     own, since = step.weight, _clock
     inherited: float = 0

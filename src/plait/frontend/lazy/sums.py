@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 from functools import lru_cache
 
-from plait.dialects import stablehlo as hlo
-from plait.frontend.lazy.nodes import Node, Step
-from plait.ir import Builder, Op, Rebuilder, Trait, Value
+from plait.frontend.lazy.nodes import Node, Step, contracts_given_terms
+from plait.frontend.lazy.recipes import step_from
+from plait.ir import Builder, Op, Rebuilder, Value
 from plait.system import memory_bytes
 
 _MOST_VIEWS = 3  # A longer chain may be growing in a loop, and compile anew on each trip.
@@ -87,10 +87,9 @@ def round_held_terms(nodes: Iterable[Node], held: Container[Node]) -> bool:
     has_changed = False
     for node in nodes:
         step = node.origin
-        if isinstance(step, Step) and step.regroups:
-            if any(x in held for operand in node.operands for x in _behind_views(operand)):
-                node.origin = _uncontracted(step)
-            has_changed |= node.origin is not step
+        terms = (x for operand in node.operands for x in _behind_views(operand))
+        if isinstance(step, Step) and step.may_contract and any(x in held for x in terms):
+            node.origin, has_changed = _uncontracted(step), True
     return has_changed
 
 
@@ -107,22 +106,18 @@ def is_summing_products(node: Node) -> bool:
 
 @lru_cache(maxsize=256)
 def _uncontracted(step: Step) -> Step:
-    body = _Uncontracted(Builder()).region(step.body)
-    return step if body is step.body else Step(body)
+    return step_from(_with_rounded_terms, step)
+
+
+def _with_rounded_terms(step: Step) -> Step:
+    return Step(_Uncontracted(Builder()).region(step.body))
 
 
 class _Uncontracted(Rebuilder[Builder]):
     """Marks the sums whose terms are given to the step. Its own products are never stored."""
 
     def visit(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
-        if op.kind is not hlo.REDUCE or "contracts" in op.attributes or not _is_given(op):
+        if not contracts_given_terms(op):
             return self.keep(op, operands)
         attributes = {**op.attributes, "contracts": False}
         return self.builder.create(op.kind, operands, attributes, op.regions, op.types)
-
-
-def _is_given(op: Op) -> bool:
-    terms = op.operands[0]
-    while terms.op is not None and Trait.VIEW in terms.op.kind.traits:
-        terms = terms.op.operands[0]
-    return terms.op is None

@@ -126,8 +126,13 @@ class Trace:
         )
 
 
+def is_ours(frame: FrameType) -> bool:
+    """Whether the frame runs plait's own code."""
+    return frame.f_code.co_filename.startswith(_PACKAGE)
+
+
 def user_location() -> Location | None:
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None and is_ours(frame):
         frame = frame.f_back
     return None if frame is None else Location(frame.f_code.co_filename, frame.f_lineno)

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait.checks.failures import Reports
-from plait.driver.executable import Runner
+from plait.driver.families import Family
 from plait.errors import PlaitError, PlaitValueError
 from plait.frontend.lazy.evaluation import evaluate
-from plait.frontend.lazy.nodes import Node, Spec, concrete, placeholder, spec_of_type
+from plait.frontend.lazy.nodes import Node, Spec, concrete, placeholder, spec_of
 from plait.frontend.tracing.recordings import Recording
-from plait.frontend.tracing.signatures import Call
+from plait.frontend.tracing.signatures import Invocation
 from plait.frontend.tracing.writes import home_of, write_back
 from plait.ir import Region
+from plait.numpy.arguments import Shape
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import asarray
 from plait.numpy.data_types import dtype_of
@@ -24,6 +26,7 @@ from plait.numpy.memory import check_writable_now, copied, writing
 from plait.numpy.operands import is_masked, node_of
 from plait.numpy.ownership import claim
 from plait.numpy.views import check_writable
+from plait.opt.outlines import Numbers
 from plait.system import after_fork
 
 _LOCKS = 61
@@ -38,7 +41,7 @@ _forget_locks()
 after_fork(_forget_locks)
 
 
-class Plan(NamedTuple):
+class WritePlan(NamedTuple):
     """Which of a program's inputs it may overwrite, and which arrays get its first results.
 
     Each is a position among the inputs: the leaves, then the captured arrays, and then the arrays
@@ -51,7 +54,9 @@ class Plan(NamedTuple):
     others: tuple[Array, ...]  # The inputs after the leaves.
 
 
-def plan_writes(recording: Recording, call: Call, ended: frozenset[int]) -> tuple[Region, Plan]:
+def plan_writes(
+    recording: Recording, call: Invocation, ended: frozenset[int]
+) -> tuple[Region, WritePlan]:
     """The body of the program. Nothing can see a write to the arguments that have `ended`.
 
     The new values of arrays come before the function's results, so as to get their own memory.
@@ -64,36 +69,31 @@ def plan_writes(recording: Recording, call: Call, ended: frozenset[int]) -> tupl
     written = [*traced.written, *[places[id(x)] for x in traced.outside]]
     last = {i: v for i, v in zip(written, region.results[count:], strict=True) if i not in ended}
     lent = call.donated.union([i for i in last if i < len(region.arguments)])
-    plan = Plan(tuple(last), lent, call.donated.difference(last), (*traced.captured, *unread))
+    plan = WritePlan(tuple(last), lent, call.donated.difference(last), (*traced.captured, *unread))
     return Region(region.arguments, region.ops, [*last.values(), *region.results[:count]]), plan
 
 
-class Compiled:
-    """A runner for the body that `plan_writes` gives. Its last results report its checks."""
+class Prepared:
+    """What one trace leaves, for all the lengths at which it holds.
 
-    __slots__ = (
-        "_captured", "_live", "_plan", "_reports", "_runner", "_specs", "_unflatten", "holds",
-        "is_pure", "recording",
-    )  # fmt: skip
+    The family's programs run the body that `plan_writes` gives. Their last results report checks.
+    """
 
-    def __init__(self, recording: Recording, plan: Plan, runner: Runner, reports: Reports) -> None:
+    def __init__(
+        self, recording: Recording, plan: WritePlan, reports: Reports, family: Family
+    ) -> None:
         traced, snapshot = recording.traced, recording.snapshot
-        self.recording, self._plan, self._reports = recording, plan, reports
+        self.recording, self.plan, self.reports, self.family = recording, plan, reports, family
         self.is_pure = not (plan.targets or plan.consumed or recording.live or traced.in_c_order)
-        self._runner = reports.raising(runner) if self.is_pure else runner
         # The captured arrays hold their nodes, so no assignment can overwrite these values.
-        self._captured = tuple([x.node.value for x in traced.captured] if self.is_pure else [])
+        self.captured = tuple([x.node.value for x in traced.captured] if self.is_pure else [])
+        self.dtypes = [spec.dtype for spec in traced.specs]
+        self.unflatten = None if traced.structure.is_leaf() else traced.structure.unflatten
         self._live = [(traced.captured[n], traced.captured[n].spec) for n in recording.live]
-        self._specs = [spec_of_type(spec.type) for spec in traced.specs]
-        self._unflatten = None if traced.structure.is_leaf() else traced.structure.unflatten
-        # Says whether the program still serves. None stands for "always".
+        # Says whether the trace still serves. None stands for "always".
         self.holds: Callable[[], bool] | None = self._holds
         if snapshot is not None and not self._live:
             self.holds = snapshot.quickest_test()
-
-    @property
-    def changes_arrays(self) -> bool:
-        return bool(self._plan.targets or self._plan.consumed)
 
     def _holds(self) -> bool:
         """An array that may change must still be on the same devices."""
@@ -101,6 +101,28 @@ class Compiled:
             return False
         evaluate([x.node for x, _ in self._live])
         return all(x.spec is spec for x, spec in self._live)
+
+
+class Compiled:
+    """A prepared trace at one set of lengths, ready to run."""
+
+    __slots__ = (
+        "_captured", "_plan", "_reports", "_runner", "_specs", "_unflatten", "holds", "is_pure",
+        "recording",
+    )  # fmt: skip
+
+    def __init__(self, prepared: Prepared, numbers: Numbers, shapes: Sequence[Shape]) -> None:
+        """`numbers` are the module's, and `shapes` those of the function's results."""
+        self.recording, self._plan = prepared.recording, prepared.plan
+        self.holds, self.is_pure = prepared.holds, prepared.is_pure
+        self._captured, self._unflatten = prepared.captured, prepared.unflatten
+        self._reports, runner = prepared.reports, prepared.family.runner(numbers)
+        self._runner = self._reports.raising(runner) if self.is_pure else runner
+        self._specs = list(map(spec_of, shapes, prepared.dtypes, repeat(False)))
+
+    @property
+    def changes_arrays(self) -> bool:
+        return bool(self._plan.targets or self._plan.consumed)
 
     def run(self, values: list[Any]) -> Any:
         """For a program that is pure: it writes to nothing, and captures only constants."""

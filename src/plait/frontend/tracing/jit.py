@@ -4,29 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, update_wrapper
+from operator import index
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from plait.checks.failures import Reports
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.driver.executable import Runner
-from plait.driver.runners import build_runner
+from plait.driver.families import Families, Sharder
+from plait.driver.shortcuts import Outcome, Shortcut
 from plait.errors import PlaitTypeError
 from plait.frontend.lazy.evaluation import evaluate
+from plait.frontend.lazy.graphs import joined_key, split_key
+from plait.frontend.lazy.nodes import Spec
 from plait.frontend.lazy.programs import backend_for, checked_module_of, module_of
 from plait.frontend.lazy.traces import current
 from plait.frontend.lazy.traps import is_trapping, refuse_traps
-from plait.frontend.tracing.compiled import Compiled, is_ready, plan_writes, runner_value
+from plait.frontend.tracing.compiled import Compiled, Prepared, is_ready, plan_writes, runner_value
 from plait.frontend.tracing.edits import Editing
 from plait.frontend.tracing.manual_axes import manual_axes_key
 from plait.frontend.tracing.pickling import found_by_name, portable, twin_of
 from plait.frontend.tracing.recordings import Recording, record_call
-from plait.frontend.tracing.signatures import Call, Parameters
+from plait.frontend.tracing.signatures import Invocation, Parameters
+from plait.frontend.tracing.snapshots import Snapshot
 from plait.frontend.tracing.trace import name_of
 from plait.frontend.tracing.trees import flatten_with_orders, tree_map
 from plait.frontend.tracing.writes import as_shared
 from plait.ir import Module, Rebuilder, Region, Value
-from plait.ir.equivalence import region_key
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import is_labelled
 from plait.numpy.data_types import PYTHON_SCALARS
@@ -34,11 +36,10 @@ from plait.numpy.evaluation import block
 from plait.numpy.memory import value_of
 from plait.numpy.operands import node_of, to_numpy
 from plait.numpy.python_integers import TracedNumberError
+from plait.recent import Recent
 
 if TYPE_CHECKING:
     from plait.frontend.tracing.meshes import Mesh
-
-Chooser = Callable[[Module], Module]  # Gives a module the shardings that it lacks.
 
 _SIGNATURES_KEPT = 256
 _TWIN = "._by_name"
@@ -90,7 +91,7 @@ class Jitted:
         self,
         function: Callable[..., Any],
         parameters: Parameters,
-        chooser: Chooser | None,
+        chooser: Sharder | None,
         options: dict[str, Any],
     ) -> None:
         update_wrapper(self, function, updated=())
@@ -98,11 +99,13 @@ class Jitted:
         self._parameters = parameters
         self._chooser = chooser
         self._options = options  # As `jit` was given them.
-        self._recordings: dict[Hashable, Recording] = {}
-        self._trace_counts: dict[Hashable, int] = {}
-        self._runners: dict[Hashable, tuple[Runner, Reports]] = {}  # For traces made again.
-        self._compiled: dict[Hashable, Compiled] = {}
-        self._quick: dict[Hashable, Compiled] = {}  # The same programs, by keys that cost less.
+        self._recordings = Recent[Hashable, Recording](_SIGNATURES_KEPT)
+        # Whatever the lengths: what the last trace read, and how many before it went out of date.
+        self._latest = Recent[Hashable, tuple[Snapshot | None, int]](_SIGNATURES_KEPT)
+        self._families = Families(chooser)
+        self._shortcuts = Recent[Hashable, Shortcut[Prepared]](_SIGNATURES_KEPT)
+        self._compiled = Recent[Hashable, Compiled](_SIGNATURES_KEPT)
+        self._quick = Recent[Hashable, Compiled](_SIGNATURES_KEPT)  # By keys that cost less.
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if current.trace is not None or self._parameters.has_static or is_trapping():
@@ -138,7 +141,7 @@ class Jitted:
         if any(map(is_labelled, set(map(type, leaves)))):
             return self._function(*arguments, **keywords)  # Only their own library knows labels.
         compiled = self._program_for(call, quick_key) if current.trace is None else None
-        recording = compiled.recording if compiled else self._recording(call)
+        recording = compiled.recording if compiled else self._recording(call, call.specs())
         refuse_traps(recording.traced.region)
         if not (compiled and compiled.is_pure) and recording.is_misled_by(leaves):
             return self._call_untraced(call, recording)
@@ -161,7 +164,7 @@ class Jitted:
         recording.edits.apply(call.arguments, leaves, arrays)
         return result[0]
 
-    def _call_again(self, call: Call, compiled: Compiled, error: TracedNumberError) -> Any:
+    def _call_again(self, call: Invocation, compiled: Compiled, error: TracedNumberError) -> Any:
         """Python's own numbers can do what traced ones could not, unless it is too late."""
         if compiled.changes_arrays:
             raise error
@@ -169,7 +172,7 @@ class Jitted:
         block(result)  # So that what fails again, such as a loop's state, raises here.
         return result
 
-    def _call_untraced(self, call: Call, recording: Recording) -> Any:
+    def _call_untraced(self, call: Invocation, recording: Recording) -> Any:
         """Lazy arrays get any aliasing right, since each write is made when it is reached.
 
         A dict or a list that the function also sees from outside is passed as it is.
@@ -186,45 +189,65 @@ class Jitted:
             edits.apply(call.arguments, call.leaves, arrays)
         return tree_map(lambda x: Array(node_of(x)), result)
 
-    def _program_for(self, call: Call, quick_key: Hashable) -> Compiled:
+    def _program_for(self, call: Invocation, quick_key: Hashable) -> Compiled:
         evaluate([x.node for x in call.leaves if type(x) is Array and x.loan is None])
         # Nothing can see a write to a donated array, unless that shares its memory.
         ended = frozenset([i for i in call.donated if _ends_if_donated(call.leaves[i])])
+        specs = call.specs()
         # One choice of shardings serves every call, so results can be fed back as arguments.
-        key = call.key(with_shardings=self._chooser is None), ended
+        key = call.key([(x.type, x.weak) for x in specs] if self._chooser else specs), ended
         compiled = self._compiled.get(key)
         if compiled is None or (compiled.holds is not None and not compiled.holds()):
-            compiled = self._compile(call, ended)
-            _remember(self._compiled, key, compiled)
+            compiled = self._compiled.put(key, self._compile(call, specs, ended))
         if quick_key is not None and compiled.recording.edits is None:
-            _remember(self._quick, quick_key, compiled)
+            self._quick.put(quick_key, compiled)
         return compiled
 
-    def _compile(self, call: Call, ended: frozenset[int]) -> Compiled:
-        given = call.specs()  # A view that the trace reads is pending again, and so on no device.
-        recording = self._recording(call)
+    def _compile(self, call: Invocation, specs: Sequence[Spec], ended: frozenset[int]) -> Compiled:
+        """The program for a new signature. If only lengths are new, nothing need be traced."""
+        forms, numbers = split_key(specs)
+        name = call.key(forms), ended, backend_for(specs)
+        shortcut = self._shortcuts.get(name) or self._shortcuts.put(name, Shortcut())
+        numbers = list(map(index, numbers))  # An array may have leaked from a symbolic trace.
+        if found := shortcut.find(numbers):
+            prepared, computed = found
+            if prepared.holds is None or prepared.holds():
+                return Compiled(prepared, *computed)
+            shortcut.forget()
+
+        def prepare(given: list[int]) -> Outcome[Prepared]:
+            return self._prepare(call, joined_key(forms, given), ended)
+
+        prepared, computed = shortcut.learn(numbers, prepare)
+        if prepared.recording.snapshot is None or prepared.family.is_distributed:
+            self._shortcuts.pop(name, None)  # So it is next traced on plain numbers, and only once.
+        return Compiled(prepared, *computed)
+
+    def _prepare(
+        self, call: Invocation, given: Sequence[Spec], ended: frozenset[int]
+    ) -> Outcome[Prepared]:
+        """Trace the call. Also gives its module's numbers and its results' shapes."""
+        recording = self._recording(call, given)
         body, plan = plan_writes(recording, call, ended)
         evaluate(nodes := [x.node for x in recording.traced.captured])
-        specs, lent = (*given, *[node.spec for node in nodes]), plan.lent
-        is_retraced = self._trace_counts.get(_trace_key(call), 0) > 1
-        key = (region_key(body), specs, lent, plan.targets) if is_retraced else None
-        if (built := self._runners.get(key)) is None:
-            writes = [(n, i) for n, i in enumerate(plan.targets) if i < len(specs)]
-            module, reports = checked_module_of(body, specs, self._module_name(), writes)
-            module = self._chooser(module) if self._chooser else module
-            built = build_runner(module, backend_for(specs), lent), reports
-            if is_retraced:
-                _remember(self._runners, key, built)
-        return Compiled(recording, plan, *built)
+        specs = (*given, *[node.spec for node in nodes])
+        writes = [(n, i) for n, i in enumerate(plan.targets) if i < len(specs)]
+        module, reports = checked_module_of(body, specs, self._module_name(), writes)
+        family, numbers = self._families.find(module, backend_for(specs), plan.lent)
+        shapes = tuple([spec.shape for spec in recording.traced.specs])
+        return Prepared(recording, plan, reports, family), (numbers, shapes)
 
-    def _recording(self, call: Call) -> Recording:
-        key = _trace_key(call)
+    def _recording(self, call: Invocation, specs: Sequence[Spec]) -> Recording:
+        key = call.key(specs), manual_axes_key()
         if (recording := self._recordings.get(key)) is None or not recording.holds():
-            count = self._trace_counts.get(key, 0)
-            recording = record_call(self._function, call, self._parameters.leaf_names(call), count)
-            _remember(self._trace_counts, key, count + 1)
+            name = call.key([spec.form for spec in specs]), manual_axes_key()
+            latest, stale = self._latest.get(name, (None, -1))
+            stale += latest is None or not latest.holds()
+            names = self._parameters.leaf_names(call)
+            recording = record_call(self._function, call, specs, names, stale)
+            self._latest.put(name, (recording.snapshot, stale))
             if recording.snapshot is not None:
-                _remember(self._recordings, key, recording)
+                self._recordings.put(key, recording)
         return recording
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Module:
@@ -233,7 +256,7 @@ class Jitted:
         After the function's own results come the new values of the arrays that it writes to.
         """
         call = self._parameters.split(arguments, keywords)
-        traced = self._recording(call).traced
+        traced = self._recording(call, call.specs()).traced
         builder = TensorBuilder()
         own = [Value(v.type, v.name) for v in traced.region.arguments[: len(call.leaves)]]
         constants = [builder.constant(value_of(x.node).copy()) for x in traced.captured]
@@ -272,16 +295,6 @@ def _unpickled(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     found = found_by_name(function, _TWIN)
     is_ours = isinstance(found, Jitted) and vars(found).get("_by_name") is function
     return found if is_ours else jit(function, **options)
-
-
-def _trace_key(call: Call) -> Hashable:
-    return call.key(), manual_axes_key()
-
-
-def _remember(cache: dict[Any, Any], key: Hashable, value: Any) -> None:
-    cache[key] = value
-    for oldest in list(cache)[:-_SIGNATURES_KEPT]:
-        cache.pop(oldest, None)
 
 
 def _ends_if_donated(leaf: Any) -> bool:

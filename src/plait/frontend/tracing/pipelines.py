@@ -54,7 +54,7 @@ def pipeline(
     schedule: str | Sequence[str] | None = "1F1B",
     chunks: int | None = None,
     has_aux: bool = False,
-) -> Step:
+) -> TrainingStep:
     """A training step, `step(params, x, y) -> (loss, grads)`, that runs as a pipeline.
 
     `layers[i](params[i], h)` gives the next `h`, and `loss(h, y)` a scalar, or `(scalar, metrics)`,
@@ -87,7 +87,9 @@ def pipeline(
             f"the schedule orders {chosen.microbatches} microbatches, not {count}"
         )
     mpi.start()  # From here on, the other ranks notice if this one ends.
-    return Step(_Model(tuple(layers), loss, topology, stages, count, str(schedule), has_aux))
+    return TrainingStep(
+        _Model(tuple(layers), loss, topology, stages, count, str(schedule), has_aux)
+    )
 
 
 def _count(number: Any, name: str, most: float = math.inf) -> int:
@@ -109,7 +111,7 @@ class _Model(NamedTuple):
     has_aux: bool
 
 
-class Step:
+class TrainingStep:
     """What `pipeline` returns. Under `mpiexec`, every rank must make the same calls."""
 
     def __init__(self, model: _Model) -> None:
@@ -134,13 +136,13 @@ class Step:
         """The scheduled module. Only the shapes and dtypes of the arguments matter."""
         return self._prepare(params, x, y)[0].module
 
-    def _evaluated(self, params: Sequence[Any], x: Any, y: Any) -> tuple[_Program, list[Any]]:
+    def _evaluated(self, params: Sequence[Any], x: Any, y: Any) -> tuple[_StepProgram, list[Any]]:
         if current.trace is not None:
             raise PlaitTypeError("a pipeline's step is compiled already, and cannot be traced")
         block(params, x, y)  # Only then do their specs say where they are.
         return self._prepare(params, x, y)
 
-    def _prepare(self, params: Sequence[Any], x: Any, y: Any) -> tuple[_Program, list[Any]]:
+    def _prepare(self, params: Sequence[Any], x: Any, y: Any) -> tuple[_StepProgram, list[Any]]:
         count = len(self._model.layers)
         if not isinstance(params, (list, tuple)) or len(params) != count:
             raise PlaitValueError(f"params must be a list of {count} entries, one for each layer")
@@ -155,18 +157,18 @@ class _Variants:
 
     def __init__(self, model: _Model, structure: Structure, specs: tuple[Spec, ...]) -> None:
         self._model, self._structure, self._specs = model, structure, specs
-        self._latest: tuple[Layers, _Program] | None = None
-        self._programs: dict[Hashable, _Program] = {}
+        self._latest: tuple[Layers, _StepProgram] | None = None
+        self._programs: dict[Hashable, _StepProgram] = {}
         self._times_traced = 0
 
-    def current(self) -> tuple[_Program, list[Array]]:
+    def current(self) -> tuple[_StepProgram, list[Array]]:
         """The program, and the arrays that it takes after the arguments."""
         if self._latest is None or not self._latest[0].holds():
             self._latest = self._trace()
         layers, program = self._latest
         return program, layers.captured
 
-    def _trace(self) -> tuple[Layers, _Program]:
+    def _trace(self) -> tuple[Layers, _StepProgram]:
         """Numbers that keep changing become arguments, so that one program serves them all."""
         model, bake = self._model, self._times_traced < _MOST_BAKED
         arguments: Any = self._structure.unflatten(self._specs)
@@ -177,7 +179,7 @@ class _Variants:
         self._times_traced += 1
         program = self._programs.pop(layers.key, None)
         if program is None or not program.serves(layers.captured):
-            program = _Program(model, self._structure.child(0), self._specs, layers, sizes)
+            program = _StepProgram(model, self._structure.child(0), self._specs, layers, sizes)
         self._programs = dict([*self._programs.items(), (layers.key, program)][-_VARIANTS_KEPT:])
         return layers, program
 
@@ -194,7 +196,7 @@ class _Constant:
         return self.relied_on
 
 
-class _Program:
+class _StepProgram:
     """The step for one signature and one trace of the layers."""
 
     def __init__(

@@ -14,7 +14,7 @@ from plait.frontend.lazy.nodes import UNKNOWABLE, Node, Spec, Step
 from plait.frontend.lazy.traces import current
 from plait.frontend.tracing.edits import Editing, Edits, refusing_edits
 from plait.frontend.tracing.reads import find_reads
-from plait.frontend.tracing.signatures import Call
+from plait.frontend.tracing.signatures import Invocation
 from plait.frontend.tracing.snapshots import Draws, Snapshot
 from plait.frontend.tracing.trace import Traced, mutable_scalars, name_of, trace_leaves
 from plait.frontend.tracing.trees import flatten
@@ -49,11 +49,16 @@ class Recording(NamedTuple):
 
 
 def record_call(
-    function: Callable[..., Any], call: Call, names: Sequence[str], earlier: int
+    function: Callable[..., Any],
+    call: Invocation,
+    specs: Sequence[Spec],
+    names: Sequence[str],
+    earlier: int,
 ) -> Recording:
-    """`earlier` counts the traces of this signature that have gone out of date.
+    """Trace the call on stand-ins of these specs.
 
-    The first trace takes all that it reads to be constant, which gives the best program.
+    `earlier` counts the traces of this signature that have gone out of date. The first trace takes
+    all that it reads to be constant, which gives the best program.
     """
     edits: Edits | None = None
 
@@ -76,7 +81,7 @@ def record_call(
     )
     with unedited, Draws(reads) as draws, _veiled(may_change) as veils:
         traced = trace_leaves(
-            on_leaves, call.specs(), name_of(function), bake, names, writes=True, declared=declared
+            on_leaves, specs, name_of(function), bake, names, writes=True, declared=declared
         )
     unseen = {veil: x for veil, x in veils.items() if veil.value is None and not veil.walked}
     live = tuple([n for n, x in enumerate(traced.captured) if x.node in unseen])

@@ -19,7 +19,7 @@ Slot = int | str  # An argument's position, or its keyword.
 Choice = tuple[int | Iterable[int], str | Iterable[str]]  # Some positions and some names.
 
 
-class Call(NamedTuple):
+class Invocation(NamedTuple):
     """The arguments of one call."""
 
     static: tuple[tuple[Slot, Any], ...]
@@ -33,11 +33,11 @@ class Call(NamedTuple):
     def specs(self) -> tuple[Spec, ...]:
         return tuple([x.node.spec if type(x) is Array else leaf_spec(x) for x in self.leaves])
 
-    def key(self, with_shardings: bool = True) -> Hashable:
-        """Equal for calls that one trace serves."""
+    def key(self, specs: Iterable[Hashable]) -> Hashable:
+        """Equal for calls that are alike in all but their leaves, for which `specs` stand."""
         static = tuple([_static_key(slot, value) for slot, value in self.static])
-        specs = self.specs() if with_shardings else tuple([(s.type, s.weak) for s in self.specs()])
-        return static, self.slots, self.structure, self.orders, specs, mutable_scalars(self.leaves)
+        scalars = mutable_scalars(self.leaves)
+        return static, self.slots, self.structure, self.orders, tuple(specs), scalars
 
     def apply(self, function: Callable[..., Any], arguments: Iterable[Any]) -> Any:
         """Call `function` with other arguments in place of those that are not static."""
@@ -94,7 +94,7 @@ class Parameters:
         is_open = any(p.kind is p.VAR_POSITIONAL for p in self._parameters)
         return is_open or -len(self._names) <= slot < len(self._names)
 
-    def split(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Call:
+    def split(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Invocation:
         def is_in(slot: Slot, slots: set[Slot]) -> bool:
             return slot in slots or (isinstance(slot, int) and slot - len(arguments) in slots)
 
@@ -107,11 +107,11 @@ class Parameters:
         if self._donated:
             for slot, span in zip(given, _spans(structure), strict=True):
                 donated.update(span if is_in(slot, self._donated) else ())
-        return Call(
+        return Invocation(
             tuple(static), tuple(given), others, structure, orders, leaves, frozenset(donated)
         )
 
-    def leaf_names(self, call: Call) -> list[str]:
+    def leaf_names(self, call: Invocation) -> list[str]:
         """For each leaf its parameter's name, numbered if the parameter has several."""
         names: list[str] = []
         known = dict(enumerate(self._names))

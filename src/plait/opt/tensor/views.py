@@ -111,19 +111,6 @@ def slice_within_one_part(builder: TensorBuilder, op: Op) -> Value | None:
     return None
 
 
-def slice_across_two_copies(builder: TensorBuilder, op: Op) -> Value | None:
-    """`concatenate([x, x])[k : k + n]` is `x[k:]` and then `x[:k]`. A roll is written so."""
-    joined = op.operands[0].made_by(hlo.CONCATENATE)
-    if joined is None or len(joined.operands) != 2 or joined.operands[0] is not joined.operands[1]:
-        return None
-    x, d = joined.operands[0], joined["dimension"]
-    if op.result.type != x.type or op["strides"][d] != 1:
-        return None
-    cut = op["start_indices"][d]
-    parts = builder.slice_along(x, d, cut, x.shape[d]), builder.slice_along(x, d, 0, cut)
-    return builder.concatenate(parts, d)
-
-
 def drop_empty_parts(builder: TensorBuilder, op: Op) -> Value | None:
     parts = [part for part in op.operands if part.shape[op["dimension"]] != 0] or [op.operands[0]]
     if 1 < len(parts) == len(op.operands):
@@ -183,13 +170,7 @@ RULES: Rules[TensorBuilder] = {
     hlo.TRANSPOSE: [drop_ordered_view, merge_transposes, transpose_of_broadcast],
     hlo.BROADCAST_IN_DIM: [drop_ordered_view, merge_broadcasts],
     hlo.REVERSE: [drop_empty_reversal, view_of_repeated_scalar, merge_reversals],
-    hlo.SLICE: [
-        drop_view_of_whole,
-        view_of_repeated_scalar,
-        merge_slices,
-        slice_across_two_copies,
-        slice_within_one_part,
-    ],
+    hlo.SLICE: [drop_view_of_whole, view_of_repeated_scalar, merge_slices, slice_within_one_part],
     hlo.CONCATENATE: [drop_empty_parts],
     hlo.PAD: [drop_empty_padding],
     hlo.DYNAMIC_SLICE: [drop_view_of_whole, view_of_repeated_scalar, slice_at_known_start],
