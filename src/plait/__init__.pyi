@@ -6,6 +6,8 @@ from . import numpy as numpy
 from . import random as random
 from .backend.codegen.object_code import cache_info as cache_info
 from .driver.compiler import compile as compile
+from .driver.files import load as load
+from .driver.files import save as save
 from .driver.hardware import evaluate as evaluate
 from .driver.hardware import verilog as verilog
 from .driver.passes import transform as transform
@@ -40,7 +42,6 @@ from .numpy.evaluation import block as block
 from .report.explanation import explain as explain
 from .runtime.mpi import process_count as process_count
 from .runtime.mpi import process_index as process_index
-from .text import load as load
 from .text import parse as parse
 
 __version__: str

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import contextlib
+import contextvars
 import ctypes
 import errno
 import functools
@@ -214,7 +215,7 @@ def on_large_stack(
 
     running.acquire()
     with large_new_stacks():
-        _thread.start_new_thread(call, ())
+        _thread.start_new_thread(contextvars.copy_context().run, (call,))
     try:
         running.acquire()
     finally:

@@ -17,7 +17,8 @@ import plait.numpy as xp
 from plait.backend.control.assignment import assign_buffers
 from plait.backend.control.instructions import Copy, all_instructions
 from plait.backend.cpu import assembly
-from plait.driver.cpu import cpu_image, cpu_runner, plan_kernels
+from plait.driver.cpu import cpu_image, plan_kernels
+from plait.driver.local import native_runner
 from plait.runtime.program import CpuProgram
 
 ROWS = [whole_numbers(300, dtype=np.int32, seed=seed) for seed in range(3)]
@@ -48,7 +49,7 @@ def test_loops_that_permute_share_and_update_their_state(picks):
     expected = plait.compile(module, "interpreter")(*arguments)
     for donated in (frozenset(), frozenset([0, 1, 2])):
         given = tuple(x.copy() for x in arguments)
-        results = cpu_runner(module, donated)(given)
+        results = native_runner(module, "cpu", donated)(given)
         assert_agree(results, expected)
         assert not any(np.shares_memory(*pair) for pair in itertools.combinations(results, 2))
         if not donated:
@@ -68,7 +69,7 @@ def test_a_scan_copies_nothing_on_each_trip():
 def test_a_donated_argument_becomes_the_result():
     x = whole_numbers(5000)
     expected = x * 2 + 1
-    (result,) = cpu_runner(plait.jit(lambda x: x * 2 + 1).lower(x), frozenset([0]))((x,))
+    (result,) = native_runner(plait.jit(lambda x: x * 2 + 1).lower(x), "cpu", frozenset([0]))((x,))
     assert result is x
     np.testing.assert_array_equal(result, expected)
 

@@ -9,7 +9,7 @@
 | | The blobs, one after another. |
 | 32 | The SHA-256 of all that comes before. |
 
-Reading makes only numbers, strings, bytes, arrays, tuples and the records of `image`. It runs nothing.
+Reading runs nothing. It makes only numbers, strings, bytes, arrays, tuples and `image`'s records.
 """
 
 from __future__ import annotations
@@ -43,7 +43,8 @@ def write_archive(file: BinaryIO, parts: Mapping[str, Any]) -> None:
     encoded = {name: _encoded(part, blobs) for name, part in parts.items()}
     table = json.dumps({"parts": encoded, "blobs": list(map(len, blobs))}).encode()
     checksum = hashlib.sha256()
-    for piece in (_HEAD.pack(MAGIC, VERSION, len(table)), table, *[blob.data for blob in blobs]):
+    head = _HEAD.pack(MAGIC, VERSION, len(table)) + table
+    for piece in (memoryview(head), *[blob.data for blob in blobs]):
         checksum.update(piece)
         file.write(piece)
     file.write(checksum.digest())

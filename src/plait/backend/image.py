@@ -127,3 +127,4 @@ class GpuImage(NamedTuple):
     donated: tuple[int, ...]  # The arguments that it may overwrite.
     body: GpuBlock
     location: Location | None
+    warnings: tuple[tuple[Location | None, str], ...] = ()  # To give whenever it is loaded.

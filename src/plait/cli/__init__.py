@@ -22,6 +22,7 @@ from plait.runtime import mpi
 _EPILOG = """\
 examples:
   plait run model.mlir --inputs in.npz --output out.npz
+  plait compile model.mlir -o model.plait
   plait opt model.mlir -inline -simplify
   plait explain model.mlir --html report.html
   plait eval crc.ir --input 'bits[8]:0x2a'

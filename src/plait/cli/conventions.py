@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import enum
+import io
 import os
 import stat
 import sys
@@ -57,10 +58,19 @@ def shown_name(path: str) -> str:
     return "<stdin>" if path == "-" else path
 
 
-def read_source(path: str) -> str:
-    from plait.text.source import decode, read_text
+def input_file(path: str) -> contextlib.AbstractContextManager[BinaryIO]:
+    """A file to read, or standard input for `-`."""
+    from plait.driver.files import opened
 
-    return decode(sys.stdin.buffer.read(), shown_name(path)) if path == "-" else read_text(path)
+    return io.BytesIO(sys.stdin.buffer.read()) if path == "-" else opened(path)
+
+
+def read_source(path: str) -> str:
+    """The text in a file, which for a saved program is its module."""
+    from plait.driver.files import text_in
+
+    with input_file(path) as file:
+        return text_in(file, shown_name(path))
 
 
 def read_module(path: str) -> Module:
@@ -138,11 +148,11 @@ def _spin(activity: str, finished: threading.Event) -> None:
 
 def report(error: PlaitError, path: str) -> Status:
     """Print the error, as one in the file `path` if it has no place, and give the exit status."""
-    from plait.text.source import read_text, with_excerpt
+    from plait.text.source import with_excerpt
 
     place = error.at(Location(shown_name(path))).location
     if not error.excerpt and place and place.column and os.path.isfile(place.file):
         with contextlib.suppress(PlaitError):
-            with_excerpt(error, read_text(place.file))
+            with_excerpt(error, read_source(place.file))
     print(error, file=sys.stderr)
     return Status.FAILED_CHECK if isinstance(error, CheckError) else Status.BAD_INPUT

@@ -1,4 +1,4 @@
-"""`plait run`: compile a module, run it on arrays from files, and show or save the results."""
+"""`plait run` runs a program on arrays from files, and `plait compile` saves one for it."""
 
 from __future__ import annotations
 
@@ -14,9 +14,11 @@ from plait.cli.conventions import (
     Status,
     Subparsers,
     add_command,
+    input_file,
     progress,
     read_module,
     refuse_to_replace,
+    shown_name,
 )
 from plait.errors import Location, PlaitError
 from plait.runtime import mpi
@@ -29,11 +31,17 @@ _EXAMPLES = """
     plait run model.mlir --inputs x.npy w.npy --entry predict --time
     mpiexec -n 4 plait run sharded.mlir       with the devices spread over four processes
 """
+_COMPILE_EXAMPLES = """
+    plait compile model.mlir -o model.plait
+    plait run model.plait --inputs in.npz     with nothing left to compile
+"""
 
 
 def add_commands(subparsers: Subparsers) -> None:
     parser = add_command(subparsers, "run", run, "compile a StableHLO file and run it", _EXAMPLES)
-    parser.add_argument("file", metavar="FILE", help="MLIR text, or - for standard input")
+    parser.add_argument(
+        "file", metavar="FILE", help="MLIR text or a saved program; - for standard input"
+    )
     parser.add_argument(
         "--inputs",
         nargs="+",
@@ -43,26 +51,58 @@ def add_commands(subparsers: Subparsers) -> None:
     parser.add_argument(
         "--output", metavar="OUT.npz", help="save the results, named result0, result1, ..."
     )
-    parser.add_argument("--backend", metavar="NAME", help="cpu (the default), cuda or interpreter")
-    parser.add_argument("--entry", metavar="NAME", help="the function to run (default: main)")
+    _add_choices(parser)
     parser.add_argument(
         "--time", action="store_true", help="show how long reading, compiling and running take"
     )
+
+    summary = "compile a file, and save the program for `plait run` and `plait.load`"
+    parser = add_command(subparsers, "compile", compile_file, summary, _COMPILE_EXAMPLES)
+    parser.add_argument("file", metavar="FILE", help="MLIR or XLS text; - for standard input")
+    parser.add_argument("-o", "--output", metavar="OUT", required=True, help="where to save it")
+    _add_choices(parser)
+
+
+def _add_choices(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--backend", metavar="NAME", help="cpu (the default), cuda or interpreter")
+    parser.add_argument("--entry", metavar="NAME", help="the function to run (default: main)")
+
+
+def compile_file(options: argparse.Namespace) -> int:
+    from plait.driver.compiler import compile
+    from plait.driver.files import save
+
+    _check_folder(options.output)
+    refuse_to_replace(options.output, [options.file], "a saved program")
+    with progress("compiling"):
+        save(compile(read_module(options.file), options.backend, options.entry), options.output)
+    return Status.SUCCESS
+
+
+def _check_folder(output: str) -> None:
+    """Say so now, and not after a long compile, if the output has nowhere to go."""
+    if not Path(output).absolute().parent.is_dir():
+        raise PlaitError("cannot write it: its folder does not exist", Location(output))
 
 
 def run(options: argparse.Namespace) -> int:
     from plait.cli import arrays
     from plait.driver.compiler import compile
+    from plait.driver.files import read
+    from plait.ir import Module
 
     mpi.start()  # First, so that a rank that fails can end the others.
     if options.output:
-        if not Path(options.output).absolute().parent.is_dir():
-            raise PlaitError("cannot write it: its folder does not exist", Location(options.output))
+        _check_folder(options.output)
         refuse_to_replace(options.output, [options.file], "a file of arrays")
         arrays.check_output(options.output, options.inputs or ())
     seconds: dict[str, float] = {}
-    with _step("reading", seconds):
-        module = read_module(options.file)
+    with _step("reading", seconds), input_file(options.file) as file:
+        loaded = read(file, shown_name(options.file), options.backend)
+    program = None if isinstance(loaded, Module) else loaded
+    module = program.module if program else loaded
+    if program and options.entry not in (None, name := module.entry().name):
+        raise PlaitError(f"this program was compiled for the entry {name!r}, not {options.entry!r}")
     if module.syntax == "xls":
         raise PlaitError("this is XLS IR; `plait eval` runs it")
     types = [type.plain for type in module.entry(options.entry).type.arguments]
@@ -71,7 +111,7 @@ def run(options: argparse.Namespace) -> int:
     else:
         arguments = arrays.random(types)
     with _step("compiling", seconds):
-        program = compile(module, options.backend, options.entry)
+        program = program or compile(module, options.backend, options.entry)
     with _step("running", seconds):
         # Every rank takes part in gathering a sharded result, although only one shows it.
         results = arrays.named_results(program(*arguments))

@@ -41,13 +41,13 @@ def compile(
 
     from plait.opt.static_forms import has_dynamic_shapes
 
-    types, on_gpu = function.type.arguments, chosen == "cuda"
+    types = function.type.arguments
     is_placed = any(type.plain is not type for type in types)
     if is_placed or (all(type.is_static for type in types) and not has_dynamic_shapes(rooted)):
-        return Executable(function, lambda _: build_runner(rooted, chosen), on_gpu)
+        return Executable(function, lambda _: build_runner(rooted, chosen), chosen, lambda: rooted)
     from plait.driver.dynamic import DynamicModule
 
-    return Executable(function, DynamicModule(rooted, chosen).runner, on_gpu)
+    return Executable(function, DynamicModule(rooted, chosen).runner, chosen, lambda: rooted)
 
 
 def rooted_at(module: Module, entry: str | None) -> Module:

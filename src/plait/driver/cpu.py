@@ -19,7 +19,6 @@ from plait.backend.kernel.preparation import prepare
 from plait.backend.kernel.replication import replicate
 from plait.backend.passes import Passes, run_passes
 from plait.dialects.stablehlo.device_groups import Replication
-from plait.driver.executable import Runner
 from plait.driver.passes import Pass, run_pass
 from plait.ir import Module
 from plait.opt.expand import expand_composites
@@ -27,7 +26,6 @@ from plait.opt.expand.library_calls import expand_library_calls
 from plait.opt.tensor import optimise
 from plait.opt.tuples import flatten_tuples
 from plait.opt.unroll import unroll_short_loops
-from plait.runtime.program import CpuProgram
 from plait.runtime.threads import thread_count
 from plait.system import collector_paused
 
@@ -66,9 +64,3 @@ def cpu_image(module: Module, donated: frozenset[int], devices: Replication | No
         if devices:
             plan = replicate(plan, devices)
         return assemble(module, plan, donated, thread_count())
-
-
-def cpu_runner(
-    module: Module, donated: frozenset[int], devices: Replication | None = None
-) -> Runner:
-    return CpuProgram(cpu_image(module, donated, devices)).__call__

@@ -15,6 +15,7 @@ from plait.backend.cuda.launches import count_trips, simplify_kernels, split_lau
 from plait.backend.cuda.preparation import expand_library_calls, prepare_for_gpu
 from plait.backend.cuda.products import Float32
 from plait.backend.cuda.serial import serial_work
+from plait.backend.image import GpuImage
 from plait.backend.kernel.fusion import fuse
 from plait.backend.kernel.plan import Plan
 from plait.backend.kernel.preparation import prepare
@@ -22,14 +23,11 @@ from plait.backend.kernel.replication import replicate
 from plait.backend.passes import Passes, run_passes
 from plait.dialects.stablehlo.device_groups import Replication
 from plait.driver import cpu
-from plait.driver.executable import Runner
 from plait.driver.passes import Pass, run_pass
 from plait.errors import PlaitValueError
 from plait.ir import Function, Module, Op
 from plait.ir.equivalence import region_key
 from plait.runtime.cuda.device import Gpu, gpu
-from plait.runtime.cuda.library import warn_of
-from plait.runtime.cuda.program import GpuProgram
 from plait.system import collector_paused
 
 
@@ -62,22 +60,19 @@ def plan_kernels(
     return module, run_passes(plan_passes(costs), module.entry().body)
 
 
-def cuda_runner(
+def cuda_image(
     module: Module, donated: frozenset[int], devices: Replication | None = None
-) -> Runner:
-    """As `cpu_runner`, but its results stay on the GPU, and its arguments may be there."""
+) -> GpuImage:
+    """The entry, compiled for this process's GPU, or replicated there for these devices."""
     device = gpu()
     costs = gpu_cost_model(device.capability)
     with compiling, collector_paused():
         module, plan = plan_kernels(module, _float32_products(device), costs)
-        for op, problem in serial_work(plan):
-            warn_of(op.location, f"{problem}, which the cpu back end would do much faster")
+        advice = "which the cpu back end would do much faster"
+        warnings = [(op.location, f"{problem}, {advice}") for op, problem in serial_work(plan)]
         if devices:
             plan = replicate(plan, devices, partial(_collective_plan, costs, {}))
-        image = assemble(module, plan, donated, costs)
-    # The GPU's lock comes first, as it does when a program's custom call compiles something.
-    with device.active(), compiling, collector_paused():
-        return GpuProgram(device, image).__call__
+        return assemble(module, plan, donated, costs)._replace(warnings=tuple(warnings))
 
 
 def _collective_plan(

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.errors import PlaitError, PlaitTypeError, PlaitValueError
-from plait.ir import TOKEN, Function, TensorType, TupleType, Type
+from plait.ir import TOKEN, Function, Module, TensorType, TupleType, Type
 from plait.ir.types import ELEMENT_OF_DTYPE
 
 # Runs a program with no checks. It takes a tuple of C-contiguous arrays of exactly the arguments'
@@ -24,15 +24,24 @@ class Executable:
     """A compiled function. Call it with NumPy arrays; it gives a tuple of results."""
 
     def __init__(
-        self, function: Function, build: Callable[[tuple[Type, ...]], Runner], on_gpu: bool
+        self,
+        function: Function,
+        build: Callable[[tuple[Type, ...]], Runner],
+        backend: str,
+        module: Callable[[], Module],
     ) -> None:
-        self._function = function
-        self._checked = functools.partial(_checked, on_gpu)
+        self._function, self.backend, self._module = function, backend, module
+        self._checked = functools.partial(_checked, backend == "cuda")
         self._types = tuple([type.plain for type in function.type.arguments])
         self._names = [f"arg{index}" for index in range(len(self._types))]
         self._runner_for = functools.lru_cache(_SHAPES_KEPT)(build)
         is_static = all(type.is_static for type in function.type.arguments)
         self._only = build(self._types) if is_static else None
+
+    @property
+    def module(self) -> Module:
+        """What it was compiled from. A saved program's is read only when it is asked for."""
+        return self._module()
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
         try:

@@ -31,17 +31,13 @@ def native_runner(
 ) -> Runner:
     """Compile to machine code that takes and gives tensors, for one device or for these."""
     keep_interrupts()
-    if backend == "cuda":
-        from plait.driver.cuda import cuda_runner
-
-        return cuda_runner(module, donated, devices)
 
     def build() -> Runner:
-        from plait.driver.cpu import cpu_runner  # Even loading LLVM overflows the least stack.
+        import plait.driver.images as images  # Even loading LLVM overflows the least stack.
 
-        return cpu_runner(module, donated, devices)
+        return images.load_image(images.image_of(module, backend, donated, devices))
 
-    return on_large_stack(build)
+    return build() if backend == "cuda" else on_large_stack(build)
 
 
 def check_runnable(module: Module) -> None:

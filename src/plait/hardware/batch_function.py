@@ -25,7 +25,7 @@ class BatchFunction:
     """Call it with a batch for each parameter. It gives a tuple that holds the batch of results."""
 
     def __init__(self, module: Module, backend: str) -> None:
-        self._module, self._function = module, module.entry()
+        self.module, self.backend, self._function = module, backend, module.entry()
         self._inputs = TupleType(self._function.type.arguments)
         self._layout = columns(self._inputs)
         (self._output,) = self._function.type.results
@@ -78,7 +78,7 @@ class BatchFunction:
         for row in rows:
             try:
                 arguments = split(source[row], self._inputs)
-                sink[row] = interpret_bits(self._module, self._function, arguments)
+                sink[row] = interpret_bits(self.module, self._function, arguments)
             except CheckError as error:
                 error.message += f" (in row {row})" if names else ""
                 raise

@@ -36,7 +36,8 @@ class _Spelling(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Dense):
             stored = np.ascontiguousarray(value.first if value.is_splat else value.array)
-            return tuple, (str(value.type), pickle.PickleBuffer(stored.reshape(-1).view(np.uint8)))
+            bits = pickle.PickleBuffer(stored.reshape(-1).view(np.uint8).data)
+            return tuple, (str(value.type), bits)
         if isinstance(value, OpDef):
             return str, (value.name,)
         if isinstance(value, MappingProxyType):

@@ -14,8 +14,8 @@ from plait.backend.cpu.assembly import assemble
 from plait.backend.kernel.plan import Launch, Library, Plan, reads
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.driver.cpu import cpu_runner
 from plait.driver.executable import Runner
+from plait.driver.local import native_runner
 from plait.ir import Function, Module, Region, TensorType
 from plait.ir.types import F32
 from plait.report import schema
@@ -63,7 +63,7 @@ def _streaming_seconds(nbytes: int) -> float:
     """Half of the bytes are read and half written, so they fit the same caches as the kernel's."""
     type, builder = TensorType((max(2, nbytes // 8),), F32), TensorBuilder()
     body = builder.region([type], lambda x: [builder.apply(hlo.NEGATE, x)])
-    runner = cpu_runner(Module({"main": Function("main", body)}), frozenset())
+    runner = native_runner(Module({"main": Function("main", body)}), "cpu", frozenset())
     return _best_time(runner, (_sample(type),))
 
 

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait.backend.abi import ALIGNMENT, LEAST_ALIGNED_RESULT, MOST_STACK_SLOTS, NO_ARENA, FrameWord
-from plait.backend.codegen.target import host_target
 from plait.backend.image import Image
 from plait.errors import PlaitError
 from plait.index import ceil_div
@@ -21,7 +20,7 @@ from plait.ir import TensorType
 from plait.runtime import buffers
 from plait.runtime.library.calls import LoadedCall, tensor_type
 from plait.runtime.machine_code import link
-from plait.runtime.threads import start_pool, thread_count
+from plait.runtime.threads import start_pool
 from plait.system import on_large_stack, stack
 
 Arrays = tuple[Any, ...]
@@ -30,11 +29,6 @@ _BYTE = np.dtype(np.uint8)
 _Dispatch = ctypes.PYFUNCTYPE(None, ctypes.c_int64, ctypes.py_object)
 
 _interrupted: set[int] = set()  # The `id` of the arrays of each run whose caller had a Ctrl-C.
-
-
-def can_load(image: Image) -> bool:
-    """Whether the image was compiled for this processor and this number of threads."""
-    return (image.target, image.threads) == (host_target().identity, thread_count())
 
 
 class CpuProgram:

@@ -6,6 +6,6 @@ a dialect tells them, and `func` is the shortest example. XLS's format has its o
 """
 
 from plait.text.printer import print_mlir
-from plait.text.source import load, parse
+from plait.text.source import parse
 
-__all__ = ["load", "parse", "print_mlir"]
+__all__ = ["parse", "print_mlir"]

@@ -1,10 +1,8 @@
-"""From a file or a string to a module: tells the formats apart, and shows where errors are."""
+"""From text to a module: tells the formats apart, and shows where errors are."""
 
 from __future__ import annotations
 
-import os
 import re
-from pathlib import Path
 
 from plait.errors import Location, PlaitError, PlaitTypeError
 from plait.ir import Module
@@ -28,21 +26,6 @@ _IS_HLO = (
     "this is XLA's HLO text, and plait reads StableHLO; in JAX, save `jax.jit(f).lower(x)"
     ".as_text()` without compiling it, or convert the file with `hlo-translate --hlo-to-mlir`"
 )
-
-
-def load(path: str | os.PathLike[str]) -> Module:
-    """Read and verify a file of MLIR text or XLS IR text."""
-    if not isinstance(path, (str, os.PathLike)):
-        raise PlaitTypeError(f"expected a path, not {type(path).__name__}")
-    return parse(read_text(path), os.fspath(path))
-
-
-def read_text(path: str | os.PathLike[str]) -> str:
-    try:
-        data = Path(path).read_bytes()
-    except OSError as error:
-        raise PlaitError(f"cannot read it: {error.strerror}", Location(os.fspath(path))) from None
-    return decode(data, os.fspath(path))
 
 
 def decode(data: bytes, filename: str) -> str:

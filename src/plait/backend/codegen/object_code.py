@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import llvmlite
 
@@ -14,6 +14,8 @@ from plait.backend.codegen.compilation import Source, object_files
 from plait.backend.codegen.target import Target, host_target
 from plait.backend.image import ObjectCode
 from plait.system import fork_safe_lock
+
+T = TypeVar("T")
 
 MOST_FUNCTIONS = 1024  # Kept in memory, besides those that living programs hold.
 
@@ -24,7 +26,7 @@ _counts: Counter[str] = Counter()
 
 class CacheInfo(NamedTuple):
     compiles: int  # How many times LLVM has generated machine code in this process.
-    disk_hits: int  # How many times the code came from the cache folder instead.
+    disk_hits: int  # How many functions and whole programs came from a file instead.
 
 
 def cache_info() -> CacheInfo:
@@ -35,6 +37,14 @@ def cache_info() -> CacheInfo:
 def cached_code(key: str, generate: Callable[[], bytes]) -> bytes:
     """The code that the cache folder has under `key`, or else new code, which is then kept."""
     return _from_disk(key) or _kept(key, generate())
+
+
+def cached_entry(key: str, make: Callable[[], T]) -> T:
+    """As `cached_code`, for a whole program. Its functions count their own compiles."""
+    if (entry := _from_disk(key)) is None:
+        code_cache.keep(key, entry := make())
+    code_cache.note_use(key, entry)
+    return cast(T, entry)
 
 
 def compile_all(sources: Iterable[Source]) -> dict[Source, ObjectCode]:
@@ -61,7 +71,7 @@ def compile_all(sources: Iterable[Source]) -> dict[Source, ObjectCode]:
     return found
 
 
-def _from_disk(key: str) -> bytes | None:
+def _from_disk(key: str) -> Any:
     code = code_cache.fetch(key)
     _counts["disk_hits"] += code is not None
     return code
@@ -79,6 +89,7 @@ def _key(source: Source, target: Target) -> str:
 
 
 def _remembered(key: str, source: Source, code: bytes) -> ObjectCode:
+    code_cache.note_use(key, code)
     _recent.pop(key, None)
     function = _recent[key] = ObjectCode(code, source.symbol, source.imports)
     if len(_recent) > MOST_FUNCTIONS:
