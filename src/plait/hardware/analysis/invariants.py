@@ -42,8 +42,12 @@ def state_invariants(body: Region, initial: Sequence[int]) -> dict[Value, Facts]
     known = induction.fixed_point()
     budget = _MAX_VISITS
     for element, loop in _feedback_loops(body).items():
-        cuts = _cuts(element, loop, known)
-        if 0 < len(cuts) <= _MAX_CUTS and (budget := budget - len(loop) * len(cuts)) > 0:
+        if not (cuts := _cuts(element, loop, known)):
+            continue
+        # A count downwards stays below where it starts, and below what it is reloaded with.
+        for start in (induction.first[element], *induction.next_facts(element, known)):
+            cuts |= {start.unsigned.low, start.unsigned.high + 1}
+        if len(cuts) <= _MAX_CUTS and (budget := budget - len(loop) * len(cuts)) > 0:
             known[element] = _meet(known[element], induction.by_cases(element, loop, cuts, known))
     return {element: known[element] for element in induction.first}
 
@@ -123,8 +127,20 @@ def _swept(ops: Iterable[Op], known: Table) -> Table:
         elif op.kind in (bits.SEL, bits.PRIORITY_SEL):
             known[op.result] = _join([_facts(v, known) for v in _possible_arms(op, operands[0])])
         else:
-            known[op.result] = TRANSFERS[op.kind](op, *operands)
+            known[op.result] = _let_through(op, operands) or TRANSFERS[op.kind](op, *operands)
     return known
+
+
+def _let_through(op: Op, operands: Sequence[Facts]) -> Facts | None:
+    """The facts about a gate or a mask whose control is known, where that leaves one value."""
+    if op.kind is bits.AND:
+        passed = [facts for facts in operands if facts.ones != mask(facts.width)]
+    elif op.kind in (bits.GATE, bits.ONE_HOT_SEL) and not operands[0].unknown:
+        passed = [facts for i, facts in enumerate(operands[1:]) if operands[0].ones >> i & 1]
+        passed = passed or [exactly(0, width(op.result))]
+    else:
+        return None
+    return passed[0] if len(passed) == 1 else None
 
 
 def _possible_arms(select: Op, selector: Facts) -> Sequence[Value]:
@@ -194,6 +210,7 @@ def _cuts(element: Value, loop: Sequence[Op], known: Table) -> set[int]:
         for operand, other in zip(op.operands, reversed(op.operands), strict=True):
             if op.kind in (bits.EQ, bits.ULT, bits.SLT):
                 cuts[operand] |= {end + i for end in _facts(other, known).unsigned for i in (0, 1)}
+                cuts[operand] |= {1 << width(operand) >> 1} if op.kind is bits.SLT else set()
             elif op.kind is bits.BIT_SLICE:
                 tests = {1, 2} if op["width"] == 1 else points
                 cuts[operand] |= {point << op["start"] for point in tests}

@@ -26,7 +26,7 @@ from plait.runtime.machine_code import MachineCode, load
 from plait.text.xls import parse_value, value_text
 
 _TEXT_BYTES = 1 << 18  # Converted at a time, which then stay in the processor's cache.
-_CHUNK = 16  # Bytes of fixed text that the writer copies at once.
+_CHUNK = 16  # Bytes of text that the kernels handle at once.
 _LEAF = re.compile(r"(bits\[\d+\]:)0x0")
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 3)
 _DIGITS = [int(c, 16) if c in "0123456789abcdefABCDEF" else 255 for c in map(chr, range(256))]
@@ -41,6 +41,8 @@ class _Leaf(NamedTuple):
     width: int
     offset: int  # Of its lowest byte, in a record.
     bit: int  # Its lowest, in the value as one integer.
+    top_word: int  # The index of its highest 64-bit word, and a mask of its bits in that.
+    top_mask: int
 
 
 class Records:
@@ -55,11 +57,13 @@ class Records:
         for punctuation, name, cell in zip(texts[::2], texts[1::2], cells(type), strict=True):
             column, places = layout[cell.column], (at, at := at + len(punctuation), at + len(name))
             offset = starts[cell.column] + cell.element * column.element_bytes
-            self._leaves.append(_Leaf(*places, column.width, offset, cell.bit))
+            top = max(column.width - 1, 0) // 64
+            top_mask = mask(column.width - 64 * top)
+            self._leaves.append(_Leaf(*places, column.width, offset, cell.bit, top, top_mask))
             at += len(name) + len("0x")
         template = _LEAF.sub(r"\g<1>0x", value_text(0, type)) + "\0"
         self._template = template.encode() + bytes(_CHUNK)
-        self._table = np.array([*self._leaves, (at, len(template), 0, 0, 0, 0)], np.int64)
+        self._table = np.array([*self._leaves, _Leaf(at, len(template), *[0] * 6)], np.uint64)
         self._longest = len(template) + len(self._leaves) + bit_count(type) // 4
 
     def store(self, number: int, address: int) -> None:
@@ -68,7 +72,7 @@ class Records:
             number.to_bytes(bit_count(self.type) // 8 + 1, "little"),
             bytearray(self.size),
         )
-        for *_, width, offset, bit in self._leaves:
+        for _, _, _, width, offset, bit, _, _ in self._leaves:
             count = -(-width // 8)
             around = int.from_bytes(digits[bit // 8 : bit // 8 + count + 1], "little")
             leaf = around >> bit % 8 & mask(width)
@@ -79,7 +83,7 @@ class Records:
         record = ctypes.string_at(address, self.size)
         return sum(
             int.from_bytes(record[offset : offset + -(-width // 8)], "little") << bit
-            for *_, width, offset, bit in self._leaves
+            for _, _, _, width, offset, bit, _, _ in self._leaves
         )
 
     def parse(self, texts: Sequence[str], address: int) -> None:
@@ -89,9 +93,11 @@ class Records:
             self._parse_some(texts[first : first + step], address + first * self.size, first)
 
     def _parse_some(self, texts: Sequence[str], address: int, first: int) -> None:
-        text = "\0".join(texts).encode("ascii", "replace")  # Python ends it with one more zero.
-        if text.count(0) >= len(texts):  # The kernel would take such a value for two.
-            text = "\0".join([t.replace("\0", "?") for t in texts]).encode("ascii", "replace")
+        text = _joined(texts)
+        if len(text) - np.count_nonzero(np.frombuffer(text, np.uint8)) > len(texts):
+            text = _joined(
+                [value.replace("\0", "?") for value in texts]
+            )  # Or it would count twice.
         cursor, row = ctypes.c_char_p(text), 0
         position = ctypes.c_int64.from_buffer(cursor)
         while row < len(texts):
@@ -123,6 +129,11 @@ class Records:
         return int(_KERNEL(kernel.address)(*arguments, len(self._leaves), self.size, rows))
 
 
+def _joined(texts: Sequence[str]) -> bytes:
+    """The texts, each ended by a zero, and then as much as the reader may look ahead."""
+    return "\0".join(texts).encode("ascii", "replace") + b"\0".ljust(1 + _CHUNK)
+
+
 class _Kernel:
     """`i64 (ptr position, ptr template, ptr table, ptr records, i64 leaves, i64 size, i64 rows)`.
 
@@ -146,11 +157,7 @@ class _Kernel:
         )
 
     def top_word(self, leaf: Val) -> tuple[Val, Val]:
-        """The index of a leaf's highest word, and a mask of its bits in that."""
-        width = self.field(leaf, "width")
-        last = self.code.intrinsic("smax", width - 1, 0)
-        ones = self.zero.like(-1) >> (63 - (last & 63))
-        return last >> 6, self.code.select(width.eq(0), self.zero, ones)
+        return self.field(leaf, "top_word"), self.field(leaf, "top_mask")
 
     def byte(self, at: Val, ahead: Val | int = 0) -> Val:
         return self.code.load(self.code.offset(at, ahead), "i8").resize(64)
@@ -163,7 +170,7 @@ class _Kernel:
 class _Reader(_Kernel):
     """Each step takes a place in the text, and gives the next and whether all is well so far.
 
-    No step passes a zero that it did not expect, so none reads past the end.
+    No step passes a zero that it did not expect, so none leaves its own value's text.
     """
 
     def kernel(self) -> MachineCode:
@@ -186,6 +193,48 @@ class _Reader(_Kernel):
         return self.code.either(ok, lambda: step(at), lambda: [at, ok])
 
     def leaf(self, row: Val, leaf: Val, at: Val) -> list[Val]:
+        """A leaf as `value_text` writes it takes no loop, if it has under 16 digits."""
+        code, start = self.code, self.field(leaf, "punctuation")
+        length = self.field(leaf, "radix") + len("0x") - start
+        expected = code.load(code.offset(self.template, start), "i8", _CHUNK)
+
+        def in_any_form() -> list[Val]:
+            return self.unusual_leaf(row, leaf, at)
+
+        def in_hexadecimal() -> list[Val]:
+            count, word = self.hexadecimal(code.offset(at, length))
+            end, (top, allowed) = code.offset(at, length + count), self.top_word(leaf)
+            is_whole = (count > 0) & (count < _CHUNK) & self.byte(end).ne(ord("_"))
+            fits = (top > 0) | (word & ~allowed).eq(0)
+            return code.either(
+                is_whole & fits, lambda: self.stored(row, leaf, word, end), in_any_form
+            )
+
+        is_usual = self.leading(code.load(at, "i8", _CHUNK).eq(expected)) >= length
+        return code.either(is_usual, in_hexadecimal, in_any_form)
+
+    def leading(self, flags: Val) -> Val:
+        """How many of a chunk's flags are set before the first that is not."""
+        unset = ~flags.reinterpret(f"i{_CHUNK}").resize(64)
+        return self.code.intrinsic("cttz", unset, flags=[False])
+
+    def hexadecimal(self, at: Val) -> tuple[Val, Val]:
+        """How many digits start the chunk here, and their value."""
+        code, text = self.code, self.code.load(at, "i8", _CHUNK)
+        decimal, letter = text - ord("0"), (text | 0x20) - ord("a")
+        is_decimal = code.compare("ult", decimal, 10)
+        count = self.leading(is_decimal | code.compare("ult", letter, 6))
+        pairs = (code.select(is_decimal, decimal, letter + 10) & 15).reinterpret("i16")
+        word = code.intrinsic("bswap", (pairs << 4 | pairs >> 8).resize(8).reinterpret("i64"))
+        return count, word >> (64 - 4 * count & 63)
+
+    def stored(self, row: Val, leaf: Val, low: Val, at: Val) -> list[Val]:
+        """Write a leaf's lowest word, which a narrow leaf shares with those after it."""
+        address = self.word(row, leaf, self.zero)
+        self.code.store(self.code.load(address, "i64") | low, address)
+        return [at, self.yes]
+
+    def unusual_leaf(self, row: Val, leaf: Val, at: Val) -> list[Val]:
         def any_type(at: Val) -> list[Val]:
             name = self.field(leaf, "type"), self.field(leaf, "radix")
             is_typed = self.byte(at).eq(ord("b"))
@@ -200,16 +249,16 @@ class _Reader(_Kernel):
 
     def fixed(self, start: Val, stop: Val, at: Val) -> list[Val]:
         """Match a part of the template. The text may leave out its spaces."""
+        code = self.code
 
         def character(index: Val, at: Val, _: Val) -> list[Val]:
             expected = self.byte(self.template, index)
             is_there = self.byte(at).eq(expected)
             ok = is_there | expected.eq(ord(" "))
-            return [index + 1, self.code.offset(at, is_there.resize(64)), ok]
+            return [index + 1, code.offset(at, is_there.resize(64)), ok]
 
-        return self.code.repeat([start, at, self.yes], lambda i, _, ok: ok & (i < stop), character)[
-            1:
-        ]
+        first = [start, at, self.yes]
+        return code.repeat(first, lambda index, _, ok: ok & (index < stop), character)[1:]
 
     def number(self, row: Val, leaf: Val, at: Val) -> list[Val]:
         """Decimal, `0x` or `0b` digits. The lowest word is in a register, and the rest in place."""
@@ -236,11 +285,8 @@ class _Reader(_Kernel):
         def step(at: Val, low: Val, lost: Val) -> list[Val]:
             low, carry = times_radix(low, self.digit(self.byte(at)))
             (carry,) = code.loop(1, top + 1, 1, upper_word, [carry])
-            at = code.offset(at, 1)
-            at = code.either(
-                self.byte(at).eq(ord("_")), lambda: [code.offset(at, 1)], lambda: [at]
-            )[0]
-            return [at, low, lost | carry]
+            is_separated = self.byte(at, 1).eq(ord("_"))
+            return [code.offset(at, 1 + is_separated.resize(64)), low, lost | carry]
 
         def is_digit(at: Val, *_: Val) -> Val:
             return self.digit(self.byte(at)) < radix
@@ -248,10 +294,7 @@ class _Reader(_Kernel):
         end, low, lost = code.repeat([at, self.zero, self.zero], is_digit, step)
         highest = code.select(top.eq(0), low, code.load(self.word(row, leaf, top), "i64"))
         ok = is_digit(at) & ~is_padded & (lost | highest & ~allowed).eq(0)
-        with code.when(ok):  # A narrow leaf shares its word with those after it.
-            address = self.word(row, leaf, self.zero)
-            code.store(code.load(address, "i64") | low, address)
-        return [end, ok]
+        return self.then(end, ok, lambda end: self.stored(row, leaf, low, end))
 
     def digit(self, character: Val) -> Val:
         return self.byte(self.code.table("digits", _DIGITS, "i8"), character)

@@ -60,7 +60,10 @@ class _Draft:
         ends, interface = dict(self.ends), []
         for channel in self.channels.values():
             for direction in filter(channel.allows, ONE_WAY):
-                ends.setdefault((channel.name, direction), {"kind": channel.options["kind"]})
+                end = {"kind": channel.options["kind"], **ends.get((channel.name, direction), {})}
+                if end["kind"] == "streaming":  # XLS's verifier demands this of them.
+                    end.setdefault("strictness", channel.strictness)
+                ends[channel.name, direction] = end
         for name in self.interface:
             port = self.channels[name]
             declared = ends[name, "receive" if port.is_input else "send"]
