@@ -8,7 +8,8 @@ from support.random_nests import random_nest
 import plait
 import plait.numpy as xp
 from plait.backend.cpu import control_flow, inlining
-from plait.driver.cpu import cpu_image, cpu_runner
+from plait.driver.cpu import cpu_image
+from plait.runtime.program import CpuProgram
 
 # Arrays that stay in registers, that inline kernels use, that are launched, and that threads share.
 SIZES = (1, 4, 40, 300, 20_000)
@@ -19,7 +20,7 @@ def assert_nest_agrees(seed):
     expected = plait.compile(module, "interpreter")(*arguments)
     donated = frozenset([0, 1, 4] if seed % 2 else [])
     given = tuple(x.copy() for x in arguments)
-    assert_agree(cpu_runner(module, donated)(given), expected)
+    assert_agree(CpuProgram(cpu_image(module, donated))(given), expected)
     kept = [n for n in range(len(given)) if n not in donated]
     assert_agree([given[n] for n in kept], [arguments[n] for n in kept])
 
@@ -71,3 +72,27 @@ def test_a_scalar_reaches_a_large_kernel_and_comes_back():
     function = plait.jit(lambda x: plait.fori_loop(0, 9, step, (x, x[0] * 0)))
     x = whole_numbers(50_000, dtype=np.int64)
     assert_agree(function(x), plait.compile(function.lower(x), "interpreter")(x))
+
+
+FLOATS = [0.0, -0.0, 1.0, -1.5, 2.5, 1e-40, 7e9, -3e38, 100.3, np.inf, -np.inf, np.nan]
+INTEGERS = [0, 1, -1, 7, 31, 32, 64, -128, 2**31 - 1, -(2**31)]
+ON_FLOATS = "add divide remainder maximum pow atan2 exp log1p sin tanh sqrt sign rint nextafter"
+ON_INTEGERS = "multiply floor_divide remainder pow bitwise_left_shift bitwise_right_shift abs"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "numbers", "names"),
+    [(np.float32, FLOATS, ON_FLOATS), (np.int32, INTEGERS, ON_INTEGERS)],
+)
+def test_optimised_scalars_have_the_bits_of_vectors(dtype, numbers, names):
+    def results(x, y):
+        found = [x * y + x, x.astype(np.uint8), y.astype(np.int64), y.astype(np.float16)]
+        for name in names.split():
+            second = abs(y % 99) if name == "pow" and dtype is np.int32 else y
+            found.append(getattr(xp, name)(*(x, second)[: getattr(np, name).nin]))
+        return found
+
+    x, y = (grid.ravel() for grid in np.meshgrid(*[np.array(numbers, dtype)] * 2))
+    one_by_one = plait.jit(lambda *xs: plait.scan(lambda _, x: (0, results(*x)), 0, xs)[1])
+    for got, want in zip(one_by_one(x, y), plait.jit(results)(x, y), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
