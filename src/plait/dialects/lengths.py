@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from plait.index.extents import Extent, Length, evaluate
-from plait.ir import Op, OpDef, Signature, TensorType, Trait, Type, require
+from plait.ir import Op, OpDef, Signature, TensorType, Trait, TupleType, Type, require
 from plait.ir.types import I64
 
 SCALAR = TensorType((), I64)
@@ -39,13 +39,16 @@ EXTENT = OpDef("plait.extent", _extent)
 
 def extents_of(op: Op) -> Iterator[Extent]:
     """The extents in the op's own types and attributes."""
-    shapes = [x.type.shape for x in op.operands + op.results if isinstance(x.type, TensorType)]
-    pending: list[Any] = [*shapes, *op.attributes.values()]
+    pending: list[Any] = [*[x.type for x in op.operands + op.results], *op.attributes.values()]
     while pending:
         if isinstance(item := pending.pop(), Extent):
             yield item
         elif isinstance(item, tuple):
             pending += item
+        elif isinstance(item, TensorType):
+            pending += item.shape
+        elif isinstance(item, TupleType):
+            pending += item.members
 
 
 def has_extents(op: Op) -> bool:
@@ -64,6 +67,8 @@ def with_sizes(item: Any, sizes: Mapping[Length, int]) -> Any:
         return evaluate(item, sizes)
     if isinstance(item, TensorType):
         return TensorType(with_sizes(item.shape, sizes), item.element, item.encoding)
+    if isinstance(item, TupleType):
+        return TupleType(with_sizes(item.members, sizes))
     if type(item) is tuple:
         return tuple([with_sizes(member, sizes) for member in item])
     if isinstance(item, Mapping):

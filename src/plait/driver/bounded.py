@@ -1,42 +1,114 @@
-"""Compiles one program for a range of sizes."""
+"""Compiles one program for a range of sizes.
+
+A module with run-time lengths takes the same passes as a static one. Where a pass asks something
+that the ranges do not settle, they are narrowed around the sizes at hand, and compiling starts
+again. So every choice that was made holds for every size that the program serves.
+"""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from plait.driver.runners import build_runner
-from plait.index.extents import Length, bound
-from plait.ir import Module
-from plait.opt.lengths import with_lengths
+import numpy as np
+
+from plait.dialects import chlo
+from plait.dialects import stablehlo as hlo
+from plait.dialects.lengths import EXTENT, LENGTH, has_extents
+from plait.driver.local import local_runner, takes_only_tensors
+from plait.driver.runners import has_topology, mentions_a_mesh
+from plait.index.extents import Length, UndecidedError, evaluator, is_fixed, least
+from plait.index.narrowing import narrowed
+from plait.ir import Module, Op, Trait
+from plait.opt.inline import inline_calls
+from plait.opt.lengths import with_length_arguments, with_lengths, with_sizes_of_results
+
+_BACKENDS = ("cpu", "interpreter")
+_MOST_ATTEMPTS = 8  # Each may take as long as a compilation, and most programs need one.
+_MOST_SPARE_ROOM = 16  # A result that fills under one part in so many of its block is copied out.
+
+# Besides the elementwise ops, only these may have run-time lengths.
+_SERVED = frozenset(
+    {hlo.RESHAPE, hlo.BROADCAST_IN_DIM, hlo.TRANSPOSE, hlo.REVERSE, hlo.SLICE, hlo.PAD, hlo.IOTA}
+    | {hlo.CONCATENATE, hlo.DYNAMIC_SLICE, hlo.DYNAMIC_UPDATE_SLICE, hlo.GATHER, hlo.SCATTER}
+    | {hlo.REDUCE, hlo.REDUCE_WINDOW, hlo.DOT_GENERAL, hlo.CONVOLUTION, hlo.SELECT_AND_SCATTER}
+    | {hlo.WHILE, hlo.IF, hlo.CASE, hlo.OPTIMIZATION_BARRIER, hlo.TUPLE, hlo.GET_TUPLE_ELEMENT}
+    | {hlo.BROADCAST, hlo.DOT, hlo.BITCAST_CONVERT, hlo.GET_DIMENSION_SIZE, EXTENT, LENGTH}
+    | {chlo.CONSTANT_LIKE, *chlo.PLAIN_OPS}
+)
 
 
 class BoundedProgram:
-    """A compiled function whose lengths may lie anywhere in `ranges`."""
+    """A compiled function whose lengths may lie anywhere in their `ranges`."""
 
     def __init__(
-        self, module: Module, lengths: tuple[Length, ...], backend: str, donated: frozenset[int]
+        self, module: Module, lengths: Sequence[Length], backend: str, donated: frozenset[int]
     ) -> None:
-        self.ranges = tuple([(length.low, bound(length.high)) for length in lengths])
+        self._limits = evaluator(lengths, [end for x in lengths for end in (x.low, x.high)])
+        self.ranges = tuple([(length.low, length.bound) for length in lengths])
+        results = module.entry().body.results
+        module, computed = with_sizes_of_results(module)
+        self._runner = local_runner(with_length_arguments(module, lengths), backend, donated)
+        self._count = len(results)
+        # Back ends give a result that varies as a flat array, which its true elements begin.
+        self._varying = [n for n, x in enumerate(results) if not all(map(is_fixed, x.shape))]
+        self._ranks = [results[n].tensor.rank for n in self._varying]
+        extents = [e for n in self._varying for e in (results[n].tensor.size, *results[n].shape)]
+        self._extents = evaluator([*lengths, *computed], extents)
 
-        @functools.lru_cache(64)
-        def runner(sizes: tuple[int, ...]) -> Any:
-            static = with_lengths(module, dict(zip(lengths, sizes, strict=True)))
-            return build_runner(static, backend, donated)
+    def serves(self, sizes: Sequence[int]) -> bool:
+        limits = self._limits(*sizes)
+        return all(limits[2 * n] <= size <= limits[2 * n + 1] for n, size in enumerate(sizes))
 
-        self._runner = runner
-
-    def serves(self, sizes: tuple[int, ...]) -> bool:
-        return all(low <= n <= high for n, (low, high) in zip(sizes, self.ranges, strict=True))
-
-    def run(self, arrays: tuple[Any, ...], sizes: tuple[int, ...]) -> tuple[Any, ...]:
-        results: tuple[Any, ...] = self._runner(sizes)(arrays)
-        return results
+    def run(self, arrays: tuple[Any, ...], sizes: Sequence[int]) -> tuple[Any, ...]:
+        """As a `Runner`, with no checks. It must serve the sizes, and the arrays must have them."""
+        results = list(self._runner((*arrays, *[np.array(size, np.int64) for size in sizes])))
+        extents, start = self._extents(*sizes, *map(int, results[self._count :])), 0
+        for n, rank in zip(self._varying, self._ranks, strict=True):
+            block, size = results[n].reshape(-1), extents[start]
+            elements = block[:size].copy() if size * _MOST_SPARE_ROOM < len(block) else block[:size]
+            results[n] = elements.reshape(extents[start + 1 : (start := start + 1 + rank)])
+        return tuple(results[: self._count])
 
 
 def build_bounded(
     module: Module, sizes: Mapping[Length, int], backend: str, donated: frozenset[int] = frozenset()
 ) -> BoundedProgram | None:
     """A program that serves these sizes and others near them; None if only a static one can."""
-    return BoundedProgram(module, tuple(sizes), backend, donated)
+    module = inline_calls(module)
+    if refusal(module, backend):
+        return None
+    at_hand = dict(sizes)
+    for _ in range(_MOST_ATTEMPTS):
+        try:
+            return BoundedProgram(module, list(at_hand), backend, donated)
+        except UndecidedError as error:
+            if (narrower := narrowed(at_hand, error.differences)) is None:
+                return None
+            exact = {old: new.low for old, new in narrower.items() if new.low == new.high}
+            module = with_lengths(module, narrower | exact)
+            at_hand = {narrower[length]: size for length, size in at_hand.items()}
+    return None
+
+
+def refusal(module: Module, backend: str) -> str:
+    """Why a module with no calls must be compiled for exact shapes; empty if nothing says so."""
+    entry = module.entry()
+    if backend not in _BACKENDS:
+        return f"the back end {backend} takes no run-time lengths"
+    if has_topology(module) or mentions_a_mesh(module):
+        return "it runs on several devices"
+    if not takes_only_tensors(entry.type):
+        return "it takes or gives tuples or tokens"
+    # A load that has nothing to read may still touch its array's first element.
+    if any(not is_fixed(x.tensor.size) and not least(x.tensor.size) for x in entry.body.arguments):
+        return "an argument may be empty"
+    names = [op["length"].name for op in module.walk() if op.kind is LENGTH]
+    if len(set(names)) < len(names):
+        return "it gives one length two values"
+    other = next((op for op in module.walk() if not _is_served(op) and has_extents(op)), None)
+    return f"{other.kind} needs exact shapes" if other else ""
+
+
+def _is_served(op: Op) -> bool:
+    return op.kind in _SERVED or Trait.ELEMENTWISE in op.kind.traits

@@ -357,6 +357,10 @@ def least(extent: int) -> int:
     return extent.least if isinstance(extent, Extent) else extent
 
 
+def constant_term(extent: int) -> int:
+    return dict(extent.terms).get((), 0) if isinstance(extent, Extent) else extent
+
+
 def is_fixed(extent: int) -> bool:
     """Whether it is a plain integer."""
     return not isinstance(extent, Extent)
@@ -383,10 +387,11 @@ def settled(extent: int) -> int:
     """The extent, as a choice that changes how results are rounded must see it.
 
     Such a choice has to fall as it does in the static program for each size, so it compares the
-    formula itself. An extent that the program computes has no static twin, and goes by its bound.
+    formula itself. But a length that the program computes is taken at the end of its range.
     """
-    if isinstance(extent, Extent) and any(isinstance(x, ComputedLength) for x in extent.lengths):
-        return extent.bound
+    while computed := [x for x in lengths_in(extent) if isinstance(x, ComputedLength)]:
+        last = max(computed, key=lambda length: length.order)
+        extent = max([evaluate(extent, {last: end}) for end in (last.high, last.low)], key=bound)
     return extent
 
 

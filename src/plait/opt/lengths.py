@@ -43,10 +43,23 @@ class _Resizer(Rebuilder[TensorBuilder]):
 
 def with_length_arguments(module: Module, lengths: Sequence[Length]) -> Module:
     """The module with one more argument of its entry for each length, which gives it its value."""
-    entry, builder = module.entry(), TensorBuilder()
+    old, builder = module.entry().body, TensorBuilder()
     scalars = [Value(ops.SCALAR, length.name) for length in lengths]
     for scalar, length in zip(scalars, lengths, strict=True):
         builder.apply(ops.LENGTH, scalar, length=length)
-    old = entry.body
-    body = Region([*old.arguments, *scalars], [*builder.ops, *old.ops], old.results)
+    return _with_entry(
+        module, Region([*old.arguments, *scalars], [*builder.ops, *old.ops], old.results)
+    )
+
+
+def with_sizes_of_results(module: Module) -> tuple[Module, list[Length]]:
+    """The module with one more result for each length that its entry computes, and those."""
+    old = module.entry().body
+    bindings = [op for op in old.ops if op.kind is ops.LENGTH]
+    body = Region(old.arguments, old.ops, [*old.results, *[op.result for op in bindings]])
+    return _with_entry(module, body), [op["length"] for op in bindings]
+
+
+def _with_entry(module: Module, body: Region) -> Module:
+    entry = module.entry()
     return module.with_functions({**module.functions, entry.name: entry.with_body(body)}.values())

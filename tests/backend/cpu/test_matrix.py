@@ -8,9 +8,8 @@ from support.fences import assert_matches_within_fences
 from support.kernels import assert_matches_numpy, launches, whole_numbers
 
 import plait
-from plait.backend import cpu
 from plait.backend.codegen.target import host_target
-from plait.backend.cpu import matrix, tiling
+from plait.backend.cpu import matrix, passes, tiling
 from plait.backend.kernel.loops import simplify_loops
 from plait.backend.kernel.plan import Launch
 from plait.driver.cpu import plan_kernels
@@ -99,7 +98,7 @@ def test_convolutions_and_their_gradients_use_the_matrix_kernel(layout, stride, 
 
 @pytest.fixture
 def tilings(calls_to):
-    calls = calls_to(cpu, "emit_matrix_kernel")
+    calls = calls_to(passes, "emit_matrix_kernel")
     return lambda: [arguments[0] for arguments in calls]
 
 
@@ -137,7 +136,7 @@ def test_sum_loops_that_only_the_right_factor_keeps_apart(
     merges = calls_to(matrix, "merge_last_loops")
     assert_matches_within_fences(function, whole_numbers(61, 59, 5), whole_numbers(5, 59, 70))
     (found,) = tilings()
-    assert found.cut_trips < 59
+    assert found.cut.trips < 59
     assert [v.extent for v in matrix.merge_last_loops(*merges[0])[1]] == [59 * 5]
 
 

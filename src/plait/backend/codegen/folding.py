@@ -78,7 +78,7 @@ def pure(code: Code, node: Node, operands: Sequence[Val]) -> Val:
         return elements.constant(code, node.value, node.element)
     assert isinstance(node, Apply), node
     if node.kind is hlo.SELECT:  # A scalar condition is cheaper than a mask.
-        return code.select(*operands)
+        return _selected(node, *operands)
     if node.attributes == CONTRACTS and isinstance(operands[1], _Product):
         return multiply_add(*operands[1].factors, operands[0])
     lanes = max(operand.lanes for operand in operands)
@@ -94,6 +94,18 @@ def pure(code: Code, node: Node, operands: Sequence[Val]) -> Val:
     if node.kind in (hlo.MULTIPLY, chlo.SQUARE) and node.element in (F32, F64):
         return _Product(value, spread[0], spread[-1])
     return value
+
+
+def _selected(select: Apply, condition: Val, if_true: Val, if_false: Val) -> Val:
+    """A padded product is still a product, so that padding a sum's blocks changes no bits."""
+    code = condition.code
+    chosen = code.select(condition, if_true, if_false)
+    if not (isinstance(if_true, _Product) and isinstance(select.operands[2], Constant)):
+        return chosen
+    left, right = if_true.factors
+    return _Product(
+        chosen, code.select(condition, left, if_false), code.select(condition, right, 1)
+    )
 
 
 def combine(combiner: Combiner, accumulators: State, news: State) -> list[Val]:

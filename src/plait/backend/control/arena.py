@@ -36,8 +36,8 @@ def pack(lives: Mapping[Buffer, Span], results: Mapping[Buffer, int]) -> Packing
     Taking the largest first leaves the fewest gaps. If there are too many for that, the rest are
     stacked above them in order of time; or all are taken in that order, if it needs less.
     """
-    by_size = sorted(lives, key=lambda buffer: -buffer.nbytes)
-    large = [buffer for buffer in by_size[:_MOST_PLACED_BY_SIZE] if buffer.nbytes]
+    by_size = sorted(lives, key=lambda buffer: -buffer.most_bytes)
+    large = [buffer for buffer in by_size[:_MOST_PLACED_BY_SIZE] if buffer.most_bytes]
     places, top = _largest_first({buffer: lives[buffer] for buffer in large}, results)
     rest = _in_order_of_time({b: life for b, life in lives.items() if b not in places}, top)
     mixed = Packing(places | rest.places, rest.arena_bytes)
@@ -54,16 +54,16 @@ def _largest_first(lives: Mapping[Buffer, Span], results: Mapping[Buffer, int]) 
     The results and the arena are laid end to end, with a wall between each two.
     """
     homes = [*results, None]
-    bases = list(accumulate([_aligned(b.nbytes) + ALIGNMENT for b in results], initial=0))
+    bases = list(accumulate([_aligned(b.most_bytes) + ALIGNMENT for b in results], initial=0))
     # Each row is a start, an end, and the first and last ticks in which that memory is taken.
     rows = [(0, 0, -1, _FOR_EVER), (_FOR_EVER, _FOR_EVER, -1, _FOR_EVER)]
     for (result, written), base, end in zip(results.items(), bases, bases[1:], strict=False):
-        wall = base + result.nbytes // ALIGNMENT * ALIGNMENT
+        wall = base + result.most_bytes // ALIGNMENT * ALIGNMENT
         rows += [(base, wall, written, _FOR_EVER), (wall, end, -1, _FOR_EVER)]
     taken = np.array(rows + [rows[0]] * len(lives), np.int64)
     places, top = {}, 0
     for count, (buffer, (first, last)) in enumerate(lives.items(), len(rows)):
-        nbytes, known = _aligned(buffer.nbytes), taken[:count]
+        nbytes, known = _aligned(buffer.most_bytes), taken[:count]
         others = known[(known[:, 2] <= last) & (known[:, 3] >= first)]
         # Memory is free from the nth lowest end up to the next start after the nth lowest.
         starts, ends = np.sort(others[:, 0]), np.sort(others[:, 1])
@@ -83,7 +83,7 @@ def _in_order_of_time(lives: Mapping[Buffer, Span], base: int) -> Packing:
     for buffer, (first, last) in sorted(lives.items(), key=lambda item: item[1][0]):
         while live and live[0][0] < first:
             space.give(*heapq.heappop(live)[1:])
-        nbytes = _aligned(buffer.nbytes)
+        nbytes = _aligned(buffer.most_bytes)
         offset = offsets[buffer] = space.take(nbytes) if nbytes else 0
         if nbytes:
             heapq.heappush(live, (last, offset, offset + nbytes))

@@ -10,7 +10,9 @@ the branch, so an update is in place however deep it lies:
 
 from __future__ import annotations
 
+import itertools
 import math
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -27,10 +29,11 @@ from plait.backend.control.instructions import (
     Swap,
     WhileLoop,
 )
-from plait.backend.kernel.nodes import Load, Reduce
+from plait.backend.kernel.nodes import LengthBuffers, Load, Reduce
 from plait.backend.kernel.plan import (
     Alias,
     Allocate,
+    BindLength,
     Control,
     Inherit,
     Launch,
@@ -41,6 +44,7 @@ from plait.backend.kernel.plan import (
     reads,
 )
 from plait.dialects import stablehlo as hlo
+from plait.index.extents import Length, lengths_in
 from plait.ir import Op, Value
 from plait.ir.liveness import last_uses
 from plait.opt.tensor.loops import trip_count
@@ -51,7 +55,9 @@ def assign_buffers(
 ) -> tuple[Block, list[Buffer]]:
     """A function's instructions, and a buffer of its own for each result."""
     arguments = [Buffer(x.tensor.nbytes, n) for n, x in enumerate(plan.region.arguments)]
-    block = _Assigner(plan, {}, arguments, [arguments[n] for n in donated], False, scratch_bytes)
+    block = _Assigner(
+        plan, {}, arguments, [arguments[n] for n in donated], False, scratch_bytes, {}
+    )
     block.own_results(may_be_swapped=False)
     return tuple(block.instructions), block.results
 
@@ -67,7 +73,9 @@ class _Assigner:
         owned: Iterable[Buffer],
         is_in_loop: bool,
         scratch_bytes: Callable[[Op], int],
+        lengths: Mapping[Length, Buffer],
     ) -> None:
+        self.lengths = dict(lengths)  # The buffer of each run-time length that is bound so far.
         self.is_in_loop, self.scratch_bytes = is_in_loop, scratch_bytes
         self.instructions: list[Instruction] = []
         self.buffers: dict[Value, Buffer] = {}
@@ -105,12 +113,14 @@ class _Assigner:
         moves = [pair for pair in zip(homes, self.results, strict=True) if pair[0] is not pair[1]]
         overwritten = {home for home, _ in moves}
         moves = [(home, self._copy(x) if x in overwritten else x) for home, x in moves]
-        self.instructions += [Copy(buffers=move) for move in moves]
+        self.instructions += itertools.starmap(self._copying, moves)
 
     def _inner(
         self, plan: Plan, arguments: Sequence[Buffer], owned: Iterable[Buffer], is_in_loop: bool
     ) -> _Assigner:
-        return _Assigner(plan, self.buffers, arguments, owned, is_in_loop, self.scratch_bytes)
+        return _Assigner(
+            plan, self.buffers, arguments, owned, is_in_loop, self.scratch_bytes, self.lengths
+        )
 
     def _bind(self, value: Value, buffer: Buffer) -> None:
         self.buffers[value] = buffer
@@ -128,8 +138,20 @@ class _Assigner:
 
     def _copy(self, source: Buffer) -> Buffer:
         copy = self._fresh(source.nbytes)
-        self.instructions.append(Copy(buffers=(copy, source)))
+        self.instructions.append(self._copying(copy, source))
         return copy
+
+    def _copying(self, target: Buffer, source: Buffer) -> Copy:
+        buffers, lengths = self._with_lengths((target, source), lengths_in(target.nbytes))
+        return Copy(buffers=buffers, lengths=lengths)
+
+    def _with_lengths(
+        self, buffers: tuple[Buffer, ...], needed: Iterable[Length]
+    ) -> tuple[tuple[Buffer, ...], LengthBuffers]:
+        """An instruction's buffers followed by those of the lengths, and where each length is."""
+        lengths = sorted(needed, key=lambda length: length.order)
+        places = tuple(zip(lengths, itertools.count(len(buffers))))
+        return (*buffers, *[self.lengths[length] for length in lengths]), places
 
     def _is_done(self, buffer: Buffer) -> bool:
         """Whether this block owns the buffer, and nothing after this step needs its contents."""
@@ -149,6 +171,10 @@ class _Assigner:
             case Inherit():
                 source = self.buffers[step.source]
                 self._bind(step.value, source if self._is_done(source) else self._copy(source))
+            case BindLength():
+                buffer = self.lengths[step.length] = self.buffers[step.value]
+                if buffer in self.busy_until:  # Any later step may need it.
+                    self.busy_until[buffer] = sys.maxsize
             case Literal():
                 buffer = self.buffers[step.op.result] = Buffer(step.op.result.tensor.nbytes)
                 buffer.constant = np.ascontiguousarray(step.op["value"].array)
@@ -170,7 +196,9 @@ class _Assigner:
             buffer = buffer or self._fresh(value.tensor.nbytes)
             taken.add(buffer)
             self._bind(value, buffer)
-        self.instructions.append(KernelCall(launch.kernel, buffers=self._of(launch.buffers)))
+        needed = launch.kernel.needed_lengths() if self.lengths else ()
+        buffers, lengths = self._with_lengths(self._of(launch.buffers), needed)
+        self.instructions.append(KernelCall(launch.kernel, buffers=buffers, lengths=lengths))
 
     def _overwritable(self, launch: Launch, output: Value) -> list[Buffer]:
         """The inputs that are done with, and that are read only where the output is written."""

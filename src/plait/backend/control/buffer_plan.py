@@ -14,7 +14,8 @@ from plait.backend.control.lifetimes import Lifetimes
 from plait.backend.host_calls import array_spec
 from plait.backend.image import MemoryMap, ResultSpec
 from plait.backend.kernel.plan import Plan
-from plait.ir import Op
+from plait.index.extents import bound, is_fixed
+from plait.ir import Op, Value
 from plait.records import unique_record
 
 
@@ -52,7 +53,7 @@ def plan_buffers(
     arguments = len(plan.region.arguments)
     places = {b: (b.argument, 0) for b in lives if b.argument is not None}
     places |= {b: (arguments + n, 0) for n, b in enumerate([*constants, *fresh])}
-    hosts = {b: lives[b].first for b in fresh if b.nbytes >= LEAST_ALIGNED_RESULT}
+    hosts = {b: lives[b].first for b in fresh if b.most_bytes >= LEAST_ALIGNED_RESULT}
     packed, temporary_bytes = pack({b: life for b, life in lives.items() if b not in places}, hosts)
     arena = arguments + len(constants) + len(fresh)
     places |= {b: (places[host][0] if host else arena, at) for b, (host, at) in packed.items()}
@@ -61,8 +62,16 @@ def plan_buffers(
     memory = MemoryMap(
         arguments,
         tuple(constants.values()),
-        tuple([ResultSpec(array_spec(value), b.root.argument) for value, b in returned]),
+        tuple([_result_spec(value, b.root.argument) for value, b in returned]),
         temporary_bytes,
         tuple([places[buffer] for buffer in lives]),
     )
     return BufferPlan(body, lifetimes, {b: n for n, b in enumerate(lives)}, memory)
+
+
+def _result_spec(value: Value, argument: int | None) -> ResultSpec:
+    """A result of run-time lengths is flat: a block of its bound's size, or a whole argument."""
+    spec, size = array_spec(value), value.tensor.size
+    if not all(map(is_fixed, value.shape)):
+        spec = spec._replace(shape=(bound(size) if argument is None else -1,))
+    return ResultSpec(spec, argument)

@@ -8,8 +8,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from plait.backend.kernel.nodes import Effect, Kernel, Load
+from plait.backend.kernel.nodes import Effect, Kernel, LengthBuffers, Load
 from plait.backend.kernel.plan import Library
+from plait.index.extents import bound, is_fixed
 from plait.records import unique_record
 
 
@@ -17,11 +18,16 @@ class Buffer:
     """A slot that holds an address. Buffers are merged when one can simply be the other."""
 
     def __init__(self, nbytes: int, argument: int | None = None) -> None:
-        self.nbytes = nbytes
+        self.nbytes = nbytes  # It may be an extent.
+        self.most_bytes = bound(nbytes)  # The room that it is given, unless it is an argument.
         self.argument = argument  # The position of the argument that it is, if any.
         self.constant: NDArray[Any] | None = None
         self.is_swapped = False  # Whether it trades addresses with another as a loop runs.
         self._merged: Buffer | None = None
+
+    def fits_in(self, nbytes: int) -> bool:
+        """Whether its size is known before the program runs, and is at most this."""
+        return is_fixed(self.nbytes) and self.nbytes <= nbytes
 
     def merge_into(self, other: Buffer) -> None:
         ours, theirs = self.root, other.root
@@ -40,6 +46,7 @@ class Buffer:
 @unique_record
 class Instruction:
     buffers: tuple[Buffer, ...] = field(default=(), kw_only=True)
+    lengths: LengthBuffers = field(default=(), kw_only=True)  # Those are the last of its buffers.
 
     @property
     def roots(self) -> list[Buffer]:

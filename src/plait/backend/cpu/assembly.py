@@ -119,9 +119,13 @@ class _Assembler:
             case KernelCall():
                 is_in_place = instruction.is_in_place()
                 write = generate if is_dumping() else _generate  # A dump shows every kernel.
-                kernel = write(instruction.kernel, self.target, self.threads, is_in_place)
+                kernel = write(
+                    instruction.kernel, self.target, self.threads, is_in_place, instruction.lengths
+                )
             case Copy():
-                kernel = copy_kernel(instruction.buffers[0].nbytes, self.target)
+                kernel = copy_kernel(
+                    instruction.buffers[0].nbytes, self.target, instruction.lengths
+                )
             case LibraryCall():
                 if (written := library_kernel(instruction.step.op)) is None:
                     return None

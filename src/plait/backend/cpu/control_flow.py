@@ -22,6 +22,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from plait.backend.abi import FrameWord
+from plait.backend.codegen.lengths import compute_extent
 from plait.backend.codegen.llvm import Val
 from plait.backend.codegen.target import Target
 from plait.backend.control.instructions import (
@@ -76,7 +77,7 @@ class _Emitter(KernelCode):
         used = dict.fromkeys(buffer for instruction in inline for buffer in instruction.roots)
         self._changed = {buffer for instruction in inline for buffer in instruction.written}
         self._numbers = {buffer: number for number, buffer in enumerate(used)}
-        self._variables = {b: self._variable(b) for b in used if b.nbytes <= _MOST_VARIABLE_BYTES}
+        self._variables = {b: self._variable(b) for b in used if b.fits_in(_MOST_VARIABLE_BYTES)}
         self._fuel = self.stack(8)
         self._homes: dict[Buffer, Val] = {}
         self._lists: list[Block] = [()]  # The first is the one that polls.
@@ -110,6 +111,10 @@ class _Emitter(KernelCode):
                 total += max(inner, default=0.0)
         return total
 
+    def extent(self, extent: int) -> Val:
+        """It is computed where it is used, since a length may change from trip to trip."""
+        return compute_extent(self, extent, self._lengths)
+
     # Instructions
 
     def _block(self, block: Block) -> None:
@@ -134,6 +139,7 @@ class _Emitter(KernelCode):
             case KernelCall() if schedule := self._inline[instruction]:
                 for number, buffer in enumerate(instruction.roots):
                     self.place(number, self._address(buffer))
+                self.read_lengths(instruction.lengths)
                 emit_loops(Scope(self, worth_keeping(schedule.kernel, self.target.costs)), schedule)
 
     def _while(self, loop: WhileLoop) -> None:

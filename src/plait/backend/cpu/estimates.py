@@ -15,12 +15,13 @@ from plait.backend.cpu.interleaving import MOST_FIELDS, MOST_SHUFFLED_FIELDS
 from plait.backend.kernel.analysis import (
     Neighbours,
     Steady,
+    distance,
     needed_before,
     slope,
     steady_parts,
     varying,
 )
-from plait.backend.kernel.loops import trips
+from plait.backend.kernel.loops import most_trips
 from plait.backend.kernel.nodes import (
     Apply,
     Effect,
@@ -35,6 +36,7 @@ from plait.backend.kernel.nodes import (
     walk,
 )
 from plait.index import Index, Var, ceil_div
+from plait.index.extents import bound, is_fixed
 from plait.ir import ElementType
 
 MOST_LANES = 64  # In one trip of a vector loop: the bytes of the widest register.
@@ -50,14 +52,16 @@ class VectorLoop(NamedTuple):
     def repeats(self, loops: Loops) -> int:
         """How many times the body of the loops runs."""
         if self.variable is not None and self.variable in loops:
-            return trips(loops) // self.variable.extent * ceil_div(self.variable.extent, self.lanes)
-        return trips(loops)
+            return (
+                most_trips(loops) // self.variable.bound * ceil_div(self.variable.bound, self.lanes)
+            )
+        return most_trips(loops)
 
     @property
     def is_masked(self) -> bool:
         """Whether it is too short for one whole trip, even with a narrower vector."""
         extent = self.variable.extent if self.variable else 1
-        return extent < self.lanes and extent.bit_count() > 1
+        return bound(extent) < self.lanes and (not is_fixed(extent) or extent.bit_count() > 1)
 
 
 SCALAR = VectorLoop(None, 1)
@@ -182,7 +186,7 @@ def load_cost(
     """The cycles of one load, in the form that `memory.read_record` would give it."""
     cost = _index_cost(load.address, vector, steady, costs)
     step = slope(load.address, vector.variable, steady)
-    if step is not None:
+    if step is not None and is_fixed(step):
         step = abs(step)
         if step <= MOST_SHUFFLED_FIELDS:
             return cost + (step * costs.load if step > 1 else 0)
@@ -207,7 +211,7 @@ def _store_cost(
         cost = _records_cost(fields, vector, costs) / fields
     else:
         cost = costs.scatter_lane * _spread(step, store.element) * vector.lanes
-    return cost * (trips(store.scan.loops) if store.effect is Effect.SCAN else 1)
+    return cost * (most_trips(store.scan.loops) if store.effect is Effect.SCAN else 1)
 
 
 def _records_cost(fields: int, vector: VectorLoop, costs: CpuCostModel) -> float:
@@ -219,4 +223,4 @@ def _records_cost(fields: int, vector: VectorLoop, costs: CpuCostModel) -> float
 
 def _spread(step: int | None, element: ElementType) -> float:
     """By how much it multiplies the price of lanes to lie `step` elements apart."""
-    return 2.0 if step is not None and abs(step) * element.dtype.itemsize >= _FAR_BYTES else 1.0
+    return 2.0 if distance(step) * element.dtype.itemsize >= _FAR_BYTES else 1.0

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from plait.backend.control.instructions import Block, Copy, Instruction, KernelCall, Swap, WhileLoop
 from plait.backend.costs import CpuCostModel
 from plait.backend.cpu.schedule import NestSchedule, schedule_nest
-from plait.backend.kernel.loops import simplify_loops, trips, unroll_last_loop
+from plait.backend.kernel.loops import is_short, most_trips, simplify_loops, trips, unroll_last_loop
 from plait.backend.kernel.nodes import Effect, Kernel, Reduce
 
 _MOST_LAUNCHES = 6  # A kernel that takes longer than so many launches gains little inline.
@@ -84,7 +84,7 @@ class Inliner:
             is_copy = isinstance(instruction, Copy) and is_hot
             if is_hot and (schedule := self._schedule(instruction)):
                 inline[instruction] = schedule
-            elif is_copy and instruction.buffers[0].nbytes <= _MOST_COPY_BYTES:
+            elif is_copy and instruction.buffers[0].fits_in(_MOST_COPY_BYTES):
                 inline[instruction] = None
             elif instruction.blocks or isinstance(instruction, Swap):
                 inline[instruction] = None
@@ -125,10 +125,10 @@ def _is_mostly_inline(block: Block, inline: Inline) -> bool:
 
 
 def _has_few_elements(kernel: Kernel) -> bool:
-    if kernel.stages or trips(kernel.loops) > _MOST_ELEMENTS:
+    if kernel.stages or most_trips(kernel.loops) > _MOST_ELEMENTS:
         return False
-    inner = [trips(node.loops) for node in kernel.nodes() if isinstance(node, Reduce)]
-    return trips(kernel.loops) * max(inner, default=1) <= _MOST_ELEMENTS
+    inner = [most_trips(node.loops) for node in kernel.nodes() if isinstance(node, Reduce)]
+    return most_trips(kernel.loops) * max(inner, default=1) <= _MOST_ELEMENTS
 
 
 def _forms(kernel: Kernel) -> Iterator[Kernel]:
@@ -139,7 +139,7 @@ def _forms(kernel: Kernel) -> Iterator[Kernel]:
     """
     count = trips(kernel.loops)
     is_plain = not kernel.ordered and all(store.effect is Effect.WRITE for store in kernel.stores)
-    if is_plain and 1 < count <= _MOST_UNROLLED_TRIPS and count % 4:
+    if is_plain and is_short(kernel.loops, _MOST_UNROLLED_TRIPS) and count > 1 and count % 4:
         unrolled = kernel
         while unrolled.loops:
             unrolled = unroll_last_loop(unrolled)

@@ -11,8 +11,14 @@ from plait.backend.cpu.schedule import schedule_nest
 from plait.backend.cpu.sides import Sides, is_consecutive, sides_of
 from plait.backend.cpu.streams import LONG_STRIDE_BYTES
 from plait.backend.cpu.tiling import FEWEST_PACKED_ROWS, tile_of
-from plait.backend.kernel.analysis import slope, varying
-from plait.backend.kernel.loops import as_stores, simplify_loops, trips, with_nodes_replaced
+from plait.backend.kernel.analysis import distance, slope, varying
+from plait.backend.kernel.cones import most_elements
+from plait.backend.kernel.loops import (
+    as_stores,
+    most_trips,
+    simplify_loops,
+    with_nodes_replaced,
+)
 from plait.backend.kernel.nodes import (
     TRUE,
     Kernel,
@@ -24,9 +30,10 @@ from plait.backend.kernel.nodes import (
     substitute,
     write,
 )
-from plait.backend.kernel.plan import Control, Launch, LayoutCopy, Plan, PlanStep, reads
+from plait.backend.kernel.plan import BindLength, Control, Launch, LayoutCopy, Plan, PlanStep, reads
 from plait.dialects import stablehlo as hlo
 from plait.index import Index, linearise
+from plait.index.extents import is_multiple
 from plait.ir import TensorType, Value
 
 _FEWEST_COLUMNS = 192  # With fewer, a left factor is read too few times for a copy to pay.
@@ -94,7 +101,9 @@ def _with_copies_hoisted(control: Control, costs: CpuCostModel) -> list[PlanStep
     plans = []
     for plan in [_with_layouts(plan, costs, is_loop) for plan in control.plans]:
         launches = [step for step in plan.steps if is_loop and isinstance(step, LayoutCopy)]
+        own_lengths = {step.length for step in plan.steps if isinstance(step, BindLength)}
         copies = [x for x in launches if {*reads(x)} <= {*plan.captures}]
+        copies = [x for x in copies if own_lengths.isdisjoint(x.kernel.needed_lengths())]
         steps = tuple([step for step in plan.steps if step not in copies])
         plans.append(Plan(plan.region, steps, (*plan.captures, *(x.makes[0] for x in copies))))
         before += copies
@@ -124,9 +133,9 @@ def _left_in_rows(launch: Launch, sides: Sides) -> list[Launch]:
     loops = tuple([v for v in kernel.loops + sides.product.loops if v in left.variables])
     stride, itemsize = slope(left.address, sides.product.loops[-1]), left.element.dtype.itemsize
     if (
-        (stride is not None and abs(stride) * itemsize < LONG_STRIDE_BYTES)
-        or trips([v for v in kernel.loops if v not in loops]) < _FEWEST_COLUMNS
-        or trips(loops) * itemsize < _LEAST_LEFT_BYTES
+        (stride is not None and distance(stride) * itemsize < LONG_STRIDE_BYTES)
+        or most_trips([v for v in kernel.loops if v not in loops]) < _FEWEST_COLUMNS
+        or most_trips(loops) * itemsize < _LEAST_LEFT_BYTES
         or _would_grow(launch, left)
     ):
         return []
@@ -141,11 +150,15 @@ def _right_in_panels(
     It is made for a product in a loop, whose kernel would otherwise pack them on every trip.
     """
     kernel, right = launch.kernel, sides.right
-    if not _is_plain(right) or len(sides.columns) != 1 or trips(sides.rows) < FEWEST_PACKED_ROWS:
+    if (
+        not _is_plain(right)
+        or len(sides.columns) != 1
+        or most_trips(sides.rows) < FEWEST_PACKED_ROWS
+    ):
         return []
     (column,), summed = sides.columns, sides.product.loops
     width = tile_of(sides, costs)[1]
-    width = column.extent if column.extent % width else width
+    width = width if is_multiple(column.extent, width) else column.extent
     is_in_order = width == column.extent and is_consecutive(right, column)
     if launch.value_of(right.buffer) not in fixed or is_in_order or _would_grow(launch, right):
         return []
@@ -166,7 +179,7 @@ def _transposed_for_lanes(launch: Launch, costs: CpuCostModel) -> list[Launch]:
     for load, loops in _reused_across_rows(launch):
         least = least or schedule_nest(launch.kernel, costs).cycles / _LEAST_GAIN
         option = _copied(launch, load, loops, "a kernel reads it many times in this order")
-        copying = trips(loops) * costs.gather_lane + _LEAST_SAVED_KERNELS * costs.extra_kernel
+        copying = most_trips(loops) * costs.gather_lane + _LEAST_SAVED_KERNELS * costs.extra_kernel
         cycles = schedule_nest(option[-1].kernel, costs).cycles + copying
         if cycles < least:
             best, least = option, cycles
@@ -186,7 +199,7 @@ def _reused_across_rows(launch: Launch) -> Iterator[tuple[Load, Loops]]:
             if not _is_plain(load) or not load.variables <= {*loops, last}:
                 continue
             own = tuple([v for v in loops if v in load.variables])
-            is_reused = trips(loops) >= _LEAST_REUSE * trips(own)
+            is_reused = most_trips(loops) >= _LEAST_REUSE * most_trips(own)
             if is_reused and not is_consecutive(load, last) and not _would_grow(launch, load):
                 yield load, (*own, last)
 
@@ -197,7 +210,7 @@ def _is_plain(node: Node) -> TypeGuard[Load]:
 
 def _would_grow(launch: Launch, load: Load) -> bool:
     """Whether a copy would repeat elements, as one of a convolution's windows would."""
-    return trips(load.variables) > launch.value_of(load.buffer).tensor.size
+    return most_trips(load.variables) > most_elements(launch.value_of(load.buffer))
 
 
 def _copied(launch: Launch, load: Load, loops: Loops, reason: str) -> list[Launch]:

@@ -17,15 +17,17 @@ from plait.backend.cpu.interleaving import (
 )
 from plait.backend.cpu.scope import SavedRow, Scope
 from plait.backend.cpu.unit import ZERO_BYTES
+from plait.backend.kernel.analysis import distance
 from plait.backend.kernel.nodes import BufferId, Load
 from plait.index import Index
+from plait.index.extents import constant_term, is_fixed
 from plait.ir import ElementType
 
 
 def read_record(scope: Scope, load: Load, guard: Val | None) -> dict[Load, Val]:
     """The load's value, and those of its neighbours if they come at little more cost."""
-    code, element, slope = scope.code, load.element, scope.slope(load.address) or 0
-    step = abs(slope)
+    code, element, slope = scope.code, load.element, scope.slope(load.address)
+    step = abs(slope) if slope is not None and is_fixed(slope) else 0
     record = code.neighbours.around(load, min(step, scope.lanes, MOST_FIELDS))
     is_masked = scope.mask is not None or (guard is not None and guard.lanes > 1)
     fits = guard is None or scope.lanes * step * element.dtype.itemsize <= ZERO_BYTES
@@ -100,7 +102,7 @@ def write(
     mask = mask if is_uniform else _both(mask, guard, lanes)
     if step == -1:
         stored, mask = _reversed(stored), None if mask is None else _reversed(mask)
-    if step is not None and abs(step) <= 1:
+    if step is not None and distance(step) <= 1:
         places = [_lowest(scope, buffer, address, stored.scalar, step)]
     else:
         places = _lane_by_lane(scope, buffer, address, stored.scalar, mask)
@@ -142,10 +144,11 @@ def write_row(scope: Scope, row: SavedRow, value: Val, element: ElementType) -> 
 def pointer_to(scope: Scope, buffer: BufferId, address: Index, scalar: str) -> Val:
     """The first lane's address. Neighbours share all of it but a constant displacement."""
     code = scope.code
-    pointer = code.buffer(buffer)
+    displacement = constant_term(address.constant)
+    pointer = code.offset(code.buffer(buffer), address.constant - displacement, scalar)
     for part in scope.outer_and_inner(address):
         pointer = code.offset(pointer, scope.scalar(part), scalar)
-    return code.offset(pointer, address.constant - code.origin(buffer), scalar)
+    return code.offset(pointer, displacement - code.origin(buffer), scalar)
 
 
 def _lowest(scope: Scope, buffer: BufferId, address: Index, scalar: str, step: int) -> Val:
@@ -168,8 +171,8 @@ def _lane_by_lane(
 
 def _each_lane(scope: Scope, buffer: BufferId, address: Index, scalar: str) -> Val:
     code, step = scope.code, scope.slope(address)
-    if step is not None and abs(step) * scope.lanes < 1 << 31:
-        steps = code.vector([lane * step for lane in range(scope.lanes)], "i32")
+    if step is not None and distance(step) * scope.lanes < 1 << 31:
+        steps = scope.lane_offsets(step, 32)
         return code.offset(pointer_to(scope, buffer, address, scalar), steps, scalar)
     return code.offset(code.buffer(buffer), scope.lanewise(address - code.origin(buffer)), scalar)
 

@@ -14,9 +14,10 @@ from plait.backend.cpu.streams import ALONG_ROWS, fetch_for, uncached_results
 from plait.backend.cpu.unit import MOST_TASK_CYCLES, Bounds, Chunks, KernelCode, KernelText
 from plait.backend.cpu.values import hoist
 from plait.backend.cpu.vectors import Segment, store_width, vector_loop
-from plait.backend.kernel.loops import trips
-from plait.backend.kernel.nodes import Loops, Reduce, Store
+from plait.backend.kernel.loops import most_trips
+from plait.backend.kernel.nodes import LengthBuffers, Loops, Reduce, Store
 from plait.index import ceil_div
+from plait.index.extents import least
 
 # For a few dozen threads to finish together. More would only shorten inner loops.
 _ENOUGH_TASKS = 256
@@ -26,11 +27,13 @@ _LEAST_HOT_CYCLES = 400.0  # A kernel that takes less is compiled to be short, n
 _LEAST_CYCLES_PER_REPEAT = 16
 
 
-def emit_nest(schedule: NestSchedule, target: Target, is_in_place: bool) -> KernelText:
+def emit_nest(
+    schedule: NestSchedule, target: Target, is_in_place: bool, lengths: LengthBuffers
+) -> KernelText:
     """The function that runs a range of the nest's tasks."""
     kernel = schedule.kernel
     is_hot = schedule.cycles > _LEAST_HOT_CYCLES
-    code = KernelCode(target, kernel.nodes(), is_in_place=is_in_place, is_hot=is_hot)
+    code = KernelCode(target, kernel.nodes(), lengths, is_in_place=is_in_place, is_hot=is_hot)
     if target.writes_past_caches and not is_in_place:
         code.uncached = uncached_results(kernel, schedule.vector, schedule.cycles, target.costs)
     scope = Scope(code, worth_keeping(kernel, target.costs))
@@ -47,11 +50,16 @@ def _shared_loops(schedule: NestSchedule) -> Loops:
     enough = max(_ENOUGH_TASKS, schedule.cycles / MOST_TASK_CYCLES)
     for depth, variable in enumerate(loops):
         # Each task that takes a part of this loop would repeat the reductions above it.
-        repeated = sum(trips(r.loops) for r in reduces if r.variables <= frozenset(loops[:depth]))
-        cycles = schedule.cycles / trips(loops[:depth])
+        repeated = sum(
+            most_trips(r.loops) for r in reduces if r.variables <= frozenset(loops[:depth])
+        )
+        cycles = schedule.cycles / most_trips(loops[:depth])
         if variable in kernel.ordered or repeated * _LEAST_CYCLES_PER_REPEAT > cycles:
             return loops[:depth]
-        if variable is schedule.vector or trips(loops[: depth + 1]) >= enough:
+        # A loop that turns out to be empty makes no tasks, so no store may lie outside it.
+        if not least(variable.extent) and any(variable not in x.variables for x in kernel.stores):
+            return loops[:depth]
+        if variable is schedule.vector or most_trips(loops[: depth + 1]) >= enough:
             return loops[: depth + 1]
     return loops
 
@@ -64,15 +72,17 @@ def _emit_tasks(scope: Scope, schedule: NestSchedule, shared: Loops) -> int:
     code, (*outer, last) = scope.code, shared
     block = MOST_LANES if last is schedule.vector else 1
     # To end without a mask, the last block must fill a whole trip, or at least one register.
-    least = block if last.extent >= _MANY_BLOCKS * block else ceil_div(block, 4)
-    cut = Chunks(last.extent, block, least)
+    fewest = block if last.bound >= _MANY_BLOCKS * block else ceil_div(block, 4)
+    cut = Chunks.of(last.extent, block, fewest)
+    counts = [*(variable.extent for variable in outer), cut.parts]
+    tasks = code.deal_tasks(counts)
     hoist(scope, schedule.kernel.stores, last)
 
     def neighbours(task: Val) -> list[Val]:
         """Run this task and those after it that differ only in the last loop."""
         inner, first, count = scope, task, code.end_task - task
         if outer:
-            *counters, first = code.digits(task, [*(v.extent for v in outer), cut.parts])
+            *counters, first = code.digits(task, counts)
             count = code.intrinsic("smin", count, code.size(cut.parts) - first)
             for variable, counter in zip(outer, counters, strict=True):
                 inner = inner.inside(variable, counter)
@@ -80,7 +90,7 @@ def _emit_tasks(scope: Scope, schedule: NestSchedule, shared: Loops) -> int:
         return [task + count]
 
     code.repeat([code.first_task], lambda task: task < code.end_task, neighbours)
-    return trips(outer) * cut.parts
+    return tasks
 
 
 def emit_loops(
@@ -109,7 +119,7 @@ def emit_loops(
             level(scope, loops[1:], inner, None)
 
         if variable is vector:
-            fewest = shortest if bounds else variable.extent
+            fewest = shortest if bounds else least(variable.extent)
             width = store_width(scope, inner, variable, fewest)
             vector_loop(Segment(scope, variable, start, stop, {}), width, inner, body)
         else:

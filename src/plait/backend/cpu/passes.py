@@ -14,27 +14,31 @@ from plait.backend.cpu.tiling import Tiling, tile_product
 from plait.backend.cpu.transposing import emit_transposing
 from plait.backend.cpu.unit import KernelText
 from plait.backend.kernel.loops import simplify_loops
-from plait.backend.kernel.nodes import Kernel
+from plait.backend.kernel.nodes import Kernel, LengthBuffers
 from plait.backend.passes import Passes, run_passes
 
 CpuSchedule = NestSchedule | Tiling | StencilSchedule
 
 
-def kernel_passes(target: Target, threads: int, is_in_place: bool) -> Passes:
+def kernel_passes(
+    target: Target, threads: int, is_in_place: bool, lengths: LengthBuffers = ()
+) -> Passes:
     return {
         "simplify-loops": simplify_loops,
         "schedule": partial(schedule_kernel, costs=target.costs, threads=threads),
-        "emit-llvm": partial(emit_kernel, target=target, is_in_place=is_in_place),
+        "emit-llvm": partial(emit_kernel, target=target, is_in_place=is_in_place, lengths=lengths),
     }
 
 
-def generate(kernel: Kernel, target: Target, threads: int, is_in_place: bool) -> KernelText:
+def generate(
+    kernel: Kernel, target: Target, threads: int, is_in_place: bool, lengths: LengthBuffers = ()
+) -> KernelText:
     """The kernel's LLVM IR, with the number of its tasks.
 
     `threads` only shapes the tasks: the order of every sum is the same for any number. A kernel
     that `is_in_place` writes some buffer that it reads, so it must do nothing twice.
     """
-    text: KernelText = run_passes(kernel_passes(target, threads, is_in_place), kernel)
+    text: KernelText = run_passes(kernel_passes(target, threads, is_in_place, lengths), kernel)
     return text
 
 
@@ -62,7 +66,9 @@ def schedule_kernel(kernel: Kernel, costs: CpuCostModel, threads: int) -> CpuSch
     return tile_product(kernel, costs, threads) or schedule_nest(kernel, costs)
 
 
-def emit_kernel(schedule: CpuSchedule, target: Target, is_in_place: bool) -> KernelText:
+def emit_kernel(
+    schedule: CpuSchedule, target: Target, is_in_place: bool, lengths: LengthBuffers
+) -> KernelText:
     """Write a scheduled kernel as LLVM IR, in explicit vectors.
 
     >>> from plait.report.examples import show_pass
@@ -78,8 +84,8 @@ def emit_kernel(schedule: CpuSchedule, target: Target, is_in_place: bool) -> Ker
         store <8 x float> %...
     """
     if isinstance(schedule, StencilSchedule):
-        return emit_stencil(schedule, target, is_in_place)
+        return emit_stencil(schedule, target, is_in_place, lengths)
     if isinstance(schedule, Tiling):
-        return emit_matrix_kernel(schedule, target, is_in_place)
+        return emit_matrix_kernel(schedule, target, is_in_place, lengths)
     emit = emit_transposing if schedule.transposed_along else emit_nest
-    return emit(schedule, target, is_in_place)
+    return emit(schedule, target, is_in_place, lengths)

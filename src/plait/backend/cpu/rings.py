@@ -17,6 +17,7 @@ from plait.backend.costs import LINE_BYTES
 from plait.backend.kernel.loops import with_nodes_replaced
 from plait.backend.kernel.nodes import TRUE, BufferId, Kernel, Load, Node, Store, walk, write
 from plait.index import Index
+from plait.index.extents import bound, least
 
 
 class Reach(NamedTuple):
@@ -35,7 +36,8 @@ class RingShape(NamedTuple):
 
     def stride(self) -> int:
         """The elements from one row to the next, so that each starts a cache line."""
-        return self.row_size + -self.row_size % (LINE_BYTES // self.itemsize)
+        longest = bound(self.row_size)
+        return longest + -longest % (LINE_BYTES // self.itemsize)
 
     def nbytes(self) -> int:
         return self.rows * self.stride() * self.itemsize
@@ -60,7 +62,7 @@ def plan_rings(kernel: Kernel) -> Rings | None:
     readers, rings = [(kernel, Reach(0, 0))], {}
     for stage in reversed(kernel.stages):
         sizes = {store.buffers[0]: store.address.weight(stage.loops[0]) for store in stage.stores}
-        if min(sizes.values()) <= 0:
+        if min(map(least, sizes.values())) <= 0:
             return None
         uses = [
             (node.buffer, reach, _row_offset(node.address, reader, sizes[node.buffer]))
@@ -70,12 +72,14 @@ def plan_rings(kernel: Kernel) -> Rings | None:
         ]
         if not uses:
             return None
-        before = min(reach.before + offset.low for _, reach, offset in uses)
-        after = max(reach.after + offset.high for _, reach, offset in uses)
+        before = min(reach.before + least(offset.low) for _, reach, offset in uses)
+        after = max(reach.after + bound(offset.high) for _, reach, offset in uses)
         for store, (number, size) in zip(stage.stores, sizes.items(), strict=True):
             if _row_offset(store.address, stage, size) != Index():
                 return None
-            oldest = [reach.after + offset.low for used, reach, offset in uses if used == number]
+            oldest = [
+                reach.after + least(offset.low) for used, reach, offset in uses if used == number
+            ]
             rows = after - min(oldest, default=after) + 1
             rings[number] = RingShape(rows, size, store.element.dtype.itemsize)
         readers.insert(0, (stage, Reach(before, after)))

@@ -10,12 +10,13 @@ from plait.backend.costs import CpuCostModel, weight
 from plait.backend.cpu.estimates import MOST_LANES, load_cost, nest_cost, vectorised
 from plait.backend.cpu.interleaving import MOST_FIELDS, MOST_SHUFFLED_FIELDS
 from plait.backend.cpu.unit import MOST_TASK_CYCLES
-from plait.backend.kernel.analysis import Neighbours, slope, varying
+from plait.backend.kernel.analysis import Neighbours, distance, slope, varying
 from plait.backend.kernel.loops import (
+    is_short,
+    most_trips,
     reshaped_nests,
     several_at_once,
     simplify_loops,
-    trips,
     unroll_last_loop,
     unroll_reductions,
 )
@@ -83,9 +84,9 @@ def _with_rows_side_by_side(schedule: NestSchedule) -> NestSchedule:
     reduces = [x for x in nodes if isinstance(x, Reduce) and schedule.vector not in x.variables]
     rows = [v for v in kernel.loops if reduces and all(v in x.variables for x in reduces)]
     effects = {store.effect for store in kernel.stores}
-    if not rows or rows[-1].extent < _FEWEST_ROWS or kernel.ordered or Effect.COMBINE in effects:
+    if not rows or rows[-1].bound < _FEWEST_ROWS or kernel.ordered or Effect.COMBINE in effects:
         return schedule
-    size, longest = sum(map(_weight, nodes)), max(trips(reduce.loops) for reduce in reduces)
+    size, longest = sum(map(_weight, nodes)), max(most_trips(reduce.loops) for reduce in reduces)
     if Effect.SCAN in effects or (size <= _WEIGHT_OF_A_DOT and longest < 4 * _LONG_ROW):
         count = 4
     else:
@@ -121,9 +122,9 @@ def _alternatives(kernel: Kernel, costs: CpuCostModel) -> Iterator[NestSchedule]
 def _can_unroll(kernel: Kernel, unrolled: Loops) -> bool:
     """Whether the last loop can be written out, which would make it all of the `unrolled` ones."""
     last = kernel.loops[-1]
-    if trips(unrolled) > MOST_FIELDS or last in kernel.ordered:
+    if not is_short(unrolled, MOST_FIELDS) or last in kernel.ordered:
         return False
-    if trips(kernel.loops[:-1]) < _FEWEST_TRIPS_LEFT:
+    if most_trips(kernel.loops[:-1]) < _FEWEST_TRIPS_LEFT:
         return False
     sizes = [_weight(x) * (last.extent if last in x.variables else 1) for x in kernel.nodes()]
     return sum(sizes) <= _MOST_UNROLLED_WEIGHT
@@ -140,7 +141,7 @@ def _transposings(kernel: Kernel, costs: CpuCostModel) -> Iterator[NestSchedule]
         return
     for row in rows:
         loads = transposed_loads(kernel, column, row)
-        if loads and min(row.extent, column.extent) >= _SHORTEST_TILE_SIDE:
+        if loads and min(row.bound, column.bound) >= _SHORTEST_TILE_SIDE:
             vector, neighbours = vectorised(kernel.stores, column, costs), Neighbours(loads)
             gathers = sum(load_cost(load, vector, (), neighbours, costs) for load in loads)
             saved = (gathers - len(loads) * costs.transpose) * vector.repeats(kernel.loops)
@@ -157,7 +158,7 @@ def transposed_loads(kernel: Kernel, column: Var, row: Var) -> list[Load]:
         and node.guard is TRUE
         and node.variables == frozenset(kernel.loops)
         if slope(node.address, row) == 1
-        and abs(slope(node.address, column) or 0) > MOST_SHUFFLED_FIELDS
+        and distance(slope(node.address, column)) > MOST_SHUFFLED_FIELDS
     ]
     return [load for load in loads if load.element.bits <= 64][:_MOST_TRANSPOSED_LOADS]
 
@@ -176,9 +177,9 @@ def _with_best_vector(kernel: Kernel, costs: CpuCostModel) -> NestSchedule:
     best, trip_by_trip = min(options, key=lambda option: option.cycles), options[-1]
     # A task has at least `MOST_LANES` trips of the vector loop. Single trips stop sooner at Ctrl-C,
     # and can be shared among threads where there are few.
-    if best.cycles > costs.handover and trips(kernel.loops) <= MOST_LANES:
+    if best.cycles > costs.handover and most_trips(kernel.loops) <= MOST_LANES:
         least_gain = _LEAST_SERIAL_GAIN
-    elif best.cycles > MOST_TASK_CYCLES / 4 * trips(kernel.loops):
+    elif best.cycles > MOST_TASK_CYCLES / 4 * most_trips(kernel.loops):
         least_gain = _LEAST_GAIN
     else:
         return best
@@ -204,7 +205,7 @@ def worth_keeping(kernel: Kernel, costs: CpuCostModel) -> frozenset[Node]:
     reduces = [node for node in kernel.nodes() if isinstance(node, Reduce)]
     kept: set[Node] = set()
     for n, reduce in enumerate(reduces):
-        if len(reduce.loops) != 1 or reduce.loops[0].extent > _LONGEST_KEPT_ROW:
+        if len(reduce.loops) != 1 or reduce.loops[0].bound > _LONGEST_KEPT_ROW:
             continue
         (row,) = reduce.loops
         own = set(varying(reduce.inputs, row))

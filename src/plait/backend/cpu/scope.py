@@ -10,11 +10,12 @@ import copy
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from plait.backend.codegen.llvm import Val
+from plait.backend.codegen.llvm import Code, Val
 from plait.backend.cpu.unit import KernelCode
 from plait.backend.kernel.analysis import Steady, quotient_of, slope
 from plait.backend.kernel.nodes import Node
 from plait.index import Atom, Div, Index, Lookup, Mod, Var
+from plait.index.extents import bound, is_fixed, least
 from plait.ir import Kind
 
 _NARROW_INDEX = 1 << 30  # Vectors of indices below this are 32 bits wide.
@@ -102,7 +103,7 @@ class Scope:
     def _sum(self, index: Index) -> Val:
         if not index.terms:
             return self.code.constant(index.constant, "i64")
-        if index.constant:
+        if index.constant != 0:
             return self.scalar(index - index.constant) + self.code.size(index.constant)
         # Outer loops come first, so that LLVM finds their part of the sum invariant.
         depths = {variable: depth for depth, variable in enumerate(self.counters)}
@@ -137,7 +138,7 @@ class Scope:
             return _divided(atom, self.scalar(atom.argument))
         if isinstance(atom, Div):
             return quotient
-        return self.scalar(atom.argument) - quotient * atom.divisor
+        return self.scalar(atom.argument) - quotient * divisor_of(self.code, atom)
 
     def lanewise(self, index: Index) -> Val:
         """The index in each lane: a scalar if they are all equal."""
@@ -147,11 +148,18 @@ class Scope:
         bits = 32 if index.magnitude < _NARROW_INDEX else 64
         irregular = {a: w for a, w in index.terms if self.slope(Index(0, {a: 1})) is None}
         regular = index - Index(0, irregular) if irregular else index
-        steps = [lane * (self.slope(regular) or 0) for lane in range(self.lanes)]
-        total = self.scalar(regular).resize(bits) + self.code.vector(steps, f"i{bits}")
+        step = self.slope(regular)
+        assert step is not None
+        total = self.scalar(regular).resize(bits) + self.lane_offsets(step, bits)
         for atom, weight in irregular.items():
             total += _scaled(self._vector_atom(atom).resize(bits, signed=True), weight)
         return total
+
+    def lane_offsets(self, step: int, bits: int) -> Val:
+        """0, `step`, twice that and so on."""
+        if is_fixed(step):
+            return self.code.vector([lane * step for lane in range(self.lanes)], f"i{bits}")
+        return self.code.vector(range(self.lanes), f"i{bits}") * step
 
     def _vector_atom(self, atom: Atom) -> Val:
         if atom not in self._vectors:
@@ -164,7 +172,7 @@ class Scope:
 
     def _clamped(self, lookup: Lookup) -> Val:
         code, value = self.code, self.values[lookup.source]
-        bits = 64 if value.bits == 64 or lookup.high >= _NARROW_INDEX else 32
+        bits = 64 if value.bits == 64 or bound(lookup.high) >= _NARROW_INDEX else 32
         high = code.size(lookup.high).resize(bits)
         if lookup.source.element.kind is not Kind.SIGNED:
             return code.intrinsic("umin", value.resize(bits), high)
@@ -176,17 +184,24 @@ def _scaled(value: Val, weight: int) -> Val:
     return value if weight == 1 else value * weight
 
 
+def divisor_of(code: Code, atom: Div | Mod, bits: int = 64) -> Val:
+    """The divisor, or 1 in place of a run-time length of 0, whose array has nothing to read."""
+    divisor = code.constant(atom.divisor, f"i{bits}")
+    return divisor if least(atom.divisor) else code.intrinsic("smax", divisor, 1)
+
+
 def _divided(atom: Div | Mod, argument: Val) -> Val:
     """The quotient or the remainder, rounded down.
 
     Unsigned division is quicker and rounds down, so a negative argument is first shifted up.
     """
-    shift = max(0, -(atom.argument.low // atom.divisor))
-    if atom.divisor * (shift + 1) >= _NARROW_INDEX:
+    shift = max(0, -(least(atom.argument.low) // max(1, least(atom.divisor))))
+    if bound(atom.divisor) * (shift + 1) >= _NARROW_INDEX:
         argument = argument.resize(64, signed=True)
+    divisor = divisor_of(argument.code, atom, argument.bits)
     if shift:
-        argument += shift * atom.divisor
+        argument += divisor * shift
     if isinstance(atom, Mod):
-        return argument.code.binary("urem", argument, atom.divisor)
-    quotient = argument.code.binary("udiv", argument, atom.divisor)
+        return argument.code.binary("urem", argument, divisor)
+    quotient = argument.code.binary("udiv", argument, divisor)
     return quotient - shift if shift else quotient

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from plait.backend.costs import CpuCostModel
 from plait.backend.kernel.analysis import slope, varying
-from plait.backend.kernel.loops import merge_last_loops, trips
+from plait.backend.kernel.loops import merge_last_loops, most_trips, trips
 from plait.backend.kernel.nodes import TRUE, Kernel, Load, Loops, Node, Reduce
 from plait.index import Var, ceil_div
+from plait.index.extents import settled
 
 MOST_BLOCK_ROWS = 512  # That share one packing of a panel. More would save next to nothing.
 _FEWEST_COLUMNS = 8  # With fewer, most lanes would be idle, so an ordinary nest is quicker.
@@ -55,8 +56,10 @@ def sides_of(kernel: Kernel, costs: CpuCostModel) -> Sides | None:
     for position, side in itertools.product(reversed(range(len(loops))), (0, 1)):
         rows = own[1 - side]
         run = tuple(itertools.takewhile(own[side].__contains__, loops[position::-1]))[::-1]
-        if position == len(loops) - 1 or trips(rows) >= _FEWEST_TRANSPOSED_ROWS:
-            wide = [x for x in dict.fromkeys([run[-1:], run]) if trips(x) >= _FEWEST_COLUMNS]
+        if position == len(loops) - 1 or settled(trips(rows)) >= _FEWEST_TRANSPOSED_ROWS:
+            wide = [
+                x for x in dict.fromkeys([run[-1:], run]) if settled(trips(x)) >= _FEWEST_COLUMNS
+            ]
             options += [Sides(product, rows, columns, side, lanes) for columns in wide]
     return min(options, key=lambda sides: _cost(kernel, sides, costs), default=None)
 
@@ -69,9 +72,9 @@ def is_consecutive(factor: Node, variable: Var) -> bool:
 
 def _cost(kernel: Kernel, sides: Sides, costs: CpuCostModel) -> float:
     """The cycles for each element of the result: multiplying, packing and storing."""
-    rows, columns, summed = trips(sides.rows), trips(sides.columns), sides.product.loops
+    rows, columns, summed = most_trips(sides.rows), most_trips(sides.columns), sides.product.loops
     vectors = ceil_div(columns, sides.lanes)
-    inner_trips = merge_last_loops(sides.left, summed, kernel.loops)[1][-1].extent
+    inner_trips = merge_last_loops(sides.left, summed, kernel.loops)[1][-1].bound
     # Starting the inner loop takes as long as one more multiply-add.
     step = costs.multiply_add * (_TILE_OVERHEAD + 1 / inner_trips)
     loads = _SCALAR_LOAD_SHARE / min(vectors, _USUAL_VECTORS) + 1 / min(rows, _USUAL_ROWS)
@@ -79,7 +82,7 @@ def _cost(kernel: Kernel, sides: Sides, costs: CpuCostModel) -> float:
     step += _packing_cost(sides, costs) / min(rows, MOST_BLOCK_ROWS)
     is_in_order = all(slope(store.address, sides.columns[-1]) in (0, 1) for store in kernel.stores)
     storing = costs.load + costs.store if is_in_order else costs.tile_scatter
-    return (trips(summed) * step + storing) * vectors / columns
+    return (most_trips(summed) * step + storing) * vectors / columns
 
 
 def _packing_cost(sides: Sides, costs: CpuCostModel) -> float:
@@ -87,6 +90,6 @@ def _packing_cost(sides: Sides, costs: CpuCostModel) -> float:
     last, copy = sides.product.loops[-1], costs.load + costs.store
     if is_consecutive(sides.right, sides.columns[-1]):
         return copy if len(sides.columns) == 1 else copy * _SEGMENT_COPIES
-    if is_consecutive(sides.right, last) and 2 * last.extent >= sides.lanes:
+    if is_consecutive(sides.right, last) and 2 * last.bound >= sides.lanes:
         return (copy + costs.transpose) * len(sides.columns)
     return copy + costs.gather_lane * sides.lanes

@@ -20,11 +20,12 @@ from plait.backend.cpu.rings import Rings, RingShape, in_rings, plan_rings
 from plait.backend.cpu.schedule import NestSchedule, schedule_nest, worth_keeping
 from plait.backend.cpu.scope import Scope
 from plait.backend.cpu.unit import Chunks, KernelCode, KernelText
-from plait.backend.kernel.loops import simplify_loops, trips, with_nodes_replaced
+from plait.backend.kernel.loops import most_trips, simplify_loops, with_nodes_replaced
 from plait.backend.kernel.nodes import (
     BufferId,
     Effect,
     Kernel,
+    LengthBuffers,
     Load,
     Node,
     Reduce,
@@ -32,7 +33,7 @@ from plait.backend.kernel.nodes import (
     Store,
 )
 from plait.backend.kernel.plan import Alias, Launch, Plan, PlanStep, map_steps, reads
-from plait.index import ceil_div
+from plait.index.extents import bound, least
 from plait.ir import Value
 
 _MOST_JOINED = 12  # Steps. The search for a run to join takes the square of this.
@@ -96,7 +97,10 @@ def _joined_steps(
 def _is_by_rows(launch: Launch) -> bool:
     """Whether each trip of its first loop computes and writes one row."""
     kernel = launch.kernel
-    if trips(kernel.loops[1:]) < _SHORTEST_ROW or kernel.loops[0].extent < _LEAST_ROWS_PER_EXTRA:
+    if (
+        most_trips(kernel.loops[1:]) < _SHORTEST_ROW
+        or kernel.loops[0].bound < _LEAST_ROWS_PER_EXTRA
+    ):
         return False
     row, reduces = kernel.loops[0], [x for x in kernel.nodes() if isinstance(x, Reduce)]
     writes_rows = all(
@@ -138,8 +142,8 @@ def _joined(
 def _saves_traffic(launches: Sequence[Launch], costs: CpuCostModel) -> bool:
     """Whether much that several of them touch would else leave the cache, and now would not."""
     touches = Counter(value for launch in launches for value in launch.buffers)
-    shared = sum(value.tensor.nbytes for value, count in touches.items() if count > 1)
-    return 2 * costs.l2_bytes <= shared <= launches[-1].kernel.loops[0].extent * costs.l2_bytes
+    shared = sum(bound(value.tensor.nbytes) for value, count in touches.items() if count > 1)
+    return 2 * costs.l2_bytes <= shared <= launches[-1].kernel.loops[0].bound * costs.l2_bytes
 
 
 def _as_stage(launch: Launch, numbers: Mapping[Value, BufferId]) -> Kernel:
@@ -164,7 +168,7 @@ def _fits(kernel: Kernel, costs: CpuCostModel) -> bool:
         return False
     nbytes = sum(map(RingShape.nbytes, planned.rings.values()))
     room = min(_MOST_RING_BYTES, costs.l2_bytes * 3 // 4)
-    return nbytes <= room and kernel.loops[0].extent >= _LEAST_ROWS_PER_EXTRA * planned.overlap
+    return nbytes <= room and kernel.loops[0].bound >= _LEAST_ROWS_PER_EXTRA * planned.overlap
 
 
 class StencilSchedule(NamedTuple):
@@ -190,15 +194,17 @@ def schedule_stencil(kernel: Kernel, costs: CpuCostModel, threads: int) -> Stenc
     assert planned is not None
     nests = [schedule_nest(in_rings(x, planned.rings), costs) for x in (*kernel.stages, kernel)]
     least_rows = max(1, _LEAST_ROWS_PER_EXTRA * planned.overlap)
-    rounds = min(_MOST_TASKS_PER_THREAD, extent // (threads * least_rows))
-    tasks = Chunks(extent, ceil_div(extent, threads * max(1, rounds)))
+    rounds = min(_MOST_TASKS_PER_THREAD, least(extent) // (threads * least_rows))
+    tasks = Chunks.even(extent, threads * max(1, rounds))
     return StencilSchedule(tuple(nests), planned, tasks)
 
 
-def emit_stencil(stencil: StencilSchedule, target: Target, is_in_place: bool) -> KernelText:
+def emit_stencil(
+    stencil: StencilSchedule, target: Target, is_in_place: bool, lengths: LengthBuffers
+) -> KernelText:
     """The function that advances all the nests together, over a range of rows."""
     schedules, planned, cut = stencil
-    code = KernelCode(target, stencil.kernel.nodes(), is_in_place=is_in_place)
+    code = KernelCode(target, stencil.kernel.nodes(), lengths, is_in_place=is_in_place)
     for number, ring in planned.rings.items():
         code.place(number, code.stack(ring.nbytes()))
     start, stop = cut.bounds(code, code.first_task, code.end_task - code.first_task)

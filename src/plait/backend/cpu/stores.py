@@ -14,6 +14,7 @@ from plait.backend.cpu.scope import Scope
 from plait.backend.cpu.values import Fold, evaluate, guard_of
 from plait.backend.kernel.analysis import needed_before
 from plait.backend.kernel.nodes import TRUE, Effect, Loops, Store
+from plait.index.extents import bound
 
 
 def emit_stores(scope: Scope, stores: Sequence[Store]) -> None:
@@ -32,7 +33,7 @@ def emit_stores(scope: Scope, stores: Sequence[Store]) -> None:
     for group in scans.values():
         _emit_scans(scope, group)
     for group in neighbours.values():
-        group.sort(key=lambda store: store.address.constant)
+        group.sort(key=lambda store: bound(store.address.constant))
         if _are_interleaved(scope, group):
             first, values = group[0], [scope.values[store.values[0]] for store in group]
             memory.write_record(scope, first.buffers[0], first.address, values, first.element)

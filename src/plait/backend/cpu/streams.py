@@ -14,6 +14,7 @@ from plait.backend.cpu.scope import Scope
 from plait.backend.kernel.analysis import slope, varying
 from plait.backend.kernel.nodes import TRUE, BufferId, Effect, Kernel, Load, Node, RingBuffer, Store
 from plait.index import Index, Var
+from plait.index.extents import bound, is_fixed, is_multiple
 
 LONG_STRIDE_BYTES = 512  # From here on, the processor cannot guess the next address.
 ALONG_ROWS = 2048  # How many bytes ahead to fetch, when a loop runs along memory,
@@ -34,7 +35,7 @@ class Stream(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return (self.address.high - self.address.low + 1) * self.itemsize
+        return bound(self.address.high - self.address.low + 1) * self.itemsize
 
 
 def streams_of(nodes: Iterable[Node], costs: CpuCostModel) -> list[Stream]:
@@ -46,7 +47,9 @@ def streams_of(nodes: Iterable[Node], costs: CpuCostModel) -> list[Stream]:
             if isinstance(buffer, RingBuffer):  # It is in the cache already.
                 continue
             key = buffer, node.address.terms
-            if key not in found or found[key].address.constant < node.address.constant:
+            if key not in found or bound(found[key].address.constant) < bound(
+                node.address.constant
+            ):
                 found[key] = Stream(buffer, node.address, node.element.dtype.itemsize)
     return [x for x in found.values() if x.nbytes >= costs.l2_bytes // 2][:_MOST_STREAMS]
 
@@ -66,7 +69,7 @@ def uncached_results(
     def fills_lines(stream: Stream) -> bool:
         steps = [weight for atom, weight in stream.address.terms if atom is not vector]
         offsets = [stream.address.constant, *steps]
-        is_aligned = all(offset * stream.itemsize % LINE_BYTES == 0 for offset in offsets)
+        is_aligned = all(is_multiple(offset * stream.itemsize, LINE_BYTES) for offset in offsets)
         return is_aligned and slope(stream.address, vector) == 1
 
     written = [x for x in kernel.stores if x.effect is Effect.WRITE and x.guard is TRUE]
@@ -80,7 +83,12 @@ def fetch(scope: Scope, streams: Iterable[Stream], ahead: int = 0) -> None:
             x.source in scope.values for x in address.lookups
         )
         step = scope.slope(address) if is_known else None
-        if step is not None and 0 < step <= _LONGEST_STRIDE and buffer not in scope.code.uncached:
+        if (
+            step is not None
+            and is_fixed(step)
+            and 0 < step <= _LONGEST_STRIDE
+            and buffer not in scope.code.uncached
+        ):
             first = Stream(buffer, address + ahead // itemsize, itemsize)
             _fetch_lines(scope, first, scope.lanes * step)
 
@@ -94,7 +102,9 @@ def fetch_next_block(scope: Scope, roots: Iterable[Node], row: Var) -> None:
     done = Index.of(column) * row.extent + Index.of(row) * scope.lanes
     for stream in streams_of(varying(roots, column), costs):
         start = stream.address - Index.of(row) * column.extent - Index.of(column)
-        fits = size * stream.itemsize <= costs.l2_bytes and 2 * stream.nbytes > costs.l3_bytes
+        fits = (
+            bound(size) * stream.itemsize <= costs.l2_bytes and 2 * stream.nbytes > costs.l3_bytes
+        )
         if fits and start.variables <= scope.known - {row, column} and not start.lookups:
             _fetch_lines(scope, stream._replace(address=start + size + done), scope.lanes)
 

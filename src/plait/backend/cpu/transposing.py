@@ -16,7 +16,7 @@ from plait.backend.cpu.streams import fetch, streams_of
 from plait.backend.cpu.unit import Chunks, KernelCode, KernelText
 from plait.backend.cpu.values import evaluate, hoist
 from plait.backend.cpu.vectors import Segment, store_width, vector_loop
-from plait.backend.kernel.nodes import Node
+from plait.backend.kernel.nodes import LengthBuffers, Node
 from plait.index import Var
 
 # In elements. So many floats stay in the second cache, and their rows are long enough to stream.
@@ -56,14 +56,16 @@ def transpose_strip(
     (rows.overlapping_trips if shortest >= size else rows.masked_trips)(size, square)
 
 
-def emit_transposing(schedule: NestSchedule, target: Target, is_in_place: bool) -> KernelText:
+def emit_transposing(
+    schedule: NestSchedule, target: Target, is_in_place: bool, lengths: LengthBuffers
+) -> KernelText:
     """The function whose tasks each transpose a tile onto the stack, and then compute its rows."""
     kernel, column, row = schedule.kernel, schedule.vector, schedule.transposed_along
     assert column is not None and row is not None
-    code = KernelCode(target, kernel.nodes(), is_in_place=is_in_place)
+    code = KernelCode(target, kernel.nodes(), lengths, is_in_place=is_in_place)
     down, across = (
-        Chunks(row.extent, _TILE_ROWS, _LEAST_SIDE),
-        Chunks(column.extent, _TILE_COLUMNS, _LEAST_SIDE),
+        Chunks.of(row.extent, _TILE_ROWS, _LEAST_SIDE),
+        Chunks.of(column.extent, _TILE_COLUMNS, _LEAST_SIDE),
     )
     outer = [v for v in kernel.loops if v not in (row, column)]
     tiles: dict[Node, Val] = {

@@ -2,6 +2,9 @@
 
 `frame` holds the addresses of all of a program's buffers. `arguments` holds the kernel's sizes,
 counted backwards from the pointer, and then the place in the frame of each of its buffers.
+
+Run-time lengths are scalars in some of those buffers. The kernel works out from them its loops'
+ends, its strides and its true number of tasks, so its launch is the same for every length.
 """
 
 from __future__ import annotations
@@ -10,11 +13,13 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from plait.backend.codegen.llvm import Code, Val
+from plait.backend.codegen.lengths import compute_extent
+from plait.backend.codegen.llvm import Code, Val, bits_of
 from plait.backend.codegen.target import Target
 from plait.backend.kernel.analysis import Neighbours
-from plait.backend.kernel.nodes import BufferId, Load, Node, Store
+from plait.backend.kernel.nodes import BufferId, LengthBuffers, Load, Node, Store
 from plait.index import ceil_div
+from plait.index.extents import Extent, bound, constant_term, is_fixed, least
 
 Bounds = tuple[Val, Val]
 
@@ -33,26 +38,38 @@ class KernelText(NamedTuple):
 
 
 class Chunks(NamedTuple):
-    """`extent` trips in parts of `size`. A remainder under `least` joins the part before it."""
+    """`extent` trips in `parts` of `size`. The last has the rest, which may be more or fewer."""
 
     extent: int
     size: int
-    least: int = 1
+    parts: int
+    fewest: int = 1  # Trips that are left for the last part, unless it is empty.
 
-    @property
-    def parts(self) -> int:
-        return max(1, ceil_div(self.extent - self.least + 1, self.size))
+    @staticmethod
+    def of(extent: int, size: int, fewest: int = 1) -> Chunks:
+        """Parts of a fixed size. A remainder under `fewest` joins the part before it."""
+        fewest = fewest if least(extent) >= fewest else 1
+        return Chunks(extent, size, ceil_div(extent - fewest + 1, size), fewest)
+
+    @staticmethod
+    def even(extent: int, count: int, unit: int = 1) -> Chunks:
+        """At most `count` parts of one size, which is a multiple of `unit`."""
+        size = ceil_div(extent, count * unit) * unit
+        return Chunks.of(extent, size) if is_fixed(extent) else Chunks(extent, size, count)
 
     @property
     def shortest(self) -> int:
+        """The fewest trips in a part that has any."""
+        if self.parts == 1:
+            return least(self.extent)
         last = self.extent - (self.parts - 1) * self.size
-        return last if self.parts == 1 else min(last, self.size)
+        return min(last, self.size) if is_fixed(last) else self.fewest
 
     def bounds(self, code: KernelCode, first: Val, count: Val | int = 1) -> Bounds:
         """The trips of `count` parts, from the `first` on."""
         size, extent = code.size(self.size), code.size(self.extent)
         stop = (first + count) * size
-        return first * size, code.select(stop + self.least > extent, extent, stop)
+        return first * size, code.select(stop + self.fewest > extent, extent, stop)
 
 
 class KernelCode(Code):
@@ -64,6 +81,7 @@ class KernelCode(Code):
         self,
         target: Target,
         nodes: Iterable[Node] = (),
+        lengths: LengthBuffers = (),
         *,
         is_in_place: bool = True,
         is_hot: bool = True,
@@ -80,6 +98,9 @@ class KernelCode(Code):
         self._origins = _origins(self.nodes)
         self._buffers: dict[BufferId, Val] = {}
         self._sizes: dict[int, Val] = {}
+        self._extents: dict[int, Val] = {}
+        with self.at_entry():
+            self.read_lengths(lengths)
 
     def buffer(self, number: BufferId) -> Val:
         """The address of the buffer's element at `origin`."""
@@ -99,13 +120,29 @@ class KernelCode(Code):
             start, self.argument_size(first * itemsize) if first else 0
         )
 
+    def read_lengths(self, lengths: LengthBuffers) -> None:
+        self._lengths = {length: self.load(self.buffer(n), "i64") for length, n in lengths}
+
+    def extent(self, extent: int) -> Val:
+        """An extent's value, which is computed once, before any loop."""
+        if extent not in self._extents:
+            with self.at_entry():
+                self._extents[extent] = compute_extent(self, extent, self._lengths)
+        return self._extents[extent]
+
+    def constant(self, number: float, scalar: str, lanes: int = 1) -> Val:
+        """An extent may stand wherever a number does."""
+        if isinstance(number, Extent):
+            return self.extent(number).resize(bits_of(scalar)).splat(lanes)
+        return super().constant(number, scalar, lanes)
+
     def origin(self, number: BufferId) -> int:
         """Where a buffer's addresses count from. It is an argument, so slices share their code."""
         return self._origins.get(number, (0, 0))[0]
 
     def size(self, number: int) -> Val:
         """A bound. Large ones are arguments, so that arrays of a new length reuse the code."""
-        if abs(number) <= self.largest_fixed_size:
+        if not is_fixed(number) or abs(number) <= self.largest_fixed_size:
             return self.constant(number, "i64")
         return self.argument_size(number)
 
@@ -128,8 +165,23 @@ class KernelCode(Code):
 
     def each_task(self, counts: Sequence[int], body: Callable[..., None]) -> int:
         """Call `body` with each task's place in a grid. Gives the number of tasks."""
+        tasks = self.deal_tasks(counts)
         self.loop(self.first_task, self.end_task, 1, lambda task: body(*self.digits(task, counts)))
-        return math.prod(counts)
+        return tasks
+
+    def deal_tasks(self, counts: Sequence[int]) -> int:
+        """Gives the most tasks that a grid can have, which is how many the launch names.
+
+        Where run-time lengths make fewer, `first_task` and `end_task` are scaled down to those. So
+        a thread that is given half of the launch does half of the work, whatever the lengths are.
+        """
+        tasks, most = math.prod(counts), math.prod(map(bound, counts))
+        if not is_fixed(tasks):
+            self.first_task, self.end_task = (
+                self.binary("udiv", task * tasks, self.size(most))
+                for task in (self.first_task, self.end_task)
+            )
+        return most
 
     def free_vector_registers(self) -> None:
         """Make LLVM give up every vector register here.
@@ -163,8 +215,10 @@ def _origins(nodes: Iterable[Node]) -> dict[BufferId, tuple[int, int]]:
     origins: dict[BufferId, tuple[int, int]] = {}
     for node in nodes:
         if isinstance(node, Load):
-            origins.setdefault(node.buffer, (node.address.constant, node.element.dtype.itemsize))
+            first = constant_term(node.address.constant)
+            origins.setdefault(node.buffer, (first, node.element.dtype.itemsize))
         elif isinstance(node, Store):
+            first = constant_term(node.address.constant)
             for buffer, value in zip(node.buffers, node.values, strict=True):
-                origins.setdefault(buffer, (node.address.constant, value.element.dtype.itemsize))
+                origins.setdefault(buffer, (first, value.element.dtype.itemsize))
     return origins

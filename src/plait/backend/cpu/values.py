@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
@@ -20,6 +21,7 @@ from plait.backend.cpu.streams import (
     fetch_next_block,
     streams_of,
 )
+from plait.backend.cpu.unit import KernelCode
 from plait.backend.cpu.vectors import (
     Body,
     Segment,
@@ -29,7 +31,7 @@ from plait.backend.cpu.vectors import (
     first_segment,
 )
 from plait.backend.kernel.analysis import invariants, steady_parts, varying
-from plait.backend.kernel.loops import trips
+from plait.backend.kernel.loops import most_trips
 from plait.backend.kernel.nodes import (
     TRUE,
     Grouping,
@@ -45,6 +47,7 @@ from plait.backend.kernel.nodes import (
 )
 from plait.dialects import stablehlo as hlo
 from plait.index import Var, ceil_div
+from plait.index.extents import bound, is_fixed, nominal, settled
 from plait.ir import ElementType
 from plait.ir.types import I32, I64
 
@@ -96,9 +99,16 @@ def _compute(scope: Scope, node: Node) -> Val:
             if node in scope.steady:
                 return scope.steady[node]
             index = scope.lanewise(node.index)
-            limit = code.size(min(node.limit, node.index.high + 1))
-            return code.compare("ult", index, limit.resize(index.bits))
+            return code.compare("ult", index, _limit_of(code, node).resize(index.bits))
     return pure(code, node, [scope.values[operand] for operand in node.operands])
+
+
+def _limit_of(code: KernelCode, test: Within) -> Val:
+    """The limit, cut down to the index's own, so that it fits the index's type."""
+    end = bound(test.index.high) + 1
+    if is_fixed(test.limit):
+        return code.size(min(test.limit, end))
+    return code.intrinsic("smin", code.size(test.limit), code.size(end))
 
 
 def _reduce_all(scope: Scope, reduces: Iterable[Reduce]) -> None:
@@ -150,7 +160,7 @@ class Fold(Accumulators):
         self.costs = scope.code.target.costs
         has_lanes_to_fill = self.lanes == 1 and not after_step
         self.along = reduction_vector(reduces, self.costs).variable if has_lanes_to_fill else None
-        self.goes_down_columns = self.lanes > 1 and trips(self.loops) > _MOST_FOLLOWED_ROWS
+        self.goes_down_columns = self.lanes > 1 and most_trips(self.loops) > _MOST_FOLLOWED_ROWS
         self.sums = [reduce for reduce in reduces if reduce.combiner.rounds and not after_step]
         is_in_lanes = any(reduce.combiner.grouping is Grouping.LANES for reduce in self.sums)
         # The loop whose trips are dealt out to partial results, and how many of those there are.
@@ -169,7 +179,7 @@ class Fold(Accumulators):
         for node in varying(self.inputs, self.along) if self.loops == (self.along,) else ():
             is_new = node in self.scope.keep and node not in self.scope.rows
             if is_new and node.variables - {self.along} <= self.scope.known - {self.scope.vector}:
-                length = self.along.extent + self.partials
+                length = self.along.bound + self.partials
                 room = self.code.stack(length * node.element.dtype.itemsize)
                 self.saved[node] = SavedRow(self.along, room)
         state = self._loops(self.scope, self.loops, first, self._neutral(self.partials))
@@ -185,7 +195,7 @@ class Fold(Accumulators):
             return choose_width(self.code, self.inputs, dealt, len(self.inputs)).narrow
         room = max(_LEAST_SUM_BYTES, self.code.target.vector_bytes)
         lanes = room // self.sums[0].element.dtype.itemsize
-        return min(lanes, 1 << (dealt.extent - 1).bit_length())
+        return min(lanes, 1 << (dealt.bound - 1).bit_length())
 
     def _partial_by_partial(self) -> State:
         """Make a pass for each partial result, and then pair them as `_narrowed` pairs lanes."""
@@ -243,13 +253,16 @@ class Fold(Accumulators):
 
     def _block_sizes(self, variable: Var, inner: Loops) -> list[int]:
         """The trips in a block at each level, outermost first. A short sum has no blocks."""
+        if not self.sums:
+            return []
         most = _BLOCK_STEPS if self.dealt else _COLUMN_BLOCK_STEPS
-        steps = ceil_div(trips(inner), self.partials if self.dealt in inner else 1)
+        terms = math.prod(nominal(loop.extent) for loop in inner)
+        steps = ceil_div(terms, self.partials if self.dealt in inner else 1)
         size = max(1, most // steps)
         if variable is self.dealt:  # A block has whole trips of the widest vector loop.
             size = ceil_div(size, _MOST_TERMS_PER_TRIP) * _MOST_TERMS_PER_TRIP * self.partials
         sizes: list[int] = []
-        while self.sums and variable.extent > 2 * size:
+        while settled(variable.extent) > 2 * size:
             sizes.insert(0, size)
             size *= _BRANCHING
         return sizes
@@ -281,7 +294,7 @@ class Fold(Accumulators):
         # Padding cuts a loop only twice, so it is looked for in larger blocks than a roll is.
         depth = 1 if all(isinstance(x, Within) for x in parts) and len(sizes) > 1 else -1
         code, outer, inner = self.code, sizes[:depth], sizes[depth:]
-        size = inner[0] if inner else 1 << whole.variable.extent.bit_length()
+        size = inner[0] if inner else 1 << whole.variable.bound.bit_length()
 
         def uncut(segment: Segment, start: Val, stop: Val, state: State) -> State:
             return self._trips(segment._replace(start=start, stop=stop), body, state)

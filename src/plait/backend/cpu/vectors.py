@@ -13,11 +13,12 @@ from plait.backend.codegen.llvm import Val
 from plait.backend.costs import weight
 from plait.backend.cpu.estimates import MOST_LANES, native_lanes
 from plait.backend.cpu.interleaving import MOST_SHUFFLED_FIELDS
-from plait.backend.cpu.scope import Scope
+from plait.backend.cpu.scope import Scope, divisor_of
 from plait.backend.cpu.unit import KernelCode
-from plait.backend.kernel.analysis import Steady, slope, steady_parts, varying
+from plait.backend.kernel.analysis import Steady, distance, slope, steady_parts, varying
 from plait.backend.kernel.nodes import Apply, Load, Node, Reduce, Store, Within
 from plait.index import Div, Index, Var
+from plait.index.extents import bound, is_multiple, least
 
 Body = Callable[[Scope, State], State]
 
@@ -53,8 +54,8 @@ def store_width(scope: Scope, stores: Sequence[Store], variable: Var, shortest: 
     if scope.code.is_in_place or steady_parts(stores, variable, scope.known):
         return width
     if not has_avx512(scope.code):  # With it, each of these two runs slower than what it replaces.
-        repeated = -variable.extent % wide if wide else 0
-        if shortest >= wide and 0 < repeated * _LEAST_TRIPS_PER_REPEAT < variable.extent:
+        repeated = bound(-variable.extent % wide) if wide else 0
+        if shortest >= wide and 0 < repeated * _LEAST_TRIPS_PER_REPEAT < least(variable.extent):
             # Wide trips finish it too, as one copy of the body compiles sooner.
             return Width(wide=0, narrow=wide, overlaps=True)
         if _moves_bytes(varying(stores, variable)) and shortest > 1:
@@ -69,14 +70,14 @@ def choose_width(
     target, is_hot, nodes = code.target, code.is_hot, list(varying(roots, variable))
     room = target.vector_bytes if is_hot else min(_COLD_VECTOR_BYTES, target.vector_bytes)
     native = native_lanes(nodes, room)
-    narrow = min(native, 1 << (variable.extent - 1).bit_length())
-    if not is_hot or variable.extent < narrow:
-        return Width(narrow if variable.extent % narrow == 0 else 0, narrow)
+    narrow = min(native, 1 << (variable.bound - 1).bit_length())
+    if not is_hot or variable.bound < narrow:
+        return Width(narrow if is_multiple(variable.extent, narrow) else 0, narrow)
     size = sum(_unrolling_weight(node, variable) for node in nodes)
     accumulators += sum(len(node.inputs) for node in nodes if isinstance(node, Reduce))
     registers = _MOST_REGISTERS
     while registers > 1 and (
-        registers * narrow > min(MOST_LANES, variable.extent)
+        registers * narrow > min(MOST_LANES, variable.bound)
         or registers * size > _MOST_UNROLLED_WEIGHT
         or registers * accumulators > target.costs.registers // 2
     ):
@@ -99,7 +100,7 @@ def _unrolling_weight(node: Node, variable: Var) -> float:
 
 def _is_strided(node: Node, variable: Var) -> bool:
     step = slope(node.address, variable) if isinstance(node, (Load, Store)) else 0
-    return abs(step or 0) > MOST_SHUFFLED_FIELDS
+    return distance(step) > MOST_SHUFFLED_FIELDS
 
 
 class Segment(NamedTuple):
@@ -165,7 +166,8 @@ class Segment(NamedTuple):
 
         Needs a range that starts at a multiple of the width, and stops at one or at the end.
         """
-        return bool(self.steady or not width.wide or self.variable.extent % width.wide)
+        is_even = width.wide > 0 and is_multiple(self.variable.extent, width.wide)
+        return bool(self.steady) or not is_even
 
 
 def each_segment(
@@ -200,8 +202,9 @@ def _value_and_length(scope: Scope, part: Steady, step: int) -> tuple[Val, Val]:
     code = scope.code
     if isinstance(part, Div):
         value = scope.scalar(Index(0, {part: 1}))
-        position = scope.scalar(part.argument) - value * part.divisor
-        room = part.divisor - 1 - position if step > 0 else position
+        divisor = divisor_of(code, part)
+        position = scope.scalar(part.argument) - value * divisor
+        room = divisor - 1 - position if step > 0 else position
     else:
         assert isinstance(part, Within)
         position, limit = scope.scalar(part.index), code.size(part.limit)

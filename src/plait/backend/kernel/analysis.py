@@ -7,9 +7,11 @@ from collections.abc import Container, Iterable, Iterator
 from plait.backend.kernel.loops import all_indices
 from plait.backend.kernel.nodes import Load, Node, Reduce, Store, Within, walk
 from plait.index import Atom, Div, Index, Mod, Var
+from plait.index.extents import bound, constant_term, is_fixed, least
 
 _SHORTEST_SEGMENT = 6
 _SHORTEST_CUT_LOOP = 128  # In a shorter loop, masks test conditions more cheaply than segments do.
+_LONG_STRIDE = 64  # In elements: more than any record that is read with shuffles.
 
 # What stays the same along a segment of a loop's trips: a quotient or a condition.
 Steady = Div | Within
@@ -55,12 +57,13 @@ class Neighbours:
     def __init__(self, nodes: Iterable[Node]) -> None:
         self._families: dict[object, list[Load]] = {}
         loads = dict.fromkeys(node for node in nodes if isinstance(node, Load))
-        for load in sorted(loads, key=lambda load: load.address.constant):
+        for load in sorted(loads, key=lambda load: constant_term(load.address.constant)):
             self._families.setdefault(self._family(load), []).append(load)
 
     @staticmethod
     def _family(load: Load) -> object:
-        return load.buffer, load.address.terms, load.guard
+        offset = load.address.constant
+        return load.buffer, load.address.terms, offset - constant_term(offset), load.guard
 
     def around(self, load: Load, most_span: int) -> list[Load]:
         """The load and its neighbours, in order of address."""
@@ -89,6 +92,16 @@ def slope(index: Index, variable: Var | None, steady: Container[Steady] = ()) ->
     return total
 
 
+def distance(step: int | None) -> int:
+    """How many elements apart a slope puts neighbouring trips; 0 if it is irregular.
+
+    One that depends on a run-time length counts as long, since no shuffle can be chosen for it.
+    """
+    if step is None:
+        return 0
+    return abs(step) if is_fixed(step) else max(bound(step), -least(step), _LONG_STRIDE)
+
+
 def _atom_slope(atom: Atom, variable: Var | None, steady: Container[Steady]) -> int | None:
     if variable not in atom.variables:
         return 0
@@ -111,16 +124,21 @@ def steady_parts(roots: Iterable[Node], variable: Var, known: frozenset[Var]) ->
     atoms = [atom for index in all_indices(nodes) for atom, _ in index.terms]
     quotients = dict.fromkeys(quotient_of(a) for a in atoms if isinstance(a, (Div, Mod)))
     found: dict[Steady, int] = {}
+
+    def fixed_slope(index: Index) -> int | None:
+        step = slope(index, variable, found)
+        return step if step is not None and is_fixed(step) else None
+
     for quotient in sorted(quotients, key=lambda atom: atom.depth):
-        step = slope(quotient.argument, variable, found)
+        step = fixed_slope(quotient.argument)
         if (
             step
             and quotient.variables <= known
-            and quotient.divisor >= _SHORTEST_SEGMENT * abs(step)
+            and bound(quotient.divisor) >= _SHORTEST_SEGMENT * abs(step)
         ):
             found[quotient] = step
-    for node in nodes if variable.extent >= _SHORTEST_CUT_LOOP else ():
+    for node in nodes if variable.bound >= _SHORTEST_CUT_LOOP else ():
         is_known = node.variables <= known
-        if is_known and isinstance(node, Within) and (step := slope(node.index, variable, found)):
+        if is_known and isinstance(node, Within) and (step := fixed_slope(node.index)):
             found[node] = step
     return found

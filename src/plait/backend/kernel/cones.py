@@ -16,6 +16,7 @@ from plait.backend.kernel.elements import is_matrix_product, is_reduction
 from plait.backend.kernel.nodes import Node
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.rounding import summed_count
+from plait.index.extents import bound
 from plait.ir import Op, Value
 from plait.ir.types import F32
 
@@ -56,20 +57,25 @@ def cones(
     return found
 
 
+def most_elements(value: Value) -> int:
+    """The value's size when every run-time length is at its bound, as estimates assume."""
+    return bound(value.tensor.size)
+
+
 def _loaded(value: Value, costs: CostModel) -> Cone:
     return Cone(costs.load, costs.load, frozenset([value]))
 
 
 def _cone(op: Op, found: Mapping[Value, Cone], uses: Mapping[Value, int], costs: CostModel) -> Cone:
-    size = max(1, op.results[0].tensor.size)
-    reads = summed_count(op) if is_reduction(op) else 1
+    size = max(1, most_elements(op.results[0]))
+    reads = bound(summed_count(op)) if is_reduction(op) else 1
     own = whole = _price(op, costs) * reads
     sources: frozenset[Value] = frozenset()
     has_product = owns_product = False
     for operand in dict.fromkeys(op.operands):
         cone = found.get(operand) or _loaded(operand, costs)
         # What is behind a small operand is computed once for many elements.
-        share = min(reads, operand.tensor.size / size)
+        share = min(reads, most_elements(operand) / size)
         is_shared = uses[operand] > 1 and cone.own > costs.load
         own += share * (costs.load if is_shared else cone.own)
         whole += share * cone.whole
@@ -92,7 +98,8 @@ def reduced_together(ops: Sequence[Op], found: Mapping[Value, Cone]) -> dict[Val
 
 def _price(op: Op, costs: CostModel) -> float:
     """The cycles of the op alone. A gather of rows loads whole vectors; any other, single lanes."""
-    if op.kind is hlo.GATHER and op.result.shape[-1:] > (1,) and math.prod(op["slice_sizes"]) == 1:
+    is_elementwise_gather = op.kind is hlo.GATHER and math.prod(op["slice_sizes"]) == 1
+    if is_elementwise_gather and any(bound(last) > 1 for last in op.result.shape[-1:]):
         return costs.gather_lane * costs.lanes(F32)
     return _weight(op) * costs.arithmetic
 

@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 
 from plait.backend.costs import LINE_BYTES, CostModel, weight
 from plait.backend.kernel.combiners import is_pointwise
-from plait.backend.kernel.cones import Cone
+from plait.backend.kernel.cones import Cone, most_elements
 from plait.backend.kernel.elements import cycled_source, is_matrix_product, is_reduction
 from plait.backend.kernel.group import FusionGroup
 from plait.backend.kernel.nodes import Element
 from plait.dialects import stablehlo as hlo
+from plait.dialects.lengths import EXTENT
 from plait.dialects.stablehlo.rounding import is_regrouped, summed_count
+from plait.index.extents import bound
 from plait.ir import Op, Value
 from plait.ir.types import F32
 from plait.opt.tensor.constants import repeated_scalar
@@ -40,7 +42,7 @@ def is_free(op: Op) -> bool:
     """Whether the op only moves an index or makes a number, so that repeating it costs nothing."""
     if op.kind is hlo.CONCATENATE:
         return cycled_source(op) is not None
-    return op.kind in _PLAIN_VIEWS or op.kind in (hlo.CONSTANT, hlo.IOTA)
+    return op.kind in _PLAIN_VIEWS or op.kind in (hlo.CONSTANT, hlo.IOTA, EXTENT)
 
 
 def writes_by_parts(op: Op, requests: Requests, is_needed: bool) -> bool:
@@ -48,8 +50,8 @@ def writes_by_parts(op: Op, requests: Requests, is_needed: bool) -> bool:
     if cycled_source(op):
         return False
     shape, d = op.result.shape, op["dimension"]
-    is_interleaving = op.result.tensor.size <= SMALL_ELEMENTS or (
-        d == len(shape) - 1 and shape[d] <= _MOST_PARTS
+    is_interleaving = most_elements(op.result) <= SMALL_ELEMENTS or (
+        d == len(shape) - 1 and bound(shape[d]) <= _MOST_PARTS
     )
     if is_interleaving:
         return len(op.operands) > _MOST_SMALL_PARTS
@@ -62,8 +64,8 @@ def _is_direct(requests: Requests) -> bool:
 
 def updates_in_place(op: Op) -> bool:
     """Whether a `dynamic_update_slice` changes so little that the rest is best left alone."""
-    whole, part = op.result.tensor.size, op.operands[1].tensor.size
-    return 2 * part < whole
+    whole, part = op.result.tensor, op.operands[1].tensor
+    return bound(whole.size - 2 * part.size) > 0
 
 
 def reason_to_store(op: Op, requests: Requests, cone: Cone, costs: CostModel) -> str:
@@ -81,7 +83,7 @@ def reason_to_store(op: Op, requests: Requests, cone: Cone, costs: CostModel) ->
         return "a matrix product reads it many times"
     if any(group.size > MOST_INSTRUCTIONS for group in requests):
         return "the kernel that uses it is full"
-    is_large = op.results[0].tensor.size > SMALL_ELEMENTS
+    is_large = most_elements(op.results[0]) > SMALL_ELEMENTS
     is_costly = cone.whole > _MOST_SEQUENTIAL_WEIGHT * costs.arithmetic
     if is_large and is_costly and any(group.is_sequential for group in requests):
         return "its user takes elements one by one, which would leave lanes and threads idle"
@@ -104,8 +106,8 @@ def _may_overflow(op: Op, element: Element) -> bool:
     index that is n times its extent leads to addresses of up to n times the operand's size.
     """
     places = zip(element.indices, element.value.shape, strict=True)
-    overshoot = max([index.magnitude // extent for index, extent in places], default=0)
-    sizes = (x.tensor.size for x in (*op.operands, element.value))
+    overshoot = max([index.magnitude // bound(extent) for index, extent in places], default=0)
+    sizes = (most_elements(x) for x in (*op.operands, element.value))
     return overshoot > 1 and overshoot * max(sizes) > _LARGEST_ADDRESS
 
 
@@ -125,8 +127,8 @@ def _is_one_epilogue(asked: Sequence[tuple[FusionGroup, Element]]) -> bool:
 def _reason_to_reduce_apart(
     op: Op, asked: Sequence[tuple[FusionGroup, Element]], cone: Cone, costs: CostModel
 ) -> str:
-    size = op.results[0].tensor.size
-    is_long = max(cone.whole / costs.arithmetic, summed_count(op)) * size > _MOST_SERIAL_WORK
+    size = most_elements(op.results[0])
+    is_long = max(cone.whole / costs.arithmetic, bound(summed_count(op))) * size > _MOST_SERIAL_WORK
     for group, element in asked:
         if group.has_product:
             return "a matrix product's epilogue holds no reduction"
@@ -137,7 +139,7 @@ def _reason_to_reduce_apart(
 
 def _repeats(op: Op, requests: Requests) -> tuple[int, int]:
     """How many more elements than it has would be computed: within kernels, and across them."""
-    size = op.results[0].tensor.size
+    size = most_elements(op.results[0])
     counts = [
         sum({e.indices: group.evaluations(e) for e in elements}.values())
         for group, elements in requests.items()
@@ -149,7 +151,7 @@ def _repeats(op: Op, requests: Requests) -> tuple[int, int]:
 def _recomputing_cost(op: Op, requests: Requests, cone: Cone, costs: CostModel) -> float:
     """The cycles that computing the op at each use adds to computing it once."""
     within, across = _repeats(op, requests)
-    size, lanes = max(1, op.results[0].tensor.size), costs.lanes(F32)
+    size, lanes = max(1, most_elements(op.results[0])), costs.lanes(F32)
     copies = sum(len({e.indices for e in elements}) for elements in requests.values())
 
     # Under a plain broadcast, a little arithmetic hides behind the traffic of the larger result.
@@ -158,7 +160,8 @@ def _recomputing_cost(op: Op, requests: Requests, cone: Cone, costs: CostModel) 
 
     # Another kernel has to read the sources again; the same one finds them in its cache.
     traffic = sum(
-        _traffic(x, costs) * min(x.tensor.size / size, _MOST_SOURCE_ELEMENTS) for x in cone.sources
+        _traffic(x, costs) * min(most_elements(x) / size, _MOST_SOURCE_ELEMENTS)
+        for x in cone.sources
     )
     code = (copies - 1) * min(cone.whole / costs.arithmetic, MOST_INSTRUCTIONS) if across else 0
     anew = across * (cone.whole * costs.recomputing / lanes + traffic) + code * costs.extra_code
@@ -184,7 +187,7 @@ def _weight_from_what_it_has(group: FusionGroup, element: Element, steps: int) -
 
 def _storing_cost(op: Op, requests: Requests, costs: CostModel) -> float:
     """The cycles that storing the op, and loading it at each use, add to computing it once."""
-    size = op.results[0].tensor.size
+    size = most_elements(op.results[0])
     within, across = _repeats(op, requests)
     trip = sum(_traffic(result, costs) for result in op.results)
     rereading = within * F32.dtype.itemsize * costs.l1_line / LINE_BYTES
@@ -194,4 +197,4 @@ def _storing_cost(op: Op, requests: Requests, costs: CostModel) -> float:
 
 def _traffic(value: Value, costs: CostModel) -> float:
     """The cycles that move one element to or from wherever the value lives."""
-    return costs.traffic(value.tensor.nbytes) * value.tensor.element.dtype.itemsize
+    return costs.traffic(bound(value.tensor.nbytes)) * value.tensor.element.dtype.itemsize

@@ -29,10 +29,12 @@ from plait.backend.kernel.nodes import (
     within,
 )
 from plait.dialects import stablehlo as hlo
+from plait.dialects.lengths import EXTENT
 from plait.dialects.stablehlo.rounding import PRODUCTS, summed_count
 from plait.index import Index, Indices, Var, reshaped
+from plait.index.extents import bound, is_multiple, settled
 from plait.ir import Op, OpDef, Value
-from plait.ir.types import BOOL
+from plait.ir.types import BOOL, I64
 
 _LEAST_MATRIX_WORK = 2048  # Multiplications, below which a product is an ordinary reduction.
 
@@ -50,7 +52,7 @@ def define(element: Element) -> Node:
     assert op is not None
     if op.kind in _REDUCTIONS:
         reduce, number = _REDUCTIONS[op.kind](op, element.indices), op.results.index(element.value)
-        return Reduced(reduce, number) if summed_count(op) else reduce.initial[number]
+        return Reduced(reduce, number) if summed_count(op) != 0 else reduce.initial[number]
     return _DEFINITIONS.get(op.kind, _pointwise)(op, element.indices)
 
 
@@ -73,6 +75,10 @@ def _splat(op: Op, at: Indices) -> Node:
 
 def _iota(op: Op, at: Indices) -> Node:
     return Position(op.result.tensor.element, at[op["iota_dimension"]])
+
+
+def _extent(op: Op, at: Indices) -> Node:
+    return Position(I64, Index(op["value"]))
 
 
 # Views
@@ -109,7 +115,8 @@ def _pad(op: Op, at: Indices) -> Node:
     conditions, inner = [], []
     for d, index in enumerate(at):
         shifted, step = index - op["edge_padding_low"][d], op["interior_padding"][d] + 1
-        if op["edge_padding_low"][d] > 0 or op["edge_padding_high"][d] > 0 or not x.shape[d]:
+        edges = op["edge_padding_low"][d], op["edge_padding_high"][d]
+        if max(map(bound, edges)) > 0 or x.shape[d] == 0:
             conditions.append(within(shifted, (x.shape[d] - 1) * step + 1))
         conditions.append(within(shifted % step, 1))
         inner.append(shifted // step)
@@ -140,8 +147,10 @@ def cycled_source(op: Op) -> tuple[Value, int] | None:
     pieces = [_piece_along(part, d) for part in op.operands]
     source, first = pieces[0]
     position = first
-    for part, piece in zip(op.operands, pieces, strict=True):
-        if not source.shape[d] or piece != (source, position % source.shape[d]):
+    for part, (whole, start) in zip(op.operands, pieces, strict=True):
+        if source.shape[d] == 0 or whole is not source:
+            return None
+        if not is_multiple(position - start, source.shape[d]):
             return None
         position += part.shape[d]
     return source, first
@@ -171,8 +180,8 @@ def clamped_starts(starts: Sequence[Value], whole: Value, part: Value) -> Indice
 
 
 def _scalar(value: Value) -> Node:
-    known = value.made_by(hlo.CONSTANT)
-    return _splat(known, ()) if known else element_of(value, ())
+    known = value.made_by(hlo.CONSTANT, EXTENT)
+    return _DEFINITIONS[known.kind](known, ()) if known else element_of(value, ())
 
 
 def _dynamic_slice(op: Op, at: Indices) -> Node:
@@ -207,7 +216,8 @@ def _gather(op: Op, at: Indices) -> Node:
         inner[d] = batch[paired - (paired > vector_dimension)]
     for n, d in enumerate(op["start_index_map"]):
         start = start_vector(starts, vector_dimension, batch, n)
-        inner[d] += lookup(start, 0, x.shape[d] - max(1, op["slice_sizes"][d]), d)
+        size = op["slice_sizes"][d]
+        inner[d] += lookup(start, 0, x.shape[d] - (1 if size == 0 else size), d)
     return element_of(x, inner)
 
 
@@ -303,18 +313,19 @@ def is_matrix_product(op: Op) -> bool:
     """Whether the op sums enough products, of elements used often enough, for the matrix kernel."""
     if op.kind not in PRODUCTS:
         return False
-    result, count = op.result.tensor, summed_count(op)
+    result, count = op.result.tensor, settled(summed_count(op))
     if op.kind is hlo.CONVOLUTION:
         groups = op["feature_group_count"] * op["batch_group_count"]
         if groups > 1 and result.shape[op["output_feature_dimension"]] == groups:
             return False
     is_plain = result.element is not BOOL and result.element.real is result.element
-    return is_plain and count >= 4 and result.size * count >= _LEAST_MATRIX_WORK
+    return is_plain and count >= 4 and settled(result.size) * count >= _LEAST_MATRIX_WORK
 
 
 _DEFINITIONS: dict[OpDef, Callable[[Op, Indices], Node]] = {
     hlo.CONSTANT: _splat,
     hlo.IOTA: _iota,
+    EXTENT: _extent,
     hlo.RESHAPE: _reshape,
     hlo.BROADCAST_IN_DIM: _broadcast,
     hlo.TRANSPOSE: _transpose,

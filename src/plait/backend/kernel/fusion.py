@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from plait.backend.costs import CostModel
 from plait.backend.kernel import decisions, outliers, updates
 from plait.backend.kernel.combiners import combiner_of, is_pointwise
-from plait.backend.kernel.cones import code_size, cones, index_size, reduced_together
+from plait.backend.kernel.cones import code_size, cones, index_size, most_elements, reduced_together
 from plait.backend.kernel.decisions import MOST_INSTRUCTIONS, Requests, is_free, reason_to_store
 from plait.backend.kernel.elements import define, has_definition
 from plait.backend.kernel.group import Demand, FusionGroup
@@ -22,6 +22,7 @@ from plait.backend.kernel.overwrites import overwritten_by, viewed
 from plait.backend.kernel.plan import (
     Alias,
     Allocate,
+    BindLength,
     Control,
     Inherit,
     Library,
@@ -31,7 +32,9 @@ from plait.backend.kernel.plan import (
     reads,
 )
 from plait.dialects import stablehlo as hlo
+from plait.dialects.lengths import LENGTH, has_extents
 from plait.index import Indices, linearise
+from plait.index.extents import UndecidedError
 from plait.ir import ElementType, Op, OpDef, Region, Value
 
 # Whether the target generates code for an elementwise op on operands of these types.
@@ -140,7 +143,10 @@ class _Fuser:
     def _place(self, op: Op, requests: Requests, is_needed: bool) -> None:
         if op.kind in (hlo.WHILE, hlo.IF, hlo.CASE):
             self._add(Control(op, tuple(self._plans_inside(op)), op.operands, op.results))
-        elif not op.has_effects() and not any(result.tensor.size for result in op.results):
+        elif op.kind is LENGTH:
+            self._alias(op.result, op.operands[0], requests)
+            self._add(BindLength(op["length"], op.operands[0]))
+        elif not op.has_effects() and not any(map(most_elements, op.results)):
             self._add(*map(Allocate, op.results))
         elif op.kind is hlo.OPTIMIZATION_BARRIER:
             for result, operand in zip(op.results, op.operands, strict=True):
@@ -164,6 +170,8 @@ class _Fuser:
             assert dimension is not None
             self._add_kernel(updates.running_total(op, dimension), op, "it is a running total")
             self._add(*map(Allocate, op.results))
+        elif has_extents(op):
+            raise UndecidedError  # A library needs exact shapes.
         else:
             self._add(Library.of(op))
 
@@ -201,7 +209,7 @@ class _Fuser:
         positions = {group.position for group in requests}
         for source in () if is_free(op) else self.cones[op.results[0]].sources:
             is_its_update = self.updated.get(source, 0) - 1 in positions
-            if is_its_update and op.results[0].tensor.size <= source.tensor.size:
+            if is_its_update and most_elements(op.results[0]) <= most_elements(source):
                 return "it updates, in place, what it reads"
         return ""
 
@@ -328,7 +336,7 @@ class _Fuser:
         if cone.has_product or not self.updated.keys().isdisjoint(op.operands):
             return None
         latest = max(latest, self._deadline(op) if op.kind in _READS_OF_PARTS else -1)
-        large = {x for x in cone.sources if 2 * x.tensor.size >= op.results[0].tensor.size}
+        large = {x for x in cone.sources if 2 * most_elements(x) >= most_elements(op.results[0])}
         if op.kind is hlo.REDUCE:  # Sums of x * x and y * y can share one pass with that of x * y.
             large = large.union(*[self.reduced_with.get(x, ()) for x in large])
         for group in reversed(self.groups[-_SIBLINGS_TRIED:]):

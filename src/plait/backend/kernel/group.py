@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from plait.backend.kernel.loops import as_stores, covers, trips
+from plait.backend.kernel.loops import as_stores, covers, is_short, most_trips
 from plait.backend.kernel.nodes import (
     Element,
     Kernel,
@@ -73,7 +73,7 @@ class FusionGroup:
             elif not isinstance(node, Element):
                 pending += [(child, Demand(nest, demand.direct)) for child in node.children]
             elif earlier := self.demands.get(node):
-                earlier.nest = max(earlier.nest, nest, key=trips)
+                earlier.nest = max(earlier.nest, nest, key=most_trips)
                 earlier.direct |= demand.direct
             else:
                 self.demands[node] = Demand(nest, demand.direct)
@@ -85,12 +85,14 @@ class FusionGroup:
         """How many times the kernel would compute the element's expression."""
         nest = self.demands[element].nest
         last = self.loops[-1] if self.loops else None
-        unrolled = last is not None and last.extent <= SHORT_LOOP and last not in element.variables
-        return trips(v for v in nest if not (unrolled and v is last))
+        unrolled = (
+            last is not None and is_short([last], SHORT_LOOP) and last not in element.variables
+        )
+        return most_trips(v for v in nest if not (unrolled and v is last))
 
     def parallel_trips(self, element: Element) -> int:
         """Into how many tasks the work on the element could be cut."""
-        return trips(v for v in set(self.demands[element].nest) if v in self.loops)
+        return most_trips(v for v in set(self.demands[element].nest) if v in self.loops)
 
     def visits_once(self, element: Element, whole_nest: bool = False) -> bool:
         """Whether the outer loops, or all of them, run over each element of the tensor once."""

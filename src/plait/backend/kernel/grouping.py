@@ -12,15 +12,20 @@ import math
 from collections.abc import Sequence
 
 from plait.backend.kernel.combiners import single_op
+from plait.backend.kernel.elements import is_matrix_product
 from plait.backend.kernel.nodes import Grouping
+from plait.backend.kernel.updates import scanned_dimension
 from plait.dialects import stablehlo as hlo
+from plait.dialects.lengths import has_extents
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.dialects.stablehlo.rounding import is_regrouped, summed_count
+from plait.index.extents import UndecidedError, settled
 from plait.ir import Module, Op, Value
 from plait.opt.rewrite import Rules, rewrite
 
 _MOST_IN_SEQUENCE = 16  # So few terms are best written out, with a sum in each lane.
 _FULL_VECTOR = 8
+_NEAR_WINDOWS = 4  # The longest stride at which windows are read by shuffles, and not lane by lane.
 _LONG_ROW = 256  # Adding up the lanes after each such row costs next to nothing.
 
 
@@ -44,7 +49,12 @@ def group_sums(module: Module) -> Module:
         return %1 : tensor<f32>
       }
     """
-    rules: Rules[TensorBuilder] = {hlo.REDUCE: [_group_sum], hlo.DOT_GENERAL: [_group_product]}
+    rules: Rules[TensorBuilder] = {
+        hlo.REDUCE: [_group_sum],
+        hlo.DOT_GENERAL: [_group_product],
+        hlo.REDUCE_WINDOW: [_group_windows],
+        hlo.CONVOLUTION: [_group_windows],
+    }
     return module.map_bodies(lambda body: rewrite(body, TensorBuilder, rules, rounds=1))
 
 
@@ -54,13 +64,34 @@ def _group_product(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
     return _grouped(b, op, in_lanes=not _is_one_of_many_short(op))
 
 
+def _group_windows(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
+    """Where neighbouring windows can fill the lanes, each is summed in sequence.
+
+    Elsewhere the kernel chooses by cost, which may fall otherwise at another size.
+    """
+    if "grouping" in op.attributes or not is_regrouped(op):
+        return None
+    shape, strides = op.result.shape, op["window_strides"]
+    if op.kind is hlo.REDUCE_WINDOW and scanned_dimension(op) is not None:
+        return None
+    is_tiled = (
+        is_matrix_product(op) and settled(shape[op["output_feature_dimension"]]) >= _FULL_VECTOR
+    )
+    are_near = all(stride <= _NEAR_WINDOWS for stride in strides[-1:])
+    if is_tiled or (are_near and settled(shape[-1]) >= _FULL_VECTOR):
+        return _grouped(b, op, in_lanes=False)
+    if has_extents(op):
+        raise UndecidedError
+    return None
+
+
 def _group_sum(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
     """The lanes lie along the last axis that is summed, unless columns after it can fill them."""
     if "grouping" in op.attributes or not is_regrouped(op):
         return None
-    if summed_count(op) <= _MOST_IN_SEQUENCE:
+    if settled(summed_count(op)) <= _MOST_IN_SEQUENCE:
         return _grouped(b, op, _has_few_columns(op) and not _is_one_of_many_short(op))
-    shape = op.operands[0].shape
+    shape = _settled_shape(op)
     axes = sorted(d for d in op["dimensions"] if shape[d] > 1)
     short = [*itertools.takewhile(lambda d: shape[d] < _FULL_VECTOR, reversed(axes))][::-1]
     if math.prod(shape[d] for d in short) > _MOST_IN_SEQUENCE:
@@ -73,13 +104,17 @@ def _group_sum(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
 
 
 def _is_one_of_many_short(op: Op) -> bool:
-    return summed_count(op) <= _MOST_IN_SEQUENCE < op.result.tensor.size
+    return settled(summed_count(op)) <= _MOST_IN_SEQUENCE < settled(op.result.tensor.size)
 
 
 def _has_few_columns(op: Op) -> bool:
-    shape = op.operands[0].shape
+    shape = _settled_shape(op)
     last = max([d for d in op["dimensions"] if shape[d] > 1])
-    return max(shape[last + 1 :], default=1) < _FULL_VECTOR
+    return all(extent < _FULL_VECTOR for extent in shape[last + 1 :])
+
+
+def _settled_shape(op: Op) -> list[int]:
+    return list(map(settled, op.operands[0].shape))
 
 
 def _grouped(b: TensorBuilder, op: Op, in_lanes: bool) -> Sequence[Value]:
@@ -108,6 +143,6 @@ def _in_two_steps(b: TensorBuilder, op: Op, first: int) -> Sequence[Value]:
     outer: dict[str, object] = {"dimensions": others}
     neutral = b.constant(hlo.identity(kind, element))
     (rows,) = b.create(hlo.REDUCE, [x, neutral], inner, [b.combiner(kind, element)])
-    if _FULL_VECTOR <= math.prod(x.shape[d] for d in others) <= _MOST_IN_SEQUENCE:
+    if _FULL_VECTOR <= math.prod(settled(x.shape[d]) for d in others) <= _MOST_IN_SEQUENCE:
         outer["grouping"] = Grouping.LANES.name
     return b.create(hlo.REDUCE, [rows, initial], outer, op.regions)

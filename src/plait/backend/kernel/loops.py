@@ -23,6 +23,7 @@ from plait.backend.kernel.nodes import (
     walk,
 )
 from plait.index import Div, Index, Mod, Var, ceil_div, delinearise, linearise
+from plait.index.extents import bound, divide, is_fixed, is_multiple, least, sort_key
 from plait.ir.types import I64
 
 _MOST_SPLITS = 8
@@ -36,7 +37,7 @@ class TileCounter(Var):
 
     def __init__(self, tiles: int) -> None:
         super().__init__(0, tiles)
-        self.order = (0, -1, tiles)  # Its term comes before those of the loops.
+        self.order = (0, -1, sort_key(tiles))  # Its term comes before those of the loops.
 
 
 def all_indices(nodes: Iterable[Node]) -> list[Index]:
@@ -47,6 +48,11 @@ def all_indices(nodes: Iterable[Node]) -> list[Index]:
 
 def trips(loops: Iterable[Var]) -> int:
     return math.prod(variable.extent for variable in loops)
+
+
+def most_trips(loops: Iterable[Var]) -> int:
+    """The trips when every run-time length is at its bound, which is what estimates assume."""
+    return math.prod(variable.bound for variable in loops)
 
 
 def simplify_loops(kernel: Kernel) -> Kernel:
@@ -92,12 +98,17 @@ def _find_split(indices: Iterable[Index], whole: Container[Var] = ()) -> tuple[V
             if not isinstance(atom, (Div, Mod)):
                 continue
             for variable, weight in atom.argument.terms:
-                factor = atom.divisor // math.gcd(weight, atom.divisor)
-                if isinstance(variable, Var) and 1 < factor < variable.extent:
-                    is_exact = variable.extent % factor == 0 and atom.divisor % weight == 0
-                    if is_exact and variable not in whole:
-                        return variable, factor
+                if not isinstance(variable, Var) or variable in whole:
+                    continue
+                factor, rest = divide(atom.divisor, _magnitude(weight))
+                is_exact = rest == 0 and is_multiple(variable.extent, factor)
+                if is_exact and factor not in (1, variable.extent):
+                    return variable, factor
     return None
+
+
+def _magnitude(weight: int) -> int:
+    return weight if bound(weight) > 0 else -weight
 
 
 def _merge_one_pair(kernel: Kernel, whole: Container[Var]) -> Kernel | None:
@@ -139,7 +150,7 @@ def reshaped_nests(kernel: Kernel) -> Iterator[Kernel]:
     position = linearise([Index.of(variable) for variable in kernel.loops], shape)
     atoms = [atom for index in all_indices(kernel.nodes()) for atom, _ in index.terms]
     divisors = {a.divisor for a in atoms if isinstance(a, (Div, Mod)) and a.argument == position}
-    for divisor in sorted(d for d in divisors if total % d == 0):
+    for divisor in sorted([d for d in divisors if is_multiple(total, d)], key=sort_key):
         loops, (outer, inner) = loops_over([total // divisor, divisor], kernel.loops)
         values = dict(zip(kernel.loops, delinearise(outer * divisor + inner, shape), strict=True))
         yield simplify_loops(Kernel(loops, as_stores(substitute(kernel.stores, values))))
@@ -199,7 +210,9 @@ def several_at_once(kernel: Kernel, variable: Var, count: int) -> Kernel:
     groups, (group,) = loops_over([ceil_div(variable.extent, count)], _bound(kernel))
     each = [group * count + n for n in range(count)]
     clamped = [
-        trip if trip.high <= variable.high else lookup(Position(I64, trip), 0, variable.high, 0)
+        trip
+        if least(variable.high - trip.high) >= 0
+        else lookup(Position(I64, trip), 0, variable.high, 0)
         for trip in each
     ]
     place = kernel.loops.index(variable)
@@ -207,7 +220,7 @@ def several_at_once(kernel: Kernel, variable: Var, count: int) -> Kernel:
     return Kernel(loops, _copies(kernel, variable, clamped), kernel.ordered)
 
 
-def unroll_reductions(kernel: Kernel, most_trips: int, most_nodes: int) -> Kernel:
+def unroll_reductions(kernel: Kernel, most_copies: int, most_nodes: int) -> Kernel:
     """Write out each reduction that is short, small and has no other inside it."""
     scans = {store.scan for store in kernel.stores if store.effect is Effect.SCAN}
     rewriting = Rewriting()
@@ -217,7 +230,7 @@ def unroll_reductions(kernel: Kernel, most_trips: int, most_nodes: int) -> Kerne
             rewriting.done[node] = unrolled[node.reduce][node.number]
             continue
         new = rewriting.done[node] = rewriting.rebuild(node)
-        if isinstance(new, Reduce) and node not in scans and trips(new.loops) <= most_trips:
+        if isinstance(new, Reduce) and node not in scans and is_short(new.loops, most_copies):
             body = [n for n in walk(new.inputs) if not n.variables.isdisjoint(new.loops)]
             is_innermost = not any(isinstance(n, Reduce) for n in body)
             is_in_order = new.combiner.grouping is not Grouping.LANES
@@ -226,6 +239,11 @@ def unroll_reductions(kernel: Kernel, most_trips: int, most_nodes: int) -> Kerne
     if not unrolled:
         return kernel
     return kernel._replace(stores=as_stores(rewriting.done[store] for store in kernel.stores))
+
+
+def is_short(loops: Iterable[Var], most_copies: int) -> bool:
+    """Whether the loops have a fixed number of trips, and few enough to be written out."""
+    return is_fixed(count := trips(loops)) and count <= most_copies
 
 
 def _written_out(reduce: Reduce) -> Sequence[Node]:
@@ -247,8 +265,8 @@ def covers(address: Index, loops: Loops, size: int) -> bool:
         _, (outer, inner) = loops_over([variable.extent // factor, factor], address.variables)
         address = Rewriting({variable: outer * factor + inner}).index(address)
     stride = 1
-    for atom, weight in sorted(address.terms, key=lambda term: abs(term[1])):
-        if not isinstance(atom, Var) or abs(weight) != stride:
+    for atom, weight in sorted(address.terms, key=lambda term: bound(_magnitude(term[1]))):
+        if not isinstance(atom, Var) or _magnitude(weight) != stride:
             return False
         stride *= atom.extent
     return stride == size and address.low == 0

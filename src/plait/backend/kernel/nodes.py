@@ -14,10 +14,12 @@ import numpy as np
 
 from plait.dialects import stablehlo as hlo
 from plait.index import Atom, Index, Indices, Interned, Lookup, Var
+from plait.index.extents import Length, bound, least, lengths_in
 from plait.ir import ElementType, OpDef, Value
-from plait.ir.types import BOOL
+from plait.ir.types import BOOL, I64
 
 Loops = tuple[Var, ...]
+LengthBuffers = tuple[tuple[Length, int], ...]  # Run-time lengths, and the buffers that hold them.
 
 
 class RingBuffer(NamedTuple):
@@ -101,13 +103,14 @@ class Within(Node):
 
 
 def within(index: Index, limit: int) -> Node:
-    if index.high < 0 or index.low >= limit or limit <= 0:
+    if bound(index.high) < 0 or least(index.low - limit) >= 0 or bound(limit) <= 0:
         return FALSE
-    if index.low >= 0 and index.high < limit:
+    if least(index.low) >= 0 and least(limit - index.high) > 0:
         return TRUE
-    if coarse := index.coarsened(limit):  # An element is inside a matrix if its row is.
+    if coarse := index.coarsened(limit):  # An element is inside a matrix if its row is,
         step, steps, _ = coarse
-        return within(steps, limit // step)
+        if least(step):  # unless the rows turn out to be empty.
+            return within(steps, limit // step)
     return Within(index, limit)
 
 
@@ -314,6 +317,15 @@ class Kernel(NamedTuple):
     def nodes(self) -> list[Node]:
         return list(walk([store for nest in (*self.stages, self) for store in nest.stores]))
 
+    def needed_lengths(self) -> frozenset[Length]:
+        """The run-time lengths that its loops and indices are computed from."""
+        numbers = [v.extent for nest in (*self.stages, self) for v in nest.loops]
+        for node in self.nodes():
+            numbers += [number for index in node.indices for number in index.numbers()]
+            numbers += [v.extent for v in node.loops] if isinstance(node, Reduce) else []
+            numbers += [node.limit] if isinstance(node, Within) else []
+        return frozenset().union(*map(lengths_in, numbers))
+
 
 def walk(
     roots: Iterable[Node], children: Callable[[Node], Sequence[Node]] = lambda node: node.children
@@ -359,7 +371,13 @@ class Rewriting:
 
 def lookup(source: Node, low: int, high: int, role: int) -> Index:
     if isinstance(source, Constant):
-        return Index(min(max(int(source.value), low), high))
+        known = max(int(source.value), low)
+        if not least(high) < known < bound(high):
+            return Index(known if known <= least(high) else high)
+    elif isinstance(source, Position) and source.element is I64:
+        extent = source.index.constant
+        if not source.index.terms and min(least(extent - low), least(high - extent)) >= 0:
+            return source.index
     return Index.of(Lookup(source, low, high, role))
 
 

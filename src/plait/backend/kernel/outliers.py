@@ -22,6 +22,7 @@ from plait.backend.kernel.elements import element_of, fold
 from plait.backend.kernel.group import FusionGroup
 from plait.backend.kernel.loops import covers, trips
 from plait.backend.kernel.nodes import (
+    TRUE,
     Apply,
     Effect,
     Element,
@@ -36,6 +37,7 @@ from plait.backend.kernel.nodes import (
 )
 from plait.dialects import stablehlo as hlo
 from plait.index import Index, Indices, linearise
+from plait.index.extents import bound, least
 from plait.ir import Kind, Op, Value
 from plait.ir.types import BOOL
 from plait.opt.tensor.constants import repeated_scalar, splat_of
@@ -48,7 +50,7 @@ def seeks_outliers(op: Op) -> bool:
     if HINT not in op.attributes or single_op(op.regions[0]) is not hlo.MAXIMUM:
         return False
     x, limit = op.operands
-    is_whole = not op.result.shape and x.tensor.size > SMALL_ELEMENTS
+    is_whole = not op.result.shape and bound(x.tensor.size) > SMALL_ELEMENTS
     return is_whole and x.tensor.element.kind is Kind.UNSIGNED and splat_of(limit) == op[HINT]
 
 
@@ -90,8 +92,6 @@ def _made_from(value: Value) -> Iterator[Value]:
 def _visits_all(element: Element, nest: Loops) -> bool:
     """The loops may also run past the end of the first axis, as those of padded blocks do."""
     shape, count = element.value.shape, trips(nest)
-    fits = all(
-        i.low >= 0 and i.high < n for i, n in zip(element.indices[1:], shape[1:], strict=True)
-    )
-    is_enough = count >= element.value.tensor.size
+    fits = all_of(map(within, element.indices[1:], shape[1:])) is TRUE
+    is_enough = least(count - element.value.tensor.size) >= 0
     return fits and is_enough and covers(linearise(element.indices, shape), nest, count)

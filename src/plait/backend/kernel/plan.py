@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from plait.backend.kernel.nodes import BufferId, Kernel
+from plait.index.extents import Length
 from plait.ir import Op, Region, Value
 from plait.records import record
 
@@ -55,6 +56,14 @@ class Inherit:
 
 
 @record
+class BindLength:
+    """From here to the end of the region, kernels find a run-time length in the scalar `value`."""
+
+    length: Length
+    value: Value
+
+
+@record
 class Literal:
     op: Op
 
@@ -85,7 +94,7 @@ class Control:
     outputs: tuple[Value, ...]
 
 
-PlanStep = Launch | Allocate | Alias | Inherit | Literal | Library | Control
+PlanStep = Launch | Allocate | Alias | Inherit | BindLength | Literal | Library | Control
 
 
 @record
@@ -102,6 +111,8 @@ def reads(step: PlanStep) -> tuple[Value, ...]:
             return tuple([value for value in step.buffers if value not in step.makes])
         case Alias() | Inherit():
             return (step.source,)
+        case BindLength():
+            return (step.value,)
         case Library():
             return step.inputs
         case Control():

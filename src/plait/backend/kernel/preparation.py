@@ -16,6 +16,7 @@ from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.dialects.stablehlo.rounding import summed_count
 from plait.index import ceil_div
+from plait.index.extents import bound, least, nominal, settled
 from plait.ir import Builder, Kind, Module, Op, Rebuilder, Region, Value
 from plait.ir.types import F32, I32
 from plait.opt.rewrite import Rules, count_uses, rewrite
@@ -126,7 +127,9 @@ def _widen_sum(b: TensorBuilder, op: Op) -> Value | None:
 def _complex_product(b: TensorBuilder, op: Op) -> Value | None:
     """Four real products, which the matrix kernel can take."""
     result = op.result.tensor
-    if result.element.kind is not Kind.COMPLEX or result.size * summed_count(op) < BLOCK_ELEMENTS:
+    if result.element.kind is not Kind.COMPLEX:
+        return None
+    if settled(result.size * summed_count(op)) < BLOCK_ELEMENTS:
         return None
     types = [result.with_element(result.element.real)]
     (p, q), (r, s) = ([b.apply(part, x) for part in (hlo.REAL, hlo.IMAG)] for x in op.operands)
@@ -140,11 +143,13 @@ def _complex_product(b: TensorBuilder, op: Op) -> Value | None:
 def _long_thin_product(b: TensorBuilder, op: Op) -> Value | None:
     """A long sum that reuses little is an ordinary reduction, which can be cut into blocks."""
     count, result = summed_count(op), op.result.tensor
-    is_thin = result.size <= _MOST_THIN_RESULTS or count in [x.tensor.size for x in op.operands]
-    if count <= 2 * BLOCK_ELEMENTS or not is_thin:
+    if settled(count) <= 2 * BLOCK_ELEMENTS:
+        return None
+    has_vector = count in [x.tensor.size for x in op.operands]
+    if not has_vector and settled(result.size) > _MOST_THIN_RESULTS:
         return None
     sides = dict(zip(("lhs", "rhs"), op.operands, strict=True))
-    larger = max(sides, key=lambda side: sides[side].tensor.size)
+    larger = max(sides, key=lambda side: settled(sides[side].tensor.size))
     summed = [sides["lhs"].shape[d] for d in op["lhs_contracting_dimensions"]]
     # The sum's dimensions go last or first, as they lie in the larger factor.
     is_last = sides[larger].tensor.rank - 1 in op[f"{larger}_contracting_dimensions"]
@@ -171,7 +176,7 @@ def _repeated_product(b: TensorBuilder, op: Op) -> Value | None:
         paired = op[f"{side}_batching_dimensions"] + op[f"{side}_contracting_dimensions"]
         repeated = _repeated_dimensions(x)
         for d in [d for d in range(x.tensor.rank) if d not in paired]:
-            if d in repeated and shape[place] > 1:
+            if d in repeated and least(shape[place]) > 1:
                 x, shape[place] = b.slice_along(x, d, 0, 1), 1
             place += 1
         factors.append(x)
@@ -204,7 +209,7 @@ def _scatter_of_one_slice(b: TensorBuilder, op: Op) -> Value | None:
     given = dict(zip(moved, known.reshape(-1).tolist(), strict=True))
     corner = [given.get(d, 0) for d in range(x.tensor.rank)]
     limits = [start + size for start, size in zip(corner, sizes, strict=True)]
-    fits = min(corner, default=0) >= 0 and all(map(operator.le, limits, x.shape))
+    fits = min(map(least, [*corner, *map(operator.sub, x.shape, limits)]), default=0) >= 0
     if not fits or math.prod(sizes) != update.tensor.size:
         return None
     update = b.reshape(update, sizes)
@@ -221,7 +226,7 @@ def _pad_image(b: TensorBuilder, op: Op) -> Value | None:
         "lhs_dilation": (1,) * count,
         "window_reversal": (False,) * count,
     }
-    if not op.result.tensor.size or all(op[name] == value for name, value in plain.items()):
+    if op.result.tensor.size == 0 or all(op[name] == value for name, value in plain.items()):
         return None
     low, high, interior = ([0] * image.tensor.rank for _ in range(3))
     for d, pair, dilation in zip(spatial, op["padding"], op["lhs_dilation"], strict=True):
@@ -237,7 +242,7 @@ def _pad_windows(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
     plain = {"padding": ((0, 0),) * rank, "base_dilations": (1,) * rank}
     if all(op[name] == value for name, value in plain.items()):
         return None
-    if not op.results[0].tensor.size or scanned_dimension(op) is not None:
+    if op.results[0].tensor.size == 0 or scanned_dimension(op) is not None:
         return None
     low, high = zip(*op["padding"], strict=True)
     interior = [dilation - 1 for dilation in op["base_dilations"]]
@@ -287,14 +292,14 @@ def _blocking(
     shape: tuple[int, ...], reduced: Sequence[int], block_rows: int
 ) -> tuple[int, int] | None:
     """The dimension to cut and the extent of its blocks; None if the reduction is short."""
-    if math.prod(shape) <= 2 * BLOCK_ELEMENTS:
+    if bound(math.prod(shape)) <= BLOCK_ELEMENTS // 2 ** len(shape):  # Even once rounded up.
         return None
-    folded = 1  # How many elements the reduced dimensions after `d` fold into one.
     for d in reversed(reduced):
-        rows = max(BLOCK_ELEMENTS // math.prod(shape[d + 1 :]), ceil_div(block_rows, folded))
-        if shape[d] >= 2 * rows:
+        row = math.prod(map(nominal, shape[d + 1 :]))
+        folded = math.prod(nominal(shape[later]) for later in reduced if later > d)
+        rows = max(BLOCK_ELEMENTS // row, ceil_div(block_rows, folded))
+        if settled(shape[d]) > 2 * rows:
             return d, rows
-        folded *= shape[d]
     return None
 
 

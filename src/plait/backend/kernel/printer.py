@@ -36,6 +36,7 @@ from plait.backend.kernel.nodes import (
 from plait.backend.kernel.plan import (
     Alias,
     Allocate,
+    BindLength,
     Control,
     Inherit,
     Launch,
@@ -239,7 +240,7 @@ class KernelPrinter:
         for atom, weight in sorted(index.terms, key=lambda term: -abs(bound(term[1]))):
             text = self._atom(atom)
             parts.append(text if weight == 1 else f"{weight} * {_bracketed(text)}")
-        if index.constant or not parts:
+        if index.constant != 0 or not parts:
             parts.append(str(index.constant))
         return " + ".join(parts).replace("+ -1 * ", "- ").replace("+ -", "- ")
 
@@ -282,6 +283,8 @@ class _PlanPrinter:
                 kind = "alias" if isinstance(step, Alias) else "inherit"
                 source = self._name(step.source)
                 self.out.add(f"{self._declared([step.value])} = {kind}({source})")
+            case BindLength():
+                self.out.add(f"{step.length.name} = length({self._name(step.value)})")
             case Literal() | Library():
                 self.out.add(self._call(step))
             case Control():

@@ -24,6 +24,7 @@ from plait.backend.kernel.nodes import (
     write,
 )
 from plait.index import Index, linearise
+from plait.index.extents import bound, settled
 from plait.ir import Op
 from plait.ir.types import I32, I64, U32, U64
 
@@ -93,7 +94,7 @@ def scatter(op: Op) -> Kernel:
 
 def _with_one_bound(start: Node, places: int) -> tuple[Node, int]:
     """The start and its least value. Read as unsigned, a negative one is simply too large."""
-    is_wide_enough = start.element in (I32, I64) and places < 1 << (start.element.bits - 1)
+    is_wide_enough = start.element in (I32, I64) and bound(places) < 1 << (start.element.bits - 1)
     if is_wide_enough and start.variables:  # A constant is better left for `lookup` to fold.
         return convert(start, U32 if start.element is I32 else U64), 0
     return start, -1
@@ -108,8 +109,11 @@ def scanned_dimension(op: Op) -> int | None:
         return None
     (d,) = wide
     unpadded = all(pair == (0, 0) for other, pair in enumerate(op["padding"]) if other != d)
-    is_running = op["window_dimensions"][d] == shape[d] and 0 in op["padding"][d]
-    return d if unpadded and is_running else None
+    if not unpadded or 0 not in op["padding"][d]:
+        return None
+    # Where a fixed window happens to span the axis, the static program sums in a scan's order.
+    excess = op["window_dimensions"][d] - shape[d]
+    return None if settled(excess) or excess != 0 else d
 
 
 def running_total(op: Op, dimension: int) -> Kernel:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from plait.backend.kernel.analysis import distance
 from plait.backend.kernel.loops import all_indices
 from plait.backend.kernel.nodes import (
     Apply,
@@ -26,12 +27,22 @@ from plait.backend.kernel.nodes import (
     Within,
     walk,
 )
-from plait.backend.kernel.plan import Alias, Control, Inherit, Launch, Plan, PlanStep, makes, reads
+from plait.backend.kernel.plan import (
+    Alias,
+    BindLength,
+    Control,
+    Inherit,
+    Launch,
+    Plan,
+    PlanStep,
+    makes,
+    reads,
+)
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitError
 from plait.index import Div, Index, Mod
-from plait.index.extents import bound
-from plait.ir import ElementType, Signature, TensorType, Value
+from plait.index.extents import Length, bound, divide, least
+from plait.ir import ElementType, Signature, TensorType
 from plait.ir.types import BOOL
 
 _WORD_LIMIT = 1 << 63  # Addresses are signed 64-bit numbers of bytes.
@@ -46,35 +57,39 @@ def _require(holds: object, problem: str) -> None:
         raise BrokenKernelError(problem)
 
 
-def verify_plan(plan: Plan) -> None:
-    """Raise unless each value is made once and before it is read, and each kernel is sound."""
+def verify_plan(plan: Plan, lengths: frozenset[Length] = frozenset()) -> None:
+    """Raise unless each value is made once and before it is read, and each kernel is sound.
+
+    `lengths` are the run-time lengths that the regions around it have bound.
+    """
     ready = {*plan.region.arguments, *plan.captures}
     for number, step in enumerate(plan.steps):
         try:
             _require(ready.issuperset(reads(step)), "it reads a value that has no memory yet")
             _require(ready.isdisjoint(makes(step)), "it makes a value that exists already")
-            _verify_step(step)
+            _verify_step(step, lengths)
         except BrokenKernelError as error:
             raise BrokenKernelError(f"step {number} ({type(step).__name__}): {error}") from None
         ready.update(makes(step))
+        if isinstance(step, BindLength):
+            lengths |= {step.length}
     _require(ready.issuperset(plan.region.results), "no step makes one of the results")
 
 
-def _verify_step(step: PlanStep) -> None:
+def _verify_step(step: PlanStep, lengths: frozenset[Length]) -> None:
     if isinstance(step, Launch):
+        _require(step.kernel.needed_lengths() <= lengths, "it needs a length that has no value yet")
         verify_kernel(step.kernel, [value.tensor for value in step.buffers])
         written = {step.value_of(n) for store in step.kernel.stores for n in store.buffers}
         _require(written.issuperset(step.makes), "it stores nothing in a value that it makes")
     elif isinstance(step, (Alias, Inherit)):
-        _require(_bytes(step.value) == _bytes(step.source), "its two values differ in size")
+        _require(
+            step.value.tensor.nbytes == step.source.tensor.nbytes, "its two values differ in size"
+        )
     elif isinstance(step, Control):
         _require(len(step.plans) == len(step.op.regions), "it needs one plan for each region")
         for plan in step.plans:
-            verify_plan(plan)
-
-
-def _bytes(value: Value) -> int:
-    return bound(value.tensor.nbytes)
+            verify_plan(plan, lengths)
 
 
 def verify_kernel(kernel: Kernel, buffers: Sequence[TensorType] | None = None) -> None:
@@ -107,9 +122,13 @@ def verify_kernel(kernel: Kernel, buffers: Sequence[TensorType] | None = None) -
 
 def _largest_number(index: Index) -> int:
     """A bound on each number in computing the index, in whatever order its terms are added."""
-    atoms = [(atom, max(1, -atom.low, atom.high), weight) for atom, weight in index.terms]
+    atoms = [
+        (atom, max(1, -least(atom.low), bound(atom.high)), weight) for atom, weight in index.terms
+    ]
     divisors = [bound(atom.divisor) for atom, _, _ in atoms if isinstance(atom, (Div, Mod))]
-    total = abs(index.constant) + sum(most * abs(weight) for _, most, weight in atoms)
+    total = Index(index.constant).magnitude + sum(
+        most * distance(weight) for _, most, weight in atoms
+    )
     return max([total, *divisors])
 
 
@@ -184,26 +203,32 @@ def _verify_ring(
 def _verify_access(access: Load | Store, element: ElementType, buffer: TensorType) -> None:
     what = "a load" if isinstance(access, Load) else "a store"
     _require(element is buffer.element, f"{what} takes {element} from a buffer of {buffer.element}")
-    size, (low, high) = bound(buffer.size), _guarded_range(access.address, access.guard)
+    size, (lows, highs) = (
+        buffer.size,
+        zip(*_guarded_ranges(access.address, access.guard), strict=True),
+    )
+    low, high = max(lows, key=least), max(highs, key=lambda high: least(size - high))
     problem = f"{what} at {access.address} could reach {low} to {high}, in {size} elements"
-    _require(low >= 0 and high < size, problem)
+    _require(least(low) >= 0 and least(size - high) > 0, problem)
     reach = _largest_number(access.address) * element.dtype.itemsize
     _require(reach < _WORD_LIMIT, f"{access.address} could overflow 64 bits, in bytes")
 
 
-def _guarded_range(address: Index, guard: Node) -> tuple[int, int]:
-    """The least and the greatest address at which the guard may hold.
+def _guarded_ranges(address: Index, guard: Node) -> Iterator[tuple[int, int]]:
+    """Pairs of a least and a greatest address, between each of which it lies if the guard holds.
 
     Where it says `0 <= row < rows`, and the address is `row * step + rest`, that bounds the first.
     """
-    low, high = address.low, address.high
+    yield address.low, address.high
 
     def conjuncts(node: Node) -> Sequence[Node]:
         return node.operands if isinstance(node, Apply) and node.kind is hlo.AND else ()
 
     for test in walk([guard], conjuncts):
         if isinstance(test, Within):
-            for step in {address.weight(atom) // weight for atom, weight in test.index.terms}:
-                rest, span = address - test.index * step, (bound(test.limit) - 1) * step
-                low, high = max(low, rest.low + min(0, span)), min(high, rest.high + max(0, span))
-    return low, high
+            for step in {1, *[divide(address.weight(atom), w)[0] for atom, w in test.index.terms]}:
+                rest, span = address - test.index * step, (test.limit - 1) * step
+                if least(step) >= 0:
+                    yield rest.low, rest.high + span
+                elif bound(step) <= 0:
+                    yield rest.low + span, rest.high
