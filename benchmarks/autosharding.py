@@ -18,8 +18,8 @@ from plait.driver.memory import compiled_peak
 from plait.driver.sharded import partition_with_report
 from plait.opt.unroll import trip_count
 
-# The search cannot foresee fusion, and for these it finds the written plan's equal only with room.
-_ROOM = {"scan_layers": 1.1, "mixture_of_experts": 1.1}
+# The search cannot foresee fusion, and for this it finds the written plan's equal only with room.
+_ROOM = {"scan_layers": 1.1}
 
 
 def limit_for(name, peak):

@@ -22,6 +22,7 @@ def work(a, b):
         plait.shard(gram, mesh), plait.shard(a @ (a + 1).T, mesh, "x"), xp.sum(a), xp.argmax(a),
         moved, xp.roll(moved, 3, axis=0), plait.shard(moved, mesh, "y", "x"),
         plait.shard(xp.sum(plait.shard(b, mesh, "x"), axis=0), mesh),
+        plait.while_loop(lambda y: xp.sum(y) > 9, lambda y: y / xp.sum(y) ** 0.1, moved),
     )
 
 a = np.random.default_rng(0).standard_normal((71, 16))
@@ -40,9 +41,42 @@ print(np.asarray(x))
 """
 
 
-def test_results_have_the_same_bits_on_four_ranks():
-    alone = output_of(1, "-c", EVERY_COLLECTIVE).strip()
-    assert "".join(output_of(4, "-c", EVERY_COLLECTIVE).split()) == alone * 4
+@pytest.mark.parametrize(("backend", "ranks"), [("interpreter", 4), ("cpu", 2)])
+def test_results_have_the_same_bits_on_several_ranks(backend, ranks):
+    alone = output_of(1, "-c", EVERY_COLLECTIVE, backend=backend).strip()
+    assert (
+        "".join(output_of(ranks, "-c", EVERY_COLLECTIVE, backend=backend).split()) == alone * ranks
+    )
+
+
+FAILING_BETWEEN_COLLECTIVES = """
+import numpy as np, plait
+def fussy(x):
+    if plait.process_index() == 1:
+        raise ValueError("no data")
+    return x
+plait.register_custom_call("fussy", fussy)
+module = plait.parse('''
+sdy.mesh @m = <["x"=2]>
+func.func @main(%x: tensor<4xf32> {sdy.sharding = #sdy.sharding<@m, [{"x"}]>}) -> tensor<f32> {
+  %y = stablehlo.custom_call @fussy(%x) : (tensor<4xf32>) -> tensor<4xf32>
+  %z = stablehlo.add %x, %y : tensor<4xf32>
+  %zero = stablehlo.constant dense<0.0> : tensor<f32>
+  %sum = stablehlo.reduce(%z init: %zero) applies stablehlo.add across dimensions = [0]
+    : (tensor<4xf32>, tensor<f32>) -> tensor<f32>
+  return %sum : tensor<f32>
+}''')
+try:
+    plait.compile(module)(np.ones(4, np.float32))
+except Exception as error:
+    print(error)
+"""
+
+
+def test_a_rank_that_catches_an_error_from_between_two_collectives_still_ends_the_job():
+    job = run(2, "-c", FAILING_BETWEEN_COLLECTIVES, backend="cpu")
+    assert job.returncode != 0
+    assert "no data" in job.stdout
 
 
 def test_the_example_trains_alike_on_two_ranks():

@@ -24,6 +24,7 @@ from plait.errors import PlaitError
 from plait.interp import evaluate_op
 from plait.interp.combiners import as_ufunc
 from plait.ir import Op, OpDef, Value
+from plait.runtime import buffers
 from plait.runtime.devices import Array, Devices, Shards
 from plait.runtime.mpi_devices import MpiDevices
 
@@ -72,7 +73,7 @@ class Collective:
     def _in_one_message(self, operands: list[Shards], results: list[Shards]) -> None:
         """Small all-reduces between ranks cost mostly latency, so their operands go end to end."""
         packed = {d: np.concatenate([x[d].ravel() for x in operands]) for d in operands[0]}
-        totals = {d: np.empty(packed[d].size, x.dtype) for d, x in results[0].items()}
+        totals = {d: buffers.empty(packed[d].shape, x.dtype) for d, x in results[0].items()}
         self._run(packed, totals)
         for device, total in totals.items():
             start = 0
@@ -106,7 +107,7 @@ class Collective:
         if padding := -total.size % len(group):
             flat = {device: np.pad(row, (0, padding)) for device, row in flat.items()}
         received = self._exchanged(group, flat, 0)
-        sums = {d: np.empty(parts[0].shape, total.dtype) for d, parts in received.items()}
+        sums = {d: buffers.empty(parts[0].shape, total.dtype) for d, parts in received.items()}
         for device, parts in received.items():
             self._combine(parts, sums[device])
         rest = total.reshape(-1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from plait.dialects.stablehlo.device_groups import DeviceGroup
 from plait.errors import PlaitError
-from plait.runtime import mpi
+from plait.runtime import buffers, mpi
 from plait.runtime.devices import Array, Devices, Shards
 
 
@@ -51,8 +51,8 @@ class MpiDevices(Devices):
         here, by_rank = self.members_here(group), self._by_rank(group)
         if len(by_rank) == 1:
             return super().share(group, shards)
-        sent = shards[here[0]][None] if len(here) == 1 else np.stack([shards[d] for d in here])
-        table = np.empty((len(group), *sent.shape[1:]), sent.dtype)
+        sent = shards[here[0]][None] if len(here) == 1 else _stacked([shards[d] for d in here])
+        table = buffers.empty((len(group), *sent.shape[1:]), sent.dtype)
         self._job.all_gather(tuple(by_rank), sent, table, [len(m) for m in by_rank.values()])
         senders = [device for members in by_rank.values() for device in members]
         rows = {device: table[row, ...] for row, device in enumerate(senders)}
@@ -65,8 +65,8 @@ class MpiDevices(Devices):
         place = {device: index for index, device in enumerate(group)}
         outgoing = [(s, t) for members in by_rank.values() for t in members for s in here]
         incoming = [(s, t) for members in by_rank.values() for t in here for s in members]
-        sent = np.ascontiguousarray(np.stack([parts[s][place[t]] for s, t in outgoing]))
-        table = np.empty_like(sent)
+        sent = _stacked([parts[s][place[t]] for s, t in outgoing])
+        table = buffers.empty(sent.shape, sent.dtype)
         counts = [len(members) * len(here) for members in by_rank.values()]
         self._job.all_to_all(tuple(by_rank), sent, table, counts)
         rows = {pair: table[row, ...] for row, pair in enumerate(incoming)}
@@ -88,3 +88,9 @@ class MpiDevices(Devices):
 
     def give_up(self) -> None:
         self._job.has_given_up = True
+
+
+def _stacked(arrays: Sequence[Array]) -> Array:
+    """The arrays as the rows of one, in recycled memory: fresh pages cost more than a send."""
+    table = buffers.empty((len(arrays), *arrays[0].shape), arrays[0].dtype)
+    return np.stack(arrays, out=table)

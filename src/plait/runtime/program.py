@@ -16,7 +16,6 @@ from plait.backend.abi import ALIGNMENT, LEAST_ALIGNED_RESULT, MOST_STACK_SLOTS,
 from plait.backend.image import Image
 from plait.errors import PlaitError
 from plait.index import ceil_div
-from plait.ir import TensorType
 from plait.runtime import buffers
 from plait.runtime.library.calls import LoadedCall, tensor_type
 from plait.runtime.machine_code import link
@@ -58,7 +57,7 @@ class CpuProgram:
         launches = image.words.tolist()
         for word, number in image.function_relocations:
             launches[word] = self._code[number].address
-        self._calls = [functools.partial(_make_call, LoadedCall(call)) for call in image.calls]
+        self._calls = [_callback(LoadedCall(call)) for call in image.calls]
         for word, number in image.call_relocations:
             launches[word] = id(self._calls[number])
         pool = start_pool(*image.pool) if image.pool else None
@@ -103,22 +102,26 @@ def _poll(arrays: Arrays) -> None:
         raise KeyboardInterrupt
 
 
-def _make_call(call: LoadedCall, arrays: Arrays) -> None:
-    """Runs a host call on its slots, whose addresses are in the frame at the start of the arena."""
-    _poll(arrays)
-    frame = arrays[-1].data
-    addresses = frame[8 * FrameWord.END : len(frame) // 8 * 8].cast("q")
-    places = zip(call.slots, call.types, strict=True)
-    call(*[_borrowed(addresses[slot], type, arrays) for slot, type in places])
+def _callback(call: LoadedCall) -> Callable[[Arrays], None]:
+    """What runs a host call on its slots, whose addresses are in the frame at the arena's start."""
+    places = [
+        (slot, ctypes.c_char * type.nbytes, type.shape, type.element.dtype)
+        for slot, type in zip(call.slots, call.types, strict=True)
+    ]
+
+    def run(arrays: Arrays) -> None:
+        _poll(arrays)
+        frame, tensors = arrays[-1].data, []
+        addresses = frame[8 * FrameWord.END : len(frame) // 8 * 8].cast("q")
+        for slot, block, shape, dtype in places:
+            memory: Any = block.from_address(addresses[slot])
+            memory.owners = arrays  # It lies in one of them, which it must keep alive.
+            tensors.append(np.ndarray(shape, dtype, memory))
+        call(*tensors)
+
+    return run
 
 
 def _maker(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], NDArray[Any]]:
     is_small = math.prod(shape) * dtype.itemsize < LEAST_ALIGNED_RESULT
     return functools.partial(np.empty if is_small else buffers.empty, shape, dtype)
-
-
-def _borrowed(address: int, type: TensorType, owners: object) -> NDArray[Any]:
-    """The tensor at an address inside one of `owners`, all of which it keeps alive."""
-    memory: Any = (ctypes.c_char * type.nbytes).from_address(address)
-    memory.owners = owners
-    return np.ndarray(type.shape, type.element.dtype, memory)

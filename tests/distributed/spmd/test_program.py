@@ -121,3 +121,21 @@ def test_tuples_inside_a_sharded_program():
       return %y : tensor<4xf64>
     }""")  # noqa: E501
     np.testing.assert_array_equal(plait.compile(module)(np.arange(4.0))[0], np.arange(4.0))
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "cpu"])
+def test_tuples_and_tokens_may_be_passed_beside_split_arguments(backend):
+    module = plait.parse("""
+    sdy.mesh @mesh = <["x"=2]>
+    func.func @main(%pair: tuple<tensor<4xf64>, !stablehlo.token>,
+                    %x: tensor<4xf64> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>})
+        -> (tuple<tensor<4xf64>>, tensor<4xf64>) {
+      %y = stablehlo.get_tuple_element %pair[0]
+        : (tuple<tensor<4xf64>, !stablehlo.token>) -> tensor<4xf64>
+      %sum = stablehlo.add %x, %y : tensor<4xf64>
+      %one = stablehlo.tuple %sum : tuple<tensor<4xf64>>
+      return %one, %x : tuple<tensor<4xf64>>, tensor<4xf64>
+    }""")
+    x = np.arange(4.0)
+    (total,), same = plait.compile(module, backend)((10 * x, None), x)
+    np.testing.assert_array_equal([total, same], [11 * x, x])
