@@ -72,13 +72,16 @@ def _add_function(parser: argparse.ArgumentParser, formats: str) -> None:
 
 
 def _eval(options: argparse.Namespace) -> int:
-    from plait.driver.hardware import evaluate, show_traces
+    from plait.driver.hardware import evaluate
+    from plait.hardware.text_calls import TextCall
 
     module = read_module(options.file)
 
     def call(text: str) -> None:
         arguments = text.split(";") if text.strip() else []
-        show_traces(module, arguments, options.entry, lambda text: print(text, file=sys.stderr))
+        TextCall(module, options.entry, arguments).show_traces(
+            lambda text: print(text, file=sys.stderr)
+        )
         print(evaluate(module, arguments, options.entry, options.backend))
 
     if options.input_file:

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import functools
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from plait.dialects.bits import TRACE
-from plait.dialects.bits.layout import join
 from plait.dialects.bits.networks import names_proc
-from plait.dialects.bits.procs import is_proc, procs_in, require_function
 from plait.driver.compiler import choose_backend, rooted_at
 from plait.driver.passes import require_module, run_pass, transform
-from plait.errors import CheckError, PlaitError, PlaitTypeError, PlaitValueError
+from plait.errors import PlaitError, PlaitValueError
 from plait.hardware import opt as optimiser
 from plait.hardware.batch_function import BatchFunction
+from plait.hardware.proved_passes import run_proved
+from plait.hardware.text_calls import TextCall
 from plait.hardware.verilog import VerilogOptions, rooted_at_proc, write_verilog
-from plait.interp.bits import interpret_bits
-from plait.ir import Function, Module, TupleType
-from plait.text.xls import format_trace, parse_value, value_text
+from plait.ir import Module
 
 if TYPE_CHECKING:
     from plait.hardware.proofs import Verdict
@@ -31,52 +27,16 @@ def evaluate(
     module: Module, args: Sequence[str], entry: str | None = None, backend: str = "cpu"
 ) -> str:
     """Call an XLS function once. Arguments and result are XLS values, such as `bits[8]:0x2a`."""
-    function = _xls_entry(module, entry)
-    arguments = _parse_arguments(function, args)
+    require_module(module)
+    call = TextCall(module, entry, args)
     if choose_backend(backend) == "interpreter":
-        result = interpret_bits(module, function, arguments)
-    else:
-        whole = join(arguments, TupleType(function.type.arguments))
-        result = _compiled(module, function.name).once(whole)
-    return value_text(result, function.type.results[0])
-
-
-def show_traces(
-    module: Module, args: Sequence[str], entry: str | None, show: Callable[[str], None]
-) -> None:
-    """Show the message of each `trace` that fires in one call. Only the interpreter runs them."""
-    function = _xls_entry(module, entry)
-    if any(op.kind is TRACE for op in module.walk()):
-        arguments = _parse_arguments(function, args)
-        interpret_bits(module, function, arguments, lambda op, data: show(format_trace(op, data)))
+        return call.interpreted()
+    return call.run(_compiled(module, call.function.name))
 
 
 @functools.lru_cache(maxsize=8)
 def _compiled(module: Module, entry: str) -> BatchFunction:
     return BatchFunction(rooted_at(module, entry), "cpu")
-
-
-def _xls_entry(module: Module, entry: str | None) -> Function:
-    require_module(module)
-    if module.syntax != "xls":
-        raise PlaitError("this needs XLS IR, and was given MLIR", module.location)
-    return require_function(module.entry(entry))
-
-
-def _parse_arguments(function: Function, texts: Sequence[str]) -> list[int]:
-    parameters, arguments = function.body.arguments, []
-    if not isinstance(texts, (list, tuple)) or not all(isinstance(text, str) for text in texts):
-        raise PlaitTypeError("the arguments must be a list of strings, such as ['bits[8]:42']")
-    if len(texts) != len(parameters):
-        message = f"{function.name} takes {len(parameters)} arguments, not {len(texts)}"
-        raise PlaitTypeError(message, function.location)
-    for text, parameter in zip(texts, parameters, strict=True):
-        try:
-            arguments.append(parse_value(text, parameter.type))
-        except PlaitError as error:
-            message = f"the argument for {parameter.name}: {error.message}"
-            raise PlaitValueError(message, function.location) from None
-    return arguments
 
 
 def verilog(
@@ -145,26 +105,7 @@ def transform_proved(module: Module, *passes: str, seconds: float = PROOF_SECOND
 
     A pass that changes a result raises `CheckError`. A proof that runs out of time is a warning.
     """
-    if module.syntax != "xls":
-        raise PlaitError("passes can be proved only on XLS IR", module.location)
-    if procs := [proc.name for proc in procs_in(module)]:
-        message = f"only functions can be proved, and not the procs {', '.join(procs)}"
-        if names_proc(module):
-            raise PlaitError(message, module.location)
-        warnings.warn(message, stacklevel=2)
-    for name, step in _steps(passes):
-        before, module = module, step(module)
-        for function in before.functions.values():
-            if function.visibility != "private" and not is_proc(function):
-                _judge(name, function, equivalence(before, module, function.name, seconds))
-    return module
-
-
-def _judge(step: str, function: Function, verdict: Verdict) -> None:
-    if verdict.is_equal is None:
-        warnings.warn(f"{step} is not proved for {function.name}: {verdict}", stacklevel=3)
-    elif not verdict.is_equal:
-        raise CheckError(f"{step} changed {function.name}: {verdict}", function.location)
+    return run_proved(module, _steps(passes), functools.partial(equivalence, seconds=seconds))
 
 
 def _steps(passes: Sequence[str]) -> Iterator[tuple[str, optimiser.Step]]:

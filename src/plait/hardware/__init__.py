@@ -1,6 +1,11 @@
-"""From functions on bits to hardware. `driver/hardware.py` puts these steps together.
+"""From functions and procs on bits to hardware. `driver/hardware.py` puts these steps together.
 
-Verilog takes three: `netlist` flattens a function, `schedule` cuts it into stages, and `verilog`
-writes it, with each op's text from `expressions`. `proofs` compares two functions' z3 `formulas`.
-`arrays` turns a tensor program into a function on bits, and `batches` holds many inputs for one.
+| job | where |
+| --- | --- |
+| A tensor program becomes a function on bits, or a scan becomes a proc. | `arrays` |
+| Make a design smaller. | `opt`, with `analysis` |
+| Flatten the values, cut the ops into stages, and write them. | `netlist`, `schedule`, `verilog` |
+| Run a function: once, or on a batch. | `text_calls`, `batch_function`, with `codegen` |
+| Run procs. | `simulation` |
+| Prove two functions equal. | `proofs`, `proved_passes` |
 """

@@ -35,6 +35,7 @@ WRITE_WORD = OpDef("netlist.write_word", lambda op: op.operands[:1], ())
 
 # A choice among so few words reads better as `?:`, and shares nothing with other reads.
 _MAX_SELECTED_WORDS = 8
+_MAX_SIGNED_PRODUCT_BITS = 512  # Verilator refuses a wider one.
 
 
 def netlist(module: Module, assertions: bool = True) -> Module:
@@ -171,6 +172,15 @@ def _address(b: CircuitBuilder, index: Value, last: int) -> tuple[Value, Value]:
     return address, b.apply(bits.ULT, index, b.like(index, last + 1))
 
 
+def _multiply(flattener: _Flattener, op: Op, left: Value, right: Value) -> Value:
+    """Lint tools object to a factor that is wider than its product."""
+    b, size, signed = flattener.builder, width(op.result), op.kind is bits.SMUL
+    if signed and size > _MAX_SIGNED_PRODUCT_BITS:
+        return b.multiply(b.resize(left, size, signed), b.resize(right, size, signed), size)
+    left, right = (b.slice(factor, 0, min(width(factor), size)) for factor in (left, right))
+    return b.multiply(left, right, size, signed)
+
+
 def _invoke(flattener: _Flattener, op: Op, *arguments: Value) -> Value:
     """A foreign module is taken to be as slow as its model."""
     model = flattener.module.functions[callee_name(op)].body
@@ -197,6 +207,7 @@ _FLATTENINGS: dict[OpDef, Callable[..., Value]] = {
     bits.TUPLE_INDEX: _tuple_index,
     bits.ARRAY_INDEX: _array_index,
     bits.ARRAY_UPDATE: _array_update,
+    **dict.fromkeys((bits.UMUL, bits.SMUL), _multiply),
     bits.INVOKE: _invoke,
     bits.ASSERT: _assert,
     bits.RECEIVE: _receive,

@@ -73,6 +73,10 @@ def _descendants(body: Region, roots: Iterable[Value]) -> set[Value]:
     return found
 
 
+def _refusal(op: Op, cause: str) -> PlaitError:
+    return PlaitError(f"{op.kind} cannot be part of a stream: it {cause}", op.location)
+
+
 class Streamer(Unroller):
     """An unroller for which a scan has one trip. After `step`, `state` has the scans' carries."""
 
@@ -172,20 +176,16 @@ class Streamer(Unroller):
 
     def _refuse_whole(self, op: Op, values: Sequence[Value]) -> None:
         if not self._hidden.isdisjoint(values):
-            cause = "uses the number of a row, or an earlier row; carry what it needs instead"
-        elif not self.streams.isdisjoint(values):
-            cause = "is not known to work row by row; move it into the scan's body"
-        else:
-            return
-        raise PlaitError(f"{op.kind} cannot be part of a stream: it {cause}", op.location)
+            raise _refusal(op, "uses the number of a row, or an earlier row; carry that instead")
+        if not self.streams.isdisjoint(values):
+            raise _refusal(op, "is not known to work row by row; move it into the scan's body")
 
     def _row(self, op: Op, value: Value, wires: Wires) -> Wires:
         """The current row of a stream, or of a tensor whose rows are all the same."""
         if value in self._hidden:
             self._refuse_whole(op, [value])
         if value not in self.streams and not np.all(wires == wires[:1]):
-            message = f"{op.kind} cannot be part of a stream: it reads an array of fixed length"
-            raise PlaitError(message, op.location)
+            raise _refusal(op, "reads an array that is not made row by row from the parameters")
         return wires[:1]
 
     def _read(self, op: Op, operands: Sequence[Wires]) -> Sequence[Wires]:

@@ -160,7 +160,8 @@ def _array_concat(lowerer: _Lowerer, op: Op, *arrays: Lowered) -> Lowered:
 
 
 def _map(lowerer: _Lowerer, op: Op, array: Lowered) -> Lowered:
-    return aggregate(op.result.type, [lowerer.call(op, x) for x in lowerer.members(array)])
+    call = Op(bits.INVOKE, (), members(op.result.type)[:1], op.attributes, (), op.location)
+    return aggregate(op.result.type, [_invoke(lowerer, call, x) for x in lowerer.members(array)])
 
 
 def _counted_for(lowerer: _Lowerer, op: Op, state: Lowered, *fixed: Lowered) -> Lowered:

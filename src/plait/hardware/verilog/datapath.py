@@ -7,6 +7,7 @@ Verilog array, so that a simulator need only look at the word that changed.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from plait.hardware.sources import source_line
 from plait.hardware.verilog.expressions import EXPRESSIONS
 from plait.hardware.verilog.foreign import instantiate
 from plait.hardware.verilog.syntax import (
+    FALSE,
     all_of,
     bits_of,
     displayed,
@@ -122,13 +124,15 @@ class Datapath:
 
     def load_state(self, updates: Sequence[tuple[Value, Value, int]], enable: str) -> None:
         """Clock each state element, given with its next value and its initial one."""
-        loads = []
+        loads: dict[str, list[Load]] = defaultdict(list)  # By the condition that clears them.
         for element, following, initial in updates:
             if (name := self._current[element]) in self._arrays:
                 self._load_array(name, following, initial, enable)
             else:
-                loads.append(Load(name, self.signal(following), number(initial, width(element))))
-        self.text.load(loads, enable)
+                clear, value = self._split_clear(following, initial)
+                loads[clear].append(Load(name, self.signal(value), number(initial, width(element))))
+        for clear, group in loads.items():
+            self.text.load(group, enable, all_of(enable, clear))
 
     def check(self, stage: int, active: str, is_clocked: bool = True) -> None:
         """In simulation, report each of the stage's assertions that fails while `active` is set."""
@@ -146,6 +150,20 @@ class Datapath:
                 message = displayed(f"{place}{': ' * bool(place)}assertion failed: {op['message']}")
                 self.text.add(f"always @(posedge {edge}) if ({fails})")
                 self.text.add(f'  $display("ERROR at %0t in %m: ", $time, {message});')
+
+    def _split_clear(self, following: Value, initial: int) -> tuple[str, Value]:
+        """When a state element returns to its initial value, and what it becomes otherwise.
+
+        The register's reset can do the first, which saves a gate for each bit.
+        """
+        select = following.made_by(bits.SEL)
+        if select and width(following) > 1 and width(select.operands[0]) == 1:
+            test, *arms = select.operands
+            for chosen in (0, 1):
+                other = arms[1 - chosen]
+                if constant(arms[chosen]) == initial and {test, other} <= self._current.keys():
+                    return (self.signal(test) if chosen else negated(self.signal(test))), other
+        return FALSE, following
 
     def _settled(self, condition: str) -> str:
         """A register that follows a condition once the wires have settled, and so has no glitch."""

@@ -73,6 +73,7 @@ def write_proc(text: ModuleText, module: Module, proc: ScheduledProc, ends: Ends
         handshakes = _Handshakes(datapath, proc.ordering, ends, valid, done[stage])
         finished, has_room = handshakes.write(ops, is_last), TRUE
         if not is_last:
+            finished = text.condition(f"p{stage}_finished", finished)
             valid = text.declare("reg", f"p{stage + 1}_valid")
             has_room = text.condition(f"p{stage + 1}_free", any_of(negated(valid), done[stage + 1]))
             text.load([Load(valid, finished)], has_room)
@@ -111,7 +112,7 @@ class _Handshakes:
         for key, users in self.ordering.ends.items():
             if users[0] in self.drives:
                 self._drive(self.ends[key], users)
-        return self.text.condition("finished", all_of(self.valid, *self.settled.values()))
+        return all_of(self.valid, *self.settled.values())
 
     def _needs_flag(self, op: Op, transfers: Sequence[Op], is_last: bool) -> bool:
         """Whether a transfer can happen before the cycle in which the stage is done."""

@@ -67,7 +67,11 @@ def _logic(symbol: str, terms: Sequence[str], neutral: str, decisive: str) -> st
     if decisive in terms:
         return decisive
     kept = [term for term in dict.fromkeys(terms) if term != neutral] or [neutral]
-    return kept[0] if len(kept) == 1 else symbol.join(map(_enclosed, kept))
+    if len(kept) == 1:
+        return kept[0]
+    return symbol.join(
+        _enclosed(term) if " " in term.replace(symbol, "") else term for term in kept
+    )
 
 
 def _enclosed(expression: str) -> str:
