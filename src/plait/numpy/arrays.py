@@ -251,7 +251,7 @@ class View:
         if trace is None and type(whole.value) is np.ndarray and route.suits_numpy:
             node = read_at_once(whole, route)
         elif trace is not None or not route.is_small:
-            node = record(route.reading_step, (whole,))
+            node = record(route.reading_step(), (whole,))
         else:
             node = read_lazily(whole, route)
         if route.is_excerpt and trace is None and node.operands:

@@ -76,6 +76,7 @@ from plait.numpy.subscripts import (
     known,
     read_subscript,
     result_shape,
+    sliced,
     with_integer_arrays,
 )
 from plait.numpy.ufuncs import Binary, delivered, store
@@ -92,7 +93,8 @@ from plait.numpy.windows import Diagonal
 from plait.records import record
 
 _WHOLE = frozenset([int])
-_BASIC = _WHOLE | {slice, NoneType, EllipsisType}
+_SLICES = frozenset([slice])
+_BASIC = _WHOLE | _SLICES | {NoneType, EllipsisType}
 
 
 def get_item(x: Array, key: Any) -> Array:
@@ -113,6 +115,9 @@ def get_item(x: Array, key: Any) -> Array:
 
 
 def _part(x: Array, key: Any) -> Array:
+    items = key if type(key) is tuple else (key,)
+    if _SLICES.issuperset(map(type, items)) and len(items) <= x.ndim:
+        return sliced(x, items)
     return read_subscript(x, key).part
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from functools import cached_property, lru_cache
+from itertools import accumulate
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -12,17 +14,20 @@ from numpy.typing import NDArray
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.frontend.lazy.nodes import Node, Spec, Step, concrete
 from plait.frontend.lazy.programs import TINY
+from plait.frontend.lazy.recipes import step_from
 from plait.frontend.lazy.recording import record
 from plait.ir import Value
 from plait.numpy.arguments import Shape
 from plait.numpy.data_types import PYTHON_SCALARS
 from plait.numpy.memory import borrowed, copied
-from plait.numpy.steps import built_step
+from plait.numpy.steps import build_step, built_step
 from plait.numpy.windows import (
     Broadcast,
     Path,
     Slice,
+    Window,
     is_writable,
+    keeps_contiguous,
     length_of,
     look,
 )
@@ -49,17 +54,22 @@ class Route:
         self.spec = spec  # Of what lies at its end.
         self.is_writable = all(map(is_writable, path))
         self.is_excerpt = start.nbytes >= max(_LEAST_EXCERPTED, _EXCERPT_SHARE * spec.nbytes)
+        # The next two only choose how lazy arrays are read, so a symbolic trace goes without them.
+        is_plain = not (start.is_symbolic or spec.is_symbolic)
+        self.is_small = is_plain and self._takes_few_lines()
+        # Whether NumPy can read it for next to nothing, by copying a little or by borrowing.
+        self.suits_numpy = self.is_small or (is_plain and (spec.size <= TINY or self._is_dense()))
+        self._reading_step: Step | None = None
         self._writing_steps: dict[Spec, Step] = {}
 
     @cached_property
     def phantom(self) -> NDArray[Any]:
         """A NumPy array with the view's strides. It has no memory, and must never be read."""
         shape, dtype = self.start.shape, self.start.dtype
-        strides = np.cumprod((dtype.itemsize, *shape[:0:-1]))[::-1][: len(shape)]
+        strides = [*accumulate(shape[:0:-1], mul, initial=dtype.itemsize)][::-1][: len(shape)]
         return look(as_strided(_NOWHERE.view(dtype), shape, strides), self.path)
 
-    @cached_property
-    def is_small(self) -> bool:
+    def _takes_few_lines(self) -> bool:
         """Whether it takes a small share of the base's cache lines. A column may touch them all."""
         is_few = self.spec.size * _SMALL_SHARE <= self.start.size
         if not is_few or self.spec.size <= TINY:
@@ -68,14 +78,15 @@ class Route:
         each = min([_LINE_BYTES, *(abs(stride) for stride, extent in axes if extent > 1)])
         return self.spec.size * each * _SMALL_SHARE <= self.start.nbytes
 
-    @cached_property
-    def suits_numpy(self) -> bool:
-        """Whether NumPy can read it for next to nothing, by copying a little or by borrowing."""
-        return self.is_small or self.spec.size <= TINY or self.phantom.flags.c_contiguous
+    def _is_dense(self) -> bool:
+        """Whether it is in C order with no gaps. Most need no phantom, which is slow to make."""
+        known = keeps_contiguous(self.path[0], self.start.shape) if len(self.path) == 1 else None
+        return self.phantom.flags.c_contiguous if known is None else known
 
-    @cached_property
     def reading_step(self) -> Step:
-        return _reading_step(self.start, self.path)
+        if self._reading_step is None:
+            self._reading_step = step_from(_reading_step, self.start, *self.path)
+        return self._reading_step
 
     def writing_step(self, value: Spec) -> Step:
         if value not in self._writing_steps:
@@ -99,7 +110,7 @@ def read_lazily(whole: Node, route: Route) -> Node:
         starts = [Node(_START, np.asarray(span[0], _START.dtype), 0) for span in first.spans]
         sizes = tuple(map(length_of, first.spans))
         return record(_block_step(whole.spec, sizes, rest), (whole, *starts))
-    return record(route.reading_step, (whole,))
+    return record(route.reading_step(), (whole,))
 
 
 def _follow(builder: TensorBuilder, x: Value, *, path: Path) -> Value:
@@ -108,9 +119,8 @@ def _follow(builder: TensorBuilder, x: Value, *, path: Path) -> Value:
     return x
 
 
-@lru_cache(maxsize=2048)
-def _reading_step(whole: Spec, path: Path) -> Step:
-    return built_step(_follow, [whole], {"path": path})
+def _reading_step(whole: Spec, *path: Window) -> Step:
+    return build_step(_follow, (("path", path),), whole)
 
 
 @lru_cache(maxsize=512)

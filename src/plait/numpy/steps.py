@@ -17,9 +17,10 @@ def built_step(
     function: Callable[..., Value], specs: Sequence[Spec], options: dict[str, Any]
 ) -> Step:
     """The step that `function(builder, *values, **options)` builds for operands of these specs."""
-    return step_from(_built, function, tuple(options.items()), *specs)
+    return step_from(build_step, function, tuple(options.items()), *specs)
 
 
-def _built(function: Callable[..., Value], options: Options, *specs: Spec) -> Step:
+def build_step(function: Callable[..., Value], options: Options, *specs: Spec) -> Step:
+    """As `built_step`, but it always runs the function."""
     builder, types, named = TensorBuilder(), [spec.type for spec in specs], dict(options)
     return Step(builder.region(types, lambda *values: [function(builder, *values, **named)]))

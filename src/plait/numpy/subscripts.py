@@ -65,13 +65,22 @@ def read_subscript(x: Array, key: Any, check_numbers: bool = True) -> Subscript:
     return Subscript(part, tuple(arrays), tuple(axes), position, is_element, tuple(origins))
 
 
+def sliced(x: Array, entries: tuple[slice, ...]) -> Array:
+    """`read_subscript(x, entries).part` in a third of the time, given at most a slice an axis."""
+    extents = x.shape
+    spans = *map(_span_along, entries, extents), *map(_whole, extents[len(entries) :])
+    return _view(x, spans)
+
+
 def _whole(extent: int) -> Span:
     return 0, extent, 1
 
 
-def _view(x: Array, spans: tuple[Span, ...], shape: Shape) -> Array:
+def _view(x: Array, spans: tuple[Span, ...], shape: Shape | None = None) -> Array:
+    """The view of these spans, which is then reshaped if a shape is given."""
     lengths = tuple(map(length_of, spans))
-    if spans == tuple(map(_whole, x.shape)):
+    shape = lengths if shape is None else shape
+    if lengths == x.shape and spans == tuple(map(_whole, lengths)):
         return view(x, Reshape(shape), shape)
     part = view(x, Slice(spans), lengths)
     return part if shape == lengths else view(part, Reshape(shape), shape)

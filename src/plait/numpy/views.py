@@ -43,7 +43,7 @@ from plait.numpy.windows import (
 _ROUTES_KEPT = 4096
 
 
-_route = lru_cache(maxsize=256)(Route)
+_route = lru_cache(maxsize=2048)(Route)
 
 
 def view(x: Array, window: Window, shape: Shape) -> Array:
@@ -51,12 +51,13 @@ def view(x: Array, window: Window, shape: Shape) -> Array:
     if x.loan and x.loan.terms is Terms.BORROWED and x.storage.is_on_host:
         return borrowing(window.of(x.storage.value))  # NumPy knows its strides.
     base, path = base_and_path(x)
-    dtype = real_dtype(x.dtype) if isinstance(window, Component) else x.dtype
-    dtype = window.dtype if isinstance(window, Bits) else dtype
-    route = _route(
-        spec_of_type(base.spec.type), extended(path, window), spec_of(shape, dtype, False)
+    dtype, start = x.spec.dtype, base.spec
+    if type(window) is Component or type(window) is Bits:
+        dtype = window.dtype if type(window) is Bits else real_dtype(dtype)
+    start = spec_of(start.shape, start.dtype, False)  # Wherever the base is, the route is the same.
+    return Array(
+        None, View(base, _route(start, extended(path, window), spec_of(shape, dtype, False)))
     )
-    return Array(None, View(base, route))
 
 
 Maker = Callable[[Array, Any], Array]

@@ -220,9 +220,24 @@ def is_writable(window: Window) -> bool:
     return window.is_writable if isinstance(window, Diagonal) else not isinstance(window, Broadcast)
 
 
+def keeps_contiguous(window: Window, shape: Shape) -> bool | None:
+    """Whether this window of a contiguous array with elements is so too. None means "ask NumPy"."""
+    if type(window) is Slice:
+        spans, axis = window.spans, len(shape) - 1
+        while axis > 0 and spans[axis] == (0, shape[axis], 1):
+            axis -= 1
+        return spans[axis][2] == 1 and all(length_of(span) == 1 for span in spans[:axis])
+    if type(window) is Transpose:
+        order = [axis for axis in window.axes if shape[axis] > 1]
+        return order == sorted(order)
+    return True if type(window) is Reshape else None
+
+
 def extended(path: Path, window: Window) -> Path:
     """The path and then the window. Two of a kind become one, so `x = x[1:]` stays short."""
-    match path[-1] if path else None, window:
+    if not path:
+        return (window,)
+    match path[-1], window:
         case Slice(outer), Slice(inner):
             window = Slice(tuple(map(_span_of_span, outer, inner)))
         case Transpose(outer_axes), Transpose(inner_axes):

@@ -20,20 +20,28 @@ from plait.ir import Op, OpDef, TensorType, Trait
 from plait.ir.symbolic import Symbolic, SymbolicDense, plain
 
 _LEAST_BITS = 32  # Of an integer type that can number the elements of a few small tensors.
+_DIVISIONS = (hlo.DIVIDE, hlo.REMAINDER)
+
+
+def _quotient(x: int, y: int) -> int:
+    """`x / y`, rounded towards zero."""
+    return abs(x) // abs(y) * (1 if (x < 0) == (y < 0) else -1)
+
+
 _ARITHMETIC: dict[OpDef, Callable[..., Any]] = {
     hlo.ABS: abs,
     hlo.ADD: operator.add,
     hlo.CONVERT: lambda x: x,
+    hlo.DIVIDE: _quotient,
     hlo.MAXIMUM: max,
     hlo.MINIMUM: min,
     hlo.MULTIPLY: operator.mul,
     hlo.NEGATE: operator.neg,
+    hlo.REMAINDER: lambda x, y: x - _quotient(x, y) * y,
     hlo.SELECT: lambda condition, x, y: x if condition else y,
     hlo.SIGN: lambda x: (x > 0) - (x < 0),
     hlo.SUBTRACT: operator.sub,
 }
-# Python's agree with StableHLO's where neither operand is negative.
-_DIVISIONS = {hlo.DIVIDE: operator.floordiv, hlo.REMAINDER: operator.mod}
 
 
 def shape_value(op: Op, operands: Sequence[NDArray[Any]]) -> NDArray[Any]:
@@ -59,9 +67,7 @@ def _symbolic_elements(op: Op, operands: Sequence[NDArray[Any]]) -> list[Any] | 
     if op.kind is hlo.COMPARE:
         return list(map(getattr(operator, op["comparison_direction"].lower()), *rows))
     function = _ARITHMETIC.get(op.kind)
-    if op.kind in _DIVISIONS and all(x >= 0 and y > 0 for x, y in zip(*rows, strict=True)):
-        function = _DIVISIONS[op.kind]
-    if function is None or not is_wide:
+    if function is None or not is_wide or (op.kind in _DIVISIONS and not all(rows[1])):
         return None
     elements, limits = list(map(function, *rows)), np.iinfo(element.dtype)
     return elements if all(limits.min <= x <= limits.max for x in elements) else None

@@ -163,16 +163,19 @@ class Step(Origin):
         self.rearranges = moves and all(x.tensor.element.is_inexact for x in body.results)
         self.watched |= self.regroups
 
-    def resized(
-        self, form: Form, numbers: Sequence[int], specs: tuple[Spec, ...], given: int
-    ) -> Step:
-        """The step of this form for other numbers, whose largest operand has `given` bytes."""
+    def resized(self, numbers: Sequence[int], shapes: Sequence[Any], given: int) -> Step:
+        """This step for other numbers, which give its results' shapes and its largest operand."""
+        specs: tuple[Spec, ...] = (spec_of(shapes[0], self.specs[0].dtype, self.specs[0].weak),)
+        if len(shapes) > 1:
+            specs = tuple(
+                [spec_of(s, x.dtype, x.weak) for s, x in zip(shapes, self.specs, strict=True)]
+            )
         step = object.__new__(Step)
         step.arity, step.weight, step.dtypes = self.arity, self.weight, self.dtypes
         step.multiplies, step.rearranges = self.multiplies, self.rearranges
         step.regroups, step.may_contract = self.regroups, self.may_contract
         step.watched = self.regroups or len(specs) != 1
-        step.form, step.numbers, step.specs, step._body = form, numbers, specs, None
+        step.form, step.numbers, step.specs, step._body = self.form, numbers, specs, None
         step.summarised = _summarised_bytes(given, specs)
         return step
 

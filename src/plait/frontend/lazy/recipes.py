@@ -8,12 +8,12 @@ results' shapes, and the IR is built only if a program has to be compiled from i
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from plait.driver.shortcuts import Outcome, Shortcut
-from plait.frontend.lazy.nodes import Form, Spec, Step, spec_of
+from plait.frontend.lazy.nodes import Form, Spec, Step
 from plait.frontend.lazy.traces import current
 from plait.ir.symbolic import SymbolicInt
 from plait.recent import Recent
@@ -22,18 +22,11 @@ from plait.recent import Recent
 _LEAST_NUMBER = 16
 _RECIPES_KEPT = 2048
 _HOLE = object()  # Where a number was taken out.
-_PLAIN = frozenset([int])
+_RECORD = object()  # It starts a tuple that has a `Sized` record's class and fields.
 
 
 class Sized:
     """The base of the records whose fields may hold a recipe's numbers."""
-
-
-class _Fields(NamedTuple):
-    """A `Sized` record, without its numbers."""
-
-    kind: type
-    fields: Hashable
 
 
 class Recipe(Form):
@@ -53,9 +46,11 @@ class Recipe(Form):
         return step
 
     def outcome(self, numbers: Sequence[int]) -> Outcome[Step]:
+        """The step, and what `Step.resized` needs to know of it."""
         step = self.made(iter(numbers))
         step.form, step.numbers = self, numbers
-        return step, tuple([spec.shape for spec in step.specs])
+        shapes = tuple([spec.shape for spec in step.specs])
+        return step, (shapes, (0, *[x.tensor.nbytes for x in step.body.arguments]))
 
 
 _recipes = Recent[Hashable, Recipe](_RECIPES_KEPT)
@@ -64,49 +59,45 @@ _recipes = Recent[Hashable, Recipe](_RECIPES_KEPT)
 def step_from(function: Callable[..., Step], *arguments: Any) -> Step:
     """`function(*arguments)`, which must be a new step and depend on nothing else."""
     numbers: list[int] = []
-    call = _emptied((function, *arguments), numbers)
-    if not _PLAIN.issuperset(map(type, numbers)):  # A formula is being derived further out.
-        return function(*arguments)
-    recipe = _recipes.get(call) or _recipes.put(call, Recipe(call))
-    if current.trace is not None:  # That will need the IR.
-        return recipe.outcome(numbers)[0]
-    like, shapes = recipe.shortcut.find(numbers) or recipe.shortcut.learn(numbers, recipe.outcome)
-    if like.numbers is numbers:
-        return like
-    specs = map(_resized, like.specs, shapes)
-    given = max([x.nbytes for x in arguments if type(x) is Spec], default=0)
-    return like.resized(recipe, numbers, tuple(specs), given)
+    call = function, *_emptied(arguments, numbers)
+    recipe, is_lazy = _recipes.get(call), current.trace is None  # A trace will need the IR.
+    if not (found := recipe and is_lazy and recipe.shortcut.find(numbers)):
+        if any(type(number) is not int for number in numbers):  # A formula is being derived.
+            return function(*arguments)
+        recipe = recipe or _recipes.put(call, Recipe(call))
+        learn = recipe.shortcut.learn
+        found = learn(numbers, recipe.outcome) if is_lazy else recipe.outcome(numbers)
+    like, (shapes, operand_bytes) = found
+    return like if like.numbers is numbers else like.resized(numbers, shapes, max(operand_bytes))
 
 
-def _resized(spec: Spec, shape: tuple[int, ...]) -> Spec:
-    return spec_of(shape, spec.dtype, spec.weak)
-
-
-def _emptied(items: tuple[Any, ...], numbers: list[int]) -> Hashable:
-    """Nested tuples without their numbers, which are added to the list."""
+def _emptied(items: Any, numbers: list[int]) -> list[Any]:
+    """The items without their numbers, which are added to the list."""
     emptied = []
     for item in items:
         kind = type(item)
-        if kind is Spec or kind is Step:
+        if kind is int:
+            if not -_LEAST_NUMBER < item < _LEAST_NUMBER:
+                numbers.append(item)
+                item = _HOLE
+        elif kind is Spec or kind is Step:
             numbers += item.numbers
             item = item.form or item
         elif kind is tuple:
-            item = _emptied(item, numbers)
-        elif (kind is int and abs(item) >= _LEAST_NUMBER) or kind is SymbolicInt:
+            item = tuple(_emptied(item, numbers))
+        elif kind is SymbolicInt:
             numbers.append(item)
-            item = _HOLE
         elif isinstance(item, Sized):
-            item = _Fields(kind, _emptied(tuple(vars(item).values()), numbers))
+            item = _RECORD, kind, *_emptied(vars(item).values(), numbers)
         emptied.append(item)
-    return tuple(emptied)
+    return emptied
 
 
 def _filled(item: Any, numbers: Iterator[int]) -> Any:
     """The inverse of `_emptied`."""
     if type(item) is tuple:
-        return tuple([_filled(each, numbers) for each in item])
-    if type(item) is _Fields:
-        return item.kind(*_filled(item.fields, numbers))
+        members = [_filled(each, numbers) for each in item]
+        return members[1](*members[2:]) if members and members[0] is _RECORD else tuple(members)
     if isinstance(item, Form):
         return item.made(numbers)
     return next(numbers) if item is _HOLE else item

@@ -95,6 +95,9 @@ class Prepared:
         if snapshot is not None and not self._live:
             self.holds = snapshot.quickest_test()
 
+    def is_current(self) -> bool:
+        return self.holds is None or self.holds()
+
     def _holds(self) -> bool:
         """An array that may change must still be on the same devices."""
         if not self.recording.holds():

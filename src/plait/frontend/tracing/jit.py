@@ -106,6 +106,7 @@ class Jitted:
         self._shortcuts = Recent[Hashable, Shortcut[Prepared]](_SIGNATURES_KEPT)
         self._compiled = Recent[Hashable, Compiled](_SIGNATURES_KEPT)
         self._quick = Recent[Hashable, Compiled](_SIGNATURES_KEPT)  # By keys that cost less.
+        self._quick_shortcuts = Recent[Hashable, Shortcut[Prepared]](_SIGNATURES_KEPT)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if current.trace is not None or self._parameters.has_static or is_trapping():
@@ -118,7 +119,7 @@ class Jitted:
             key = [structure, orders, bool(keywords)]
             if (values := _ready_values(leaves, key)) is None:
                 return self._call(arguments, keywords)
-        compiled = self._quick.get(tuple(key))
+        compiled = self._quick.get(tuple(key)) or self._resized(key, values)
         if compiled is not None and (compiled.holds is None or compiled.holds()):
             try:
                 if compiled.is_pure:
@@ -132,6 +133,14 @@ class Jitted:
                 )
         del values
         return self._call(arguments, keywords, tuple(key))
+
+    def _resized(self, key: list[Any], values: list[Any]) -> Compiled | None:
+        """The program for ready arguments that only have new lengths, if a formula gives it."""
+        if shortcut := self._quick_shortcuts.get(_without_lengths(key, len(values))):
+            extents = [extent for value in values for extent in value.shape]
+            if (found := shortcut.find(extents)) and found[0].is_current():
+                return self._quick.put(tuple(key), Compiled(found[0], *found[1]))
+        return None
 
     def _call(
         self, arguments: tuple[Any, ...], keywords: dict[str, Any], quick_key: Hashable = None
@@ -198,12 +207,14 @@ class Jitted:
         key = call.key([(x.type, x.weak) for x in specs] if self._chooser else specs), ended
         compiled = self._compiled.get(key)
         if compiled is None or (compiled.holds is not None and not compiled.holds()):
-            compiled = self._compiled.put(key, self._compile(call, specs, ended))
+            compiled = self._compiled.put(key, self._compile(call, specs, ended, quick_key))
         if quick_key is not None and compiled.recording.edits is None:
             self._quick.put(quick_key, compiled)
         return compiled
 
-    def _compile(self, call: Invocation, specs: Sequence[Spec], ended: frozenset[int]) -> Compiled:
+    def _compile(
+        self, call: Invocation, specs: Sequence[Spec], ended: frozenset[int], quick_key: Any
+    ) -> Compiled:
         """The program for a new signature. If only lengths are new, nothing need be traced."""
         forms, numbers = split_key(specs)
         name = call.key(forms), ended, backend_for(specs)
@@ -211,7 +222,7 @@ class Jitted:
         numbers = list(map(index, numbers))  # An array may have leaked from a symbolic trace.
         if found := shortcut.find(numbers):
             prepared, computed = found
-            if prepared.holds is None or prepared.holds():
+            if prepared.is_current():
                 return Compiled(prepared, *computed)
             shortcut.forget()
 
@@ -221,6 +232,9 @@ class Jitted:
         prepared, computed = shortcut.learn(numbers, prepare)
         if prepared.recording.snapshot is None or prepared.family.is_distributed:
             self._shortcuts.pop(name, None)  # So it is next traced on plain numbers, and only once.
+            shortcut.forget()
+        elif quick_key is not None and prepared.recording.edits is None:
+            self._quick_shortcuts.put(_without_lengths(quick_key, len(specs)), shortcut)
         return Compiled(prepared, *computed)
 
     def _prepare(
@@ -304,6 +318,17 @@ def _ends_if_donated(leaf: Any) -> bool:
 def _as_traced(x: Array, is_weak: bool) -> Any:
     """What was computed from Python's numbers alone is one again."""
     return x.item() if is_weak and current.trace is None else x
+
+
+def _without_lengths(key: Sequence[Any], count: int) -> Hashable:
+    """A key to which `_ready_values` has added so many leaves, with only ranks for their shapes."""
+    forms = list(key)
+    for n in range(len(key) - count, len(key)):
+        if type(entry := key[n]) is Spec:
+            forms[n] = entry.form
+        elif type(entry[0]) is tuple:
+            forms[n] = len(entry[0]), entry[1]
+    return tuple(forms)
 
 
 def _ready_values(leaves: Iterable[Any], key: list[Any]) -> list[Any] | None:
