@@ -13,7 +13,7 @@ from plait.backend.archive import Archive, write_archive
 from plait.errors import PlaitError
 from plait.system import replacing
 
-MOST_BYTES = 256 << 20
+MOST_BYTES = 256 << 20  # Of the folder: room for tens of thousands of kernels.
 _SUFFIX = ".plait-code"
 _BYTES_BETWEEN_TRIMS = MOST_BYTES // 32
 

@@ -43,7 +43,7 @@ from plait.index import Index, Var, linearise
 from plait.ir import ElementType, Op, TensorType, Value
 from plait.ir.types import BOOL, I32, I64
 
-# Up to these, one thread is through its updates sooner than the launches that would share them.
+# Up to so many updates, one thread is done sooner than the launches that would share them.
 _MOST_SERIAL_OVERWRITES = 16
 _MOST_SERIAL_UPDATES = 256
 _CHUNK = 32  # Updates: few enough for one thread.

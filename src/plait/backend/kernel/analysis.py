@@ -9,8 +9,9 @@ from plait.backend.kernel.nodes import Load, Node, Reduce, Store, Within, walk
 from plait.index import Atom, Div, Index, Mod, Var
 from plait.index.extents import bound, constant_term, is_fixed, least
 
-_SHORTEST_SEGMENT = 6
-_SHORTEST_CUT_LOOP = 128  # In a shorter loop, masks test conditions more cheaply than segments do.
+_SHORTEST_SEGMENT = 6  # In trips. Shorter ones cost more to find than the gathers that they spare.
+# In trips. In a shorter loop, masks test conditions more cheaply than segments do.
+_SHORTEST_CUT_LOOP = 128
 _LONG_STRIDE = 64  # In elements: more than any record that is read with shuffles.
 
 # What stays the same along a segment of a loop's trips: a quotient or a condition.

@@ -21,6 +21,7 @@ _CHOOSING = (hlo.COMPARE, hlo.SELECT, hlo.AND, hlo.OR, hlo.NOT, hlo.MAXIMUM, hlo
 
 
 def is_pointwise(op: Op) -> bool:
+    """Whether each element of the result needs only the same element of each operand."""
     if op.kind is hlo.BITCAST_CONVERT:
         return op.operands[0].shape == op.result.shape
     return Trait.ELEMENTWISE in op.kind.traits
@@ -34,7 +35,7 @@ def applied(op: Op, operands: tuple[Node, ...]) -> Node:
 
 
 def combiner_of(region: Region) -> Combiner | None:
-    """None if the region does more than scalar arithmetic on its arguments and constants."""
+    """The region as a combiner; None if it does more than arithmetic on arguments and constants."""
     nodes: dict[Value, Node] = {
         argument: Parameter(argument.tensor.element, number)
         for number, argument in enumerate(region.arguments)

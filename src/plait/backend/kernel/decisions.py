@@ -1,4 +1,4 @@
-"""Whether a value is computed where it is used, or stored. Each refusal to fuse gives a reason."""
+"""Decides whether a value is computed where it is used, or stored, and says why it is stored."""
 
 from __future__ import annotations
 
@@ -127,6 +127,7 @@ def _is_one_epilogue(asked: Sequence[tuple[FusionGroup, Element]]) -> bool:
 def _reason_to_reduce_apart(
     op: Op, asked: Sequence[tuple[FusionGroup, Element]], cone: Cone, costs: CostModel
 ) -> str:
+    """Why a reduction needs a kernel of its own; empty if it does not."""
     size = most_elements(op.results[0])
     is_long = max(cone.whole / costs.arithmetic, bound(summed_count(op))) * size > _MOST_SERIAL_WORK
     for group, element in asked:

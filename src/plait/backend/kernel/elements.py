@@ -40,6 +40,7 @@ _LEAST_MATRIX_WORK = 2048  # Multiplications, below which a product is an ordina
 
 
 def element_of(value: Value, indices: Iterable[Index]) -> Node:
+    """The node that stands for `value[indices]`, until fusion defines it or loads it."""
     if 0 in value.shape:
         return constant(0, value.tensor.element)
     placed = [Index() if n == 1 else i for i, n in zip(indices, value.shape, strict=True)]
@@ -246,7 +247,7 @@ def _reduce(op: Op, at: Indices) -> Reduce:
 
 
 def _reduce_window(op: Op, at: Indices) -> Reduce:
-    """Needs the padding and the base's dilation already applied."""
+    """The fold of one window. It needs the padding and the base's dilation already applied."""
     loops, steps = _inner_loops(op["window_dimensions"], at)
     window = zip(at, op["window_strides"], steps, op["window_dilations"], strict=True)
     return fold(op, loops, [i * stride + step * dilation for i, stride, step, dilation in window])
@@ -267,7 +268,10 @@ def _dot(op: Op, at: Indices) -> Reduce:
 
 
 def _convolution(op: Op, at: Indices) -> Reduce:
-    """Needs the padding, the input's dilation and the window's reversal already applied."""
+    """The sum for one pixel and feature.
+
+    It needs the padding, the input's dilation and the window's reversal already applied.
+    """
     image, kernel = op.operands
     window = op["kernel_spatial_dimensions"]
     channels = kernel.shape[op["kernel_input_feature_dimension"]]

@@ -40,7 +40,7 @@ from plait.ir import ElementType, Op, OpDef, Region, Value
 # Whether the target generates code for an elementwise op on operands of these types.
 CanLower = Callable[[OpDef, Sequence[ElementType]], bool]
 
-_SIBLINGS_TRIED = 8
+_SIBLINGS_TRIED = 8  # The latest kernels that a value may join. A bound keeps fusion linear.
 _BUFFER_INSTRUCTIONS = 8  # What each buffer adds to a kernel's size, so that it has few streams.
 _NEEDED = "it is a result, or a step outside kernels reads it"
 _READS_OF_PARTS = (hlo.SLICE, hlo.DYNAMIC_SLICE, hlo.GATHER)
@@ -141,6 +141,7 @@ class _Fuser:
         )
 
     def _place(self, op: Op, requests: Requests, is_needed: bool) -> None:
+        """Add the steps that make the op, or define it in the kernels that asked for it."""
         if op.kind in (hlo.WHILE, hlo.IF, hlo.CASE):
             self._add(Control(op, tuple(self._plans_inside(op)), op.operands, op.results))
         elif op.kind is LENGTH:
@@ -201,7 +202,10 @@ class _Fuser:
         return reason_to_store(op, requests, self.cones[op.results[0]], self.costs)
 
     def _overwrite_hazard(self, op: Op, requests: Requests) -> str:
-        """Reading a part of a buffer late would force a copy of the whole before its update."""
+        """Why the op must be stored before an update in place; empty if it need not be.
+
+        Reading a part of a buffer late would force a copy of the whole before its update.
+        """
         if op.kind in _READS_OF_PARTS:
             last_use = min([group.position for group in requests], default=len(self.steps))
             if last_use < self._deadline(op):
@@ -226,7 +230,10 @@ class _Fuser:
             self.steps.append(step)
 
     def _alias(self, value: Value, source: Value, requests: Requests) -> None:
-        """An alias does no work, so its source is needed no sooner than it is."""
+        """Give a value its source's memory.
+
+        An alias does no work, so its source is needed no sooner than it is.
+        """
         users = [self.needed.get(x, -1) for x in (value, source)] + [g.position for g in requests]
         self.needed[source], self.aliases[value] = max(users), source
 
@@ -247,7 +254,7 @@ class _Fuser:
         return group
 
     def _add_kernel(self, kernel: Kernel, op: Op, reason: str) -> None:
-        """A kernel that writes into the op's results, which exist already."""
+        """Add a kernel that writes into the op's results, which exist already."""
         if any(variable.extent == 0 for variable in kernel.loops):
             return
         group = self._new_group(kernel)

@@ -33,6 +33,8 @@ class Demand:
 
 
 class FusionGroup:
+    """The ops that will become one kernel, as the elements that it stores and asks for."""
+
     def __init__(self, loops: Loops, position: int, ordered: frozenset[Var] = frozenset()) -> None:
         self.loops, self.ordered = loops, ordered
         self.position = position  # Counted from the end: a larger one runs earlier.
@@ -101,7 +103,7 @@ class FusionGroup:
         return covers(address, loops, element.value.tensor.size)
 
     def launch(self) -> Launch:
-        """Replace each element with its definition, or with a load where it has none."""
+        """The finished kernel: each element becomes its definition, or a load if it has none."""
 
         def parts(node: Node) -> Sequence[Node]:
             return [self.definitions[node]] if node in self.definitions else node.children

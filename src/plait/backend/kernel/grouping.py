@@ -23,10 +23,11 @@ from plait.index.extents import UndecidedError, settled
 from plait.ir import Module, Op, Value
 from plait.opt.rewrite import Rules, rewrite
 
-_MOST_IN_SEQUENCE = 16  # So few terms are best written out, with a sum in each lane.
+_MOST_IN_SEQUENCE = 16  # Terms. So few are best written out, with a sum in each lane.
+# Elements: the floats of an AVX2 register. It is no target's own, since it decides bits.
 _FULL_VECTOR = 8
 _NEAR_WINDOWS = 4  # The longest stride at which windows are read by shuffles, and not lane by lane.
-_LONG_ROW = 256  # Adding up the lanes after each such row costs next to nothing.
+_LONG_ROW = 256  # Terms. Adding up the lanes after each such row costs next to nothing.
 
 
 def group_sums(module: Module) -> Module:
@@ -86,7 +87,10 @@ def _group_windows(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
 
 
 def _group_sum(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
-    """The lanes lie along the last axis that is summed, unless columns after it can fill them."""
+    """The sum with its grouping, or as two sums; None if it needs none.
+
+    The lanes lie along the last axis that is summed, unless columns after it can fill them.
+    """
     if "grouping" in op.attributes or not is_regrouped(op):
         return None
     if settled(summed_count(op)) <= _MOST_IN_SEQUENCE:

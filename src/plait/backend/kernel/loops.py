@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -26,7 +27,7 @@ from plait.index import Div, Index, Mod, Var, ceil_div, delinearise, linearise
 from plait.index.extents import bound, divide, is_fixed, is_multiple, least, sort_key
 from plait.ir.types import I64
 
-_MOST_SPLITS = 8
+_MOST_SPLITS = 8  # In one kernel. Each rewrites all of it, and stacked reshapes could ask for many.
 
 
 class TileCounter(Var):
@@ -55,6 +56,7 @@ def most_trips(loops: Iterable[Var]) -> int:
     return math.prod(variable.bound for variable in loops)
 
 
+@functools.lru_cache(256)  # Layouts ask before scheduling does, and layers repeat their kernels.
 def simplify_loops(kernel: Kernel) -> Kernel:
     """Split loops where that removes divisions, then merge those that always run together.
 
@@ -145,7 +147,7 @@ def merge_last_loops(root: Node, loops: Loops, taken: Iterable[Var]) -> tuple[No
 
 
 def reshaped_nests(kernel: Kernel) -> Iterator[Kernel]:
-    """Where a reshape reads the loops' position as two other digits, loop over those instead."""
+    """The kernel over other loops: the two digits as which some reshape reads its position."""
     shape, total = [variable.extent for variable in kernel.loops], trips(kernel.loops)
     position = linearise([Index.of(variable) for variable in kernel.loops], shape)
     atoms = [atom for index in all_indices(kernel.nodes()) for atom, _ in index.terms]
@@ -181,7 +183,7 @@ def _renamed(kernel: Kernel, values: Mapping[Var, Index], loops: Mapping[Var, Lo
 
 
 def with_nodes_replaced(kernel: Kernel, replace: Callable[[Node], Node]) -> Kernel:
-    """`replace` sees each node once its children are replaced."""
+    """The kernel with `replace(node)` for each node, whose children are replaced first."""
     rewriting = Rewriting()
     for node in walk(kernel.stores):
         rewriting.done[node] = replace(rewriting.rebuild(node))
@@ -194,6 +196,7 @@ def as_stores(nodes: Iterable[Node]) -> tuple[Store, ...]:
 
 
 def unroll_last_loop(kernel: Kernel) -> Kernel:
+    """The kernel with a copy of its stores for each trip of its last loop."""
     *loops, last = kernel.loops
     stores = _copies(kernel, last, map(Index, range(last.extent)))
     return Kernel(tuple(loops), stores, kernel.ordered)

@@ -7,6 +7,7 @@ knows the variables that it depends on, which tells how far out of the loops it 
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -32,6 +33,8 @@ BufferId = int | RingBuffer  # An `int` is a position among the buffers that the
 
 
 class Node(metaclass=Interned):
+    """One scalar, as a function of the loop variables in `variables`."""
+
     element: ElementType
     operands: tuple[Node, ...]
     indices: Indices
@@ -103,6 +106,7 @@ class Within(Node):
 
 
 def within(index: Index, limit: int) -> Node:
+    """The condition `0 <= index < limit`, or a constant if the bounds decide it."""
     if bound(index.high) < 0 or least(index.low - limit) >= 0 or bound(limit) <= 0:
         return FALSE
     if least(index.low) >= 0 and least(limit - index.high) > 0:
@@ -245,6 +249,8 @@ class Reduce(Node):
 
 
 class Reduced(Node):
+    """One result of a `Reduce`."""
+
     def __init__(self, reduce: Reduce, number: int) -> None:
         self._link(reduce.initial[number].element, (reduce,))
         self.reduce, self.number = reduce, number
@@ -255,6 +261,8 @@ class Reduced(Node):
 
 
 class Effect(enum.Enum):
+    """What a store does with its value."""
+
     WRITE = "write the value"
     COMBINE = "write a function of the value and what was there, in the order of the loops"
     SCAN = "the value is a reduction: write it after each of its steps"
@@ -314,8 +322,11 @@ class Kernel(NamedTuple):
     ordered: frozenset[Var] = frozenset()
     stages: tuple[Kernel, ...] = ()  # On a CPU, the nests that first fill its `RingBuffer`s.
 
-    def nodes(self) -> list[Node]:
-        return list(walk([store for nest in (*self.stages, self) for store in nest.stores]))
+    def nodes(self) -> Sequence[Node]:
+        """Each node of the kernel and its stages, after its children."""
+        return _nodes_under(
+            tuple([store for nest in (*self.stages, self) for store in nest.stores])
+        )
 
     def needed_lengths(self) -> frozenset[Length]:
         """The run-time lengths that its loops and indices are computed from."""
@@ -325,6 +336,11 @@ class Kernel(NamedTuple):
             numbers += [v.extent for v in node.loops] if isinstance(node, Reduce) else []
             numbers += [node.limit] if isinstance(node, Within) else []
         return frozenset().union(*map(lengths_in, numbers))
+
+
+@functools.lru_cache(32)  # Each pass asks for those of the kernel in hand many times.
+def _nodes_under(stores: tuple[Store, ...]) -> tuple[Node, ...]:
+    return tuple(walk(stores))
 
 
 def walk(
@@ -370,6 +386,7 @@ class Rewriting:
 
 
 def lookup(source: Node, low: int, high: int, role: int) -> Index:
+    """An index that is read from data, and clamped to `low..high`."""
     if isinstance(source, Constant):
         known = max(int(source.value), low)
         if not least(high) < known < bound(high):

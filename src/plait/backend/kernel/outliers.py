@@ -1,4 +1,4 @@
-"""A maximum that its elements seldom raise is taken by a kernel that reads them anyway.
+"""Takes a maximum that its elements seldom raise inside a kernel that reads them anyway.
 
 The check of an index array is such a maximum. As a reduction it would read the array once more,
 which costs a gather a quarter of its time. As a store that almost never happens, it needs no
@@ -90,7 +90,10 @@ def _made_from(value: Value) -> Iterator[Value]:
 
 
 def _visits_all(element: Element, nest: Loops) -> bool:
-    """The loops may also run past the end of the first axis, as those of padded blocks do."""
+    """Whether the loops reach every element once.
+
+    The loops may also run past the end of the first axis, as those of padded blocks do.
+    """
     shape, count = element.value.shape, trips(nest)
     fits = all_of(map(within, element.indices[1:], shape[1:])) is TRUE
     is_enough = least(count - element.value.tensor.size) >= 0

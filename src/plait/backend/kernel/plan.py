@@ -65,6 +65,8 @@ class BindLength:
 
 @record
 class Literal:
+    """Gives a constant memory that holds it."""
+
     op: Op
 
 
@@ -99,6 +101,8 @@ PlanStep = Launch | Allocate | Alias | Inherit | BindLength | Literal | Library 
 
 @record
 class Plan:
+    """The steps that compute one region."""
+
     region: Region
     steps: tuple[PlanStep, ...]
     captures: tuple[Value, ...]  # What it reads from the memory of the regions around it.

@@ -23,7 +23,7 @@ from plait.opt.rewrite import Rules, count_uses, rewrite
 from plait.opt.tensor.constants import array_of
 
 BLOCK_ELEMENTS = 16384  # What one task of a split reduction reads, where rows are short enough.
-_MOST_THIN_RESULTS = 32
+_MOST_THIN_RESULTS = 32  # Elements of a product: too few to fill the matrix kernel's tile.
 BLOCK_ROWS = 32  # The fewest rows in a block, so that the partial results stay small.
 
 
@@ -94,7 +94,7 @@ def _copy(region: Region) -> Region:
 
 
 def _widen_product(b: TensorBuilder, op: Op) -> Value | None:
-    """Both factors take the type in which their products are summed."""
+    """The product with both factors in the type in which it is summed."""
     result = op.result.tensor
     is_small_integer = result.element.is_integer and result.element.bits < 32
     wide = F32 if result.element.is_narrow_float else I32 if is_small_integer else result.element
@@ -125,7 +125,7 @@ def _widen_sum(b: TensorBuilder, op: Op) -> Value | None:
 
 
 def _complex_product(b: TensorBuilder, op: Op) -> Value | None:
-    """Four real products, which the matrix kernel can take."""
+    """A complex product as four real ones, which the matrix kernel can take."""
     result = op.result.tensor
     if result.element.kind is not Kind.COMPLEX:
         return None
@@ -141,7 +141,7 @@ def _complex_product(b: TensorBuilder, op: Op) -> Value | None:
 
 
 def _long_thin_product(b: TensorBuilder, op: Op) -> Value | None:
-    """A long sum that reuses little is an ordinary reduction, which can be cut into blocks."""
+    """A long product that reuses little, as an ordinary reduction that can be cut into blocks."""
     count, result = summed_count(op), op.result.tensor
     if settled(count) <= 2 * BLOCK_ELEMENTS:
         return None
@@ -169,7 +169,7 @@ def _long_thin_product(b: TensorBuilder, op: Op) -> Value | None:
 
 
 def _repeated_product(b: TensorBuilder, op: Op) -> Value | None:
-    """Rows that a broadcast repeats are multiplied once."""
+    """The product with the rows that a broadcast repeats multiplied only once."""
     factors, shape = [], list(op.result.shape)
     place = len(op["lhs_batching_dimensions"])
     for side, x in zip(("lhs", "rhs"), op.operands, strict=True):
@@ -194,7 +194,10 @@ def _repeated_dimensions(x: Value) -> set[int]:
 
 
 def _scatter_of_one_slice(b: TensorBuilder, op: Op) -> Value | None:
-    """JAX writes `x.at[1:-1].set(y)` as a scatter. As the update of a slice, it fuses."""
+    """A scatter to one known place as the update of a slice, which fuses.
+
+    JAX writes `x.at[1:-1].set(y)` as such a scatter.
+    """
     if len(op.results) != 1:
         return None
     (x, starts, update), (body,) = op.operands, op.regions

@@ -30,6 +30,7 @@ from plait.ir.types import I32, I64, U32, U64
 
 
 def slice_update(op: Op) -> Kernel:
+    """The kernel that writes the update of a `dynamic_update_slice` into its place."""
     x, update, *starts = op.operands
     loops, at = loops_over(update.shape)
     outer = list(map(Index.__add__, at, clamped_starts(starts, x, update)))
@@ -37,6 +38,7 @@ def slice_update(op: Op) -> Kernel:
 
 
 def concatenated_parts(op: Op) -> Iterator[Kernel]:
+    """A kernel for each operand, which writes it into its place."""
     d, start = op["dimension"], 0
     for part in op.operands:
         loops, at = loops_over(part.shape)
@@ -46,7 +48,10 @@ def concatenated_parts(op: Op) -> Iterator[Kernel]:
 
 
 def scatter(op: Op) -> Kernel:
-    """Updates that may collide run in order. A window that does not fit is skipped whole."""
+    """The kernel that applies the updates.
+
+    Updates that may collide run in order. A window that does not fit is skipped whole.
+    """
     count = len(op.results)
     shape, starts, updates = op.results[0].shape, op.operands[count], op.operands[count + 1 :]
     vector_dimension, window_dimensions = op["index_vector_dim"], op["update_window_dims"]
@@ -117,6 +122,7 @@ def scanned_dimension(op: Op) -> int | None:
 
 
 def running_total(op: Op, dimension: int) -> Kernel:
+    """The kernel that stores a fold along the dimension after each of its steps."""
     shape = op.operands[0].shape
     loops, at = loops_over(shape)
     (along,) = at[dimension].variables

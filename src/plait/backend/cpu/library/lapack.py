@@ -25,9 +25,10 @@ _BLOCK = 64  # Workspace for each row or column, which lets LAPACK use its block
 _LARGEST_SHARED = 64 * 64  # Elements. On larger matrices, the library may use threads of its own.
 _LARGEST = 4096 * 4096  # Elements. It keeps every count that LAPACK is given within 32 bits.
 _STACK_BYTES = 320 << 10  # Enough for the SVD of a 64 by 64 matrix of doubles.
+# A rough price for each matrix, and for each of its elements. It only cuts tasks.
 _CYCLES, _CYCLES_PER_ELEMENT = 400, 40
-_NOT_FINITE = -4
-_BAND = 16
+_NOT_FINITE = -4  # The status of a matrix that holds a NaN or an infinity.
+_BAND = 16  # Rows that are transposed together.
 _OTHER = {"L": "U", "U": "L"}
 _ITERATIVE = ("syevd", "gesdd")  # These may never finish on infinities and NaNs.
 

@@ -14,8 +14,8 @@ from plait.ir import Op
 from plait.ir.types import F32, F64, I32, I64
 
 _MOST_KEPT = 256  # Beyond this, inserting costs more than partitioning the row.
-_LANES = 16
-_CYCLES_PER_ELEMENT, _CYCLES_PER_KEPT = 0.5, 100
+_LANES = 16  # Elements that one test passes over. Most tests find nothing to keep.
+_CYCLES_PER_ELEMENT, _CYCLES_PER_KEPT = 0.5, 100  # A rough price, which only cuts tasks.
 
 
 def kernel(op: Op) -> LibraryKernel | None:
