@@ -11,7 +11,7 @@ from plait.backend.codegen.object_code import compiling
 from plait.backend.costs import HOPPER, GpuCostModel, gpu_cost_model
 from plait.backend.cuda.assembly import assemble
 from plait.backend.cuda.collectives import as_ordinary_ops
-from plait.backend.cuda.launches import count_trips, simplify_kernels, split_launches
+from plait.backend.cuda.launches import simplify_kernels, split_launches
 from plait.backend.cuda.preparation import expand_library_calls, prepare_for_gpu
 from plait.backend.cuda.products import Float32
 from plait.backend.cuda.serial import serial_work
@@ -47,7 +47,6 @@ def plan_passes(costs: GpuCostModel) -> Passes:
         "fuse": partial(fuse, can_lower=can_lower, costs=costs),
         "simplify-kernels": simplify_kernels,
         "split-launches": partial(split_launches, costs=costs),
-        "count-trips": count_trips,
     }
 
 

@@ -1,6 +1,15 @@
 import pytest
 
+from plait.backend.codegen.object_code import compile_all
+from plait.backend.cpu.pool import pool_sources
 from plait.runtime.library.sharing import in_parallel
+from plait.runtime.threads import start_pool
+
+
+@pytest.fixture(autouse=True)
+def running_pool():
+    code = compile_all(pool_sources())
+    start_pool(*[code[source] for source in pool_sources()])
 
 
 def test_each_task_runs_once():

@@ -9,7 +9,6 @@ from plait.backend.costs import GpuCostModel
 from plait.backend.cuda.geometry import grid_loops, outer_reductions
 from plait.backend.cuda.matrix.kernel import Product, find_product
 from plait.backend.cuda.matrix.tiles import best_parts
-from plait.backend.cuda.ops import COUNTDOWN
 from plait.backend.cuda.scatters import position_in, spread_scatter
 from plait.backend.cuda.unit import THREADS
 from plait.backend.kernel.loops import simplify_loops, trips, unroll_reductions, with_nodes_replaced
@@ -25,11 +24,9 @@ from plait.backend.kernel.nodes import (
     substitute,
     write,
 )
-from plait.backend.kernel.plan import Control, Launch, Library, Plan, PlanStep, map_steps
-from plait.dialects import stablehlo as hlo
+from plait.backend.kernel.plan import Launch, Plan, PlanStep, map_steps
 from plait.index import delinearise
-from plait.ir import Op, Region, TensorType, Value
-from plait.opt.tensor.loops import trip_count
+from plait.ir import TensorType, Value
 
 # Of a reduction that is written out. They bound compile time and registers.
 _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_NODES = 16, 400
@@ -107,62 +104,6 @@ def split_launches(plan: Plan, costs: GpuCostModel) -> Plan:
           return v3
     """
     return map_steps(plan, lambda steps, _: [x for step in steps for x in _split(step, costs)])
-
-
-def count_trips(plan: Plan) -> Plan:
-    """Let the host count the trips of each loop that has a known number, and not wait for a test.
-
-    >>> from plait import fori_loop
-    >>> from plait.report.examples import show_pass
-    >>> def repeated(x):
-    ...     return fori_loop(0, 1000, lambda _, y: y * y, x)
-    >>> show_pass("count-trips", repeated, (8,), backend="cuda")
-    before:
-      plan(v0: f32[8]):
-          v1: i64[] = launch:  # it is a result, or a step outside kernels reads it
-              v1[0] = 0
-          v2: i64[], v3: f32[8] = stablehlo.while(v1, v0):
-              test(v4: i64[], v5: f32[8]):
-                  v6: i1[] = launch:  # it is a result, or a step outside kernels reads it
-                      v6[0] = v4[0] < 1000
-                  return v6
-              body(v7: i64[], v8: f32[8]):
-                  v9: i64[] = launch:  # it is a result, or a step outside kernels reads it
-                      v9[0] = v7[0] + 1
-                  v10: f32[8] = launch:  # it is a result, or a step outside kernels reads it
-                      for i in range(8):
-                          v10[i] = v8[i] * v8[i]
-                  return v9, v10
-          return v3
-    after:
-      plan(v0: f32[8]):
-          v1: i64[] = launch:  # it is a result, or a step outside kernels reads it
-              v1[0] = 0
-          v2: i64[], v3: f32[8] = stablehlo.while(v1, v0):
-              test(v4: i64[], v5: f32[8]):
-                  v6: i1[] = cuda.countdown()
-                  return v6
-              body(v7: i64[], v8: f32[8]):
-                  v9: i64[] = launch:  # it is a result, or a step outside kernels reads it
-                      v9[0] = v7[0] + 1
-                  v10: f32[8] = launch:  # it is a result, or a step outside kernels reads it
-                      for i in range(8):
-                          v10[i] = v8[i] * v8[i]
-                  return v9, v10
-          return v3
-    """
-    return map_steps(plan, lambda steps, _: map(_counted, steps))
-
-
-def _counted(step: PlanStep) -> PlanStep:
-    if not isinstance(step, Control) or step.op.kind is not hlo.WHILE:
-        return step
-    condition, count = step.op.regions[0], trip_count(step.op)
-    if count is None or any(op.has_effects() for op in condition.ops):
-        return step
-    test = Op(COUNTDOWN, (), condition.type.results, {"trips": count})
-    counting = Plan(Region(condition.arguments, [test], test.results), (Library.of(test),), ())
-    return replace(step, plans=(counting, step.plans[1]))
 
 
 def _split(step: PlanStep, costs: GpuCostModel) -> list[PlanStep]:

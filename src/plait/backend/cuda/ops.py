@@ -21,5 +21,3 @@ GEMM = OpDef("cuda.gemm", _as_declared)
 SOLVER = OpDef("cuda.solver", _as_declared)
 # The `i64` positions of a stable sort of integers along their last dimension.
 ARGSORT = OpDef("cuda.argsort", _as_declared)
-# The whole condition of a loop that makes `trips` trips. The host counts them, and need not wait.
-COUNTDOWN = OpDef("cuda.countdown", _as_declared)
