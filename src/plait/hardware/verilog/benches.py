@@ -200,11 +200,12 @@ def _compare(bench: ModuleText, label: str, got: str, table: str, index: str) ->
 
 
 def _feed(bench: ModuleText, channel: Channel, end: End, values: Sequence[int], seed: str) -> None:
+    """Offer the values again and again, so that no result is left waiting in a pipeline."""
     table, fed = _table(bench, f"{channel.name}_values", values, channel.type), "0"
     if not channel.is_single_value:
         fed = _counter(bench, f"{channel.name}_fed")
         offers = _coin(bench, f"{channel.name}_offers", seed, f"!{end.valid} || {end.ready}")
-        bench.assign(end.valid, f"!rst && {offers} && {fed} < {len(values)}")
+        bench.assign(end.valid, f"!rst && {offers}")
         bench.add(f"always @(posedge clk) if ({end.valid} && {end.ready}) {fed} <= {fed} + 1;")
     if end.data:
         bench.assign(end.data, f"{table}[{fed} % {len(values)}]")

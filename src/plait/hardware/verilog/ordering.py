@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, KeysView
 
 from plait.dialects import bits
 from plait.dialects.bits.builder import BitsBuilder
@@ -53,7 +53,7 @@ class Ordering:
             self._proofs[key] = not hotness(BitsBuilder().concat(*pair)).can_be_multi_hot
         return self._proofs.get(key, False)
 
-    def _dependences(self, instance: Instance) -> dict[Op, list[Op]]:
+    def _dependences(self, instance: Instance) -> dict[Op, KeysView[Op]]:
         flags = {op: 1 << position for position, op in enumerate(self.channels)}
         masks: dict[Value, int] = defaultdict(int)  # The transfers that each value depends on.
         for op in instance.proc.body.ops:
@@ -61,9 +61,8 @@ class Ordering:
             for value in (*op.operands, *(rival.result for rival in self.rivals.get(op, ()))):
                 mask |= masks[value]
             masks[op.result] = mask
-        return {
-            op: [o for o in flags if masks[op.result] & flags[o] and o is not op] for op in flags
-        }
+        others = {op: masks[op.result] & ~flags[op] for op in flags}
+        return {op: {o: None for o in flags if others[op] & flags[o]}.keys() for op in flags}
 
     def gaps(self, on_loops: Container[Channel]) -> list[Gap]:
         """What the schedule must respect, given the channels that lie on a loop of procs."""
