@@ -17,6 +17,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -141,6 +142,8 @@ def sizes_for(axes: str, lengths: range, count: int) -> Iterator[dict[str, int]]
 
 
 def measure(route: str, case: Case, axes: str, lengths: range, count: int) -> str:
+    """One row's figures. It needs a new process, since kernels are shared within one."""
+    plait.jit(lambda x: x + 1)(np.ones(1 << 20))  # This also compiles the runtime's own code.
     function, before = fresh(route, case, axes), plait.cache_info().compiles
     extra = []
     for sizes in sizes_for(axes, lengths, count):
@@ -162,7 +165,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=100)
     options = parser.parse_args()
     lengths = range(options.range[0], options.range[1] + 1)
-    plait.jit(lambda x: x + 1)(np.ones(1))  # The first compile also makes the runtime's own code.
+    pool = ProcessPoolExecutor(1, max_tasks_per_child=1)
     print("| case | route | axes | compiles | extra µs | time ratio |")
     print("| --- | --- | --- | ---: | ---: | ---: |")
     for case in CASES:
@@ -171,7 +174,9 @@ def main() -> None:
                 names = [case.function.__name__, route, axes]
                 can_run = route != "compile" or importlib.util.find_spec("jax")
                 if can_run and set(options.only.split()) <= set(names):
-                    figures = measure(route, case, axes, lengths, options.count)
+                    figures = pool.submit(
+                        measure, route, case, axes, lengths, options.count
+                    ).result()
                     print(f"| {' | '.join(names)} | {figures} |", flush=True)
 
 

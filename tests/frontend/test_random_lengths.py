@@ -95,11 +95,13 @@ def test_a_transform_gives_what_a_fresh_trace_does(interpreted, transform, seed)
         assert_close(outcome(ours, *given), outcome(plait.jit(function), *given), sizes)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::3])
-def test_shared_code_gives_the_bits_of_specialised_code(seed):
-    function = random_function(seed + 2000)
-    ours = jitted(function)
-    for sizes in random_sizes(seed, 5):
-        given = [x.astype(np.float32) for x in matrices(*sizes)]
-        actual, expected = outcome(ours, *given), outcome(jitted(function), *given)
-        assert actual is expected or actual.tobytes() == expected.tobytes(), sizes
+@pytest.mark.parametrize("route", [jitted, lazily])
+@pytest.mark.parametrize("seed", SEEDS[::4])
+def test_shared_code_gives_the_bits_of_specialised_code(route, seed):
+    function = random_function(seed + 2000 + (route is lazily))
+    calls = [[x.astype(np.float32) for x in matrices(*sizes)] for sizes in random_sizes(seed, 5)]
+    ours = route(function)
+    for given, actual in zip(calls, [outcome(ours, *given) for given in calls], strict=True):
+        forget_programs()
+        expected = outcome(route(function), *given)
+        assert actual is expected or actual.tobytes() == expected.tobytes(), given[0].shape

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from plait.autodiff.markers import STOP_GRADIENT, VARY
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.frontend.lazy.traces import current
+from plait.ir.symbolic import SymbolicInt
 from plait.numpy.arguments import (
     Shape,
     checked_shape,
@@ -96,7 +97,7 @@ def arange(
     first, limit, stride = (x.item() if isinstance(x, np.generic) else x for x in numbers)
     if not abs(limit - first) < abs(stride) * _MOST_STEPS:  # Also if any is NaN.
         raise PlaitValueError(f"there is no range from {first} to {limit} in steps of {stride}")
-    is_whole = all(isinstance(x, int) for x in (first, limit, stride))
+    is_whole = all(isinstance(x, (int, SymbolicInt)) for x in (first, limit, stride))
     wanted = dtype_of((INT64 if is_whole else FLOAT64) if dtype is None else dtype)
     if is_whole and is_integer(wanted):
         length = max(0, -((first - limit) // stride))
@@ -112,7 +113,7 @@ def _real_number(x: Any) -> Any:
         number, x = x.item(), as_array(x)
         is_narrow = isinstance(number, float) and not x.spec.weak
         x = x.dtype.type(number) if is_narrow and x.dtype.kind == "f" else number
-    if not isinstance(x, (int, float, np.floating)):
+    if not isinstance(x, (int, float, np.floating, SymbolicInt)):
         raise PlaitTypeError(f"arange needs real numbers, not {x!r}")
     return x
 
