@@ -29,7 +29,10 @@ def without_new_waits(change: Callable[[Region], Region], body: Region) -> Regio
 
 
 def _waits(body: Region) -> dict[Hashable, frozenset[Hashable]]:
-    """For each send and receive in order, the receives that it depends on."""
+    """For each send and receive in order, the receives that it depends on.
+
+    A pass may copy an op, so each is known by its channel and its place in the text.
+    """
     sources: dict[Value, frozenset[Hashable]] = defaultdict(frozenset)
     counts: Counter[Hashable] = Counter()
     waits: dict[Hashable, frozenset[Hashable]] = {}
@@ -37,8 +40,8 @@ def _waits(body: Region) -> dict[Hashable, frozenset[Hashable]]:
         distinct = {sources[operand] for operand in op.operands} - {frozenset()}
         sources[op.result] = functools.reduce(operator.or_, distinct or [frozenset()])
         if op.kind in bits.TRANSFERS:
-            counts[end := _end(op)] += 1
-            waits[key := (end, counts[end])] = sources[op.result]
+            counts[origin := (_end(op), op.location)] += 1
+            waits[key := (origin, counts[origin])] = sources[op.result]
             if op.kind is bits.RECEIVE:
                 sources[op.result] |= {key}
     return waits

@@ -287,16 +287,6 @@ class ProcReader(BodyReader):
                     message = f"no proc has a {direction} on {channel.name}"
                     raise PlaitError(message, channel.location)
 
-    @staticmethod
-    def with_procs_renamed(function: Function, names: Mapping[str, str]) -> Function:
-        """XLS lets a proc share a function's name, which a module cannot."""
-        proc = proc_of(function)
-        if scope := proc.scope:
-            children = [replace(i, proc=names.get(i.proc, i.proc)) for i in scope.instantiations]
-            proc = replace(proc, scope=replace(scope, instantiations=tuple(children)))
-        name = names.get(function.name, function.name)
-        return replace(function, name=name, attributes={**function.attributes, "proc": proc})
-
 
 def _require_keywords(what: str, given: Mapping[str, object], *keywords: str) -> None:
     for keyword in keywords:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from plait.dialects import bits
 from plait.dialects.bits.calls import callee_name
 from plait.dialects.bits.names import Namespace
-from plait.dialects.bits.procs import is_proc
+from plait.dialects.bits.procs import is_proc, proc_of
 from plait.errors import Location, PlaitError
 from plait.ir import Function, Module, Region
 from plait.text.scanner import MAX_NESTING, STRING
@@ -78,7 +79,7 @@ class _PackageReader(ProcReader):
             stays = self.top is None or is_proc(function) or function.name in called
             visibility = "public" if function is self.top else "" if stays else "private"
             if renamed and is_proc(function):
-                function = self.with_procs_renamed(function, renamed)
+                function = _with_procs_renamed(function, renamed)
             marked.append(replace(function, visibility=visibility))
         return marked
 
@@ -137,3 +138,13 @@ class _PackageReader(ProcReader):
                 self.advance_to(found.end())
                 return self.text[start : found.end()].replace("\r\n", "\n")
         raise self.error("this definition has no closing '}'", start)
+
+
+def _with_procs_renamed(function: Function, names: Mapping[str, str]) -> Function:
+    """A proc, with new names for itself and its children. In XLS one may be a function's too."""
+    proc = proc_of(function)
+    if scope := proc.scope:
+        children = [replace(i, proc=names.get(i.proc, i.proc)) for i in scope.instantiations]
+        proc = replace(proc, scope=replace(scope, instantiations=tuple(children)))
+    name = names.get(function.name, function.name)
+    return replace(function, name=name, attributes={**function.attributes, "proc": proc})
