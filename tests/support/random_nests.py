@@ -44,7 +44,7 @@ class _Writer:
     def __init__(self, random, size, only_in_place):
         self.random, self.size, self.b = random, size, TensorBuilder()
         self.simple = [self.read, self.read_fixed, self.arithmetic, self.trade]
-        self.simple += [self.write, self.write_row, self.scatter]
+        self.simple += [self.write, self.write_row, self.scatter, self.exchange, self.maybe_write]
         if not only_in_place:
             self.simple += [self.share, self.whole, self.flip, self.fill, self.total, self.sort]
 
@@ -136,6 +136,20 @@ class _Writer:
         }
         operands = [v[a], start, self.scalar(v)]
         (v[a],) = b.create(hlo.SCATTER, operands, attributes, [b.combiner(hlo.ADD, I32)])
+
+    def exchange(self, v, a, other):
+        """Two elements trade places. The second is read after the first is written."""
+        old, places = v[a], (self.place(v), self.place(v))
+        for source, target in (places, places[::-1]):
+            element = self.b.dynamic_slice(old, source, (1, 1))
+            v[a] = self.b.dynamic_update_slice(v[a], element, target)
+
+    def maybe_write(self, v, a, other):
+        old = v[a]
+        for _ in range(self.random.randint(1, 2)):
+            self.random.choice([self.write, self.scatter])(v, a, other)
+        arms = self.random.sample([old, v[a]], 2)
+        v[a] = self.b.select(self.b.compare("EQ", self.below(v, 2), 0), *arms)
 
     def trade(self, v, a, other):
         v[a], v[other] = v[other], v[a]

@@ -13,13 +13,14 @@ And a result that replaces an argument takes nothing that is computed after one.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from plait.checks.failures import Site
 from plait.checks.intervals import counted_trips, limits_of, without_passing_checks
 from plait.checks.ops import CHECK, checks_in
-from plait.checks.stores import stores_between
+from plait.checks.stores import made_conditional, stores_between
 from plait.dialects import sdy
 from plait.dialects import stablehlo as hlo
 from plait.dialects.sdy.manual import over_axes
@@ -90,22 +91,12 @@ class _Lowering(Rebuilder[TensorBuilder]):
 
     def visit(self, op: Op, operands: tuple[Value, ...]) -> Values:
         if op in self.stores and self._has_checked():
-            operands = self._disarmed(op, list(operands))
+            choose = functools.partial(self.unless, self._settled())
+            operands = made_conditional(self.builder, op, operands, choose)
         results = self._lowered(op, operands)
         if op in self.failure_after:
             self.failure_after[op] = self._settled()
         return results
-
-    def _disarmed(self, store: Op, operands: list[Value]) -> tuple[Value, ...]:
-        """After a failure, a slice is replaced by itself, and a scatter's indices all miss."""
-        builder, place = self.builder, 1 if store.kind is not hlo.SCATTER else len(store.results)
-        given = operands[place]
-        if store.kind is hlo.SCATTER:
-            harmless = builder.full(given.tensor, limits_of(given.tensor.element).high)
-        else:
-            harmless = builder.dynamic_slice(operands[0], operands[2:], given.shape)
-        operands[place] = self.unless(self._settled(), given, harmless)
-        return tuple(operands)
 
     def _lowered(self, op: Op, operands: tuple[Value, ...]) -> Values:
         if op.kind is CHECK:

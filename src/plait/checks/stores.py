@@ -9,7 +9,11 @@ had changed. An array that is only updated here and there needs no such choice:
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
+from plait.checks.intervals import limits_of
 from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.ir import Op, Value
 
 _REARRANGEMENTS = (hlo.RESHAPE, hlo.REVERSE, hlo.TRANSPOSE)
@@ -40,3 +44,22 @@ def stores_between(old: Value, new: Value) -> set[Op] | None:
             return None
         waiting.append(op.operands[place])
     return stores
+
+
+def made_conditional(
+    builder: TensorBuilder,
+    store: Op,
+    operands: Sequence[Value],
+    choose: Callable[[Value, Value], Value],
+) -> tuple[Value, ...]:
+    """Operands with which an update changes nothing whenever `choose` picks its second argument.
+
+    A slice is then replaced by itself, and a scatter's indices all miss.
+    """
+    place = len(store.results) if store.kind is hlo.SCATTER else 1
+    given = operands[place]
+    if store.kind is hlo.SCATTER:
+        harmless = builder.full(given.tensor, limits_of(given.tensor.element).high)
+    else:
+        harmless = builder.dynamic_slice(operands[0], operands[2:], given.shape)
+    return *operands[:place], choose(given, harmless), *operands[place + 1 :]

@@ -5,6 +5,7 @@ import pytest
 from support.random_nests import random_nest
 
 import plait
+import plait.numpy as xp
 from plait.backend.control.assignment import assign_buffers
 from plait.backend.control.instructions import Copy, KernelCall, WhileLoop, all_instructions
 from plait.backend.kernel.loops import trips
@@ -71,8 +72,22 @@ def read_through_a_reshape(i, a, b):
     return plait.fori_loop(0, i % 3, lambda j, a: a.at[j].set(1.0), a), b.at[i].set(old)
 
 
+def read_comes_after_the_branch(i, a, b):
+    return conditional_write(i, a, b)[0], b.at[i].set(a[i])
+
+
+def branch_reads_after_the_write(i, a, b):
+    written = a.at[i].set(1.0)
+    return written, b.at[i].set(plait.cond(b[i] > 0, lambda: a[i], lambda: a[:3].sum()))
+
+
+def where_chooses_the_write(i, a, b):
+    return xp.where(b[i] > 0, a.at[i].set(0.0), a), b
+
+
 STEPS = [conditional_write, both_arms_write, either_array, branch_in_branch, conditional_trade]
 STEPS += [read_is_used_after_the_branch, read_is_used_in_an_inner_loop, read_through_a_reshape]
+STEPS += [read_comes_after_the_branch, branch_reads_after_the_write, where_chooses_the_write]
 A, B = np.random.default_rng(0).normal(size=(2, SIZE))
 
 

@@ -18,7 +18,7 @@ from plait.backend.kernel.decisions import MOST_INSTRUCTIONS, Requests, is_free,
 from plait.backend.kernel.elements import define, has_definition
 from plait.backend.kernel.group import Demand, FusionGroup
 from plait.backend.kernel.nodes import Element, Kernel, Loops, Node, loops_over, write
-from plait.backend.kernel.overwrites import overwritten_by, viewed
+from plait.backend.kernel.overwrites import READS_OF_PARTS, overwritten_by, reads_first, viewed
 from plait.backend.kernel.plan import (
     Alias,
     Allocate,
@@ -43,7 +43,6 @@ CanLower = Callable[[OpDef, Sequence[ElementType]], bool]
 _SIBLINGS_TRIED = 8  # The latest kernels that a value may join. A bound keeps fusion linear.
 _BUFFER_INSTRUCTIONS = 8  # What each buffer adds to a kernel's size, so that it has few streams.
 _NEEDED = "it is a result, or a step outside kernels reads it"
-_READS_OF_PARTS = (hlo.SLICE, hlo.DYNAMIC_SLICE, hlo.GATHER)
 
 
 def fuse(region: Region, can_lower: CanLower, costs: CostModel) -> Plan:
@@ -81,14 +80,14 @@ class _Fuser:
         region: Region,
         can_lower: CanLower,
         costs: CostModel,
-        is_gone: Callable[
-            [Value], bool
-        ],  # Whether an outer value is overwritten before the region.
+        is_gone: Callable[[Value], bool],
     ) -> None:
+        """`is_gone` says whether an outer value is overwritten before the region runs."""
         self.region, self.can_lower, self.costs = region, can_lower, costs
-        self.ops = [*_free_ops_behind(region.captures(), is_gone), *region.ops]
+        ops = [*_free_ops_behind(region.captures(), is_gone), *region.ops]
+        self.overwrites = {op: overwritten_by(op) for op in ops}
+        self.ops = reads_first(ops, self.overwrites)
         self.is_gone, self.times = is_gone, {op: time for time, op in enumerate(self.ops)}
-        self.overwrites = {op: overwritten_by(op) for op in self.ops}
         self.gone_at = {x: self.times[op] for op in self.ops[::-1] for x in self.overwrites[op]}
         self.cones = cones(self.ops, region.results, self._fuses, costs)
         self.reduced_with = reduced_together(self.ops, self.cones)
@@ -206,7 +205,7 @@ class _Fuser:
 
         Reading a part of a buffer late would force a copy of the whole before its update.
         """
-        if op.kind in _READS_OF_PARTS:
+        if op.kind in READS_OF_PARTS:
             last_use = min([group.position for group in requests], default=len(self.steps))
             if last_use < self._deadline(op):
                 return "what it reads is updated in place before it is used"
@@ -342,7 +341,7 @@ class _Fuser:
         cone = self.cones[op.results[0]]
         if cone.has_product or not self.updated.keys().isdisjoint(op.operands):
             return None
-        latest = max(latest, self._deadline(op) if op.kind in _READS_OF_PARTS else -1)
+        latest = max(latest, self._deadline(op) if op.kind in READS_OF_PARTS else -1)
         large = {x for x in cone.sources if 2 * most_elements(x) >= most_elements(op.results[0])}
         if op.kind is hlo.REDUCE:  # Sums of x * x and y * y can share one pass with that of x * y.
             large = large.union(*[self.reduced_with.get(x, ()) for x in large])

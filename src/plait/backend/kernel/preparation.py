@@ -10,7 +10,10 @@ from collections.abc import Sequence
 from plait.backend.kernel import outliers
 from plait.backend.kernel.combiners import combiner_of, reduction_combiner, single_op
 from plait.backend.kernel.nodes import Order
+from plait.backend.kernel.overwrites import is_update
 from plait.backend.kernel.updates import scanned_dimension
+from plait.checks.intervals import limits_of
+from plait.checks.stores import made_conditional
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
@@ -20,10 +23,11 @@ from plait.index.extents import bound, least, nominal, settled
 from plait.ir import Builder, Kind, Module, Op, Rebuilder, Region, Value
 from plait.ir.types import F32, I32
 from plait.opt.rewrite import Rules, count_uses, rewrite
-from plait.opt.tensor.constants import array_of
+from plait.opt.tensor.constants import array_of, repeated_scalar
 
 BLOCK_ELEMENTS = 16384  # What one task of a split reduction reads, where rows are short enough.
 _MOST_THIN_RESULTS = 32  # Elements of a product: too few to fill the matrix kernel's tile.
+_MOST_CHAINED_UPDATES = 64  # That are looked for behind one `select`, which keeps the pass linear.
 BLOCK_ROWS = 32  # The fewest rows in a block, so that the partial results stay small.
 
 
@@ -313,7 +317,47 @@ def _in_blocks(b: TensorBuilder, x: Value, filler: Value, d: int, rows: int) -> 
     return b.reshape(padded, (*shape[:d], blocks, rows, *shape[d + 1 :]))
 
 
+def _choose_before_updating(b: TensorBuilder, select: Op) -> Value | None:
+    """`where(p, a.at[i].set(v), a)` is `a.at[i].set(where(p, v, a[i]))`, which can be in place."""
+    choice, *arms = select.operands
+    if (condition := repeated_scalar(choice) or choice).shape:
+        return None
+    for new, old in (arms, arms[::-1]):
+        if updates := _updates_between(old, new):
+            taken = condition if new is arms[0] else b.apply(hlo.NOT, condition)
+            for update in updates:
+                operands = old, *update.operands[1:]
+                operands = made_conditional(b, update, operands, functools.partial(b.select, taken))
+                regions = tuple(map(_copy, update.regions))
+                (old,) = b.create(update.kind, operands, update.attributes, regions)
+            return old
+    return None
+
+
+def _updates_between(old: Value, new: Value) -> list[Op]:
+    """The updates that make `new` of `old`, in order; none if anything else has a part in it."""
+    updates: list[Op] = []
+    while new is not old:
+        op = new.op
+        if op is None or not _can_be_switched_off(op) or len(updates) == _MOST_CHAINED_UPDATES:
+            return []
+        updates.append(op)
+        new = op.operands[0]
+    return updates[::-1]
+
+
+def _can_be_switched_off(op: Op) -> bool:
+    """Whether it is an update of one array, and if a scatter, one that has an index that misses."""
+    if not is_update(op) or len(op.results) > 1 or op.has_effects():
+        return False
+    if op.kind is not hlo.SCATTER:
+        return True
+    largest = limits_of(op.operands[1].tensor.element).high
+    return any(bound(op.result.shape[d]) <= largest for d in op["scatter_dims_to_operand_dims"])
+
+
 _RULES: Rules[TensorBuilder] = {
+    hlo.SELECT: [_choose_before_updating],
     hlo.DOT_GENERAL: [_repeated_product, _widen_product, _complex_product, _long_thin_product],
     hlo.SCATTER: [_scatter_of_one_slice],
     hlo.CONVOLUTION: [_pad_image, _widen_product, _complex_product],
