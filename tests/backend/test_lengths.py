@@ -46,7 +46,7 @@ def test_random_programs(seed):
     for number, sizes in enumerate([*ends, list(first.values())]):
         static = with_lengths(module, dict(zip(lengths, sizes, strict=True)))
         arguments = random_arguments(static, seed)
-        results = program.run(within_fences(arguments, at_end=number != 1), sizes)
+        results = program.runner(sizes)(within_fences(arguments, at_end=number != 1))
         expected = build_runner(static, "interpreter")(tuple(arguments))
         for got, want in zip(results, expected, strict=True):
             assert_close(got, want)

@@ -27,10 +27,14 @@ class Interpreted:
     def serves(self, sizes):
         return all(x.low <= n <= x.bound for x, n in zip(self.lengths, sizes, strict=True))
 
-    def run(self, arrays, sizes):
+    def runner(self, sizes):
         module = with_lengths(self.module, dict(zip(self.lengths, sizes, strict=True)))
-        assert [x.shape for x in arrays] == [t.shape for t in module.entry().type.arguments]
-        return build_runner(module, "interpreter")(arrays)
+
+        def run(arrays):
+            assert [x.shape for x in arrays] == [t.shape for t in module.entry().type.arguments]
+            return build_runner(module, "interpreter")(arrays)
+
+        return run
 
 
 @pytest.fixture

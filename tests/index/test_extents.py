@@ -12,7 +12,6 @@ from plait.index.extents import (
     Length,
     UndecidedError,
     bound,
-    consulting,
     evaluate,
     evaluator,
     least,
@@ -71,22 +70,6 @@ def test_the_ranges_prove_what_slices_and_blocks_need():
 def test_an_open_question_is_never_guessed(ask):
     with pytest.raises(UndecidedError):
         ask()
-
-
-def test_an_oracle_answers_open_questions():
-    class AtSeven:
-        def value(self, extent):
-            return evaluate(extent, {N: 7})
-
-        def is_zero(self, extent):
-            return self.value(extent) == 0
-
-        def is_nonnegative(self, extent):
-            return self.value(extent) >= 0
-
-    with consulting(AtSeven()):
-        assert (N > 5, N == 7, N != 7, len(range(N)), N / 2) == (True, True, False, 7, 3.5)
-    assert N != 7
 
 
 def test_a_formula_is_rounded_as_each_of_its_values():

@@ -7,7 +7,9 @@ again. So every choice that was made holds for every size that the program serve
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ import numpy as np
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.lengths import EXTENT, LENGTH, has_extents
+from plait.driver.executable import Runner
 from plait.driver.local import local_runner, takes_only_tensors
 from plait.driver.runners import has_topology, mentions_a_mesh
 from plait.index.extents import Length, UndecidedError, evaluator, is_fixed, least
@@ -46,29 +49,50 @@ class BoundedProgram:
     ) -> None:
         self._limits = evaluator(lengths, [end for x in lengths for end in (x.low, x.high)])
         self.ranges = tuple([(length.low, length.bound) for length in lengths])
-        results = module.entry().body.results
-        module, computed = with_sizes_of_results(module)
-        self._runner = local_runner(with_length_arguments(module, lengths), backend, donated)
-        self._count = len(results)
-        # Back ends give a result that varies as a flat array, which its true elements begin.
-        self._varying = [n for n, x in enumerate(results) if not all(map(is_fixed, x.shape))]
-        self._ranks = [results[n].tensor.rank for n in self._varying]
-        extents = [e for n in self._varying for e in (results[n].tensor.size, *results[n].shape)]
-        self._extents = evaluator([*lengths, *computed], extents)
+        shapes = [result.shape for result in module.entry().body.results]
+        module, self._computed = with_sizes_of_results(module)
+        self._run = local_runner(with_length_arguments(module, lengths), backend, donated)
+        # Native code gives a result that varies as a flat block, which its true elements begin.
+        flat = [backend != "interpreter" and not all(map(is_fixed, shape)) for shape in shapes]
+        self._shapes = [
+            evaluator([*lengths, *self._computed], shape) if is_flat else None
+            for shape, is_flat in zip(shapes, flat, strict=True)
+        ]
 
     def serves(self, sizes: Sequence[int]) -> bool:
         limits = self._limits(*sizes)
         return all(limits[2 * n] <= size <= limits[2 * n + 1] for n, size in enumerate(sizes))
 
-    def run(self, arrays: tuple[Any, ...], sizes: Sequence[int]) -> tuple[Any, ...]:
-        """As a `Runner`, with no checks. It must serve the sizes, and the arrays must have them."""
-        results = list(self._runner((*arrays, *[np.array(size, np.int64) for size in sizes])))
-        extents, start = self._extents(*sizes, *map(int, results[self._count :])), 0
-        for n, rank in zip(self._varying, self._ranks, strict=True):
-            block, size = results[n].reshape(-1), extents[start]
-            elements = block[:size].copy() if size * _MOST_SPARE_ROOM < len(block) else block[:size]
-            results[n] = elements.reshape(extents[start + 1 : (start := start + 1 + rank)])
-        return tuple(results[: self._count])
+    def runner(self, sizes: Sequence[int]) -> Runner:
+        """The runner for arrays of these sizes, which it must serve. Nothing is compiled."""
+        run, count = self._run, len(self._shapes)
+        scalars = tuple([np.array(size, np.int64) for size in sizes])
+
+        def run_and_measure(arrays: tuple[Any, ...]) -> tuple[Any, ...]:
+            results = run(arrays + scalars)
+            trimmers = self._trimmers([*sizes, *map(int, results[count:])])
+            return tuple(map(operator.call, trimmers, results))
+
+        if self._computed:
+            return run_and_measure
+        if not any(self._shapes):
+            return lambda arrays: run(arrays + scalars)
+        trimmers = self._trimmers(sizes)
+        return lambda arrays: tuple(map(operator.call, trimmers, run(arrays + scalars)))
+
+    def _trimmers(self, sizes: Sequence[int]) -> list[Callable[[Any], Any]]:
+        return [_trimmer(shape(*sizes)) if shape else lambda x: x for shape in self._shapes]
+
+
+def _trimmer(shape: tuple[int, ...]) -> Callable[[Any], Any]:
+    """The function from a block to the array of this shape at its start."""
+    size = math.prod(shape)
+
+    def trimmed(block: Any) -> Any:
+        array = block[:size].reshape(shape)
+        return array.copy() if size * _MOST_SPARE_ROOM < len(block) else array
+
+    return trimmed
 
 
 def build_bounded(

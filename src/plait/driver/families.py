@@ -42,7 +42,7 @@ class _General(NamedTuple):
 
     pattern: Pattern
     serves: Callable[[tuple[int, ...]], bool]
-    run: Callable[[tuple[Any, ...], tuple[int, ...]], tuple[Any, ...]]
+    runner: Callable[[tuple[int, ...]], Runner]
 
 
 class Family:
@@ -145,22 +145,22 @@ class Family:
             return None
         if not sizes:
             runner = self._built(module)
-            return _General(pattern, lambda sizes: True, lambda arrays, sizes: runner(arrays))
+            return _General(pattern, lambda sizes: True, lambda sizes: runner)
         given = dict(zip(pattern.lengths, sizes, strict=True))
         program = build_bounded(module, given, self._backend, self._donated)
-        return program and _General(pattern, program.serves, program.run)
+        return program and _General(pattern, program.serves, program.runner)
 
 
 class _Sharer:
     """Runs a general program for one set of numbers, until those have earned their own."""
 
-    __slots__ = ("_family", "_numbers", "_own", "_run", "_runs", "_scalars", "_seconds", "_sizes")
+    __slots__ = ("_family", "_numbers", "_own", "_run", "_runs", "_scalars", "_seconds")
 
     def __init__(
         self, family: Family, numbers: Numbers, general: _General, sizes: tuple[int, ...]
     ) -> None:
-        self._family, self._numbers, self._sizes = family, numbers, sizes
-        self._run, self._scalars = general.run, general.pattern.scalars_in(numbers)
+        self._family, self._numbers = family, numbers
+        self._run, self._scalars = general.runner(sizes), general.pattern.scalars_in(numbers)
         self._own: Runner | None = None
         self._runs, self._seconds = 0, 0.0
 
@@ -169,7 +169,7 @@ class _Sharer:
             self._own = self._own or self._family.specialised(self._numbers)
             return self._own(arguments)
         start = perf_counter()
-        results = self._run(arguments + self._scalars, self._sizes)
+        results = self._run(arguments + self._scalars)
         self._seconds += perf_counter() - start
         self._runs += 1
         return results

@@ -22,16 +22,13 @@ that changes how results are rounded reads `settled(extent)` or `nominal(extent)
 
 from __future__ import annotations
 
-import contextlib
 import math
 import numbers
-import operator
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from plait.index.interning import Interned
 
@@ -61,49 +58,17 @@ class UndecidedError(Exception):
         self.differences = differences
 
 
-class Oracle(Protocol):
-    """Answers what the ranges leave open, as a tracer can from the sizes of the call at hand."""
-
-    def is_nonnegative(self, extent: Extent) -> bool: ...
-
-    def is_zero(self, extent: Extent) -> bool: ...
-
-    def value(self, extent: Extent) -> int: ...
-
-
-_oracle: ContextVar[Oracle | None] = ContextVar("oracle", default=None)
-
-
-@contextlib.contextmanager
-def consulting(oracle: Oracle | None) -> Iterator[None]:
-    """Meanwhile, this thread's open questions go to `oracle` and raise no `UndecidedError`."""
-    token = _oracle.set(oracle)
-    try:
-        yield
-    finally:
-        _oracle.reset(token)
-
-
-def _arithmetic(
-    exact: Callable[[int, int], int] | None, inexact: Callable[[Any, Any], Any]
-) -> tuple[Any, Any]:
-    """An operator's method and its reflection. With a float, it needs the extent's value."""
+def _arithmetic(operate: Callable[[int, int], object]) -> tuple[Any, Any]:
+    """An operator's method and its reflection, which take extents and integers."""
 
     def apply(left: Any, right: Any) -> Any:
-        operands = [_as_extent(x) for x in (left, right)]
-        if exact is not None and operands[0] is not None and operands[1] is not None:
-            return exact(operands[0], operands[1])
-        if not all(isinstance(x, (int, float, Extent)) for x in (left, right)):
-            return NotImplemented
-        return inexact(*[int(x) if isinstance(x, Extent) else x for x in (left, right)])
+        if isinstance(left, _OPERANDS) and isinstance(right, _OPERANDS):
+            return operate(*[x if isinstance(x, Extent) else int(x) for x in (left, right)])
+        if isinstance(left, float) or isinstance(right, float):
+            raise UndecidedError
+        return NotImplemented
 
     return apply, lambda right, left: apply(left, right)
-
-
-def _as_extent(x: Any) -> int | None:
-    if type(x) is int or isinstance(x, Extent):
-        return x
-    return int(x) if isinstance(x, numbers.Integral) else None
 
 
 def _sum(left: int, right: int, sign: int = 1) -> int:
@@ -139,19 +104,10 @@ def _floor_quotient(dividend: int, divisor: int) -> int:
     return whole + Quotient(divide(rest, common)[0], divisor // common)
 
 
-def _comparison(difference: Callable[[int, int], int], name: str) -> Any:
-    def compare(left: Extent, other: Any) -> Any:
-        if (right := _as_extent(other)) is None:
-            return getattr(float(left), name)(other)
-        gap = difference(left, right)
-        if least(gap) >= 0 or bound(gap) < 0:
-            return least(gap) >= 0
-        assert isinstance(gap, Extent)
-        if oracle := _oracle.get():
-            return oracle.is_nonnegative(gap)
+def _is_nonnegative(gap: int) -> bool:
+    if least(gap) < 0 <= bound(gap):
         raise UndecidedError(gap)
-
-    return compare
+    return least(gap) >= 0
 
 
 class Extent(_Integer, metaclass=Interned):
@@ -180,34 +136,21 @@ class Extent(_Integer, metaclass=Interned):
             for ends, scale in factor.limits()
         )
 
-    __add__, __radd__ = _arithmetic(_sum, operator.add)
-    __sub__, __rsub__ = _arithmetic(lambda a, b: _sum(a, b, -1), operator.sub)
-    __mul__, __rmul__ = _arithmetic(_product, operator.mul)
-    __floordiv__, __rfloordiv__ = _arithmetic(_floor_quotient, operator.floordiv)
-    __mod__, __rmod__ = _arithmetic(lambda a, b: a - a // b * b, operator.mod)
-    __truediv__, __rtruediv__ = _arithmetic(None, operator.truediv)
-    __lt__ = _comparison(lambda a, b: b - a - 1, "__lt__")
-    __le__ = _comparison(lambda a, b: b - a, "__le__")
-    __gt__ = _comparison(lambda a, b: a - b - 1, "__gt__")
-    __ge__ = _comparison(lambda a, b: a - b, "__ge__")
-    __hash__ = object.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        oracle = _oracle.get()
-        if self is other or oracle is None or (right := _as_extent(other)) is None:
-            return self is other
-        return not self - right
+    __add__, __radd__ = _arithmetic(_sum)
+    __sub__, __rsub__ = _arithmetic(lambda a, b: _sum(a, b, -1))
+    __mul__, __rmul__ = _arithmetic(_product)
+    __floordiv__, __rfloordiv__ = _arithmetic(_floor_quotient)
+    __mod__, __rmod__ = _arithmetic(lambda a, b: a - a // b * b)
+    __truediv__, __rtruediv__ = _arithmetic(lambda a, b: float(a) / float(b))
+    __lt__, __gt__ = _arithmetic(lambda a, b: _is_nonnegative(b - a - 1))
+    __le__, __ge__ = _arithmetic(lambda a, b: _is_nonnegative(b - a))
 
     def __bool__(self) -> bool:
-        if self.least > 0 or self.bound < 0:
-            return True
-        if oracle := _oracle.get():
-            return not oracle.is_zero(self)
-        raise UndecidedError(self, -self)
+        if self.least <= 0 <= self.bound:
+            raise UndecidedError(self, -self)
+        return True
 
     def __index__(self) -> int:
-        if oracle := _oracle.get():
-            return oracle.value(self)
         raise UndecidedError
 
     def __neg__(self) -> int:
@@ -227,6 +170,9 @@ class Extent(_Integer, metaclass=Interned):
 
     def __repr__(self) -> str:
         return f"({formula(self)})"
+
+
+_OPERANDS = (int, Extent, numbers.Integral)
 
 
 class Factor(Extent):
