@@ -26,12 +26,12 @@ MOST_ELEMENTS = 400_000
 
 
 class Generator:
-    def __init__(self, seed):
+    def __init__(self, seed, elements):
         self.random, self.b = random.Random(seed), TensorBuilder()
         self.choose, self.between = self.random.choice, self.random.randint
         sizes = [self.choose(SIZES), self.choose(SIZES[:6])][: self.between(1, 2)]
         self.lengths = [Length(x, *length_range(n)) for x, n in zip("nm", sizes, strict=False)]
-        self.element = self.choose([F32, F32, F64, I32])
+        self.element = self.choose(elements)
         self.parameters, self.rounded, self.loops = [], set(), 0
 
     def extent(self):
@@ -337,8 +337,8 @@ STEPS = (
 )
 
 
-def random_bounded_program(seed):
-    g = Generator(seed)
+def random_bounded_program(seed, elements=(F32, F32, F64, I32)):
+    g = Generator(seed, elements)
     *others, last = g.chain(g.first(), g.between(1, 4))
     results = [*[x for x in others if g.random.random() < 0.3], last]
     body = Region(g.parameters, g.b.ops, results)

@@ -17,16 +17,16 @@ import numpy as np
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.lengths import EXTENT, LENGTH, has_extents
+from plait.dialects.stablehlo.rounding import PRODUCTS, rounds_as_it_folds
 from plait.driver.executable import Runner
 from plait.driver.local import local_runner, takes_only_tensors
 from plait.driver.runners import has_topology, mentions_a_mesh
 from plait.index.extents import Length, UndecidedError, evaluator, is_fixed, least
 from plait.index.narrowing import narrowed
-from plait.ir import Module, Op, Trait
+from plait.ir import Module, Op, TensorType, Trait
 from plait.opt.inline import inline_calls
 from plait.opt.lengths import with_length_arguments, with_lengths, with_sizes_of_results
 
-_BACKENDS = ("cpu", "interpreter")
 _MOST_ATTEMPTS = 8  # Each may take as long as a compilation, and most programs need one.
 _MOST_SPARE_ROOM = 16  # A result that fills under one part in so many of its block is copied out.
 
@@ -49,6 +49,7 @@ class BoundedProgram:
     ) -> None:
         self._limits = evaluator(lengths, [end for x in lengths for end in (x.low, x.high)])
         self.ranges = tuple([(length.low, length.bound) for length in lengths])
+        self._trimmer = _gpu_trimmer if backend == "cuda" else _trimmer
         shapes = [result.shape for result in module.entry().body.results]
         module, self._computed = with_sizes_of_results(module)
         self._run = local_runner(with_length_arguments(module, lengths), backend, donated)
@@ -81,7 +82,7 @@ class BoundedProgram:
         return lambda arrays: tuple(map(operator.call, trimmers, run(arrays + scalars)))
 
     def _trimmers(self, sizes: Sequence[int]) -> list[Callable[[Any], Any]]:
-        return [_trimmer(shape(*sizes)) if shape else lambda x: x for shape in self._shapes]
+        return [self._trimmer(shape(*sizes)) if shape else lambda x: x for shape in self._shapes]
 
 
 def _trimmer(shape: tuple[int, ...]) -> Callable[[Any], Any]:
@@ -93,6 +94,10 @@ def _trimmer(shape: tuple[int, ...]) -> Callable[[Any], Any]:
         return array.copy() if size * _MOST_SPARE_ROOM < len(block) else array
 
     return trimmed
+
+
+def _gpu_trimmer(shape: tuple[int, ...]) -> Callable[[Any], Any]:
+    return operator.methodcaller("prefix", shape)
 
 
 def build_bounded(
@@ -118,8 +123,6 @@ def build_bounded(
 def refusal(module: Module, backend: str) -> str:
     """Why a module with no calls must be compiled for exact shapes; empty if nothing says so."""
     entry = module.entry()
-    if backend not in _BACKENDS:
-        return f"the back end {backend} takes no run-time lengths"
     if has_topology(module) or mentions_a_mesh(module):
         return "it runs on several devices"
     if not takes_only_tensors(entry.type):
@@ -131,8 +134,23 @@ def refusal(module: Module, backend: str) -> str:
     if len(set(names)) < len(names):
         return "it gives one length two values"
     other = next((op for op in module.walk() if not _is_served(op) and has_extents(op)), None)
+    if other is None and backend == "cuda":
+        other = next((op for op in module.walk() if not _is_served_on_gpu(op)), None)
     return f"{other.kind} needs exact shapes" if other else ""
 
 
 def _is_served(op: Op) -> bool:
     return op.kind in _SERVED or Trait.ELEMENTWISE in op.kind.traits
+
+
+def _is_served_on_gpu(op: Op) -> bool:
+    """On a GPU, how a sum of floats is rounded depends on how many threads its kernel has.
+
+    Spare threads repeat their loop's last trip, so no loop may turn out to be empty either.
+    """
+    if op.kind in (LENGTH, hlo.DOT) or rounds_as_it_folds(op):
+        return False
+    if op.kind in (*PRODUCTS, hlo.SCATTER, hlo.SELECT_AND_SCATTER):
+        return not has_extents(op)
+    sizes = [x.type.size for x in op.results if isinstance(x.type, TensorType)]
+    return all(is_fixed(size) or least(size) for size in sizes)

@@ -148,7 +148,7 @@ class Family:
             return _General(pattern, lambda sizes: True, lambda sizes: runner)
         given = dict(zip(pattern.lengths, sizes, strict=True))
         program = build_bounded(module, given, self._backend, self._donated)
-        return program and _General(pattern, program.serves, program.runner)
+        return _General(pattern, program.serves, program.runner) if program else None
 
 
 class _Sharer:

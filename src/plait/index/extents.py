@@ -101,7 +101,7 @@ def _floor_quotient(dividend: int, divisor: int) -> int:
     if least(rest) // divisor == bound(rest) // divisor:
         return whole + least(rest) // divisor
     common = math.gcd(divisor, *[weight for monomial, weight in terms_of(rest) if monomial])
-    return whole + Quotient(divide(rest, common)[0], divisor // common)
+    return _sum(whole, Quotient(divide(rest, common)[0], divisor // common))
 
 
 def _is_nonnegative(gap: int) -> bool:
@@ -154,7 +154,7 @@ class Extent(_Integer, metaclass=Interned):
         raise UndecidedError
 
     def __neg__(self) -> int:
-        return self * -1
+        return _product(self, -1)
 
     def __abs__(self) -> int:
         return self if self.least >= 0 else -self if self <= 0 else self

@@ -4,34 +4,50 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Mapping
 
-from plait.backend.codegen.llvm import Code, Val
-from plait.index.extents import Factor, Length, Quotient, least, terms_of
+from plait.backend.codegen.llvm import Code, Val, bits_of
+from plait.index.extents import Extent, Factor, Length, Quotient, least, terms_of
 
 
-def compute_extent(code: Code, extent: int, lengths: Mapping[Length, Val]) -> Val:
-    """The extent as an `i64`."""
+class CodeWithLengths(Code):
+    """A function in which an extent may stand wherever a constant does."""
 
-    def value(factor: Factor) -> Val:
-        if isinstance(factor, Length):
-            return lengths[factor]
-        assert isinstance(factor, Quotient)
-        dividend, divisor = (
-            compute_extent(code, x, lengths) for x in (factor.dividend, factor.divisor)
-        )
-        if not least(factor.divisor):
-            divisor = code.intrinsic("smax", divisor, 1)
-        if least(factor.dividend) >= 0:
-            return code.binary("udiv", dividend, divisor)
-        # Signed division rounds towards zero, so a negative dividend is first moved down.
-        lowered = code.select(dividend < 0, dividend - divisor + 1, dividend)
-        return code.binary("sdiv", lowered, divisor)
+    def __init__(self, name: str, features: frozenset[str]) -> None:
+        super().__init__(name, features)
+        self.lengths: dict[Length, Val] = {}  # Each one's value, as an `i64`.
+        self._extents: dict[int, Val] = {}
 
-    def term(factors: tuple[Factor, ...], weight: int) -> Val:
-        scale = [code.constant(weight, "i64")] if weight != 1 or not factors else []
-        product: Val = functools.reduce(operator.mul, [*map(value, factors), *scale])
+    def constant(self, number: float, scalar: str, lanes: int = 1) -> Val:
+        if isinstance(number, Extent):
+            return self.extent(number).resize(bits_of(scalar)).splat(lanes)
+        return super().constant(number, scalar, lanes)
+
+    def extent(self, extent: int) -> Val:
+        """The extent as an `i64`. It is computed once, before any loop."""
+        if extent not in self._extents:
+            with self.at_entry():
+                self._extents[extent] = self.extent_here(extent)
+        return self._extents[extent]
+
+    def extent_here(self, extent: int) -> Val:
+        """The extent, computed at this place from the lengths' present values."""
+        terms = [self._term(*term) for term in terms_of(extent)] or [self.constant(0, "i64")]
+        return sum(terms[1:], terms[0])
+
+    def _term(self, factors: tuple[Factor, ...], weight: int) -> Val:
+        scale = [self.constant(weight, "i64")] if weight != 1 or not factors else []
+        product: Val = functools.reduce(operator.mul, [*map(self._factor, factors), *scale])
         return product
 
-    first, *others = [term(*entry) for entry in terms_of(extent)] or [code.constant(0, "i64")]
-    return sum(others, first)
+    def _factor(self, factor: Factor) -> Val:
+        if isinstance(factor, Length):
+            return self.lengths[factor]
+        assert isinstance(factor, Quotient)
+        dividend, divisor = self.extent_here(factor.dividend), self.extent_here(factor.divisor)
+        if not least(factor.divisor):
+            divisor = self.intrinsic("smax", divisor, 1)
+        if least(factor.dividend) >= 0:
+            return self.binary("udiv", dividend, divisor)
+        # Signed division rounds towards zero, so a negative dividend is first moved down.
+        lowered = self.select(dividend < 0, dividend - divisor + 1, dividend)
+        return self.binary("sdiv", lowered, divisor)

@@ -22,7 +22,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from plait.backend.abi import FrameWord
-from plait.backend.codegen.lengths import compute_extent
 from plait.backend.codegen.llvm import Val
 from plait.backend.codegen.target import Target
 from plait.backend.control.instructions import (
@@ -113,7 +112,7 @@ class _Emitter(KernelCode):
 
     def extent(self, extent: int) -> Val:
         """It is computed where it is used, since a length may change from trip to trip."""
-        return compute_extent(self, extent, self._lengths)
+        return self.extent_here(extent)
 
     # Instructions
 

@@ -13,13 +13,13 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from plait.backend.codegen.lengths import compute_extent
-from plait.backend.codegen.llvm import Code, Val, bits_of
+from plait.backend.codegen.lengths import CodeWithLengths
+from plait.backend.codegen.llvm import Val
 from plait.backend.codegen.target import Target
 from plait.backend.kernel.analysis import Neighbours
 from plait.backend.kernel.nodes import BufferId, LengthBuffers, Load, Node, Store
 from plait.index import ceil_div
-from plait.index.extents import Extent, bound, constant_term, is_fixed, least
+from plait.index.extents import bound, constant_term, is_fixed, least
 
 Bounds = tuple[Val, Val]
 
@@ -72,7 +72,7 @@ class Chunks(NamedTuple):
         return first * size, code.select(stop + self.fewest > extent, extent, stop)
 
 
-class KernelCode(Code):
+class KernelCode(CodeWithLengths):
     """The function of one kernel, as it is being written."""
 
     largest_fixed_size: float = 64  # Numbers up to this are compiled in, so short loops unroll.
@@ -98,7 +98,6 @@ class KernelCode(Code):
         self._origins = _origins(self.nodes)
         self._buffers: dict[BufferId, Val] = {}
         self._sizes: dict[int, Val] = {}
-        self._extents: dict[int, Val] = {}
         with self.at_entry():
             self.read_lengths(lengths)
 
@@ -121,20 +120,8 @@ class KernelCode(Code):
         )
 
     def read_lengths(self, lengths: LengthBuffers) -> None:
-        self._lengths = {length: self.load(self.buffer(n), "i64") for length, n in lengths}
-
-    def extent(self, extent: int) -> Val:
-        """An extent's value, which is computed once, before any loop."""
-        if extent not in self._extents:
-            with self.at_entry():
-                self._extents[extent] = compute_extent(self, extent, self._lengths)
-        return self._extents[extent]
-
-    def constant(self, number: float, scalar: str, lanes: int = 1) -> Val:
-        """An extent may stand wherever a number does."""
-        if isinstance(number, Extent):
-            return self.extent(number).resize(bits_of(scalar)).splat(lanes)
-        return super().constant(number, scalar, lanes)
+        """Load each length from its buffer."""
+        self.lengths = {length: self.load(self.buffer(n), "i64") for length, n in lengths}
 
     def origin(self, number: BufferId) -> int:
         """Where a buffer's addresses count from. It is an argument, so slices share their code."""

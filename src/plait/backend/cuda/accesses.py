@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from plait.backend.cuda.unit import WIDEST_ACCESS
 from plait.backend.kernel.loops import TileCounter
 from plait.backend.kernel.nodes import TRUE, Load, Rewriting, Store, Within
 from plait.index import Index, Var, ceil_div
+from plait.index.extents import common_divisor, constant_term, is_multiple
 
 
 class LoadedLane(NamedTuple):
@@ -48,7 +48,9 @@ def _keyed_lanes(
     if load.guard is TRUE and (addresses := _in_each_lane(load.address, variable, lanes)):
         longest = WIDEST_ACCESS // load.element.dtype.itemsize
         for lane, address in enumerate(addresses):
-            place = address.constant % math.gcd(longest, *[weight for _, weight in address.terms])
+            offset = constant_term(address.constant)
+            steps = [address.constant - offset, *[weight for _, weight in address.terms]]
+            place = offset % functools.reduce(common_divisor, steps, longest)
             yield (load.buffer, address - place), LoadedLane(load, lane, place)
     elif is_wide(load, variable, lanes):
         yield from ((load, LoadedLane(load, lane, lane)) for lane in range(lanes))
@@ -67,7 +69,7 @@ def is_wide(access: Load | Store, variable: Var | None, lanes: int) -> bool:
     guard = access.guard
     is_guarded_alike = variable not in guard.variables or (
         isinstance(guard, Within)
-        and guard.limit % lanes == 0
+        and is_multiple(guard.limit, lanes)
         and _is_aligned_run(guard.index, variable, lanes)
     )
     moved = access.values if isinstance(access, Store) else [access]

@@ -21,7 +21,7 @@ from plait.backend.control.instructions import (
 )
 from plait.backend.costs import GpuCostModel
 from plait.backend.cuda import SYMBOL, THREADS, GpuKernelText, bitonic, generate, ptx
-from plait.backend.cuda.merging import Merged, merge_small
+from plait.backend.cuda.merging import Merged, as_kernel, merge_small
 from plait.backend.cuda.ops import ARGSORT, GEMM, SOLVER
 from plait.backend.cuda.sequences import emit_sequence
 from plait.backend.host_calls import describe_call
@@ -38,6 +38,7 @@ from plait.backend.image import (
 from plait.backend.kernel.plan import Library, Plan
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitError
+from plait.index.extents import bound
 from plait.ir import Module
 from plait.opt.dumps import is_dumping
 
@@ -50,7 +51,7 @@ def assemble(module: Module, plan: Plan, donated: frozenset[int], costs: GpuCost
     """The image of a plan of the module's entry, which may overwrite the `donated` arguments."""
     buffers = plan_buffers(plan, donated)
     body = _GpuAssembler(module, buffers, costs).block(merge_small(buffers.body, buffers.slots))
-    sizes = tuple([argument.tensor.nbytes for argument in plan.region.arguments])
+    sizes = tuple([bound(argument.tensor.nbytes) for argument in plan.region.arguments])
     location = module.entry().location
     return GpuImage(
         costs.architecture, buffers.memory, sizes, tuple(sorted(donated)), body, location
@@ -69,7 +70,9 @@ class _GpuAssembler:
         match instruction:
             case KernelCall():
                 write = generate if is_dumping() else kernel_text  # A dump shows every kernel.
-                return self._launch(write(instruction.kernel, self.costs), slots)
+                return self._launch(
+                    write(instruction.kernel, self.costs, instruction.lengths), slots
+                )
             case Merged():
                 every_slot = range(len(self.buffers.slots))
                 return self._launch(emit_sequence(instruction.parts), every_slot)
@@ -81,6 +84,8 @@ class _GpuAssembler:
             case Branch():
                 arms = tuple(map(self.block, instruction.arms))
                 return GpuBranch(slots[0], instruction.buffers[0].nbytes, arms)
+            case Copy() if instruction.lengths and (copying := as_kernel(instruction)):
+                return self._launch(kernel_text(copying, self.costs, instruction.lengths), slots)
             case Copy():
                 return GpuCopy(slots, instruction.buffers[0].nbytes)
         return GpuSwap(slots)

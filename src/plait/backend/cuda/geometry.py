@@ -16,7 +16,7 @@ from plait.backend.cuda.accesses import is_wide, vector_loads
 from plait.backend.cuda.memory import updates_atomically
 from plait.backend.cuda.unit import THREADS, WARP, WIDEST_ACCESS
 from plait.backend.kernel.analysis import needed_before, slope, varying
-from plait.backend.kernel.loops import trips
+from plait.backend.kernel.loops import most_trips, trips
 from plait.backend.kernel.nodes import (
     Apply,
     Effect,
@@ -31,6 +31,7 @@ from plait.backend.kernel.nodes import (
     walk,
 )
 from plait.index import Var
+from plait.index.extents import is_multiple, least
 
 ENOUGH_THREADS = 1 << 18  # About as many as a large GPU runs at once.
 _BYTES_IN_FLIGHT = 32  # What each of them must be waiting for, to keep the memory busy.
@@ -55,7 +56,7 @@ class Geometry(NamedTuple):
 
     @property
     def threads(self) -> int:
-        teams = max(1, trips(self.grid) // self.lanes)
+        teams = max(1, most_trips(self.grid) // self.lanes)
         return -(-teams // self.repeats) * self.members
 
 
@@ -95,18 +96,20 @@ def choose_geometry(kernel: Kernel) -> Geometry:
     if not rows:
         lanes = _lanes([(grid[-1], stores)], most_copies, len(grid) == 1) if grid else 1
         return Geometry(grid, lanes, repeats=_repeats(kernel, lanes, most_copies // lanes))
-    length = max(trips(loops) for loops, _ in rows)
-    along = sum(_streams(roots, loops[-1], grid[-1:]) * trips(loops) for loops, roots in rows)
-    down = sum(_streams(roots, v, loops) * trips(loops) for v in grid[-1:] for loops, roots in rows)
-    if down > along and grid[-1].extent >= _FEWEST_COLUMNS:
+    length = max(most_trips(loops) for loops, _ in rows)
+    along = sum(_streams(roots, loops[-1], grid[-1:]) * most_trips(loops) for loops, roots in rows)
+    down = sum(
+        _streams(roots, v, loops) * most_trips(loops) for v in grid[-1:] for loops, roots in rows
+    )
+    if down > along and grid[-1].bound >= _FEWEST_COLUMNS:
         lanes = _lanes([(grid[-1], stores)], most_copies)
         # If there are several passes, a block takes few enough columns to find them in its cache.
         wanted = min(length // _TRIPS_EACH, THREADS // WARP) if len(rows) > 1 else 1
-        members = _members(trips(grid) // lanes, length, wanted, THREADS // _FEWEST_COLUMNS)
+        members = _members(most_trips(grid) // lanes, length, wanted, THREADS // _FEWEST_COLUMNS)
         return Geometry(grid, lanes, members, THREADS // members)
     lanes = _lanes([(loops[-1], roots) for loops, roots in rows], most_copies)
     wanted = max(length // _TRIPS_EACH, min(length // lanes // 2, _FEWEST_COLUMNS)) if along else 1
-    members = _members(trips(grid), length, wanted, THREADS)
+    members = _members(most_trips(grid), length, wanted, THREADS)
     return Geometry(grid, 1, members, 1, lanes, min(2 * _TRIPS_EACH, most_copies))
 
 
@@ -124,7 +127,7 @@ def _repeats(kernel: Kernel, lanes: int, most_copies: int) -> int:
     loads = [node for node in kernel.nodes() if isinstance(node, Load)]
     streams = [load for load in loads if load.variables.issuperset(kernel.loops)]
     nbytes = lanes * sum(load.element.dtype.itemsize for load in streams)
-    waves = trips(kernel.loops) // lanes // ENOUGH_THREADS
+    waves = least(trips(kernel.loops)) // lanes // ENOUGH_THREADS
     return max(1, min(_BYTES_IN_FLIGHT // max(1, nbytes), waves, most_copies, _MOST_REPEATS))
 
 
@@ -134,9 +137,9 @@ def _scan_geometry(grid: Loops, store: Store) -> Geometry:
     A warp takes a running total along a row together. Down columns, each thread is alone.
     """
     along = store.scan.loops  # Several, if it reads a transposed array as one row.
-    is_row = slope(store.address, along[-1]) in (1, -1) or trips(grid) < _FEWEST_COLUMNS
+    is_row = slope(store.address, along[-1]) in (1, -1) or most_trips(grid) < _FEWEST_COLUMNS
     is_shared = is_row and store.scan.combiner.order is Order.ANY
-    members = min(WARP, _power_of_two(trips(along) // SCAN_STEPS))
+    members = min(WARP, _power_of_two(most_trips(along) // SCAN_STEPS))
     return Geometry(grid, members=members if is_shared else 1)
 
 
@@ -182,7 +185,7 @@ def _lanes(
     def instructions(lanes: int) -> int:
         return sum(
             _moves(moved, variable, lanes)
-            if may_leave_tail or variable.extent % lanes == 0
+            if may_leave_tail or is_multiple(variable.extent, lanes)
             else _moves(moved, variable, 1) * lanes
             for variable, moved in accesses
         )

@@ -11,7 +11,13 @@ from plait.backend.cuda.matrix.kernel import Product, find_product
 from plait.backend.cuda.matrix.tiles import best_parts
 from plait.backend.cuda.scatters import position_in, spread_scatter
 from plait.backend.cuda.unit import THREADS
-from plait.backend.kernel.loops import simplify_loops, trips, unroll_reductions, with_nodes_replaced
+from plait.backend.kernel.loops import (
+    most_trips,
+    simplify_loops,
+    trips,
+    unroll_reductions,
+    with_nodes_replaced,
+)
 from plait.backend.kernel.nodes import (
     TRUE,
     Kernel,
@@ -117,8 +123,8 @@ def _split(step: PlanStep, costs: GpuCostModel) -> list[PlanStep]:
 
 def _is_better_apart(reduce: Reduce, kernel: Kernel) -> bool:
     """Whether many teams would each repeat a reduction, or it would leave too few for the rest."""
-    teams, everything = trips(grid_loops(kernel)), trips(kernel.loops)
-    repeated = (teams - trips(reduce.variables)) * trips(reduce.loops)
+    teams, everything = most_trips(grid_loops(kernel)), most_trips(kernel.loops)
+    repeated = (teams - most_trips(reduce.variables)) * most_trips(reduce.loops)
     is_starved = teams < _ENOUGH_TEAMS and everything // teams > _LONGEST_LONE_ROW
     return is_starved or repeated > max(everything, _LAUNCH_TRIPS)
 
@@ -126,10 +132,12 @@ def _is_better_apart(reduce: Reduce, kernel: Kernel) -> bool:
 def _loops_to_spread(reduce: Reduce) -> Loops:
     """The first loops of a long reduction with few results, which other teams could share."""
     loops = reduce.loops
-    if reduce.combiner.identity is None or trips(loops) <= _LONGEST_LONE_ROW // 4:
+    if reduce.combiner.identity is None or most_trips(loops) <= _LONGEST_LONE_ROW // 4:
         return ()
-    counts = [n for n in range(len(loops)) if trips(loops[n:]) >= 2 * THREADS]
-    enough = (n for n in counts if trips(reduce.variables) * trips(loops[:n]) >= _MANY_TEAMS)
+    counts = [n for n in range(len(loops)) if most_trips(loops[n:]) >= 2 * THREADS]
+    enough = (
+        n for n in counts if most_trips(reduce.variables) * most_trips(loops[:n]) >= _MANY_TEAMS
+    )
     return loops[: next(enough, counts[-1])]
 
 

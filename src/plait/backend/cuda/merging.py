@@ -17,6 +17,7 @@ from plait.backend.control.instructions import (
 )
 from plait.backend.cuda.sequences import Part, Repeat, Small, is_small
 from plait.backend.kernel.nodes import Kernel, load, loops_over, write
+from plait.index.extents import is_fixed, is_multiple
 from plait.ir.types import U8, U32
 from plait.records import unique_record
 
@@ -67,7 +68,9 @@ def _merged(body: Iterable[Instruction], trips: int, slots: dict[Buffer, int]) -
         if isinstance(instruction, Merged):
             parts += instruction.parts
             nodes, steps = nodes + instruction.nodes, steps + instruction.steps
-        elif (kernel := _as_kernel(instruction)) and is_small(kernel):
+        elif instruction.lengths or not all(is_fixed(b.nbytes) for b in instruction.buffers):
+            return None
+        elif (kernel := as_kernel(instruction)) and is_small(kernel):
             parts.append(Small(kernel, tuple([slots[b.root] for b in instruction.buffers])))
             nodes, steps = nodes + len(kernel.nodes()), steps + 1
         else:
@@ -78,13 +81,16 @@ def _merged(body: Iterable[Instruction], trips: int, slots: dict[Buffer, int]) -
     return Merged(whole, nodes, steps * trips, buffers=tuple(buffers))
 
 
-def _as_kernel(instruction: Instruction) -> Kernel | None:
-    """A swap exchanges the buffers' contents, so that their addresses stay as the host has them."""
+def as_kernel(instruction: Instruction) -> Kernel | None:
+    """The kernel that does an instruction's work, if there is one.
+
+    A swap exchanges the buffers' contents, so that their addresses stay as the host has them.
+    """
     if isinstance(instruction, KernelCall):
         return instruction.kernel
-    if not isinstance(instruction, (Copy, Swap)) or not (nbytes := instruction.buffers[0].nbytes):
+    if not isinstance(instruction, (Copy, Swap)) or (nbytes := instruction.buffers[0].nbytes) == 0:
         return None
-    word = U8 if nbytes % 4 else U32
+    word = U32 if is_multiple(nbytes, 4) else U8
     count = nbytes // word.dtype.itemsize
     loops, (at,) = loops_over([count])
     targets = (0, 1) if isinstance(instruction, Swap) else (0,)

@@ -14,8 +14,9 @@ from plait.backend.cuda.teams import Team, clamped
 from plait.backend.cuda.unit import THREADS, GpuKernelText, ThreadCode, index_bits
 from plait.backend.cuda.values import evaluate, hoist, store_all
 from plait.backend.kernel.loops import trips
-from plait.backend.kernel.nodes import Effect, Kernel, Load, Store
+from plait.backend.kernel.nodes import Effect, Kernel, LengthBuffers, Load, Store
 from plait.index import ceil_div
+from plait.index.extents import bound, is_fixed, is_multiple
 
 
 class ThreadSchedule(NamedTuple):
@@ -33,10 +34,13 @@ class ThreadSchedule(NamedTuple):
         )
 
 
-def emit_nest(kernel: Kernel, geometry: Geometry) -> GpuKernelText:
-    code = ThreadCode(index_bits(kernel, geometry.threads))
-    _Nest(code, kernel, geometry).emit(code.length)
-    return code.done(geometry.threads, trips(geometry.grid[:1]))
+def emit_nest(kernel: Kernel, geometry: Geometry, lengths: LengthBuffers) -> GpuKernelText:
+    code, length = (
+        ThreadCode(index_bits(kernel, geometry.threads), lengths),
+        trips(geometry.grid[:1]),
+    )
+    _Nest(code, kernel, geometry).emit(code.length if is_fixed(length) else code.index(length))
+    return code.done(geometry.threads, bound(length))
 
 
 def run_nest(code: ThreadCode, kernel: Kernel) -> None:
@@ -55,6 +59,9 @@ class _Nest:
         code, team, grid, lanes = self.code, self.team, self.geometry.grid, self.geometry.lanes
         total = length * trips(grid[1:])
         whole, left_over = code.divide(total, lanes)
+        if not is_fixed(trips(grid)):  # The launch has blocks enough for the bound.
+            teams = THREADS // team.size * self.geometry.repeats
+            code.leave_unless(code.block_number * (teams * lanes) < total)
         if team.size > 1:
             position, is_real = clamped(team.number, whole)
             self._trip(ThreadScope(code).at(grid, position, lanes), [is_real])
@@ -64,7 +71,9 @@ class _Nest:
         else:
             with code.when(team.number < whole):
                 self._trip(ThreadScope(code).at(grid, team.number, lanes), [])
-        if trips(grid) % lanes:  # The first threads also take the trips that fill no lanes.
+        if not is_multiple(
+            trips(grid), lanes
+        ):  # The first threads also take the trips that fill no lanes.
             with code.when(team.number < left_over):
                 self._trip(ThreadScope(code).at(grid, team.number + whole * lanes), [])
 
@@ -114,7 +123,7 @@ class _Nest:
         evaluate(scope, [store.guard, *scan.initial], team)
         hoist(scope, scan.inputs, scan.loops, team)
 
-        steps = min(SCAN_STEPS, ceil_div(length, team.size))
+        steps = min(SCAN_STEPS, ceil_div(bound(length), team.size))
 
         def advance(start: Val, *carried: Val) -> State:
             first, end = start + team.member, code.index(length)
@@ -131,4 +140,4 @@ class _Nest:
             return state
 
         initial = list(map(scope.value, scan.initial))
-        code.loop(code.index(0), length, team.size * steps, advance, initial)
+        code.loop(code.index(0), code.index(length), team.size * steps, advance, initial)

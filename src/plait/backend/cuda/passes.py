@@ -12,25 +12,25 @@ from plait.backend.cuda.nest import ThreadSchedule, emit_nest
 from plait.backend.cuda.transposing import TransposeSchedule, emit_transposition, find_transposition
 from plait.backend.cuda.unit import GpuKernelText
 from plait.backend.cuda.unrolling import unrolled, with_fields_together
-from plait.backend.kernel.nodes import Kernel
+from plait.backend.kernel.nodes import Kernel, LengthBuffers
 from plait.backend.passes import Passes, run_passes
 
 GpuSchedule = ThreadSchedule | ProductSchedule | TransposeSchedule
 
 
-def kernel_passes(costs: GpuCostModel) -> Passes:
+def kernel_passes(costs: GpuCostModel, lengths: LengthBuffers = ()) -> Passes:
     return {
         "schedule": partial(schedule_kernel, costs=costs),
-        "emit-llvm": partial(emit_kernel, costs=costs),
+        "emit-llvm": partial(emit_kernel, costs=costs, lengths=lengths),
     }
 
 
-def generate(kernel: Kernel, costs: GpuCostModel) -> GpuKernelText:
+def generate(kernel: Kernel, costs: GpuCostModel, lengths: LengthBuffers = ()) -> GpuKernelText:
     """The kernel's LLVM IR, with the size of its grid.
 
     Only a matrix product depends on the cost model. Other sums have one order on every GPU.
     """
-    text: GpuKernelText = run_passes(kernel_passes(costs), kernel)
+    text: GpuKernelText = run_passes(kernel_passes(costs, lengths), kernel)
     return text
 
 
@@ -62,7 +62,9 @@ def schedule_kernel(kernel: Kernel, costs: GpuCostModel) -> GpuSchedule:
     return ThreadSchedule(kernel, choose_geometry(kernel))
 
 
-def emit_kernel(schedule: GpuSchedule, costs: GpuCostModel) -> GpuKernelText:
+def emit_kernel(
+    schedule: GpuSchedule, costs: GpuCostModel, lengths: LengthBuffers
+) -> GpuKernelText:
     """Write one thread's part of a scheduled kernel as LLVM IR.
 
     >>> from plait.report.examples import show_pass
@@ -82,5 +84,5 @@ def emit_kernel(schedule: GpuSchedule, costs: GpuCostModel) -> GpuKernelText:
     if isinstance(schedule, ProductSchedule):
         return emit_product(*schedule, costs)
     if isinstance(schedule, TransposeSchedule):
-        return emit_transposition(schedule)
-    return emit_nest(*schedule)
+        return emit_transposition(schedule, lengths)
+    return emit_nest(*schedule, lengths)

@@ -12,6 +12,7 @@ from plait.backend.codegen.llvm import Val
 from plait.backend.cuda.unit import ThreadCode
 from plait.backend.kernel.nodes import Loops, Node
 from plait.index import Atom, Div, Index, Lookup, Mod, Var
+from plait.index.extents import least
 from plait.ir import Kind
 
 Lanes = Sequence[Val]
@@ -80,7 +81,7 @@ class ThreadScope:
         if not parts:
             return self.code.index(constant)
         total = sum(parts[1:], parts[0])
-        return total + constant if constant else total
+        return total if constant == 0 else total + constant
 
     def _atom(self, atom: Atom, lane: int) -> Val:
         if isinstance(atom, Var):
@@ -94,7 +95,7 @@ class ThreadScope:
     def _divided(self, atom: Atom, lane: int) -> Val:
         """Unsigned division rounds down, so a negative argument is first shifted up."""
         assert isinstance(atom, (Div, Mod))
-        shift = max(0, -(atom.argument.low // atom.divisor))
+        shift = max(0, -least(atom.argument.low // atom.divisor))
         argument = self.index(atom.argument + shift * atom.divisor, lane)
         quotient, remainder = self.code.divide(argument, atom.divisor)
         return remainder if isinstance(atom, Mod) else quotient - shift

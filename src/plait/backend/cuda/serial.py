@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from plait.backend.cuda.geometry import choose_geometry
 from plait.backend.cuda.unit import WARP
-from plait.backend.kernel.loops import trips
+from plait.backend.kernel.loops import most_trips
 from plait.backend.kernel.nodes import Kernel, Reduce
 from plait.backend.kernel.plan import Control, Launch, Library, Plan
 from plait.dialects import stablehlo as hlo
@@ -56,4 +56,9 @@ def _bodies(control: Control) -> tuple[Plan, ...]:
 def _work(kernel: Kernel) -> int:
     """The trips of its busiest loop."""
     reduces = [node for node in kernel.nodes() if isinstance(node, Reduce)]
-    return max([trips(kernel.loops), *(trips(x.variables) * trips(x.loops) for x in reduces)])
+    return max(
+        [
+            most_trips(kernel.loops),
+            *(most_trips(x.variables) * most_trips(x.loops) for x in reduces),
+        ]
+    )

@@ -12,6 +12,7 @@ from plait.backend.cuda.scope import ThreadScope
 from plait.backend.cuda.unit import THREADS, WARP, WIDEST_ACCESS, ThreadCode
 from plait.backend.kernel.loops import trips
 from plait.backend.kernel.nodes import Loops
+from plait.index.extents import is_fixed, is_multiple
 
 # Given a trip's scope, whether the trip is real (None if it must be) and a state, the next state.
 Body = Callable[[ThreadScope, Val | None, State], State]
@@ -36,9 +37,9 @@ class Team:
         finds in registers whatever an earlier one loaded or computed.
         """
         wanted = self.geometry.row_lanes
-        lanes = wanted if loops and loops[-1].extent % wanted == 0 else 1
+        lanes = wanted if loops and is_multiple(loops[-1].extent, wanted) else 1
         count = trips(loops) // lanes
-        if -(-count // self.size) * lanes > self.geometry.most_held:
+        if not is_fixed(count) or -(-count // self.size) * lanes > self.geometry.most_held:
 
             def trip(position: Val, *state: Val) -> State:
                 return body(scope.at(loops, position, lanes), None, state)

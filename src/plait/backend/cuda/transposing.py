@@ -16,11 +16,12 @@ from plait.backend.cuda.scope import ThreadScope
 from plait.backend.cuda.teams import clamped
 from plait.backend.cuda.unit import THREADS, WARP, GpuKernelText, ThreadCode, index_bits
 from plait.backend.cuda.values import evaluate, store_all
-from plait.backend.kernel.analysis import slope
+from plait.backend.kernel.analysis import distance, slope
 from plait.backend.kernel.group import SHORT_LOOP
 from plait.backend.kernel.loops import reshaped_nests, trips
-from plait.backend.kernel.nodes import Kernel, Load, walk
-from plait.index import Var
+from plait.backend.kernel.nodes import Kernel, LengthBuffers, Load, walk
+from plait.index import Var, ceil_div
+from plait.index.extents import bound, is_fixed
 
 _SIDE = WARP
 _PITCH = _SIDE + 1  # Puts a column's elements in different banks.
@@ -56,20 +57,23 @@ def _schedules(kernel: Kernel) -> Iterator[TransposeSchedule]:
             for node in kernel.nodes()
             if isinstance(node, Load)
             and node.element.bits <= 64
-            and 0 < abs(slope(node.address, row) or 0) <= SHORT_LOOP
-            and abs(slope(node.address, column) or 0) >= _SHORTEST_SIDE
+            and 0 < distance(slope(node.address, row)) <= SHORT_LOOP
+            and distance(slope(node.address, column)) >= _SHORTEST_SIDE
         ]
-        if loads and min(row.extent, column.extent) >= _SHORTEST_SIDE:
+        if loads and min(row.bound, column.bound) >= _SHORTEST_SIDE:
             yield TransposeSchedule(kernel, row, tuple(loads[:_MOST_LOADS]))
 
 
-def emit_transposition(schedule: TransposeSchedule) -> GpuKernelText:
+def emit_transposition(schedule: TransposeSchedule, lengths: LengthBuffers) -> GpuKernelText:
     kernel, row, loads = schedule
     column = kernel.loops[-1]
     others = tuple([v for v in kernel.loops if v not in (row, column)])
-    down, across = (-(-variable.extent // _SIDE) for variable in (row, column))
-    threads = trips(others) * down * across * THREADS
-    code = ThreadCode(index_bits(kernel, threads))
+    down, across = (ceil_div(variable.extent, _SIDE) for variable in (row, column))
+    tiles = trips(others) * down * across
+    threads = bound(tiles) * THREADS
+    code = ThreadCode(index_bits(kernel, threads), lengths)
+    if not is_fixed(tiles):
+        code.leave_unless(code.block_number < tiles)
     rest, tile_column = code.divide(code.block_number, across)
     rest, tile_row = code.divide(rest, down)
     outer = ThreadScope(code).at(others, rest)

@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from plait.backend.codegen.llvm import Code, Val
+from plait.backend.codegen.lengths import CodeWithLengths
+from plait.backend.codegen.llvm import Val
 from plait.backend.codegen.target import Processor, target_machine
-from plait.backend.kernel.loops import all_indices, trips
-from plait.backend.kernel.nodes import BufferId, Kernel, Reduce
+from plait.backend.kernel.loops import all_indices, most_trips
+from plait.backend.kernel.nodes import BufferId, Kernel, LengthBuffers, Reduce, Within
 from plait.index import Div, Mod
+from plait.index.extents import bound, is_fixed, least
 
 SYMBOL = "kernel"
 THREADS = 256  # A block this large can be launched however many registers its threads need.
@@ -36,8 +38,8 @@ class GpuKernelText(NamedTuple):
     shared_bytes: int  # What each block must be given at the launch.
 
 
-class ThreadCode(Code):
-    def __init__(self, index_bits: int) -> None:
+class ThreadCode(CodeWithLengths):
+    def __init__(self, index_bits: int, lengths: LengthBuffers = ()) -> None:
         super().__init__(SYMBOL, frozenset(["ptx"]))
         self.index_bits = index_bits
         self.length = self.parameter("i64").resize(index_bits)
@@ -47,6 +49,8 @@ class ThreadCode(Code):
         self._buffers: dict[int, Val] = {}
         self._doubles: dict[str, Val] = {}
         self._shared_bytes = 0
+        with self.at_entry():
+            self.lengths = {x: self.load_aligned(self.buffer(n), "i64") for x, n in lengths}
 
     def constant(self, number: float, scalar: str, lanes: int = 1) -> Val:
         """A constant. A double that an instruction has no room for is read from constant memory."""
@@ -120,6 +124,14 @@ class ThreadCode(Code):
     def members(self, struct: Val, scalar: str, count: int) -> list[Val]:
         return [self.emit(f"extractvalue {struct}, {n}", scalar) for n in range(count)]
 
+    def leave_unless(self, condition: Val) -> None:
+        """End the thread here, as a block must that run-time lengths leave with nothing to do."""
+        leaving, after = self.fresh("b"), self.fresh("b")
+        self.branch(condition, after, leaving)
+        self.start(leaving)
+        self.do("ret void")
+        self.start(after)
+
     def barrier(self) -> None:
         """Wait for the whole block. Every thread must get here."""
         self.call("llvm.nvvm.barrier0", [], "void")
@@ -176,10 +188,13 @@ def index_bits(kernel: Kernel, threads: int) -> int:
     """32 if every index, counter and thread number fits, since a GPU's registers have 32 bits."""
     nodes = kernel.nodes()
     indices = all_indices(nodes)
-    spans = [max(0, index.high) - min(0, index.low) for index in indices]
-    spans += [a.divisor for index in indices for a, _ in index.terms if isinstance(a, (Div, Mod))]
-    counts = [trips(node.loops) for node in nodes if isinstance(node, Reduce)]
-    return 32 if max(threads, trips(kernel.loops), *spans, *counts) < _NARROW_LIMIT else 64
+    spans = [max(0, bound(index.high)) - min(0, least(index.low)) for index in indices]
+    spans += [
+        bound(a.divisor) for index in indices for a, _ in index.terms if isinstance(a, (Div, Mod))
+    ]
+    spans += [bound(x.limit) for x in nodes if isinstance(x, Within) and not is_fixed(x.limit)]
+    counts = [most_trips(node.loops) for node in nodes if isinstance(node, Reduce)]
+    return 32 if max(threads, most_trips(kernel.loops), *spans, *counts) < _NARROW_LIMIT else 64
 
 
 def ptx(text: str, architecture: str) -> str:

@@ -12,7 +12,13 @@ from plait.backend.cuda.geometry import (
 )
 from plait.backend.kernel.analysis import slope
 from plait.backend.kernel.group import SHORT_LOOP
-from plait.backend.kernel.loops import as_stores, simplify_loops, trips, unroll_last_loop
+from plait.backend.kernel.loops import (
+    as_stores,
+    is_short,
+    most_trips,
+    simplify_loops,
+    unroll_last_loop,
+)
 from plait.backend.kernel.nodes import (
     Kernel,
     Load,
@@ -23,6 +29,8 @@ from plait.backend.kernel.nodes import (
     substitute,
     within,
 )
+from plait.index import ceil_div
+from plait.index.extents import is_multiple, least
 from plait.ir.types import I64
 
 # For one thread. A 3 x 3 stencil then loads half as much; more rows need more registers.
@@ -46,7 +54,10 @@ def with_fields_together(kernel: Kernel) -> Kernel:
         return kernel
     loads = [node for node in kernel.nodes() if isinstance(node, Load)]
     for field in kernel.loops:
-        if field.extent > SHORT_LOOP or field.extent * weight_of(kernel) > MOST_COPIED_WEIGHT:
+        if (
+            not is_short([field], SHORT_LOOP)
+            or field.extent * weight_of(kernel) > MOST_COPIED_WEIGHT
+        ):
             continue
         *others, last = [v for v in kernel.loops if v is not field]
         along = others if field is kernel.loops[-1] else [*others, last]
@@ -59,8 +70,10 @@ def with_fields_together(kernel: Kernel) -> Kernel:
 def _with_last_loop_written_out(kernel: Kernel) -> Kernel:
     """The kernel without its short last loop, so that the reductions inside it run together."""
     copies = kernel.loops[-1].extent
-    is_short = copies <= SHORT_LOOP and copies * weight_of(kernel) <= MOST_COPIED_WEIGHT
-    if not is_short or not outer_reductions(kernel.stores):
+    fits = (
+        is_short(kernel.loops[-1:], SHORT_LOOP) and copies * weight_of(kernel) <= MOST_COPIED_WEIGHT
+    )
+    if not fits or not outer_reductions(kernel.stores):
         return kernel
     return simplify_loops(unroll_last_loop(kernel))
 
@@ -68,12 +81,16 @@ def _with_last_loop_written_out(kernel: Kernel) -> Kernel:
 def _in_bands(kernel: Kernel) -> Kernel:
     """The stencil with a few rows to each thread, which reads the rows around them only once."""
     *outer, row, column = kernel.loops
-    is_large = trips(kernel.loops) >= _BAND_ROWS * ENOUGH_THREADS and row.extent >= 4 * _BAND_ROWS
+    is_large = (
+        most_trips(kernel.loops) >= _BAND_ROWS * ENOUGH_THREADS
+        and least(row.extent) >= 4 * _BAND_ROWS
+    )
     if not is_large or 2 * _BAND_ROWS * weight_of(kernel) > MOST_COPIED_WEIGHT:
         return kernel
-    bands, (band,) = loops_over([-(-row.extent // _BAND_ROWS)], kernel.loops)
+    bands, (band,) = loops_over([ceil_div(row.extent, _BAND_ROWS)], kernel.loops)
     own = first = band * _BAND_ROWS
-    if row.extent % _BAND_ROWS:  # The last band moves up, and writes only the rows that are left.
+    # The last band moves up, and writes only the rows that are left.
+    if not is_multiple(row.extent, _BAND_ROWS):
         first = lookup(Position(I64, own), 0, row.extent - _BAND_ROWS, 0)
     stores = []
     for n in range(_BAND_ROWS):

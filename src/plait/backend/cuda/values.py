@@ -26,6 +26,7 @@ from plait.backend.kernel.nodes import (
     Within,
 )
 from plait.dialects import stablehlo as hlo
+from plait.index.extents import bound, is_fixed
 from plait.ir.types import I32, I64
 
 _MOST_EARLY_LOADS = 16  # Each holds registers until it is used.
@@ -86,7 +87,9 @@ def _compute(scope: ThreadScope, node: Node, lane: int) -> Val:
             type = I32 if index.bits == 32 else I64
             return elements.lower(hlo.CONVERT, [index], [type], node.element, {}, [None])
         case Within():
-            limit = min(node.limit, node.index.high + 1)
+            limit = (
+                min(node.limit, bound(node.index.high) + 1) if is_fixed(node.limit) else node.limit
+            )
             return scope.code.compare("ult", scope.index(node.index, lane), limit)
     return pure(scope.code, node, [scope.value(operand, lane) for operand in node.operands])
 
@@ -126,7 +129,7 @@ class _Fold:
             return self._step(self.scope.at(self.loops, position), None, state)
 
         code = self.scope.code
-        return code.loop(code.index(0), trips(self.loops), 1, trip, initial, tight=True)
+        return code.loop(code.index(0), code.index(trips(self.loops)), 1, trip, initial, tight=True)
 
     def _step(self, inner: ThreadScope, is_real: Val | None, state: State) -> State:
         evaluate(inner, self.inputs)

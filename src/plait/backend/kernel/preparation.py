@@ -304,9 +304,9 @@ def _blocking(
     for d in reversed(reduced):
         row = math.prod(map(nominal, shape[d + 1 :]))
         folded = math.prod(nominal(shape[later]) for later in reduced if later > d)
-        rows = max(BLOCK_ELEMENTS // row, ceil_div(block_rows, folded))
-        if settled(shape[d]) > 2 * rows:
-            return d, rows
+        filling, fewest = BLOCK_ELEMENTS // row, ceil_div(block_rows, folded)
+        if settled(shape[d]) >= max(2 * filling + 1, 2 * fewest):
+            return d, max(filling, fewest)
     return None
 
 

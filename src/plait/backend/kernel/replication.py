@@ -23,6 +23,7 @@ from itertools import groupby
 from plait.backend.kernel.plan import (
     Alias,
     Allocate,
+    BindLength,
     Control,
     Inherit,
     Launch,
@@ -30,6 +31,7 @@ from plait.backend.kernel.plan import (
     Literal,
     Plan,
     PlanStep,
+    makes,
     reads,
 )
 from plait.dialects import stablehlo as hlo
@@ -66,14 +68,9 @@ def _is_joint(step: PlanStep) -> bool:
 
 def _written(step: PlanStep) -> Sequence[Value]:
     """The values that the step makes or changes."""
-    match step:
-        case Launch():
-            return [step.value_of(n) for store in step.kernel.stores for n in store.buffers]
-        case Allocate() | Alias() | Inherit():
-            return (step.value,)
-        case Literal():
-            return step.op.results
-    return step.outputs
+    if isinstance(step, Launch):
+        return [step.value_of(n) for store in step.kernel.stores for n in store.buffers]
+    return makes(step)
 
 
 @functools.lru_cache(256)
@@ -160,6 +157,8 @@ class _Copies(dict[Value, Value]):
             case Literal():
                 self[step.op.result] = step.op.result
                 return step
+            case BindLength():
+                return replace(step, value=self[step.value])
         operands, plans = self.of(step.operands), tuple(map(self._plan, step.plans))
         return Control(step.op, plans, operands, self.of(step.outputs))
 

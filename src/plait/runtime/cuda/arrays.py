@@ -69,6 +69,10 @@ class DeviceArray:
         """The same memory. This array is referred to for as long as the view lives."""
         return DeviceArray(self.gpu, self.address, self.shape, self.dtype, self, self.doubts)
 
+    def prefix(self, shape: tuple[int, ...]) -> DeviceArray:
+        """The array of this shape that lies at the start of this one, which it replaces."""
+        return DeviceArray(self.gpu, self.address, shape, self.dtype, self.owner, self.doubts)
+
     def __dlpack__(self, **options: Any) -> Any:
         return (self.copy() if options.get("copy") else self).exported(options)
 
