@@ -20,7 +20,7 @@ _MOST_LAUNCHES = 6  # A kernel that takes longer than so many launches gains lit
 _MOST_ELEMENTS = 256  # A kernel with more is not even scheduled to find how long it takes.
 _MOST_COPY_BYTES = 256  # So few take no longer to copy than a launch takes.
 _MOST_UNROLLED_TRIPS = 9  # Those of a 3 by 3 matrix.
-# The size of one function, in kernels' nodes. Optimising ten times as many took 40 times as long.
+# The size of one function, in kernels' nodes. Optimising 22 times as much took 40 times as long.
 _MOST_NODES = 1500
 _NODES_PER_BLOCK = 10  # What the jumps and the calls around a block count for.
 _LEAST_INLINE_PER_LAUNCH = 8  # Below this, optimising gained 13% at most, and mostly nothing.
