@@ -1,5 +1,9 @@
 """Programs that JAX exports, partitioned and run; and what they must not send."""
 
+import os
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -272,3 +276,14 @@ def test_another_mesh_cannot_split_along_a_manual_axis():
     }""")
     with pytest.raises(plait.PlaitError, match="overlaps the manual axes"):
         plait.partition(module)
+
+
+def test_a_second_process_loads_a_sharded_program_without_planning_it(tmp_path):
+    script = """if True:
+        import sys, numpy as np, plait, plait.numpy as xp
+        total = plait.jit(lambda x: xp.sum(plait.shard(x, plait.Mesh({"x": 2}), "x")))
+        print(float(total(np.arange(8.0))), "plait.backend.kernel.fusion" in sys.modules)"""
+    environment = os.environ | {"PLAIT_CACHE_DIR": str(tmp_path), "PLAIT_BACKEND": "cpu"}
+    command = [sys.executable, "-c", script]
+    outputs = [subprocess.check_output(command, env=environment, text=True) for _ in range(2)]
+    assert outputs == ["28.0 True\n", "28.0 False\n"]

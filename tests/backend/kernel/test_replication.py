@@ -1,7 +1,11 @@
 """One process's program for several devices: what they share, and that each gets its own."""
 
+import random
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support.gpus import fake_gpu
 
 import plait
@@ -100,3 +104,54 @@ def test_control_flow_gives_each_device_what_the_interpreter_does(body, backend,
     module = plait.jit(function).lower(x)
     (expected,) = plait.compile(module, "interpreter")(x)
     np.testing.assert_array_equal(plait.compile(module, backend)(x)[0], expected)
+
+
+def random_block(rng, depth):
+    """A function from some vectors to three others, made of collectives, updates and nests."""
+    steps = [random_step(rng, depth) for _ in range(rng.randint(2, 4))]
+    picks = [[rng.randrange(99) for _ in range(3)] for _ in steps]
+
+    def block(*vectors):
+        values = list(vectors)
+        for step, numbers in zip(steps, picks, strict=True):
+            values += step(*[values[n % len(values)] for n in numbers])
+        return tuple(values[-3:])
+
+    return block
+
+
+def random_step(rng, depth):
+    axes, everyone = rng.choice(["a", "b", ("a", "b")]), ("a", "b")
+    steps = [
+        lambda x, y, z: [(3 * x + y) % 101],
+        lambda x, y, z: [cc.psum(x, axes) % 103],
+        lambda x, y, z: [cc.ppermute(x, "a", [(0, 1)]) + y],
+        lambda x, y, z: [cc.all_gather(x, "b")[1]],
+        lambda x, y, z: [x.at[y[0] % 16].set(z[1], mode="clip")],
+        lambda x, y, z: [xp.concat([x[:5], y[5:]]) + xp.sum(z) % 7],
+        lambda x, y, z: [plait.fori_loop(0, x[2] % 3, lambda _, c: (c + y) % 53, z)],
+    ]
+    if not depth or rng.random() < 0.6:
+        return rng.choice(steps)
+    inner = random_block(rng, depth - 1)
+    nests = [
+        lambda *xs: plait.fori_loop(0, 3, lambda _, c: inner(*c, xs[0]), xs),
+        lambda *xs: plait.fori_loop(0, cc.pmax(xs[0][0], everyone) % 4, lambda _, c: inner(*c), xs),
+        lambda *xs: plait.cond(
+            cc.pmax(xs[0][1], everyone) % 2 == 0, lambda: inner(*xs), lambda: xs
+        ),
+    ]
+    return rng.choice(nests)
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 2**32))
+def test_random_nests_of_collectives_agree_with_the_interpreter(seed):
+    split = P(("a", "b"))
+    specs = {"in_specs": (split, P("a"), P()), "out_specs": (split,) * 3}
+    body = random_block(random.Random(seed), depth=2)
+    function = plait.shard_map(body, mesh=MESH, check_vma=False, **specs)
+    inputs = [np.random.default_rng(seed).integers(0, 99, size) for size in (64, 32, 16)]
+    module = plait.jit(function).lower(*inputs)
+    found, expected = (plait.compile(module, on)(*inputs) for on in ("cpu", "interpreter"))
+    np.testing.assert_array_equal(found, expected)
