@@ -41,21 +41,28 @@ class Shortcut(Generic[T]):
         return None
 
     def learn(self, numbers: Sequence[int], code: Callable[[Any], Outcome[T]]) -> Outcome[T]:
-        """Run the code, on symbolic numbers if a formula is likely to be of use."""
-        if varying := self._worth_varying(numbers):
-            derivation = Derivation()
-            try:
-                fixed, computed = code(derivation.inputs(numbers, varying))
-            except Exception:  # The plain run raises again if the error is a true one.
-                pass
-            else:
-                computed_now = examples(computed, derivation)
-                if derivation.is_general:
-                    newest = derivation.formula(computed), fixed
-                    self._formulas = [newest, *self._formulas[: _FORMULAS_KEPT - 1]]
-                return fixed, computed_now
+        """Run the code: on symbolic numbers if `derive` does, and else on these very ones."""
+        if derived := self.derive(numbers, code):
+            return derived
         fixed, computed = code(numbers)
         return fixed, examples(computed, None)
+
+    def derive(
+        self, numbers: Sequence[int], code: Callable[[Any], Outcome[T]]
+    ) -> Outcome[T] | None:
+        """Run the code on symbolic numbers and keep its formula, if that is likely to be of use."""
+        if not (varying := self._worth_varying(numbers)):
+            return None
+        derivation = Derivation()
+        try:
+            fixed, computed = code(derivation.inputs(numbers, varying))
+        except Exception:  # A run on plain numbers raises again if the error is a true one.
+            return None
+        outcome = fixed, examples(computed, derivation)
+        if derivation.is_general:
+            newest = derivation.formula(computed), fixed
+            self._formulas = [newest, *self._formulas[: _FORMULAS_KEPT - 1]]
+        return outcome
 
     def forget(self) -> None:
         """Drop the formulas, because something else that the code depends on has changed."""

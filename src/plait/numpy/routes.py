@@ -16,6 +16,7 @@ from plait.frontend.lazy.nodes import Node, Spec, Step, concrete
 from plait.frontend.lazy.programs import TINY
 from plait.frontend.lazy.recipes import step_from
 from plait.frontend.lazy.recording import record
+from plait.frontend.lazy.traces import current
 from plait.ir import Value
 from plait.numpy.arguments import Shape
 from plait.numpy.data_types import PYTHON_SCALARS
@@ -53,12 +54,12 @@ class Route:
         self.path = path
         self.spec = spec  # Of what lies at its end.
         self.is_writable = all(map(is_writable, path))
-        self.is_excerpt = start.nbytes >= max(_LEAST_EXCERPTED, _EXCERPT_SHARE * spec.nbytes)
+        self.is_excerpt = is_excerpt(start, spec)
         # The next two only choose how lazy arrays are read, so a symbolic trace goes without them.
-        is_plain = not (start.is_symbolic or spec.is_symbolic)
-        self.is_small = is_plain and self._takes_few_lines()
+        is_lazy = current.trace is None or not (start.is_symbolic or spec.is_symbolic)
+        self.is_small = is_lazy and self._takes_few_lines()
         # Whether NumPy can read it for next to nothing, by copying a little or by borrowing.
-        self.suits_numpy = self.is_small or (is_plain and (spec.size <= TINY or self._is_dense()))
+        self.suits_numpy = self.is_small or (is_lazy and (spec.size <= TINY or self._is_dense()))
         self._reading_step: Step | None = None
         self._writing_steps: dict[Spec, Step] = {}
 
@@ -85,13 +86,18 @@ class Route:
 
     def reading_step(self) -> Step:
         if self._reading_step is None:
-            self._reading_step = step_from(_reading_step, self.start, *self.path)
+            self._reading_step = step_from(build_reading_step, self.start, *self.path)
         return self._reading_step
 
     def writing_step(self, value: Spec) -> Step:
         if value not in self._writing_steps:
             self._writing_steps[value] = writing_step(self.start, value, self.path, self.spec.shape)
         return self._writing_steps[value]
+
+
+def is_excerpt(whole: Spec, part: Spec) -> bool:
+    """Whether the part is so small that it must not keep the whole alive."""
+    return whole.nbytes >= _LEAST_EXCERPTED and whole.nbytes >= _EXCERPT_SHARE * part.nbytes
 
 
 def read_at_once(whole: Node, route: Route) -> Node:
@@ -119,7 +125,8 @@ def _follow(builder: TensorBuilder, x: Value, *, path: Path) -> Value:
     return x
 
 
-def _reading_step(whole: Spec, *path: Window) -> Step:
+def build_reading_step(whole: Spec, *path: Window) -> Step:
+    """A new step that reads what lies at the end of the path."""
     return build_step(_follow, (("path", path),), whole)
 
 

@@ -8,7 +8,6 @@ once by NumPy, so that a loop over `x[i]` compiles nothing and copies only what 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from functools import lru_cache
 from types import EllipsisType, NoneType
 from typing import Any
@@ -30,6 +29,7 @@ from plait.numpy.memory import Terms, copied, value_of, writing
 from plait.numpy.operands import borrowing
 from plait.numpy.ownership import assign, claim
 from plait.numpy.routes import Route, writing_step
+from plait.numpy.view_recipes import Maker, note_request, resized_route
 from plait.numpy.windows import (
     Bits,
     Component,
@@ -59,8 +59,6 @@ def view(x: Array, window: Window, shape: Shape) -> Array:
         None, View(base, _route(start, extended(path, window), spec_of(shape, dtype, False)))
     )
 
-
-Maker = Callable[[Array, Any], Array]
 
 _routes: dict[tuple[Any, ...], Route] = {}
 
@@ -93,11 +91,19 @@ def quick_view(make: Maker, x: Array, request: Any) -> Array:
         return make(x, request)
     if route := _routes.get(key := (start, make, *parts)):
         return Array(None, View(base, route))
-    result = make(x, request)
-    if result.as_view is not None and result.as_view.base is base:
-        if len(_routes) >= _ROUTES_KEPT:
-            _routes.clear()
-        _routes[key] = result.as_view.route
+    is_lazy = type(start) is Spec and current.trace is None and not start.is_symbolic
+    if is_lazy and (route := resized_route(x.spec, key[1:])):
+        result = Array(None, View(base, route))
+    else:
+        result = make(x, request)
+        if result.as_view is None or result.as_view.base is not base:
+            return result
+        route = result.as_view.route
+        if is_lazy and not route.suits_numpy:
+            note_request(x.spec, key[1:], make, request)
+    if len(_routes) >= _ROUTES_KEPT:
+        _routes.clear()
+    _routes[key] = route
     return result
 
 

@@ -1,0 +1,152 @@
+"""How many programs a sequence of shapes costs, and how much is traced or built for each."""
+
+import gc
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+from support.resizable import softmax
+
+import plait
+import plait.numpy as xp
+from plait.driver import families
+from plait.frontend.lazy.nodes import Step
+from plait.frontend.lazy.programs import forget_programs
+
+LENGTHS = random.Random(0).sample(range(1000, 2001), 30)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Counts the programs that are compiled, and the modules and steps that are built."""
+    counts = Counter()
+
+    def counted(owner, name, label):
+        function = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a: counts.update([label]) or function(*a))
+
+    counted(families, "build_runner", "static")
+    counted(families, "build_bounded", "bounded")
+    counted(families, "outline_of", "modules")
+    counted(Step, "__init__", "steps")
+    forget_programs()
+    return counts
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape)
+
+
+def smoothed_softmax(m, x):
+    return softmax(m, m.roll(x[1:, 2:] + x[:-1, :-2], 1, 1) - x.mean())
+
+
+def exported(function, axis):
+    jax = pytest.importorskip("jax")
+    shape = jax.export.symbolic_shape("n + 4, 12" if axis == 0 else "12, n + 4")
+    lowered = jax.export.export(jax.jit(lambda x: function(jax.numpy, x)))
+    program = plait.compile(plait.parse(lowered(jax.ShapeDtypeStruct(shape, "f4")).mlir_module()))
+    return lambda x: program(x)[0]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("route", ["jit", "lazy", "compile"])
+def test_new_lengths_need_no_program_and_no_ir(calls, route, axis):
+    function = {
+        "jit": lambda: plait.jit(lambda x: smoothed_softmax(xp, x)),
+        "lazy": lambda: lambda x: smoothed_softmax(xp, xp.asarray(x)),
+        "compile": lambda: exported(smoothed_softmax, axis),
+    }[route]()
+    for number, n in enumerate(LENGTHS):
+        if number == 20:
+            built = calls["modules"], calls["steps"]
+        x = normal(*((n, 12) if axis == 0 else (12, n))).astype(np.float32)
+        np.testing.assert_allclose(function(x), smoothed_softmax(np, x), rtol=1e-4)
+    assert calls["static"] + calls["bounded"] <= 3
+    assert (calls["modules"], calls["steps"]) == built
+
+
+def test_one_shape_keeps_its_own_program_and_a_hot_one_gets_it(calls, monkeypatch):
+    monkeypatch.setattr(families, "_HOT_SECONDS", 0)
+    function, first, second = plait.jit(lambda x: softmax(xp, x)), normal(3, 70), normal(3, 91)
+    for _ in range(40):
+        function(first)
+    assert (calls["static"], calls["bounded"]) == (1, 0)
+    assert len({function(second).tobytes() for _ in range(40)}) == 1
+    assert (calls["static"], calls["bounded"]) == (2, 1)
+
+
+def test_a_function_sees_true_integers_and_is_traced_for_those_that_it_reads():
+    seen = []
+
+    def function(x):
+        seen.append(x.shape[1])
+        return x.sum(axis=0) * x.shape[-1]
+
+    jitted = plait.jit(function)
+    for n in range(40, 50):
+        assert jitted(np.ones((n, 3))).tolist() == [3 * n] * 3
+    assert seen == [3, 3]
+    for m in range(40, 50):
+        assert jitted(np.ones((45, m)))[0] == 45 * m
+    assert seen[2:] == list(range(40, 50)) and set(map(type, seen)) == {int}
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        len,
+        np.size,
+        xp.size,
+        lambda x: x.shape[0],
+        lambda x: xp.shape(x)[0],
+        lambda x: x.nbytes // 8,
+    ],
+)
+def test_every_way_to_read_a_length_gives_an_int(read):
+    jitted = plait.jit(lambda x: x.sum() * 0 + (read(x) if type(read(x)) is int else -1))
+    assert [jitted(np.ones(n)).item() for n in range(40, 46)] == list(range(40, 46))
+
+
+def test_a_changed_global_is_noticed_at_a_new_length():
+    scale = 2.0
+    jitted = plait.jit(lambda x: x.mean() * scale)
+    assert [jitted(np.ones(n)).item() for n in range(40, 45)] == [2.0] * 5
+    scale = 3.0
+    assert [jitted(np.ones(n)).item() for n in range(43, 48)] == [3.0] * 5
+
+
+def test_writes_and_index_errors_follow_the_length():
+    def bump(x, i):
+        x[i] += 1
+        x[-1] = x.mean()
+
+    jitted = plait.jit(bump)
+    for n in range(40, 46):
+        jitted(x := np.zeros(n), n - 2)
+        assert x[-2:].tolist() == [1, 1 / n]
+        with pytest.raises(IndexError, match=f"index {n} is out of bounds for axis 0 of size {n}"):
+            jitted(x, n)
+
+
+def test_an_array_that_outlives_a_symbolic_trace_is_an_ordinary_one():
+    kept = []
+    jitted = plait.jit(lambda x: kept.append(xp.ones_like(x)) or x)
+    for n in (40, 50):
+        jitted(np.zeros(n))
+    assert kept[1].shape == (50,) and type(kept[1].shape[0]) is int
+    assert (kept[1] + np.ones(50)).mean() == 2 and jitted(kept[1]).tolist() == [1] * 50
+
+
+def test_the_runners_of_old_lengths_are_let_go():
+    jitted = plait.jit(lambda x: x + 1)
+    for n in range(1025, 2025):
+        jitted(np.zeros(n, np.int8))
+    gc.collect()
+    runners = [
+        x
+        for x in gc.get_objects()
+        if type(x) is families._Sharer and x._family in jitted._families._families.values()
+    ]
+    assert 0 < len(runners) <= 300
