@@ -12,7 +12,7 @@ from typing import Any
 
 from plait.driver.shortcuts import Outcome, Shortcut
 from plait.errors import PlaitError
-from plait.frontend.lazy.nodes import Form, Spec, Step, placeholder, spec_of
+from plait.frontend.lazy.nodes import Spec, Step, Template, placeholder, spec_of
 from plait.numpy.arrays import Array
 from plait.numpy.routes import Route, build_reading_step, is_excerpt
 from plait.numpy.windows import Path
@@ -23,10 +23,10 @@ Maker = Callable[[Array, Any], Array]  # Gives the view that a request asks of a
 _RECIPES_KEPT = 256
 
 
-class _ViewRecipe(Form):
+class _ViewRecipe(Template):
     """A request of a base of some rank and dtype. Its numbers are the base's extents."""
 
-    def __init__(self, base: Form, make: Maker, request: Any) -> None:
+    def __init__(self, base: Template, make: Maker, request: Any) -> None:
         self._base, self._make, self._request = base, make, request
         self.shortcut = Shortcut[tuple[Route, Step]]()
 
@@ -43,7 +43,7 @@ class _ViewRecipe(Form):
     def outcome(self, extents: Sequence[int]) -> Outcome[tuple[Route, Step]]:
         route = self.route(iter(extents))
         step = build_reading_step(route.start, *route.path)
-        step.form = self
+        step.template = self
         return (route, step), (route.spec.shape,)
 
 
@@ -66,7 +66,7 @@ _recipes = Recent[Hashable, _ViewRecipe](_RECIPES_KEPT)
 
 def resized_route(base: Spec, name: Hashable) -> Route | None:
     """The route of the request that has this name, if a formula gives it."""
-    recipe = _recipes.get((base.form, name))
+    recipe = _recipes.get((base.template, name))
     if recipe is None or (found := recipe.shortcut.find(base.shape)) is None:
         return None
     (like, step), shapes = found
@@ -76,6 +76,6 @@ def resized_route(base: Spec, name: Hashable) -> Route | None:
 
 def note_request(base: Spec, name: Hashable, make: Maker, request: Any) -> None:
     """Note a request whose view NumPy will not read. If the size varies, derive a formula."""
-    key = base.form, name
-    recipe = _recipes.get(key) or _recipes.put(key, _ViewRecipe(base.form, make, request))
+    key = base.template, name
+    recipe = _recipes.get(key) or _recipes.put(key, _ViewRecipe(base.template, make, request))
     recipe.shortcut.derive(base.shape, recipe.outcome)

@@ -9,5 +9,6 @@ Start at `rewrite`, the driver that applies a table of rules, and then read `ten
 | `dead_code`, `inline` | Clean-ups for any dialect. |
 | `expand`, `tuples`, `unroll` | Take away what kernels cannot express, or cannot fuse. |
 | `dumps` | Writes what each pass gives, for PLAIT_DUMP. |
-| `specialise`, `static_forms` | Make dynamic shapes static. |
+| `specialise`, `static_forms`, `shape_values` | Make dynamic shapes static. |
+| `outlines`, `generalisation`, `unknowns` | Make one module of several that differ in numbers. |
 """

@@ -50,7 +50,7 @@ _LARGEST_MODULUS = 64  # Of those tried in `n = modulus * q + r`.
 _MOST_REBUILDS = 24  # For one module. Each settles one range, or tries one more modulus.
 
 
-class Source(NamedTuple):
+class _LengthSource(NamedTuple):
     """Where a length comes from: the number at `position`, divided by `modulus`."""
 
     position: int
@@ -63,21 +63,24 @@ class _Passed(NamedTuple):
     position: int
 
 
-class _Cut(NamedTuple):
+class _SliceNumbers(NamedTuple):
     """A slice of `x`, with the positions of its numbers."""
 
     op: Op
     x: Value
-    starts: Any
-    limits: Any
-    sizes: list[int]
+    starts: Sequence[int]
+    limits: Sequence[int]
+    sizes: Sequence[int]
 
 
 class Pattern:
     """The calls that a general module serves, and what each must give it."""
 
     def __init__(
-        self, sources: dict[Length, Source], formulas: Sequence[Any], scalars: dict[int, Value]
+        self,
+        sources: dict[Length, _LengthSource],
+        formulas: Sequence[Any],
+        scalars: dict[int, Value],
     ) -> None:
         self.lengths = tuple(sources)
         self._sources = tuple(sources.values())
@@ -165,7 +168,7 @@ class _Generaliser(Rebuilder[TensorBuilder]):
         self._formulas: dict[int, Any] = {}  # By position.
         self._next = 0  # The position of the next number.
         self._known: dict[Column, int] = {}  # The extents so far, by their values in the samples.
-        self._sources: dict[Length, Source] = {}
+        self._sources: dict[Length, _LengthSource] = {}
         self._scalars: dict[int, Value] = {}  # The new arguments, by the positions that they take.
         self._passed: dict[tuple[Column, ElementType], int] = {}  # Those positions.
         self._constants: set[Op] = set()
@@ -203,7 +206,8 @@ class _Generaliser(Rebuilder[TensorBuilder]):
             if name in NUMBERED
         }
         if op.kind is hlo.SLICE:
-            cut = _Cut(op, operands[0], *map(places.get, SLICE_BOUNDS[:2]), self._take(op.types[0]))
+            starts, limits = places["start_indices"], places["limit_indices"]
+            cut = _SliceNumbers(op, operands[0], starts, limits, self._take(op.result.type))
             if op not in self._halves:
                 return [self._slice(cut)]
             self._halves[op] = cut
@@ -263,13 +267,13 @@ class _Generaliser(Rebuilder[TensorBuilder]):
         self._formulas[position] = _Passed(first)
         return self._scalars.setdefault(first, Value(TensorType((), element)))
 
-    def _slice(self, cut: _Cut) -> Value:
+    def _slice(self, cut: _SliceNumbers) -> Value:
         """A start that no length gives becomes an argument, which unlike a length has no range."""
         strides = cut.op["strides"]
         if set(strides) <= {1} and any(map(self._moves, cut.starts)):
             self._pass(cut.limits)
-            starts = [self._constant(position, I64) for position in cut.starts]
-            return self.builder.dynamic_slice(cut.x, starts, map(self._resolved, cut.sizes))
+            corner = [self._constant(position, I64) for position in cut.starts]
+            return self.builder.dynamic_slice(cut.x, corner, map(self._resolved, cut.sizes))
         starts, limits = (tuple(map(self._resolved, part)) for part in (cut.starts, cut.limits))
         attributes = dict(zip(SLICE_BOUNDS, (starts, limits, strides), strict=True))
         (part,) = self.builder.create(hlo.SLICE, [cut.x], {**cut.op.attributes, **attributes})
@@ -278,7 +282,7 @@ class _Generaliser(Rebuilder[TensorBuilder]):
         self._declared(part.type, cut.sizes)
         return part
 
-    def _joined(self, axis: int, tail: _Cut, head: _Cut) -> tuple[Value, ...]:
+    def _joined(self, axis: int, tail: _SliceNumbers, head: _SliceNumbers) -> tuple[Value, ...]:
         """The parts of a concatenation. `x[k:]` and `x[:k]`, a roll, are one if `k` moves."""
         x, start, stop = tail.x, tail.starts[axis], head.limits[axis]
         ends = [*tail.starts, *head.starts, *tail.limits, *head.limits]
@@ -335,7 +339,7 @@ class _Generaliser(Rebuilder[TensorBuilder]):
             column = self._columns[position]
             if (formula := self._guess(column)) is None:
                 formula, length, modulus = self._unknowns.new(f"n{position}", column)
-                self._sources[length] = Source(position, modulus)
+                self._sources[length] = _LengthSource(position, modulus)
             self._note(position, formula)
         resolved: int = self._formulas[position]
         return resolved

@@ -50,12 +50,12 @@ def outline_of(module: Module) -> Outline:
     regions and of its results.
     """
     function = module.entry()
-    reader = _Reader(free_constants(function.body))
+    outliner = _Outliner(free_constants(function.body))
     for argument in function.body.arguments:
-        reader.read_extents(argument.type)
+        outliner.read_extents(argument.type)
     boundary = attribute_key(function.argument_attributes), attribute_key(function.attributes)
-    skeleton = boundary, reader.skeleton_of(function.body)
-    return Outline(skeleton, tuple(reader.numbers), tuple(reader.extents))
+    skeleton = boundary, outliner.skeleton_of(function.body)
+    return Outline(skeleton, tuple(outliner.numbers), tuple(outliner.extents))
 
 
 def free_constants(body: Region) -> set[Op]:
@@ -95,7 +95,7 @@ def map_integers(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
-class _Reader:
+class _Outliner:
     def __init__(self, constants: set[Op]) -> None:
         self._constants = constants
         self.numbers: list[Any] = []

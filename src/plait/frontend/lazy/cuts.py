@@ -24,7 +24,7 @@ _places: deque[int] = deque(maxlen=256)
 
 
 def consider_cut(node: Node) -> None:
-    """Called for a new node whose estimated weight has reached `READY`."""
+    """Evaluate a new node whose estimated weight has reached `READY`, if this is the place to."""
     if node.weight == UNKNOWABLE:
         evaluate([node])  # Raises, at the line that used the placeholder.
     if node.weight < _FORCED_EVEN_IF_BULKY and is_summing_products(node):

@@ -101,5 +101,5 @@ def _held_intermediates(graph: Graph) -> list[Node]:
 
 
 def bulky_size(graph: Graph) -> int:
-    """A value of more bytes than this has outgrown the inputs, as an outer product does."""
+    """The bytes beyond which a value has outgrown the graph's inputs, as an outer product does."""
     return max([_NEVER_BULKY, *(n.spec.nbytes for n in graph.nodes if n.value is not None)])

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Reversible
 from itertools import islice
 from typing import Any
 
-from plait.frontend.lazy.nodes import NUMBER, Form, Node, Origin, Spec
+from plait.frontend.lazy.nodes import NUMBER, Node, NodeOrigin, Spec, Template
 from plait.ir import Builder, Region, Value
 
 # The number of roots, then an entry for each node that a breadth-first walk comes to: a concrete
@@ -68,7 +68,7 @@ class Graph:
 
 
 def _references(items: Reversible[object]) -> list[int]:
-    """From last to first."""
+    """The items' reference counts, from last to first."""
     return list(map(sys.getrefcount, reversed(items)))
 
 
@@ -76,20 +76,22 @@ def _references(items: Reversible[object]) -> list[int]:
 
 
 def split_key(key: Iterable[Any]) -> tuple[Key, list[int]]:
-    """The key with forms in place of specs and steps, and the numbers that those leave out."""
-    forms, numbers = [], list[int]()
+    """The key with templates in place of specs and steps, and the numbers that those leave out."""
+    templates, numbers = [], list[int]()
     for entry in key:
-        if type(entry) is not int and (form := entry.form):
+        if type(entry) is not int and (template := entry.template):
             numbers += entry.numbers
-            entry = form
-        forms.append(entry)
-    return tuple(forms), numbers
+            entry = template
+        templates.append(entry)
+    return tuple(templates), numbers
 
 
-def joined_key(forms: Key, numbers: Iterable[int]) -> Key:
+def joined_key(templates: Key, numbers: Iterable[int]) -> Key:
     """The inverse of `split_key`. Its steps are new, and have their IR."""
     rest = iter(numbers)
-    return tuple([entry.made(rest) if isinstance(entry, Form) else entry for entry in forms])
+    return tuple(
+        [entry.made(rest) if isinstance(entry, Template) else entry for entry in templates]
+    )
 
 
 def region_of(key: Key) -> Region:
@@ -98,11 +100,11 @@ def region_of(key: Key) -> Region:
     numbers = (entry if isinstance(entry, int) else place for place, entry in entries)
     roots = list(islice(numbers, key[0]))
     values: dict[int, Any] = {}
-    pending: dict[int, tuple[Origin, list[int]]] = {}
+    pending: dict[int, tuple[NodeOrigin, list[int]]] = {}
     for number, entry in entries:
         if isinstance(entry, Spec):
             values[number] = Value(entry.type)
-        elif isinstance(entry, Origin):
+        elif isinstance(entry, NodeOrigin):
             pending[number] = entry, list(islice(numbers, entry.arity))
     arguments, builder = list(values.values()), Builder()
     stack = list(reversed(roots))

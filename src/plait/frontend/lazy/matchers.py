@@ -26,14 +26,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from plait.frontend.lazy.graphs import Key
-from plait.frontend.lazy.nodes import Node, Origin, Spec
+from plait.frontend.lazy.nodes import Node, NodeOrigin, Spec
 
 Match = Callable[[list[Node]], tuple[Any, ...] | None]
 
 WALKS_BEFORE_MATCHING = 64  # By then, walking has cost about as much as compiling a matcher will.
 _MOST_ORIGINS, _MOST_FOR_EACH = 256, 4
 
-_matchers: dict[Origin, dict[Key, Match]] = {}  # By the first root's origin, oldest first.
+_matchers: dict[NodeOrigin, dict[Key, Match]] = {}  # By the first root's origin, oldest first.
 
 
 def recognised(roots: list[Node]) -> tuple[Key, tuple[Any, ...]] | None:
@@ -80,7 +80,9 @@ def _statements(key: Key) -> Iterator[str]:
             yield f"if n{n}.origin is not e{n} or n{n}.value is not None: return None"
     repeats = Counter(entry for entry in key[1:] if isinstance(entry, int))
     for n, entry in enumerate(key):
-        if n > key[0] and isinstance(entry, Origin):  # Each use is an operand, and a local here.
+        if n > key[0] and isinstance(
+            entry, NodeOrigin
+        ):  # Each use is an operand, and a local here.
             yield f"if references(n{n}) != {_ONLY_LOCAL + 1 + 2 * repeats[n]}: return None"
     inputs = "".join(f"v{n}, " for n, entry in enumerate(key) if isinstance(entry, Spec))
     yield f"return ({inputs})"

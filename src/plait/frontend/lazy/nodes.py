@@ -33,17 +33,17 @@ _LEAST_SUMMARISED = 1 << 13  # Bytes.
 _SUMMARY_SHARE = 64
 
 
-class Form:
-    """What a spec or a step is, but for its `numbers`. Forms are compared by identity."""
+class Template:
+    """What a spec or a step is, but for its `numbers`. Templates are compared by identity."""
 
     __slots__ = ()
 
     def made(self, numbers: Iterator[int]) -> Any:
-        """The thing of this form that has the next of these numbers."""
+        """The thing of this template that has the next of these numbers."""
         raise NotImplementedError
 
 
-class _SpecForm(Form):
+class _SpecTemplate(Template):
     __slots__ = ("_others", "_rank")
 
     def __init__(self, rank: int, *others: Any) -> None:
@@ -55,7 +55,7 @@ class _SpecForm(Form):
         return spec_of(shape, dtype, weak, *([sharding, on_gpu] if sharding or on_gpu else []))
 
 
-_spec_form = lru_cache(maxsize=1024)(_SpecForm)
+_spec_template = lru_cache(maxsize=1024)(_SpecTemplate)
 
 
 class Spec:
@@ -67,8 +67,8 @@ class Spec:
     """
 
     __slots__ = (
-        "dtype", "form", "is_symbolic", "nbytes", "numbers", "on_gpu", "shape", "sharding", "size",
-        "type", "weak", "weight",
+        "dtype", "is_symbolic", "nbytes", "numbers", "on_gpu", "shape", "sharding", "size",
+        "template", "type", "weak", "weight",
     )  # fmt: skip
 
     def __init__(
@@ -88,7 +88,7 @@ class Spec:
         self.weak = weak
         self.sharding = sharding
         self.on_gpu = on_gpu
-        self.form = _spec_form(len(shape), dtype, weak, sharding, on_gpu)
+        self.template = _spec_template(len(shape), dtype, weak, sharding, on_gpu)
         self.type = TensorType(shape, element_of(dtype))
         self.is_symbolic = isinstance(span, Symbolic)
         self.nbytes: int = (example(size) if self.is_symbolic else size) * dtype.itemsize
@@ -120,17 +120,17 @@ def spec_of_type(type: TensorType, weak: bool = False) -> Spec:
     return spec_of(type.shape, type.element.dtype, weak)
 
 
-class Origin:
+class NodeOrigin:
     """What makes a pending node from its operands."""
 
     __slots__ = (
-        "arity", "form", "multiplies", "numbers", "rearranges", "regroups", "watched", "weight",
+        "arity", "multiplies", "numbers", "rearranges", "regroups", "template", "watched", "weight",
     )  # fmt: skip
 
     def __init__(self, arity: int, weight: float, watched: bool = False) -> None:
         self.arity = arity
         self.weight = weight
-        self.form: Form | None = None  # With one, it can be made again from other numbers.
+        self.template: Template | None = None  # With one, it can be made again from other numbers.
         self.numbers: Sequence[int] = ()
         # Whether evaluation should consider storing such a node when it is not itself asked for.
         self.watched = watched
@@ -143,7 +143,7 @@ class Origin:
         raise NotImplementedError
 
 
-class Step(Origin):
+class Step(NodeOrigin):
     """A fragment of IR, built once and shared by every node that applies it to such operands."""
 
     __slots__ = ("_body", "dtypes", "may_contract", "specs", "summarised")
@@ -175,7 +175,7 @@ class Step(Origin):
         step.multiplies, step.rearranges = self.multiplies, self.rearranges
         step.regroups, step.may_contract = self.regroups, self.may_contract
         step.watched = self.regroups or len(specs) != 1
-        step.form, step.numbers, step.specs, step._body = self.form, numbers, specs, None
+        step.template, step.numbers, step.specs, step._body = self.template, numbers, specs, None
         step.summarised = _summarised_bytes(given, specs)
         return step
 
@@ -183,12 +183,12 @@ class Step(Origin):
     def body(self) -> Region:
         """The IR. A resized step builds it only now."""
         if self._body is None:
-            assert self.form is not None
-            self._body = self.form.made(iter(self.numbers)).body
+            assert self.template is not None
+            self._body = self.template.made(iter(self.numbers)).body
         return self._body
 
     def emit(self, builder: Builder, operands: Sequence[Any]) -> Any:
-        results = _Inliner(builder).inline(self.body, operands)
+        results = _StepInliner(builder).inline(self.body, operands)
         return results[0] if len(results) == 1 else results
 
 
@@ -215,7 +215,7 @@ def _is_free(op: Op) -> bool:
     return Trait.VIEW in op.kind.traits or Trait.CONSTANT in op.kind.traits
 
 
-class _Inliner(Rebuilder[Builder]):
+class _StepInliner(Rebuilder[Builder]):
     """Gives the builder's present location to the ops that have none."""
 
     def __init__(self, builder: Builder) -> None:
@@ -229,7 +229,7 @@ class _Inliner(Rebuilder[Builder]):
         return self.builder.append(copy)
 
 
-class Pick(Origin):
+class GroupResult(NodeOrigin):
     """Takes one result of a `Group`."""
 
     __slots__ = ("index",)
@@ -242,10 +242,10 @@ class Pick(Origin):
         return operands[0][self.index]
 
 
-pick = cache(Pick)
+pick = cache(GroupResult)
 
 
-class Placeholder(Origin):
+class Placeholder(NodeOrigin):
     """Stands where there is no value: a traced argument, or an array that was donated."""
 
     __slots__ = ("error",)
@@ -258,10 +258,10 @@ class Placeholder(Origin):
         raise self.error()
 
 
-_GIVEN = Origin(arity=0, weight=0)
+_GIVEN = NodeOrigin(arity=0, weight=0)
 # The origin of a Python number that is an op's operand. Ops may share its node, yet each use is an
 # input of its own, so that a graph's key does not depend on which numbers are equal.
-NUMBER = Origin(arity=0, weight=0)
+NUMBER = NodeOrigin(arity=0, weight=0)
 
 
 class Node:
@@ -279,7 +279,7 @@ class Node:
         spec: Spec,
         value: Any,
         weight: float,
-        origin: Origin = _GIVEN,
+        origin: NodeOrigin = _GIVEN,
         operands: tuple[Node, ...] = (),
         since: float = 0,
     ) -> None:

@@ -63,7 +63,7 @@ def _print(module: Module) -> str:
     return print_mlir(module)
 
 
-class _Prepared(NamedTuple):
+class _PreparedGraph(NamedTuple):
     """All that a graph's runner needs besides its module's numbers."""
 
     family: Family
@@ -72,7 +72,7 @@ class _Prepared(NamedTuple):
 
 
 _families = Families()
-_shortcuts = Recent[Hashable, Shortcut[_Prepared]](_GRAPHS_KEPT)
+_shortcuts = Recent[Hashable, Shortcut[_PreparedGraph]](_GRAPHS_KEPT)
 
 
 class GraphRunner:
@@ -116,18 +116,18 @@ def forget_programs() -> None:
     _families.clear()
 
 
-def _prepare(key: Key, backend: str) -> Outcome[_Prepared]:
+def _prepare(key: Key, backend: str) -> Outcome[_PreparedGraph]:
     """The family of the graph's module, and its numbers. For new lengths a formula gives them."""
-    forms, numbers = split_key(key)
-    shortcut = _shortcuts.get(name := (forms, backend)) or _shortcuts.put(name, Shortcut())
+    templates, numbers = split_key(key)
+    shortcut = _shortcuts.get(name := (templates, backend)) or _shortcuts.put(name, Shortcut())
     numbers = list(map(index, numbers))  # A trace may evaluate an array whose shape is symbolic.
 
-    def prepare(given: list[int]) -> Outcome[_Prepared]:
-        body = region_of(key if given is numbers else joined_key(forms, given))
+    def prepare(given: list[int]) -> Outcome[_PreparedGraph]:
+        body = region_of(key if given is numbers else joined_key(templates, given))
         module, reports = checked_module_of(body, [x for x in key if type(x) is Spec])
         family, outline = _families.find(module, backend)
         may_wait = _is_tiny(body) and all(map(is_exact, module.walk()))
-        return _Prepared(family, reports, may_wait), outline
+        return _PreparedGraph(family, reports, may_wait), outline
 
     return shortcut.find(numbers) or shortcut.learn(numbers, prepare)
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from plait.driver.shortcuts import Outcome, Shortcut
-from plait.frontend.lazy.nodes import Form, Spec, Step
+from plait.frontend.lazy.nodes import Spec, Step, Template
 from plait.frontend.lazy.traces import current
 from plait.ir.symbolic import SymbolicInt
 from plait.recent import Recent
@@ -29,7 +29,7 @@ class Sized:
     """The base of the records whose fields may hold a recipe's numbers."""
 
 
-class Recipe(Form):
+class Recipe(Template):
     """A function that makes a step, and its arguments but for their numbers."""
 
     __slots__ = ("_call", "shortcut")
@@ -48,7 +48,7 @@ class Recipe(Form):
     def outcome(self, numbers: Sequence[int]) -> Outcome[Step]:
         """The step, and what `Step.resized` needs to know of it."""
         step = self.made(iter(numbers))
-        step.form, step.numbers = self, numbers
+        step.template, step.numbers = self, numbers
         shapes = tuple([spec.shape for spec in step.specs])
         return step, (shapes, (0, *[x.tensor.nbytes for x in step.body.arguments]))
 
@@ -82,7 +82,7 @@ def _emptied(items: Any, numbers: list[int]) -> list[Any]:
                 item = _HOLE
         elif kind is Spec or kind is Step:
             numbers += item.numbers
-            item = item.form or item
+            item = item.template or item
         elif kind is tuple:
             item = tuple(_emptied(item, numbers))
         elif kind is SymbolicInt:
@@ -98,6 +98,6 @@ def _filled(item: Any, numbers: Iterator[int]) -> Any:
     if type(item) is tuple:
         members = [_filled(each, numbers) for each in item]
         return members[1](*members[2:]) if members and members[0] is _RECORD else tuple(members)
-    if isinstance(item, Form):
+    if isinstance(item, Template):
         return item.made(numbers)
     return next(numbers) if item is _HOLE else item

@@ -19,7 +19,7 @@ _clock: float = 0  # The weight of all that has been recorded. A race only blurs
 
 
 def record(step: Step, operands: tuple[Node, ...], kind: type[Node] = Node) -> Node:
-    """The result of a step that has one.
+    """Add a node that applies a step with one result, and give it.
 
     Its graph's weight has two upper bounds: the sum over its operands, which counts shared nodes
     many times, and all that has been recorded since its oldest pending node.
@@ -66,7 +66,7 @@ def _bound(step: Step, *results: Node) -> None:
 
 
 def record_all(step: Step, operands: tuple[Node, ...]) -> list[Node]:
-    """The results of any step."""
+    """Add the nodes for a step with any number of results, and give those results."""
     if len(step.specs) <= 1:
         return [record(step, operands) for _ in step.specs]
     group = record(step, operands, Group)

@@ -23,7 +23,7 @@ _MOST_BYTES = 256 << 20
 _ALWAYS_LEFT = 8  # However large their operands, the newest may yet fuse with their users.
 
 
-class _Backlog(Generic[T]):
+class _ReleaseQueue(Generic[T]):
     """Things that keep memory alive. The oldest are dealt with when that adds up."""
 
     def __init__(self, release: Callable[[T], None]) -> None:
@@ -48,16 +48,16 @@ def _evaluate_summary(find: Callable[[], Node | None]) -> None:
 
 
 # Takes a function that gives the summary for as long as it is wanted, and its operands' bytes.
-note_summary = _Backlog(_evaluate_summary).add
+note_summary = _ReleaseQueue(_evaluate_summary).add
 
 
-class _Source(NamedTuple):
+class _Excerpted(NamedTuple):
     node: weakref.ref[Node]
     array: weakref.ref[Any]  # Whose value it was.
     excerpts: weakref.WeakSet[Node]
 
 
-def _detach_excerpts(source: _Source) -> None:
+def _detach_excerpts(source: _Excerpted) -> None:
     """Give each memory of its own, if the source is stored and its array has moved on."""
     whole = source.node()
     if whole is None or whole.value is None or getattr(source.array(), "own_node", None) is whole:
@@ -70,14 +70,14 @@ def _detach_excerpts(source: _Source) -> None:
             node.operands = ()
 
 
-_sources: weakref.WeakKeyDictionary[Node, _Source] = weakref.WeakKeyDictionary()
-_excerpted = _Backlog(_detach_excerpts)
+_sources: weakref.WeakKeyDictionary[Node, _Excerpted] = weakref.WeakKeyDictionary()
+_excerpted = _ReleaseQueue(_detach_excerpts)
 
 
 def note_excerpt(node: Node, whole: Node, array: object) -> None:
-    """`node` reads a small part of `whole`, which is the array's present value."""
+    """Note that `node` reads a small part of `whole`, which is the array's present value."""
     if (source := _sources.get(whole)) is None:
-        source = _sources[whole] = _Source(
+        source = _sources[whole] = _Excerpted(
             weakref.ref(whole), weakref.ref(array), weakref.WeakSet()
         )
         _excerpted.add(source, whole.spec.nbytes)

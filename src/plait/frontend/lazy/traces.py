@@ -35,7 +35,7 @@ current = _Current()
 
 
 class Trace:
-    """While it is entered, this thread's new nodes belong to it and are never cut.
+    """Collects this thread's new nodes while it is entered. They are never cut.
 
     With `bake`, small concrete arrays (Python scalars above all) become constants. Without, they
     are captured like any other, so that a function which is traced on each call still compiles
@@ -72,7 +72,7 @@ class Trace:
         self._recorded[node] = user_location() if self._locate else None
 
     def note_write(self, array: object, old: Node) -> None:
-        """An array is about to get a new node. One whose old node is this trace's began here."""
+        """Note that an array is about to get a new node, unless the array began in this trace."""
         known = self.writes.get(id(array))
         is_first = known is None or known[0]() is not array
         if is_first and old not in self._recorded and old not in self._arguments:

@@ -23,7 +23,7 @@ _ROUNDED = (hlo.ADD, hlo.SUBTRACT, hlo.MULTIPLY, hlo.SQRT)
 
 
 def _numpys_variable() -> contextvars.ContextVar[object]:
-    """The one in which NumPy keeps its settings. To read it is far quicker than `geterr`."""
+    """The context variable that holds NumPy's settings. It is far quicker to read than `geterr`."""
     context = contextvars.Context()
     context.run(np.seterr, all="ignore")
     return next(iter(context))

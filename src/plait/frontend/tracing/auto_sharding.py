@@ -14,7 +14,10 @@ from plait.ir import Module
 
 
 def sharding_chooser(mesh: Mesh | None, memory: str | int | None) -> Callable[[Module], Module]:
-    """It has no time limit, because every MPI rank must arrive at the same plan."""
+    """The function that gives a module the shardings that it lacks, within the memory.
+
+    It has no time limit, because every MPI rank must arrive at the same plan.
+    """
     if mesh is None:
         raise PlaitValueError("memory limits automatic sharding, so it needs auto_shard=mesh too")
     layout, limit = sdy_mesh(mesh), read_memory(memory)

@@ -12,6 +12,7 @@ from plait.autodiff import transforms
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.frontend.lazy.nodes import Spec
 from plait.frontend.tracing.arguments import Function
+from plait.frontend.tracing.overlaps import refuse_overlaps
 from plait.frontend.tracing.pickling import made_by
 from plait.frontend.tracing.snapshots import refusing_effects
 from plait.frontend.tracing.trace import (
@@ -22,7 +23,6 @@ from plait.frontend.tracing.trace import (
     unsupported_write,
 )
 from plait.frontend.tracing.trees import NAMESPACE, flatten
-from plait.frontend.tracing.writes import refuse_overlaps
 from plait.numpy import moveaxis
 from plait.numpy.arrays import Array
 from plait.numpy.binding import call

@@ -14,9 +14,10 @@ from plait.driver.families import Family
 from plait.errors import PlaitError, PlaitValueError
 from plait.frontend.lazy.evaluation import evaluate
 from plait.frontend.lazy.nodes import Node, Spec, concrete, placeholder, spec_of
+from plait.frontend.tracing.overlaps import home_of
 from plait.frontend.tracing.recordings import Recording
 from plait.frontend.tracing.signatures import Invocation
-from plait.frontend.tracing.writes import home_of, write_back
+from plait.frontend.tracing.writes import write_back
 from plait.ir import Region
 from plait.numpy.arguments import Shape
 from plait.numpy.arrays import Array
@@ -57,7 +58,7 @@ class WritePlan(NamedTuple):
 def plan_writes(
     recording: Recording, call: Invocation, ended: frozenset[int]
 ) -> tuple[Region, WritePlan]:
-    """The body of the program. Nothing can see a write to the arguments that have `ended`.
+    """The program's body and its plan. Writes to arguments that have `ended` are dropped.
 
     The new values of arrays come before the function's results, so as to get their own memory.
     """
@@ -73,7 +74,7 @@ def plan_writes(
     return Region(region.arguments, region.ops, [*last.values(), *region.results[:count]]), plan
 
 
-class Prepared:
+class PreparedTrace:
     """What one trace leaves, for all the lengths at which it holds.
 
     The family's programs run the body that `plan_writes` gives. Their last results report checks.
@@ -99,7 +100,7 @@ class Prepared:
         return self.holds is None or self.holds()
 
     def _holds(self) -> bool:
-        """An array that may change must still be on the same devices."""
+        """Whether the trace is right, and each array that may change is on the same devices."""
         if not self.recording.holds():
             return False
         evaluate([x.node for x, _ in self._live])
@@ -114,8 +115,8 @@ class Compiled:
         "recording",
     )  # fmt: skip
 
-    def __init__(self, prepared: Prepared, numbers: Numbers, shapes: Sequence[Shape]) -> None:
-        """`numbers` are the module's, and `shapes` those of the function's results."""
+    def __init__(self, prepared: PreparedTrace, numbers: Numbers, shapes: Sequence[Shape]) -> None:
+        """Find the runner for the module's `numbers`. The function's results have `shapes`."""
         self.recording, self._plan = prepared.recording, prepared.plan
         self.holds, self.is_pure = prepared.holds, prepared.is_pure
         self._captured, self._unflatten = prepared.captured, prepared.unflatten
@@ -128,14 +129,14 @@ class Compiled:
         return bool(self._plan.targets or self._plan.consumed)
 
     def run(self, values: list[Any]) -> Any:
-        """For a program that is pure: it writes to nothing, and captures only constants."""
+        """Run a program that is pure: it writes to nothing, and captures only constants."""
         results = self._runner((*values, *self._captured))
         if self._unflatten is None:
             return _wrapped(results[0], self._specs[0])
         return self._unflatten(map(_wrapped, results, self._specs))
 
     def run_writing(self, leaves: Sequence[Any]) -> Any:
-        """For any program. The caller must hold no reference to a plait array's node or value.
+        """Run any program. The caller must hold no reference to a plait array's node or value.
 
         A program may store the elements that it leaves unchanged too, so calls that write to one
         array take turns. If a check fails, the results hold nothing that was computed after it.
@@ -183,7 +184,7 @@ def _moved_out(results: tuple[Any, ...], memory: Any) -> tuple[Any, ...]:
 
 
 def _locks_for(targets: Sequence[Any]) -> list[Any]:
-    """Every thread takes them from last to first."""
+    """The locks that guard these arrays. Every thread takes them from last to first."""
     theirs = {id(home_of(x)) % _LOCKS for x in targets if type(x) is not Array}
     ours = [writing()] if Array in map(type, targets) else []
     return ours + [_locks[n] for n in sorted(theirs)]
@@ -207,7 +208,7 @@ def _writable_value(x: Any) -> Any:
 
 
 def _claimed(x: Any) -> Any:
-    """Memory that something else can still see is copied first."""
+    """An array's value in memory that may be overwritten: a copy, if anything else can see it."""
     if type(x) is not Array:
         return claim(asarray(x))
     return x.own_node.value if x.own_node and x.own_node.spec.sharding else claim(x)

@@ -21,6 +21,7 @@ from plait.frontend.lazy.traces import current
 from plait.frontend.tracing.arguments import Function, fits, shown, with_dtype
 from plait.frontend.tracing.edits import Assignments
 from plait.frontend.tracing.loop_writes import StateWrites
+from plait.frontend.tracing.overlaps import refuse_overlaps
 from plait.frontend.tracing.snapshots import refusing_effects
 from plait.frontend.tracing.trace import (
     Traced,
@@ -31,7 +32,7 @@ from plait.frontend.tracing.trace import (
     unsupported_write,
 )
 from plait.frontend.tracing.trees import flatten, tree_map
-from plait.frontend.tracing.writes import refuse_overlaps, write_back
+from plait.frontend.tracing.writes import write_back
 from plait.ir import Value
 from plait.ir.types import I64
 from plait.numpy import where

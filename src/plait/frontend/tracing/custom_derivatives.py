@@ -48,7 +48,7 @@ class custom_vjp:
         self._nesting = _Nesting()
 
     def defvjp(self, fwd: Function, bwd: Function) -> None:
-        """`fwd(*arguments)` gives `(result, residuals)`.
+        """Set the rules. `fwd(*arguments)` gives `(result, residuals)`.
 
         `bwd(*nondiff_arguments, residuals, cotangent)` gives a tuple, with a cotangent or None
         for each of the other arguments.
@@ -116,7 +116,10 @@ def _zeros_for_none(cotangent: Any, argument: Any) -> Any:
 
 
 def _bind_custom(traces: Sequence[Traced], leaves: Sequence[Any]) -> Any:
-    """What any of the functions captures becomes an operand, and an argument of every region."""
+    """Apply the function with its rules, as one marker op.
+
+    What any of them captures becomes an operand, and an argument of every region.
+    """
 
     def region_of(traced: Traced) -> Region:
         arguments = traced.region.arguments

@@ -24,10 +24,10 @@ from plait.frontend.tracing.arguments import (
 )
 from plait.frontend.tracing.edits import Assignments
 from plait.frontend.tracing.manual_axes import checked_axes
+from plait.frontend.tracing.overlaps import refuse_overlaps
 from plait.frontend.tracing.pickling import made_by
 from plait.frontend.tracing.trace import Traced, leaf_spec, name_of, trace
 from plait.frontend.tracing.trees import flatten, tree_map
-from plait.frontend.tracing.writes import refuse_overlaps
 from plait.ir import Kind, Value
 from plait.numpy.arrays import Array
 from plait.numpy.binding import apply, bind, call
@@ -94,7 +94,7 @@ def _check_scalar(value: Any, name: str, holomorphic: bool) -> None:
 def _trace_with_aux(
     fun: Function, primals: Sequence[Any], has_aux: bool
 ) -> tuple[Traced, Assignments]:
-    """The traced function gives its result, `aux` or None, and the members that it assigns."""
+    """Trace `fun` so that it gives its result, `aux` or None, and the members that it assigns."""
     assignments = Assignments()
     reporting = assignments.reporting(fun)
 

@@ -49,7 +49,7 @@ class Edits:
 
 
 class Editing:
-    """Made before a function is called with `arguments`, and asked afterwards."""
+    """Finds how a function changes its arguments' containers. Make it before the call."""
 
     def __init__(self, arguments: Any, leaves: Sequence[Array]) -> None:
         self._containers, self._leaves = _containers_in(arguments), leaves
@@ -161,7 +161,7 @@ class Assignments:
 
 @contextmanager
 def refusing_edits(arguments: Any, message: str) -> Iterator[None]:
-    """If the arguments' containers change meanwhile, that is undone and is an error."""
+    """Undo any change that is made to the arguments' containers meanwhile, and raise."""
     before = [(container, _members(container)) for container in _containers_in(arguments)]
     yield
     if changed := [pair for pair in before if not _is_same(_members(pair[0]), pair[1])]:
@@ -196,7 +196,7 @@ def _containers_in(tree: Any) -> list[Any]:
 
 
 def _members(container: Any) -> Any:
-    """A plain list or dict of them. Those of an object of a registered class are its attributes."""
+    """A container's members, as a plain list or dict. A registered object's are its attributes."""
     if isinstance(container, (list, deque)):
         return list(container)
     if isinstance(container, dict):

@@ -1,4 +1,4 @@
-"""`jit`: trace a function once for each signature, and call the compiled program after that."""
+"""`jit`: trace a function, and call the compiled program for as long as that trace holds."""
 
 from __future__ import annotations
 
@@ -18,7 +18,13 @@ from plait.frontend.lazy.nodes import Spec
 from plait.frontend.lazy.programs import backend_for, checked_module_of, module_of
 from plait.frontend.lazy.traces import current
 from plait.frontend.lazy.traps import is_trapping, refuse_traps
-from plait.frontend.tracing.compiled import Compiled, Prepared, is_ready, plan_writes, runner_value
+from plait.frontend.tracing.compiled import (
+    Compiled,
+    PreparedTrace,
+    is_ready,
+    plan_writes,
+    runner_value,
+)
 from plait.frontend.tracing.edits import Editing
 from plait.frontend.tracing.manual_axes import manual_axes_key
 from plait.frontend.tracing.pickling import found_by_name, portable, twin_of
@@ -103,10 +109,10 @@ class Jitted:
         # Whatever the lengths: what the last trace read, and how many before it went out of date.
         self._latest = Recent[Hashable, tuple[Snapshot | None, int]](_SIGNATURES_KEPT)
         self._families = Families(chooser)
-        self._shortcuts = Recent[Hashable, Shortcut[Prepared]](_SIGNATURES_KEPT)
+        self._shortcuts = Recent[Hashable, Shortcut[PreparedTrace]](_SIGNATURES_KEPT)
         self._compiled = Recent[Hashable, Compiled](_SIGNATURES_KEPT)
         self._quick = Recent[Hashable, Compiled](_SIGNATURES_KEPT)  # By keys that cost less.
-        self._quick_shortcuts = Recent[Hashable, Shortcut[Prepared]](_SIGNATURES_KEPT)
+        self._quick_shortcuts = Recent[Hashable, Shortcut[PreparedTrace]](_SIGNATURES_KEPT)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if current.trace is not None or self._parameters.has_static or is_trapping():
@@ -174,7 +180,10 @@ class Jitted:
         return result[0]
 
     def _call_again(self, call: Invocation, compiled: Compiled, error: TracedNumberError) -> Any:
-        """Python's own numbers can do what traced ones could not, unless it is too late."""
+        """Run the function untraced, since Python's numbers can do what traced ones could not.
+
+        It is too late for that if the program has written to an array.
+        """
         if compiled.changes_arrays:
             raise error
         result = self._call_untraced(call, compiled.recording)
@@ -182,7 +191,7 @@ class Jitted:
         return result
 
     def _call_untraced(self, call: Invocation, recording: Recording) -> Any:
-        """Lazy arrays get any aliasing right, since each write is made when it is reached.
+        """Run the function on lazy arrays, which get any aliasing right by writing at once.
 
         A dict or a list that the function also sees from outside is passed as it is.
         """
@@ -216,8 +225,8 @@ class Jitted:
         self, call: Invocation, specs: Sequence[Spec], ended: frozenset[int], quick_key: Any
     ) -> Compiled:
         """The program for a new signature. If only lengths are new, nothing need be traced."""
-        forms, numbers = split_key(specs)
-        name = call.key(forms), ended, backend_for(specs)
+        templates, numbers = split_key(specs)
+        name = call.key(templates), ended, backend_for(specs)
         shortcut = self._shortcuts.get(name) or self._shortcuts.put(name, Shortcut())
         numbers = list(map(index, numbers))  # An array may have leaked from a symbolic trace.
         if found := shortcut.find(numbers):
@@ -226,8 +235,8 @@ class Jitted:
                 return Compiled(prepared, *computed)
             shortcut.forget()
 
-        def prepare(given: list[int]) -> Outcome[Prepared]:
-            return self._prepare(call, joined_key(forms, given), ended)
+        def prepare(given: list[int]) -> Outcome[PreparedTrace]:
+            return self._prepare(call, joined_key(templates, given), ended)
 
         prepared, computed = shortcut.learn(numbers, prepare)
         if prepared.recording.snapshot is None or prepared.family.is_distributed:
@@ -239,7 +248,7 @@ class Jitted:
 
     def _prepare(
         self, call: Invocation, given: Sequence[Spec], ended: frozenset[int]
-    ) -> Outcome[Prepared]:
+    ) -> Outcome[PreparedTrace]:
         """Trace the call. Also gives its module's numbers and its results' shapes."""
         recording = self._recording(call, given)
         body, plan = plan_writes(recording, call, ended)
@@ -249,12 +258,12 @@ class Jitted:
         module, reports = checked_module_of(body, specs, self._module_name(), writes)
         family, numbers = self._families.find(module, backend_for(specs), plan.lent)
         shapes = tuple([spec.shape for spec in recording.traced.specs])
-        return Prepared(recording, plan, reports, family), (numbers, shapes)
+        return PreparedTrace(recording, plan, reports, family), (numbers, shapes)
 
     def _recording(self, call: Invocation, specs: Sequence[Spec]) -> Recording:
         key = call.key(specs), manual_axes_key()
         if (recording := self._recordings.get(key)) is None or not recording.holds():
-            name = call.key([spec.form for spec in specs]), manual_axes_key()
+            name = call.key([spec.template for spec in specs]), manual_axes_key()
             latest, stale = self._latest.get(name, (None, -1))
             stale += latest is None or not latest.holds()
             names = self._parameters.leaf_names(call)
@@ -283,7 +292,7 @@ class Jitted:
         return "jit_" + "".join(c for c in name if c.isascii() and (c.isalnum() or c == "_"))
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """The function and the options are pickled. Programs are compiled again where needed."""
+        """Pickle the function and the options. Programs are compiled again where needed."""
         is_decorated = found_by_name(self._function) is self
         if is_decorated and not isinstance(self._function, FunctionType):
             return self._function.__qualname__
@@ -305,7 +314,7 @@ class Jitted:
 
 
 def _unpickled(function: Callable[..., Any], options: dict[str, Any]) -> Any:
-    """A decorated function of an imported module is that module's own, with all its programs."""
+    """The jitted function again. An imported module's own is used, so as to keep its programs."""
     found = found_by_name(function, _TWIN)
     is_ours = isinstance(found, Jitted) and vars(found).get("_by_name") is function
     return found if is_ours else jit(function, **options)
@@ -316,19 +325,19 @@ def _ends_if_donated(leaf: Any) -> bool:
 
 
 def _as_traced(x: Array, is_weak: bool) -> Any:
-    """What was computed from Python's numbers alone is one again."""
+    """The array, or a Python number if it was computed from Python's numbers alone."""
     return x.item() if is_weak and current.trace is None else x
 
 
 def _without_lengths(key: Sequence[Any], count: int) -> Hashable:
     """A key to which `_ready_values` has added so many leaves, with only ranks for their shapes."""
-    forms = list(key)
+    templates = list(key)
     for n in range(len(key) - count, len(key)):
         if type(entry := key[n]) is Spec:
-            forms[n] = entry.form
+            templates[n] = entry.template
         elif type(entry[0]) is tuple:
-            forms[n] = len(entry[0]), entry[1]
-    return tuple(forms)
+            templates[n] = len(entry[0]), entry[1]
+    return tuple(templates)
 
 
 def _ready_values(leaves: Iterable[Any], key: list[Any]) -> list[Any] | None:

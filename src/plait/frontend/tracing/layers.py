@@ -52,11 +52,11 @@ class Layers:
 
     @cached_property
     def key(self) -> Hashable:
-        """Equal for traces that differ only in the elements of what they capture."""
+        """A key that is equal for traces that differ only in the elements of what they capture."""
         return tuple([(region_key(traced.region), traced.structure) for traced in self.traces])
 
     def _trace(self, function: Layer, arguments: tuple[Any, Any], first: int) -> Any:
-        """The leaves of `h` begin at `first`. It may write to those that nothing else can see."""
+        """Trace one layer. It may write to the unshared leaves of `h`, which begin at `first`."""
         private = {first + i for i, flag in enumerate(self._is_private) if flag}
 
         @wraps(function)
@@ -119,7 +119,7 @@ class Layers:
 
 
 class _Bypasser(Rebuilder[Builder]):
-    """A value that a checkpoint or a loop only passes on goes around it.
+    """Takes a value around a checkpoint or a loop that only passes it on.
 
     A mask that travels beside `h` is then still known to depend on no weight.
     """

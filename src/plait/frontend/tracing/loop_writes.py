@@ -17,7 +17,7 @@ from plait.numpy.arrays import Array
 
 
 class StateWrites:
-    """For a body whose first arguments and first results are the leaves of the state."""
+    """The writes of a loop's body to its state, which is its first arguments and results."""
 
     def __init__(self, body: Traced, leaves: Sequence[Any], name: str) -> None:
         self._body, self._leaves = body, leaves
@@ -52,7 +52,7 @@ class StateWrites:
     def make(
         self, last: Sequence[Array], trips: Any, first_trip: Callable[[], Sequence[Array]]
     ) -> None:
-        """`first_trip` gives the values that the written arguments have after it, if it runs."""
+        """Make the writes. `first_trip` gives the written arguments' values after one trip."""
         values = {}
         for start, path in self._cycles.items():
             turns = [trips % len(path) == turn for turn in range(1, len(path))]

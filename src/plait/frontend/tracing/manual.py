@@ -76,7 +76,10 @@ class _ManualRegion:
         out_specs: Any,
         check: bool,
     ) -> Any:
-        """The body takes its coordinates along the axes, then the tiles, then what it captures."""
+        """Apply the manual computation to whole arrays.
+
+        Its body takes its coordinates along the axes, then the tiles, then what it captures.
+        """
         require_free(self.layout, self.axes)
         leaves, structure = flatten(arguments)
         arrays = [as_array(leaf) for leaf in leaves]
@@ -108,7 +111,7 @@ class _ManualRegion:
             return function(*tracers[len(self.axes) :])
 
     def _sharding(self, spec: P, rank: int) -> sdy.Sharding:
-        """Dimensions stay open if the mesh has other axes, so that those can still split them."""
+        """The sharding for a spec. Its dimensions stay open if other axes could split them."""
         sharding = sharding_of(self.mesh, (spec,), rank)
         for axis in sharding.all_axes():
             if axis.name not in self.axes:

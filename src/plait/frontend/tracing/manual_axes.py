@@ -39,17 +39,17 @@ def made_manual(axes: Mapping[str, ManualAxis]) -> Iterator[None]:
 
 
 def manual_axes_key() -> Hashable:
-    """For caches of traces: a function may ask for the size of an axis."""
+    """A key for the open manual axes. A cached trace needs it, since it may read their sizes."""
     return tuple([(name, axis.mesh, axis.check_vma) for name, axis in manual_axes.get().items()])
 
 
 def checked_axes() -> tuple[str, ...]:
-    """Those along which a derivative counts the equal copies of a value once."""
+    """The manual axes along which a derivative counts the equal copies of a value once."""
     return tuple([name for name, axis in manual_axes.get().items() if axis.check_vma])
 
 
 def require_free(mesh: sdy.Mesh, names: Iterable[str]) -> None:
-    """Inside a `shard_map`, only the other axes of the same mesh can still split an array."""
+    """Raise unless the axes can split an array: in a `shard_map`, only its mesh's others can."""
     manual = manual_axes.get()
     for name in names:
         if name in manual:

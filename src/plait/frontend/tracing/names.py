@@ -18,13 +18,13 @@ class Part(Enum):
     SEEDED = auto()  # `x(0)`: it is called with a number.
 
 
-class Key(NamedTuple):
-    """`x["rate"]` wants one item."""
+class ItemKey(NamedTuple):
+    """The use of one item, as in `x["rate"]`."""
 
     value: Hashable
 
 
-Use = Part | Key
+Use = Part | ItemKey
 Uses = dict[str, set[Use]]
 
 _LAYOUT = frozenset(["shape", "dtype", "ndim", "size"])
@@ -34,8 +34,8 @@ _CONSTANT_LOADS = frozenset(["LOAD_CONST", "LOAD_SMALL_INT"])
 _PADDING = frozenset(["EXTENDED_ARG", "PUSH_NULL", "PRECALL", "NOP"])
 
 
-class Names(NamedTuple):
-    """Those of a function, and of the functions and classes that it defines."""
+class CodeNames(NamedTuple):
+    """The names that a function uses, with those of the functions and classes that it defines."""
 
     globals: Uses
     cells: Uses
@@ -45,8 +45,8 @@ class Names(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def names_in(code: CodeType) -> Names:
-    names = Names(defaultdict(set), defaultdict(set), defaultdict(set), set(), set())
+def names_in(code: CodeType) -> CodeNames:
+    names = CodeNames(defaultdict(set), defaultdict(set), defaultdict(set), set(), set())
     codes = [code]
     for each in codes:  # The list grows as it is read.
         codes += [constant for constant in each.co_consts if isinstance(constant, CodeType)]
@@ -60,7 +60,7 @@ def names_in(code: CodeType) -> Names:
     return names
 
 
-def _table(names: Names, operation: str) -> Uses | None:
+def _table(names: CodeNames, operation: str) -> Uses | None:
     if operation in _ATTRIBUTE_LOADS or operation == "STORE_ATTR":
         return names.attributes
     if operation in ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
@@ -69,7 +69,7 @@ def _table(names: Names, operation: str) -> Uses | None:
 
 
 def _use(before: dis.Instruction, load: dis.Instruction, after: Sequence[dis.Instruction]) -> Use:
-    """Any sequence of instructions that is not known here wants the whole value."""
+    """How a loaded value is used. Instructions that are not known here want the whole of it."""
     first, second, *_ = *after, load, load
     if load.opname.startswith("STORE"):
         return Part.NOTHING
@@ -81,7 +81,7 @@ def _use(before: dis.Instruction, load: dis.Instruction, after: Sequence[dis.Ins
         return Part.LAYOUT
     if first.opname in _CONSTANT_LOADS:
         if second.opname == "BINARY_SUBSCR" or second.argrepr == "[]":
-            return Key(first.argval)
+            return ItemKey(first.argval)
         if (second.opname, second.arg) == ("CALL", 1) and isinstance(first.argval, int):
             return Part.SEEDED
     return Part.WHOLE

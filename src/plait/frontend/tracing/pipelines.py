@@ -169,7 +169,7 @@ class _Variants:
         return program, layers.captured
 
     def _trace(self) -> tuple[Layers, _StepProgram]:
-        """Numbers that keep changing become arguments, so that one program serves them all."""
+        """Trace the layers and find their program. Numbers that keep changing become arguments."""
         model, bake = self._model, self._times_traced < _MOST_BAKED
         arguments: Any = self._structure.unflatten(self._specs)
         params, x, y = arguments
@@ -184,7 +184,7 @@ class _Variants:
         return layers, program
 
 
-class _Constant:
+class _CapturedArray:
     """A captured array, which remembers its elements if a program was planned around them."""
 
     def __init__(self, array: Array) -> None:
@@ -210,7 +210,7 @@ class _StepProgram:
         self._params, self._count = params, params.num_leaves
         costs = [estimated_cost(traced.region) for traced in layers.traces]
         runs = balance([*costs[:-2], sum(costs[-2:])], model.stages)  # The loss joins the last.
-        self._constants = list(map(_Constant, layers.captured))
+        self._constants = list(map(_CapturedArray, layers.captured))
         whole = layers.joined(runs, self._constants)
         self._scheduled = partial(_scheduled, model, whole, sizes, specs)
         self._sites: dict[Site, int] = {}
@@ -228,7 +228,7 @@ class _StepProgram:
 
     @cached_property
     def module(self) -> Module:
-        """Without the checks that it makes when it runs."""
+        """The scheduled module, without the checks that it makes when it runs."""
         return self._scheduled(None) if self._sites else self._checked
 
     @cached_property
@@ -236,7 +236,7 @@ class _StepProgram:
         return export_pipeline(propagate_shardings(self._checked))
 
     def _runner(self, backend: str, keeps_gradients: bool) -> Runner:
-        """With `keeps_gradients`, they stay on the ranks that compute them."""
+        """The back end's runner. With `keeps_gradients`, they stay on the ranks that make them."""
         if (key := (backend, keeps_gradients)) not in self._runners:
             first = self._outputs.num_leaves
             kept = frozenset(range(first, first + self._count) if keeps_gradients else ())
@@ -244,7 +244,10 @@ class _StepProgram:
         return self._runners[key]
 
     def run(self, leaves: list[Any], keeps_gradients: bool) -> tuple[Any, Any]:
-        """The signature does not say where a view or a captured array is, but its node does."""
+        """Run the step on the back end that the leaves' nodes are on.
+
+        The signature does not say where a view or a captured array is.
+        """
         evaluate(nodes := [leaf.node for leaf in leaves if type(leaf) is Array])
         backend = backend_for([*self._specs, *[node.spec for node in nodes]])
         runner = self._runner(backend, keeps_gradients)

@@ -27,7 +27,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.frontend.tracing.names import Key, Part, Use, Uses, names_in
+from plait.frontend.tracing.names import ItemKey, Part, Use, Uses, names_in
 from plait.numpy.arrays import Array
 
 MISSING = object()
@@ -128,7 +128,7 @@ def _contents(cell: Any) -> Any:
 
 
 def _in_environment(name: str) -> str | None:
-    """Equal values are one object."""
+    """An environment variable's value, interned so that equal values are one object."""
     return None if (value := os.environ.get(name)) is None else sys.intern(value)
 
 
@@ -231,7 +231,7 @@ class _Search:
                 self._add(sys.modules.get(module))
 
     def _visit_library(self, name: str, module: str | None, use: Use) -> None:
-        """Another library than NumPy may draw from NumPy's global generator."""
+        """Note what a library's function may do: fetch, seed, or draw from NumPy's generator."""
         self.reads.may_fetch |= name in FETCHERS
         self.reads.may_seed |= name in _GENERATOR_MAKERS and use is not Part.SEEDED
         self._uses_global_generators |= module in _RANDOM_MODULES or _package(module) in _LIBRARIES
@@ -255,7 +255,7 @@ class _Search:
         self.reads.seen[id(container)] = container
         if not is_library(kind.__module__):
             self._note(self._objects, container)
-        if kind is dict and isinstance(use, Key):
+        if kind is dict and isinstance(use, ItemKey):
             self._read_item(container, use.value, _WHOLE)
         elif use is Part.LAYOUT and kind in (dict, list):
             self._note(self.reads.sized, container)
@@ -289,7 +289,7 @@ class _Search:
             self._note(self._objects, value)
 
     def _read_attributes(self, value: Any) -> None:
-        """Those that some code names: on the object itself, and on each of its classes."""
+        """Note the attributes that some code names, on the object and on each of its classes."""
         is_class = isinstance(value, type)
         if isinstance(value, threading.local):  # Each thread has a dict of its own.
             for name, uses in self._wanted(value, vars(value)):
@@ -313,7 +313,10 @@ class _Search:
     def _wanted(
         self, holder: Any, members: Mapping[str, Any], everything: bool = False
     ) -> list[tuple[str, set[Use]]]:
-        """Python calls special methods unasked, and a name that is computed may be any."""
+        """The members that may be read, and how.
+
+        Python calls special methods unasked, and a name that is computed may be any.
+        """
         is_computed = "__dict__" in self._attributes or not self._globals.isdisjoint(_COMPUTING)
         unused = _NOT_IMPLICIT if isinstance(holder, type) else (*_NOT_IMPLICIT, *_CONSTRUCTORS)
         wanted = []

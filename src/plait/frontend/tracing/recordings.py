@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 from plait.frontend.lazy.nodes import UNKNOWABLE, Node, Spec, Step
 from plait.frontend.lazy.traces import current
 from plait.frontend.tracing.edits import Editing, Edits, refusing_edits
+from plait.frontend.tracing.overlaps import is_in_c_order, is_misled
 from plait.frontend.tracing.reads import find_reads
 from plait.frontend.tracing.signatures import Invocation
 from plait.frontend.tracing.snapshots import Draws, Snapshot
 from plait.frontend.tracing.trace import Traced, mutable_scalars, name_of, trace_leaves
 from plait.frontend.tracing.trees import flatten
-from plait.frontend.tracing.writes import is_in_c_order, is_misled
 from plait.numpy.arrays import Array
 from plait.numpy.memory import writing
 from plait.numpy.steps import built_step
@@ -101,7 +101,7 @@ def record_call(
 
 
 def _has_tracer(appended: Iterable[Any]) -> bool:
-    """Each call must then append its own, so that no list seems to hold fewer than it should."""
+    """Whether a traced array was appended to a list. Then each call must append its own."""
     return any(type(x) is Array and x.is_traced for x in flatten(list(appended))[0])
 
 
@@ -112,7 +112,7 @@ def _identity(spec: Spec) -> Step:
 
 @contextmanager
 def _veiled(arrays: Sequence[Array]) -> Iterator[dict[Node, Array]]:
-    """Meanwhile each array has a pending node of the same value, so other threads see no change.
+    """Give each array a pending node of the same value meanwhile. Other threads see no change.
 
     If nothing evaluates that node, then no decision was taken on the array's elements, and the
     trace is right whatever they become.

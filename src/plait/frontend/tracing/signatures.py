@@ -34,7 +34,7 @@ class Invocation(NamedTuple):
         return tuple([x.node.spec if type(x) is Array else leaf_spec(x) for x in self.leaves])
 
     def key(self, specs: Iterable[Hashable]) -> Hashable:
-        """Equal for calls that are alike in all but their leaves, for which `specs` stand."""
+        """A key that is equal for calls alike in all but their leaves, for which `specs` stand."""
         static = tuple([_static_key(slot, value) for slot, value in self.static])
         scalars = mutable_scalars(self.leaves)
         return static, self.slots, self.structure, self.orders, tuple(specs), scalars

@@ -95,7 +95,10 @@ def _has_members(container: Any) -> Condition:
 
 
 def _has_elements(array: Any) -> list[Condition]:
-    """A read-only array need only stay so. One that cannot be compared gives what never holds."""
+    """The conditions under which an array is unchanged.
+
+    A read-only array need only stay so. One that cannot be compared gives what never holds.
+    """
     if type(array) is Array:
         array = array.storage.value
     if isinstance(array, np.ndarray) and is_frozen(array):
@@ -122,7 +125,7 @@ def _state_of(array: Any) -> tuple[Any, ...]:
 
 
 class Draws:
-    """While it is entered, it looks out for random numbers that NumPy or Python draws.
+    """Looks out, while it is entered, for random numbers that NumPy or Python draws.
 
     It also tells whether the user's code has `fetched` something, such as the time or a file.
     """
@@ -161,7 +164,7 @@ class Draws:
             self._notice_seeding(frame, event, callee)
 
     def _notice_seeding(self, frame: FrameType, event: str, callee: Any) -> None:
-        """A generator with no seed takes one from the system, which leaves no other sign."""
+        """Note a generator that takes its seed from the system, which leaves no other sign."""
         is_pythons = event == "call" and frame.f_code is random.Random.seed.__code__
         self.happened |= callee is os.urandom or (is_pythons and frame.f_locals["a"] is None)
 
@@ -200,7 +203,7 @@ def _still_has(get: Callable[[], Any], old: Any) -> bool:
 
 @contextmanager
 def refusing_effects(transform: str, function: Any, *others: Any, draws: bool) -> Iterator[Reads]:
-    """Around the tracing of a function that does not run exactly once, as a loop's body does not.
+    """Raise on a side effect of a traced function that does not run exactly once, as a loop's body.
 
     What NumPy does while it is traced happens once all the same. So it must not write to NumPy's
     arrays or replace a number or an array from outside. Unless `draws` allows that, it must not

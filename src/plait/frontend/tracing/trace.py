@@ -37,7 +37,7 @@ from plait.numpy.operands import node_of
 from plait.records import record
 
 
-class Alias(NamedTuple):
+class AliasedResult(NamedTuple):
     """A result that is one of the arguments, or a view of it."""
 
     argument: int
@@ -52,7 +52,7 @@ class Traced:
     specs: tuple[Spec, ...]  # Of the results' leaves. Unlike types, they say which are weak.
     written: tuple[int, ...] = ()  # The arguments whose last values follow the results.
     outside: tuple[Array, ...] = ()  # Closed-over arrays, whose last values follow those.
-    aliases: tuple[Alias | None, ...] = ()  # For each result.
+    aliases: tuple[AliasedResult | None, ...] = ()  # For each result.
     in_c_order: tuple[int, ...] = ()  # Arguments whose strides decide what a write reaches.
 
     def __call__(self, leaves: Iterable[Any]) -> Any:
@@ -145,12 +145,12 @@ def _reshaped_and_written(scope: Trace) -> set[int]:
 
 def _results(
     function: Callable[..., Any], tracers: list[Array], name: str
-) -> tuple[list[Node], Structure, tuple[Alias | None, ...]]:
+) -> tuple[list[Node], Structure, tuple[AliasedResult | None, ...]]:
     leaves, structure = flatten(function(*tracers))
     positions = {id(x): i for i, x in enumerate(tracers)}
     owners = [positions.get(id(x.owner)) if type(x) is Array else None for x in leaves]
     aliases = [
-        None if i is None else Alias(i, x is not tracers[i])
+        None if i is None else AliasedResult(i, x is not tracers[i])
         for i, x in zip(owners, leaves, strict=True)
     ]
     return [_result_node(leaf, name) for leaf in leaves], structure, tuple(aliases)
@@ -203,7 +203,7 @@ def leaf_spec(leaf: Any) -> Spec:
 
 
 def row_spec(stack: Any) -> Spec:
-    """That of what a leaf holds along its first axis."""
+    """The spec of what a leaf holds along its first axis."""
     spec = leaf_spec(stack)
     return spec_of(spec.shape[1:], spec.dtype, False)
 

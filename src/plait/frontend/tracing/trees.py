@@ -22,7 +22,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 
 
 def flatten_with_orders(tree: Any) -> tuple[list[Any], Structure, Hashable]:
-    """Also the order of each dict's keys, which a function can see but equal structures ignore."""
+    """The leaves, the structure, and the order of each dict's keys, which structures ignore."""
     orders = []
 
     def note_order(node: Any) -> bool:

@@ -120,7 +120,7 @@ class _Differences(_Variance):
 
 
 class _Settler(Rebuilder[TensorBuilder]):
-    """A marker stays for the axes of enclosing `shard_map`s, which will settle those."""
+    """Settles the markers along some axes. One stays for those of enclosing `shard_map`s."""
 
     def __init__(self, mesh: sdy.Mesh, variances: Mapping[str, _Variance]) -> None:
         super().__init__(TensorBuilder())
