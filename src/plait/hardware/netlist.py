@@ -145,8 +145,8 @@ def _array_index(flattener: _Flattener, op: Op, array: Value, index: Value) -> V
         return b.select(index, [flattener.element(op, array, i) for i in range(last + 1)])
     low, in_range = _address(b, index, last)
     address = b.choose(in_range, low, b.like(low, last))
-    attributes = {"words": last + 1, "gate_delay": last.bit_length()}
-    return b.apply(READ_WORD, array, address, type=_flat(op.result.type), **attributes)
+    word, levels = _flat(op.result.type), last.bit_length()
+    return b.apply(READ_WORD, array, address, type=word, words=last + 1, gate_delay=levels)
 
 
 def _array_update(flattener: _Flattener, op: Op, array: Value, word: Value, index: Value) -> Value:
@@ -154,8 +154,8 @@ def _array_update(flattener: _Flattener, op: Op, array: Value, word: Value, inde
     address, in_range = _address(b, index, last)
     if not width(array) or constant(in_range) == 0:
         return array
-    attributes = {"words": last + 1, "gate_delay": width(address).bit_length() + 1}
-    return b.apply(WRITE_WORD, array, word, address, in_range, **attributes)
+    levels = width(address).bit_length() + 1
+    return b.apply(WRITE_WORD, array, word, address, in_range, words=last + 1, gate_delay=levels)
 
 
 def _length(access: Op) -> int:

@@ -74,8 +74,8 @@ def schedule(module: Module, function: Function, goal: Goal, gaps: Sequence[Gap]
     Logic that only assertions read is not hardware, so it changes no other op's stage and counts
     in no figure.
     """
-    body, made, count = function.body, {}, goal.stages
-    hardware = _hardware(function)
+    body, hardware, count = function.body, _hardware(function), goal.stages
+    made: dict[Value, int] = {}
     if is_proc(function) or goal.stages > 1 or goal.period is not None:
         made, count = _Scheduler(module, function, hardware, gaps).place(goal)
     for value in [*body.arguments, *(op.result for op in body.ops)]:

@@ -248,7 +248,7 @@ class Datapath:
         words, text = self._arrays[name], self.text
         distinct = set(split(initial, ArrayType(BitsType(words.width), words.length)))
         if len(distinct) == 1:
-            first = number(*distinct, words.width).replace("{", "{{").replace("}", "}}")
+            first = number(distinct.pop(), words.width).replace("{", "{{").replace("}", "}}")
         else:
             size = words.length * words.width
             first = _word(text.wire(f"{name}_initial", size, number(initial, size)), "{}", words)
