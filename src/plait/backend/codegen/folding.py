@@ -38,10 +38,23 @@ class _Product(Val):
         self.factors = left, right
 
 
+class _Choice(Val):
+    """A `select` that remembers its condition and its two operands."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, condition: Val, if_true: Val, if_false: Val) -> None:
+        chosen = condition.code.select(condition, if_true, if_false)
+        super().__init__(chosen.code, chosen.text, chosen.scalar, chosen.lanes)
+        self.parts = condition, if_true, if_false
+
+
 def some_lanes(x: Val, start: int, count: int) -> Val:
     """`count` lanes from `start` on. A scalar stands for any number of equal lanes."""
     if x.lanes in (1, count):
         return x
+    if isinstance(x, _Choice) and isinstance(x.parts[1], _Product):
+        return _Choice(*[some_lanes(part, start, count) for part in x.parts])
     part = x.code.shuffle(x, range(start, start + count))
     if isinstance(x, _Product):
         return _Product(part, *[some_lanes(factor, start, count) for factor in x.factors])
@@ -78,9 +91,11 @@ def pure(code: Code, node: Node, operands: Sequence[Val]) -> Val:
         return elements.constant(code, node.value, node.element)
     assert isinstance(node, Apply), node
     if node.kind is hlo.SELECT:  # A scalar condition is cheaper than a mask.
-        return _selected(node, *operands)
+        return _Choice(*operands)
     if node.attributes == CONTRACTS and isinstance(operands[1], _Product):
         return multiply_add(*operands[1].factors, operands[0])
+    if node.attributes == CONTRACTS and (total := _with_padded_product(*operands)) is not None:
+        return total
     lanes = max(operand.lanes for operand in operands)
     known = [x.value if isinstance(x, Constant) else None for x in node.operands]
     spread = [
@@ -96,16 +111,21 @@ def pure(code: Code, node: Node, operands: Sequence[Val]) -> Val:
     return value
 
 
-def _selected(select: Apply, condition: Val, if_true: Val, if_false: Val) -> Val:
-    """A padded product is still a product, so that padding a sum's blocks changes no bits."""
-    code = condition.code
-    chosen = code.select(condition, if_true, if_false)
-    if not (isinstance(if_true, _Product) and isinstance(select.operands[2], Constant)):
-        return chosen
-    left, right = if_true.factors
-    return _Product(
-        chosen, code.select(condition, left, if_false), code.select(condition, right, 1)
-    )
+def _with_padded_product(total: Val, term: Val) -> Val | None:
+    """The next total, if the term is a product or else the filler of a sum's last block.
+
+    The product is added unrounded, so a sum has the same bits whether it is padded or not. Terms
+    that share a condition are added under one choice.
+    """
+    if not isinstance(term, _Choice):
+        return None
+    condition, product, filler = term.parts
+    if not isinstance(product, _Product):
+        return None
+    taken = skipped = total
+    if isinstance(total, _Choice) and total.parts[0] is condition:
+        _, taken, skipped = total.parts
+    return _Choice(condition, multiply_add(*product.factors, taken), skipped + filler)
 
 
 def combine(combiner: Combiner, accumulators: State, news: State) -> list[Val]:

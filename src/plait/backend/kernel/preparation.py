@@ -299,14 +299,16 @@ def _blocking(
     shape: tuple[int, ...], reduced: Sequence[int], block_rows: int
 ) -> tuple[int, int] | None:
     """The dimension to cut and the extent of its blocks; None if the reduction is short."""
-    if bound(math.prod(shape)) <= BLOCK_ELEMENTS // 2 ** len(shape):  # Even once rounded up.
+    size = settled(math.prod(shape))
+    if bound(size) <= 2 * BLOCK_ELEMENTS:
         return None
     for d in reversed(reduced):
         row = math.prod(map(nominal, shape[d + 1 :]))
         folded = math.prod(nominal(shape[later]) for later in reduced if later > d)
         filling, fewest = BLOCK_ELEMENTS // row, ceil_div(block_rows, folded)
         if settled(shape[d]) >= max(2 * filling + 1, 2 * fewest):
-            return d, max(filling, fewest)
+            # Asked last, since each answer that varies with a length costs another program.
+            return (d, max(filling, fewest)) if size > 2 * BLOCK_ELEMENTS else None
     return None
 
 
