@@ -345,6 +345,13 @@ def random_bounded_program(seed, elements=(F32, F32, F64, I32)):
     return Module({"main": Function("main", body)}, printer=print_mlir), g.lengths
 
 
+def module_of(types, body):
+    """The module whose entry gives `body(builder, *arguments)`."""
+    b = TensorBuilder()
+    entry = Function("main", b.region(types, lambda *arguments: body(b, *arguments)))
+    return Module({"main": entry}, printer=print_mlir)
+
+
 def random_arguments(module, seed):
     """For a static module. Indices lie a little outside their ranges as well as inside."""
     numbers = np.random.default_rng(seed)

@@ -5,15 +5,14 @@ import random
 
 import numpy as np
 import pytest
-from support.random_lengths import random_arguments, random_bounded_program
+from support.random_lengths import module_of, random_arguments, random_bounded_program
 
 from plait.backend.cuda import assembly, ptx
 from plait.dialects import stablehlo as hlo
-from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.driver.bounded import build_bounded, refusal
 from plait.driver.runners import build_runner
 from plait.index.extents import Length
-from plait.ir import Function, Module, TensorType
+from plait.ir import TensorType
 from plait.ir.types import F32, I32
 from plait.opt.lengths import with_lengths
 
@@ -28,11 +27,6 @@ def assert_agrees(module, sizes):
         expected = build_runner(static, "interpreter")(arguments)
         for got, want in zip(program.runner(chosen)(arguments), expected, strict=True):
             np.testing.assert_array_equal(np.asarray(got), want, strict=True)
-
-
-def module_of(types, body):
-    b = TensorBuilder()
-    return Module({"main": Function("main", b.region(types, lambda *xs: body(b, *xs)))})
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -17,7 +17,7 @@ from plait.backend.costs import LINE_BYTES
 from plait.backend.kernel.loops import with_nodes_replaced
 from plait.backend.kernel.nodes import TRUE, BufferId, Kernel, Load, Node, Store, walk, write
 from plait.index import Index
-from plait.index.extents import bound, least
+from plait.index.extents import bound, is_fixed, least
 
 
 class Reach(NamedTuple):
@@ -36,7 +36,8 @@ class RingShape(NamedTuple):
 
     def stride(self) -> int:
         """The elements from one row to the next, so that each starts a cache line."""
-        longest = bound(self.row_size)
+        # A bound is a power of two, and rows so far apart would crowd the same sets of the cache.
+        longest = self.row_size if is_fixed(self.row_size) else bound(self.row_size) * 17 // 16
         return longest + -longest % (LINE_BYTES // self.itemsize)
 
     def nbytes(self) -> int:

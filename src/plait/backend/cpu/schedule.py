@@ -22,6 +22,7 @@ from plait.backend.kernel.loops import (
 )
 from plait.backend.kernel.nodes import TRUE, Apply, Effect, Kernel, Load, Loops, Node, Reduce
 from plait.index import Var
+from plait.index.extents import least
 
 _LEAST_TUNED_CYCLES = 2000.0  # A quicker kernel never earns back the search for a better form.
 _LEAST_GAIN = 1.15  # Unrolling must be this many times quicker, since it takes longer to compile.
@@ -84,7 +85,12 @@ def _with_rows_side_by_side(schedule: NestSchedule) -> NestSchedule:
     reduces = [x for x in nodes if isinstance(x, Reduce) and schedule.vector not in x.variables]
     rows = [v for v in kernel.loops if reduces and all(v in x.variables for x in reduces)]
     effects = {store.effect for store in kernel.stores}
-    if not rows or rows[-1].bound < _FEWEST_ROWS or kernel.ordered or Effect.COMBINE in effects:
+    if (
+        not rows
+        or least(rows[-1].extent) < _FEWEST_ROWS
+        or kernel.ordered
+        or Effect.COMBINE in effects
+    ):
         return schedule
     size, longest = sum(map(_weight, nodes)), max(most_trips(reduce.loops) for reduce in reduces)
     if Effect.SCAN in effects or (size <= _WEIGHT_OF_A_DOT and longest < 4 * _LONG_ROW):

@@ -19,6 +19,7 @@ from plait.index.extents import bound, is_fixed, least
 from plait.ir import Kind
 
 _NARROW_INDEX = 1 << 30  # Vectors of indices below this are 32 bits wide.
+_MOST_COUNTED_WRAPS = 2  # A quotient by a run-time length with so few steps is found by comparing.
 
 
 class SavedRow(NamedTuple):
@@ -195,6 +196,10 @@ def _divided(atom: Div | Mod, argument: Val) -> Val:
 
     Unsigned division is quicker and rounds down, so a negative argument is first shifted up.
     """
+    quotient = quotient_of(atom)
+    low, high = least(quotient.low), bound(quotient.high)
+    if not is_fixed(atom.divisor) and high - low <= _MOST_COUNTED_WRAPS:
+        return _by_comparing(atom, argument, low, high)
     shift = max(0, -(least(atom.argument.low) // max(1, least(atom.divisor))))
     if bound(atom.divisor) * (shift + 1) >= _NARROW_INDEX:
         argument = argument.resize(64, signed=True)
@@ -203,5 +208,15 @@ def _divided(atom: Div | Mod, argument: Val) -> Val:
         argument += divisor * shift
     if isinstance(atom, Mod):
         return argument.code.binary("urem", argument, divisor)
-    quotient = argument.code.binary("udiv", argument, divisor)
-    return quotient - shift if shift else quotient
+    shifted = argument.code.binary("udiv", argument, divisor)
+    return shifted - shift if shift else shifted
+
+
+def _by_comparing(atom: Div | Mod, argument: Val, low: int, high: int) -> Val:
+    """As `_divided`, for a quotient from `low` to `high`. No instruction divides a vector."""
+    if bound(atom.divisor) * max(-low, high, 1) >= _NARROW_INDEX:
+        argument = argument.resize(64, signed=True)
+    divisor, quotient = divisor_of(argument.code, atom, argument.bits), argument.like(low)
+    for multiple in range(low + 1, high + 1):
+        quotient += (argument >= divisor * multiple).resize(argument.bits)
+    return quotient if isinstance(atom, Div) else argument - quotient * divisor

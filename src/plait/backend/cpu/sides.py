@@ -7,6 +7,7 @@ row or a column, any other is a batch, and the factors' own indices do the rest.
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 from plait.backend.costs import CpuCostModel
@@ -14,7 +15,7 @@ from plait.backend.kernel.analysis import slope, varying
 from plait.backend.kernel.loops import merge_last_loops, most_trips, trips
 from plait.backend.kernel.nodes import TRUE, Kernel, Load, Loops, Node, Reduce
 from plait.index import Var, ceil_div
-from plait.index.extents import settled
+from plait.index.extents import least, settled
 
 MOST_BLOCK_ROWS = 512  # That share one packing of a panel. More would save next to nothing.
 _FEWEST_COLUMNS = 8  # With fewer, most lanes would be idle, so an ordinary nest is quicker.
@@ -48,20 +49,28 @@ def sides_of(kernel: Kernel, costs: CpuCostModel) -> Sides | None:
     reduces = [node for node in kernel.nodes() if isinstance(node, Reduce)]
     if len(reduces) != 1 or not reduces[0].is_product or kernel.ordered:
         return None
-    (product,), loops = reduces, kernel.loops
-    lanes = costs.lanes(product.element)
+    # Whether there are any sides decides how the sum is rounded, but not which are taken. So sides
+    # that suit the least sizes spare the question.
+    options = _options(kernel, reduces[0], costs, lambda loops: least(settled(trips(loops))))
+    options = options or _options(kernel, reduces[0], costs, lambda loops: settled(trips(loops)))
+    return min(options, key=lambda sides: _cost(kernel, sides, costs), default=None)
+
+
+def _options(
+    kernel: Kernel, product: Reduce, costs: CpuCostModel, count: Callable[[Loops], int]
+) -> list[Sides]:
+    """The sides that have enough rows and columns, if some loops have `count(loops)` trips."""
+    loops, lanes = kernel.loops, costs.lanes(product.element)
     first, second = (factor.variables for factor in product.inputs[0].operands)
     own = [tuple([v for v in loops if v in ours]) for ours in (first - second, second - first)]
     options = []
     for position, side in itertools.product(reversed(range(len(loops))), (0, 1)):
         rows = own[1 - side]
         run = tuple(itertools.takewhile(own[side].__contains__, loops[position::-1]))[::-1]
-        if position == len(loops) - 1 or settled(trips(rows)) >= _FEWEST_TRANSPOSED_ROWS:
-            wide = [
-                x for x in dict.fromkeys([run[-1:], run]) if settled(trips(x)) >= _FEWEST_COLUMNS
-            ]
+        wide = [x for x in dict.fromkeys([run[-1:], run]) if count(x) >= _FEWEST_COLUMNS]
+        if wide and (position == len(loops) - 1 or count(rows) >= _FEWEST_TRANSPOSED_ROWS):
             options += [Sides(product, rows, columns, side, lanes) for columns in wide]
-    return min(options, key=lambda sides: _cost(kernel, sides, costs), default=None)
+    return options
 
 
 def is_consecutive(factor: Node, variable: Var) -> bool:

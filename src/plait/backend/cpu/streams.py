@@ -14,7 +14,7 @@ from plait.backend.cpu.scope import Scope
 from plait.backend.kernel.analysis import slope, varying
 from plait.backend.kernel.nodes import TRUE, BufferId, Effect, Kernel, Load, Node, RingBuffer, Store
 from plait.index import Index, Var
-from plait.index.extents import bound, is_fixed, is_multiple
+from plait.index.extents import bound, is_fixed, is_multiple, least
 
 LONG_STRIDE_BYTES = 512  # From here on, the processor cannot guess the next address.
 ALONG_ROWS = 2048  # How many bytes ahead to fetch, when a loop runs along memory,
@@ -35,7 +35,9 @@ class Stream(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return bound(self.address.high - self.address.low + 1) * self.itemsize
+        """The bytes that it spans, with any run-time lengths in the middle of their ranges."""
+        span = self.address.high - self.address.low + 1
+        return (least(span) + bound(span)) // 2 * self.itemsize
 
 
 def streams_of(nodes: Iterable[Node], costs: CpuCostModel) -> list[Stream]:

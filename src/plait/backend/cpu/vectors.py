@@ -18,7 +18,7 @@ from plait.backend.cpu.unit import KernelCode
 from plait.backend.kernel.analysis import Steady, distance, slope, steady_parts, varying
 from plait.backend.kernel.nodes import Apply, Load, Node, Reduce, Store, Within
 from plait.index import Div, Index, Var
-from plait.index.extents import bound, is_multiple, least
+from plait.index.extents import bound, is_fixed, is_multiple, least
 
 Body = Callable[[Scope, State], State]
 
@@ -72,7 +72,8 @@ def choose_width(
     native = native_lanes(nodes, room)
     narrow = min(native, 1 << (variable.bound - 1).bit_length())
     if not is_hot or variable.bound < narrow:
-        return Width(narrow if is_multiple(variable.extent, narrow) else 0, narrow)
+        may_be_long = not is_fixed(variable.extent) and variable.bound > 2 * narrow
+        return Width(narrow if may_be_long or is_multiple(variable.extent, narrow) else 0, narrow)
     size = sum(_unrolling_weight(node, variable) for node in nodes)
     accumulators += sum(len(node.inputs) for node in nodes if isinstance(node, Reduce))
     registers = _MOST_REGISTERS
