@@ -13,6 +13,7 @@ import plait.numpy as xp
 from plait.driver import families
 from plait.frontend.lazy.nodes import Step
 from plait.frontend.lazy.programs import forget_programs
+from plait.frontend.tracing import compiled
 
 LENGTHS = random.Random(0).sample(range(1000, 2001), 30)
 
@@ -128,6 +129,14 @@ def test_writes_and_index_errors_follow_the_length():
         assert x[-2:].tolist() == [1, 1 / n]
         with pytest.raises(IndexError, match=f"index {n} is out of bounds for axis 0 of size {n}"):
             jitted(x, n)
+
+
+def test_a_write_at_a_new_length_is_made_in_place(monkeypatch):
+    monkeypatch.setattr(compiled, "write_back", None)  # To copy a result back would call it.
+    jitted = plait.jit(lambda x: x.__setitem__(3, x[3] + 1))
+    for n in range(40, 44):
+        jitted(x := np.zeros(n))
+        assert x.sum() == x[3] == 1
 
 
 def test_an_array_that_outlives_a_symbolic_trace_is_an_ordinary_one():

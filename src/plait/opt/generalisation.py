@@ -34,10 +34,10 @@ from plait.ir.symbolic import plain
 from plait.ir.types import I64, ElementType
 from plait.opt.outlines import (
     CONTROL_FLOW,
-    NUMBERED,
     OUTLIER_HINT,
     Numbers,
     free_constants,
+    is_numbered,
     lists_extents,
     map_integers,
 )
@@ -203,7 +203,7 @@ class _Generaliser(Rebuilder[TensorBuilder]):
         places = {
             name: map_integers(self._position, value)
             for name, value in op.attributes.items()
-            if name in NUMBERED
+            if is_numbered(op, name)
         }
         if op.kind is hlo.SLICE:
             starts, limits = places["start_indices"], places["limit_indices"]

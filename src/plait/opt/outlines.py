@@ -12,21 +12,22 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from plait.dialects import stablehlo as hlo
+from plait.dialects.stablehlo.schema import attribute_forms
 from plait.ir import Dense, Module, Op, Region, TensorType, Trait, Type, Value
 from plait.ir.attributes import attribute_key
 from plait.ir.equivalence import region_key
-from plait.ir.symbolic import SymbolicDense, plain
+from plait.ir.symbolic import SymbolicDense, SymbolicInt, plain
 
 # A module's integers, and the bytes of its scalar constants.
 Numbers = tuple[Any, ...]
 
 # A hint on a check's maximum. Like the check's bounds, it may follow a length.
 OUTLIER_HINT = "seldom_exceeds"
-# The attributes whose integers are numbers. Every other attribute is part of the skeleton.
-NUMBERED = frozenset(
+# StableHLO's attributes whose integers are numbers. Any other is part of the skeleton.
+_NUMBERED = frozenset(
     [
         *("start_indices", "limit_indices", "slice_sizes", "edge_padding_low", "edge_padding_high"),
-        *("window_dimensions", "padding", OUTLIER_HINT),
+        *("window_dimensions", "padding"),
     ]
 )
 # The ops whose regions hold numbers. Any other region is part of the skeleton.
@@ -83,6 +84,13 @@ def _is_neutral(scalar: Dense) -> bool:
     return scalar.type.element.is_inexact and value in _NEUTRAL_FLOATS
 
 
+def is_numbered(op: Op, name: str) -> bool:
+    """Whether the integers of this attribute are among the numbers."""
+    if name == OUTLIER_HINT:
+        return type(op[name]) in (int, SymbolicInt)
+    return name in _NUMBERED and name in attribute_forms(op.kind)
+
+
 def lists_extents(op: Op) -> bool:
     """Whether its results' extents are among the numbers. Most follow from the operands' own."""
     return Trait.ELEMENTWISE not in op.kind.traits
@@ -135,7 +143,7 @@ class _Outliner:
             return None
         keys = []
         for name, value in op.attributes.items():
-            read = self.numbers.append if name in NUMBERED else plain
+            read = self.numbers.append if is_numbered(op, name) else plain
             keys.append((name, attribute_key(map_integers(read, value))))
         return tuple(keys)
 

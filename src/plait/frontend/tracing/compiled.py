@@ -163,16 +163,24 @@ class Compiled:
                 leaf.own_node = placeholder(leaf.spec, _donation_error)
         results = self._runner(tuple(values))
         for i, result in zip(plan.targets, results, strict=False):
-            if type(inputs[i]) is not Array and result is not values[i]:
+            if type(inputs[i]) is not Array and not _is_itself(result, values[i]):
                 results = _moved_out(results, values[i])
         for i, target, result in zip(plan.targets, targets, results, strict=False):
             if i >= count and self._reports.has_failed(results):
                 continue  # The program had no old value to fall back on.
             if type(target) is Array and target.own_node:
                 target.own_node = concrete(result)
-            elif result is not target:
+            elif not _is_itself(result, target):
                 write_back(target, Array(concrete(result)))
         return results
+
+
+def _is_itself(result: Any, array: Any) -> bool:
+    """Whether a result is that very array. A program for a range of lengths gives a view of it."""
+    if result is array or not (type(result) is type(array) is np.ndarray):
+        return result is array
+    same: bool = result.__array_interface__ == array.__array_interface__
+    return same
 
 
 def _moved_out(results: tuple[Any, ...], memory: Any) -> tuple[Any, ...]:
