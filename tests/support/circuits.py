@@ -18,6 +18,7 @@ from support.random_circuits import HUGE, NARROW, WIDE, random_module, random_nu
 import plait
 from plait.dialects import bits
 from plait.dialects.bits.layout import bit_count, join
+from plait.driver.hardware import equivalence
 from plait.hardware.batches import Rows, nested, new_columns
 from plait.hardware.opt import steps
 from plait.interp.bits import interpret_bits
@@ -41,6 +42,19 @@ def function_of(parameters, *lines, before=""):
 
 def count(module, *kinds):
     return sum(op.kind in kinds for op in module.walk())
+
+
+def optimised(parameters, *lines, before=""):
+    """The optimised form of `function_of` these, proved equal to it."""
+    module = function_of(parameters, *lines, before=before)
+    result = plait.transform(module, "optimize")
+    verify(result)
+    assert equivalence(module, result).is_equal
+    return result
+
+
+def widths(module, *kinds):
+    return [bits.width(op.result) for op in module.walk() if op.kind in kinds]
 
 
 def random_inputs(module, rows, seed=0):

@@ -56,7 +56,7 @@ def random_type(rng, widths, depth=0):
 class Maker:
     """Builds one function."""
 
-    def __init__(self, rng, widths, functions, types, depth, moves):
+    def __init__(self, rng, widths, functions, types, depth, moves=()):
         self.moves = moves
         self.rng, self.widths, self.functions, self.depth = rng, widths, functions, depth
         self.b = BitsBuilder()
@@ -212,6 +212,47 @@ class Maker:
             arms = self.rng.sample([value, self.operand(width(value))], 2)
             value = self.b.apply(bits.SEL, self.operand(1), *arms)
         return value
+
+    def guarded(self):
+        """Nested selects on tests of two values, whose arms are made of the same two."""
+        b, x = self.b, self.operand(self.rng.randint(2, 6))
+        y = self.operand(width(x))
+        values, tests = [x, y, self.literal(x.type), self.literal(x.type)], []
+        for _ in range(3):
+            sides = self.rng.choice([x, x, y]), self.rng.choice(values)
+            tests.append(b.apply(self.rng.choice(list(bits.COMPARISONS)), *sides))
+        tests += [b.sign(x), b.apply(self.rng.choice(BITWISE), *self.rng.sample(tests, 2))]
+        for _ in range(self.rng.randint(3, 9)):
+            first, second, third = self.rng.choices(values + values[-2:] * 2, k=3)
+            kind = self.rng.choice([bits.SEL] * 6 + [bits.PRIORITY_SEL, bits.NEG, None, None, None])
+            if kind is bits.SEL:
+                values.append(b.apply(kind, self.rng.choice(tests), first, second))
+            elif kind is bits.PRIORITY_SEL:
+                selector = b.concat(*self.rng.sample(tests, 2))
+                values.append(b.apply(kind, selector, first, second, third))
+            elif kind is bits.NEG:
+                arms = self.rng.sample([first, b.apply(kind, first)], 2)
+                values.append(b.apply(bits.SEL, self.rng.choice(tests), *arms))
+            else:
+                kind = self.rng.choice([*ARITHMETIC, *bits.SHIFTS])
+                values.append(self.applied(kind, self.rng.choice([x, y, first]), second))
+        return values[-1]
+
+    def network(self):
+        """Sums or parities with terms in common, and tests of overlapping bits for zero."""
+        b, kind = self.b, self.rng.choice([bits.ADD, bits.XOR, bits.XOR])
+        values = [self.operand(count := self.rng.randint(3, 12))]
+        values += [self.operand(count) for _ in range(5)]
+        for _ in range(self.rng.randint(4, 12)):
+            x, y = self.rng.sample(values, 2)
+            if kind is bits.XOR and self.rng.random() < 0.3:  # A step of a shift register.
+                x = b.shifted_left(y, 1)
+                values.append(b.choose(b.sign(y), b.apply(kind, x, self.literal(x.type)), x))
+            else:
+                values.append(b.apply(kind, x, b.invert(y) if self.rng.random() < 0.1 else y))
+        fill, word = self.rng.choice([0, -1]), b.concat(*values[:2])
+        parts = [b.above(word, self.rng.randrange(count)) for _ in range(3)]
+        return b.concat(*values[-5:], *[b.apply(bits.EQ, x, b.like(x, fill)) for x in parts])
 
     def extreme(self):
         x = self.operand()

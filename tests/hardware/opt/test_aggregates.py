@@ -25,7 +25,7 @@ def optimised(module):
 @pytest.mark.parametrize("seed", range(600, 612))
 def test_random_functions_when_nearly_every_array_is_large(seed, monkeypatch):
     monkeypatch.setattr("plait.hardware.opt.aggregates.LARGE_ARRAY", 2 + seed % 2)
-    monkeypatch.setattr("plait.hardware.codegen._LOOP_LIMIT", 0)
+    monkeypatch.setattr("plait.hardware.codegen.LOOP_LIMIT", 0)
     fuzz(seed, "optimiser", "cpu", moves=["memory"] * 3 + ["aggregate", "binary", "call"])
 
 

@@ -1,28 +1,14 @@
 """Each small case is proved with z3; the random ones are compared after every step."""
 
 import pytest
-from support.circuits import count, function_of, fuzz, interpreted
+from support.circuits import count, function_of, fuzz, interpreted, optimised, widths
 
 import plait
 from plait.dialects import bits
-from plait.driver.hardware import equivalence
-from plait.ir import verify
 
 BYTES = "s: bits[1], a: bits[8], b: bits[8], c: bits[8], d: bits[8]"
 PRODUCTS = (bits.UMUL, bits.SMUL)
 ADDERS = (bits.ADD, bits.SUB, bits.NEG)
-
-
-def optimised(parameters, *lines, before=""):
-    module = function_of(parameters, *lines, before=before)
-    result = plait.transform(module, "optimize")
-    verify(result)
-    assert equivalence(module, result).is_equal
-    return result
-
-
-def widths(module, *kinds):
-    return [bits.width(op.result) for op in module.walk() if op.kind in kinds]
 
 
 @pytest.mark.parametrize("seed", range(300, 325))
@@ -33,6 +19,12 @@ def test_random_functions_keep_their_results(seed):
 @pytest.mark.parametrize("seed", range(340, 344))
 def test_xls_agrees_with_optimised_code(seed):
     fuzz(seed, "optimiser", "xls", "cpu")
+
+
+@pytest.mark.parametrize("seed", range(350, 362))
+@pytest.mark.parametrize("move", ["guarded", "network"])
+def test_shapes_that_whole_function_steps_rewrite(seed, move):
+    fuzz(seed, "optimiser", *["xls"] * (seed % 4 == 0), moves=[move, move, "sum"])
 
 
 def test_loops_unroll_and_sums_narrow():

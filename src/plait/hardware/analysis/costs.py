@@ -21,17 +21,7 @@ _HALF_ADDER = 4
 _FULL_ADDER = 9
 
 _FREE_DELAY = 2  # Less than the estimates can tell apart.
-
-
-class Trade(NamedTuple):
-    """By what share the longest path may grow, for the share of the area that a change saves."""
-
-    rate: float
-    most: float
-
-
-CAUTIOUS = Trade(rate=1, most=0.2)
-EAGER = Trade(rate=4, most=1)
+_MOST_SLOWDOWN = 0.2
 
 
 class Cost(NamedTuple):
@@ -56,14 +46,41 @@ class Timing:
         costs = [cost(op) for op in region.ops]
         self.area = sum(estimate.area for estimate in costs)
         self.ready: dict[Value, float] = dict.fromkeys(region.arguments, 0)
-        for op, (_, delay) in zip(region.ops, costs, strict=True):
-            self.ready[op.result] = delay + max([self.ready[v] for v in op.operands], default=0)
-        self.remaining: dict[Value, float] = dict.fromkeys(self.ready, 0)
-        for op, (_, delay) in zip(reversed(region.ops), reversed(costs), strict=True):
-            for operand in op.operands:
-                through = delay + self.remaining[op.result]
-                self.remaining[operand] = max(self.remaining[operand], through)
+        self._delays = {op: delay for op, (_, delay) in zip(region.ops, costs, strict=True)}
+        for op in region.ops:
+            self.update(op)
         self.longest = max(self.ready.values(), default=0)
+
+    @functools.cached_property
+    def remaining(self) -> dict[Value, float]:
+        return self._pass_back(dict.fromkeys(self.ready, 0))
+
+    def _pass_back(self, remaining: dict[Value, float]) -> dict[Value, float]:
+        for op, delay in reversed(self._delays.items()):
+            through = delay + remaining[op.result]
+            for operand in op.operands:
+                remaining[operand] = max(remaining[operand], through)
+        return remaining
+
+    def update(self, op: Op) -> None:
+        """Work out when an op is ready, from when its operands now are."""
+        start = max([self.ready[operand] for operand in op.operands], default=0)
+        self.ready[op.result] = start + self._delays[op]
+
+    def postpone(self, values: Sequence[Value], inputs: Sequence[Value], ready: float) -> int:
+        """Record that `values` now come from `inputs` at `ready`. Gives how many ops it visited."""
+        remaining = self.remaining
+        through = max(map(remaining.__getitem__, values))
+        through += ready - max(map(self.ready.__getitem__, inputs))
+        for value in inputs:
+            remaining[value] = max(remaining[value], through)
+        for value in values:
+            self.ready[value] = max(self.ready[value], ready)
+        for op, delay in self._delays.items():
+            start = max([self.ready[operand] for operand in op.operands], default=0)
+            self.ready[op.result] = max(self.ready[op.result], start + delay)
+        self._pass_back(remaining)
+        return len(self._delays)
 
     def ready_after(self, ops: Sequence[Op], value: Value) -> float:
         """When `value` would be ready if these ops were added."""
@@ -73,10 +90,36 @@ class Timing:
             ready[op.result] = cost(op).delay + max(inputs, default=0)
         return ready[value] if value in ready else self.ready[value]
 
-    def affords(self, path: float, saving: float, trade: Trade = CAUTIOUS) -> bool:
-        """Whether a path so long is a fair price for this much area."""
-        slowdown = min(trade.rate * saving / max(self.area, 1), trade.most)
-        return path <= self.longest * (1 + slowdown) + _FREE_DELAY
+
+class Budget:
+    """By how much changes that save area may lengthen a body's longest path, all of them together.
+
+    Each is judged against the path that the body had at first, so that many small ones cannot add
+    up to a large one.
+    """
+
+    def __init__(self, body: Region) -> None:
+        self.body = body
+        self.saved = 0.0  # Whoever makes a change adds its saving.
+
+    @functools.cached_property
+    def at_first(self) -> Timing:
+        return Timing(self.body)
+
+    def timing(self, body: Region) -> Timing:
+        """The timing of the body as it now is."""
+        return self.at_first if body is self.body else Timing(body)
+
+    def affords(self, path: float, saving: float, extra_rate: float = 0) -> bool:
+        """Whether a path so long is a fair price for this saving and those before it.
+
+        The path may grow by the share of the area that is saved. With an `extra_rate`, a
+        change that by itself saves a large share earns that times the square of its share.
+        """
+        area = max(self.at_first.area, 1)
+        slowdown = min((self.saved + saving) / area, _MOST_SLOWDOWN)
+        slowdown += extra_rate * (saving / area) ** 2
+        return path <= self.at_first.longest * (1 + min(slowdown, 1)) + _FREE_DELAY
 
 
 def _levels(count: int) -> int:
@@ -84,7 +127,7 @@ def _levels(count: int) -> int:
     return max(count - 1, 0).bit_length()
 
 
-def _wires(value: Value) -> int:
+def wire_count(value: Value) -> int:
     """How many of a value's bits are not plainly constant."""
     if select := value.made_by(bits.SEL, bits.PRIORITY_SEL):
         first = constant(select.operands[1])
@@ -99,18 +142,18 @@ def _constants(select: Op) -> list[int]:
 
 
 def _fewest_and_most(op: Op) -> tuple[int, int]:
-    counts = [_wires(operand) for operand in op.operands]
+    counts = [wire_count(operand) for operand in op.operands]
     return min(counts) if len(counts) > 1 else 0, max(counts)
 
 
 def _bitwise(op: Op) -> Cost:
-    counts = [count for count in map(_wires, op.operands) if count]
+    counts = [count for count in map(wire_count, op.operands) if count]
     gates = sum(counts) - max(counts, default=0)
     return Cost(gates * (2 if op.kind is bits.XOR else 1), _levels(len(counts)))
 
 
 def _reduction(op: Op) -> Cost:
-    count = _wires(op.operands[0])
+    count = wire_count(op.operands[0])
     return Cost(max(count - 1, 0) * (2 if op.kind is bits.XOR_REDUCE else 1), _levels(count))
 
 
@@ -156,14 +199,14 @@ def _comparator(op: Op) -> Cost:
 
 def _shifter(op: Op) -> Cost:
     data, places = op.operands[:2]
-    stages = min(_wires(places), _levels(width(data)) + 1)
-    per_bit = _MULTIPLEXER * stages if _wires(data) else min(stages, 2)
+    stages = min(wire_count(places), _levels(width(data)) + 1)
+    per_bit = _MULTIPLEXER * stages if wire_count(data) else min(stages, 2)
     return Cost(per_bit * width(op.result), stages)
 
 
 def _select(op: Op) -> Cost:
     arms = [arm for arm, _ in itertools.groupby(op.operands[1:])]  # Equal neighbours are one.
-    counts = [count for count in map(_wires, arms) if count]
+    counts = [count for count in map(wire_count, arms) if count]
     constants = len(arms) - len(counts)
     multiplexers = sum(counts) - max(counts, default=0)
     masks = max(counts, default=0) * bool(constants)
@@ -176,21 +219,21 @@ def _select(op: Op) -> Cost:
 def _indexer(op: Op) -> Cost:
     array, *rest = op.operands
     indices = rest[1:] if op.kind is bits.ARRAY_UPDATE else rest
-    if not any(map(_wires, indices)):
+    if not any(map(wire_count, indices)):
         return Cost()
     whole, kept = bit_count(array.type), bit_count(op.result.type)
     choices = whole if op.kind is not bits.ARRAY_INDEX else whole - kept
-    per_bit = _MULTIPLEXER if _wires(array) else 1
+    per_bit = _MULTIPLEXER if wire_count(array) else 1
     return Cost(per_bit * choices, _levels(len(members(array.type))))
 
 
 def _coder(op: Op) -> Cost:
     count = max(width(op.result), width(op.operands[0]))
-    return Cost(2 * count, _levels(count)) if _wires(op.operands[0]) else Cost()
+    return Cost(2 * count, _levels(count)) if wire_count(op.operands[0]) else Cost()
 
 
 _ESTIMATES: dict[OpDef, Callable[[Op], Cost]] = {
-    bits.NOT: lambda op: Cost(_wires(op.operands[0]) / 4),  # Most merge into the next gate.
+    bits.NOT: lambda op: Cost(wire_count(op.operands[0]) / 4),  # Most merge into the next gate.
     **dict.fromkeys((bits.AND, bits.OR, bits.XOR, bits.NAND, bits.NOR), _bitwise),
     **dict.fromkeys(bits.REDUCTIONS, _reduction),
     **dict.fromkeys((bits.ADD, bits.SUB, bits.NEG), _adder),
@@ -201,5 +244,5 @@ _ESTIMATES: dict[OpDef, Callable[[Op], Cost]] = {
     **dict.fromkeys(bits.SELECTS, _select),
     **dict.fromkeys((bits.ARRAY_INDEX, bits.ARRAY_UPDATE, bits.ARRAY_SLICE), _indexer),
     **dict.fromkeys((bits.DECODE, bits.ENCODE, bits.ONE_HOT), _coder),
-    bits.GATE: lambda op: Cost(_wires(op.operands[1]), 1),
+    bits.GATE: lambda op: Cost(wire_count(op.operands[1]), 1),
 }

@@ -5,12 +5,16 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from plait.dialects import bits
 from plait.dialects.bits import constant, width
 from plait.dialects.bits.layout import mask, signed, split, trailing_zeros
 from plait.ir import Op, OpDef, Type, Value
+
+# Results kept by each cache. Most values have the same few facts, and each sweep asks again.
+_REMEMBERED = 4_096
+_Arm = TypeVar("_Arm")
 
 
 class Range(NamedTuple):
@@ -78,6 +82,11 @@ class Facts(NamedTuple):
         """Whether it is the same number signed and unsigned."""
         return self.signed.low >= 0
 
+    @property
+    def is_contradictory(self) -> bool:
+        """Whether no value fits, as can happen under an assumption that never holds."""
+        return bool(self.zeros & self.ones) or any(low > high for low, high in self.ranges)
+
 
 def infer(width: int, *ranges: Range, zeros: int = 0, ones: int = 0) -> Facts:
     """The facts about a value that, modulo `2 ** width`, lies in each of the ranges."""
@@ -101,10 +110,58 @@ def infer(width: int, *ranges: Range, zeros: int = 0, ones: int = 0) -> Facts:
     return Facts(width, zeros, ones, Range(low, high), Range(biased_low - half, biased_high - half))
 
 
+@functools.lru_cache(maxsize=_REMEMBERED)
 def exactly(number: int, width: int) -> Facts:
     negative = signed(number, width)
     ranges = Range(number, number), Range(negative, negative)
     return Facts(width, mask(width) & ~number, number, *ranges)
+
+
+def join(cases: Sequence[Facts]) -> Facts:
+    """What is true of a value that fits one of the cases."""
+    return infer(
+        cases[0].width,
+        hull(case.unsigned for case in cases),
+        hull(case.signed for case in cases),
+        zeros=functools.reduce(operator.and_, [case.zeros for case in cases]),
+        ones=functools.reduce(operator.and_, [case.ones for case in cases]),
+    )
+
+
+@functools.lru_cache(maxsize=_REMEMBERED)
+def meet(a: Facts, b: Facts) -> Facts:
+    """What is true of a value that fits both."""
+    return infer(a.width, *a.ranges, *b.ranges, zeros=a.zeros | b.zeros, ones=a.ones | b.ones)
+
+
+def possible_arms(select: Op, selector: Facts) -> Sequence[Value]:
+    """The arms that a `sel` or a `priority_sel` can choose."""
+    return _reachable(select.kind, selector, select.operands[1:])
+
+
+def _reachable(kind: OpDef, selector: Facts, arms: Sequence[_Arm]) -> Sequence[_Arm]:
+    if kind is bits.SEL:
+        return arms[min(selector.unsigned.low, len(arms) - 1) : selector.unsigned.high + 1]
+    last = trailing_zeros(selector.ones) if selector.ones else len(arms) - 1
+    return [arm for i, arm in enumerate(arms[: last + 1]) if not selector.zeros >> i & 1]
+
+
+class _Form(NamedTuple):
+    """All that a transfer function needs to know of an op."""
+
+    kind: OpDef
+    width: int
+    start: int  # Of a slice.
+
+
+def transfer(op: Op, operands: Sequence[Facts]) -> Facts:
+    """The facts about an op's result, given those about its operands. See `TRANSFERS`."""
+    return _transfer(_Form(op.kind, width(op.result), op.attributes.get("start", 0)), *operands)
+
+
+@functools.lru_cache(maxsize=_REMEMBERED)
+def _transfer(op: _Form, *operands: Facts) -> Facts:
+    return TRANSFERS[op.kind](op, *operands)
 
 
 class Knowledge:
@@ -119,8 +176,12 @@ class Knowledge:
         return facts
 
     def learn(self, op: Op) -> None:
-        if transfer := TRANSFERS.get(op.kind):
-            self._facts[op.result] = transfer(op, *[self[operand] for operand in op.operands])
+        if op.kind in TRANSFERS:
+            self._facts[op.result] = transfer(op, [self[operand] for operand in op.operands])
+
+    def sharpen(self, value: Value, facts: Facts) -> None:
+        """Add facts that were found in some other way."""
+        self._facts[value] = meet(self[value], facts)
 
 
 def _evident(value: Value) -> Facts:
@@ -135,10 +196,10 @@ def _evident(value: Value) -> Facts:
 
 @functools.lru_cache(maxsize=16)
 def _entries(table: int, type: Type, count: int) -> Facts:
-    return _any_of([exactly(entry, count) for entry in set(split(table, type))])
+    return join([exactly(entry, count) for entry in set(split(table, type))])
 
 
-def _not(op: Op, x: Facts) -> Facts:
+def _not(op: _Form, x: Facts) -> Facts:
     ranges = [Range(~high, ~low) for low, high in x.ranges]
     return infer(x.width, *ranges, zeros=x.ones, ones=x.zeros)
 
@@ -147,7 +208,7 @@ def _sign_bits_survive(operands: Iterable[Facts]) -> Range:
     return full_range(max(x.signed_bits for x in operands), True)
 
 
-def _and(op: Op, *operands: Facts) -> Facts:
+def _and(op: _Form, *operands: Facts) -> Facts:
     return infer(
         operands[0].width,
         Range(0, min(x.unsigned.high for x in operands)),
@@ -157,7 +218,7 @@ def _and(op: Op, *operands: Facts) -> Facts:
     )
 
 
-def _or(op: Op, *operands: Facts) -> Facts:
+def _or(op: _Form, *operands: Facts) -> Facts:
     return infer(
         operands[0].width,
         _sign_bits_survive(operands),
@@ -166,48 +227,51 @@ def _or(op: Op, *operands: Facts) -> Facts:
     )
 
 
-def _xor(op: Op, *operands: Facts) -> Facts:
+def _xor(op: _Form, *operands: Facts) -> Facts:
     known = ~functools.reduce(operator.or_, [x.unknown for x in operands])
     ones = functools.reduce(operator.xor, [x.ones for x in operands])
     range = _sign_bits_survive(operands)
     return infer(operands[0].width, range, zeros=known & ~ones, ones=known & ones)
 
 
-def _add(op: Op, x: Facts, y: Facts) -> Facts:
-    ranges = map(Range.plus, x.ranges, y.ranges)
-    return infer(x.width, *ranges, zeros=mask(min(x.low_zeros, y.low_zeros)))
+def _sum(x: Facts, y: Facts, carry: int) -> Facts:
+    """A bit of a sum is known if its operands are, and the least and most sums carry alike."""
+    least, most = x.ones + y.ones + carry, (x.ones | x.unknown) + (y.ones | y.unknown) + carry
+    known = ~(x.unknown | y.unknown | least ^ most)
+    ranges = [a.plus(b).plus(Range(carry, carry)) for a, b in zip(x.ranges, y.ranges, strict=True)]
+    return infer(x.width, *ranges, zeros=known & ~least, ones=known & least)
 
 
-def _neg(op: Op, x: Facts) -> Facts:
+def _neg(op: _Form, x: Facts) -> Facts:
     return infer(x.width, *[range.scaled(-1) for range in x.ranges], zeros=mask(x.low_zeros))
 
 
-def _multiply(op: Op, x: Facts, y: Facts) -> Facts:
-    is_signed, wide = op.kind is bits.SMUL, width(op.result)
+def _multiply(op: _Form, x: Facts, y: Facts) -> Facts:
+    is_signed, wide = op.kind is bits.SMUL, op.width
     ranges = [x.ranges[is_signed].times(y.ranges[is_signed])]
     if wide <= min(x.width, y.width):  # Then the other reading gives the same bits.
         ranges.append(x.ranges[not is_signed].times(y.ranges[not is_signed]))
     return infer(wide, *ranges, zeros=mask(x.low_zeros + y.low_zeros))
 
 
-def _udiv(op: Op, x: Facts, y: Facts) -> Facts:
+def _udiv(op: _Form, x: Facts, y: Facts) -> Facts:
     if y.unsigned.low == 0:
         return infer(x.width)
     low, high = x.unsigned.low // y.unsigned.high, x.unsigned.high // y.unsigned.low
     return infer(x.width, Range(low, high))
 
 
-def _umod(op: Op, x: Facts, y: Facts) -> Facts:
+def _umod(op: _Form, x: Facts, y: Facts) -> Facts:
     return infer(x.width, Range(0, min(x.unsigned.high, max(y.unsigned.high - 1, 0))))
 
 
-def _shll(op: Op, x: Facts, places: Facts) -> Facts:
+def _shll(op: _Form, x: Facts, places: Facts) -> Facts:
     least, most = (min(count, x.width) for count in places.unsigned)
     ranges = [range.times(Range(1 << least, 1 << most)) for range in x.ranges]
     return infer(x.width, *ranges, zeros=mask(x.low_zeros + least))
 
 
-def _shift_right(op: Op, x: Facts, places: Facts) -> Facts:
+def _shift_right(op: _Form, x: Facts, places: Facts) -> Facts:
     corners = [end >> count for end in x.ranges[op.kind is bits.SHRA] for count in places.unsigned]
     return infer(x.width, Range(min(corners), max(corners)))
 
@@ -216,56 +280,47 @@ def _verdict(always: bool, never: bool) -> Facts:
     return infer(1, ones=always, zeros=never)
 
 
-def _eq(op: Op, x: Facts, y: Facts) -> Facts:
+def _eq(op: _Form, x: Facts, y: Facts) -> Facts:
     apart = any(a.high < b.low or b.high < a.low for a, b in zip(x.ranges, y.ranges, strict=True))
-    return _verdict(False, apart or bool(x.ones & y.zeros or x.zeros & y.ones))
+    is_same_number = not x.unknown and x == y
+    return _verdict(is_same_number, apart or bool(x.ones & y.zeros or x.zeros & y.ones))
 
 
-def _less(op: Op, x: Facts, y: Facts) -> Facts:
+def _less(op: _Form, x: Facts, y: Facts) -> Facts:
     left, right = x.ranges[op.kind is bits.SLT], y.ranges[op.kind is bits.SLT]
     return _verdict(left.high < right.low, left.low >= right.high)
 
 
-def _slice(op: Op, x: Facts) -> Facts:
-    start = op["start"]
+def _slice(op: _Form, x: Facts) -> Facts:
+    start = op.start
     ranges = [Range(low >> start, high >> start) for low, high in x.ranges]
-    return infer(op["width"], *ranges, zeros=x.zeros >> start, ones=x.ones >> start)
+    return infer(op.width, *ranges, zeros=x.zeros >> start, ones=x.ones >> start)
 
 
-def _concat(op: Op, *parts: Facts) -> Facts:
+def _concat(op: _Form, *parts: Facts) -> Facts:
     zeros = ones = low = high = 0
     for part in parts:
         zeros, ones = zeros << part.width | part.zeros, ones << part.width | part.ones
         low, high = low << part.width | part.unsigned.low, high << part.width | part.unsigned.high
     ranges = [Range(low, high)]
     if parts:
-        below = width(op.result) - parts[0].width
+        below = op.width - parts[0].width
         rest = Range(low & mask(below), high & mask(below))
         ranges.append(parts[0].signed.scaled(1 << below).plus(rest))
-    return infer(width(op.result), *ranges, zeros=zeros, ones=ones)
+    return infer(op.width, *ranges, zeros=zeros, ones=ones)
 
 
-def _sign_ext(op: Op, x: Facts) -> Facts:
+def _sign_ext(op: _Form, x: Facts) -> Facts:
     zeros, ones = signed(x.zeros, x.width), signed(x.ones, x.width)
-    return infer(width(op.result), x.signed, zeros=zeros, ones=ones)
+    return infer(op.width, x.signed, zeros=zeros, ones=ones)
 
 
-def _either(op: Op, selector: Facts, *arms: Facts) -> Facts:
-    return _any_of(arms)
+def _either(op: _Form, selector: Facts, *arms: Facts) -> Facts:
+    return join(_reachable(op.kind, selector, arms))
 
 
-def _any_of(arms: Sequence[Facts]) -> Facts:
-    return infer(
-        arms[0].width,
-        hull(arm.unsigned for arm in arms),
-        hull(arm.signed for arm in arms),
-        zeros=functools.reduce(operator.and_, [arm.zeros for arm in arms]),
-        ones=functools.reduce(operator.and_, [arm.ones for arm in arms]),
-    )
-
-
-def _one_hot_sel(op: Op, selector: Facts, *arms: Facts) -> Facts:
-    return _or(op, *[_either(op, selector, arm, exactly(0, arm.width)) for arm in arms])
+def _one_hot_sel(op: _Form, selector: Facts, *arms: Facts) -> Facts:
+    return _or(op, *[join([arm, exactly(0, arm.width)]) for arm in arms])
 
 
 TRANSFERS: dict[OpDef, Callable[..., Facts]] = {
@@ -274,8 +329,8 @@ TRANSFERS: dict[OpDef, Callable[..., Facts]] = {
     bits.OR: _or,
     bits.XOR: _xor,
     bits.NEG: _neg,
-    bits.ADD: _add,
-    bits.SUB: lambda op, x, y: _add(op, x, _neg(op, y)),
+    bits.ADD: lambda op, x, y: _sum(x, y, 0),
+    bits.SUB: lambda op, x, y: _sum(x, _not(op, y), 1),
     bits.UMUL: _multiply,
     bits.SMUL: _multiply,
     bits.UDIV: _udiv,

@@ -21,7 +21,17 @@ from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from plait.dialects import bits
 from plait.dialects.bits import constant, width
 from plait.dialects.bits.layout import mask, trailing_zeros
-from plait.hardware.analysis.facts import TRANSFERS, Facts, Range, exactly, hull, infer
+from plait.hardware.analysis.facts import (
+    TRANSFERS,
+    Facts,
+    Range,
+    exactly,
+    infer,
+    join,
+    meet,
+    possible_arms,
+    transfer,
+)
 from plait.interp.bits import evaluate_bits
 from plait.ir import BitsType, Op, Region, Value
 
@@ -48,7 +58,7 @@ def state_invariants(body: Region, initial: Sequence[int]) -> dict[Value, Facts]
         for start in (induction.first[element], *induction.next_facts(element, known)):
             cuts |= {start.unsigned.low, start.unsigned.high + 1}
         if len(cuts) <= _MAX_CUTS and (budget := budget - len(loop) * len(cuts)) > 0:
-            known[element] = _meet(known[element], induction.by_cases(element, loop, cuts, known))
+            known[element] = meet(known[element], induction.by_cases(element, loop, cuts, known))
     return {element: known[element] for element in induction.first}
 
 
@@ -68,7 +78,7 @@ class _Induction:
         for _ in range(_MAX_SWEEPS):
             known = _swept(self.ops, dict(assumed))
             for element, facts in assumed.items():
-                if (weaker := _join([facts, *self.next_facts(element, known)])) != facts:
+                if (weaker := join([facts, *self.next_facts(element, known)])) != facts:
                     changes[element] += 1
                     assumed[element] = _widened(weaker, changes[element])
             if all(known[element] is facts for element, facts in assumed.items()):
@@ -77,7 +87,7 @@ class _Induction:
             known = _swept(self.ops, {})
         # Widening overshoots. One more activation wins back what the next values alone show.
         for element, facts in self.first.items():
-            assumed[element] = _join([facts, *self.next_facts(element, known)])
+            assumed[element] = join([facts, *self.next_facts(element, known)])
         return _swept(self.ops, assumed)
 
     def next_facts(self, element: Value, known: Table) -> list[Facts]:
@@ -88,7 +98,7 @@ class _Induction:
                 continue
             seen.add(value)
             if select := value.made_by(bits.SEL, bits.PRIORITY_SEL):
-                pending += _possible_arms(select, _facts(select.operands[0], known))
+                pending += possible_arms(select, _facts(select.operands[0], known))
             else:
                 found.append(_facts(value, known))
         return found
@@ -105,7 +115,7 @@ class _Induction:
             for interval in reached:
                 case = ChainMap({element: infer(count, interval, zeros=step - 1)}, known)
                 images += self.next_facts(element, _swept(loop, case))
-        return _join(images)
+        return join(images)
 
 
 def _facts(value: Value, known: Mapping[Value, Facts]) -> Facts:
@@ -124,10 +134,8 @@ def _swept(ops: Iterable[Op], known: Table) -> Table:
         if not any(facts.unknown for facts in operands):
             number = evaluate_bits(op, [facts.ones for facts in operands])
             known[op.result] = exactly(number, width(op.result))
-        elif op.kind in (bits.SEL, bits.PRIORITY_SEL):
-            known[op.result] = _join([_facts(v, known) for v in _possible_arms(op, operands[0])])
         else:
-            known[op.result] = _let_through(op, operands) or TRANSFERS[op.kind](op, *operands)
+            known[op.result] = _let_through(op, operands) or transfer(op, operands)
     return known
 
 
@@ -141,29 +149,6 @@ def _let_through(op: Op, operands: Sequence[Facts]) -> Facts | None:
     else:
         return None
     return passed[0] if len(passed) == 1 else None
-
-
-def _possible_arms(select: Op, selector: Facts) -> Sequence[Value]:
-    arms = select.operands[1:]
-    if select.kind is bits.SEL:
-        return arms[min(selector.unsigned.low, len(arms) - 1) : selector.unsigned.high + 1]
-    last = trailing_zeros(selector.ones) if selector.ones else len(arms) - 1
-    return [arm for i, arm in enumerate(arms[: last + 1]) if not selector.zeros >> i & 1]
-
-
-def _join(cases: Sequence[Facts]) -> Facts:
-    """What is true of a value that fits one of the cases."""
-    return infer(
-        cases[0].width,
-        hull(case.unsigned for case in cases),
-        hull(case.signed for case in cases),
-        zeros=functools.reduce(operator.and_, [case.zeros for case in cases]),
-        ones=functools.reduce(operator.and_, [case.ones for case in cases]),
-    )
-
-
-def _meet(a: Facts, b: Facts) -> Facts:
-    return infer(a.width, *a.ranges, *b.ranges, zeros=a.zeros | b.zeros, ones=a.ones | b.ones)
 
 
 def _widened(facts: Facts, changes: int) -> Facts:

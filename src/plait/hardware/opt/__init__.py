@@ -11,14 +11,18 @@ from collections.abc import Callable, Mapping
 
 from plait.hardware.opt.builder import CircuitBuilder
 from plait.hardware.opt.chains import flatten_chains
-from plait.hardware.opt.lifting import lift_selects
+from plait.hardware.opt.lifting import lift_in_body, lift_selects
 from plait.hardware.opt.lowering import lower
 from plait.hardware.opt.rules import RESHAPING
+from plait.hardware.opt.shared_sums import share_partial_sums
 from plait.hardware.opt.sharing import share_units
+from plait.hardware.opt.specialising import specialise_selects
 from plait.hardware.opt.state import narrow_state, split_state
 from plait.hardware.opt.sums import reassociate
 from plait.hardware.opt.transfers import drop_idle_transfers, without_new_waits
 from plait.hardware.opt.unused_bits import drop_unused_bits
+from plait.hardware.opt.xor_networks import rebuild_xor_networks
+from plait.hardware.opt.zero_tests import share_zero_tests
 from plait.ir import Module, Region
 from plait.opt.rewrite import rewrite
 from plait.opt.select_lifting import Decision
@@ -44,15 +48,17 @@ def steps(log: list[Decision] | None = None) -> list[tuple[str, Step]]:
     return [
         ("lower", lambda module: drop_idle_transfers(lower(split_state(module)))),
         ("narrow-state", narrow_state),
+        ("specialise", _on_bodies(specialise_selects)),
         ("narrow", _on_bodies(drop_unused_bits)),
-        ("simplify", _on_bodies(_simplify)),
-        ("select-lifting", lambda module: lift_selects(module, log)),
-        ("simplify", _on_bodies(_simplify)),
+        ("select-lifting", lambda module: module.map_bodies(lambda body: _lift(body, log))),
         # Sharing needs multipliers whole, so it comes before they become shifts and additions.
         ("share", _on_bodies(share_units)),
+        ("share-sums", _on_bodies(share_partial_sums)),
         ("reassociate", _on_bodies(reassociate)),
         ("flatten-chains", _on_bodies(flatten_chains)),
         ("narrow", _on_bodies(drop_unused_bits)),
+        ("share-zero-tests", _on_bodies(share_zero_tests)),
+        ("xor-networks", _on_bodies(rebuild_xor_networks)),
     ]
 
 
@@ -64,6 +70,7 @@ def _on_bodies(change: Callable[[Region], Region]) -> Step:
     return lambda module: module.map_bodies(functools.partial(without_new_waits, change))
 
 
-def _simplify(body: Region) -> Region:
+def _lift(body: Region, log: list[Decision] | None) -> Region:
+    lifted = lift_in_body(body, log)
     # Rules see operands that are already simplified, so one sweep does nearly all there is to do.
-    return rewrite(body, CircuitBuilder, RESHAPING, rounds=1)
+    return body if lifted is body else rewrite(lifted, CircuitBuilder, RESHAPING, rounds=1)

@@ -7,14 +7,16 @@ large: a small one is read with a `sel`, which the optimiser can see through.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from plait.dialects import bits
 from plait.dialects.bits import constant, width
 from plait.dialects.bits.layout import bit_count, is_aggregate, join, members, split
 from plait.hardware.opt.builder import CircuitBuilder
-from plait.ir import TOKEN, ArrayType, BitsType, Op, OpDef, TupleType, Type, Value
+from plait.ir import TOKEN, ArrayType, BitsType, OpDef, TupleType, Type, Value
 
 # In elements. Taken apart, an array costs an op for each element in each write, and LLVM takes
 # about a second for every few thousand of those.
@@ -53,6 +55,8 @@ class Aggregate:
     base: Value | None
     changed: dict[int, Lowered] = field(default_factory=dict)
     known: dict[int, Lowered] = field(default_factory=dict)  # Members of `base` already at hand.
+    last_write: _Write | None = None  # If that is what made this array.
+    is_read: bool = False  # At a computed index, so that it is needed whatever else becomes of it.
 
     @property
     def length(self) -> int:
@@ -63,6 +67,13 @@ class Aggregate:
 
 
 Lowered = Value | Aggregate  # A `Value` is bits or a token.
+
+
+class _Write(NamedTuple):
+    array: Aggregate
+    new: Lowered
+    position: Value
+    enabled: Value
 
 
 def aggregate(type: Type, parts: Sequence[Lowered]) -> Aggregate:
@@ -167,6 +178,7 @@ class AggregateBuilder:
         low, high = (min(end, array.length - 1) for end in self.builder.facts[index].unsigned)
         if low == high:
             return self.member(array, low)
+        array.is_read = True
         if not self._stays_whole(array, high + 1):
             return self.select(index, [self.member(array, max(i, low)) for i in range(high + 1)])
         return self.opened(self.builder.apply(bits.ARRAY_INDEX, self.packed(array), index))
@@ -181,18 +193,24 @@ class AggregateBuilder:
         if not path:
             return self.select(enabled, [array, new])
         assert isinstance(array, Aggregate)
-        b, (index, *rest) = self.builder, path
-        low, high = b.facts[index].unsigned
+        index, *rest = path
+        low, high = self.builder.facts[index].unsigned
         reached = range(low, min(high + 1, array.length))
         if len(reached) > 1 and self._stays_whole(array, len(reached)):
             if rest:
-                new = self.write(self.read(array, index), new, rest, b.literal(1, 1))
-            return self.opened(self._gated_write(self.packed(array), new, index, enabled))
-        changes = {}
-        for i in reached:
-            here = b.apply(bits.AND, enabled, b.equals(index, i))
-            changes[i] = self.write(self.member(array, i), new, rest, here)
-        return array.with_members(changes)
+                new = self.write(self.read(array, index), new, rest, self.builder.literal(1, 1))
+            whole = self._gated_write(self.packed(array), new, index, enabled)
+            written, rest = Aggregate(array.type, whole), []
+        else:
+            b, changes = self.builder, {}
+            for i in reached:
+                here = b.apply(bits.AND, enabled, b.equals(index, i))
+                changes[i] = self.write(self.member(array, i), new, rest, here)
+            written = array.with_members(changes)
+        if not rest:
+            written.last_write = _Write(array, new, index, enabled)
+            _lineage(written)[-1].last_write = None  # Older versions can now be freed.
+        return written
 
     def _gated_write(self, array: Value, new: Lowered, index: Value, enabled: Value) -> Value:
         """A write that is not enabled goes past the end of the array, where it does nothing."""
@@ -224,8 +242,12 @@ class AggregateBuilder:
             return b.apply(kind, selector, *values)
         wholes = [arm for arm in arms if isinstance(arm, Aggregate)]
         share_base = picks_one and all(whole.base is first.base for whole in wholes)
-        if picks_one and not share_base and is_large(first.type):
-            return self._choose_whole(kind, selector, list(map(self.packed, arms)))
+        if picks_one and not (share_base and is_large(first.type)):
+            ancestor, histories = _common_ancestor(wholes)
+            if ancestor and (is_large(first.type) or _merging_pays(wholes, histories)):
+                return self._merged_writes(kind, selector, ancestor, histories)
+            if is_large(first.type):
+                return self._choose_whole(kind, selector, list(map(self.packed, arms)))
         differing = {i for whole in wholes for i in whole.changed}
         return first.with_members(
             {
@@ -235,43 +257,56 @@ class AggregateBuilder:
         )
 
     def _choose_whole(self, kind: OpDef, selector: Value, arrays: Sequence[Value]) -> Lowered:
-        """If the arms are writes to one array, choose among the writes, and not among the arrays.
+        """Index an array of the arms, so that selects are only ever on bits."""
+        b, distinct = self.builder, list(dict.fromkeys(arrays))
+        numbers = [b.literal(distinct.index(array), len(distinct).bit_length()) for array in arrays]
+        index = self.packed(self.choose(kind, selector, numbers))
+        return self.opened(b.apply(bits.ARRAY_INDEX, b.apply(bits.ARRAY, *distinct), index))
+
+    def _merged_writes(
+        self, kind: OpDef, selector: Value, array: Lowered, histories: Sequence[Sequence[_Write]]
+    ) -> Lowered:
+        """A choice among writes to one array, as writes of a chosen element at a chosen index.
 
         That needs no multiplexer for each element, and in generated code no copy.
         """
         b = self.builder
 
         def chosen(arms: Sequence[Value]) -> Value:
-            return self.packed(self.choose(kind, selector, list(map(self.opened, arms))))
+            return self.packed(self.choose(kind, selector, arms))
 
-        array, histories = _common_ancestor(arrays)
-        if array is None:
-            distinct = list(dict.fromkeys(arrays))
-            index = chosen(
-                [b.literal(distinct.index(a), len(distinct).bit_length()) for a in arrays]
-            )
-            return self.opened(b.apply(bits.ARRAY_INDEX, b.apply(bits.ARRAY, *distinct), index))
-        for turn in range(max(map(len, histories))):
-            spare = next(history[turn] for history in histories if turn < len(history))
-            writes = [history[turn] if turn < len(history) else spare for history in histories]
-            widest = max(width(write.operands[2]) for write in writes)
-            index = chosen([b.resize(write.operands[2], widest) for write in writes])
-            new = chosen([write.operands[1] for write in writes])
-            enabled = chosen([b.literal(turn < len(history), 1) for history in histories])
-            array = self._gated_write(array, self.opened(new), index, enabled)
-        return self.opened(array)
+        for turn in itertools.zip_longest(*histories):
+            idle = next(filter(None, turn))._replace(enabled=b.literal(0, 1))
+            writes = [write or idle for write in turn]
+            widest = max(width(write.position) for write in writes)
+            index = chosen([b.resize(write.position, widest) for write in writes])
+            new = self.choose(kind, selector, [write.new for write in writes])
+            array = self.write(array, new, [index], chosen([write.enabled for write in writes]))
+        return array
 
 
-def _common_ancestor(arrays: Sequence[Value]) -> tuple[Value | None, list[list[Op]]]:
+def _lineage(array: Aggregate) -> list[Aggregate]:
+    """The array, then the few versions before it."""
+    versions = [array]
+    while len(versions) <= _MAX_MERGED_WRITES and (write := versions[-1].last_write):
+        versions.append(write.array)
+    return versions
+
+
+def _common_ancestor(arrays: Sequence[Aggregate]) -> tuple[Aggregate | None, list[list[_Write]]]:
     """The latest array that a few writes turn into each of these, and those writes in order."""
-    lineages = []
-    for array in arrays:
-        lineage = [array]
-        while len(lineage) <= _MAX_MERGED_WRITES and (op := lineage[-1].made_by(bits.ARRAY_UPDATE)):
-            lineage.append(op.operands[0])
-        lineages.append(lineage)
+    lineages = list(map(_lineage, arrays))
     for ancestor in lineages[0]:
         if all(ancestor in lineage for lineage in lineages):
-            since = [lineage[: lineage.index(ancestor)] for lineage in lineages]
-            return ancestor, [[v.op for v in reversed(values) if v.op] for values in since]
+            since = [reversed(lineage[: lineage.index(ancestor)]) for lineage in lineages]
+            return ancestor, [[v.last_write for v in later if v.last_write] for later in since]
     return None, []
+
+
+def _merging_pays(arrays: Sequence[Aggregate], histories: Sequence[Sequence[_Write]]) -> bool:
+    """For a small array: whether every write has a computed index, and then has no other use."""
+    writes = [write for history in histories for write in history]
+    versions = [write.array for history in histories for write in history[1:]]
+    versions += [array for array, history in zip(arrays, histories, strict=True) if history]
+    is_computed = all(constant(write.position) is None for write in writes)
+    return arrays[0].length > 2 and is_computed and not any(v.is_read for v in versions)

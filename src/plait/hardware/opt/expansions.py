@@ -51,7 +51,13 @@ def shifted_one(b: CircuitBuilder, op: Op) -> Value:
 def or_of_positions(b: CircuitBuilder, op: Op) -> Value:
     (hot,) = op.operands
     positions = [b.like(op.result, position) for position in range(width(hot))]
-    return b.apply(bits.ONE_HOT_SEL, hot, *positions)
+    if (first := hot.made_by(bits.ONE_HOT)) is None or not width(first.operands[0]):
+        return b.apply(bits.ONE_HOT_SEL, hot, *positions)
+    # This counts leading or trailing zeros. A `priority_sel` finds the first one by itself.
+    (word,), (*found, none) = first.operands, positions
+    if not first["lsb_prio"]:
+        word, found = b.apply(bits.REVERSE, word), found[::-1]
+    return b.apply(bits.PRIORITY_SEL, word, *found, none)
 
 
 RULES: Rules[CircuitBuilder] = {

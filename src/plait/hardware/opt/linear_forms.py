@@ -39,6 +39,8 @@ def linear_forms(body: Region) -> dict[Op, LinearForm]:
     A tree takes in only ops that nothing else uses. It reaches through extensions wherever the
     ranges show that the narrower op cannot overflow.
     """
+    if not any(map(_is_arithmetic, body.ops)):
+        return {}
     reader = _Reader(body)
     roots = (op for op in reversed(body.ops) if _is_arithmetic(op) and op not in reader.absorbed)
     return {root: reader.read(root) for root in roots}

@@ -74,6 +74,31 @@ def logic_as_wiring(b: CircuitBuilder, op: Op) -> Value | None:
     return b.concat(*[b.slice(pieces[run] or known, *run) for run in sorted(pieces, reverse=True)])
 
 
+def range_test(b: CircuitBuilder, op: Op) -> Value | None:
+    """`low <= x & x < stop` tests the high bits that the ends share once, and for equality.
+
+    Tests of several ranges, such as those of capital and small letters, then often share the rest.
+    """
+    starts: dict[Value, tuple[Value, int]] = {}  # For each value, its test and the bound.
+    stops: dict[Value, tuple[Value, int]] = {}
+    for operand in op.operands:
+        negation = operand.made_by(bits.NOT)
+        test = (negation.operands[0] if negation else operand).made_by(bits.ULT)
+        if test and (bound := constant(test.operands[1])) is not None:
+            (starts if negation else stops)[test.operands[0]] = operand, bound
+    for value in (value for value in starts if value in stops):
+        (first, low), (second, stop) = starts[value], stops[value]
+        if low < stop and (count := (low ^ stop - 1).bit_length()) < width(value):
+            rest = b.slice(value, 0, count)
+            tests = [
+                b.equals(b.above(value, count), low >> count),
+                b.invert(b.apply(bits.ULT, rest, b.like(rest, low))),
+                b.invert(b.apply(bits.ULT, b.like(rest, stop - 1), rest)),
+            ]
+            return b.apply(bits.AND, *tests, *[v for v in op.operands if v not in (first, second)])
+    return None
+
+
 def _runs(positions: int) -> list[tuple[int, int]]:
     """The start and the length of the first few runs of set bits."""
     runs: list[tuple[int, int]] = []
@@ -125,6 +150,88 @@ def zero_minus(b: CircuitBuilder, op: Op) -> Value | None:
     return b.apply(bits.NEG, op.operands[1]) if constant(op.operands[0]) == 0 else None
 
 
+def low_mask(b: CircuitBuilder, op: Op) -> Value | None:
+    """`(1 << n) - 1` is `not(-1 << n)`, since `x - 1` is `not(-x)`."""
+    minus_one = 1 if op.kind is bits.SUB else mask(width(op.result))
+    negated = _negated_shift(b, op.operands[0]) if constant(op.operands[1]) == minus_one else None
+    return negated and b.invert(negated)
+
+
+def negated_shift(b: CircuitBuilder, op: Op) -> Value | None:
+    """`-(c << n)` is `-c << n`."""
+    return _negated_shift(b, op.operands[0])
+
+
+def _negated_shift(b: CircuitBuilder, value: Value) -> Value | None:
+    """`-value` with no adder, if it is a shifted constant, perhaps cut short or extended."""
+    inner, parts = value, value.op.operands if value.op else ()
+    if value.op and value.op.kind is bits.BIT_SLICE and value.op["start"] == 0:
+        inner = parts[0]
+    elif value.made_by(bits.CONCAT) and len(parts) == 2 and constant(parts[0]) == 0:
+        inner = parts[1]
+    shift = inner.made_by(bits.SHLL)
+    if shift is None or (number := constant(shift.operands[0])) is None:
+        return None
+    places = shift.operands[1]
+    spare = width(inner) - number.bit_length()
+    if width(inner) < width(value) and b.facts[places].unsigned.high > spare:
+        return None  # The narrower shift loses bits that a wider one would keep.
+    return b.apply(bits.SHLL, b.like(value, -number), places)
+
+
+def offset_equality(b: CircuitBuilder, op: Op) -> Value | None:
+    """`x + c == d` is `x == d - c`, which does not wait for the sum."""
+    total, wanted = op.operands[0].made_by(bits.ADD, bits.SUB), constant(op.operands[1])
+    if total is None or wanted is None or (offset := constant(total.operands[1])) is None:
+        return None
+    value = total.operands[0]
+    return b.apply(
+        bits.EQ, value, b.like(value, wanted - (offset if total.kind is bits.ADD else -offset))
+    )
+
+
+def comparison_of_choice(b: CircuitBuilder, op: Op) -> Value | None:
+    """A test of `c ? 0 : x` against a constant is a test of `x`, and does not wait for `c`."""
+    select, bound = op.operands[0].made_by(bits.SEL), op.operands[1]
+    if select is None or len(select.operands) != 3 or constant(bound) is None:
+        return None
+    condition, *arms = select.operands
+    # One level only: along a chain of selects, this would recurse as deeply as the chain is long.
+    if all(constant(arm) is None for arm in arms) or any(arm.made_by(bits.SEL) for arm in arms):
+        return None
+    return b.select(condition, [b.apply(op.kind, arm, bound) for arm in arms])
+
+
+def sum_with_sign(b: CircuitBuilder, op: Op) -> Value | None:
+    """`y + (c ? -x : x)` is `y + (c ? ~x : x) + c`, where `c` can be the adder's carry."""
+    for other, term in itertools.permutations(op.operands):
+        extension = term.made_by(bits.SIGN_EXT)
+        signed_choice = _choice_of_sign(b, extension.operands[0] if extension else term)
+        if signed_choice is None or constant(other) is not None:
+            continue
+        negates, x = signed_choice
+        facts, wide = b.facts[x], width(op.result)
+        if extension and facts.signed.low == -(1 << facts.width >> 1):
+            continue  # The most negative number is its own negation, until it is extended.
+        digits = b.above(x, facts.low_zeros)
+        flipped = b.resize(b.choose(negates, b.invert(digits), digits), wide, signed=True)
+        for part in (flipped, b.resize(negates, wide)):
+            other = b.apply(bits.ADD, other, b.shifted_left(part, facts.low_zeros))
+        return other
+    return None
+
+
+def _choice_of_sign(b: CircuitBuilder, value: Value) -> tuple[Value, Value] | None:
+    """`c` and `x`, if the value is `c ? -x : x`."""
+    if (select := value.made_by(bits.SEL)) is None or len(select.operands) != 3:
+        return None
+    condition, if_false, if_true = select.operands
+    for x, other in ((if_false, if_true), (if_true, if_false)):
+        if (negation := other.made_by(bits.NEG)) and negation.operands[0] is x:
+            return condition if x is if_false else b.invert(condition), x
+    return None
+
+
 def times_power_of_two(b: CircuitBuilder, op: Op) -> Value | None:
     value, factor = op.operands
     is_signed = op.kind is bits.SMUL
@@ -156,14 +263,24 @@ def single_token(b: CircuitBuilder, op: Op) -> Value | None:
 RULES: Rules[CircuitBuilder] = {
     **dict.fromkeys((bits.AND, bits.OR), (fewer_operands, absorption, logic_as_wiring)),
     bits.XOR: [fewer_operands, logic_as_wiring],
-    bits.EQ: [equal_operands, constant_on_the_right, equality_of_bits],
-    bits.ULT: [equal_operands, less_than_constant, below_power_of_two],
-    bits.SLT: [equal_operands, less_than_constant, sign_test],
-    bits.ADD: [constant_on_the_right, plus_zero],
-    bits.SUB: [equal_operands, plus_zero, zero_minus],
+    bits.EQ: [
+        equal_operands,
+        constant_on_the_right,
+        equality_of_bits,
+        offset_equality,
+        comparison_of_choice,
+    ],
+    bits.ULT: [equal_operands, less_than_constant, below_power_of_two, comparison_of_choice],
+    bits.SLT: [equal_operands, less_than_constant, sign_test, comparison_of_choice],
+    bits.ADD: [constant_on_the_right, plus_zero, low_mask, sum_with_sign],
+    bits.SUB: [equal_operands, plus_zero, zero_minus, low_mask],
     **dict.fromkeys((bits.UMUL, bits.SMUL), (constant_on_the_right, times_power_of_two)),
+    bits.NEG: [negated_shift],
     bits.ASSERT: [passing_assertion],
     bits.TRACE: [silent_trace],
     bits.GATE: [open_gate],
     bits.AFTER_ALL: [single_token],
 }
+
+# Assumptions learn more from the two comparisons, so this waits until they have been made.
+LATE_RULES: Rules[CircuitBuilder] = {bits.AND: [range_test]}

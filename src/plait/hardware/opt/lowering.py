@@ -65,6 +65,7 @@ class _Lowerer(AggregateBuilder):
         super().__init__(Rewriter(CircuitBuilder(), SIMPLIFYING).builder)
         self.unrolling = unrolling
         self.work = 0
+        self.calls: dict[tuple[str, tuple[Lowered, ...]], Lowered] = {}
 
     def function(self, function: Function) -> Function:
         self.builder.location = function.location
@@ -98,8 +99,16 @@ class _Lowerer(AggregateBuilder):
         return self.unrolling.module.functions[callee_name(op)]
 
     def call(self, op: Op, *arguments: Lowered) -> Lowered:
-        """One run of the function that `op` names."""
-        return self.run(self.callee(op), arguments)[0]
+        """One run of the function that `op` names, unless an earlier one has the answer."""
+        key = callee_name(op), arguments
+        if key in self.calls:
+            self.spend(1)
+            return self.calls[key]
+        (result,) = self.run(self.callee(op), arguments)
+        # Remembering arrays would keep every version of them alive.
+        if key[0] in self.unrolling.pure and all(isinstance(x, Value) for x in arguments):
+            self.calls[key] = result
+        return result
 
 
 def _copy(lowerer: _Lowerer, op: Op, *operands: Lowered) -> Lowered:

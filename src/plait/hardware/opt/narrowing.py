@@ -83,7 +83,9 @@ def narrow_comparison(b: CircuitBuilder, op: Op) -> Value | None:
 
 def narrow_amount(b: CircuitBuilder, op: Op) -> Value | None:
     value, places = op.operands
-    count = b.facts[places].unsigned_bits
+    count, signed_count = b.facts[places].unsigned_bits, b.facts[places].signed_bits
+    # Without the copies of its sign, a negative amount still shifts everything out.
+    count = min(count, max(signed_count, (width(value) - 1).bit_length() + 1))
     return b.apply(op.kind, value, b.slice(places, 0, count)) if count < width(places) else None
 
 

@@ -43,5 +43,5 @@ SIMPLIFYING = _merged(
     logic.RULES,
     selects.RULES,
 )
-NARROWING = _merged(SIMPLIFYING, narrowing.RULES, division.RULES)
+NARROWING = _merged(SIMPLIFYING, narrowing.RULES, division.RULES, logic.LATE_RULES)
 RESHAPING = _merged(NARROWING, selects.SELECTOR_RULES)

@@ -99,6 +99,16 @@ def settled_priorities(b: CircuitBuilder, op: Op) -> Value | None:
     return prioritised(b, b.gather(selector, kept), [*(arms[i] for i in kept), default])
 
 
+def equal_neighbours(b: CircuitBuilder, op: Op) -> Value | None:
+    """Cases of a `priority_sel` that are equal and side by side become one."""
+    selector, *arms, default = op.operands
+    if all(before is not after for before, after in itertools.pairwise(arms)):
+        return None
+    runs = [list(run) for _, run in itertools.groupby(range(len(arms)), arms.__getitem__)]
+    tests = [b.any(b.slice(selector, run[0], len(run))) for run in reversed(runs)]
+    return prioritised(b, b.concat(*tests), [*(arms[run[0]] for run in runs), default])
+
+
 def prioritised(b: CircuitBuilder, selector: Value, arms: Sequence[Value]) -> Value:
     if width(selector) == 1:
         return b.choose(selector, *arms)
@@ -177,7 +187,7 @@ def _find_codes(value: Value, logic: dict[Op, None], depth: int) -> set[Value]:
 
 RULES: Rules[CircuitBuilder] = {
     bits.SEL: [unreachable_cases, two_way, repeated_selector, boolean_select, one_comparator],
-    bits.PRIORITY_SEL: [settled_priorities, repeated_selector],
+    bits.PRIORITY_SEL: [settled_priorities, equal_neighbours, repeated_selector],
     bits.ONE_HOT_SEL: [fewer_cases],
 }
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from plait.dialects import bits
 from plait.dialects.bits import width
 from plait.dialects.bits.builder import BitsBuilder
-from plait.hardware.analysis.costs import Timing, area, cost
+from plait.hardware.analysis.costs import Budget, Timing, area, cost
 from plait.hardware.opt.exclusion import Choice, find_guards
 from plait.hardware.opt.sweeps import Sweep
 from plait.hardware.opt.units import RECASTS, family
@@ -20,7 +20,7 @@ from plait.ir import BitsType, Op, Region, Trait, Value
 _MAX_ROUNDS = 6  # Each merges pairs, so this many can merge 64 ops.
 _PARTNERS_TRIED = 6
 _MAX_ARMS = 64
-_MAX_SEARCH = 200_000  # Ops visited in a round, looking for cycles.
+_MAX_SEARCH = 500_000  # Ops visited in a round, looking for cycles and passing on delays.
 
 
 class _Pair(NamedTuple):
@@ -41,8 +41,9 @@ def share_units(body: Region) -> Region:
     Unlike select lifting, this reaches ops at any distance from the select, with no operand in
     common, of different widths, and of related kinds, such as an `add` and a `sub`.
     """
+    budget = Budget(body)
     for _ in range(_MAX_ROUNDS):
-        pairs = _Planner(body).plan()
+        pairs = _Planner(body, budget).plan()
         if not pairs:
             break
         body = _Merger(body, pairs).run()
@@ -104,24 +105,33 @@ def _wanted_steering(pair: _Pair) -> dict[int, int]:
     return wanted
 
 
+class _Trial(NamedTuple):
+    """A merge, built aside."""
+
+    ops: list[Op]
+    output: Value
+    saving: float  # Of area.
+    shortcut: float  # The delay of a multiplexer between the two results, which goes too.
+
+
 class _Planner:
-    def __init__(self, body: Region) -> None:
-        self.body = body
+    def __init__(self, body: Region, budget: Budget) -> None:
+        self.body, self.budget = body, budget
         self.pairs: dict[Op, _Pair] = {}
         self.positions = {op: position for position, op in enumerate(body.ops)}
         self.earliest = len(body.ops)  # No op before this depends on a merged one.
-        self.budget = _MAX_SEARCH
+        self.visits_left = _MAX_SEARCH
         self.multiplexers = {op.operands: op for op in body.ops if op.kind is bits.SEL}
 
     @functools.cached_property
     def timing(self) -> Timing:
-        return Timing(self.body)
+        return self.budget.timing(self.body)
 
     def plan(self) -> dict[Op, _Pair]:
         """The pairs to merge, by each of their ops. The largest savings are taken first."""
-        savings = {pair: self._saving(pair) for pair in self._exclusive_pairs()}
-        for pair in sorted(savings, key=lambda pair: -savings[pair]):
-            if savings[pair] > 0 and self._is_free(pair) and not self._makes_cycle(pair):
+        trials = {pair: self._trial(pair) for pair in self._exclusive_pairs()}
+        for pair, trial in sorted(trials.items(), key=lambda item: -item[1].saving):
+            if trial.saving > 0 and self._is_free(pair) and self._accepts(pair, trial):
                 self.pairs[pair.first] = self.pairs[pair.second] = pair
         return self.pairs
 
@@ -146,19 +156,27 @@ class _Planner:
                     arms = guards[first.result][choice], guards[second.result][choice]
                     yield _Pair(first, second, choice, *arms)
 
-    def _saving(self, pair: _Pair) -> float:
-        """The area that merging saves; nothing, if the delay is too high a price."""
-        trial = BitsBuilder(folder=self._existing)
-        results = _merge(trial, pair, pair.inputs)
-        freed, arms = [pair.first, pair.second], (pair.first.result, pair.second.result)
-        remaining = max(self.timing.remaining[arm] for arm in arms)
-        for order in (1, -1):  # A choice between the two results goes as well.
-            if select := self.multiplexers.get((pair.choice.selector, *arms[::order])):
-                freed.append(select)
-                remaining -= cost(select).delay
-        saving = area(freed) - area(trial.ops)
-        path = self.timing.ready_after(trial.ops, results[0]) + remaining
-        return saving if self.timing.affords(path, saving) else 0
+    def _trial(self, pair: _Pair) -> _Trial:
+        aside = BitsBuilder(folder=self._existing)
+        output, _ = _merge(aside, pair, pair.inputs)
+        arms = pair.first.result, pair.second.result
+        selects = [self.multiplexers.get((pair.choice.selector, *arms[::way])) for way in (1, -1)]
+        freed = [select for select in selects if select]
+        saving = area([pair.first, pair.second, *freed]) - area(aside.ops)
+        return _Trial(aside.ops, output, saving, sum(cost(select).delay for select in freed))
+
+    def _accepts(self, pair: _Pair, trial: _Trial) -> bool:
+        """Whether the merge is worth its delay. If so, later ones see that delay."""
+        timing, results = self.timing, (pair.first.result, pair.second.result)
+        ready = timing.ready_after(trial.ops, trial.output) - trial.shortcut
+        path = ready + max(timing.remaining[result] for result in results)
+        if path > timing.longest and not self.budget.affords(path, trial.saving):
+            return False
+        if self._makes_cycle(pair):
+            return False
+        self.budget.saved += trial.saving
+        self.visits_left -= timing.postpone(results, pair.inputs, ready)
+        return True
 
     def _existing(self, op: Op) -> Sequence[Value] | None:
         """A multiplexer that the design already has costs nothing."""
@@ -173,8 +191,8 @@ class _Planner:
         self.earliest = min(self.earliest, self.positions[pair.first], self.positions[pair.second])
         pending, seen = list(pair.inputs), set()
         while pending:
-            op, self.budget = pending.pop().op, self.budget - 1
-            if op is pair.first or op is pair.second or self.budget < 0:
+            op, self.visits_left = pending.pop().op, self.visits_left - 1
+            if op is pair.first or op is pair.second or self.visits_left < 0:
                 return True
             if op is not None and op not in seen and self.positions[op] >= self.earliest:
                 seen.add(op)

@@ -29,7 +29,8 @@ def reassociate(body: Region) -> Region:
     Like terms merge, constants fold, and terms of equal weight are added before they are scaled.
     Early and narrow terms are added first.
     """
-    return _Reassociator(body).run()
+    forms = linear_forms(body)
+    return _Reassociator(body, forms).run() if forms else body
 
 
 class _Term(NamedTuple):
@@ -47,10 +48,10 @@ class _Term(NamedTuple):
 
 
 class _Reassociator(Sweep):
-    def __init__(self, body: Region) -> None:
+    def __init__(self, body: Region, forms: dict[Op, LinearForm]) -> None:
         super().__init__(body)
-        self.forms = linear_forms(body)
-        self.ready = Timing(body).ready if self.forms else {}
+        self.forms = forms
+        self.ready = Timing(body).ready
 
     def replace(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
         form = self.forms.get(op)
@@ -126,23 +127,46 @@ class _Adder:
         def entry(term: _Term) -> tuple[float, int, int, _Term]:
             return term.ready, width(term.value) + term.shift, next(order), term
 
-        heap = sorted(map(entry, terms))
-        while len(heap) > 1:
+        heap, carries = sorted(map(entry, terms)), list[_Term]()
+        # An adder takes in one more bit for next to nothing. The latest bits are kept for that.
+        for item in reversed(heap[:]):
+            if len(heap) > len(carries) + 2 and self._range(item[-1], item[-1].shift) == (0, 1):
+                heap.remove(item)
+                carries.append(item[-1])
+        while len(heap) + len(carries) > 1:
+            if len(heap) == 1:
+                heapq.heappush(heap, entry(carries.pop()))
             first, second = heapq.heappop(heap)[-1], heapq.heappop(heap)[-1]
-            heapq.heappush(heap, entry(self._add(first, second)))
+            heapq.heappush(heap, entry(self._add(first, second, carries)))
         return heap[0][-1]
 
-    def _add(self, first: _Term, second: _Term) -> _Term:
-        if first.sign < second.sign:
+    def _add(self, first: _Term, second: _Term, carries: list[_Term]) -> _Term:
+        """The sum of two terms, and of one of the `carries` if it fits, which is then removed."""
+        if (first.sign, -first.shift) < (second.sign, -second.shift):
             first, second = second, first
-        shift, relative_sign = min(first.shift, second.shift), first.sign * second.sign
-        low, high = self._range(first, shift).plus(self._range(second, shift).scaled(relative_sign))
+        b, shift = self.builder, min(first.shift, second.shift)
+        fitting = (c for c in reversed(carries) if (c.shift, c.sign) == (second.shift, second.sign))
+        carry = next(fitting, None) if second.shift >= first.shift else None
+        added = self._range(second, shift).plus(self._range(carry, shift) if carry else Range(0, 0))
+        low, high = self._range(first, shift).plus(added.scaled(first.sign * second.sign))
         needed = max(high, ~low).bit_length() + (low < 0)
         count = max(min(needed, self.width - shift), 1)
-        kind = bits.ADD if relative_sign > 0 else bits.SUB
-        value = self.builder.apply(kind, *[self._aligned(t, shift, count) for t in (first, second)])
-        ready = max(first.ready, second.ready) + _ADDER_DELAY
-        return _Term(ready, value, low < 0, shift, first.sign)
+        kind = bits.ADD if first.sign == second.sign else bits.SUB
+        left, right = (self._aligned(term, shift, count) for term in (first, second))
+        untouched = second.shift - shift  # These bits of `left` need no adder.
+        if untouched >= count:
+            return first._replace(value=left, is_signed=low < 0, shift=shift)
+        sides = b.above(left, untouched), b.above(right, untouched)
+        if carry:  # Through one more bit at the low end.
+            carries.remove(carry)
+            extra = b.literal(kind is bits.ADD, 1), b.bit(carry.value, 0)
+            total = b.above(b.apply(kind, *map(b.concat, sides, extra)), 1)
+        else:
+            total = b.apply(kind, *sides)
+        ready = max(term.ready for term in (first, second, carry) if term) + _ADDER_DELAY
+        return _Term(
+            ready, b.concat(total, b.slice(left, 0, untouched)), low < 0, shift, first.sign
+        )
 
     def _range(self, term: _Term, shift: int) -> Range:
         return self.builder.facts[term.value].ranges[term.is_signed].scaled(1 << term.shift - shift)

@@ -8,14 +8,14 @@ from plait.hardware.opt.builder import CircuitBuilder
 from plait.hardware.opt.rules import NARROWING
 from plait.ir import Op, Region, Value
 from plait.opt.dead_code import without_dead_ops
-from plait.opt.rewrite import Rewriter
+from plait.opt.rewrite import Rewriter, Rules
 
 
 class Sweep(Rewriter[CircuitBuilder]):
     """Override `replace`, which sees each op of the old body. What it builds is simplified."""
 
-    def __init__(self, body: Region) -> None:
-        super().__init__(CircuitBuilder(), NARROWING)
+    def __init__(self, body: Region, rules: Rules[CircuitBuilder] = NARROWING) -> None:
+        super().__init__(CircuitBuilder(), rules)
         self.body = body
 
     def replace(self, op: Op, operands: tuple[Value, ...]) -> Value | None:

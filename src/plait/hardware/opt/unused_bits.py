@@ -16,7 +16,10 @@ _ALL = -1
 
 def drop_unused_bits(body: Region) -> Region:
     """Narrow each op to the span of bits that its users read. The others become zeros."""
-    return _Trimmer(body).run()
+    demands = _demands(body)
+    spans = {op: _span(op, demands[op.result]) for op in body.ops if op.kind in DATA_OPERANDS}
+    narrower = {op: span for op, span in spans.items() if span != (0, width(op.result))}
+    return _Trimmer(body, narrower).run() if narrower else body
 
 
 def _demands(body: Region) -> dict[Value, int]:
@@ -48,20 +51,21 @@ def needed_bits(op: Op, demand: int) -> list[int]:
     return needs
 
 
+def _span(op: Op, demand: int) -> tuple[int, int]:
+    """The first bit that the op must make, and the one after the last."""
+    demand &= mask(width(op.result))
+    return trailing_zeros(demand) if demand and op.kind in BY_COLUMN else 0, demand.bit_length()
+
+
 class _Trimmer(Sweep):
-    def __init__(self, body: Region) -> None:
+    def __init__(self, body: Region, spans: dict[Op, tuple[int, int]]) -> None:
         super().__init__(body)
-        self.demands = _demands(body)
+        self.spans = spans
 
     def replace(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
-        if op.kind not in DATA_OPERANDS:
+        if op not in self.spans:
             return None
-        b, wide = self.builder, width(op.result)
-        demand = self.demands[op.result] & mask(wide)
-        if not demand:
+        b, wide, (start, stop) = self.builder, width(op.result), self.spans[op]
+        if not stop:
             return b.literal(0, wide)
-        start = trailing_zeros(demand) if op.kind in BY_COLUMN else 0
-        stop = demand.bit_length()
-        if (start, stop) == (0, wide):
-            return None
         return b.shifted_left(b.resize(some_bits(b, op, operands, start, stop), wide), start)

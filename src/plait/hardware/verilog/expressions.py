@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from plait.dialects import bits
 from plait.dialects.bits import width
 from plait.dialects.bits.layout import mask
+from plait.hardware.analysis.costs import wire_count
 from plait.hardware.verilog.syntax import bits_of, either, joined, number, repeated
 from plait.ir import Op, OpDef
 
@@ -46,6 +47,28 @@ def _divide(op: Op, dividend: str, divisor: str) -> str:
         least, most = number(1 << wide - 1, wide), number(mask(wide - 1), wide)
         by_zero = f"({dividend} > {most} ? {least} : {most})"
     return f"{divisor} == {number(0, wide)} ? {by_zero} : {result}"
+
+
+def _shift(op: Op, value: str, places: str) -> str:
+    """A shifter spelled out: first the test for shifting everything out, then the longest step.
+
+    Given one operator, yosys spends a row of gates on each bit of the amount, even on those that
+    are too large to matter, and it takes the shortest step first, which needs every bit of a word
+    of which few are read. That is up to a third more gates, and three times as many for a slice.
+    """
+    wide, amount_width = width(op.result), width(op.operands[1])
+    symbol = {bits.SHLL: "<<", bits.SHRL: ">>", bits.SHRA: ">>>"}[op.kind]
+    steps, amounts = min((wide - 1).bit_length(), amount_width), [places]
+    if steps and all(bits.constant(operand) is None for operand in op.operands):
+        if steps < amount_width:
+            sign = repeated(wide, bits_of(value, wide, wide - 1))
+            too_far = f"|{bits_of(places, amount_width, steps, amount_width - steps)}"
+            value = f"({either(too_far, sign if op.kind is bits.SHRA else number(0, wide), value)})"
+        amounts = [bits_of(places, amount_width, 0, steps)]
+        if 2 * wire_count(op.operands[0]) > wide:  # A narrow value is best spread out slowly.
+            amounts = [joined([f"{places}[{i}]", number(0, i)]) for i in range(steps - 1, 0, -1)]
+            amounts.append(bits_of(places, amount_width, 0))
+    return f" {symbol} ".join([f"$signed({value})" if op.kind is bits.SHRA else value, *amounts])
 
 
 def _sign_ext(op: Op, value: str) -> str:
@@ -118,9 +141,7 @@ EXPRESSIONS: dict[OpDef, Expression] = {
     bits.EQ: _infix("=="),
     bits.ULT: _infix("<"),
     bits.SLT: _signed_infix("<"),
-    bits.SHLL: _infix("<<"),
-    bits.SHRL: _infix(">>"),
-    bits.SHRA: lambda op, x, places: f"$signed({x}) >>> {places}",
+    **dict.fromkeys(bits.SHIFTS, _shift),
     bits.SIGN_EXT: _sign_ext,
     bits.BIT_SLICE: lambda op, x: bits_of(x, width(op.operands[0]), op["start"], op["width"]),
     bits.CONCAT: lambda op, *parts: joined(parts),

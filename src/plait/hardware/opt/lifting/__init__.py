@@ -13,7 +13,7 @@ from plait.dialects import bits
 from plait.dialects.bits import width
 from plait.dialects.bits.builder import BitsBuilder
 from plait.dialects.bits.names import is_chosen
-from plait.hardware.analysis.costs import CAUTIOUS, EAGER, Timing, area
+from plait.hardware.analysis.costs import Budget, Timing, area
 from plait.hardware.analysis.hotness import hotness
 from plait.hardware.opt.lifting.legality import Legality, legality
 from plait.hardware.opt.lifting.properties import identity
@@ -24,6 +24,8 @@ from plait.opt.select_lifting.decisions import Decision
 from plait.opt.select_lifting.rounds import lift_in_rounds
 
 _MAX_OPERANDS = 8  # In a wider op, only the first is tried, so that the search stays linear.
+_WHOLE_RATE = 8  # A lift that saves a third of all the area may nearly double the longest path.
+_PARTIAL_RATE = 2
 
 
 def lift_selects(module: Module, log: list[Decision] | None = None) -> Module:
@@ -31,14 +33,20 @@ def lift_selects(module: Module, log: list[Decision] | None = None) -> Module:
 
     `log` receives each lift that was made, and each that was still refused at the end.
     """
-    return module.map_bodies(lambda body: lift_in_rounds(body, CircuitLifter, BitsBuilder, log))
+    return module.map_bodies(lambda body: lift_in_body(body, log))
+
+
+def lift_in_body(body: Region, log: list[Decision] | None) -> Region:
+    budget = Budget(body)
+    return lift_in_rounds(body, lambda region: CircuitLifter(region, budget), BitsBuilder, log)
 
 
 class CircuitLifter:
     """Decides on the selects of one region."""
 
-    def __init__(self, region: Region) -> None:
-        self.region = region
+    def __init__(self, region: Region, budget: Budget) -> None:
+        self.region, self.budget = region, budget
+        self.has_lifted = False
         self.hotness = functools.cache(hotness)
 
     @functools.cached_property
@@ -47,9 +55,11 @@ class CircuitLifter:
 
     @functools.cached_property
     def timing(self) -> Timing:
-        return Timing(self.region)
+        return self.budget.timing(self.region)
 
     def candidates(self, op: Op) -> list[Candidate]:
+        if self.has_lifted:  # Ops come in order, so each sees the delay of the lifts before it.
+            self.timing.update(op)
         if op.kind not in bits.SELECTS:
             return []
         return find_candidates(op, _likeness, lambda *place: identity(*place) is not None)
@@ -70,11 +80,17 @@ class CircuitLifter:
         if saving < 1:
             all_freed = len(freed) == len(uses)
             return False, "it saves no area" if all_freed else "the arms have other users"
-        path = self.timing.ready_after(trial.ops, lifted) + self.timing.remaining[select.result]
+        ready = self.timing.ready_after(trial.ops, lifted)
+        path = ready + self.timing.remaining[select.result]
         # A whole lift leaves no select behind it, so its saving is the surer.
-        if not self.timing.affords(path, saving, EAGER if candidate.is_whole else CAUTIOUS):
+        is_affordable = self.budget.affords(
+            path, saving, _WHOLE_RATE if candidate.is_whole else _PARTIAL_RATE
+        )
+        if path > self.timing.longest and not is_affordable:
             growth = f"from {self.timing.longest:g} gates to {path:g}"
             return False, f"the longest path would grow {growth}"
+        self.budget.saved += saving
+        self.timing.ready[select.result], self.has_lifted = ready, True
         return True, f"it saves {saving / self.timing.area:.1%} of the area"
 
     def lift(self, builder: BitsBuilder, candidate: Candidate) -> Value:
