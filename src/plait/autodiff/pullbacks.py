@@ -10,7 +10,7 @@ from plait.autodiff.reverse import Tape
 from plait.autodiff.rulebook import Flags, RuleBuilder, Rules
 from plait.dialects import stablehlo as hlo
 from plait.ir import Builder, Region, Value
-from plait.opt.tensor.liveness import without_dead_values
+from plait.opt.tensor.dead_values import without_dead_values
 
 # The backward pass makes these again from their operands, which are no larger, to save memory.
 _REMADE = (hlo.CONSTANT, hlo.IOTA, hlo.BROADCAST_IN_DIM, hlo.RESHAPE, hlo.TRANSPOSE)

@@ -31,7 +31,7 @@ from plait.autodiff.rules import (
 )
 from plait.checks.intervals import without_passing_checks
 from plait.ir import Region, Value
-from plait.opt.tensor.liveness import without_dead_values
+from plait.opt.tensor.dead_values import without_dead_values
 
 _FAMILIES = (
     branches,

@@ -45,7 +45,7 @@ def erase_checks(region: Region, only: Container[Op] | None = None) -> Region:
     """The region without its checks, or `only` some, and without the ops that are then dead."""
     if not checks_in(region):
         return region
-    from plait.opt.tensor.liveness import without_dead_values  # Most programs start without it.
+    from plait.opt.tensor.dead_values import without_dead_values  # Most programs start without it.
 
     return without_dead_values(_Eraser(only).region(region))
 

@@ -32,7 +32,7 @@ from plait.distributed.mpmd.schedules import Depth, PipelineSchedule, Unit, Unit
 from plait.distributed.mpmd.scheduling import SCHEDULE
 from plait.ir import Function, Region, Typed, Value
 from plait.opt.tensor.constants import splat_of
-from plait.opt.tensor.liveness import without_dead_values
+from plait.opt.tensor.dead_values import without_dead_values
 
 
 def microbatch_sizes(rows: int, count: int) -> list[int]:

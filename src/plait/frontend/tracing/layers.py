@@ -20,7 +20,7 @@ from plait.frontend.tracing.trees import flatten, tree_map
 from plait.ir import Builder, Kind, Op, Rebuilder, Value
 from plait.ir.equivalence import region_key
 from plait.numpy.arrays import Array
-from plait.opt.tensor.liveness import without_dead_values
+from plait.opt.tensor.dead_values import without_dead_values
 from plait.opt.tensor.loops import is_invariant
 
 Layer = Callable[[Any, Any], Any]

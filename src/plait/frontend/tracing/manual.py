@@ -27,7 +27,7 @@ from plait.numpy.arrays import Array
 from plait.numpy.binding import call
 from plait.numpy.conversion import as_array
 from plait.opt.rewrite import count_uses
-from plait.opt.tensor.liveness import without_dead_values
+from plait.opt.tensor.dead_values import without_dead_values
 
 
 def shard_map(

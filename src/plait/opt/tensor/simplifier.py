@@ -15,7 +15,7 @@ from plait.opt.dead_code import pure_functions, remove_dead_functions
 from plait.opt.inline import inline_calls
 from plait.opt.rewrite import Rewriter, Rule, Rules
 from plait.opt.tensor import arithmetic, constants, views
-from plait.opt.tensor.liveness import has_sharding, narrowed, without_dead_values
+from plait.opt.tensor.dead_values import has_sharding, narrowed, without_dead_values
 from plait.opt.tensor.loops import hoist_invariants, is_invariant
 
 

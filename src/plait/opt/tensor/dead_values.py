@@ -18,7 +18,7 @@ def remove_dead_values(module: Module) -> Module:
 def without_dead_values(region: Region, pure: frozenset[str] = frozenset()) -> Region:
     if not any(map(_is_prunable, region.walk())):
         return without_dead_ops(region, pure)
-    return _Pruner(_Liveness(region, pure)).region(region)
+    return _Pruner(_Needed(region, pure)).region(region)
 
 
 def has_sharding(op: Op) -> bool:
@@ -30,7 +30,7 @@ def _is_prunable(op: Op) -> bool:
     return op.kind in (hlo.WHILE, hlo.IF, hlo.CASE) and not has_sharding(op)
 
 
-class _Liveness:
+class _Needed:
     """The values and ops that a region's results and effects depend on."""
 
     def __init__(self, region: Region, pure: frozenset[str]) -> None:
@@ -66,7 +66,7 @@ class _Liveness:
 
 
 class _Pruner(Rebuilder[Builder]):
-    def __init__(self, live: _Liveness) -> None:
+    def __init__(self, live: _Needed) -> None:
         super().__init__(Builder())
         self.live = live
 
