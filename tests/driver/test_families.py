@@ -131,6 +131,15 @@ def test_writes_and_index_errors_follow_the_length():
             jitted(x, n)
 
 
+def test_a_gather_is_not_traced_again_for_its_checks(calls):
+    jitted = plait.jit(lambda x, indices: x[indices])
+    for n in range(40, 46):
+        assert jitted(np.arange(n), np.array([-n, n - 1])).tolist() == [0, n - 1]
+        with pytest.raises(IndexError, match=f"index {-n - 1} is out of .* of size {n}"):
+            jitted(np.arange(n), np.array([0, -n - 1]))
+    assert calls["modules"] == 2
+
+
 def test_a_write_at_a_new_length_is_made_in_place(monkeypatch):
     monkeypatch.setattr(compiled, "write_back", None)  # To copy a result back would call it.
     jitted = plait.jit(lambda x: x.__setitem__(3, x[3] + 1))

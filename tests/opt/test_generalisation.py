@@ -3,7 +3,7 @@ import pytest
 
 import plait
 import plait.numpy as xp
-from plait.index.extents import formula
+from plait.index.extents import evaluate, formula
 from plait.opt.generalisation import generalise, with_numbers
 from plait.opt.outlines import outline_of
 
@@ -21,24 +21,23 @@ def generalised(function, *calls):
     return generalise(module(function, *calls[0]), samples)
 
 
-def results(general):
-    return [formula(extent) for type in general.entry().type.results for extent in type.shape]
-
-
 @pytest.mark.parametrize(
     ("function", "shape"),
     [
         (lambda x: x[2:] - x[:-2], ["n0 - 2"]),
         (lambda x: xp.concat([x, x[1:]]), ["2*n0 - 1"]),
         (lambda x: xp.outer(x, x).reshape(-1), ["n0*n0"]),
-        (lambda x: x[1::2], ["(n0 // 2)"]),
-        (lambda x: x[: len(x) // 3], ["(n0 // 3)"]),
+        (lambda x: x[::2], ["(n0 + 1) // 2"]),
+        (lambda x: x[: len(x) // 3], ["n0 // 3"]),
         (lambda x: xp.zeros((3, len(x) + 5)), ["3", "n0 + 5"]),
     ],
 )
 def test_extents_become_formulas_in_one_length(function, shape):
     general, pattern = generalised(function, [1100], [1403])
-    assert results(general) == shape
+    (length,), (result,) = pattern.lengths, general.entry().type.results
+    for n in (1025, 1776, 1777):
+        expected = [eval(extent, {"n0": n}) for extent in shape]
+        assert [evaluate(extent, {length: n}) for extent in result.shape] == expected
     assert pattern.sizes_in(numbers(function, 1777)) == (1777,)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +49,18 @@ class Reports(NamedTuple):
 
     results: int
     sites: Sequence[Site] = ()
+
+    def bounds(self) -> tuple[tuple[int, int], ...]:
+        """What each site's check allows. That is all of a site that may follow a length."""
+        return tuple([(site.check.low, site.check.high) for site in self.sites])
+
+    def with_bounds(self, bounds: Iterable[tuple[int, int]]) -> Reports:
+        """The reports of the same program at other lengths."""
+        sites = [
+            Site(replace(check, low=low, high=high), location, limits)
+            for (check, location, limits), (low, high) in zip(self.sites, bounds, strict=True)
+        ]
+        return Reports(self.results, sites)
 
     def raising(self, runner: Callable[[Results], Results]) -> Callable[[Results], Results]:
         """A runner that gives only the program's own results, or raises.

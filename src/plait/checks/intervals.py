@@ -17,6 +17,7 @@ from typing import NamedTuple
 from plait.checks.ops import CHECK, checks_in, erase_checks
 from plait.dialects import stablehlo as hlo
 from plait.ir import ElementType, Op, OpDef, Region, Value
+from plait.ir.symbolic import SymbolicDense
 from plait.opt.tensor.constants import splat_of
 from plait.opt.tensor.loops import trip_count
 
@@ -145,7 +146,9 @@ _MONOTONIC: dict[OpDef, Callable[[int, int], int]] = {
 
 
 def _constant(op: Op) -> Interval:
-    values = op["value"].array
+    if type(dense := op["value"]) is SymbolicDense and op.result.tensor.element.is_integer:
+        return Interval(dense.number, dense.number)  # To read its array would pin it.
+    values = dense.array
     return Interval(int(values.min()), int(values.max()))
 
 

@@ -16,12 +16,12 @@ class Check:
     low: int
     high: int
     error: type[PlaitError]
-    message: str  # `{}` stands for an element that is not.
+    message: str  # `{}` stands for an element that is not, and `{size}` for `high + 1`.
     # Whether the witness only tells if the op that made the checked value wrapped round.
     is_for_overflow: bool = False
 
     def failure(self, witness: int | str, location: Location | None = None) -> PlaitError:
-        return self.error(self.message.format(witness), location)
+        return self.error(self.message.format(witness, size=self.high + 1), location)
 
 
 def _first_operand(op: Signature) -> Sequence[Type]:

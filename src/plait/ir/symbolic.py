@@ -268,7 +268,7 @@ class SymbolicDense(Dense):
 
     __slots__ = ("dtype", "number")
 
-    def __init__(self, number: Symbolic, dtype: np.dtype[Any]) -> None:
+    def __init__(self, number: Any, dtype: np.dtype[Any]) -> None:
         self.number = number
         self.dtype = dtype
 

@@ -166,7 +166,7 @@ def _are_adjacent(entries: list[Any]) -> bool:
 
 
 def _bounds(axis: int, extent: int) -> Check:
-    message = f"index {{}} is out of bounds for axis {axis} of size {extent}"
+    message = f"index {{}} is out of bounds for axis {axis} of size {{size}}"
     return Check(-extent, extent - 1, PlaitIndexError, message)
 
 

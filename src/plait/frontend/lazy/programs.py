@@ -21,7 +21,6 @@ from plait.driver.shortcuts import Outcome, Shortcut
 from plait.frontend.lazy.graphs import Key, joined_key, region_of, split_key
 from plait.frontend.lazy.nodes import Spec
 from plait.ir import Function, Module, Region, TensorType
-from plait.ir.symbolic import plain
 from plait.recent import Recent
 
 TINY = 4096  # Elements. NumPy is done with so few long before LLVM would be.
@@ -48,8 +47,6 @@ def checked_module_of(
         from plait.checks.lowering import lower_checks
 
         body = lower_checks(body, sites, writes)
-    for site in sites:  # Its error must name the true bounds.
-        plain(site.check.low), plain(site.check.high)
     return module_of(body, arguments, name), Reports(count, list(sites))
 
 
@@ -78,13 +75,12 @@ _shortcuts = Recent[Hashable, Shortcut[_PreparedGraph]](_GRAPHS_KEPT)
 class GraphRunner:
     """Runs the pending graphs that have one key. A tiny one is interpreted until it is hot."""
 
-    __slots__ = ("_interpret", "_numbers", "_prepared", "_runs", "run", "walks")
+    __slots__ = ("_compile", "_interpret", "_runs", "run", "walks")
 
     def __init__(self, key: Key) -> None:
         backend = backend_for([entry for entry in key if type(entry) is Spec])
-        self._prepared, self._numbers = (family, reports, may_wait), numbers = _prepare(
-            key, backend
-        )
+        (family, reports, may_wait), (numbers, bounds) = _prepare(key, backend)
+        reports = reports.with_bounds(bounds) if bounds else reports
         self._runs = 0
         self.walks = 0  # How often a walk has found its graph.
         if may_wait and backend == "cpu" and not os.environ.get("PLAIT_BACKEND"):
@@ -93,6 +89,7 @@ class GraphRunner:
             runner = family.runner(numbers)
         if runner is None:
             self._interpret = reports.raising(build_runner(family.module(numbers), "interpreter"))
+            self._compile = lambda: reports.raising(family.specialised(numbers))
             self.run: Runner = self._count_and_interpret
         else:
             run = reports.raising(runner)
@@ -101,8 +98,7 @@ class GraphRunner:
     def _count_and_interpret(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         self._runs += 1
         if self._runs >= RUNS_BEFORE_COMPILING:
-            family, reports, _ = self._prepared
-            self.run = reports.raising(family.specialised(self._numbers))
+            self.run = self._compile()
         return self._interpret(values)
 
 
@@ -117,7 +113,7 @@ def forget_programs() -> None:
 
 
 def _prepare(key: Key, backend: str) -> Outcome[_PreparedGraph]:
-    """The family of the graph's module, and its numbers. For new lengths a formula gives them."""
+    """The graph's family, its numbers and its checks' bounds. At a new length, by a formula."""
     templates, numbers = split_key(key)
     shortcut = _shortcuts.get(name := (templates, backend)) or _shortcuts.put(name, Shortcut())
     numbers = list(map(index, numbers))  # A trace may evaluate an array whose shape is symbolic.
@@ -127,7 +123,7 @@ def _prepare(key: Key, backend: str) -> Outcome[_PreparedGraph]:
         module, reports = checked_module_of(body, [x for x in key if type(x) is Spec])
         family, outline = _families.find(module, backend)
         may_wait = _is_tiny(body) and all(map(is_exact, module.walk()))
-        return _PreparedGraph(family, reports, may_wait), outline
+        return _PreparedGraph(family, reports, may_wait), (outline, reports.bounds())
 
     return shortcut.find(numbers) or shortcut.learn(numbers, prepare)
 

@@ -115,12 +115,15 @@ class Compiled:
         "recording",
     )  # fmt: skip
 
-    def __init__(self, prepared: PreparedTrace, numbers: Numbers, shapes: Sequence[Shape]) -> None:
-        """Find the runner for the module's `numbers`. The function's results have `shapes`."""
+    def __init__(
+        self, prepared: PreparedTrace, numbers: Numbers, shapes: Sequence[Shape], bounds: Any
+    ) -> None:
+        """Take the module's numbers, the results' shapes and the checks' bounds at those."""
         self.recording, self._plan = prepared.recording, prepared.plan
         self.holds, self.is_pure = prepared.holds, prepared.is_pure
         self._captured, self._unflatten = prepared.captured, prepared.unflatten
-        self._reports, runner = prepared.reports, prepared.family.runner(numbers)
+        self._reports = prepared.reports.with_bounds(bounds) if bounds else prepared.reports
+        runner = prepared.family.runner(numbers)
         self._runner = self._reports.raising(runner) if self.is_pure else runner
         self._specs = list(map(spec_of, shapes, prepared.dtypes, repeat(False)))
 

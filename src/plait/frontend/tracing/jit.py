@@ -249,7 +249,7 @@ class Jitted:
     def _prepare(
         self, call: Invocation, given: Sequence[Spec], ended: frozenset[int]
     ) -> Outcome[PreparedTrace]:
-        """Trace the call. Also gives its module's numbers and its results' shapes."""
+        """Trace the call. Also gives what `Compiled` needs to know of its lengths."""
         recording = self._recording(call, given)
         body, plan = plan_writes(recording, call, ended)
         evaluate(nodes := [x.node for x in recording.traced.captured])
@@ -258,7 +258,7 @@ class Jitted:
         module, reports = checked_module_of(body, specs, self._module_name(), writes)
         family, numbers = self._families.find(module, backend_for(specs), plan.lent)
         shapes = tuple([spec.shape for spec in recording.traced.specs])
-        return PreparedTrace(recording, plan, reports, family), (numbers, shapes)
+        return PreparedTrace(recording, plan, reports, family), (numbers, shapes, reports.bounds())
 
     def _recording(self, call: Invocation, specs: Sequence[Spec]) -> Recording:
         key = call.key(specs), manual_axes_key()
