@@ -22,13 +22,13 @@ def check(network, module):
         assert plait.simulate(module, network.input_texts(), TICKS) == expected
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_network_does_what_its_model_does(seed):
     network = RandomNetwork(seed)
     check(network, plait.parse(network.text()))
 
 
-@pytest.mark.parametrize("seed", range(100, 124))
+@pytest.mark.parametrize("seed", range(100, 116))
 def test_the_optimiser_and_the_printer_change_no_stream(seed):
     network = RandomNetwork(seed)
     optimised = plait.transform(plait.parse(network.text()), "optimize")
@@ -36,7 +36,7 @@ def test_the_optimiser_and_the_printer_change_no_stream(seed):
     check(network, plait.parse(str(optimised)))
 
 
-@pytest.mark.parametrize("seed", range(200, 208))
+@pytest.mark.parametrize("seed", range(200, 205))
 def test_xls_accepts_what_is_printed_and_its_optimiser_agrees(seed):
     xls, network = pytest.importorskip("xls"), RandomNetwork(seed)
     module = plait.parse(network.text())

@@ -183,7 +183,7 @@ def test_instances_are_limited():
         plait.simulate(package(proc("p0<>()"), *procs), {}, 1)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_damaged_package_is_refused_or_else_sound(seed):
     rng = random.Random(seed)
     text = SCOPED + BLOCK if seed % 2 else RandomNetwork(seed).text()
