@@ -78,14 +78,14 @@ class Mod(Atom):
         return f"({self.argument}) % {self.divisor}"
 
 
-class Source(Protocol):
+class LookedUp(Protocol):
     variables: frozenset[Var]
 
 
 class Lookup(Atom):
     """An integer that the program computes, clamped to `low..high`. `role` only sorts it."""
 
-    def __init__(self, source: Source, low: int, high: int, role: int) -> None:
+    def __init__(self, source: LookedUp, low: int, high: int, role: int) -> None:
         self.source: Any = source
         self.low, self.high, self.role = low, high, role
         self.variables = source.variables

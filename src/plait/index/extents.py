@@ -42,7 +42,7 @@ else:
 # Up to this many elements an axis may be written out, so rounding may depend on its exact extent.
 _LONGEST_SHORT_AXIS = 16
 
-Monomial = tuple["Factor", ...]  # A product, with its factors in descending order.
+Monomial = tuple["ExtentAtom", ...]  # A product, with its factors in descending order.
 Terms = dict[Monomial, int]
 
 
@@ -175,7 +175,7 @@ class Extent(_Integer, metaclass=Interned):
 _OPERANDS = (int, Extent, numbers.Integral)
 
 
-class Factor(Extent):
+class ExtentAtom(Extent):
     """An extent that arithmetic does not take apart."""
 
     # Sorts factors the same way in every process, each after those that its limits mention.
@@ -191,7 +191,7 @@ class Factor(Extent):
         raise NotImplementedError
 
 
-class Length(Factor):
+class Length(ExtentAtom):
     """An integer from `low` to `high`, which is not negative. `high` may be an extent.
 
     The program's caller gives its value.
@@ -214,7 +214,7 @@ class ComputedLength(Length):
     """A length whose value the program computes, such as a loop's counter."""
 
 
-class Quotient(Factor):
+class Quotient(ExtentAtom):
     """`dividend // divisor`, rounded down. If the divisor turns out to be 0, it is arbitrary."""
 
     def __init__(self, dividend: int, divisor: int) -> None:
@@ -238,7 +238,7 @@ def terms_of(extent: int) -> Sequence[tuple[Monomial, int]]:
     return extent.terms if isinstance(extent, Extent) else [((), extent)] if extent else []
 
 
-def _monomial(factors: Iterable[Factor]) -> Monomial:
+def _monomial(factors: Iterable[ExtentAtom]) -> Monomial:
     return tuple(sorted(factors, key=lambda factor: factor.order, reverse=True))
 
 
@@ -360,7 +360,7 @@ def nominal(extent: int) -> int:
 def evaluate(extent: int, values: Mapping[Length, int]) -> int:
     """The extent with some lengths replaced, by integers or by other extents."""
 
-    def value(factor: Factor) -> int:
+    def value(factor: ExtentAtom) -> int:
         if isinstance(factor, Length):
             return values.get(factor, factor)
         assert isinstance(factor, Quotient)
@@ -375,7 +375,7 @@ def evaluate(extent: int, values: Mapping[Length, int]) -> int:
 def formula(extent: int, names: Mapping[Length, str] | None = None) -> str:
     """The extent as a Python expression. Each length has its own name, or that in `names`."""
 
-    def text(factor: Factor) -> str:
+    def text(factor: ExtentAtom) -> str:
         if isinstance(factor, Length):
             return factor.name if names is None else names[factor]
         assert isinstance(factor, Quotient)

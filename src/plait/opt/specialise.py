@@ -31,7 +31,7 @@ from plait.ir.types import all_admit
 from plait.opt.dead_code import remove_dead_code
 from plait.opt.inline import inline_calls
 from plait.opt.shape_values import shape_value
-from plait.opt.static_forms import DependsOnData, Site, has_dynamic_shapes, static_form
+from plait.opt.static_forms import DependsOnData, StaticOp, has_dynamic_shapes, static_form
 
 _MOST_KNOWN_ELEMENTS = 128  # Enough for two numbers for each dimension, as in a padding.
 _TOO_MANY_ELEMENTS = 1 << 56
@@ -111,7 +111,7 @@ class _Refiner(Rebuilder[TensorBuilder]):
         if (form := static_form(op)) is None:
             return None
         try:
-            return form(Site(self.builder, op, operands, self.known, self.functions))
+            return form(StaticOp(self.builder, op, operands, self.known, self.functions))
         except DependsOnData:
             return None
 

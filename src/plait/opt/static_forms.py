@@ -27,7 +27,7 @@ class DependsOnData(Exception):
 
 
 @record
-class Site:
+class StaticOp:
     """An op, with its operands' shapes now static and some of their values known."""
 
     builder: TensorBuilder
@@ -69,11 +69,11 @@ class Site:
 
 
 # Adds the static form and gives its results, or raises `DependsOnData` before adding anything.
-StaticForm = Callable[[Site], Sequence[Value]]
+StaticForm = Callable[[StaticOp], Sequence[Value]]
 
 
 def _with_result_shape(kind: OpDef, *kept: str) -> StaticForm:
-    def form(site: Site) -> Sequence[Value]:
+    def form(site: StaticOp) -> Sequence[Value]:
         attributes = {name: site.op[name] for name in kept}
         return site.builder.create(kind, site.operands[:-1], attributes, (), [site.shaped(0, -1)])
 
@@ -81,14 +81,14 @@ def _with_result_shape(kind: OpDef, *kept: str) -> StaticForm:
 
 
 def _with_attributes(kind: OpDef, *names: str) -> StaticForm:
-    def form(site: Site) -> Sequence[Value]:
+    def form(site: StaticOp) -> Sequence[Value]:
         attributes = {**site.op.attributes, **site.last(names)}
         return site.builder.create(kind, site.operands[: -len(names)], attributes)
 
     return form
 
 
-def _convolution(site: Site) -> Sequence[Value]:
+def _convolution(site: StaticOp) -> Sequence[Value]:
     """Its result's element type is declared, and its shape inferred."""
     attributes = {**site.op.attributes, "padding": site.value(2)}
     operands = site.operands[:2]
@@ -97,7 +97,7 @@ def _convolution(site: Site) -> Sequence[Value]:
     return site.builder.create(hlo.CONVOLUTION, operands, attributes, (), [type])
 
 
-def _slice(site: Site) -> Sequence[Value]:
+def _slice(site: StaticOp) -> Sequence[Value]:
     """JAX writes a slice at a computed place with `limit = start + sizes`."""
     builder, (x, start, limit, _) = site.builder, site.operands
     if start in site.known and limit in site.known:
@@ -113,7 +113,7 @@ def _slice(site: Site) -> Sequence[Value]:
     return [builder.dynamic_slice(x, starts, sizes)]
 
 
-def _distance(site: Site, start: Value, limit: Value) -> tuple[int, ...]:
+def _distance(site: StaticOp, start: Value, limit: Value) -> tuple[int, ...]:
     if total := limit.made_by(hlo.ADD):
         for base, offset in (total.operands, total.operands[::-1]):
             if base is start and offset in site.known:
@@ -121,13 +121,13 @@ def _distance(site: Site, start: Value, limit: Value) -> tuple[int, ...]:
     raise DependsOnData
 
 
-def _dimension_size(site: Site) -> Sequence[Value]:
+def _dimension_size(site: StaticOp) -> Sequence[Value]:
     extent = site.operands[0].shape[site.op["dimension"]]
     check(extent < 1 << 31, "the extent {} does not fit its result, an i32", extent)
     return [site.builder.scalar(extent, site.op.result.tensor.element)]
 
 
-def _resized(site: Site) -> Sequence[Value]:
+def _resized(site: StaticOp) -> Sequence[Value]:
     return [site.builder.slice_along(site.operands[0], site.op["dimension"], 0, site.value(1))]
 
 
@@ -146,7 +146,7 @@ STATIC_FORMS: Mapping[OpDef, StaticForm] = {
 # The custom calls that `jax.export` writes where StableHLO has no dynamic op.
 
 
-def _shape_assertion(site: Site) -> Sequence[Value]:
+def _shape_assertion(site: StaticOp) -> Sequence[Value]:
     if site.value(0):
         return ()
     details = {f"{{{i}}}": str(site.value(i + 1)) for i in range(len(site.operands) - 1)}
@@ -154,7 +154,7 @@ def _shape_assertion(site: Site) -> Sequence[Value]:
     raise PlaitValueError(re.sub(r"\{\d+\}", lambda slot: details.get(slot[0], slot[0]), template))
 
 
-def _reduce_window(site: Site) -> Sequence[Value]:
+def _reduce_window(site: StaticOp) -> Sequence[Value]:
     attributes = site.last((*WINDOW, *DILATIONS, "padding"))
     called = site.op.attributes.get("called_computations", ())
     check(len(called) == 1 and called[0].name in site.functions, "it needs one reducer")
@@ -165,18 +165,18 @@ def _reduce_window(site: Site) -> Sequence[Value]:
     return builder.create(hlo.REDUCE_WINDOW, site.operands[: -len(attributes)], attributes, [body])
 
 
-def _top_k(site: Site) -> Sequence[Value]:
+def _top_k(site: StaticOp) -> Sequence[Value]:
     return site.builder.create(chlo.TOP_K, site.operands[:1], {"k": site.value(1)})
 
 
-def _random_bits(site: Site) -> Sequence[Value]:
+def _random_bits(site: StaticOp) -> Sequence[Value]:
     bits = site.shaped(1, 1)
     named = re.search(r"DEFAULT|THREE_FRY|PHILOX", str(site.op.attributes.get("rng_algorithm")))
     attributes, state = {"rng_algorithm": named and named[0]}, site.operands[0]
     return site.builder.create(hlo.RNG_BIT_GENERATOR, [state], attributes, (), [state.type, bits])
 
 
-def _approximate_top_k(site: Site) -> Sequence[Value]:
+def _approximate_top_k(site: StaticOp) -> Sequence[Value]:
     operands, attributes, types = _without_shape_operands(site)
     config = attributes.get("mhlo.backend_config")
     if not isinstance(config, Mapping):
@@ -186,12 +186,12 @@ def _approximate_top_k(site: Site) -> Sequence[Value]:
     return site.builder.create(hlo.CUSTOM_CALL, operands[:-1], attributes, (), types)
 
 
-def _with_shaped_results(site: Site) -> Sequence[Value]:
+def _with_shaped_results(site: StaticOp) -> Sequence[Value]:
     operands, attributes, types = _without_shape_operands(site)
     return site.builder.create(hlo.CUSTOM_CALL, operands, attributes, (), types)
 
 
-def _without_shape_operands(site: Site) -> tuple[list[Value], dict[str, Any], list[Type]]:
+def _without_shape_operands(site: StaticOp) -> tuple[list[Value], dict[str, Any], list[Type]]:
     """A custom call's operands, attributes and types, with the results' shapes in the types."""
     attributes = dict(site.op.attributes)
     indices = _shape_operands(attributes, len(site.op.results))

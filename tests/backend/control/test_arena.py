@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from plait.backend.control import arena
 from plait.backend.control.arena import pack
 from plait.backend.control.instructions import Buffer, Instruction, WhileLoop
-from plait.backend.control.lifetimes import Lifetimes, Span
+from plait.backend.control.lifetimes import Lifetimes, LiveRange
 
 
 def packed(*instructions):
@@ -23,7 +23,7 @@ SIZES, TICKS = st.integers(0, 999), st.integers(0, 9)
     st.integers(0, 12),
 )
 def test_buffers_that_live_together_never_overlap(uses, outputs, by_size):
-    lives = {Buffer(size): Span(*sorted(pair)) for size, *pair in uses}
+    lives = {Buffer(size): LiveRange(*sorted(pair)) for size, *pair in uses}
     results = {Buffer(size): written for size, written in outputs}
     with mock.patch.object(arena, "_MOST_PLACED_BY_SIZE", by_size):
         places, size = pack(lives, results)
@@ -40,12 +40,16 @@ def test_buffers_that_live_together_never_overlap(uses, outputs, by_size):
 
 def test_a_result_holds_temporaries_until_it_is_written():
     early, late, result = Buffer(128), Buffer(64), Buffer(128)
-    packing = pack({early: Span(0, 1), late: Span(1, 2)}, {result: 2})
+    packing = pack({early: LiveRange(0, 1), late: LiveRange(1, 2)}, {result: 2})
     assert packing == ({early: (result, 0), late: (None, 0)}, 64)
 
 
 def test_a_small_buffer_does_not_split_the_room_that_a_large_one_needs():
-    lives = {Buffer(640): Span(0, 1), Buffer(64): Span(1, 3), Buffer(704): Span(2, 3)}
+    lives = {
+        Buffer(640): LiveRange(0, 1),
+        Buffer(64): LiveRange(1, 3),
+        Buffer(704): LiveRange(2, 3),
+    }
     assert pack(lives, {}).arena_bytes == 704 + 64
 
 

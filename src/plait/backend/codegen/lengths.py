@@ -6,7 +6,7 @@ import functools
 import operator
 
 from plait.backend.codegen.llvm import Code, Val, bits_of
-from plait.index.extents import Extent, Factor, Length, Quotient, least, terms_of
+from plait.index.extents import Extent, ExtentAtom, Length, Quotient, least, terms_of
 
 
 class CodeWithLengths(Code):
@@ -34,12 +34,12 @@ class CodeWithLengths(Code):
         terms = [self._term(*term) for term in terms_of(extent)] or [self.constant(0, "i64")]
         return sum(terms[1:], terms[0])
 
-    def _term(self, factors: tuple[Factor, ...], weight: int) -> Val:
+    def _term(self, factors: tuple[ExtentAtom, ...], weight: int) -> Val:
         scale = [self.constant(weight, "i64")] if weight != 1 or not factors else []
         product: Val = functools.reduce(operator.mul, [*map(self._factor, factors), *scale])
         return product
 
-    def _factor(self, factor: Factor) -> Val:
+    def _factor(self, factor: ExtentAtom) -> Val:
         if isinstance(factor, Length):
             return self.lengths[factor]
         assert isinstance(factor, Quotient)

@@ -16,7 +16,7 @@ import numpy as np
 
 from plait.backend.abi import ALIGNMENT
 from plait.backend.control.instructions import Buffer
-from plait.backend.control.lifetimes import Span
+from plait.backend.control.lifetimes import LiveRange
 from plait.index import ceil_div
 
 # Buffers. Placing them by size takes quadratic time, about 40 ms for this many.
@@ -24,13 +24,13 @@ _MOST_PLACED_BY_SIZE = 1000
 _FOR_EVER = 1 << 62
 
 
-class Packing(NamedTuple):
+class Placements(NamedTuple):
     # For each temporary, the result that it lies in (None for the arena) and its offset there.
     places: dict[Buffer, tuple[Buffer | None, int]]
     arena_bytes: int
 
 
-def pack(lives: Mapping[Buffer, Span], results: Mapping[Buffer, int]) -> Packing:
+def pack(lives: Mapping[Buffer, LiveRange], results: Mapping[Buffer, int]) -> Placements:
     """Place the temporaries. Each of `results` may hold some until the tick that is given for it.
 
     Taking the largest first leaves the fewest gaps. If there are too many for that, the rest are
@@ -40,7 +40,7 @@ def pack(lives: Mapping[Buffer, Span], results: Mapping[Buffer, int]) -> Packing
     large = [buffer for buffer in by_size[:_MOST_PLACED_BY_SIZE] if buffer.most_bytes]
     places, top = _largest_first({buffer: lives[buffer] for buffer in large}, results)
     rest = _in_order_of_time({b: life for b, life in lives.items() if b not in places}, top)
-    mixed = Packing(places | rest.places, rest.arena_bytes)
+    mixed = Placements(places | rest.places, rest.arena_bytes)
     return min(_in_order_of_time(lives, 0), mixed, key=lambda packing: packing.arena_bytes)
 
 
@@ -48,7 +48,7 @@ def _aligned(nbytes: int) -> int:
     return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
 
 
-def _largest_first(lives: Mapping[Buffer, Span], results: Mapping[Buffer, int]) -> Packing:
+def _largest_first(lives: Mapping[Buffer, LiveRange], results: Mapping[Buffer, int]) -> Placements:
     """Give each buffer in turn the lowest place that is free throughout its life.
 
     The results and the arena are laid end to end, with a wall between each two.
@@ -72,10 +72,10 @@ def _largest_first(lives: Mapping[Buffer, Span], results: Mapping[Buffer, int]) 
         home = bisect.bisect_right(bases, start) - 1
         places[buffer] = homes[home], start - bases[home]
         top = max(top, start + nbytes - bases[-1])
-    return Packing(places, top)
+    return Placements(places, top)
 
 
-def _in_order_of_time(lives: Mapping[Buffer, Span], base: int) -> Packing:
+def _in_order_of_time(lives: Mapping[Buffer, LiveRange], base: int) -> Placements:
     """Place the buffers in the arena from `base` up, as an allocator would while they are made."""
     offsets: dict[Buffer, int] = {}
     live: list[tuple[int, int, int]] = []  # A heap of last use, start and end.
@@ -88,7 +88,7 @@ def _in_order_of_time(lives: Mapping[Buffer, Span], base: int) -> Packing:
         if nbytes:
             heapq.heappush(live, (last, offset, offset + nbytes))
         size = max(size, space.top)
-    return Packing({b: (None, base + offset) for b, offset in offsets.items()}, base + size)
+    return Placements({b: (None, base + offset) for b, offset in offsets.items()}, base + size)
 
 
 class _Space:

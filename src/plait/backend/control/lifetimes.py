@@ -10,7 +10,7 @@ from plait.backend.control.instructions import Block, Buffer, Instruction, Swap,
 from plait.ir.liveness import last_uses
 
 
-class Span(NamedTuple):
+class LiveRange(NamedTuple):
     first: int
     last: int
 
@@ -22,14 +22,16 @@ class Lifetimes:
     """
 
     def __init__(self, body: Block, results: Iterable[Buffer]) -> None:
-        self.of_instruction: dict[Instruction, Span] = {}
+        self.of_instruction: dict[Instruction, LiveRange] = {}
         self._uses: list[list[Buffer]] = []  # For each tick.
         self._first: dict[Buffer, int] = {}
         self._visit(body)
         last = last_uses(self._uses, [buffer.root for buffer in results])
-        self.of_buffer = {buffer: Span(time, last[buffer]) for buffer, time in self._first.items()}
+        self.of_buffer = {
+            buffer: LiveRange(time, last[buffer]) for buffer, time in self._first.items()
+        }
 
-    def of_memory(self) -> dict[Buffer, Span]:
+    def of_memory(self) -> dict[Buffer, LiveRange]:
         """How long each buffer's memory must be kept. Those that trade addresses share one span."""
         partners: dict[Buffer, list[Buffer]] = defaultdict(list)
         for a, b in [swap.roots for swap in self.of_instruction if isinstance(swap, Swap)]:
@@ -41,7 +43,7 @@ class Lifetimes:
             for buffer in circle:
                 circle += partners.pop(buffer, [])
             firsts, lasts = zip(*[spans[buffer] for buffer in circle], strict=True)
-            spans |= dict.fromkeys(circle, Span(min(firsts), max(lasts)))
+            spans |= dict.fromkeys(circle, LiveRange(min(firsts), max(lasts)))
         return spans
 
     def _visit(self, block: Block) -> None:
@@ -53,7 +55,7 @@ class Lifetimes:
                 self._tick(instruction.roots)
                 for inner in instruction.blocks:
                     self._visit(inner)
-            self.of_instruction[instruction] = Span(start, len(self._uses) - 1)
+            self.of_instruction[instruction] = LiveRange(start, len(self._uses) - 1)
 
     def _visit_loop(self, loop: WhileLoop) -> None:
         start = len(self._uses)

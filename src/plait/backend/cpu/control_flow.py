@@ -35,7 +35,7 @@ from plait.backend.control.instructions import (
     WhileLoop,
     all_instructions,
 )
-from plait.backend.control.lifetimes import Lifetimes, Span
+from plait.backend.control.lifetimes import Lifetimes, LiveRange
 from plait.backend.cpu.dispatcher import CYCLES_BETWEEN_POLLS, read_word, write_word
 from plait.backend.cpu.inlining import Stretch
 from plait.backend.cpu.nest import emit_loops
@@ -253,9 +253,9 @@ class _Emitter(KernelCode):
         size, is_volatile = self.constant(nbytes, "i64"), self.constant(0, "i1")
         self.call("llvm.memcpy.p0.p0.i64", [target, source, size, is_volatile], "void")
 
-    def _life(self, buffer: Buffer) -> Span:
+    def _life(self, buffer: Buffer) -> LiveRange:
         return self._lifetimes.of_buffer[buffer]
 
-    def _span(self, block: Block) -> Span:
+    def _span(self, block: Block) -> LiveRange:
         spans = self._lifetimes.of_instruction
-        return Span(spans[block[0]].first, spans[block[-1]].last)
+        return LiveRange(spans[block[0]].first, spans[block[-1]].last)

@@ -82,7 +82,7 @@ class Instantiation:
 
 
 @unique_record
-class Scope:
+class ChannelScope:
     """What a proc with proc-scoped channels declares."""
 
     interface: tuple[Channel, ...]  # Given by whoever instantiates it.
@@ -96,7 +96,7 @@ class Proc:
     """What a proc has that a function lacks. It is the function's attribute `proc`."""
 
     initial: tuple[int, ...]  # Each state element's value in the first activation.
-    scope: Scope | None = None
+    scope: ChannelScope | None = None
 
 
 def is_proc(function: Function) -> bool:

@@ -60,7 +60,7 @@ class BodyEmitter:
     ) -> list[Datum]:
         """Emit the function's ops, and give its results. It may overwrite what is `donated`."""
         ops = _writes_last(function.body)
-        frame = Frame(ops, function.body.results, donated, self.allocate)
+        frame = Activation(ops, function.body.results, donated, self.allocate)
         for parameter, argument in zip(function.body.arguments, arguments, strict=True):
             frame.bind(parameter, argument)
         for frame.now, op in enumerate(ops):
@@ -72,7 +72,7 @@ class BodyEmitter:
             raise PlaitError(_too_wide("a value", _MAX_WIDTH))
         return constant(self.code.constant(0, f"i{container_bits(count)}", self.lanes), number)
 
-    def op(self, op: Op, frame: Frame) -> Datum:
+    def op(self, op: Op, frame: Activation) -> Datum:
         """Emit one op. Its operands are in `frame.values`."""
         operands, type = [frame.values[operand] for operand in op.operands], op.result.type
         if op.kind in LOWERINGS:
@@ -96,7 +96,7 @@ class BodyEmitter:
             self.fail_if(frame.register(op.operands[1]).eq(0))
         return from_leaves((self.number(0, 0) for _ in leaf_types(type)), type)  # No data.
 
-    def _read(self, op: Op, frame: Frame) -> Datum:
+    def _read(self, op: Op, frame: Activation) -> Datum:
         array, index = op.operands
         assert isinstance(array.type, ArrayType)
         whole, last = frame.values[array], array.type.length - 1
@@ -108,7 +108,7 @@ class BodyEmitter:
             return _one_of(rows, position)
         return frame.stored(array).part(position).read()
 
-    def _write(self, op: Op, frame: Frame) -> Datum:
+    def _write(self, op: Op, frame: Activation) -> Datum:
         array, new, index = op.operands
         assert isinstance(array.type, ArrayType)
         element, position = frame.values[new], frame.register(index)
@@ -120,7 +120,7 @@ class BodyEmitter:
             memory.part(position.resize(64)).write(element)
         return memory
 
-    def _loop(self, op: Op, frame: Frame) -> Datum:
+    def _loop(self, op: Op, frame: Activation) -> Datum:
         """Bits go round the loop in registers, and each large array in a home of its own."""
         body, type = self.module.functions[callee_name(op)], op.result.type
         # An array is stored once before the loop, since the body might store it on each trip.
@@ -147,7 +147,7 @@ class BodyEmitter:
         final = self.code.repeat(initial, lambda left, *_: left.ne(0), trip)
         return _combined(iter(final[2:]), iter(homes), type)
 
-    def _trips_and_stride(self, loop: Op, frame: Frame, counter_width: int) -> tuple[Val, Val]:
+    def _trips_and_stride(self, loop: Op, frame: Activation, counter_width: int) -> tuple[Val, Val]:
         zero = self.number(0, counter_width)
         if loop.kind is bits.COUNTED_FOR:
             trips = self.code.constant(min(loop["trip_count"], mask(64)), "i64")
@@ -157,7 +157,7 @@ class BodyEmitter:
         return self.code.select(stride.eq(0), trips.like(0), trips), extended
 
 
-class Frame:
+class Activation:
     """The values of one run of a function, and which of its memory is free to be overwritten."""
 
     def __init__(

@@ -1,7 +1,7 @@
 """LLVM IR for one attempt at a proc's activation, and for the loop that runs the attempts.
 
 All instances of a proc share its code. What differs lies in each one's *block* of memory: a
-`Header`, the address of each channel's queue, then its state and its scratch space.
+`ProcRecord`, the address of each channel's queue, then its state and its scratch space.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from plait.backend.codegen.llvm import Code, Val
 from plait.dialects import bits
 from plait.dialects.bits.layout import is_aggregate
 from plait.dialects.bits.procs import Channel
-from plait.hardware.codegen.bodies import BodyEmitter, Frame
+from plait.hardware.codegen.bodies import Activation, BodyEmitter
 from plait.hardware.codegen.memory import Datum, Memory, from_leaves, leaves, overwrite, size_of
 from plait.hardware.opt.aggregates import holds_large_array
 from plait.hardware.simulation.attempts import FINISH, GUARD
@@ -27,7 +27,7 @@ WORD = 8  # Bytes.
 OUT_OF_MEMORY = -1  # As a `Header.failure`.
 
 
-class Header(ctypes.Structure):
+class ProcRecord(ctypes.Structure):
     _fields_ = tuple(
         (name, ctypes.c_int64)
         for name in ("attempt", "make_room", "traces", "number", "ticks_left", "failure")
@@ -60,7 +60,7 @@ class ProcKernel(BodyEmitter):
         self, module: Module, proc: Function, channels: Mapping[str, Channel], is_traced: bool
     ) -> None:
         super().__init__(Code(SYMBOL), module, 1, self._assertion_fails_if, self._allocate)
-        self.block, self.size = self.code.parameter("ptr"), ctypes.sizeof(Header)
+        self.block, self.size = self.code.parameter("ptr"), ctypes.sizeof(ProcRecord)
         self.channels, self.is_traced = channels, is_traced
         transfers = [op for op in proc.body.ops if op.kind in bits.TRANSFERS]
         names = dict.fromkeys(op["channel"] for op in transfers)
@@ -104,7 +104,7 @@ class ProcKernel(BodyEmitter):
     def _queue(self, transfer: Op) -> QueueCode:
         return QueueCode(self.code.load(self._at(self.queue_offsets[transfer["channel"]]), "ptr"))
 
-    def op(self, op: Op, frame: Frame) -> Datum:
+    def op(self, op: Op, frame: Activation) -> Datum:
         if op.kind is bits.RECEIVE:
             return self._receive(op, frame.register(op.operands[1]).ne(0))
         if op.kind is bits.SEND:
@@ -141,7 +141,7 @@ class ProcKernel(BodyEmitter):
         copy.write(record)
         return copy
 
-    def _send(self, op: Op, frame: Frame) -> None:
+    def _send(self, op: Op, frame: Activation) -> None:
         channel = self.channels[op["channel"]]
         with self.code.when(frame.register(op.operands[2]).ne(0)):
             queue = self._queue(op)
@@ -149,7 +149,7 @@ class ProcKernel(BodyEmitter):
                 queue["tail"] = queue["head"]
             self._push(queue, channel.type, frame.values[op.operands[1]])
 
-    def _trace(self, op: Op, frame: Frame) -> None:
+    def _trace(self, op: Op, frame: Activation) -> None:
         fires = self._guard & frame.register(op.operands[1]).ne(0) & self._header("failure").eq(0)
         with self.code.when(fires):
             numbers: list[Datum] = [self._header("number"), self.number(len(self.traces), 64)]
@@ -173,7 +173,7 @@ class ProcKernel(BodyEmitter):
 
 
 def _field(block: Val, name: str) -> Val:
-    return block.code.offset(block, getattr(Header, name).offset)
+    return block.code.offset(block, getattr(ProcRecord, name).offset)
 
 
 @functools.cache

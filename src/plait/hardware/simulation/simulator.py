@@ -27,8 +27,8 @@ from plait.hardware.simulation.kernels import (
     OUT_OF_MEMORY,
     SYMBOL,
     WORD,
-    Header,
     ProcKernel,
+    ProcRecord,
     rounds_kernel,
     trace_type,
 )
@@ -99,7 +99,7 @@ class _Block:
         self.instance, self.kernel = instance, simulator.kernels[instance.proc.name]
         self.words = np.zeros(self.kernel.size // WORD + 1, np.int64)
         self.address: int = self.words.ctypes.data
-        self.header = Header.from_address(self.address)
+        self.header = ProcRecord.from_address(self.address)
         self.header.attempt = simulator.machine_code[instance.proc.name].address
         self.header.make_room = make_room_kernel().address
         proc = simulator.attempts.functions[instance.proc.name]

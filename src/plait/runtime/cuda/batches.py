@@ -13,7 +13,7 @@ _LAUNCHES_BEFORE_CAPTURE = 16
 _MOST_GRAPHS = 16
 
 
-class Batch:
+class QueuedWork:
     """A graph holds addresses. The pool hands out the same few again and again, so they recur."""
 
     def __init__(self, gpu: Gpu, work: Sequence[Enqueue], slots: Iterable[int]) -> None:

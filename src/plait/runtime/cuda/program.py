@@ -24,7 +24,7 @@ from plait.errors import PlaitError
 from plait.runtime.cuda import cublas
 from plait.runtime.cuda.arguments import MOST_PACKED_BYTES, Packed
 from plait.runtime.cuda.arrays import DeviceArray, upload
-from plait.runtime.cuda.batches import Batch
+from plait.runtime.cuda.batches import QueuedWork
 from plait.runtime.cuda.device import Enqueue, Gpu
 from plait.runtime.cuda.kernels import launcher
 from plait.runtime.cuda.library import library_routine
@@ -68,7 +68,7 @@ class GpuProgram:
         for is_queued, group in itertools.groupby(block, _is_queued):
             if is_queued:
                 work, slots = zip(*map(self._enqueuer, group), strict=True)
-                actions.append(Batch(self._gpu, work, itertools.chain(*slots)).run)
+                actions.append(QueuedWork(self._gpu, work, itertools.chain(*slots)).run)
             else:
                 actions += map(self._action, group)
 

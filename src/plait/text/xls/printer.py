@@ -11,8 +11,8 @@ from plait.dialects.bits.layout import type_text
 from plait.dialects.bits.names import Namespace
 from plait.dialects.bits.procs import (
     Channel,
+    ChannelScope,
     Options,
-    Scope,
     global_channels,
     is_proc,
     proc_of,
@@ -134,7 +134,7 @@ def _channel_line(channel: Channel) -> str:
     return f"chan {channel.name}({', '.join(parts)})"
 
 
-def _interface(scope: Scope) -> str:
+def _interface(scope: ChannelScope) -> str:
     ports = [
         f"{channel.name}: {type_text(channel.type)} {'in' if channel.is_input else 'out'}"
         for channel in scope.interface
@@ -142,7 +142,7 @@ def _interface(scope: Scope) -> str:
     return f"<{', '.join(ports)}>"
 
 
-def _scope_lines(scope: Scope) -> Iterator[str]:
+def _scope_lines(scope: ChannelScope) -> Iterator[str]:
     yield from map(_channel_line, scope.channels)
     for (name, direction), options in scope.ends.items():
         yield f"chan_interface {name}(direction={direction}, {', '.join(_options(options))})"

@@ -13,7 +13,15 @@ from typing import Any
 
 from plait.dialects import bits
 from plait.dialects.bits.layout import members, type_text
-from plait.dialects.bits.procs import ONE_WAY, Channel, Instantiation, Options, Proc, Scope, proc_of
+from plait.dialects.bits.procs import (
+    ONE_WAY,
+    Channel,
+    ChannelScope,
+    Instantiation,
+    Options,
+    Proc,
+    proc_of,
+)
 from plait.dialects.bits.rules import BIT
 from plait.errors import PlaitError
 from plait.ir import Builder, Function, Op, Region, Type, Value, require
@@ -56,7 +64,7 @@ class _Draft:
         unused = self.units.difference(results, *(op.operands for op in ops))
         return Region(self.state.values(), [op for op in ops if op.result not in unused], results)
 
-    def scope(self) -> Scope:
+    def scope(self) -> ChannelScope:
         ends, interface = dict(self.ends), []
         for channel in self.channels.values():
             for direction in filter(channel.allows, ONE_WAY):
@@ -69,7 +77,7 @@ class _Draft:
             declared = ends[name, "receive" if port.is_input else "send"]
             interface.append(replace(port, options={**port.options, **declared}))
         own = list(self.channels.values())[len(interface) :]
-        return Scope(tuple(interface), tuple(own), ends, tuple(self.instantiations.values()))
+        return ChannelScope(tuple(interface), tuple(own), ends, tuple(self.instantiations.values()))
 
 
 class ProcReader(BodyReader):
