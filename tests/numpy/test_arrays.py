@@ -66,6 +66,7 @@ def test_text():
 def test_python_protocols():
     x = xp.arange(4)
     assert [int(item) for item in x] == x.tolist() == [0, 1, 2, 3]
+    assert (None in x, "2" in x) == (False, False)
     assert (len(x), 2 in x, 7 in x, "abcd"[x[2]], round(x.mean())) == (4, True, False, "c", 2)
     assert (x == "text") is False
     with pytest.raises(TypeError):

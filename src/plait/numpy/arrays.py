@@ -130,7 +130,8 @@ class Array:
         return (self[i] for i in range(length))
 
     def __contains__(self, value: Any) -> bool:
-        return bool((self == value).any())
+        matches = self == value  # It is simply False for what is no number, such as None.
+        return bool(matches.any() if isinstance(matches, Array) else np.any(matches))
 
     def fill(self, value: Any) -> None:
         self[...] = value
