@@ -63,6 +63,21 @@ def test_every_pass_is_dumped_even_if_its_kernel_was_compiled_before(tmp_path, m
     assert "define void @kernel" in dumps["emit-llvm"].read_text()
 
 
+def test_a_dump_shows_a_loop_with_its_buffers_and_its_code(tmp_path, monkeypatch):
+    def clear(i, a):
+        return plait.cond(a[i] > 0, lambda: a.at[i].set(0), lambda: a)
+
+    module = plait.jit(lambda a: plait.fori_loop(0, 500, clear, a)).lower(np.ones(500))
+    monkeypatch.setenv("PLAIT_DUMP", str(tmp_path))
+    plait.compile(module, "cpu")
+    dumps = {path.stem.split("-", 2)[2]: path.read_text() for path in tmp_path.iterdir()}
+    before, loop = dumps["assign-buffers"].split("loop:\n")
+    assert "4000 bytes, argument 0" in before
+    assert ("copy(" in before, "copy(" in loop, "    else:\n" in loop) == (True, False, True)
+    assert "then():" in dumps["fuse"]
+    assert "switch" in dumps["emit-control-flow"]
+
+
 def test_a_broken_kernel_is_dumped_and_then_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("PLAIT_DUMP", str(tmp_path))
     _, (i,) = loops_over([8])

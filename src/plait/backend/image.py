@@ -61,10 +61,11 @@ class MemoryMap(NamedTuple):
 
 
 class Image(NamedTuple):
-    """A program for the CPU. It runs only on the `target` that it was compiled for."""
+    """A program for the CPU. It runs only on the kind of processor that it was compiled for.
 
-    target: str  # `Target.identity`.
-    threads: int  # Its tasks are cut for so many. Its results are the same on any number.
+    Its tasks are cut for some number of threads, but its results are the same on any number.
+    """
+
     memory: MemoryMap
     dispatcher: ObjectCode
     pool: tuple[ObjectCode, ...]  # The thread pool's two functions, if it has work for them.
@@ -121,7 +122,8 @@ GpuBlock = tuple[GpuInstruction, ...]
 
 
 class GpuImage(NamedTuple):
-    architecture: str
+    """A program for one generation of GPUs."""
+
     memory: MemoryMap
     argument_bytes: tuple[int, ...]
     donated: tuple[int, ...]  # The arguments that it may overwrite.

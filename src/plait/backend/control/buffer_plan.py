@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -11,11 +12,13 @@ from plait.backend.control.arena import pack
 from plait.backend.control.assignment import assign_buffers
 from plait.backend.control.instructions import Block, Buffer, Instruction
 from plait.backend.control.lifetimes import Lifetimes
+from plait.backend.control.printer import control_text
 from plait.backend.host_calls import array_spec
 from plait.backend.image import MemoryMap, ResultSpec
 from plait.backend.kernel.plan import Plan
 from plait.index.extents import bound, is_fixed
 from plait.ir import Op, Value
+from plait.opt.dumps import dump, is_dumping
 from plait.records import unique_record
 
 
@@ -44,6 +47,7 @@ def plan_buffers(
 
     The `donated` arguments may be overwritten. `scratch_bytes` gives a library op's workspace.
     """
+    start = time.perf_counter()
     body, results = assign_buffers(plan, donated, scratch_bytes)
     lifetimes = Lifetimes(body, results)
     lives = lifetimes.of_memory()
@@ -66,7 +70,10 @@ def plan_buffers(
         temporary_bytes,
         tuple([places[buffer] for buffer in lives]),
     )
-    return BufferPlan(body, lifetimes, {b: n for n, b in enumerate(lives)}, memory)
+    slots = {buffer: slot for slot, buffer in enumerate(lives)}
+    if is_dumping():
+        dump("assign-buffers", "txt", control_text(body, slots), time.perf_counter() - start)
+    return BufferPlan(body, lifetimes, slots, memory)
 
 
 def _result_spec(value: Value, argument: int | None) -> ResultSpec:

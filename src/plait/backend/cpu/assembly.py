@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -34,7 +35,7 @@ from plait.backend.image import HostCall, Image
 from plait.backend.kernel.plan import Plan
 from plait.index import ceil_div
 from plait.ir import Module
-from plait.opt.dumps import is_dumping
+from plait.opt.dumps import dump, is_dumping
 
 _CHUNKS_PER_THREAD = 8  # So that one slow thread holds up an eighth of its share at most.
 _BATCH_CYCLES = 25_000_000  # For each thread. Rare paths take 50 times their estimate.
@@ -72,8 +73,6 @@ class _Assembler:
     def image(self) -> Image:
         code = compile_all(self._sources())
         return Image(
-            self.target.identity,
-            self.threads,
             self.buffers.memory,
             code[dispatcher_source()],
             tuple([code[source] for source in pool_sources()]) if self.needs_pool else (),
@@ -108,7 +107,10 @@ class _Assembler:
                 yield from self._launch(native)
 
     def _control_flow(self, stretch: Stretch) -> _Native:
+        start = time.perf_counter()
         kernel, buffers, lists = emit_control_flow(stretch, self.buffers.lifetimes, self.target)
+        if is_dumping():
+            dump("emit-control-flow", "ll", kernel.text, time.perf_counter() - start)
         source = Source(kernel.text, SYMBOL, optimise=stretch.is_worth_optimising)
         return _Native(kernel, source, buffers, lists, stretch.has_hot_lists)
 

@@ -53,9 +53,7 @@ def assemble(module: Module, plan: Plan, donated: frozenset[int], costs: GpuCost
     body = _GpuAssembler(module, buffers, costs).block(merge_small(buffers.body, buffers.slots))
     sizes = tuple([bound(argument.tensor.nbytes) for argument in plan.region.arguments])
     location = module.entry().location
-    return GpuImage(
-        costs.architecture, buffers.memory, sizes, tuple(sorted(donated)), body, location
-    )
+    return GpuImage(buffers.memory, sizes, tuple(sorted(donated)), body, location)
 
 
 class _GpuAssembler:

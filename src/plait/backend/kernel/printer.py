@@ -64,6 +64,7 @@ _OPERATORS = {
     hlo.OR: "|",
     hlo.XOR: "^",
 }
+_HEADS = {hlo.WHILE: ["test", "body"], hlo.IF: ["then", "else"]}
 _COMPARISONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
 
 
@@ -288,8 +289,7 @@ class _PlanPrinter:
             case Literal() | Library():
                 self.out.add(self._call(step))
             case Control():
-                is_loop = step.op.kind is hlo.WHILE
-                heads = ["test", "body"] if is_loop else ["branch"] * len(step.plans)
+                heads = _HEADS.get(step.op.kind) or [f"case{n}" for n in range(len(step.plans))]
                 with self.out.block(self._call(step)):
                     for head, plan in zip(heads, step.plans, strict=True):
                         self.plan(head, plan)
