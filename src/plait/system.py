@@ -26,7 +26,6 @@ _OWN_STACK_BYTES = 8 << 20
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a file that takes `path`'s place, and its permissions, only once it is whole."""
-    path = path.resolve()
     if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
         import shutil
         import tempfile
@@ -37,6 +36,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.seek(0)
             shutil.copyfileobj(file, device)
         return
+    path = path.resolve()  # Only now, since /dev/stdout leads to no path if it is a pipe.
     partial = path.with_name(f".plait-{os.urandom(8).hex()}.partial")
     try:
         with partial.open("xb") as file:

@@ -1,6 +1,9 @@
 import hashlib
+import io
 import json
+import os
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +109,41 @@ print(plait.load("bits")(np.uint8([3]))[0], plait.cache_info().compiles)""")
     assert_same([np.load(tmp_path / "y.npy")], compiled(looping)(X)[:1])
 
 
+def test_dynamic_dimensions_keep_the_code_that_calls_have_compiled(tmp_path, use_processor):
+    program = plait.compile(plait.parse(TUPLES))
+    for rows in (100, 110, 120, 3):
+        program(np.ones((rows, 12), np.float32))
+    plait.save(program, tmp_path / "first")
+    plait.save(plait.load(tmp_path / "first"), tmp_path / "second")
+    printed = run_python(f"""
+import sys
+program = plait.load({str(tmp_path / "second")!r})
+for rows in (115, 3, 100):
+    x = np.arange(rows * 12, dtype=np.float32).reshape(rows, 12)
+    np.testing.assert_allclose(program(x)[0], np.sin(x), atol=1e-6)
+print(plait.cache_info().compiles, "plait.driver.cpu" in sys.modules)""")
+    assert printed.split() == ["0", "False"]
+    use_processor("sse")
+    assert plait.load(tmp_path / "second").compiled_for == ()
+
+
+def test_one_call_does_not_fix_a_dynamic_dimension(tmp_path):
+    program = plait.compile(plait.parse(TUPLES))
+    program(X)
+    plait.save(program, tmp_path / "saved")
+    assert_same(plait.load(tmp_path / "saved")(X[:5]), program(X[:5]))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("plait.driver.images.EXTENSION_SUFFIXES", [".cpython-399.so"]), ("plait.__version__", "99")],
+)
+def test_code_is_not_shared_with_another_python_or_release(name, value, monkeypatch):
+    ours = saving.compiler_identity()
+    monkeypatch.setattr(name, value)
+    assert saving.compiler_identity.__wrapped__() != ours
+
+
 def test_another_processor_compiles_it_again(saved, use_processor):
     use_processor("sse")
     before = plait.cache_info().compiles
@@ -151,6 +189,22 @@ def test_any_damage_is_an_error_that_names_the_file(saved, data):
             plait.load(path)
 
 
+def test_changed_line_endings_are_named_as_the_cause(saved, tmp_path):
+    for old, new in ((b"\n", b"\r\n"), (b"\r\n", b"\n")):
+        (tmp_path / "copy").write_bytes(saved.read_bytes().replace(old, new))
+        with pytest.raises(plait.PlaitError, match="copied as text"):
+            plait.load(tmp_path / "copy")
+
+
+def test_it_can_be_saved_into_a_pipe(saved):
+    reader, writer = os.pipe()
+    with ThreadPoolExecutor() as pool, open(reader, "rb") as pipe:
+        data = pool.submit(pipe.read)
+        with open(writer, "wb"):
+            plait.save(plait.load(saved), f"/dev/fd/{writer}")
+        assert Archive(io.BytesIO(data.result()))["entry"] == "main"
+
+
 def test_a_loaded_program_checks_its_arguments(saved):
     with pytest.raises(plait.PlaitError, match=r"arg0 has shape \(12, 8\)"):
         plait.load(saved)(X.T)
@@ -184,3 +238,12 @@ def test_the_commands_compile_run_and_print_it(tmp_path, monkeypatch, capsys):
     assert main(["compile", "model.mlir", "-o", "model.mlir"]) == 2
     assert main(["run", "model.plait", "--entry", "other"]) == 2
     assert Path("model.mlir").read_text() == text
+    for output in ("-", "folder/", "."):
+        assert main(["compile", "model.mlir", "-o", output]) == 2
+    assert sorted(os.listdir()) == ["model.mlir", "model.plait", "x.npy", "y.npz"]
+
+
+def test_compiling_a_saved_program_keeps_its_back_end(tmp_path):
+    plait.save(compiled(looping, "interpreter"), tmp_path / "old")
+    assert main(["compile", str(tmp_path / "old"), "-o", str(tmp_path / "new")]) == 0
+    assert plait.load(tmp_path / "new").backend == "interpreter"

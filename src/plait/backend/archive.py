@@ -75,7 +75,9 @@ class Archive(Mapping[str, Any]):
         self._unread = file.seek(0, os.SEEK_END) - _CHECKSUM_BYTES
         file.seek(0)
         magic, version, length = _HEAD.unpack(self._read(_HEAD.size).data)
-        if version > VERSION and magic == MAGIC:
+        if magic != MAGIC:
+            raise _damaged("it starts wrongly, as it would after being copied as text")
+        if version > VERSION:
             raise PlaitError(
                 f"it has version {version} of the format, and this plait reads up to {VERSION}; "
                 "it was saved by a later release, or it is damaged"

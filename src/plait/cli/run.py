@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import sys
 import time
 import timeit
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from plait.cli.conventions import (
     Status,
@@ -16,12 +18,14 @@ from plait.cli.conventions import (
     add_command,
     input_file,
     progress,
-    read_module,
     refuse_to_replace,
     shown_name,
 )
 from plait.errors import Location, PlaitError
 from plait.runtime import mpi
+
+if TYPE_CHECKING:
+    from plait.ir import Module
 
 _TIMED_RUNS = 5
 
@@ -72,15 +76,34 @@ def compile_file(options: argparse.Namespace) -> int:
     from plait.driver.compiler import compile
     from plait.driver.files import save
 
-    _check_folder(options.output)
+    _check_output(options.output)
     refuse_to_replace(options.output, [options.file], "a saved program")
     with progress("compiling"):
-        save(compile(read_module(options.file), options.backend, options.entry), options.output)
+        module, program = _read(options)
+        save(program or compile(module, options.backend, options.entry), options.output)
     return Status.SUCCESS
 
 
-def _check_folder(output: str) -> None:
+def _read(options: argparse.Namespace) -> tuple[Module, Any]:
+    """The file's module, and its program if it is saved, which keeps its back end and entry."""
+    from plait.driver.files import read
+    from plait.ir import Module
+
+    with input_file(options.file) as file:
+        loaded = read(file, shown_name(options.file), options.backend)
+    if isinstance(loaded, Module):
+        return loaded, None
+    if options.entry not in (None, name := loaded.module.entry().name):
+        raise PlaitError(f"this program was compiled for the entry {name!r}, not {options.entry!r}")
+    return loaded.module, loaded
+
+
+def _check_output(output: str) -> None:
     """Say so now, and not after a long compile, if the output has nowhere to go."""
+    if output == "-":
+        raise PlaitError("the output is binary, so `-` will not do; name a file")
+    if output.endswith(("/", os.sep)) or Path(output).is_dir():
+        raise PlaitError("cannot write it: this names a folder", Location(output or "."))
     if not Path(output).absolute().parent.is_dir():
         raise PlaitError("cannot write it: its folder does not exist", Location(output))
 
@@ -88,21 +111,15 @@ def _check_folder(output: str) -> None:
 def run(options: argparse.Namespace) -> int:
     from plait.cli import arrays
     from plait.driver.compiler import compile
-    from plait.driver.files import read
-    from plait.ir import Module
 
     mpi.start()  # First, so that a rank that fails can end the others.
     if options.output:
-        _check_folder(options.output)
+        _check_output(options.output)
         refuse_to_replace(options.output, [options.file], "a file of arrays")
         arrays.check_output(options.output, options.inputs or ())
     seconds: dict[str, float] = {}
-    with _step("reading", seconds), input_file(options.file) as file:
-        loaded = read(file, shown_name(options.file), options.backend)
-    program = None if isinstance(loaded, Module) else loaded
-    module = program.module if program else loaded
-    if program and options.entry not in (None, name := module.entry().name):
-        raise PlaitError(f"this program was compiled for the entry {name!r}, not {options.entry!r}")
+    with _step("reading", seconds):
+        module, program = _read(options)
     if module.syntax == "xls":
         raise PlaitError("this is XLS IR; `plait eval` runs it")
     types = [type.plain for type in module.entry(options.entry).type.arguments]

@@ -45,9 +45,9 @@ def compile(
     is_placed = any(type.plain is not type for type in types)
     if is_placed or (all(type.is_static for type in types) and not has_dynamic_shapes(rooted)):
         return Executable(function, lambda _: build_runner(rooted, chosen), chosen, lambda: rooted)
-    from plait.driver.dynamic import DynamicModule
+    from plait.driver.dynamic import DynamicExecutable
 
-    return Executable(function, DynamicModule(rooted, chosen).runner, chosen, lambda: rooted)
+    return DynamicExecutable(rooted, chosen)
 
 
 def rooted_at(module: Module, entry: str | None) -> Module:

@@ -68,11 +68,11 @@ class Family:
 
     def runner(self, numbers: Numbers) -> Runner:
         """What runs the module with these numbers. It is compiled only if nothing serves them."""
-        return self._found(numbers) or self._generalised(numbers) or self.specialised(numbers)
+        return self.known_runner(numbers) or self._generalised(numbers) or self.specialised(numbers)
 
     def runner_if_cheap(self, numbers: Numbers) -> Runner | None:
         """As `runner`, for a module that could be interpreted. Only many such earn a compile."""
-        if found := self._found(numbers):
+        if found := self.known_runner(numbers):
             return found
         self._waits = (self._waits + 1) % _WAITS_BEFORE_COMPILING
         if not self._waits:
@@ -99,7 +99,8 @@ class Family:
         sharded = self._shard(module) if self._shard else module
         return build_runner(sharded, self._backend, self._donated)
 
-    def _found(self, numbers: Numbers) -> Runner | None:
+    def known_runner(self, numbers: Numbers) -> Runner | None:
+        """As `runner`, but None if that would have to compile."""
         if runner := self._static.get(numbers):
             return runner
         for general in self._general:
@@ -128,7 +129,7 @@ class Family:
         if general is None:
             return None
         self._general = [general, *self._general[: _GENERAL_KEPT - 1]]
-        return self._found(numbers)
+        return self.known_runner(numbers)
 
     def _is_near(self, sample: Numbers, numbers: Numbers) -> bool:
         factor = _NEAR if self._refusals < _MOST_REFUSALS else 1

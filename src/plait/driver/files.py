@@ -44,9 +44,10 @@ def text_in(file: BinaryIO, name: str) -> str:
 
 
 def _is_saved(file: BinaryIO) -> bool:
+    """Whether it starts as a saved program does, even one whose line endings have been changed."""
     start = file.read(len(MAGIC))
     file.seek(0)
-    return start == MAGIC
+    return start.startswith(MAGIC.rstrip())
 
 
 def read(file: BinaryIO, name: str, backend: str | None = None) -> Any:

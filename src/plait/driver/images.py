@@ -8,12 +8,14 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import llvmlite
+import ml_dtypes
 import numpy as np
 
-from plait import errors
+import plait
 from plait.backend import code_cache
 from plait.backend.codegen.object_code import cached_entry, compiling
 from plait.backend.codegen.target import host_target
@@ -23,6 +25,7 @@ from plait.dialects.stablehlo.device_groups import Replication
 from plait.driver.executable import Runner
 from plait.ir import Module
 from plait.ir.digest import digest
+from plait.opt.dumps import is_dumping
 from plait.runtime.program import CpuProgram
 from plait.runtime.threads import thread_count
 from plait.system import collector_paused
@@ -68,14 +71,16 @@ def load_image(image: Image | GpuImage) -> Runner:
 
 @functools.cache
 def compiler_identity() -> str:
-    """A hash of plait's source, and of the versions of the libraries that it compiles with.
+    """A hash of plait's source, of the libraries that it compiles with, and of Python's ABI.
 
-    A release's number would not do, since it stays the same while the source is being changed.
+    A release's number stays the same while the source is being changed, but is all that a zipped
+    or frozen plait has. The ABI counts because the dispatcher reads the insides of a tuple.
     """
-    hashed = hashlib.sha256(f"{llvmlite.__version__} {np.__version__}".encode())
-    for folder, folders, names in os.walk(os.path.dirname(errors.__file__)):
+    versions = [package.__version__ for package in (plait, llvmlite, np, ml_dtypes)]
+    hashed = hashlib.sha256(f"{versions} {EXTENSION_SUFFIXES[0]}".encode())
+    for folder, folders, names in os.walk(os.path.dirname(plait.__file__)):
         folders[:] = sorted(set(folders) - {"__pycache__"})
-        for name in sorted(names):
+        for name in sorted(x for x in names if not x.startswith(".")):  # Not an editor's lock.
             hashed.update(name.encode() + Path(folder, name).read_bytes())
     return hashed.hexdigest()
 
@@ -92,7 +97,7 @@ def machine_identity(backend: str) -> str:
 
 def _is_for_the_folder(module: Module) -> bool:
     """Whether to cache it whole. Not if PLAIT_DUMP is set, since every pass must then run."""
-    if code_cache.folder() is None or os.environ.get("PLAIT_DUMP"):
+    if code_cache.folder() is None or is_dumping():
         return False
     constants = [op["value"] for op in module.walk() if op.kind is hlo.CONSTANT]
     return sum(c.array.nbytes for c in constants if not c.is_splat) <= _MOST_CONSTANT_BYTES

@@ -8,6 +8,8 @@ The file is an `archive` of these parts. The first five are all that another rel
 | `origin` | The name of the file that the module came from, for errors. |
 | `entry`, `backend` | What `compile` was asked for. |
 | `compiler` | Tells whether the other parts are this very compiler's. |
+| `machine` | The machine that they are for. |
+| `calls` | With dynamic dimensions, the shapes for which the program had been compiled. |
 | `bundle` | Pairs of a cache key and an image or some object code: all that compiling it gave. |
 | `shortcut` | If one image is the whole program, what is needed to run it with the text unread. |
 """
@@ -50,11 +52,23 @@ def write_program(file: BinaryIO, program: Any) -> None:
     text, entry, backend = str(module).encode(), module.entry().name, program.backend
     origin = (module.entry().location or Location("<module>")).file.removesuffix(_AS_SAVED)
     module, bundle = _parsed(text, origin), dict[str, Any]()
-    with code_cache.bundled(bundle):
-        module = cast(Executable, compile(module, backend, entry)).module
+    calls = getattr(program, "compiled_for", ())
+    module = _compiled(module, backend, entry, calls, bundle).module
     portable = {"module": text, "origin": origin, "entry": entry, "backend": backend}
-    compiled = {"bundle": tuple(bundle.items()), "shortcut": _shortcut(module, backend, bundle)}
-    write_archive(file, {**portable, "compiler": compiler_identity(), **compiled})
+    maker = {"compiler": compiler_identity(), "machine": machine_identity(backend)}
+    compiled = {"bundle": tuple(bundle.items()), "shortcut": _shortcut(module, bundle)}
+    write_archive(file, {**portable, **maker, "calls": calls, **compiled})
+
+
+def _compiled(
+    module: Module, backend: str, entry: str, calls: tuple[Any, ...], bundle: dict[str, Any]
+) -> Any:
+    """The program, ready for the `calls`. It takes what it can from `bundle`, and adds the rest."""
+    with code_cache.bundled(bundle):
+        program: Any = compile(module, backend, entry)
+        if calls:
+            program.compile_for(calls)
+    return program
 
 
 _AS_SAVED = " (as saved)"  # Lines count in the printed text, which is not the user's file.
@@ -66,8 +80,8 @@ def _parsed(text: bytes, origin: str) -> Module:
     return parse(decode(text, origin), origin + _AS_SAVED)
 
 
-def _shortcut(module: Module, backend: str, bundle: dict[str, Any]) -> tuple[Any, ...] | None:
-    """The machine, the image's key and the arguments' types; None if more than an image runs.
+def _shortcut(module: Module, bundle: dict[str, Any]) -> tuple[Any, ...] | None:
+    """The image's key and the arguments' types; None if more than an image runs.
 
     A custom call is more, since the user may have registered a function for it by then.
     """
@@ -77,9 +91,11 @@ def _shortcut(module: Module, backend: str, bundle: dict[str, Any]) -> tuple[Any
         return None
     if not takes_only_tensors(type) or any(op.kind is hlo.CUSTOM_CALL for op in module.walk()):
         return None
+    if not all(x.is_static for x in type.arguments):
+        return None
     arguments = [x.tensor for x in module.entry().body.arguments]
     specs = tuple([ArraySpec(x.shape, x.element.name) for x in arguments])
-    return machine_identity(backend), keys[0], specs
+    return keys[0], specs
 
 
 def read_program(file: BinaryIO, backend: str | None = None) -> Program:
@@ -93,16 +109,20 @@ def read_program(file: BinaryIO, backend: str | None = None) -> Program:
         raise PlaitError("this is a piece of plait's cache, not a saved program") from None
     read_module = functools.cache(functools.partial(_parsed, text, origin))
     bundle = dict(archive["bundle"]) if is_ours else {}
-    if is_ours and backend == archive["backend"] and (shortcut := archive["shortcut"]):
-        machine, key, specs = shortcut
-        if machine == machine_identity(backend):
-            keep_interrupts()
-            image = bundle[key]
-            arguments = Region([Value(tensor_type(spec)) for spec in specs], (), ())
-            function = Function(entry, arguments, location=image.location, is_declaration=True)
-            return Executable(function, lambda _: load_image(image), backend, read_module)
-    with code_cache.bundled(bundle):
-        return compile(read_module(), backend, entry)
+    fits = (
+        is_ours
+        and backend == archive["backend"]
+        and archive["machine"] == machine_identity(backend)
+    )
+    if fits and (shortcut := archive["shortcut"]):
+        key, specs = shortcut
+        keep_interrupts()
+        image = bundle[key]
+        arguments = Region([Value(tensor_type(spec)) for spec in specs], (), ())
+        function = Function(entry, arguments, location=image.location, is_declaration=True)
+        return Executable(function, lambda _: load_image(image), backend, read_module)
+    calls = archive["calls"] if fits else ()
+    return cast(Program, _compiled(read_module(), backend, entry, calls, bundle))
 
 
 def _usable(backend: str) -> str:
