@@ -218,3 +218,10 @@ def test_what_needs_exact_shapes_is_refused_before_anything_is_compiled(verified
 
     assert build_bounded(module_of([TensorType((N,), F32)], ascending), {N: 1500}, "cpu") is None
     assert not verified_passes
+
+
+def test_a_huge_result_gets_little_more_room_than_it_needs():
+    n = Length("n", *length_range(33_000))
+    table = module_of([TensorType((n,), F32)], lambda b, x: [b.broadcast(x, (n, n), [0])])
+    ((low, high),) = build_bounded(table, {n: 33_000}, "cpu").ranges
+    assert low <= 33_000 < high and high**2 <= 1.25 * low**2

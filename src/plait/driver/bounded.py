@@ -21,7 +21,7 @@ from plait.dialects.stablehlo.rounding import PRODUCTS, rounds_as_it_folds
 from plait.driver.executable import Runner
 from plait.driver.local import local_runner, takes_only_tensors
 from plait.driver.runners import has_topology, mentions_a_mesh
-from plait.index.extents import Length, UndecidedError, evaluator, is_fixed, least
+from plait.index.extents import ComputedLength, Length, UndecidedError, evaluator, is_fixed, least
 from plait.index.narrowing import narrowed
 from plait.ir import Module, Op, TensorType, Trait
 from plait.opt.inline import inline_calls
@@ -105,7 +105,7 @@ def build_bounded(
 ) -> BoundedProgram | None:
     """A program that serves these sizes and others near them; None if only a static one can."""
     module = inline_calls(module)
-    if refusal(module, backend):
+    if refusal(with_length_arguments(module, list(sizes)), backend):
         return None
     at_hand = dict(sizes)
     for _ in range(_MOST_ATTEMPTS):
@@ -148,7 +148,9 @@ def _is_served_on_gpu(op: Op) -> bool:
 
     Spare threads repeat their loop's last trip, so no loop may turn out to be empty either.
     """
-    if op.kind in (LENGTH, hlo.DOT) or rounds_as_it_folds(op):
+    if op.kind is LENGTH:
+        return not isinstance(op["length"], ComputedLength)
+    if op.kind in (hlo.DOT, hlo.EINSUM) or rounds_as_it_folds(op):
         return False
     if op.kind in (*PRODUCTS, hlo.SCATTER, hlo.SELECT_AND_SCATTER):
         return not has_extents(op)

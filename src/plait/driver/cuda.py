@@ -36,7 +36,7 @@ def module_passes(how: Float32, costs: GpuCostModel) -> dict[str, Pass]:
         **cpu.PASSES,
         "expand-library-calls": expand_library_calls,  # In place of the CPU's pass.
         # A team shares each block, so blocks can be tall, and leave little to write and read back.
-        "prepare-kernels": partial(prepare, block_rows=256),
+        "prepare-kernels": partial(prepare, block_rows=256, by_range=False),
         "prepare-for-gpu": partial(prepare_for_gpu, how=how, costs=costs),
     }
 

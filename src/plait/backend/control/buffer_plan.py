@@ -16,10 +16,14 @@ from plait.backend.control.printer import control_text
 from plait.backend.host_calls import array_spec
 from plait.backend.image import MemoryMap, ResultSpec
 from plait.backend.kernel.plan import Plan
-from plait.index.extents import bound, is_fixed
+from plait.index.extents import UndecidedError, bound, is_fixed, least, settled
 from plait.ir import Op, Value
 from plait.opt.dumps import dump, is_dumping
 from plait.records import unique_record
+
+# A larger buffer's bound is at most so many times its true size. Filling such a buffer a few times
+# takes as long as compiling one more program.
+_MOST_LOOSE_BYTES, _MOST_GROWTH = 256 << 20, 1.25
 
 
 @unique_record
@@ -51,6 +55,8 @@ def plan_buffers(
     body, results = assign_buffers(plan, donated, scratch_bytes)
     lifetimes = Lifetimes(body, results)
     lives = lifetimes.of_memory()
+    for buffer in lives:
+        _check_spare_room(buffer)
     constants = {b: b.constant.reshape(-1).view(np.uint8) for b in lives if b.constant is not None}
     fresh = [buffer.root for buffer in results if buffer.root.argument is None]
 
@@ -74,6 +80,18 @@ def plan_buffers(
     if is_dumping():
         dump("assign-buffers", "txt", control_text(body, slots), time.perf_counter() - start)
     return BufferPlan(body, lifetimes, slots, memory)
+
+
+def _check_spare_room(buffer: Buffer) -> None:
+    """Ask for narrower ranges where a bound would reserve much more memory than a call may need."""
+    if buffer.argument is not None or buffer.most_bytes <= _MOST_LOOSE_BYTES:
+        return
+    nbytes = settled(buffer.nbytes)
+    limits = [max(_MOST_LOOSE_BYTES, int(least(nbytes) * _MOST_GROWTH))]
+    while limits[-1] < bound(nbytes):
+        limits.append(int(limits[-1] * _MOST_GROWTH))
+    if len(limits) > 1:
+        raise UndecidedError(*[limit - nbytes for limit in limits[:-1]])
 
 
 def _result_spec(value: Value, argument: int | None) -> ResultSpec:

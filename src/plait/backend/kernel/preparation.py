@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from plait.backend.kernel import outliers
 from plait.backend.kernel.combiners import combiner_of, reduction_combiner, single_op
@@ -17,7 +17,7 @@ from plait.checks.stores import made_conditional
 from plait.dialects import chlo
 from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.dialects.stablehlo.rounding import summed_count
+from plait.dialects.stablehlo.rounding import rounds_as_it_folds, summed_count
 from plait.index import ceil_div
 from plait.index.extents import bound, least, nominal, settled
 from plait.ir import Builder, Kind, Module, Op, Rebuilder, Region, Value
@@ -31,10 +31,14 @@ _MOST_CHAINED_UPDATES = 64  # That are looked for behind one `select`, which kee
 BLOCK_ROWS = 32  # The fewest rows in a block, so that the partial results stay small.
 
 
-def prepare(module: Module, *, block_rows: int = BLOCK_ROWS, can_raise: bool = False) -> Module:
+def prepare(
+    module: Module, *, block_rows: int = BLOCK_ROWS, by_range: bool = True, can_raise: bool = False
+) -> Module:
     """Make padding explicit, sum narrow floats in float32, and cut long reductions into blocks.
 
-    `can_raise` says whether the target has the stores that `outliers` makes.
+    With `by_range`, a sum of floats has the same blocks for all sizes in a range, as a target needs
+    that runs such sums with run-time lengths. `can_raise` says whether the target has the
+    stores that `outliers` makes.
 
     >>> from plait.report.examples import show_pass
     >>> show_pass("prepare-kernels", lambda x: x.max(), (65536,))
@@ -57,7 +61,7 @@ def prepare(module: Module, *, block_rows: int = BLOCK_ROWS, can_raise: bool = F
         return %4 : tensor<f32>
       }
     """
-    split = functools.partial(_split_reduction, block_rows=block_rows)
+    split = functools.partial(_split_reduction, block_rows=block_rows, by_range=by_range)
     rules: Rules[TensorBuilder] = {
         **_RULES,
         hlo.REDUCE: [*([] if can_raise else [_drop_hint]), _widen_sum, split],
@@ -260,13 +264,19 @@ def _pad_windows(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
     return b.create(op.kind, [*padded, *initial], {**op.attributes, **plain}, op.regions, op.types)
 
 
-def _split_reduction(b: TensorBuilder, op: Op, block_rows: int) -> Sequence[Value] | None:
+def _split_reduction(
+    b: TensorBuilder, op: Op, block_rows: int, by_range: bool
+) -> Sequence[Value] | None:
     """Reduce blocks first, and then their results.
 
     The blocks are shared among threads, keep a long sum's error small, and let a reduction down
     columns stream along rows. They depend on the shape alone, so results never depend on threads.
     """
-    plan = _blocking(op.operands[0].shape, sorted(op["dimensions"]), block_rows)
+    shape, reduced = op.operands[0].shape, sorted(op["dimensions"])
+    if by_range and rounds_as_it_folds(op):
+        plan = _blocking(shape, reduced, block_rows, nominal)
+    else:
+        plan = _blocking(tuple(map(bound, shape)), reduced, block_rows, bound)
     count, body = len(op.results), op.regions[0]
     inputs, initial = op.operands[:count], op.operands[count:]
     if outliers.seeks_outliers(op):
@@ -296,15 +306,18 @@ def _split_reduction(b: TensorBuilder, op: Op, block_rows: int) -> Sequence[Valu
 
 
 def _blocking(
-    shape: tuple[int, ...], reduced: Sequence[int], block_rows: int
+    shape: tuple[int, ...], reduced: Sequence[int], block_rows: int, rounded: Callable[[int], int]
 ) -> tuple[int, int] | None:
-    """The dimension to cut and the extent of its blocks; None if the reduction is short."""
+    """The dimension to cut and the extent of its blocks; None if the reduction is short.
+
+    The dimensions inside a block count as their `rounded` extents.
+    """
     size = settled(math.prod(shape))
     if bound(size) <= 2 * BLOCK_ELEMENTS:
         return None
     for d in reversed(reduced):
-        row = math.prod(map(nominal, shape[d + 1 :]))
-        folded = math.prod(nominal(shape[later]) for later in reduced if later > d)
+        row = math.prod(map(rounded, shape[d + 1 :]))
+        folded = math.prod(rounded(shape[later]) for later in reduced if later > d)
         filling, fewest = BLOCK_ELEMENTS // row, ceil_div(block_rows, folded)
         if settled(shape[d]) >= max(2 * filling + 1, 2 * fewest):
             # Asked last, since each answer that varies with a length costs another program.
