@@ -12,10 +12,13 @@ from plait.driver.passes import require_module, run_pass, transform
 from plait.errors import PlaitError, PlaitValueError
 from plait.hardware import opt as optimiser
 from plait.hardware.batch_function import BatchFunction
+from plait.hardware.netlist import netlist
 from plait.hardware.proved_passes import run_proved
+from plait.hardware.schedule import Stage, schedule
 from plait.hardware.text_calls import TextCall
 from plait.hardware.verilog import VerilogOptions, rooted_at_proc, write_verilog
 from plait.ir import Module
+from plait.opt.select_lifting import Decision
 
 if TYPE_CHECKING:
     from plait.hardware.proofs import Verdict
@@ -75,6 +78,16 @@ def verilog(
         return write_verilog(stream_of(rooted_at(module, entry)), options)
     design = rooted_at_proc(module, entry) if names_proc(module, entry) else _circuit(module, entry)
     return write_verilog(design, options)
+
+
+def report(module: Module, stages: int) -> tuple[Sequence[Decision], Sequence[Stage]]:
+    """What select lifting decides about a function, and the stages that it is then cut into."""
+    goal, circuit = VerilogOptions(stages).goal, _circuit(module, None)
+    lifts: list[Decision] = []
+    for name, step in optimiser.steps(lifts):
+        circuit = run_pass(name, step, circuit)
+    flat = netlist(circuit, assertions=False)
+    return lifts, schedule(flat, flat.entry(), goal).stages
 
 
 def _circuit(module: Module, entry: str | None) -> Module:

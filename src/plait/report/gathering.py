@@ -23,7 +23,7 @@ from plait.driver.memory import working_bytes
 from plait.driver.pipelined import fragment_module, lowered
 from plait.driver.runners import has_topology, mentions_a_mesh
 from plait.driver.sharded import is_one_devices_work, partition_with_report
-from plait.hardware.analysis.costs import cost
+from plait.hardware.netlist import delay
 from plait.ir import Module, Op, Region, Value
 from plait.ir.liveness import live_bytes
 from plait.report import communication, schema
@@ -190,16 +190,16 @@ class _Gatherer:
 
     def add_hardware(self, module: Module, stages: int) -> None:
         with self._passes.recording(None):
-            design = hardware.report(module, None, stages)
+            lifts, schedule = hardware.report(module, stages)
         self.report["hardware"] = {
             "stages": [
                 {
-                    "op_count": stage.ops,
+                    "op_count": len(stage.ops),
                     "register_bits": stage.register_bits,
                     "delay": stage.delay,
                     "critical_path": list(map(self._gate, stage.critical_path)),
                 }
-                for stage in design.stages
+                for stage in schedule
             ],
             "lifts": [
                 {
@@ -210,12 +210,12 @@ class _Gatherer:
                     "reason": lift.reason,
                     "place": self._places.at(lift.location),
                 }
-                for lift in design.lifts
+                for lift in lifts
             ],
         }
 
     def _gate(self, op: Op) -> schema.Gate:
-        return {**named_op(op, self._places), "type": str(op.result.type), "delay": cost(op).delay}
+        return {**named_op(op, self._places), "type": str(op.result.type), "delay": delay(op)}
 
 
 def _pipeline_record(
