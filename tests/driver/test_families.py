@@ -110,6 +110,19 @@ def test_every_way_to_read_a_length_gives_an_int(read):
     assert [jitted(np.ones(n)).item() for n in range(40, 46)] == list(range(40, 46))
 
 
+def test_a_function_that_reads_a_length_is_traced_again_without_ir(calls):
+    def function(m, x):
+        n, d = x.shape
+        return softmax(m, (x @ x[: n // 2].T * n**-0.5).reshape(-1)[1:] + d)
+
+    jitted = plait.jit(lambda x: function(xp, x))
+    for n in range(140, 170, 2):
+        if n == 160:
+            built = calls["modules"], calls["steps"]
+        np.testing.assert_allclose(jitted(normal(n, 3)), function(np, normal(n, 3)))
+    assert (calls["modules"], calls["steps"]) == built
+
+
 def test_a_changed_global_is_noticed_at_a_new_length():
     scale = 2.0
     jitted = plait.jit(lambda x: x.mean() * scale)
@@ -165,6 +178,6 @@ def test_the_runners_of_old_lengths_are_let_go():
     runners = [
         x
         for x in gc.get_objects()
-        if type(x) is families._Sharer and x._family in jitted._families._families.values()
+        if type(x) is families._Sharer and x._family in jitted._modules._families._families.values()
     ]
     assert 0 < len(runners) <= 300

@@ -17,8 +17,7 @@ from typing import NamedTuple
 from plait.checks.ops import CHECK, checks_in, erase_checks
 from plait.dialects import stablehlo as hlo
 from plait.ir import ElementType, Op, OpDef, Region, Value
-from plait.ir.symbolic import SymbolicDense
-from plait.opt.tensor.constants import splat_of
+from plait.opt.tensor.constants import integer_of
 from plait.opt.tensor.loops import trip_count
 
 _MOST_TRIPS = 2**60  # Of any loop. At a nanosecond each, they would take 36 years.
@@ -60,8 +59,8 @@ class _Analysis:
         self._known: dict[Value, Interval] = {}  # Of values that cannot have wrapped round.
 
     def _of(self, value: Value) -> Interval:
-        if value not in self._known and (number := splat_of(value)) is not None:
-            return Interval(int(number), int(number))  # One that the region captures.
+        if value not in self._known and (number := integer_of(value)) is not None:
+            return Interval(number, number)  # One that the region captures.
         return self._known.get(value) or limits_of(value.tensor.element)
 
     def _note(self, value: Value, interval: Interval | None) -> None:
@@ -146,9 +145,9 @@ _MONOTONIC: dict[OpDef, Callable[[int, int], int]] = {
 
 
 def _constant(op: Op) -> Interval:
-    if type(dense := op["value"]) is SymbolicDense and op.result.tensor.element.is_integer:
-        return Interval(dense.number, dense.number)  # To read its array would pin it.
-    values = dense.array
+    if (number := integer_of(op.result)) is not None:
+        return Interval(number, number)
+    values = op["value"].array
     return Interval(int(values.min()), int(values.max()))
 
 

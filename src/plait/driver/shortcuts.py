@@ -8,6 +8,7 @@ leaves. A call that breaks the formula's guards runs the code, as the first did.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from plait.ir.symbolic import Derivation, Formula, examples
@@ -19,6 +20,7 @@ T = TypeVar("T")
 Outcome = tuple[T, tuple[Any, ...]]
 
 _FORMULAS_KEPT = 8
+_PATIENCE = 8  # A symbolic run that leaves no formula makes the next wait this many times as long.
 
 
 class Shortcut(Generic[T]):
@@ -53,15 +55,15 @@ class Shortcut(Generic[T]):
         """Run the code on symbolic numbers and keep its formula, if that is likely to be of use."""
         if not (varying := self._worth_varying(numbers)):
             return None
-        derivation = Derivation()
-        try:
+        derivation, outcome = Derivation(), None
+        with suppress(Exception):  # A run on plain numbers raises again if the error is a true one.
             fixed, computed = code(derivation.inputs(numbers, varying))
-        except Exception:  # A run on plain numbers raises again if the error is a true one.
-            return None
-        outcome = fixed, examples(computed, derivation)
-        if derivation.is_general:
+            outcome = fixed, examples(computed, derivation)
+        if outcome and derivation.is_general:
             newest = derivation.formula(computed), fixed
             self._formulas = [newest, *self._formulas[: _FORMULAS_KEPT - 1]]
+        else:
+            self._misses *= _PATIENCE
         return outcome
 
     def forget(self) -> None:
@@ -77,4 +79,4 @@ class Shortcut(Generic[T]):
         self._varying = varying = self._varying | {n for n, (old, new) in pairs if old != new}
         self._misses += 1
         is_due = self._misses.bit_count() == 1
-        return {n for n in varying if abs(numbers[n]) > 1} if is_due else set()
+        return {n for n in varying if numbers[n] not in (-1, 0, 1)} if is_due else set()

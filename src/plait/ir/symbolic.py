@@ -46,12 +46,13 @@ class Derivation:
         self._limits: dict[str, tuple[float, float]] = {}  # Guards, as a range for an integer.
         self._guards: dict[str, None] = {}  # The others.
 
-    def inputs(self, numbers: Sequence[int], varying: Container[int]) -> list[Any]:
+    def inputs(self, numbers: Sequence[float], varying: Container[int]) -> list[Any]:
         """The numbers, of which those at the `varying` positions are now symbolic."""
         self._count, given = len(numbers), list[Any](numbers)
         for position, number in enumerate(numbers):
             if position in varying:
-                given[position] = SymbolicInt(self, f"n{position}", 0, number)
+                kind = SymbolicInt if type(number) is int else SymbolicFloat
+                given[position] = kind(self, f"n{position}", 0, number)
                 self._varying.append(f"n{position}")
             else:
                 self.limit(f"n{position}", number, number)

@@ -7,7 +7,7 @@ turned into IR once for each signature, after which a call costs one lookup and 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any, ParamSpec
 
 from plait.checks.ops import checks_in
@@ -36,24 +36,33 @@ def bind(
 ) -> list[Array]:
     """Apply any op to arrays, as `Builder.create` does to values. Its regions capture nothing."""
     nodes = tuple([node_of(operand) for operand in operands])
+    if not attributes and not regions and types is None:
+        step = _plain_step(kind, *[node.spec for node in nodes])
+        return [Array(node) for node in record_all(step, nodes)]
     given = tuple([node.spec.type for node in nodes])
     declared = None if types is None else tuple(types)
-
-    def build() -> Region:
-        builder = TensorBuilder()
-        try:
-            return builder.region(
-                given, lambda *values: builder.create(kind, values, attributes, regions, declared)
-            )
-        except PlaitError as error:
-            raise PlaitValueError(error.message) from None
-
+    build = partial(_one_op, kind, given, attributes, regions, declared)
     if current.trace is None:
         bodies = tuple(map(region_key, regions))
         step = shared_step((kind, given, attribute_key(attributes), bodies, declared), build)
     else:
         step = Step(build())
     return [Array(node) for node in record_all(step, nodes)]
+
+
+def _one_op(kind: OpDef, given: Iterable[TensorType], *details: Any) -> Region:
+    builder = TensorBuilder()
+    try:
+        return builder.region(given, lambda *values: builder.create(kind, values, *details))
+    except PlaitError as error:
+        raise PlaitValueError(error.message) from None
+
+
+def _build_plain_step(kind: OpDef, *specs: Spec) -> Step:
+    return Step(_one_op(kind, [spec.type for spec in specs]))
+
+
+_plain_step = lru_cache(maxsize=2048)(partial(step_from, _build_plain_step))
 
 
 def apply(

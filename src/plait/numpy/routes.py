@@ -16,7 +16,7 @@ from plait.frontend.lazy.nodes import Node, Spec, Step, concrete
 from plait.frontend.lazy.programs import TINY
 from plait.frontend.lazy.recipes import step_from
 from plait.frontend.lazy.recording import record
-from plait.frontend.lazy.traces import current
+from plait.frontend.lazy.traces import needs_ir
 from plait.ir import Value
 from plait.numpy.arguments import Shape
 from plait.numpy.data_types import PYTHON_SCALARS
@@ -56,7 +56,7 @@ class Route:
         self.is_writable = all(map(is_writable, path))
         self.is_excerpt = is_excerpt(start, spec)
         # The next two only choose how lazy arrays are read, so a symbolic trace goes without them.
-        is_lazy = current.trace is None or not (start.is_symbolic or spec.is_symbolic)
+        is_lazy = not needs_ir() or not (start.is_symbolic or spec.is_symbolic)
         self.is_small = is_lazy and self._takes_few_lines()
         # Whether NumPy can read it for next to nothing, by copying a little or by borrowing.
         self.suits_numpy = self.is_small or (is_lazy and (spec.size <= TINY or self._is_dense()))

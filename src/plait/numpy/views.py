@@ -21,7 +21,7 @@ from plait.frontend.lazy.nodes import Spec, concrete, spec_of, spec_of_type
 from plait.frontend.lazy.programs import TINY
 from plait.frontend.lazy.recording import record
 from plait.frontend.lazy.summaries import note_summary
-from plait.frontend.lazy.traces import current
+from plait.frontend.lazy.traces import current, needs_ir
 from plait.numpy.arguments import Shape
 from plait.numpy.arrays import Array, View, base_and_path, is_shared_on_host, peek, settled
 from plait.numpy.data_types import real_dtype
@@ -91,7 +91,7 @@ def quick_view(make: Maker, x: Array, request: Any) -> Array:
         return make(x, request)
     if route := _routes.get(key := (start, make, *parts)):
         return Array(None, View(base, route))
-    is_lazy = type(start) is Spec and current.trace is None and not start.is_symbolic
+    is_lazy = type(start) is Spec and not needs_ir() and not start.is_symbolic
     if is_lazy and (route := resized_route(x.spec, key[1:])):
         result = Array(None, View(base, route))
     else:

@@ -2,5 +2,5 @@
 
 This layer knows nodes only. `plait.numpy` wraps them in the mutable arrays that users hold.
 Start at `nodes`, and follow a node through `recording`, `evaluation`, `graphs` and `programs`.
-`recipes` and `observation` are for lengths that change.
+`traces` and `tapes` are for transforms; `recipes` and `observation` for lengths that change.
 """

@@ -34,7 +34,7 @@ _SUMMARY_SHARE = 64
 
 
 class Template:
-    """What a spec or a step is, but for its `numbers`. Templates are compared by identity."""
+    """What a spec or a step is, but for its `numbers`. Equal ones make equal things."""
 
     __slots__ = ()
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from plait.driver.shortcuts import Outcome, Shortcut
 from plait.frontend.lazy.nodes import Spec, Step, Template
-from plait.frontend.lazy.traces import current
+from plait.frontend.lazy.traces import needs_ir
 from plait.ir.symbolic import SymbolicInt
 from plait.recent import Recent
 
@@ -60,7 +60,7 @@ def step_from(function: Callable[..., Step], *arguments: Any) -> Step:
     """`function(*arguments)`, which must be a new step and depend on nothing else."""
     numbers: list[int] = []
     call = function, *_emptied(arguments, numbers)
-    recipe, is_lazy = _recipes.get(call), current.trace is None  # A trace will need the IR.
+    recipe, is_lazy = _recipes.get(call), not needs_ir()
     if not (found := recipe and is_lazy and recipe.shortcut.find(numbers)):
         if any(type(number) is not int for number in numbers):  # A formula is being derived.
             return function(*arguments)

@@ -1,4 +1,4 @@
-"""A trace collects the nodes that a function records on placeholders, and makes a region."""
+"""A trace collects the nodes that a function records on placeholders, and makes a tape of them."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from typing import Any, Self
 import numpy as np
 
 from plait import errors
-from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import Location, PlaitError, PlaitTypeError
 from plait.frontend.lazy.nodes import NUMBER, Node, Spec, placeholder
-from plait.ir import Region, Value
+from plait.frontend.lazy.tapes import Literal, Tape
+from plait.ir import Region
 
 _LARGEST_CONSTANT = 1024  # Bytes. A larger array is passed to a program, not copied into it.
 _PACKAGE = os.path.dirname(errors.__file__) + os.sep
@@ -47,8 +47,9 @@ class Trace:
         self._outer = current.trace
         self.bake: bool = bool(self._outer and self._outer.bake) if bake is None else bake
         self._locate = locate
+        self.is_repeat = False  # Whether its tape is likely to be known, so that no IR is needed.
         self._is_open = False
-        self._arguments: dict[Node, Value] = {}
+        self._arguments: dict[Node, str] = {}  # With their names.
         self._recorded: dict[Node, Location | None] = {}
         # By id, each array that was written to and may be older than the trace, and its old node.
         self.writes: dict[int, tuple[weakref.ref[Any], Node]] = {}
@@ -65,7 +66,7 @@ class Trace:
 
     def argument(self, spec: Spec, name: str = "") -> Node:
         node = placeholder(spec, self._error)
-        self._arguments[node] = Value(spec.type, name)
+        self._arguments[node] = name
         return node
 
     def add(self, node: Node) -> None:
@@ -79,30 +80,41 @@ class Trace:
             self.writes[id(array)] = weakref.ref(array), old
 
     def region(self, results: Sequence[Node]) -> tuple[Region, tuple[Node, ...]]:
-        """The region that computes `results`, and the nodes from outside that it needs.
+        """As `tape`, with the tape's region."""
+        tape, captured = self.tape(results)
+        return tape.region(), captured
+
+    def tape(self, results: Sequence[Node]) -> tuple[Tape, tuple[Node, ...]]:
+        """The tape that computes `results`, and the nodes from outside that it needs.
 
         Its arguments are the trace's own, then one for each of those nodes.
         """
-        builder = TensorBuilder()
-        values: dict[Node, Any] = dict(self._arguments)
-        captured: dict[Node, Value] = {}
+        places = {node: place for place, node in enumerate(self._arguments)}
+        entries: list[Any] = [node.spec for node in self._arguments]
+        wiring: list[tuple[Location | None, tuple[int, ...]]] = [(None, ())] * len(entries)
+        captured, location = [], None
 
-        def value_of(node: Node) -> Any:
+        def place_of(node: Node) -> int:
             if node.origin is NUMBER:
                 node = Node(node.spec, node.value, 0)
-            if node not in values:
+            if node not in places:
+                places[node] = len(entries)
+                wiring.append((location, ()))
                 if self.bake and node.value is not None and node.spec.nbytes <= _LARGEST_CONSTANT:
-                    values[node] = builder.constant(np.array(node.value))
+                    entries.append(Literal.of(np.array(node.value)))
                 else:
-                    values[node] = captured[node] = Value(node.spec.type)
-            return values[node]
+                    entries.append(node.spec)
+                    captured.append(node)
+            return places[node]
 
         for node in self._needed_for(results):
-            builder.location = self._recorded[node]
-            values[node] = node.origin.emit(builder, [value_of(n) for n in node.operands])
-        outputs = [value_of(node) for node in results]
-        arguments = [*self._arguments.values(), *captured.values()]
-        return Region(arguments, builder.ops, outputs), tuple(captured)
+            location = self._recorded[node]
+            operands = tuple(map(place_of, node.operands))
+            places[node] = len(entries)
+            entries.append(node.origin)
+            wiring.append((location, operands))
+        outputs, names = tuple(map(place_of, results)), tuple(self._arguments.values())
+        return Tape(tuple(entries), tuple(wiring), outputs, names), tuple(captured)
 
     def _needed_for(self, results: Iterable[Node]) -> list[Node]:
         """The pending nodes of this trace that `results` depend on, in the order of recording."""
@@ -124,6 +136,11 @@ class Trace:
             f"this array leaked out of {self.name} while that was being traced, so it has no "
             "value. Return it from the function instead of storing it outside"
         )
+
+
+def needs_ir() -> bool:
+    """Whether the steps that this thread records now are sure to be turned into IR."""
+    return (trace := current.trace) is not None and not trace.is_repeat
 
 
 def is_ours(frame: FrameType) -> bool:

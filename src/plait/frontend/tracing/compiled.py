@@ -18,7 +18,6 @@ from plait.frontend.tracing.overlaps import home_of
 from plait.frontend.tracing.recordings import Recording
 from plait.frontend.tracing.signatures import Invocation
 from plait.frontend.tracing.writes import write_back
-from plait.ir import Region
 from plait.numpy.arguments import Shape
 from plait.numpy.arrays import Array
 from plait.numpy.conversion import asarray
@@ -53,31 +52,34 @@ class WritePlan(NamedTuple):
     lent: frozenset[int]
     consumed: frozenset[int]  # Donated, and not written back.
     others: tuple[Array, ...]  # The inputs after the leaves.
+    given: int  # How many of the inputs the program takes.
+    results: Sequence[int]  # The program's, as positions among the trace's.
 
 
-def plan_writes(
-    recording: Recording, call: Invocation, ended: frozenset[int]
-) -> tuple[Region, WritePlan]:
-    """The program's body and its plan. Writes to arguments that have `ended` are dropped.
+def plan_writes(recording: Recording, call: Invocation, ended: frozenset[int]) -> WritePlan:
+    """The plan for a call. Nothing can see a write to the arguments that have `ended`.
 
     The new values of arrays come before the function's results, so as to get their own memory.
     """
     traced, first = recording.traced, len(call.leaves)
-    region, count = traced.region, len(traced.specs)
+    given, count = first + len(traced.captured), len(traced.specs)
     live = {id(traced.captured[n]): first + n for n in recording.live}
     unread = [x for x in traced.outside if id(x) not in live]
-    places = live | {id(x): n for n, x in enumerate(unread, len(region.arguments))}
+    places = live | {id(x): n for n, x in enumerate(unread, given)}
     written = [*traced.written, *[places[id(x)] for x in traced.outside]]
-    last = {i: v for i, v in zip(written, region.results[count:], strict=True) if i not in ended}
-    lent = call.donated.union([i for i in last if i < len(region.arguments)])
-    plan = WritePlan(tuple(last), lent, call.donated.difference(last), (*traced.captured, *unread))
-    return Region(region.arguments, region.ops, [*last.values(), *region.results[:count]]), plan
+    last = {i: result for result, i in enumerate(written, count) if i not in ended}
+    lent, results = (
+        call.donated.union([i for i in last if i < given]),
+        [*last.values(), *range(count)],
+    )
+    others = (*traced.captured, *unread)
+    return WritePlan(tuple(last), lent, call.donated.difference(last), others, given, results)
 
 
 class PreparedTrace:
     """What one trace leaves, for all the lengths at which it holds.
 
-    The family's programs run the body that `plan_writes` gives. Their last results report checks.
+    The family's programs give the results that the plan lists, and then report their checks.
     """
 
     def __init__(
@@ -153,7 +155,7 @@ class Compiled:
         return next(own) if self._unflatten is None else self._unflatten(own)
 
     def _run_locked(self, inputs: Sequence[Any], targets: list[Any]) -> Sequence[Any]:
-        plan, count = self._plan, len(self.recording.traced.region.arguments)
+        plan, count = self._plan, self._plan.given
         # A view may borrow its base's memory, which `claim` can tell only while its node lives.
         views = {i: Array(x.node) for i, x in enumerate(inputs) if type(x) is Array and x.as_view}
         values = [

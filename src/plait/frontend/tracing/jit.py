@@ -9,13 +9,13 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from plait.dialects.stablehlo.builder import TensorBuilder
-from plait.driver.families import Families, Sharder
+from plait.driver.families import Sharder
 from plait.driver.shortcuts import Outcome, Shortcut
 from plait.errors import PlaitTypeError
 from plait.frontend.lazy.evaluation import evaluate
 from plait.frontend.lazy.graphs import joined_key, split_key
 from plait.frontend.lazy.nodes import Spec
-from plait.frontend.lazy.programs import backend_for, checked_module_of, module_of
+from plait.frontend.lazy.programs import backend_for, module_of
 from plait.frontend.lazy.traces import current
 from plait.frontend.lazy.traps import is_trapping, refuse_traps
 from plait.frontend.tracing.compiled import (
@@ -27,6 +27,7 @@ from plait.frontend.tracing.compiled import (
 )
 from plait.frontend.tracing.edits import Editing
 from plait.frontend.tracing.manual_axes import manual_axes_key
+from plait.frontend.tracing.modules import TracedModules
 from plait.frontend.tracing.pickling import found_by_name, portable, twin_of
 from plait.frontend.tracing.recordings import Recording, record_call
 from plait.frontend.tracing.signatures import Invocation, Parameters
@@ -108,7 +109,7 @@ class Jitted:
         self._recordings = Recent[Hashable, Recording](_SIGNATURES_KEPT)
         # Whatever the lengths: what the last trace read, and how many before it went out of date.
         self._latest = Recent[Hashable, tuple[Snapshot | None, int]](_SIGNATURES_KEPT)
-        self._families = Families(chooser)
+        self._modules = TracedModules(_module_name(function), chooser)
         self._shortcuts = Recent[Hashable, Shortcut[PreparedTrace]](_SIGNATURES_KEPT)
         self._compiled = Recent[Hashable, Compiled](_SIGNATURES_KEPT)
         self._quick = Recent[Hashable, Compiled](_SIGNATURES_KEPT)  # By keys that cost less.
@@ -157,7 +158,8 @@ class Jitted:
             return self._function(*arguments, **keywords)  # Only their own library knows labels.
         compiled = self._program_for(call, quick_key) if current.trace is None else None
         recording = compiled.recording if compiled else self._recording(call, call.specs())
-        refuse_traps(recording.traced.region)
+        if is_trapping():
+            refuse_traps(recording.traced.region)
         if not (compiled and compiled.is_pure) and recording.is_misled_by(leaves):
             return self._call_untraced(call, recording)
         if recording.edits and recording.edits.reaches(call.arguments, recording.seen):
@@ -251,14 +253,14 @@ class Jitted:
     ) -> Outcome[PreparedTrace]:
         """Trace the call. Also gives what `Compiled` needs to know of its lengths."""
         recording = self._recording(call, given)
-        body, plan = plan_writes(recording, call, ended)
+        plan = plan_writes(recording, call, ended)
         evaluate(nodes := [x.node for x in recording.traced.captured])
         specs = (*given, *[node.spec for node in nodes])
-        writes = [(n, i) for n, i in enumerate(plan.targets) if i < len(specs)]
-        module, reports = checked_module_of(body, specs, self._module_name(), writes)
-        family, numbers = self._families.find(module, backend_for(specs), plan.lent)
+        (family, reports), (numbers, bounds) = self._modules.find(
+            recording.traced.tape, plan, specs
+        )
         shapes = tuple([spec.shape for spec in recording.traced.specs])
-        return PreparedTrace(recording, plan, reports, family), (numbers, shapes, reports.bounds())
+        return PreparedTrace(recording, plan, reports, family), (numbers, shapes, bounds)
 
     def _recording(self, call: Invocation, specs: Sequence[Spec]) -> Recording:
         key = call.key(specs), manual_axes_key()
@@ -267,7 +269,9 @@ class Jitted:
             latest, stale = self._latest.get(name, (None, -1))
             stale += latest is None or not latest.holds()
             names = self._parameters.leaf_names(call)
-            recording = record_call(self._function, call, specs, names, stale)
+            is_plain = current.trace is None and not any(spec.is_symbolic for spec in specs)
+            is_repeat = is_plain and latest is not None
+            recording = record_call(self._function, call, specs, names, stale, is_repeat)
             self._latest.put(name, (recording.snapshot, stale))
             if recording.snapshot is not None:
                 self._recordings.put(key, recording)
@@ -284,12 +288,8 @@ class Jitted:
         own = [Value(v.type, v.name) for v in traced.region.arguments[: len(call.leaves)]]
         constants = [builder.constant(value_of(x.node).copy()) for x in traced.captured]
         results = Rebuilder(builder).inline(traced.region, [*own, *constants])
-        module = module_of(Region(own, builder.ops, results), call.specs(), self._module_name())
+        module = module_of(Region(own, builder.ops, results), call.specs(), self._modules.name)
         return self._chooser(module) if self._chooser else module
-
-    def _module_name(self) -> str:
-        name = name_of(self._function)
-        return "jit_" + "".join(c for c in name if c.isascii() and (c.isalnum() or c == "_"))
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Pickle the function and the options. Programs are compiled again where needed."""
@@ -311,6 +311,12 @@ class Jitted:
 
     def __repr__(self) -> str:
         return f"<plait.jit of {name_of(self._function)}>"
+
+
+def _module_name(function: Callable[..., Any]) -> str:
+    return "jit_" + "".join(
+        c for c in name_of(function) if c.isascii() and (c.isalnum() or c == "_")
+    )
 
 
 def _unpickled(function: Callable[..., Any], options: dict[str, Any]) -> Any:

@@ -54,6 +54,7 @@ def record_call(
     specs: Sequence[Spec],
     names: Sequence[str],
     earlier: int,
+    is_repeat: bool,
 ) -> Recording:
     """Trace the call on stand-ins of these specs.
 
@@ -81,7 +82,14 @@ def record_call(
     )
     with unedited, Draws(reads) as draws, _veiled(may_change) as veils:
         traced = trace_leaves(
-            on_leaves, specs, name_of(function), bake, names, writes=True, declared=declared
+            on_leaves,
+            specs,
+            name_of(function),
+            bake,
+            names,
+            writes=True,
+            declared=declared,
+            is_repeat=is_repeat,
         )
     unseen = {veil: x for veil, x in veils.items() if veil.value is None and not veil.walked}
     live = tuple([n for n, x in enumerate(traced.captured) if x.node in unseen])

@@ -16,6 +16,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ import numpy as np
 
 from plait.errors import PlaitTypeError
 from plait.frontend.lazy.nodes import Node, Spec, spec_of, spec_of_type
+from plait.frontend.lazy.tapes import Tape
 from plait.frontend.lazy.traces import Trace, TracerError
 from plait.frontend.tracing.edits import refusing_edits
 from plait.frontend.tracing.trees import Structure, flatten
@@ -46,7 +48,7 @@ class AliasedResult(NamedTuple):
 
 @record
 class Traced:
-    region: Region  # Takes the arguments' leaves, then `captured`. It captures no IR value.
+    tape: Tape  # Takes the arguments' leaves, then `captured`.
     captured: tuple[Array, ...]  # The arrays that the function closed over.
     structure: Structure  # Of the results.
     specs: tuple[Spec, ...]  # Of the results' leaves. Unlike types, they say which are weak.
@@ -54,6 +56,11 @@ class Traced:
     outside: tuple[Array, ...] = ()  # Closed-over arrays, whose last values follow those.
     aliases: tuple[AliasedResult | None, ...] = ()  # For each result.
     in_c_order: tuple[int, ...] = ()  # Arguments whose strides decide what a write reaches.
+
+    @cached_property
+    def region(self) -> Region:
+        """The tape's IR. It captures no value."""
+        return self.tape.region()
 
     def __call__(self, leaves: Iterable[Any]) -> Any:
         """Apply the function to the leaves of arguments like those that it was traced with."""
@@ -113,9 +120,11 @@ def trace_leaves(
     *,
     writes: bool = False,
     declared: Container[int] = (),
+    is_repeat: bool = False,
 ) -> Traced:
-    """`trace`, for a function that takes leaves. `Trace` says what `bake` does."""
+    """`trace`, for a function that takes leaves. `Trace` explains `bake` and `is_repeat`."""
     with Trace(name, bake) as scope:
+        scope.is_repeat = is_repeat
         named = zip(specs, chain(argument_names, repeat("")), strict=False)
         given = [scope.argument(*pair) for pair in named]
         tracers = [Array(node, None, i in declared) for i, node in enumerate(given)]
@@ -130,11 +139,11 @@ def trace_leaves(
         if not writes and (written or outside):
             raise unsupported_write(name, is_argument=bool(written))
         last = [*[tracers[i].node for i in written], *[node for _, node in outside]]
-        region, captured = scope.region([*results, *last])
+        tape, captured = scope.tape([*results, *last])
     specs, arrays = tuple([n.spec for n in results]), tuple([x for x, _ in outside])
     in_c_order = tuple([i for i, x in enumerate(tracers) if id(x) in reshaped])
     inputs = tuple(map(Array, captured))
-    return Traced(region, inputs, structure, specs, tuple(written), arrays, aliases, in_c_order)
+    return Traced(tape, inputs, structure, specs, tuple(written), arrays, aliases, in_c_order)
 
 
 def _reshaped_and_written(scope: Trace) -> set[int]:

@@ -17,6 +17,7 @@ from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.dialects.stablehlo.rounding import is_exact
 from plait.index.extents import is_fixed
 from plait.ir import Op, Trait, Value
+from plait.ir.symbolic import SymbolicDense
 
 MAX_FOLDED_ELEMENTS = 256
 
@@ -48,6 +49,16 @@ def splat_of(value: Value) -> NDArray[Any] | None:
     scalar = repeated_scalar(value)
     constant = scalar and scalar.made_by(hlo.CONSTANT)
     return constant["value"].array if constant else None
+
+
+def integer_of(value: Value) -> int | None:
+    """`splat_of` as an integer. Unlike that, it does not pin one that is symbolic."""
+    scalar = repeated_scalar(value)
+    if not (constant := scalar and scalar.made_by(hlo.CONSTANT)):
+        return None
+    is_symbolic = type(dense := constant["value"]) is SymbolicDense and dense.dtype.kind in "iu"
+    number: int = dense.number if is_symbolic else int(dense.array)
+    return number
 
 
 def array_of(value: Value) -> NDArray[Any] | None:

@@ -8,7 +8,7 @@ from plait.dialects import stablehlo as hlo
 from plait.dialects.lengths import EXTENT, LENGTH, mentions
 from plait.index.extents import bound
 from plait.ir import Builder, Op, Rebuilder, Region, Trait, Value
-from plait.opt.tensor.constants import splat_of
+from plait.opt.tensor.constants import integer_of
 
 # These cost no more to compute on the spot than to read from memory.
 _FREE = (
@@ -71,8 +71,7 @@ def _fixed_integer(loop: Op, value: Value, bindings: Mapping[Value, Value]) -> i
     for region in loop.regions:
         if value in region.arguments and is_invariant(loop, i := region.arguments.index(value)):
             value = loop.operands[i]
-    known = splat_of(bindings.get(value, value))
-    return None if known is None else int(known)
+    return integer_of(bindings.get(value, value))
 
 
 def hoist_invariants(builder: Builder, region: Region) -> Region:
