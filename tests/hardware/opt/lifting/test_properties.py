@@ -10,8 +10,8 @@ from plait.dialects import bits
 from plait.dialects.bits.builder import BitsBuilder
 from plait.dialects.bits.layout import bit_count
 from plait.errors import PlaitError
-from plait.hardware.formulas import Encoder, number
 from plait.hardware.opt.lifting.properties import distributes_over_or, identity, maps_zero_to_zero
+from plait.hardware.proofs.formulas import Encoder, number
 from plait.ir import ArrayType, BitsType, Function, Region, TupleType, Value
 
 WORD = BitsType(3)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import operator
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import z3
@@ -24,21 +24,29 @@ from plait.ir import ArrayType, Function, Module, Op, OpDef, Type
 Term = Any  # z3 has no type annotations.
 
 _MAX_TRIP_BITS = 12
+_LONGEST_TIMEOUT = 2**32 - 1  # Milliseconds, as z3 counts them.
 
 
 class GaveUp(Exception):
     """The formula could not be built; the message says why."""
 
 
+# Is given an op, the terms of its operands and that of its result. Gives an equal term to use.
+Merger = Callable[[Op, Sequence[Term], Term], Term]
+
+
 class Encoder:
-    def __init__(self, module: Module, deadline: float) -> None:
+    """Runs a module's functions on terms."""
+
+    def __init__(self, module: Module, deadline: float, merger: Merger | None = None) -> None:
+        self.merger = merger
         self.module = module
         self.deadline = deadline
         self.failures: list[Term] = []  # For each `assert`, when it fails.
+        self._invoked: dict[Hashable, tuple[Term, Sequence[Term]]] = {}
 
     def run(self, function: Function, arguments: Sequence[Term], active: Term = True) -> Term:
-        if time.monotonic() > self.deadline:
-            raise GaveUp("timeout")
+        self._check_time()
         values = dict(zip(function.body.arguments, arguments, strict=True))
         for op in function.body.ops:
             operands, count = [values[v] for v in op.operands], bit_count(op.result.type)
@@ -48,13 +56,25 @@ class Encoder:
                 result = MEANINGS[op.kind](op, *operands) if count else 0
             if op.kind is bits.ASSERT:
                 self.failures.append(z3.And(active, operands[1] == 0))
-            values[op.result] = _resized(result, count) if count else number(0, 0)
+            result = resized(result, count) if count else number(0, 0)
+            if self.merger and count and op.kind not in bits.CALLS:
+                self._check_time()
+                result = self.merger(op, operands, result)
+            values[op.result] = result
         return values[function.body.results[0]]
+
+    def _check_time(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise GaveUp("timeout")
 
     def _call(self, op: Op, operands: Sequence[Term], active: Term) -> Term:
         callee = self.module.functions[callee_name(op)]
         if op.kind is bits.INVOKE:
-            return self.run(callee, operands, active)
+            terms = z3.BoolSort().cast(active), *operands
+            key = callee.name, *[term.get_id() for term in terms]
+            if key not in self._invoked:  # An id is unique only while its term lives, so keep it.
+                self._invoked[key] = self.run(callee, operands, active), terms
+            return self._invoked[key][0]
         if op.kind is bits.MAP:
             elements = _split(operands[0], op.operands[0].type)
             return _join([self.run(callee, [x], active) for x in elements], op.result.type)
@@ -64,7 +84,7 @@ class Encoder:
                 counter = number(trip * op["stride"], count)
                 state = self.run(callee, [counter, state, *fixed], active)
             return state
-        trips, stride = operands[1], _resized(operands[2], count, signed=True)
+        trips, stride = operands[1], resized(operands[2], count, signed=True)
         if width(op.operands[1]) > _MAX_TRIP_BITS:
             raise GaveUp(f"a loop's trip count has more than {_MAX_TRIP_BITS} bits")
         for trip in range(mask(width(op.operands[1]))):
@@ -72,6 +92,14 @@ class Encoder:
             following = self.run(callee, [stride * trip, state, *fixed], z3.And(active, counts))
             state = z3.If(counts, following, state)
         return state
+
+
+def solve(claim: Term, deadline: float) -> tuple[Any, z3.Solver]:
+    """Whether the claim can hold (`sat`, `unsat` or `unknown`), and the solver that says so."""
+    solver = z3.SolverFor("QF_BV")
+    solver.set(timeout=int(min(max(1, 1000 * (deadline - time.monotonic())), _LONGEST_TIMEOUT)))
+    solver.add(claim)
+    return solver.check(), solver
 
 
 def number(value: int, count: int) -> Term:
@@ -87,7 +115,7 @@ def integer(constant: Term) -> int:
     return int(constant.as_binary_string(), 2)
 
 
-def _resized(term: Term, count: int, signed: bool = False) -> Term:
+def resized(term: Term, count: int, signed: bool = False) -> Term:
     if count < term.size():
         return z3.Extract(count - 1, 0, term)
     extend = z3.SignExt if signed else z3.ZeroExt
@@ -158,7 +186,7 @@ def _test(function: Callable[[Term, Term], Term]) -> Callable[..., Term]:
 
 
 def _product(left: Term, right: Term, count: int, signed: bool) -> Term:
-    return _resized(left, count, signed) * _resized(right, count, signed)
+    return resized(left, count, signed) * resized(right, count, signed)
 
 
 def _partial_product(op: Op, left: Term, right: Term) -> Term:
@@ -174,13 +202,13 @@ def _signed_quotient(op: Op, dividend: Term, divisor: Term) -> Term:
 
 def _shifted(shift: Callable[[Term, Term], Term], value: Term, places: Term) -> Term:
     count = max(value.size(), places.size())
-    wide = _resized(value, count, signed=shift is operator.rshift)
-    return _resized(shift(wide, _resized(places, count)), value.size())
+    wide = resized(value, count, signed=shift is operator.rshift)
+    return resized(shift(wide, resized(places, count)), value.size())
 
 
 def _update_slice(op: Op, whole: Term, start: Term, part: Term) -> Term:
     hole = _shifted(operator.lshift, number(mask(width(op.operands[2])), whole.size()), start)
-    return whole & ~hole | _shifted(operator.lshift, _resized(part, whole.size()), start)
+    return whole & ~hole | _shifted(operator.lshift, resized(part, whole.size()), start)
 
 
 def _bits_of(term: Term) -> list[Term]:
@@ -272,7 +300,7 @@ MEANINGS: dict[OpDef, Callable[..., Term]] = {
     **dict.fromkeys(
         (bits.SHRL, bits.DYNAMIC_BIT_SLICE), lambda op, x, places: _shifted(z3.LShR, x, places)
     ),
-    bits.SIGN_EXT: lambda op, x: _resized(x, width(op.result), signed=True),
+    bits.SIGN_EXT: lambda op, x: resized(x, width(op.result), signed=True),
     bits.BIT_SLICE: lambda op, x: _field(x, op["start"], op["width"]),
     bits.BIT_SLICE_UPDATE: _update_slice,
     bits.REVERSE: lambda op, x: z3.Concat(_bits_of(x)) if x.size() > 1 else x,

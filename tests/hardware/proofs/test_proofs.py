@@ -1,3 +1,5 @@
+import time
+
 import pytest
 import z3
 from support.circuits import function_of, interpreted, random_inputs
@@ -7,10 +9,18 @@ import plait
 from plait.dialects import bits
 from plait.dialects.bits.layout import bit_count
 from plait.driver.hardware import equivalence, transform_proved
-from plait.hardware.formulas import MEANINGS, Encoder, number
 from plait.hardware.opt import sums
+from plait.hardware.proofs.formulas import MEANINGS, Encoder, integer, number
+from plait.hardware.proofs.matching import Matcher
 
 PAIR = "x: bits[8], y: bits[8]"
+
+
+def evaluated(formula, unknowns, inputs):
+    rows = [
+        [(x, number(n, x.size())) for x, n in zip(unknowns, row, strict=True)] for row in inputs
+    ]
+    return [integer(z3.simplify(z3.substitute(formula, *given))) for given in rows]
 
 
 @pytest.mark.parametrize("seed", range(500, 520))
@@ -19,9 +29,58 @@ def test_formulas_agree_with_the_interpreter(seed):
     function, inputs = module.entry(), random_inputs(module, 6)
     unknowns = [z3.BitVec(i, max(bit_count(t), 1)) for i, t in enumerate(function.type.arguments)]
     formula = Encoder(module, float("inf")).run(function, unknowns)
-    for row, wanted in zip(inputs, interpreted(module, inputs), strict=True):
-        given = [(x, number(n, x.size())) for x, n in zip(unknowns, row, strict=True)]
-        assert z3.simplify(z3.substitute(formula, *given)).as_long() == wanted
+    assert evaluated(formula, unknowns, inputs) == interpreted(module, inputs)
+
+
+@pytest.mark.parametrize("seed", range(520, 540))
+def test_matching_keeps_the_meaning_of_both_circuits(seed):
+    module = random_module(seed, steps=8, moves=["sum", "slicing", "binary"] * (seed % 4))
+    function, inputs = module.entry(), random_inputs(module, 8)
+    unknowns = [z3.BitVec(i, max(bit_count(t), 1)) for i, t in enumerate(function.type.arguments)]
+    matcher = Matcher(unknowns, time.monotonic() + 0.05)
+    for circuit in (module, plait.transform(module, "optimize")):
+        formula = Encoder(circuit, float("inf"), matcher.merged).run(circuit.entry(), unknowns)
+        matcher.next_circuit()
+        assert evaluated(formula, unknowns, inputs) == interpreted(module, inputs)
+
+
+def butterflies(rounding):
+    """Rotations by constants with rounding between them, as a cosine transform has."""
+    lines = ["eight: bits[32] = literal(value=8)", f"half: bits[32] = literal(value={rounding})"]
+    for i, (c, s) in enumerate([(2841, 565), (2408, 1609), (181, 1108)]):
+        lines += [f"c{i}: bits[32] = literal(value={c})", f"s{i}: bits[32] = literal(value={s})"]
+        for out, kind, first, second in (("x", "add", "c", "s"), ("y", "sub", "s", "c")):
+            lines += [
+                f"p{out}{i}: bits[32] = smul(x{i}, {first}{i})",
+                f"q{out}{i}: bits[32] = smul(y{i}, {second}{i})",
+                f"r{out}{i}: bits[32] = {kind}(p{out}{i}, q{out}{i})",
+                f"t{out}{i}: bits[32] = add(r{out}{i}, half)",
+                f"{out}{i + 1}: bits[32] = shra(t{out}{i}, eight)",
+            ]
+    return function_of("x0: bits[32], y0: bits[32]", *lines, "z: bits[64] = concat(x3, y3)")
+
+
+def test_a_transform_is_proved_equal_to_its_shifts_and_additions(monkeypatch):
+    monkeypatch.setattr("plait.hardware.proofs._FIRST_TRY", 0)
+    optimised = plait.transform(butterflies(128), "optimize")
+    assert equivalence(optimised, butterflies(128), seconds=20).is_equal
+    assert equivalence(butterflies(0), optimised, seconds=20).is_equal is False
+
+
+def test_values_that_differ_on_no_sample_are_not_merged():
+    lines = (
+        "k: bits[40] = literal(value=0xbadc0ffee)",
+        "s: bits[1] = eq(x, k)",
+        "n: bits[40] = not(x)",
+    )
+    first = function_of("x: bits[40]", *lines)
+    second = function_of("x: bits[40]", *lines, "y: bits[40] = sel(s, cases=[n, x])")
+    x = z3.BitVec(0, 40)
+    matcher, terms = Matcher([x], float("inf")), []
+    for module in (first, second):
+        terms.append(Encoder(module, float("inf"), matcher.merged).run(module.entry(), [x]))
+        matcher.next_circuit()
+    assert not terms[0].eq(terms[1])
 
 
 def test_only_calls_and_ops_without_bits_have_no_formula():
