@@ -17,7 +17,7 @@ from plait.dialects.stablehlo.linear_algebra import LAYOUTS
 from plait.index import ceil_div
 from plait.index.extents import ComputedLength, Length, bound, least, length_range
 from plait.ir import Function, Module, Region, TensorType, Value
-from plait.ir.types import F32, F64, I32, I64
+from plait.ir.types import F32, F64, I8, I32, I64
 from plait.text import print_mlir
 
 SIZES = (3, 9, 20, 40, 100, 200, 300, 700, 1500, 3000, 40_000)
@@ -103,8 +103,8 @@ def spread(g, b, x):
 
 
 def positions(g, b, x):
-    d = g.axis(x)
-    from_end = b.subtract(b.full(x.tensor, x.shape[d]), b.iota(x.tensor, d))
+    d, type = g.axis(x), x.tensor.with_element(I32)
+    from_end = b.subtract(b.full(type, x.shape[d]), b.iota(type, d))
     return b.select(b.compare("LT", from_end, g.between(1, 30)), b.apply(hlo.NEGATE, x), x)
 
 
@@ -337,7 +337,7 @@ STEPS = (
 )
 
 
-def random_bounded_program(seed, elements=(F32, F32, F64, I32)):
+def random_bounded_program(seed, elements=(F32, F32, F32, F64, F64, I32, I8)):
     g = Generator(seed, elements)
     *others, last = g.chain(g.first(), g.between(1, 4))
     results = [*[x for x in others if g.random.random() < 0.3], last]

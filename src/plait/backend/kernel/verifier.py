@@ -41,7 +41,7 @@ from plait.backend.kernel.plan import (
 from plait.dialects import stablehlo as hlo
 from plait.errors import PlaitError
 from plait.index import Div, Index, Mod
-from plait.index.extents import Length, bound, divide, least
+from plait.index.extents import Length, bound, divide, evaluate, is_fixed, least, lengths_in
 from plait.ir import ElementType, Signature, TensorType
 from plait.ir.types import BOOL
 
@@ -203,15 +203,21 @@ def _verify_ring(
 def _verify_access(access: Load | Store, element: ElementType, buffer: TensorType) -> None:
     what = "a load" if isinstance(access, Load) else "a store"
     _require(element is buffer.element, f"{what} takes {element} from a buffer of {buffer.element}")
-    size, (lows, highs) = (
-        buffer.size,
-        zip(*_guarded_ranges(access.address, access.guard), strict=True),
-    )
+    size = buffer.size
+    lows, highs = zip(*_guarded_ranges(access.address, access.guard), strict=True)
     low, high = max(lows, key=least), max(highs, key=lambda high: least(size - high))
     problem = f"{what} at {access.address} could reach {low} to {high}, in {size} elements"
-    _require(least(low) >= 0 and least(size - high) > 0, problem)
+    _require(not (_falls_below_zero(low) or _falls_below_zero(size - 1 - high)), problem)
     reach = _largest_number(access.address) * element.dtype.itemsize
     _require(reach < _WORD_LIMIT, f"{access.address} could overflow 64 bits, in bytes")
+
+
+def _falls_below_zero(extent: int) -> bool:
+    """Whether it does at a corner of the ranges. `least` is too loose for some products."""
+    if least(extent) >= 0 or is_fixed(extent):
+        return least(extent) < 0
+    last = max(lengths_in(extent), key=lambda length: length.order)
+    return any(_falls_below_zero(evaluate(extent, {last: end})) for end in (last.low, last.high))
 
 
 def _guarded_ranges(address: Index, guard: Node) -> Iterator[tuple[int, int]]:
