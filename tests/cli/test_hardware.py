@@ -63,6 +63,18 @@ def test_verilog(capsys):
     assert "+" not in Path("a.v").read_text()
 
 
+def test_verilog_for_a_real_flow(capsys):
+    flags = ["--period", "40", "--valid", "--stall", "--reset", "--name", "twice", "--testbench"]
+    assert main(["verilog", "a.ir", *flags, "--no-assertions"]) == 0
+    text = capsys.readouterr().out
+    for part in ("module twice(", "wire rst,", "wire stall,", "out_valid", "module twice_bench;"):
+        assert part in text
+    assert "x is zero" not in text
+    assert main(["verilog", "a.ir", "--period", "2"]) == 2
+    assert "error: twice = add at a.ir:6 takes" in capsys.readouterr().err
+    assert main(["verilog", "a.ir", "--stream"]) == 2
+
+
 def test_equiv_and_prove(capsys):
     assert main(["opt", "a.ir", "-optimize", "--prove", "-o", "c.ir"]) == 0
     assert main(["equiv", "a.ir", "c.ir"]) == 0

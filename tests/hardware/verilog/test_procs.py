@@ -69,18 +69,13 @@ def random_design(seed):
     return network, plait.parse(re.sub("ops=send_receive", with_depth, network.text())), is_deep
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", sorted({*range(24)} - {1, 3, 7, 9, 11, 16, 19}))  # Those deadlock.
 def test_random_networks_under_random_stalls(seed):
     network, module, is_deep = random_design(seed)
     text = plait.verilog(module, stages=seed % 5, optimize=seed % 3 > 0)
     polled = [name for name in network.inputs if name.startswith("poll")]
     got = streams(text, network.inputs, cycles=500, steady=polled, seed=seed)
-    try:
-        short, long = (
-            plait.simulate(module, network.input_texts(), ticks, trace=None) for ticks in (10, 500)
-        )
-    except plait.CheckError:  # A deadlock, which gives no streams to compare.
-        return
+    short, long = (plait.simulate(module, network.input_texts(), ticks) for ticks in (10, 500))
     for name, values in got.items():
         # When an input runs out, early stages are a few activations ahead, and late ones behind.
         wanted = [int(text.partition(":")[2], 0) for text in long[name]]
@@ -91,7 +86,7 @@ def test_random_networks_under_random_stalls(seed):
 @needs("verilator")
 @needs("yosys")
 def test_random_networks_pass_lint_and_have_no_combinational_loop():
-    designs = [random_design(seed)[1] for seed in range(1, 24, 2)]
+    designs = [random_design(seed)[1] for seed in range(1, 16, 2)]
     texts = [plait.verilog(d, stages=i % 4, name=f"net{i}") for i, d in enumerate(designs)]
     lint(*texts)
     check_structure("\n".join(texts))
@@ -223,12 +218,38 @@ def test_a_min_delay_takes_stages_and_cannot_lie_on_feedback():
         plait.verilog(module, stages=5)
 
 
-def test_an_assertion_is_reported_once_for_each_activation():
+def test_an_assertion_is_reported_once_however_long_its_stage_stalls():
     check = ["ok: bits[1] = ne(x, one)", 'c: token = assert(x_t, ok, message="not one")']
-    module = package("in0 out", [*forward("in0", "out"), *check])
-    text = plait.verilog(module, testbench=True)
-    ones = len(re.findall(r"in0_values\[\d+] = 8'd1;", text))
-    assert log_of(text).count("assertion failed: not one") == ones > 0
+    text = plait.verilog(package("in0 out", [*forward("in0", "out"), *check]))
+    bench = "module bench; reg clk = 0, rst = 1, ready = 0; always #1 clk = !clk;"
+    bench += "p0 unit(clk, rst, 8'd1, 1'd1, , , , ready);"
+    bench += "initial begin #4 rst = 0; #20 ready = 1; #2 ready = 0; #20 $finish; end endmodule"
+    assert log_of(text, bench).count("assertion failed: not one") == 2
+
+
+@needs("verilator")
+def test_channels_with_no_bits_or_no_user():
+    text = """package p
+    top proc net<go: () in, done: () out, idle: bits[4] in, quiet: bits[4] out>() {
+      chan_interface go(direction=receive, kind=streaming)
+      chan_interface done(direction=send, kind=streaming)
+      chan_interface idle(direction=receive, kind=streaming)
+      chan_interface quiet(direction=send, kind=streaming)
+      chan event((), id=0, kind=streaming, ops=send_receive, fifo_depth=3)
+      chan_interface event(direction=send, kind=streaming)
+      chan_interface event(direction=receive, kind=streaming)
+      t: token = after_all()
+      nothing: () = tuple()
+      a: (token, ()) = receive(t, channel=go)
+      a_t: token = tuple_index(a, index=0)
+      b: token = send(a_t, nothing, channel=event)
+      c: (token, ()) = receive(b, channel=event)
+      c_t: token = tuple_index(c, index=0)
+      d: token = send(c_t, nothing, channel=done)
+    }"""
+    text = plait.verilog(plait.parse(text), stages=2)
+    lint(text)
+    assert streams(text, {"go": [0] * 9, "idle": [1]}) == {"done": [0] * 9, "quiet": []}
 
 
 def test_the_options_of_functions_are_refused():

@@ -12,9 +12,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from plait.errors import Location, PlaitError
-from plait.ir import Function, Module, Region, Type
+from plait.ir import Function, Module, Region, Type, Value
 from plait.records import record, unique_record
 
 # The keywords of a declaration, under XLS's names: `kind`, `ops`, `fifo_depth` and so on.
@@ -99,6 +100,12 @@ class Proc:
     scope: ChannelScope | None = None
 
 
+class StateElement(NamedTuple):
+    current: Value  # One of the proc's arguments.
+    following: Value  # What that is in the next activation.
+    initial: int
+
+
 def is_proc(function: Function) -> bool:
     return "proc" in function.attributes
 
@@ -116,6 +123,11 @@ def require_function(function: Function) -> Function:
 def proc_of(function: Function) -> Proc:
     proc: Proc = function.attributes["proc"]
     return proc
+
+
+def state_of(function: Function) -> list[StateElement]:
+    body = function.body
+    return list(map(StateElement, body.arguments, body.results, proc_of(function).initial))
 
 
 def procs_in(module: Module) -> list[Function]:

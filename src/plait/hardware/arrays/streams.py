@@ -13,6 +13,7 @@ import numpy as np
 
 from plait.dialects import bits
 from plait.dialects import stablehlo as hlo
+from plait.dialects.bits.procs import StateElement
 from plait.errors import PlaitError
 from plait.hardware.arrays.unroller import Rule, Unroller, Wires, wires_of
 from plait.interp import views
@@ -21,12 +22,6 @@ from plait.opt.tensor.constants import splat_of
 from plait.opt.tensor.loops import trip_count
 
 _VIEWS = (hlo.RESHAPE, hlo.BROADCAST_IN_DIM, hlo.TRANSPOSE, hlo.REVERSE, hlo.SLICE, hlo.CONCATENATE)
-
-
-class StateElement(NamedTuple):
-    current: Value
-    following: Value
-    initial: int
 
 
 class _Scan(NamedTuple):
@@ -109,9 +104,7 @@ class Streamer(Unroller):
         late = _descendants(self.body, carries)
         for op in scans:
             if not late.isdisjoint(op.inputs()):
-                message = (
-                    "this scan needs another's last carry, so the two cannot run as one stream"
-                )
+                message = "this scan needs another's last carry, so they cannot be one stream"
                 raise PlaitError(message, op.location)
         return scans
 
@@ -154,19 +147,19 @@ class Streamer(Unroller):
         if op in self.scans:
             return self._trip(op, self.scans[op], operands)
         if op in self._accesses:
-            self._refuse_whole(op, op.operands[3 if op.kind is hlo.DYNAMIC_UPDATE_SLICE else 2 :])
-            return (
-                [operands[1]] if op.kind is hlo.DYNAMIC_UPDATE_SLICE else self._read(op, operands)
-            )
+            is_write = op.kind is hlo.DYNAMIC_UPDATE_SLICE
+            self._refuse_whole(op, op.operands[3 if is_write else 2 :])  # The other axes' starts.
+            return [operands[1]] if is_write else self._read(op, operands)
         if self._hidden.issuperset(op.results):  # The next count.
             return operands[:1]
         if self.streams.isdisjoint(op.operands) or not self._is_by_rows(op):
             self._refuse_whole(op, [*op.operands, *(v for r in op.regions for v in r.results)])
             return super().build(op, operands)
-        rows = [
-            self._row(op, *pair) if pair[0].shape else pair[1]
-            for pair in zip(op.operands, operands, strict=True)
-        ]
+        return self._by_rows(op, operands)
+
+    def _by_rows(self, op: Op, operands: Sequence[Wires]) -> Sequence[Wires]:
+        pairs = zip(op.operands, operands, strict=True)
+        rows = [self._row(op, value, wires) if value.shape else wires for value, wires in pairs]
         self.streams.add(op.result)
         if op.kind in _VIEWS:
             wholes = [np.broadcast_to(r, v.shape) for r, v in zip(rows, op.operands, strict=True)]
@@ -175,6 +168,7 @@ class Streamer(Unroller):
         return super().build(Op(op.kind, op.operands, [row], op.attributes, (), op.location), rows)
 
     def _refuse_whole(self, op: Op, values: Sequence[Value]) -> None:
+        """It is an error if the op needs all of a value of which one trip has only a part."""
         if not self._hidden.isdisjoint(values):
             raise _refusal(op, "uses the number of a row, or an earlier row; carry that instead")
         if not self.streams.isdisjoint(values):
@@ -195,24 +189,23 @@ class Streamer(Unroller):
         return super().build(read, [row, *operands[1:]])
 
     def _trip(self, loop: Op, scan: _Scan, initial: Sequence[Wires]) -> list[Wires]:
+        """Run a scan's body once, on carries that are read from new state elements."""
         body = loop.regions[1]
         carried = [i for i in range(len(initial)) if i != scan.counter and i not in scan.writes]
         self._hidden |= {body.arguments[i] for i in (scan.counter, *scan.writes)}
         self._hidden |= {body.results[scan.counter], loop.results[scan.counter]}
         self._refuse_whole(loop, [loop.operands[i] for i in carried])
-        arguments, registers = list(initial), {}
+        arguments, registers = list(initial), []
+        firsts = [first for i in carried for first in initial[i].flat]
         for i in carried:
-            registers[i] = [Value(first.type, "carry") for first in initial[i].flat]
-            arguments[i] = wires_of(
-                map(self._carry, registers[i], initial[i].flat), initial[i].shape
-            )
+            own = [Value(first.type, "carry") for first in initial[i].flat]
+            arguments[i] = wires_of(map(self._carry, own, initial[i].flat), initial[i].shape)
+            registers += own
         results = self.run(body, arguments)
         self._refuse_whole(loop, [body.results[i] for i in carried])
-        for i in carried:
-            for register, after, first in zip(
-                registers[i], results[i].flat, initial[i].flat, strict=True
-            ):
-                self.state.append(StateElement(register, after, bits.constant(first) or 0))
+        following = [value for i in carried for value in results[i].flat]
+        resets = [bits.constant(first) or 0 for first in firsts]
+        self.state += map(StateElement, registers, following, resets)
         self.streams |= {loop.results[i] for i in scan.writes}
         return results
 

@@ -21,7 +21,7 @@ from plait.hardware.verilog.fifos import End
 from plait.hardware.verilog.functions import FunctionModule
 from plait.hardware.verilog.networks import NetworkModule
 from plait.hardware.verilog.options import VerilogOptions
-from plait.hardware.verilog.syntax import TRUE, all_of, displayed, number
+from plait.hardware.verilog.syntax import TRUE, all_of, any_of, displayed, negated, number
 from plait.hardware.verilog.text import ModuleText
 from plait.interp.bits import interpret_bits
 from plait.ir import Module, Type
@@ -30,8 +30,7 @@ from plait.text.xls import parse_value, value_text
 _VALUES = 100  # For a function, and for each channel.
 _TRIES = 10 * _VALUES  # Inputs drawn in search of those that pass a function's assertions.
 _TICKS = 1_000
-# Cycles for each activation and each proc instance. A transfer under random stalls takes about 2.
-_PATIENCE = 64
+_CYCLES = 64 * _TICKS  # A transfer under random stalls takes about 2, and a round trip about 8.
 
 
 def function_bench(design: Module, unit: FunctionModule, options: VerilogOptions) -> str:
@@ -74,7 +73,7 @@ def function_bench(design: Module, unit: FunctionModule, options: VerilogOptions
             if size:
                 _compare(bench, "out", wires["out"], expected, checked)
             bench.add(f"{checked} <= {checked} + 1;")
-    _finish(bench, f"{checked} == {len(rows)}", f"{len(rows)} results")
+    _finish(bench, f"{checked} == {len(rows)}", checked, "results")
     return _text(bench)
 
 
@@ -91,22 +90,36 @@ def network_bench(design: Module, unit: NetworkModule) -> str:
     }
     outputs = _simulated(design, inputs)
     bench, wires = _bench_around(unit.text)
-    seed, cycle, goals = _counter(bench, "seed"), _counter(bench, "cycle"), []
+    seed, expected, moves = _counter(bench, "seed"), {}, []
     for channel, ports in unit.ports.items():
         end = End(*[wires.get(port, "") for port in ports])
         if channel.is_input:
             _feed(bench, channel, end, inputs[channel], seed)
         elif not channel.is_single_value:
-            goals.append(_drain(bench, channel, end, outputs.get(channel.name, [])[:_VALUES], seed))
-    limit = _TICKS * _PATIENCE * len(elaborate(design).instances)
+            values = outputs.get(channel.name, [])[:_VALUES]
+            expected[_drain(bench, channel, end, values, seed)] = len(values)
+        moves += [all_of(end.valid, end.ready)] if end.valid else []
+    _watch(bench, expected, any_of(*moves))
+    return _text(bench)
+
+
+def _watch(bench: ModuleText, expected: Mapping[str, int], moves: str) -> None:
+    """End the run, given the count that each output's counter should reach.
+
+    The simulator's queues have no limit, so one of its procs can get further than hardware would in
+    any time worth waiting. A design that is still at work, and has used each output, passes.
+    """
+    cycle, latest = _counter(bench, "cycle"), _counter(bench, "latest_transfer")
+    is_complete = all_of(*[f"{taken} == {count}" for taken, count in expected.items()])
+    is_silent = any_of(*[f"{taken} == 0" for taken, count in expected.items() if count])
+    is_stuck = all_of(negated(is_complete), any_of(f"{latest} < {_CYCLES // 2}", is_silent))
     with bench.block("always @(posedge clk) begin"):
         bench.add(f"{cycle} <= {cycle} + 1;")
-        bench.add(
-            f'if ({cycle} == {limit}) $fatal(1, "FAIL: values are missing after {limit} cycles");'
-        )
-    compared = sum(len(values[:_VALUES]) for values in outputs.values())
-    _finish(bench, all_of(f"{cycle} >= {_TICKS}", *goals), f"{compared} values, and the handshakes")
-    return _text(bench)
+        bench.statement(f"if ({moves}) {latest} <= {cycle};")
+        bench.statement(f"if ({cycle} == {_CYCLES} && ({is_stuck}))")
+        bench.add('  $fatal(1, "FAIL: values are missing; is a FIFO too shallow for the inputs?");')
+    ends = any_of(all_of(f"{cycle} >= {_TICKS}", is_complete), f"{cycle} > {_CYCLES}")
+    _finish(bench, ends, " + ".join(expected) or "0", "values, and the handshakes")
 
 
 def _examples(design: Module) -> list[tuple[list[int], int]]:
@@ -212,7 +225,7 @@ def _feed(bench: ModuleText, channel: Channel, end: End, values: Sequence[int], 
 
 
 def _drain(bench: ModuleText, channel: Channel, end: End, values: Sequence[int], seed: str) -> str:
-    """Check an output channel, and give the condition that all of its values have come."""
+    """Check an output channel, and give the counter of the values that have been compared."""
     name, size = channel.name, bit_count(channel.type)
     table = _table(bench, f"{name}_expected", values, channel.type) if values else ""
     taken, waited = _counter(bench, f"{name}_taken"), _counter(bench, f"{name}_waited")
@@ -230,12 +243,12 @@ def _drain(bench: ModuleText, channel: Channel, end: End, values: Sequence[int],
             if table:
                 _compare(bench, name, end.data, table, taken)
             bench.add(f"{taken} <= {taken} + 1;")
-    return f"{taken} == {len(values)}"
+    return taken
 
 
-def _finish(bench: ModuleText, condition: str, checked: str) -> None:
+def _finish(bench: ModuleText, condition: str, count: str, things: str) -> None:
     with bench.block(f"always @(negedge clk) if ({condition}) begin"):
-        bench.add(f'$display("PASS: {checked}");', "$finish;")
+        bench.add(f'$display("PASS: %0d {things}", {count});', "$finish;")
 
 
 def _text(bench: ModuleText) -> str:

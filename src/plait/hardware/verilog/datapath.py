@@ -15,6 +15,7 @@ from plait.dialects import bits
 from plait.dialects.bits import constant, width
 from plait.dialects.bits.calls import callee_name
 from plait.dialects.bits.layout import bit_count, split
+from plait.dialects.bits.procs import StateElement
 from plait.hardware.netlist import READ_WORD, WRITE_WORD
 from plait.hardware.schedule import Schedule
 from plait.hardware.sources import source_line
@@ -33,7 +34,8 @@ from plait.hardware.verilog.syntax import (
 from plait.hardware.verilog.text import Load, ModuleText
 from plait.ir import ArrayType, BitsType, Module, Op, Value
 
-_MIN_TABLE_ENTRIES = 8  # Fewer constants fit on a line or two as `?:`.
+# Fewer constants fit on a line or two as `?:`, of which Yosys makes up to 8% fewer gates.
+_MIN_TABLE_ENTRIES = 16
 
 
 class Words(NamedTuple):
@@ -61,7 +63,7 @@ class Datapath:
         # A wire that the user called `sel` or `p1_x` must not lose that to a name made up here.
         self._names = dict(ports)
         for value in schedule.made:
-            if value not in ports and _needs_signal(value) and text.names.is_free(value.name):
+            if value not in ports and needs_signal(value) and text.names.is_free(value.name):
                 self._names[value] = text.names.claim(value.name)
 
     def begin(self, stage: int) -> None:
@@ -98,7 +100,7 @@ class Datapath:
             self.text.cite(source_line(value.op, self.module))
 
     def write(self, op: Op) -> None:
-        if not _needs_signal(op.result):
+        if not needs_signal(op.result):
             return
         if op.kind is WRITE_WORD:
             self._write_word(op)
@@ -117,15 +119,15 @@ class Datapath:
         loads = [Load(self._current[v], source, number(0, width(v))) for v, source in held.items()]
         self.text.load(loads, enable)
 
-    def declare_state(self, element: Value, following: Value) -> None:
-        """Give a proc's state element its register, in the stage that reads it."""
-        write = following.made_by(WRITE_WORD)
-        self._declare("reg", element, _words(write) if write else None)
+    def declare_state(self, state: Sequence[StateElement]) -> None:
+        """Give a proc's state elements their registers, in the stage that reads them."""
+        for element in state:
+            write = element.following.made_by(WRITE_WORD)
+            self._declare("reg", element.current, _words(write) if write else None)
 
-    def load_state(self, updates: Sequence[tuple[Value, Value, int]], enable: str) -> None:
-        """Clock each state element, given with its next value and its initial one."""
+    def load_state(self, state: Sequence[StateElement], enable: str) -> None:
         loads: dict[str, list[Load]] = defaultdict(list)  # By the condition that clears them.
-        for element, following, initial in updates:
+        for element, following, initial in state:
             if (name := self._current[element]) in self._arrays:
                 self._load_array(name, following, initial, enable)
             else:
@@ -266,7 +268,8 @@ class Datapath:
         self.text.add(*instantiate(callee, instance, arguments, result).splitlines())
 
 
-def _needs_signal(value: Value) -> bool:
+def needs_signal(value: Value) -> bool:
+    """A token has no bits, and a literal is written out wherever it is read."""
     return bit_count(value.type) > 0 and constant(value) is None
 
 

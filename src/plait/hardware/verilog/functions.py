@@ -34,10 +34,8 @@ def write_function(module: Module, options: VerilogOptions) -> FunctionModule:
     valid = "in_valid" if options.valid else TRUE
     moves = "~stall" if options.stall else TRUE
     # Without a valid port, assertions must still wait until the first input has reached them.
-    assertions = [op.result for op in function.body.ops if op.kind is bits.ASSERT]
-    last_tracked = (
-        plan.latency if options.valid else max(map(plan.made.__getitem__, assertions), default=0)
-    )
+    checked = [plan.made[op.result] for op in function.body.ops if op.kind is bits.ASSERT]
+    last_tracked = plan.latency if options.valid else max(checked, default=0)
     for index, stage in enumerate(plan.stages):
         if plan.latency:
             datapath.begin(index)
@@ -72,8 +70,7 @@ def _declare_ports(
     parameters = [value for value in function.body.arguments if bit_count(value.type)]
     data = [Port("input", value.name, bit_count(value.type)) for value in parameters]
     size = bit_count(*function.type.results)
-    outputs = [Port("output", "out", size)] * (size > 0) + [
-        Port("output", "out_valid")
-    ] * options.valid
+    outputs = [Port("output", "out", size)] if size else []
+    outputs += [Port("output", "out_valid")] if options.valid else []
     names = text.declare_ports(controls, data, outputs)
     return dict(zip(parameters, names, strict=True))

@@ -20,9 +20,9 @@ from plait.dialects import bits
 from plait.dialects.bits import width
 from plait.dialects.bits.layout import bit_count
 from plait.dialects.bits.networks import Instance
-from plait.dialects.bits.procs import Channel, proc_of
+from plait.dialects.bits.procs import Channel, state_of
 from plait.hardware.schedule import Schedule
-from plait.hardware.verilog.datapath import Datapath
+from plait.hardware.verilog.datapath import Datapath, needs_signal
 from plait.hardware.verilog.fifos import End
 from plait.hardware.verilog.ordering import Ordering, blocks, predicate
 from plait.hardware.verilog.syntax import (
@@ -48,27 +48,15 @@ class ScheduledProc(NamedTuple):
 
 
 def write_proc(text: ModuleText, module: Module, proc: ScheduledProc, ends: Ends) -> None:
-    body, plan = proc.instance.proc.body, proc.schedule
-    initial = proc_of(proc.instance.proc).initial
-    state = [
-        s for s in zip(body.arguments, body.results, initial, strict=True) if bit_count(s[0].type)
-    ]
-    datapath = Datapath(text, module, plan, {})
-    # Stages with nothing to do, before the first that has or after the last, are left out.
-    busy = [
-        s
-        for v, s in plan.made.items()
-        if bits.constant(v) is None
-        and (bit_count(v.type) or v.made_by(bits.ASSERT, *bits.TRANSFERS))
-    ]
-    stages = range(min(busy, default=0), max(busy, default=-1) + 1)
+    plan = proc.schedule
+    registers = [e for e in state_of(proc.instance.proc) if bit_count(e.current.type)]
+    datapath, stages = Datapath(text, module, plan, {}), _busy_stages(plan)
     done = {stage: text.declare("wire", f"p{stage}_done") for stage in stages}
     valid = TRUE
     for stage in stages:
         datapath.begin(stage)
-        own = [update for update in state if plan.made[update[0]] == stage]
-        for element, following, _ in own:
-            datapath.declare_state(element, following)
+        own = [element for element in registers if plan.made[element.current] == stage]
+        datapath.declare_state(own)
         is_last, ops = stage == stages[-1], plan.stages[stage].ops
         handshakes = _Handshakes(datapath, proc.ordering, ends, valid, done[stage])
         finished, has_room = handshakes.write(ops, is_last), TRUE
@@ -81,6 +69,16 @@ def write_proc(text: ModuleText, module: Module, proc: ScheduledProc, ends: Ends
         datapath.check(stage, all_of(done[stage], negated(text.reset)))
         datapath.load_state(own, done[stage])
         datapath.hand_over(stage, done[stage])
+
+
+def _busy_stages(plan: Schedule) -> range:
+    """The stages from the first that has something to do to the last."""
+    busy = [
+        stage
+        for value, stage in plan.made.items()
+        if needs_signal(value) or value.made_by(bits.ASSERT, *bits.TRANSFERS)
+    ]
+    return range(min(busy, default=0), max(busy, default=-1) + 1)
 
 
 class _Handshakes:
@@ -143,12 +141,10 @@ class _Handshakes:
         can_finish = all_of(turn, end.valid if blocks(op) else TRUE)
         settled = any_of(negated(wanted), self.flags.get(op, FALSE), can_finish)
         self.settled[op] = text.condition(f"{name}_settled", settled)
-        takes = (
-            wanted
-            if blocks(op)
-            else text.condition(f"{name}_takes", all_of(wanted, self._seen(op)))
-        )
-        wires = [end.data] * bool(end.data) + [takes] * (not blocks(op))
+        takes, wires = wanted, [end.data] if end.data else []
+        if not blocks(op):
+            takes = text.condition(f"{name}_takes", all_of(wanted, self._seen(op)))
+            wires.append(takes)
         result = joined(wires) if wires else ""
         self.drives[op] = all_of(self.done, takes)
         if taken := self.flags.get(op):
