@@ -1,5 +1,8 @@
 """A check that cannot fail costs nothing, and one that can is never dropped."""
 
+import itertools
+import operator
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -31,6 +34,12 @@ FREE = {
     "counting trips": lambda x, n: plait.vmap(
         lambda v: plait.while_loop(lambda s: s[0] > 1, lambda s: (s[0] / 2, s[1] + 1), (v, 0))
     )(x),
+    "a search": lambda x, n: x[
+        plait.while_loop(lambda j: (j > 0) & (x[j - 1] > n), lambda j: j - 1, 19)
+    ],
+    "a test that ends it": lambda x, n: plait.while_loop(
+        lambda s: (s[1] < n) & (s[0] <= 19), lambda s: (s[0] + 2, s[1] + x[s[0]]), (0, 0.0)
+    ),
     "a mask of bits": lambda x, n: x[x.astype(int) & 15],
     "a clip": lambda x, n: x[xp.clip(n, 0, 19)],
     "a mode": lambda x, n: (xp.take(x, n, mode="wrap"), x.at[n].get(mode="fill")),
@@ -83,6 +92,39 @@ def test_no_check_that_fails_is_dropped(steps, start, count):
         assert sites_of(
             lambda x: total(lambda i: x[index(xp, i.astype(int))], start, start + count), X
         )
+
+
+MIRRORS = {operator.lt: operator.gt, operator.le: operator.ge}
+MIRRORS |= {mirror: test for test, mirror in MIRRORS.items()}
+
+
+@pytest.mark.parametrize("place", ["test", "body", "result"])
+@pytest.mark.parametrize("step", [1, -1, 2, 120])
+def test_a_counter_is_checked_exactly_if_it_can_leave_the_array(place, step):
+    """The counter is a byte, so the longest step wraps round, and the test lets it go on."""
+    ahead = (operator.lt, operator.le) if step > 0 else (operator.gt, operator.ge)
+    for test, end in itertools.product(ahead, [18, 19, 20, 21] if step > 0 else [-19, -20, -21]):
+
+        def loop(x, n, test=test, end=end):
+            def read(i, here):
+                return x[i] if here == place else 0.0
+
+            def holds(i):
+                return test(i, end) if end % 2 else MIRRORS[test](xp.asarray(end, xp.int8), i)
+
+            i, found = plait.while_loop(
+                lambda s: holds(s[0]) & (s[1] + read(s[0], "test") < n),
+                lambda s: (s[0] + step if step > 0 else s[0] - 1, s[1] + read(s[0], "body")),
+                (xp.asarray(10, xp.int8), 0.0),
+            )
+            return found + read(i, "result")
+
+        seen = [np.array([10], np.int8)]
+        while test(seen[-1], end):
+            seen.append(seen[-1] + step)
+        can_fail = any(not -20 <= i < 20 for i in (seen[:-1] if place == "body" else seen))
+        is_checked = bool(sites_of(loop, X, 3.0))
+        assert is_checked == can_fail if abs(step) == 1 else is_checked >= can_fail
 
 
 def test_floats_that_cannot_raise_are_not_checked():

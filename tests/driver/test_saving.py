@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.gpus import emulated_gpu
 from support.processes import run_python
 
 import plait
@@ -164,6 +165,15 @@ def test_another_release_reads_only_the_portable_parts(tmp_path):
     (tmp_path / "new").write_bytes(data[:8] + b"\2" + data[9:])
     with pytest.raises(plait.PlaitError, match=r"new: error: it has version 2.*later release"):
         plait.load(tmp_path / "new")
+
+
+@pytest.mark.parametrize("function", [looping, sharded])
+def test_one_for_a_gpu_loads_without_planning(function, tmp_path, monkeypatch):
+    with emulated_gpu():
+        program = compiled(function, "cuda")
+        plait.save(program, tmp_path / "gpu")
+        monkeypatch.delattr("plait.driver.cuda.cuda_image")
+        assert_same(plait.load(tmp_path / "gpu")(X), program(X))
 
 
 def test_one_for_a_gpu_runs_on_a_machine_that_has_none(saved, tmp_path, monkeypatch):

@@ -4,6 +4,8 @@ Most indices in a loop are its counter, or the counter plus something small. The
 
     for i in range(1, 100):   # i is in [1, 99], so i - 1 is in [0, 98],
         x[i] += x[i - 1]      # and neither needs a check if x has 100 elements.
+
+A loop's test bounds its counters too: `while j > 0: j -= 1` keeps `j` between 0 and where it began.
 """
 
 from __future__ import annotations
@@ -91,32 +93,70 @@ class _Analysis:
         return not witness.tensor.size or self._of(witness).is_within(check.low, check.high)
 
     def _note_counters(self, loop: Op) -> None:
-        """In the body, bound each value that the loop changes by a constant step."""
-        body, trips = loop.regions[1], counted_trips(loop) or _MOST_TRIPS
-        for first, argument, result in zip(
-            loop.operands, body.arguments, body.results, strict=True
-        ):
-            if _is_exact(argument):
-                step, interval = _step_from(argument, result), None
-                if step is not None:
-                    (low, high), moved = self._of(first), step * (trips - 1)
-                    interval = Interval(low + min(moved, 0), high + max(moved, 0))
-                self._note(argument, interval)
+        """Bound each value that the loop changes by a constant step: inside it, and afterwards."""
+        (test, body), trips = loop.regions, counted_trips(loop) or _MOST_TRIPS
+        for n, (first, argument) in enumerate(zip(loop.operands, body.arguments, strict=True)):
+            if not _is_exact(argument):
+                continue
+            inside = tested = None
+            if (step := _step_from(argument, body.results[n])) is not None:
+                passing = self._passing(test, test.arguments[n])
+                limits = limits_of(argument.tensor.element)
+                inside, tested = _counted(self._of(first), step, trips, passing, limits)
+            self._note(argument, inside)
+            self._note(test.arguments[n], tested)
+            self._note(loop.results[n], tested)
+
+    def _passing(self, test: Region, counter: Value) -> Interval:
+        """Where a counter lies if a loop's test holds, by terms such as `counter < n` in that."""
+        low, high = limits_of(counter.tensor.element)
+        own = {*test.arguments, *[x for op in test.ops for x in op.results]}
+        terms = list(test.results)
+        for term in terms:
+            if both := term.made_by(hlo.AND):
+                terms += [x for x in both.operands if x not in terms]
+            elif (comparison := term.made_by(hlo.COMPARE)) and counter in comparison.operands:
+                is_left = comparison.operands[0] is counter
+                other, direction = comparison.operands[is_left], comparison["comparison_direction"]
+                if direction in ("EQ", "NE") or (other in own and not other.made_by(hlo.CONSTANT)):
+                    continue  # The test's own values have no intervals yet.
+                is_strict = direction in ("LT", "GT")
+                if is_left == (direction in ("LT", "LE")):
+                    high = min(high, self._of(other).high - is_strict)
+                else:
+                    low = max(low, self._of(other).low + is_strict)
+        return Interval(low, high)
 
 
 def _is_exact(value: Value) -> bool:
     return not value.tensor.element.is_inexact
 
 
+def _counted(
+    first: Interval, step: int, trips: int, passing: Interval, limits: Interval
+) -> tuple[Interval, Interval | None]:
+    """Where a counter lies in its loop's body, and where in the test, which sees one step more."""
+    (low, high), moved = first, step * (trips - 1)
+    reached = Interval(low + min(moved, 0), high + max(moved, 0))
+    if step > 0:
+        inside = Interval(low, max(low, min(reached.high, passing.high)))
+    else:
+        inside = Interval(min(high, max(reached.low, passing.low)), high)
+    tested = Interval(min(low, inside.low + step), max(high, inside.high + step))
+    # If a step can wrap round, the test may let the loop go on from the other end.
+    return (inside, tested) if tested.is_within(*limits) else (reached, None)
+
+
 def _step_from(argument: Value, result: Value) -> int | None:
-    """The constant `c`, if the result is `argument + c`."""
+    """The constant `c`, if the result is `argument + c` or `argument - (-c)`."""
     if check := result.made_by(CHECK):
         result = check.operands[0]
-    addition = result.made_by(hlo.ADD)
+    addition = result.made_by(hlo.ADD, hlo.SUBTRACT)
     if addition is None or addition.operands[0] is not argument or argument.shape:
         return None
     constant = addition.operands[1].made_by(hlo.CONSTANT)
-    return None if constant is None else int(constant["value"].first)
+    sign = 1 if addition.kind is hlo.ADD else -1
+    return None if constant is None else sign * int(constant["value"].first)
 
 
 # Each rule takes an op and its operands' intervals. It computes without wrapping round.
