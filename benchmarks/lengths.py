@@ -3,7 +3,7 @@
 Usage: python benchmarks/lengths.py [--only TEXT] [--range LOW HIGH] [--count N].
 Each case is called at 100 shuffled lengths, on one axis or on two. The Markdown table gives
 
-- the compiles in all;
+- the compiles in all, where a program of several kernels counts once for each;
 - how many microseconds more a call at a new length takes than its repeat: the median;
 - the time at an odd length, over that of code compiled for that length alone.
 
@@ -12,13 +12,14 @@ The `compile` rows need JAX, which exports each function with symbolic shapes.
 
 import argparse
 import importlib.util
+import math
 import os
 import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,8 @@ import plait.numpy as xp
 from plait.frontend.lazy.programs import forget_programs
 
 FIXED = 64  # The extent of an axis that does not vary.
-TIMED_CALLS = 12  # At the odd length: too few for it to be specialised.
+ROUNDS = 3
+TIMED_SECONDS = 0.05  # In each round: too short for a length to be specialised.
 
 Function = Callable[..., Any]
 
@@ -95,18 +97,18 @@ CASES = [
 ]
 
 
+def shapes_of(case: Case, sizes: dict[str, Any]) -> list[list[Any]]:
+    return [[sizes.get(axis, FIXED) for axis in axes] for axes in case.shapes.split()]
+
+
+@cache
 def exported(case: Case, axes: str) -> plait.Module:
     import jax
 
-    scope = jax.export.SymbolicScope()
-    texts = [", ".join(a if a in axes else str(FIXED) for a in s) for s in case.shapes.split()]
-    shapes = [jax.export.symbolic_shape(text, scope=scope, like=None) for text in texts]
-    specs = [
-        jax.ShapeDtypeStruct(
-            tuple(n + 8 if not isinstance(n, int) else n for n in shape), np.float32
-        )
-        for shape in shapes
-    ]
+    names = axes.replace("=", "")
+    symbols = jax.export.symbolic_shape(", ".join(f"{name} + 8" for name in names))
+    sizes = dict(zip(names, symbols, strict=True))
+    specs = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes_of(case, sizes)]
     function = jax.jit(partial(case.function, jax.numpy))
     return plait.parse(jax.export.export(function)(*specs).mlir_module())
 
@@ -123,8 +125,7 @@ def fresh(route: str, case: Case, axes: str) -> Function:
 
 
 def arguments(route: str, case: Case, sizes: dict[str, int]) -> list[Any]:
-    shapes = [[sizes.get(axis, FIXED) for axis in axes] for axes in case.shapes.split()]
-    arrays = [np.full(shape, 0.5, np.float32) for shape in shapes]
+    arrays = [np.full(shape, 0.5, np.float32) for shape in shapes_of(case, sizes)]
     return list(map(xp.asarray, arrays)) if route == "lazy" else arrays
 
 
@@ -141,20 +142,32 @@ def sizes_for(axes: str, lengths: range, count: int) -> Iterator[dict[str, int]]
         yield dict(zip(names, sizes, strict=True))
 
 
+def best_time(route: str, case: Case, axes: str, lengths: list[int]) -> float:
+    """The least seconds at the last of these lengths, for a function that has seen only them."""
+    function = fresh(route, case, axes)
+    for length in lengths:
+        function(*(given := arguments(route, case, dict.fromkeys(axes, length))))
+    times, end = [], time.perf_counter() + TIMED_SECONDS
+    while time.perf_counter() < end:
+        times.append(seconds(function, given))
+    return min(times)
+
+
 def measure(route: str, case: Case, axes: str, lengths: range, count: int) -> str:
     """One row's figures. It needs a new process, since kernels are shared within one."""
     plait.jit(lambda x: x + 1)(np.ones(1 << 20))  # This also compiles the runtime's own code.
     function, before = fresh(route, case, axes), plait.cache_info().compiles
     extra = []
     for sizes in sizes_for(axes, lengths, count):
-        given = arguments(route, case, sizes)
-        extra.append(seconds(function, given) - seconds(function, given))
+        new, repeat = (seconds(function, arguments(route, case, sizes)) for _ in range(2))
+        extra.append(new - repeat)
     compiles = plait.cache_info().compiles - before
 
-    given = arguments(route, case, dict.fromkeys(axes, lengths[len(lengths) // 3] | 1))
-    shared = min(seconds(function, given) for _ in range(TIMED_CALLS))
-    function = fresh(route, case, axes)
-    own = min(seconds(function, given) for _ in range(TIMED_CALLS))
+    odd = lengths[len(lengths) // 3] | 1
+    shared = own = math.inf
+    for _ in range(ROUNDS):
+        shared = min(shared, best_time(route, case, axes, [odd + 9, odd]))
+        own = min(own, best_time(route, case, axes, [odd]))
     return f"{compiles} | {statistics.median(extra) * 1e6:.0f} | {shared / own:.2f}"
 
 
