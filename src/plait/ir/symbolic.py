@@ -81,10 +81,7 @@ class Derivation:
             return name
 
         result = source(tuple(outputs))
-        limits = [
-            f"{name} == {low}" if low == high else f"{low} <= {name} <= {high}"
-            for name, (low, high) in self._limits.items()
-        ]
+        limits = [_within(name, *ends) for name, ends in self._limits.items()]
         lines = [
             f"[{', '.join(f'n{position}' for position in range(self._count))}] = numbers",
             *[f"{name} = {expression}" for expression, name in self._names.items()],
@@ -107,6 +104,13 @@ class Derivation:
 
     def guard(self, condition: str) -> None:
         self._guards[condition] = None
+
+
+def _within(name: str, low: float, high: float) -> str:
+    """The condition that a name is in a range. An infinite end is left out, being slow to test."""
+    if low == high:
+        return f"{name} == {low}"
+    return f"{low} <= " * (low > -math.inf) + name + f" <= {high}" * (high < math.inf)
 
 
 def _arithmetic(sign: str, function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:

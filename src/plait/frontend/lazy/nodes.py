@@ -165,11 +165,11 @@ class Step(NodeOrigin):
 
     def resized(self, numbers: Sequence[int], shapes: Sequence[Any], given: int) -> Step:
         """This step for other numbers, which give its results' shapes and its largest operand."""
-        specs: tuple[Spec, ...] = (spec_of(shapes[0], self.specs[0].dtype, self.specs[0].weak),)
+        first = self.specs[0]
+        specs: tuple[Spec, ...] = (spec_of(shapes[0], first.dtype, first.weak),)
         if len(shapes) > 1:
-            specs = tuple(
-                [spec_of(s, x.dtype, x.weak) for s, x in zip(shapes, self.specs, strict=True)]
-            )
+            pairs = zip(shapes, self.specs, strict=True)
+            specs = tuple([spec_of(shape, spec.dtype, spec.weak) for shape, spec in pairs])
         step = object.__new__(Step)
         step.arity, step.weight, step.dtypes = self.arity, self.weight, self.dtypes
         step.multiplies, step.rearranges = self.multiplies, self.rearranges

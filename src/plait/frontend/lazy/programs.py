@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
-from operator import index
+from operator import attrgetter, index
 from typing import Any, NamedTuple
 
 from plait.autodiff.markers import erase_markers
@@ -26,6 +26,7 @@ from plait.recent import Recent
 TINY = 4096  # Elements. NumPy is done with so few long before LLVM would be.
 RUNS_BEFORE_COMPILING = 300  # By then interpreting has cost about as much as compiling will.
 _GRAPHS_KEPT = 1024
+_is_on_gpu = attrgetter("on_gpu")
 
 
 def module_of(body: Region, arguments: Iterable[Spec], name: str = "") -> Module:
@@ -51,7 +52,8 @@ def checked_module_of(
 
 
 def backend_for(arguments: Iterable[Spec]) -> str:
-    return "cuda" if any(spec.on_gpu for spec in arguments) else choose_backend()
+    """The back end for a program of these arguments: the GPU if any is there, else the default."""
+    return "cuda" if any(map(_is_on_gpu, arguments)) else choose_backend()
 
 
 def _print(module: Module) -> str:
