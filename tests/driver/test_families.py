@@ -78,6 +78,23 @@ def test_one_shape_keeps_its_own_program_and_a_hot_one_gets_it(calls, monkeypatc
     assert (calls["static"], calls["bounded"]) == (2, 1)
 
 
+@pytest.mark.parametrize(
+    "terms",
+    [
+        lambda x, k: plait.fori_loop(0, k, lambda i, y: y * x, x),
+        lambda x, k: xp.where(xp.asarray(k) > 3, x * x, x),
+        lambda x, k: abs(x) ** np.float64(k),
+        lambda x, k: xp.roll(x * x, k, 1) / k,
+    ],
+)
+def test_a_constant_that_becomes_an_argument_changes_no_bit(terms):
+    def jitted():
+        return plait.jit(lambda x, k: terms(x, k).sum(axis=1), static_argnums=1)
+
+    x, used = normal(50, 300), jitted()
+    assert [used(x, k).tobytes() for k in (2, 3, 4)][-1] == jitted()(x, 4).tobytes()
+
+
 def test_a_function_sees_true_integers_and_is_traced_for_those_that_it_reads():
     seen = []
 

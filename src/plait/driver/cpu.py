@@ -21,6 +21,7 @@ from plait.backend.passes import Passes, run_passes
 from plait.dialects.stablehlo.device_groups import Replication
 from plait.driver.passes import Pass, run_pass
 from plait.ir import Module
+from plait.opt.chosen_terms import round_chosen_terms
 from plait.opt.expand import expand_composites
 from plait.opt.expand.library_calls import expand_library_calls
 from plait.opt.tensor import optimise
@@ -32,6 +33,7 @@ from plait.system import collector_paused
 PASSES: dict[str, Pass] = {
     "expand-composites": expand_composites,  # First, since a composite becomes a call.
     "flatten-tuples": flatten_tuples,
+    "round-chosen-terms": round_chosen_terms,
     "optimize": optimise,
     "expand-library-calls": expand_library_calls,
     "unroll-short-loops": unroll_short_loops,

@@ -28,7 +28,7 @@ from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.dialects.stablehlo.constraints import dilated
 from plait.dialects.stablehlo.shapes import SLICE_BOUNDS
 from plait.errors import PlaitError
-from plait.index.extents import Extent, Length, UndecidedError, evaluator, least
+from plait.index.extents import Extent, Length, UndecidedError, evaluator, least, lengths_in
 from plait.ir import DYNAMIC, Module, Op, Rebuilder, Region, Signature, TensorType, Type, Value
 from plait.ir.symbolic import plain
 from plait.ir.types import I64, ElementType
@@ -186,6 +186,8 @@ class _Generaliser(Rebuilder[TensorBuilder]):
         return replace(module, functions=functions)
 
     def pattern(self) -> Pattern:
+        if any(not lengths_in(x.high) <= self._sources.keys() for x in self._sources):
+            raise UndecidedError  # A range was narrowed to a length that is no longer needed.
         formulas = [self._formulas[position] for position in range(len(self._columns))]
         return Pattern(self._sources, formulas, self._scalars)
 
@@ -244,13 +246,14 @@ class _Generaliser(Rebuilder[TensorBuilder]):
 
     def _result_types(self, op: Op, signature: Signature) -> Sequence[Type]:
         """Extents come from the op's type rule where they can, so that most need no guess."""
-        unknown = tuple(map(_with_unknown_extents, op.types))
         if not lists_extents(op):
-            return op.kind.rule(_declaring(signature, unknown))
+            shape = max([getattr(type, "shape", ()) for type in signature.operands], key=len)
+            return [result.tensor.with_shape(shape) for result in op.results]
         places = list(map(self._take, op.types))
         if op.kind in _DECLARING or not self._known:
             return list(map(self._declared, op.types, places))
-        inferred = op.kind.rule(_declaring(signature, unknown))
+        unknown = tuple(map(_with_unknown_extents, op.types))
+        inferred = op.kind.rule(Signature(*signature[:3], unknown))
         for type, positions in zip(inferred, places, strict=True):
             for extent, position in zip(getattr(type, "shape", ()), positions, strict=True):
                 if extent != DYNAMIC:
@@ -409,7 +412,3 @@ def _formulas_for(column: Column, known: dict[Column, int]) -> Iterator[int]:
 
 def _with_unknown_extents(type: Type) -> Type:
     return type.with_shape([DYNAMIC] * type.rank) if isinstance(type, TensorType) else type
-
-
-def _declaring(signature: Signature, types: tuple[Type, ...]) -> Signature:
-    return Signature(signature.operands, signature.attributes, signature.regions, types)

@@ -54,8 +54,9 @@ class Unknowns:
     def _related(self, length: Length, slack: int) -> tuple[int, int] | None:
         """The range of `k` whose top is `n`, where the slack is `n - k`."""
         weight, top = divide(slack, length)
-        is_plain = all(type(x.high) is int for x in (length, *lengths_in(top)))
-        if weight == -1 and lengths_in(top) and is_plain and bound(top) <= length.high:
+        others = lengths_in(top)
+        is_plain = length not in others and all(type(x.high) is int for x in (length, *others))
+        if weight == -1 and others and is_plain and bound(top) <= length.high:
             return length.low, top
         return None
 
