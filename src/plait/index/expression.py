@@ -107,7 +107,10 @@ class Index:
         self.lookups: tuple[Lookup, ...] = ()
         self.depth = 0
         for atom, weight in terms:
-            low, high = _scaled_bounds(atom, weight)
+            if type(weight) is int and weight > 0:  # Nearly every term, in half the time.
+                low, high = weight * atom.low, weight * atom.high
+            else:
+                low, high = _scaled_bounds(atom, weight)
             self.low += low
             self.high += high
             self.variables |= atom.variables

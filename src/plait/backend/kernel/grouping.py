@@ -18,6 +18,7 @@ from plait.backend.kernel.updates import scanned_dimension
 from plait.dialects import stablehlo as hlo
 from plait.dialects.lengths import has_extents
 from plait.dialects.stablehlo.builder import TensorBuilder
+from plait.dialects.stablehlo.constraints import without
 from plait.dialects.stablehlo.rounding import is_regrouped, summed_count
 from plait.index.extents import UndecidedError, settled
 from plait.ir import Module, Op, Value
@@ -26,7 +27,7 @@ from plait.opt.rewrite import Rules, rewrite
 _MOST_IN_SEQUENCE = 16  # Terms. So few are best written out, with a sum in each lane.
 # Elements: the floats of an AVX2 register. It is no target's own, since it decides bits.
 _FULL_VECTOR = 8
-_NEAR_WINDOWS = 4  # The longest stride at which windows are read by shuffles, and not lane by lane.
+_SMALL_WINDOW = 27  # Terms: those of 3 x 3 x 3, the largest window that a schedule writes out.
 _LONG_ROW = 256  # Terms. Adding up the lanes after each such row costs next to nothing.
 
 
@@ -66,24 +67,37 @@ def _group_product(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
 
 
 def _group_windows(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
-    """Where neighbouring windows can fill the lanes, each is summed in sequence.
+    """Where windows are small, or neighbours can fill the lanes, each is summed in sequence.
 
     Elsewhere the kernel chooses by cost, which may fall otherwise at another size.
     """
     if "grouping" in op.attributes or not is_regrouped(op):
         return None
-    shape, strides = op.result.shape, op["window_strides"]
     if op.kind is hlo.REDUCE_WINDOW and scanned_dimension(op) is not None:
         return None
-    is_tiled = (
-        is_matrix_product(op) and settled(shape[op["output_feature_dimension"]]) >= _FULL_VECTOR
-    )
-    are_near = all(stride <= _NEAR_WINDOWS for stride in strides[-1:])
-    if is_tiled or (are_near and settled(shape[-1]) >= _FULL_VECTOR):
+    if _has_small_window(op) or _has_sums_side_by_side(op):
         return _grouped(b, op, in_lanes=False)
     if has_extents(op):
         raise UndecidedError
     return None
+
+
+def _has_small_window(op: Op) -> bool:
+    """Whether it has few terms, and no side that could fill the lanes."""
+    if op.kind is hlo.REDUCE_WINDOW:
+        sides = op["window_dimensions"]
+    else:
+        sides = without(op.operands[1].shape, [op["kernel_output_feature_dimension"]])
+    is_few = settled(summed_count(op)) <= _SMALL_WINDOW
+    return is_few and all(settled(side) < _FULL_VECTOR for side in sides)
+
+
+def _has_sums_side_by_side(op: Op) -> bool:
+    """Whether a convolution's features, or windows one element apart, fill a vector."""
+    shape = list(map(settled, op.result.shape))
+    if is_matrix_product(op) and shape[op["output_feature_dimension"]] >= _FULL_VECTOR:
+        return True
+    return set(op["window_strides"][-1:]) <= {1} and shape[-1] >= _FULL_VECTOR
 
 
 def _group_sum(b: TensorBuilder, op: Op) -> Sequence[Value] | None:
