@@ -1,4 +1,7 @@
+from pathlib import Path
+
 import pytest
+from support.processes import run_python
 
 import plait
 from plait.ir.digest import digest
@@ -15,6 +18,22 @@ TEXT = """func.func @main(%x: tensor<2000xf32>, %y: tensor<2000xf32>) -> tensor<
 
 def test_names_do_not_count():
     assert digest(plait.parse(TEXT.replace("%d", "%e"))) == digest(plait.parse(TEXT))
+
+
+RULED = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %y = stablehlo.custom_call @f(%x) {sdy.sharding_rule = #sdy.op_sharding_rule<([i])->([i]) {i=4}>}
+    : (tensor<4xf32>) -> tensor<4xf32>
+  return %y : tensor<4xf32>
+}"""
+
+
+def test_every_process_gives_the_same_digest():
+    """JAX gives each call of LAPACK a sharding rule, which keeps its own hash."""
+    every_op = Path(__file__).parents[1] / "support" / "every_op.mlir"
+    script = f"""from plait.ir.digest import digest
+print(digest(plait.parse({RULED!r})), digest(plait.load({str(every_op)!r})))"""
+    assert run_python(script, PYTHONHASHSEED="1") == run_python(script, PYTHONHASHSEED="2")
+    assert digest(plait.parse(RULED)) != digest(plait.parse(RULED.replace("}>", "}, custom>")))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import pickle
+from dataclasses import fields, is_dataclass
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
@@ -42,6 +43,9 @@ class _Spelling(pickle.Pickler):
             return str, (value.name,)
         if isinstance(value, MappingProxyType):
             return dict, (dict(value),)
+        if is_dataclass(type(value)):  # Without what it derives: a hash differs between processes.
+            given = [getattr(value, field.name) for field in fields(value) if field.init]
+            return type(value), tuple(given)
         return NotImplemented
 
 
@@ -54,7 +58,8 @@ def _region(region: Region, numbers: dict[Value, int]) -> tuple[object, ...]:
     for argument in region.arguments:
         numbers[argument] = len(numbers)
     ops = [_op(op, numbers) for op in region.ops]
-    return [str(x.type) for x in region.arguments], ops, [numbers[x] for x in region.results]
+    results = [numbers.get(x, str(x.type)) for x in region.results]  # A declaration has only types.
+    return [str(x.type) for x in region.arguments], ops, results
 
 
 def _op(op: Op, numbers: dict[Value, int]) -> tuple[object, ...]:
