@@ -195,6 +195,7 @@ def test_the_runners_of_old_lengths_are_let_go():
     runners = [
         x
         for x in gc.get_objects()
-        if type(x) is families._Sharer and x._family in jitted._modules._families._families.values()
+        if type(x) is families._SharedRunner
+        and x._family in jitted._modules._families._families.values()
     ]
     assert 0 < len(runners) <= 300

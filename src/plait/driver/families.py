@@ -105,7 +105,7 @@ class Family:
             return runner
         for general in self._general:
             if (sizes := general.pattern.sizes_in(numbers)) is not None and general.serves(sizes):
-                return _Sharer(self, numbers, general, sizes).run
+                return _SharedRunner(self, numbers, general, sizes).run
         return None
 
     def _note(self, numbers: Numbers) -> None:
@@ -139,7 +139,11 @@ class Family:
     def _compiled(self, samples: list[Numbers]) -> _General | None:
         from plait.opt.generalisation import generalise
 
-        if (found := generalise(self.example[0], samples)) is None:
+        # An old sample may follow another formula, as `shift % n` does once `n` passes the shift.
+        found = generalise(self.example[0], samples)
+        if found is None and len(samples) > 2:
+            found = generalise(self.example[0], samples[-2:])
+        if found is None:
             return None
         module, pattern = found
         if (sizes := pattern.sizes_in(samples[-1])) is None:
@@ -152,7 +156,7 @@ class Family:
         return _General(pattern, program.serves, program.runner) if program else None
 
 
-class _Sharer:
+class _SharedRunner:
     """Runs a general program for one set of numbers, until those have earned their own."""
 
     __slots__ = ("_family", "_numbers", "_own", "_run", "_runs", "_scalars", "_seconds")
