@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
-from operator import attrgetter, index
+from operator import index
 from typing import Any, NamedTuple
 
 from plait.autodiff.markers import erase_markers
@@ -26,7 +26,6 @@ from plait.recent import Recent
 TINY = 4096  # Elements. NumPy is done with so few long before LLVM would be.
 RUNS_BEFORE_COMPILING = 300  # By then interpreting has cost about as much as compiling will.
 _GRAPHS_KEPT = 1024
-_is_on_gpu = attrgetter("on_gpu")
 
 
 def module_of(body: Region, arguments: Iterable[Spec], name: str = "") -> Module:
@@ -53,7 +52,7 @@ def checked_module_of(
 
 def backend_for(arguments: Iterable[Spec]) -> str:
     """The back end for a program of these arguments: the GPU if any is there, else the default."""
-    return "cuda" if any(map(_is_on_gpu, arguments)) else choose_backend()
+    return "cuda" if any(spec.on_gpu for spec in arguments) else choose_backend()
 
 
 def _print(module: Module) -> str:
@@ -67,7 +66,8 @@ class _PreparedGraph(NamedTuple):
 
     family: Family
     reports: Reports
-    may_wait: bool  # Whether it is tiny, and compiling it will not change a bit.
+    may_wait: bool  # Whether it may be interpreted: it is tiny, and compiling changes no bit.
+    settles: bool  # Whether it must wait for a GPU's checks, as it has several results.
 
 
 _families = Families()
@@ -80,22 +80,20 @@ class GraphRunner:
     __slots__ = ("_compile", "_interpret", "_runs", "run", "walks")
 
     def __init__(self, key: Key) -> None:
-        backend = backend_for([entry for entry in key if type(entry) is Spec])
-        (family, reports, may_wait), (numbers, bounds) = _prepare(key, backend)
+        named = os.environ.get("PLAIT_BACKEND")
+        (family, reports, may_wait, settles), (numbers, bounds) = _prepare(key, named)
         reports = reports.with_bounds(bounds) if bounds else reports
         self._runs = 0
         self.walks = 0  # How often a walk has found its graph.
-        if may_wait and backend == "cpu" and not os.environ.get("PLAIT_BACKEND"):
-            runner = family.runner_if_cheap(numbers)
-        else:
-            runner = family.runner(numbers)
+        runner = family.runner_if_cheap(numbers) if may_wait else family.runner(numbers)
         if runner is None:
             self._interpret = reports.raising(build_runner(family.module(numbers), "interpreter"))
+            self._compile: Callable[[], Runner]
             self._compile = lambda: reports.raising(family.specialised(numbers))
             self.run: Runner = self._count_and_interpret
         else:
             run = reports.raising(runner)
-            self.run = settling(run) if backend == "cuda" and reports.results > 1 else run
+            self.run = settling(run) if settles else run
 
     def _count_and_interpret(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         self._runs += 1
@@ -114,18 +112,24 @@ def forget_programs() -> None:
     _families.clear()
 
 
-def _prepare(key: Key, backend: str) -> Outcome[_PreparedGraph]:
-    """The graph's family, its numbers and its checks' bounds. At a new length, by a formula."""
+def _prepare(key: Key, named: str | None) -> Outcome[_PreparedGraph]:
+    """The graph's family, its numbers and its checks' bounds. At a new length, by a formula.
+
+    `named` is the back end that the environment names, if any.
+    """
     templates, numbers = split_key(key)
-    shortcut = _shortcuts.get(name := (templates, backend)) or _shortcuts.put(name, Shortcut())
+    shortcut = _shortcuts.get(name := (templates, named)) or _shortcuts.put(name, Shortcut())
     numbers = list(map(index, numbers))  # A trace may evaluate an array whose shape is symbolic.
 
     def prepare(given: list[int]) -> Outcome[_PreparedGraph]:
         body = region_of(key if given is numbers else joined_key(templates, given))
-        module, reports = checked_module_of(body, [x for x in key if type(x) is Spec])
+        arguments = [entry for entry in key if type(entry) is Spec]
+        (module, reports), backend = checked_module_of(body, arguments), backend_for(arguments)
         family, outline = _families.find(module, backend)
-        may_wait = _is_tiny(body) and all(map(is_exact, module.walk()))
-        return _PreparedGraph(family, reports, may_wait), (outline, reports.bounds())
+        is_free = backend == "cpu" and not named
+        may_wait = is_free and _is_tiny(body) and all(map(is_exact, module.walk()))
+        settles = backend == "cuda" and reports.results > 1
+        return _PreparedGraph(family, reports, may_wait, settles), (outline, reports.bounds())
 
     return shortcut.find(numbers) or shortcut.learn(numbers, prepare)
 
