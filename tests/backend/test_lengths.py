@@ -17,7 +17,7 @@ from plait.dialects import stablehlo as hlo
 from plait.driver.bounded import build_bounded
 from plait.driver.compiler import build_runner
 from plait.index.extents import ComputedLength, Length, length_range
-from plait.ir import TensorType
+from plait.ir import TensorType, verify
 from plait.ir.types import BF16, F32, F64, I64
 from plait.opt.lengths import with_lengths
 
@@ -225,3 +225,12 @@ def test_a_huge_result_gets_little_more_room_than_it_needs():
     table = module_of([TensorType((n,), F32)], lambda b, x: [b.broadcast(x, (n, n), [0])])
     ((low, high),) = build_bounded(table, {n: 33_000}, "cpu").ranges
     assert low <= 33_000 < high and high**2 <= 1.25 * low**2
+
+
+def test_a_module_with_lengths_is_valid_and_can_be_dumped():
+    modules = [random_bounded_program(seed)[0] for seed in range(300)]
+    for module in modules:
+        verify(module)
+    texts = list(map(str, modules))
+    assert any("plait.length" in text for text in texts)
+    assert any("padding = [[" in text for text in texts)

@@ -1,4 +1,8 @@
-"""Index arithmetic: canonical integer expressions that know their bounds."""
+"""Index arithmetic: canonical integer expressions that know their bounds.
+
+`expression` has indices, over loop variables, and `layout` maps them between shapes. `extents` has
+the sizes that are known only when a program runs, and `narrowing` shrinks their ranges.
+"""
 
 from plait.index.expression import Atom, Div, Index, Lookup, Mod, Var
 from plait.index.interning import Interned

@@ -59,7 +59,7 @@ class UndecidedError(Exception):
 
 
 def _arithmetic(operate: Callable[[int, int], object]) -> tuple[Any, Any]:
-    """An operator's method and its reflection, which take extents and integers."""
+    """An operator's method and its reflection. A float is refused, since it needs the value."""
 
     def apply(left: Any, right: Any) -> Any:
         if isinstance(left, _OPERANDS) and isinstance(right, _OPERANDS):

@@ -21,6 +21,7 @@ from plait.dialects.stablehlo.linear_algebra import CONVOLUTION_STEPS, DOT_DIMEN
 from plait.dialects.stablehlo.reductions import DILATIONS, WINDOW
 from plait.dialects.stablehlo.schema import attribute_forms
 from plait.errors import PlaitError
+from plait.index.extents import is_fixed
 from plait.ir import Attributes, Dense, Kind, Op, Opaque, OpDef, TensorType, Typed, Value
 from plait.ir.types import ELEMENTS
 from plait.records import record
@@ -269,10 +270,16 @@ def _scalar_attribute(constant: Dense) -> Opaque:
     return Opaque(literal if element.kind is Kind.BOOL else f"{literal} : {element}")
 
 
+def _pairs(pairs: Sequence[Sequence[int]]) -> object:
+    """A matrix; or, as a dump may show them, the pairs as they are if any has a run-time length."""
+    is_constant = all(is_fixed(number) for pair in pairs for number in pair)
+    return _matrix(pairs, width=2) if is_constant else pairs
+
+
 _PLAIN = Codec(_plain, lambda value: DenseArray(value) if isinstance(value, tuple) else value)
 _UNCHANGED = Codec(lambda value: value, lambda value: value)
 _I32 = Codec(_plain, lambda number: Typed(number, "i32"))
-_PAIRS = Codec(_plain, lambda pairs: _matrix(pairs, width=2))
+_PAIRS = Codec(_plain, _pairs)
 
 # By name, since a name means the same on every op that has it. The rest are `_PLAIN`.
 _CODECS = {

@@ -4,6 +4,9 @@ A task multiplies a block of rows with a panel of columns. The panel is packed o
 the cache while the rows stream past it, a tile at a time. The epilogue runs on each tile of sums
 before they leave the cache. At the edges, a tile or a panel moves back to overlap its neighbour, so
 the inner loop never needs a mask.
+
+A sum that is too deep for one panel carries on from where the last panel left it. So only the fixed
+runs of `tiling.py` group its terms, and the panels' depth is free to suit the cache.
 """
 
 from __future__ import annotations
