@@ -9,11 +9,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 
-from plait.hardware.opt.builder import CircuitBuilder
 from plait.hardware.opt.chains import flatten_chains
 from plait.hardware.opt.lifting import lift_in_body, lift_selects
 from plait.hardware.opt.lowering import lower
-from plait.hardware.opt.rules import RESHAPING
 from plait.hardware.opt.shared_sums import share_partial_sums
 from plait.hardware.opt.sharing import share_units
 from plait.hardware.opt.specialising import specialise_selects
@@ -24,7 +22,6 @@ from plait.hardware.opt.unused_bits import drop_unused_bits
 from plait.hardware.opt.xor_networks import rebuild_xor_networks
 from plait.hardware.opt.zero_tests import share_zero_tests
 from plait.ir import Module, Region
-from plait.opt.rewrite import rewrite
 from plait.opt.select_lifting import Decision
 
 Step = Callable[[Module], Module]
@@ -72,5 +69,4 @@ def _on_bodies(change: Callable[[Region], Region]) -> Step:
 
 def _lift(body: Region, log: list[Decision] | None) -> Region:
     lifted = lift_in_body(body, log)
-    # Rules see operands that are already simplified, so one sweep does nearly all there is to do.
-    return body if lifted is body else rewrite(lifted, CircuitBuilder, RESHAPING, rounds=1)
+    return body if lifted is body else without_new_waits(specialise_selects, lifted)

@@ -15,6 +15,7 @@ from plait.opt.rewrite import Rules
 
 _OPERATORS = {bits.AND: operator.and_, bits.OR: operator.or_, bits.XOR: operator.xor}
 _MAX_PIECES = 8  # Past this, a mask reads better than a concat.
+_MAX_TESTED_ARMS = 66  # Enough for a count of the zeros in 64 bits.
 
 
 def fewer_operands(b: CircuitBuilder, op: Op) -> Value | None:
@@ -191,15 +192,33 @@ def offset_equality(b: CircuitBuilder, op: Op) -> Value | None:
 
 
 def comparison_of_choice(b: CircuitBuilder, op: Op) -> Value | None:
-    """A test of `c ? 0 : x` against a constant is a test of `x`, and does not wait for `c`."""
-    select, bound = op.operands[0].made_by(bits.SEL), op.operands[1]
-    if select is None or len(select.operands) != 3 or constant(bound) is None:
+    """A test of `c ? 0 : x` against a constant is a test of `x`, and does not wait for `c`.
+
+    A test of a choice among constants, such as the tag of an enumeration, is one of the selector.
+    """
+    select, bound = op.operands[0].made_by(bits.SEL, bits.PRIORITY_SEL), op.operands[1]
+    if select is None or constant(bound) is None or len(select.operands) > _MAX_TESTED_ARMS:
         return None
-    condition, *arms = select.operands
+    selector, *arms = select.operands
+    variables = [arm for arm in arms if constant(arm) is None]
     # One level only: along a chain of selects, this would recurse as deeply as the chain is long.
-    if all(constant(arm) is None for arm in arms) or any(arm.made_by(bits.SEL) for arm in arms):
+    if len(variables) > (len(arms) == 2) or any(v.made_by(*bits.SELECTS) for v in variables):
         return None
-    return b.select(condition, [b.apply(op.kind, arm, bound) for arm in arms])
+    tests = [b.apply(op.kind, arm, bound) for arm in arms]
+    return (
+        b.select(selector, tests)
+        if select.kind is bits.SEL
+        else b.apply(select.kind, selector, *tests)
+    )
+
+
+def none_of(b: CircuitBuilder, op: Op) -> Value | None:
+    """A test that a few conditions, put side by side, are all zero is `not(or(...))` of them."""
+    concat = op.operands[0].made_by(bits.CONCAT)
+    if concat is None or constant(op.operands[1]) != 0 or len(concat.operands) > _MAX_PIECES:
+        return None
+    is_conditions = len(concat.operands) == width(concat.result)
+    return b.invert(b.combine(bits.OR, concat.operands)) if is_conditions else None
 
 
 def sum_with_sign(b: CircuitBuilder, op: Op) -> Value | None:
@@ -268,6 +287,7 @@ RULES: Rules[CircuitBuilder] = {
         constant_on_the_right,
         equality_of_bits,
         offset_equality,
+        none_of,
         comparison_of_choice,
     ],
     bits.ULT: [equal_operands, less_than_constant, below_power_of_two, comparison_of_choice],

@@ -15,6 +15,7 @@ from plait.ir import Op, Value
 from plait.opt.rewrite import Rules
 
 _MAX_CODE_BITS = 6
+_MAX_BOOLEAN_ARMS = 4  # A longer chain of gates would be deeper than the select's tree.
 _DECODING = (bits.EQ, bits.ULT, bits.SLT, bits.SHLL)
 _GLUE = (bits.CONCAT, bits.BIT_SLICE, bits.NOT, bits.AND, bits.OR)
 _MAX_GLUE_DEPTH = 4
@@ -109,6 +110,14 @@ def equal_neighbours(b: CircuitBuilder, op: Op) -> Value | None:
     return prioritised(b, b.concat(*tests), [*(arms[run[0]] for run in runs), default])
 
 
+def settled_first_case(b: CircuitBuilder, op: Op) -> Value | None:
+    """On single bits, a constant first case is an `and` or an `or` with the rest."""
+    selector, first, *others = op.operands
+    if width(first) != 1 or constant(first) is None or len(others) > _MAX_BOOLEAN_ARMS:
+        return None
+    return b.choose(b.bit(selector, 0), first, prioritised(b, b.above(selector, 1), others))
+
+
 def prioritised(b: CircuitBuilder, selector: Value, arms: Sequence[Value]) -> Value:
     if width(selector) == 1:
         return b.choose(selector, *arms)
@@ -187,7 +196,12 @@ def _find_codes(value: Value, logic: dict[Op, None], depth: int) -> set[Value]:
 
 RULES: Rules[CircuitBuilder] = {
     bits.SEL: [unreachable_cases, two_way, repeated_selector, boolean_select, one_comparator],
-    bits.PRIORITY_SEL: [settled_priorities, equal_neighbours, repeated_selector],
+    bits.PRIORITY_SEL: [
+        settled_priorities,
+        equal_neighbours,
+        repeated_selector,
+        settled_first_case,
+    ],
     bits.ONE_HOT_SEL: [fewer_cases],
 }
 

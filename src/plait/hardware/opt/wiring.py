@@ -99,6 +99,14 @@ def single_bit(b: CircuitBuilder, op: Op) -> Value | None:
     return op.operands[0] if width(op.operands[0]) == 1 else None
 
 
+def reversed_bits(b: CircuitBuilder, op: Op) -> Value | None:
+    """Single bits side by side are just put in the other order."""
+    concat = op.operands[0].made_by(bits.CONCAT)
+    if concat is None or len(concat.operands) != width(op.result):
+        return None
+    return b.concat(*reversed(concat.operands))
+
+
 def applied_twice(b: CircuitBuilder, op: Op) -> Value | None:
     inner = op.operands[0].made_by(op.kind)
     return inner.operands[0] if inner else None
@@ -109,7 +117,8 @@ RULES: Rules[CircuitBuilder] = {
     bits.CONCAT: [flat_concat],
     bits.SIGN_EXT: [same_width, extension_of_extension, extension_of_natural],
     **dict.fromkeys(bits.SHIFTS, (constant_shift,)),
-    **dict.fromkeys((bits.REVERSE, bits.NEG), (single_bit, applied_twice)),
+    bits.REVERSE: [single_bit, applied_twice, reversed_bits],
+    bits.NEG: [single_bit, applied_twice],
     bits.XOR_REDUCE: [single_bit],
     bits.NOT: [applied_twice],
 }

@@ -12,7 +12,7 @@ from plait.dialects import bits
 from plait.dialects.bits import width
 from plait.dialects.bits.layout import mask
 from plait.hardware.analysis.costs import wire_count
-from plait.hardware.verilog.syntax import bits_of, either, joined, number, repeated
+from plait.hardware.verilog.syntax import any_of, bits_of, either, joined, number, repeated
 from plait.ir import Op, OpDef
 
 # Takes the op and the text of its operands. Only a literal's text cannot be indexed.
@@ -108,14 +108,27 @@ def _sel(op: Op, selector: str, *arms: str) -> str:
 
 
 def _priority_sel(op: Op, selector: str, *arms: str) -> str:
-    wide = width(op.operands[0])
+    """A balanced tree, cut at powers of two, where the halves of a count differ in one bit.
+
+    For a long table of constants, such as a count of leading zeros, each half gives zero unless it
+    is chosen, and the halves are ORed. yosys makes that a third shallower than multiplexers.
+    """
+    wide, zero = width(op.operands[0]), number(0, width(op.result))
+    is_table = wide >= 8 and all(bits.constant(arm) is not None for arm in op.operands[1:])
 
     def tree(start: int, stop: int) -> str:
         if stop - start == 1:
-            return arms[start]
-        middle = (start + stop) // 2
+            is_masked = is_table and start < wide
+            return (
+                either(bits_of(selector, wide, start), arms[start], zero)
+                if is_masked
+                else arms[start]
+            )
+        middle = start + (1 << max(min(stop, wide) - start - 1, 1).bit_length() - 1)
         early = bits_of(selector, wide, start, middle - start)
         any_early = f"|{early}" if middle - start > 1 else early
+        if is_table:
+            return any_of(tree(start, middle), either(any_early, zero, tree(middle, stop)))
         return either(any_early, tree(start, middle), tree(middle, stop))
 
     return tree(0, len(arms))
