@@ -1,6 +1,7 @@
 """Prints a control tree, which shows what is updated in place and what is copied.
 
 A buffer is named after its slot. The kernels are those of the plan, in the same order.
+`b1 <- kernel(b2)` writes `b1` and reads `b2`. If it works in place, it reads `b1` too.
 """
 
 from __future__ import annotations
