@@ -10,7 +10,7 @@ import enum
 from collections.abc import Sequence
 
 from plait.dialects import bits
-from plait.dialects.bits import width
+from plait.dialects.bits import constant, width
 from plait.dialects.bits.layout import mask
 from plait.hardware.analysis.facts import (
     TRANSFERS,
@@ -54,7 +54,7 @@ class Assumption:
         self.is_impossible = False
         self._assumed: dict[Value, Facts] = {}
         self._orders: dict[tuple[Value, ...], Order] = {}
-        self._derived: dict[Value, tuple[Facts, int]] = {}  # With how far back they look.
+        self._derived: dict[Value, Facts] = {}
 
     def assume(self, value: Value, facts: Facts, reach: int = _REACH) -> None:
         """Take `facts` to hold of `value`, and work out what that means for its operands."""
@@ -86,6 +86,8 @@ class Assumption:
             return [(operands[0], infer(width(operands[0]), result.signed))]
         if op.kind is bits.CONCAT:
             return _facts_of_parts(operands, result)
+        if op.kind is bits.SEL and len(operands) == 3 and width(operands[0]) == 1:
+            return _facts_of_choice(op, result)
         if op.kind in (bits.EQ, bits.ULT, bits.SLT):
             return self._compared(op, holds=bool(result.ones))
         return []
@@ -113,12 +115,12 @@ class Assumption:
         self._orders[right, left] = Order(sum(_MIRRORED[case].value for case in order))
 
     def facts(self, value: Value, reach: int = _REACH) -> Facts:
-        facts, looked = self._derived.get(value, (None, 0))
-        if facts is None or looked < reach:
+        """Looks `reach` ops back, or as far as it did when it first met each value."""
+        if (facts := self._derived.get(value)) is None:
             facts, op = self._given(value), value.op
             if op is not None and reach and facts.unknown and op.kind in TRANSFERS:
                 facts = self._sharpened(op, facts, [self.facts(v, reach - 1) for v in op.operands])
-            self._derived[value] = facts, reach
+            self._derived[value] = facts
         return facts
 
     def _sharpened(self, op: Op, facts: Facts, operands: Sequence[Facts]) -> Facts:
@@ -172,6 +174,16 @@ def _facts_of_parts(parts: Sequence[Value], whole: Facts) -> list[tuple[Value, F
         if facts.unsigned != (0, mask(facts.width)):
             found.append((part, facts))
     return found
+
+
+def _facts_of_choice(select: Op, result: Facts) -> list[tuple[Value, Facts]]:
+    """If one arm is a constant that the result cannot be, the other arm is the chosen one."""
+    condition, *arms = select.operands
+    for index, arm in enumerate(arms):
+        number = constant(arm)
+        if number is not None and meet(exactly(number, result.width), result).is_contradictory:
+            return [(condition, exactly(1 - index, 1)), (arms[1 - index], result)]
+    return []
 
 
 def _other_than(facts: Facts, excluded: Facts) -> Facts:

@@ -67,8 +67,8 @@ class Timing:
         start = max([self.ready[operand] for operand in op.operands], default=0)
         self.ready[op.result] = start + self._delays[op]
 
-    def postpone(self, values: Sequence[Value], inputs: Sequence[Value], ready: float) -> int:
-        """Record that `values` now come from `inputs` at `ready`. Gives how many ops it visited."""
+    def postpone(self, values: Sequence[Value], inputs: Sequence[Value], ready: float) -> None:
+        """Record that `values` now come from `inputs` at `ready`."""
         remaining = self.remaining
         through = max(map(remaining.__getitem__, values))
         through += ready - max(map(self.ready.__getitem__, inputs))
@@ -80,7 +80,6 @@ class Timing:
             start = max([self.ready[operand] for operand in op.operands], default=0)
             self.ready[op.result] = max(self.ready[op.result], start + delay)
         self._pass_back(remaining)
-        return len(self._delays)
 
     def ready_after(self, ops: Sequence[Op], value: Value) -> float:
         """When `value` would be ready if these ops were added."""

@@ -1,7 +1,8 @@
 """The optimiser for functions and procs on bits. Start at `steps`, below.
 
-`lowering` leaves only ops on plain bits. After it, every op that any step builds goes through the
-local rules that `rules` collects. The steps that study a whole function are `sweeps`.
+`lowering` leaves only ops on plain bits, and large arrays (`aggregates`). After it, the ops that a
+step builds go through the local rules that `rules` collects. The steps that study a whole function
+are `sweeps`.
 """
 
 from __future__ import annotations
@@ -55,6 +56,7 @@ def steps(log: list[Decision] | None = None) -> list[tuple[str, Step]]:
         ("flatten-chains", _on_bodies(flatten_chains)),
         ("narrow", _on_bodies(drop_unused_bits)),
         ("share-zero-tests", _on_bodies(share_zero_tests)),
+        # Last, since it takes words apart into bits.
         ("xor-networks", _on_bodies(rebuild_xor_networks)),
     ]
 
@@ -68,5 +70,6 @@ def _on_bodies(change: Callable[[Region], Region]) -> Step:
 
 
 def _lift(body: Region, log: list[Decision] | None) -> Region:
+    """Lift selects. Those that this makes choose among operands, which may simplify further."""
     lifted = lift_in_body(body, log)
     return body if lifted is body else without_new_waits(specialise_selects, lifted)

@@ -20,7 +20,9 @@ from plait.ir import BitsType, Op, Region, Trait, Value
 _MAX_ROUNDS = 6  # Each merges pairs, so this many can merge 64 ops.
 _PARTNERS_TRIED = 6
 _MAX_ARMS = 64
-_MAX_SEARCH = 500_000  # Ops visited in a round, looking for cycles and passing on delays.
+_MAX_SEARCH = 200_000  # Ops visited in a round, looking for cycles.
+# Ops visited in a round, passing on the delay of each merge. Further merges leave the timing be.
+_MAX_RETIMED = 50_000
 
 
 class _Pair(NamedTuple):
@@ -175,7 +177,8 @@ class _Planner:
         if self._makes_cycle(pair):
             return False
         self.budget.saved += trial.saving
-        self.visits_left -= timing.postpone(results, pair.inputs, ready)
+        if len(self.pairs) // 2 * len(self.body.ops) < _MAX_RETIMED:
+            timing.postpone(results, pair.inputs, ready)
         return True
 
     def _existing(self, op: Op) -> Sequence[Value] | None:

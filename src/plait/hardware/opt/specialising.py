@@ -6,6 +6,9 @@ equal those of another arm, which saves their multiplexers. With `x` a letter fr
     sel(is_letter, cases=[x, sub(x, 32)])
 
 differs from `x` only in bit 5, so it becomes a concat of two slices of `x` and one select of a bit.
+
+The same goes for any op that matters only in some arms: its guards (`exclusion`) may settle a
+select among its operands, make a factor constant, or bound the amount of a shift.
 """
 
 from __future__ import annotations
@@ -91,9 +94,10 @@ class _Specialiser(Sweep):
             return None
         if (case := self.assuming(*context)).is_impossible:
             return None
+        sharper = [case.facts(operand, _COSTLY_REACH) for operand in op.operands if is_costly]
         simpler = list(self.mapped(map(case.resolved, op.operands)))
-        for index, operand in enumerate(op.operands if is_costly else ()):
-            facts, usual = case.facts(operand, _COSTLY_REACH), self.known[operand]
+        for index, (operand, facts) in enumerate(zip(op.operands, sharper, strict=False)):
+            usual = self.known[operand]
             if usual.unknown and not facts.unknown:
                 simpler[index] = self.builder.like(operand, facts.ones)
             elif facts.unsigned_bits < usual.unsigned_bits:
@@ -116,6 +120,7 @@ class _Specialiser(Sweep):
         return None
 
     def _select(self, select: Op, selector: Value) -> Value | None:
+        """The select with simpler arms. It assumes no guard, so it is right for every input."""
         b, cases, arms = self.builder, self._cases(select), select.operands[1:]
         possible = [index for index, case in enumerate(cases) if not case.is_impossible]
         if not possible:

@@ -27,7 +27,7 @@ def reassociate(body: Region) -> Region:
     """Rebuild each weighted sum as a tree of the fewest and narrowest adders that plait can find.
 
     Like terms merge, constants fold, and terms of equal weight are added before they are scaled.
-    Early and narrow terms are added first.
+    Early and narrow terms are added first, and a single bit becomes an adder's carry.
     """
     forms = linear_forms(body)
     return _Reassociator(body, forms).run() if forms else body

@@ -22,7 +22,8 @@ from plait.hardware.opt.common_pairs import MAX_PAIRS, Additions, fewest_additio
 from plait.ir import Op, OpDef, Rebuilder, Region, Value
 from plait.opt.dead_code import without_dead_ops
 
-_MAX_BITS = 50_000  # In all of a body's XORs. Each takes about 5 microseconds to read.
+_MAX_BITS = 100_000  # In all the operands that are read. Each takes a few microseconds.
+_MAX_TERMS = 512  # In one parity. A longer one is cut, so that reading a chain takes linear time.
 _REACH = 8  # In ops of wiring, behind an XOR.
 _MAX_FOLLOWED_BITS = 1_024  # A slice of a wider value is not followed back to it.
 _LEAST_SAVING = 0.05  # Of the gates. Less does not repay the loss of the source's words and names.
@@ -45,8 +46,7 @@ _CONSTANTS = _Parity(frozenset()), _Parity(frozenset(), True)
 
 def rebuild_xor_networks(body: Region) -> Region:
     """Rebuild the body's XORs, if fewer gates then give the same bits no later."""
-    xors = [op for op in body.ops if op.kind in (bits.XOR, bits.XOR_REDUCE)]
-    if len(xors) < 2 or sum(width(v) for op in xors for v in op.operands) > _MAX_BITS:
+    if sum(op.kind in (bits.XOR, bits.XOR_REDUCE) for op in body.ops) < 2:
         return body
     network = _Network(body)
     needed = [parity for root in network.roots for parity in network.words[root]]
@@ -84,11 +84,13 @@ class _Network:
         self.places: list[_Place] = []  # Of each term.
         self.levels: list[int] = []
         self.words: dict[Value, Sequence[_Parity]] = {}  # The lowest bit first.
+        self.bits_left = _MAX_BITS
         linear: set[Value] = set()
         used = list(body.results)
         for op in body.ops:
             starts = op.kind in (bits.XOR, bits.XOR_REDUCE) or _is_masked_bit(op)
-            if (starts or not linear.isdisjoint(op.operands)) and (word := self._linear(op)):
+            word = self._linear(op) if starts or not linear.isdisjoint(op.operands) else None
+            if word and all(len(parity.terms) <= _MAX_TERMS for parity in word):
                 self.words[op.result] = word
                 linear.add(op.result)
             else:
@@ -116,6 +118,11 @@ class _Network:
         is_two_way = op.kind is bits.SEL and len(op.operands) == 3 and width(op.operands[0]) == 1
         is_mask = op.kind is bits.AND and len(op.operands) == 2 and constant(op.operands[1])
         if not (is_two_way or is_mask or op.kind in (*_WIRING, bits.XOR, bits.XOR_REDUCE)):
+            return None
+        # A slice of a word that has been read costs only its own width.
+        fresh = [v for v in op.operands if op.kind is not bits.BIT_SLICE or v not in self.words]
+        self.bits_left -= width(op.result) + sum(map(width, fresh))
+        if self.bits_left < 0:
             return None
         words = [self.word(operand, reach) for operand in op.operands]
         if is_two_way:

@@ -37,6 +37,7 @@ def lift_selects(module: Module, log: list[Decision] | None = None) -> Module:
 
 
 def lift_in_body(body: Region, log: list[Decision] | None) -> Region:
+    """`lift_selects`, for one function. All its lifts share one budget of delay."""
     budget = Budget(body)
     return lift_in_rounds(body, lambda region: CircuitLifter(region, budget), BitsBuilder, log)
 
