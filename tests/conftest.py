@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.processors import imitate_avx512
 
 from plait.backend.codegen import target
 from plait.errors import PlaitValueError
@@ -32,7 +33,10 @@ def use_processor(monkeypatch):
         try:
             target.host_target()
         except PlaitValueError:
-            pytest.skip(f"needs {level}")
+            if level != "avx512":
+                pytest.skip(f"needs {level}")
+            use("avx2")
+            imitate_avx512(monkeypatch)
 
     return use
 
