@@ -10,7 +10,7 @@ _PORT = re.compile(r"^  (in|out)put wire (?:\[(\d+):0] )?(\w+)", re.MULTILINE)
 def lint(*texts):
     """Fails on any of Verilator's errors, or of the warnings that it gives by default."""
     files = {f"design{i}.v": text for i, text in enumerate(texts)}
-    run_tools(files, ["verilator", "--lint-only", "-Wno-MULTITOP", *files])
+    run_tools(files, ["verilator", "--lint-only", "--timing", "-Wno-MULTITOP", *files])
 
 
 def check_structure(text):

@@ -36,6 +36,7 @@ def add_commands(subparsers: Subparsers) -> None:
     ):
         add(flag, type=_assignment, action="append", default=[], metavar=form, help=meaning)
     add("--entry", "--top", metavar="NAME", help="the proc that instantiates the others")
+    add("--bounded", action="store_true", help="make a send wait while its FIFO is full")
     add("--no-traces", action="store_true", help="do not show traces on standard error")
     add("--json", action="store_true", help="print an object with a list for each output channel")
     add("-o", "--output", metavar="OUT", help="write here, and not to standard output")
@@ -58,7 +59,7 @@ def _simulate(options: argparse.Namespace) -> int:
     module, inputs = read_module(options.file), _inputs(options)
     trace = None if options.no_traces else lambda message: print(message, file=sys.stderr)
     with progress("simulating"):
-        outputs = simulate(module, inputs, options.ticks, options.entry, trace)
+        outputs = simulate(module, inputs, options.ticks, options.entry, trace, options.bounded)
     lines = (f"{channel}: {value}\n" for channel, values in outputs.items() for value in values)
     write_text(json.dumps(outputs) + "\n" if options.json else "".join(lines), options.output)
     return Status.SUCCESS

@@ -12,7 +12,7 @@ from plait.driver.passes import require_module, run_pass, transform
 from plait.errors import PlaitError, PlaitValueError
 from plait.hardware import opt as optimiser
 from plait.hardware.batch_function import BatchFunction
-from plait.hardware.netlist import netlist
+from plait.hardware.netlist import netlist, without_diagnostics
 from plait.hardware.proved_passes import run_proved
 from plait.hardware.schedule import Stage, schedule
 from plait.hardware.text_calls import TextCall
@@ -86,7 +86,7 @@ def report(module: Module, stages: int) -> tuple[Sequence[Decision], Sequence[St
     lifts: list[Decision] = []
     for name, step in optimiser.steps(lifts):
         circuit = run_pass(name, step, circuit)
-    flat = netlist(circuit, assertions=False)
+    flat = netlist(without_diagnostics(circuit))
     return lifts, schedule(flat, flat.entry(), goal).stages
 
 

@@ -26,12 +26,14 @@ def simulate(
     ticks: int,
     entry: str | None = None,
     trace: Tracer | None = _to_standard_error,
+    bounded: bool = False,
 ) -> dict[str, list[str]]:
     """Run an XLS package's procs, and give the values sent on each output channel.
 
     `inputs` has the values of each input channel, such as `["bits[8]:0x2a", "7"]`. The run ends
     when each proc has had `ticks` activations, or waits for values that will not come. A failed
     assertion or a deadlock raises `CheckError`. `trace` is given the message of each trace.
+    With `bounded`, a FIFO holds only as many values as it declares, and a send waits for room.
     """
     require_module(module)
     if not isinstance(ticks, Integral) or int(ticks) < 0:
@@ -40,14 +42,17 @@ def simulate(
         raise PlaitTypeError(f"the entry must be a proc's name, not {entry!r}")
     if trace is not None and not callable(trace):
         raise PlaitTypeError(f"trace must be a function or None, not {trace!r}")
-    simulator = _compiled(module, entry, trace is not None)
+    simulator = _compiled(module, entry, trace is not None, bool(bounded))
     _check_inputs(simulator.network, inputs)
-    return simulator.run(inputs, min(int(ticks), _MAX_TICKS), trace or _to_standard_error)
+    outcome = simulator.run(inputs, min(int(ticks), _MAX_TICKS), trace or _to_standard_error)
+    if outcome.deadlock:
+        raise outcome.deadlock
+    return outcome.outputs
 
 
 @functools.lru_cache(maxsize=8)
-def _compiled(module: Module, entry: str | None, is_traced: bool) -> Simulator:
-    return Simulator(module, elaborate_all(module, entry), is_traced)
+def _compiled(module: Module, entry: str | None, is_traced: bool, is_bounded: bool) -> Simulator:
+    return Simulator(module, elaborate_all(module, entry), is_traced, is_bounded)
 
 
 def _check_inputs(network: Network, inputs: Mapping[str, Sequence[str]]) -> None:

@@ -18,6 +18,7 @@ from plait.dialects import bits
 from plait.dialects.bits import constant, width
 from plait.dialects.bits.calls import callee_name
 from plait.dialects.bits.layout import bit_count, offset_of
+from plait.dialects.bits.procs import blocks
 from plait.errors import PlaitError
 from plait.hardware.analysis.costs import Timing, cost
 from plait.hardware.opt.builder import CircuitBuilder
@@ -38,9 +39,12 @@ _MAX_SELECTED_WORDS = 8
 _MAX_SIGNED_PRODUCT_BITS = 512  # Verilator refuses a wider one.
 
 
-def netlist(module: Module, assertions: bool = True) -> Module:
-    """The module with its public function, or its procs, flattened."""
-    lowered = lower(without_diagnostics(module, assertions), MAX_OPS)
+def netlist(module: Module) -> Module:
+    """The module with its public function, or its procs, flattened.
+
+    It must have no trace or cover, which `without_diagnostics` sees to.
+    """
+    lowered = lower(module, MAX_OPS, guards_assertions=True)
     return lowered.with_functions(
         function if function.visibility == "private" else _flattened(function, lowered)
         for function in lowered.functions.values()
@@ -53,26 +57,13 @@ def delay(op: Op) -> float:
 
 
 def without_diagnostics(module: Module, keep_assertions: bool = False) -> Module:
-    """Drop traces and covers, and assertions unless they are to be kept.
-
-    Those inside a loop with a variable trip count always go, so that it can be unrolled.
-    """
-    in_open_loops: set[str] = set()
-    for function in reversed(list(module.functions.values())):
-        for op in function.body.ops:
-            if op.kind is bits.DYNAMIC_COUNTED_FOR or function.name in in_open_loops:
-                in_open_loops.update(op.references())
-
-    def stripped(function: Function) -> Function:
-        keeps = keep_assertions and function.name not in in_open_loops
-        rules: Rules[CircuitBuilder] = {
-            bits.ASSERT: [] if keeps else [lambda b, op: op.operands[0]],
-            bits.TRACE: [lambda b, op: op.operands[0]],
-            bits.COVER: [lambda b, op: b.apply(bits.TUPLE)],
-        }
-        return function.with_body(Rewriter(CircuitBuilder(), rules).region(function.body))
-
-    return module.with_functions(map(stripped, module.functions.values()))
+    """Drop traces and covers, and assertions unless they are to be kept."""
+    rules: Rules[CircuitBuilder] = {
+        bits.ASSERT: [] if keep_assertions else [lambda b, op: op.operands[0]],
+        bits.TRACE: [lambda b, op: op.operands[0]],
+        bits.COVER: [lambda b, op: b.apply(bits.TUPLE)],
+    }
+    return module.map_bodies(lambda body: Rewriter(CircuitBuilder(), rules).region(body))
 
 
 def _flattened(function: Function, module: Module) -> Function:
@@ -195,8 +186,7 @@ def _assert(flattener: _Flattener, op: Op, token: Value, condition: Value) -> Va
 
 def _receive(flattener: _Flattener, op: Op, token: Value, predicate: Value) -> Value:
     wires = flattener.copy(op, (token, predicate))
-    is_blocking = op.attributes.get("blocking", True)
-    flattener.took[wires] = predicate if is_blocking else flattener.builder.bit(wires, 0)
+    flattener.took[wires] = predicate if blocks(op) else flattener.builder.bit(wires, 0)
     return wires
 
 

@@ -244,3 +244,79 @@ def test_bad_arguments_are_refused(arguments, message):
 def test_a_module_without_procs_is_refused(text):
     with pytest.raises(plait.PlaitError, match="needs procs"):
         plait.simulate(plait.parse(text), {}, 1)
+
+
+def burst(depth):
+    """Three values go into `data` before the reader hears on `go` that it may start."""
+    sends = [f"s{i + 1}: token = send(s{i}, x, channel=data)" for i in range(3)]
+    writer = "x = take(t, channel=in0)", "s0: token = identity(t)", *sends
+    takes = [f"v{i + 1} = take(v{i}_token, channel=data)" for i in range(3)]
+    return package(
+        *map(chan, ["in0", "go", "out"]),
+        chan("data", more=f"fifo_depth={depth}, strictness=total_order"),
+        proc("writer()", *writer, "g: token = send(s3, x, channel=go)"),
+        proc("reader()", "v0 = take(t, channel=go)", *takes, "o: token = send(t, v3, channel=out)"),
+    )
+
+
+def test_a_bounded_fifo_that_is_too_shallow_is_a_deadlock():
+    inputs = {"in0": ["1", "2", "3"]}
+    unbounded = plait.simulate(burst(2), inputs, 9)
+    assert plait.simulate(burst(3), inputs, 9, bounded=True) == unbounded
+    assert len(unbounded["out"]) == 3
+    with pytest.raises(
+        plait.CheckError, match="writer waits for room in data; reader waits for go"
+    ):
+        plait.simulate(burst(2), inputs, 9, bounded=True)
+
+
+def test_a_bounded_sender_stops_when_its_reader_has_run_out():
+    sends = "s: token = send(t, n, channel=link)", "u: token = send(s, n, channel=out)"
+    module = package(
+        *map(chan, ["in0", "out"]),
+        chan("link", more="fifo_depth=4"),
+        proc(f"count{COUNTER}", *sends, *STEP),
+        proc("sink()", "x = take(t, channel=in0)", "y = take(x_token, channel=link)"),
+    )
+    assert len(plait.simulate(module, {"in0": ["0"] * 3}, 99, bounded=True)["out"]) == 3 + 4
+
+
+def test_instances_of_one_proc_treat_a_single_value_as_their_own_channel_needs():
+    """One sends to an output, which lists every value, and one to a register."""
+    end = "chan_interface {}(direction={}, kind={})".format
+    sends = "a: token = send(t, n, channel=c)", *STEP[:2], "b: token = send(a, m, channel=c)"
+    module = package(
+        proc(f"twice<c: bits[8] out>{COUNTER}", end("c", "send", "single_value"), *sends, STEP[2]),
+        proc(
+            "net<out_all: bits[8] out, out_last: bits[8] out>()",
+            end("out_all", "send", "single_value"),
+            chan("held", more="kind=single_value"),
+            "proc_instantiation first(out_all, proc=twice)",
+            "proc_instantiation second(held, proc=twice)",
+            "x = take(t, channel=held)",
+            "s: token = send(t, x, channel=out_last)",
+        ),
+    )
+    assert run(module, 3) == {"out_all": [0, 1, 1, 2, 2, 3], "out_last": [1, 2, 3]}
+
+
+def test_a_procs_own_interface_says_whether_its_sends_keep_their_order():
+    """The first send's value comes a turn later than the second's."""
+    ordered = "chan_interface c(direction=send, kind=streaming, strictness=arbitrary_static_order)"
+    sends = "a: token = send(t, x, channel=c)", "b: token = send(t, n, channel=c)"
+    module = package(
+        proc(
+            f"pair<d: bits[8] in, c: bits[8] out>{COUNTER}",
+            ordered,
+            "x = take(t, channel=d)",
+            *sends,
+        ),
+        proc("late<d: bits[8] out>(n: bits[8], init={7})", "s: token = send(t, n, channel=d)"),
+        proc(
+            "net<out: bits[8] out>()",
+            chan("link"),
+            "proc_instantiation first(link, out, proc=pair)",
+            "proc_instantiation second(link, proc=late)",
+        ),
+    )
+    assert run(module, 2) == {"out": [7, 0, 7, 0]}

@@ -3,7 +3,7 @@ import itertools
 import pytest
 from support.circuits import function_of, needs
 from support.random_networks import RandomNetwork
-from support.verilog_tools import log_of
+from support.verilog_tools import lint, log_of
 
 import plait
 
@@ -58,6 +58,12 @@ def test_a_fault_in_a_pipeline_is_found(right, wrong, report):
         log_of(text.replace(right, wrong, 1))
 
 
+@needs("verilator")
+def test_verilator_has_no_warning_for_a_bench():
+    pipeline = with_bench(stages=3, valid=True, stall=True, reset=True)
+    lint(pipeline, plait.verilog(plait.parse(PROC), testbench=True))
+
+
 def test_a_proc_passes():
     text = plait.verilog(plait.parse(PROC), testbench=True)
     assert log_of(text) == "PASS: 100 values, and the handshakes\n"
@@ -78,11 +84,27 @@ def test_a_fault_in_a_proc_is_found(right, wrong, report):
         log_of(text.replace(right, wrong, 1))
 
 
+def test_an_output_that_stops_is_found_though_inputs_are_still_taken():
+    text = plait.verilog(plait.parse(PROC), testbench=True)
+    with pytest.raises(AssertionError, match="FAIL: values are missing"):
+        log_of(text.replace("y_push_vld = x_vld", "y_push_vld = x_vld && $time < 99", 1))
+
+
 def test_values_that_depend_on_timing_are_not_checked():
-    network = next(n for n in map(RandomNetwork, itertools.count()) if "poll0" in n.inputs)
+    network = RandomNetwork(2)
     with pytest.warns(UserWarning, match="checks only handshakes"):
         text = plait.verilog(plait.parse(network.text()), testbench=True)
     assert log_of(text) == "PASS: 0 values, and the handshakes\n"
+
+
+def test_a_dead_design_fails_even_where_values_depend_on_timing():
+    polling = PROC.replace(
+        "bits[8]) = receive(t,", "bits[8], bits[1]) = receive(t, blocking=false,"
+    )
+    with pytest.warns(UserWarning, match="checks only handshakes"):
+        text = plait.verilog(plait.parse(polling), testbench=True)
+    with pytest.raises(AssertionError, match="FAIL: values are missing"):
+        log_of(text.replace("y_free = ~y_head_vld | y_rdy", "y_free = 0"))
 
 
 def test_a_function_that_always_fails_has_no_bench():

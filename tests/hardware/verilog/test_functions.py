@@ -340,3 +340,31 @@ def test_comments_give_source_lines_and_cannot_become_code():
     )
     text = plait.verilog(module)
     assert "y = -x;  // from alu.x:7\n" in text and "// from a__include_b_:1\n" in text
+
+
+@needs("iverilog")
+@pytest.mark.parametrize("optimize", [False, True])
+def test_an_assertion_in_a_loop_is_checked_only_on_the_trips_that_run(optimize):
+    body = """fn step(i: bits[4], x: bits[4]) -> bits[4] {
+      t: token = after_all()
+      ok: bits[1] = ne(i, x)
+      c: token = assert(t, ok, message="met")
+      ret y: bits[4] = identity(x)
+    }"""
+    lines = (
+        "one: bits[2] = literal(value=1)",
+        "y: bits[4] = dynamic_counted_for(x, n, one, body=step)",
+    )
+    module = function_of("x: bits[4], n: bits[3]", *lines, before=body)
+    bench = ["module bench; reg [3:0] x; reg [2:0] n; main unit(x, n, ); initial begin"]
+    bench += [f"x = 15; n = 0; #1 x = {x}; n = {n}; #1;" for x in range(8) for n in range(8)]
+    log = log_of(plait.verilog(module, optimize=optimize), *bench, "end endmodule")
+    assert log.count("assertion failed: met") == sum(range(8))
+
+
+@needs("verilator")
+@pytest.mark.parametrize("name", ["x", "out", "clk"])
+def test_a_module_gives_way_to_a_port_of_its_name(name):
+    module = function_of("x: bits[4]", "y: bits[4] = not(x)")
+    with pytest.warns(UserWarning, match=f"cannot keep its name in Verilog, and is {name}__1"):
+        lint(plait.verilog(module, stages=1, name=name))

@@ -19,7 +19,7 @@ def package(channels, *procs):
     for number, channel in enumerate(channels.split()):
         name, _, options = channel.partition(":")
         ops = {"in": "receive_only", "ou": "send_only"}.get(name[:2], "send_receive")
-        options = options if "kind" in options else f"kind=streaming,{options}".rstrip(",")
+        options = options if options.startswith("kind") else f"kind=streaming,{options}".rstrip(",")
         lines.append(f"chan {name}(bits[8], id={number}, ops={ops}, {options})")
     for number, body in enumerate(procs):
         lines.append(f"{'top ' * (not number)}proc p{number}(s: bits[8], init={{0}}) {{")
@@ -255,3 +255,75 @@ def test_channels_with_no_bits_or_no_user():
 def test_the_options_of_functions_are_refused():
     with pytest.raises(plait.PlaitError, match="valid and stall are for functions"):
         plait.verilog(package("in0 out", ACCUMULATOR), valid=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "more"),
+    [
+        ("bypass=false,register_push_outputs=true", 0),
+        ("register_pop_outputs=true", 1),
+        ("input_flop_kind=flop,output_flop_kind=skid", 3),
+    ],
+)
+def test_the_registers_that_a_channel_declares_add_to_its_room(options, more):
+    writer = [receive("x", "in0"), send("x", "link", "x_t"), send("x", "out_log", "x_t")]
+    reader = [receive("go", "in_go"), *forward("link", "out")]
+    module = package(f"in0 in_go link:fifo_depth=2,{options} out out_log", writer, reader)
+    assert len(streams(plait.verilog(module), {"in0": VALUES})["out_log"]) == 4 + more
+
+
+@pytest.mark.parametrize("initial", [[7], [7, 8, 9]])
+def test_an_inputs_initial_values_come_first(initial):
+    options = f"initial_values={{{','.join(map(str, initial))}}}"
+    text = plait.verilog(package(f"in0:{options} out", forward("in0", "out")))
+    assert streams(text, {"in0": VALUES})["out"] == initial + VALUES
+
+
+def test_an_input_with_a_flop_is_ready_before_its_proc_is():
+    module = package(
+        "in0:input_flop_kind=flop in1 out", [receive("k", "in1"), *forward("in0", "out")]
+    )
+    bench = "module bench; reg clk = 0, rst = 1; wire ready; always #1 clk = !clk;"
+    bench += "p0 unit(clk, rst, 8'd1, 1'd0, ready, 8'd1, 1'd0, , , , 1'd1);"
+    bench += 'initial begin #4 rst = 0; #4 $display("%b", ready); $finish(0); end endmodule'
+    assert log_of(plait.verilog(module), bench) == "1\n"
+
+
+@pytest.mark.parametrize("option", ["fifo_depth=2,fifo_wrapper=mine", "flow_control=valid_data"])
+def test_an_option_that_is_not_met_is_reported(option):
+    with pytest.warns(UserWarning, match="not mine|only if out_rdy is high"):
+        plait.verilog(package(f"in0 out:{option}", forward("in0", "out")))
+
+
+def test_every_reader_of_a_single_value_sees_the_same_one():
+    counter = ["n: bits[8] = add(s, one)", send("n", "now"), keep("n")]
+    reader = [receive("x", "now"), send("x", "out_a", "x_t"), send("x", "out_b", "x_t")]
+    module = package("now:kind=single_value out_a out_b", reader, counter)
+    got = streams(plait.verilog(module), {})
+    assert got["out_a"][:100] == got["out_b"][:100]
+    assert len(set(got["out_a"])) > 50
+
+
+def test_a_send_that_does_not_happen_holds_up_no_later_one():
+    """Only at run time do the two exclude each other. The first would need the second's answer."""
+    client = ["never: bits[1] = eq(s, one)", receive("y", "answer"), receive("x", "in0")]
+    client += [send("y", "ask", more=", predicate=never"), send("x", "ask"), send("y", "out")]
+    channels = "in0 ask:strictness=runtime_mutually_exclusive answer out"
+    module = package(channels, client, forward("ask", "answer"))
+    assert streams(plait.verilog(module, stages=2), {"in0": VALUES})["out"] == VALUES
+
+
+def test_state_that_only_an_assertion_reads_goes_with_it():
+    check = ["n: bits[8] = add(s, x)", "ok: bits[1] = ne(n, one)", keep("n")]
+    check.append('c: token = assert(t, ok, message="one")')
+    module = package("in0 out", [*forward("in0", "out"), *check])
+    assert "+" not in plait.verilog(module, optimize=True, assertions=False)
+
+
+@pytest.mark.parametrize("helpers", [1, 2])
+def test_without_a_top_the_procs_are_the_design_and_not_their_helpers(helpers):
+    text = str(package("in0 link out", forward("in0", "link"), forward("link", "out")))
+    text += "".join(f"fn f{i}.init() -> () {{ ret r: () = tuple() }}\n" for i in range(helpers))
+    module = plait.parse(text.replace("top proc", "proc"))
+    for design in (module, plait.transform(module, "optimize")):
+        assert plait.verilog(design).startswith("module p0(")

@@ -7,13 +7,17 @@ from dataclasses import replace
 
 from plait.dialects import bits
 from plait.dialects.bits.names import Namespace
-from plait.dialects.bits.procs import Channel, global_channels, is_proc, proc_of, procs_in
+from plait.dialects.bits.procs import Channel, Options, global_channels, is_proc, proc_of, procs_in
 from plait.errors import PlaitError
 from plait.ir import Function, Module, Op
 from plait.records import unique_record
 
 # A few lines can instantiate exponentially many procs, each of which is then compiled or written.
 MAX_INSTANCES = 10_000
+
+_DEFAULT_DEPTH = 1  # The least that keeps one proc's ready wires apart from the next one's.
+# How many values each kind of register that XLS can put at the end of a channel holds.
+_FLOP_CAPACITIES = {"none": 0, "flop": 1, "zero_latency": 1, "skid": 2}
 
 
 @unique_record
@@ -30,6 +34,25 @@ class Instance:
             if op.kind in bits.TRANSFERS:
                 yield op, self.channels[op["channel"]]
 
+    def is_exclusive(self, transfer: Op) -> bool:
+        """Whether the proc promises that at most one op at this one's end fires at a time."""
+        strictness = self._end(transfer).get("strictness", self._channel(transfer).strictness)
+        return str(strictness).endswith("mutually_exclusive")
+
+    def flop_kind(self, transfer: Op) -> str:
+        """The kind of register that the design asks for between this op and its channel."""
+        keyword = "output_flop_kind" if transfer.kind is bits.SEND else "input_flop_kind"
+        declared = self._channel(transfer).options.get(keyword, "none")
+        return str(self._end(transfer).get("flop_kind", declared))
+
+    def _channel(self, transfer: Op) -> Channel:
+        return self.channels[transfer["channel"]]
+
+    def _end(self, transfer: Op) -> Options:
+        """What the proc's own `chan_interface` says, if its channels are proc-scoped."""
+        scope = proc_of(self.proc).scope
+        return scope.ends[transfer["channel"], bits.mnemonic(transfer.kind)] if scope else {}
+
 
 @unique_record
 class Network:
@@ -39,11 +62,35 @@ class Network:
     instances: tuple[Instance, ...]
     channels: tuple[Channel, ...]
 
+    def capacities(self) -> dict[Channel, int]:
+        """How many values the design says that each streaming channel can hold.
+
+        That counts its FIFO, if it is internal, and the registers that XLS would put around that.
+        A design may need any of them to be free of deadlock.
+        """
+        flops = {
+            (channel, op.kind): _FLOP_CAPACITIES[instance.flop_kind(op)]
+            for instance in self.instances
+            for op, channel in instance.transfers()
+        }
+
+        def capacity(channel: Channel) -> int:
+            held = sum(flops.get((channel, kind), 0) for kind in bits.TRANSFERS)
+            if not (channel.is_input or channel.is_output):
+                held += _DEFAULT_DEPTH if channel.depth is None else channel.depth
+                held += bool(channel.options.get("register_pop_outputs"))
+            return max(held, len(channel.initial_values))
+
+        return {c: capacity(c) for c in self.channels if not c.is_single_value}
+
 
 def names_proc(module: Module, entry: str | None = None) -> bool:
-    """Whether the entry, which by default is the package's top, is a proc."""
-    if entry is None and module.default_entry not in module.functions:
-        return 0 < len(procs_in(module)) == len(module.functions)
+    """Whether the entry, which by default is the package's top, is a proc.
+
+    If nothing is marked as the top, procs come before functions, which are then their helpers.
+    """
+    if entry is None and all(f.visibility != "public" for f in module.functions.values()):
+        return bool(procs_in(module))
     name = module.default_entry if entry is None else entry
     return isinstance(name, str) and name in module.functions and is_proc(module.functions[name])
 
@@ -69,7 +116,10 @@ def elaborate_all(module: Module, entry: str | None = None) -> Network:
 
 
 def _top(module: Module, entry: str | None) -> Function:
-    """The proc named, else the top one, else the last: a proc follows those it instantiates."""
+    """The proc named, else the top one, else the one at which XLS puts the root of a design.
+
+    That is the first if channels are global, and else the last: it follows those it instantiates.
+    """
     procs = procs_in(module)
     if not procs:
         raise PlaitError("this needs procs, and the module has none", module.location)
@@ -78,7 +128,7 @@ def _top(module: Module, entry: str | None) -> Function:
     if top is None and entry is not None:
         names = ", ".join(proc.name for proc in procs)
         raise PlaitError(f"no proc is named {entry!r}; the package has {names}", module.location)
-    return top or procs[-1]
+    return top or procs[-1 if proc_of(procs[0]).scope else 0]
 
 
 def _global(module: Module, top: Function) -> Network:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from plait.errors import Location, PlaitError
-from plait.ir import Function, Module, Region, Type, Value
+from plait.ir import Function, Module, Op, Region, Type, Value
 from plait.records import record, unique_record
 
 # The keywords of a declaration, under XLS's names: `kind`, `ops`, `fifo_depth` and so on.
@@ -55,18 +55,9 @@ class Channel:
         return int(self.options["fifo_depth"]) if "fifo_depth" in self.options else None
 
     @property
-    def flow_control(self) -> str:
-        return str(self.options.get("flow_control", "none"))
-
-    @property
     def strictness(self) -> str:
         """What the design promises about several sends, or receives, in one activation."""
         return str(self.options.get("strictness", "proven_mutually_exclusive"))
-
-    @property
-    def is_exclusive(self) -> bool:
-        """Whether at most one send and one receive fire on it in an activation."""
-        return self.strictness.endswith("mutually_exclusive")
 
     def allows(self, direction: str) -> bool:
         """Whether a proc may "send", or "receive", on it."""
@@ -132,6 +123,11 @@ def state_of(function: Function) -> list[StateElement]:
 
 def procs_in(module: Module) -> list[Function]:
     return [function for function in module.functions.values() if is_proc(function)]
+
+
+def blocks(receive: Op) -> bool:
+    """Whether a receive waits for a value."""
+    return bool(receive.attributes.get("blocking", True))
 
 
 def global_channels(module: Module) -> Mapping[str, Channel]:

@@ -21,15 +21,18 @@ from plait.opt.rewrite import Rewriter
 MAX_OPS = 500_000
 
 
-def lower(module: Module, loop_limit: int = 100_000) -> Module:
+def lower(module: Module, loop_limit: int = 100_000, guards_assertions: bool = False) -> Module:
     """Inline, unroll and take tuples and arrays apart, simplifying on the way.
 
     A large array stays whole where a computed index reads or writes it (see `aggregates`). Other
     tuples and arrays remain only where they enter and leave. A loop that would come to more than
     `loop_limit` ops stays, as does one with a variable trip count whose body has effects, and an
     `invoke` of a foreign function. Private functions that are no longer called are dropped.
+
+    With `guards_assertions`, effects keep no loop whole: each copy of an assertion holds if its
+    trip does not run. That is only for Verilog, where no other effect is left and no loop stays.
     """
-    unrolling = _Unrolling(module, loop_limit)
+    unrolling = _Unrolling(module, loop_limit, guards_assertions)
     needed = {name for name, f in module.functions.items() if f.visibility != "private"}
     lowered: list[Function] = []
     for function in reversed(list(module.functions.values())):
@@ -42,9 +45,10 @@ def lower(module: Module, loop_limit: int = 100_000) -> Module:
 class _Unrolling:
     """Which loops to unroll."""
 
-    def __init__(self, module: Module, loop_limit: int) -> None:
+    def __init__(self, module: Module, loop_limit: int, guards_assertions: bool) -> None:
         self.module = module
         self.loop_limit = loop_limit
+        self.guards_assertions = guards_assertions
         self.pure = pure_functions(module)
         self.sizes = inlined_sizes(module, self._copies)
 
@@ -65,6 +69,7 @@ class _Lowerer(AggregateBuilder):
         super().__init__(Rewriter(CircuitBuilder(), SIMPLIFYING).builder)
         self.unrolling = unrolling
         self.work = 0
+        self.running: list[Value] = []  # Whether the trip of each enclosing loop really runs.
         self.calls: dict[tuple[str, tuple[Lowered, ...]], Lowered] = {}
 
     def function(self, function: Function) -> Function:
@@ -123,6 +128,13 @@ def _invoke(lowerer: _Lowerer, op: Op, *arguments: Lowered) -> Lowered:
     if is_foreign(lowerer.callee(op)):
         return _copy(lowerer, op, *arguments)
     return lowerer.call(op, *arguments)
+
+
+def _assert(lowerer: _Lowerer, op: Op, token: Value, condition: Value) -> Lowered:
+    b = lowerer.builder
+    return _copy(
+        lowerer, op, token, b.combine(bits.OR, [condition, *map(b.invert, lowerer.running)])
+    )
 
 
 def _equality(lowerer: _Lowerer, op: Op, left: Lowered, right: Lowered) -> Lowered:
@@ -188,13 +200,16 @@ def _dynamic_counted_for(
     """Run as many trips as there could be, and keep those that count."""
     b, body = lowerer.builder, lowerer.callee(op)
     most = b.facts[trips].unsigned.high
-    if body.name not in lowerer.unrolling.pure or not lowerer.unrolling.unrolls(op, most):
+    may_unroll = body.name in lowerer.unrolling.pure or lowerer.unrolling.guards_assertions
+    if not (may_unroll and lowerer.unrolling.unrolls(op, most)):
         return _copy(lowerer, op, state, trips, stride, *fixed)
     counter = b.like(body.body.arguments[0], 0)
     step, moves = b.resize(stride, width(counter), signed=True), b.any(stride)
     for trip in range(most):
         counts = b.apply(bits.AND, moves, b.apply(bits.ULT, b.like(trips, trip), trips))
+        lowerer.running.append(counts)
         state = lowerer.select(counts, [state, lowerer.call(op, counter, state, *fixed)])
+        lowerer.running.pop()
         counter = b.apply(bits.ADD, counter, step)
     return state
 
@@ -211,6 +226,7 @@ _LOWERINGS: dict[OpDef, Callable[..., Lowered]] = {
     bits.ARRAY_UPDATE: _array_update,
     bits.ARRAY_SLICE: _array_slice,
     bits.ARRAY_CONCAT: _array_concat,
+    bits.ASSERT: _assert,
     bits.INVOKE: _invoke,
     bits.MAP: _map,
     bits.COUNTED_FOR: _counted_for,

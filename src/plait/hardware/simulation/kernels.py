@@ -17,7 +17,7 @@ from plait.dialects.bits.procs import Channel
 from plait.hardware.codegen.bodies import Activation, BodyEmitter
 from plait.hardware.codegen.memory import Datum, Memory, from_leaves, leaves, overwrite, size_of
 from plait.hardware.opt.aggregates import holds_large_array
-from plait.hardware.simulation.attempts import FINISH, GUARD
+from plait.hardware.simulation.attempts import BLOCKED, FINISH, GUARD
 from plait.hardware.simulation.queues import QueueCode, pointer
 from plait.ir import BitsType, Function, Module, Op, TupleType, Type
 from plait.runtime.machine_code import MachineCode, load
@@ -65,8 +65,9 @@ class ProcKernel(BodyEmitter):
         transfers = [op for op in proc.body.ops if op.kind in bits.TRANSFERS]
         names = dict.fromkeys(op["channel"] for op in transfers)
         self.queue_offsets = {name: self._reserve(WORD) for name in names}
-        # Of a byte for each blocking receive, which says whether it is waiting.
-        self.wait_offsets = {op: self._reserve(1) for op in transfers if op.attributes.get("waits")}
+        # Of a byte for each op that can wait, which says whether it is waiting.
+        waiters = [op for op in proc.body.ops if op.attributes.get("waits")]
+        self.wait_offsets = {op: self._reserve(1) for op in waiters}
         self.state_offsets = [self._reserve(size_of(type)) for type in proc.type.arguments]
         self.assertions: list[Op] = []
         self.traces: list[Op] = []
@@ -79,7 +80,8 @@ class ProcKernel(BodyEmitter):
         for op, offset in self.wait_offsets.items():
             waits = code.load(self._at(offset), "i8").ne(0)
             is_waiting |= waits
-            is_answered |= waits & self._queue(op).has_any()
+            queue = self._queue(op)
+            is_answered |= waits & (~queue.is_full() if op.kind is BLOCKED else queue.has_any())
         runs = ~is_waiting | is_answered
         with code.when(runs):
             homes = list(map(Memory.at, proc.type.arguments, map(self._at, self.state_offsets)))
@@ -107,6 +109,8 @@ class ProcKernel(BodyEmitter):
     def op(self, op: Op, frame: Activation) -> Datum:
         if op.kind is bits.RECEIVE:
             return self._receive(op, frame.register(op.operands[1]).ne(0))
+        if op.kind is BLOCKED:
+            return self._blocked(op, frame.register(op.operands[1]).ne(0))
         if op.kind is bits.SEND:
             self._send(op, frame)
         elif op.kind is GUARD:
@@ -141,12 +145,19 @@ class ProcKernel(BodyEmitter):
         copy.write(record)
         return copy
 
+    def _blocked(self, op: Op, is_due: Val) -> Val:
+        if self.channels[op["channel"]].is_single_value:
+            return self.number(0, 1)
+        waits = (is_due & self._queue(op).is_full()).resize(8)
+        self.code.store(waits, self._at(self.wait_offsets[op]))
+        return waits
+
     def _send(self, op: Op, frame: Activation) -> None:
         channel = self.channels[op["channel"]]
         with self.code.when(frame.register(op.operands[2]).ne(0)):
             queue = self._queue(op)
-            if channel.is_single_value and not channel.is_output:
-                queue["tail"] = queue["head"]
+            if channel.is_single_value:  # An output has no limit, and so keeps every value.
+                queue["tail"] = self.code.select(queue.is_full(), queue["head"], queue["tail"])
             self._push(queue, channel.type, frame.values[op.operands[1]])
 
     def _trace(self, op: Op, frame: Activation) -> None:

@@ -1,8 +1,7 @@
 """Queues of records, which generated code and Python both use.
 
-As in XLS's interpreter, a queue has no limit. Its records lie from `head` to `tail` in a buffer
-from `malloc`. When `tail` reaches the end, they move to the front, and the buffer doubles if that
-leaves it over half full.
+A queue's records lie from `head` to `tail` in a buffer from `malloc`. When `tail` reaches the end,
+they move to the front, and the buffer doubles if that leaves it over half full.
 """
 
 from __future__ import annotations
@@ -15,6 +14,7 @@ from plait.backend.codegen.llvm import Code, Val
 from plait.errors import OutOfMemoryError
 from plait.runtime.machine_code import MachineCode, load
 
+NO_LIMIT = (1 << 63) - 1
 _SLACK = 4096  # Bytes added to each new buffer, so that a short queue seldom moves.
 _OVERRUN = 8  # Bytes past the end, since `numerals` reads and writes whole words.
 
@@ -23,13 +23,14 @@ _free.argtypes, _free.restype = [ctypes.c_void_p], None
 
 
 class Queue(ctypes.Structure):
-    """Each field is an address. Whoever makes one must `release` it."""
+    """Whoever makes one must `release` it."""
 
-    _fields_ = tuple((name, ctypes.c_int64) for name in ("start", "head", "tail", "end"))
-    start: int
+    _fields_ = tuple((name, ctypes.c_int64) for name in ("start", "head", "tail", "end", "limit"))
+    start: int  # This and the next three are addresses.
     head: int
     tail: int
     end: int
+    limit: int  # With so many bytes it is full, which only those sends that ask will notice.
 
     def extend(self, size: int) -> int:
         """Add so many bytes of zeros, and give their address."""
@@ -68,6 +69,9 @@ class QueueCode:
 
     def has_any(self) -> Val:
         return self["head"].ne(self["tail"])
+
+    def is_full(self) -> Val:
+        return self["tail"] - self["head"] >= self["limit"]
 
     def push(self, size: int, write: Callable[[Val], None], make_room: Val) -> Val:
         """Add a record, which `write` fills in at the address given. False if memory runs out."""

@@ -8,6 +8,7 @@ import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,19 +23,20 @@ from plait.errors import CheckError, OutOfMemoryError, PlaitTypeError, PlaitValu
 from plait.hardware.codegen import LOOP_LIMIT
 from plait.hardware.opt.lowering import lower
 from plait.hardware.opt.state import split_state
-from plait.hardware.simulation.attempts import as_attempt
+from plait.hardware.simulation.attempts import BLOCKED, as_attempt
 from plait.hardware.simulation.kernels import (
     OUT_OF_MEMORY,
     SYMBOL,
     WORD,
     ProcKernel,
     ProcRecord,
+    record_size,
     rounds_kernel,
     trace_type,
 )
 from plait.hardware.simulation.numerals import Records
-from plait.hardware.simulation.queues import Queue, make_room_kernel
-from plait.ir import Module, Op
+from plait.hardware.simulation.queues import NO_LIMIT, Queue, make_room_kernel
+from plait.ir import Module, Op, OpDef
 from plait.opt.dead_code import pure_functions
 from plait.runtime.machine_code import link
 from plait.system import on_large_stack
@@ -46,14 +48,20 @@ _SECONDS_PER_CALL = 0.02  # Between calls Python notices Ctrl-C, and shows the t
 _ROUNDS = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
+class Outcome(NamedTuple):
+    outputs: dict[str, list[str]]  # The values sent on each output channel.
+    deadlock: CheckError | None  # If that is how the run ended.
+
+
 class Simulator:
     """A compiled network. Each `run` starts from the initial state."""
 
-    def __init__(self, module: Module, network: Network, is_traced: bool) -> None:
+    def __init__(self, module: Module, network: Network, is_traced: bool, is_bounded: bool) -> None:
         self.network = network
+        self.limits = _limits(network, is_bounded)
         self.records = functools.cache(Records)
         examples = {instance.proc.name: instance for instance in network.instances}
-        self.attempts = _as_attempts(module, examples)
+        self.attempts = _as_attempts(module, examples, is_bounded)
         self.kernels = {
             name: ProcKernel(self.attempts, self.attempts.functions[name], one.channels, is_traced)
             for name, one in examples.items()
@@ -62,17 +70,28 @@ class Simulator:
         compiled = on_large_stack(compile_all, sources.values())
         self.machine_code = {name: link(compiled[source]) for name, source in sources.items()}
 
-    def run(
-        self, inputs: Mapping[str, Sequence[str]], ticks: int, tracer: Tracer
-    ) -> dict[str, list[str]]:
-        """The values sent on each output. A failed assertion or a deadlock raises `CheckError`."""
+    def run(self, inputs: Mapping[str, Sequence[str]], ticks: int, tracer: Tracer) -> Outcome:
+        """Run until nothing more can happen. A failed assertion raises `CheckError`."""
         with contextlib.closing(_Simulation(self, ticks)) as simulation:
             simulation.fill(inputs)
             return simulation.run(tracer)
 
 
-def _as_attempts(module: Module, instances: Mapping[str, Instance]) -> Module:
-    """Lowering comes first too, since it tells apart what a tuple only carries side by side."""
+def _limits(network: Network, is_bounded: bool) -> dict[Channel, int]:
+    """The bytes that each channel's queue holds when it is full."""
+    counts = network.capacities() if is_bounded else {}
+    counts |= {channel: 1 for channel in network.channels if channel.is_single_value}
+    sizes = {
+        c: max(count, 1) * record_size(c.type) for c, count in counts.items() if not c.is_output
+    }
+    return {channel: min(sizes.get(channel, NO_LIMIT), NO_LIMIT) for channel in network.channels}
+
+
+def _as_attempts(module: Module, instances: Mapping[str, Instance], is_bounded: bool) -> Module:
+    """The module with each instance's proc as an attempt, lowered.
+
+    Lowering comes first too, since it tells apart what a tuple only carries side by side.
+    """
 
     def lowered(module: Module) -> Module:
         return lower(split_state(module), LOOP_LIMIT)
@@ -86,7 +105,7 @@ def _as_attempts(module: Module, instances: Mapping[str, Instance]) -> Module:
     pure = pure_functions(module)
     return lowered(
         module.with_functions(
-            as_attempt(f, instances[name].channels, pure) if is_proc(f) else f
+            as_attempt(replace(instances[name], proc=f), pure, is_bounded) if is_proc(f) else f
             for name, f in module.functions.items()
         )
     )
@@ -111,7 +130,7 @@ class _Block:
                 simulator.records(type).store(initial, self.address + offset)
 
     def waits(self) -> list[tuple[Op, Channel]]:
-        """The receives at which it stands."""
+        """The receives, and the sends that are blocked, at which it stands."""
         waiting = [op for op, at in self.kernel.wait_offsets.items() if self.words[at // WORD]]
         return [(op, self.instance.channels[op["channel"]]) for op in waiting]
 
@@ -119,7 +138,7 @@ class _Block:
 class _Simulation:
     def __init__(self, simulator: Simulator, ticks: int) -> None:
         self.records, self.ticks = simulator.records, ticks
-        self.queues = {channel: Queue() for channel in simulator.network.channels}
+        self.queues = {channel: Queue(limit=limit) for channel, limit in simulator.limits.items()}
         self.traces = Queue()
         self.blocks = [_Block(simulator, instance) for instance in simulator.network.instances]
         for number, block in enumerate(self.blocks):
@@ -148,7 +167,7 @@ class _Simulation:
                     message = f"each value of the input {channel.name} must be a string"
                     raise PlaitTypeError(message) from None
 
-    def run(self, tracer: Tracer) -> dict[str, list[str]]:
+    def run(self, tracer: Tracer) -> Outcome:
         outputs: dict[Channel, list[str]] = {c: [] for c in self.queues if c.is_output}
         addresses = (ctypes.c_void_p * len(self.blocks))(*[b.address for b in self.blocks])
         run_rounds, rounds, goes_on = _ROUNDS(rounds_kernel().address), 16, True
@@ -162,8 +181,7 @@ class _Simulation:
             rounds = rounds * 2 if is_quick else max(rounds // 2, 1)
         for block in self.blocks:
             self.check_assertions(block)
-        _check_deadlock(self.blocks)
-        return {channel.name: texts for channel, texts in outputs.items()}
+        return Outcome({c.name: texts for c, texts in outputs.items()}, _deadlock(self.blocks))
 
     def show_traces(self, tracer: Tracer) -> None:
         held = self.traces.drain()
@@ -186,23 +204,28 @@ class _Simulation:
             raise CheckError(f"assertion failed: {op['message']} ({place})", op.location)
 
 
-def _check_deadlock(blocks: Sequence[_Block]) -> None:
-    """Raise if some instances wait only for each other, or for a channel that none sends on.
+def _deadlock(blocks: Sequence[_Block]) -> CheckError | None:
+    """An error if some instances wait only for each other, or at a channel with no other user.
 
     It is no deadlock to wait for an input that has run out, for an instance that has had all its
     ticks, or for one that waits for either.
     """
-    waiters: dict[Channel, list[_Block]] = {}
+    waiters: dict[tuple[Channel, OpDef], list[_Block]] = {}  # By the op that would end the wait.
     for block in blocks:
-        for _, channel in block.waits():
-            waiters.setdefault(channel, []).append(block)
+        for op, channel in block.waits():
+            remedy = bits.RECEIVE if op.kind is BLOCKED else bits.SEND
+            waiters.setdefault((channel, remedy), []).append(block)
     stuck = {block for block in blocks if block.waits()}
     excused = [block for block in blocks if block not in stuck]
-    excused += [block for channel in waiters if channel.is_input for block in waiters[channel]]
+    excused += [block for end in waiters if end[0].is_input for block in waiters[end]]
     while excused:
         stuck.discard(block := excused.pop())
         for op, channel in block.instance.transfers():
-            excused += waiters.pop(channel, []) if op.kind is bits.SEND else []
+            excused += waiters.pop((channel, op.kind), [])
     if waits := [(b.instance.name, *wait) for b in blocks if b in stuck for wait in b.waits()]:
-        story = dict.fromkeys(f"{name} waits for {channel.name}" for name, _, channel in waits)
-        raise CheckError(f"deadlock: {'; '.join(story)}", waits[0][1].location)
+        story = dict.fromkeys(
+            f"{name} waits for {'room in ' * (op.kind is BLOCKED)}{channel.name}"
+            for name, op, channel in waits
+        )
+        return CheckError(f"deadlock: {'; '.join(story)}", waits[0][1].location)
+    return None

@@ -15,7 +15,7 @@ from dataclasses import replace
 
 from plait.dialects.bits.networks import elaborate
 from plait.dialects.bits.procs import is_proc
-from plait.hardware.netlist import netlist
+from plait.hardware.netlist import netlist, without_diagnostics
 from plait.hardware.opt import optimise
 from plait.hardware.verilog.benches import function_bench, network_bench
 from plait.hardware.verilog.functions import write_function
@@ -29,7 +29,9 @@ __all__ = ["VerilogOptions", "rooted_at_proc", "write_verilog"]
 
 def write_verilog(design: Module, options: VerilogOptions) -> str:
     """The Verilog for a module's default entry, which is its only public function."""
-    flat = netlist(optimise(design) if options.optimize else design, options.assertions)
+    # Diagnostics go first, so that the optimiser keeps no state or logic for their sake.
+    kept = without_diagnostics(design, options.assertions)
+    flat = netlist(optimise(kept) if options.optimize else kept)
     if is_proc(design.entry()):
         network = write_network(flat, elaborate(design), options)
         bench = [network_bench(design, network)] if options.testbench else []

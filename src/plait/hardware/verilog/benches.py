@@ -14,14 +14,14 @@ from collections.abc import Mapping, Sequence
 from plait.dialects import bits
 from plait.dialects.bits.layout import bit_count, is_aggregate, join, mask, members
 from plait.dialects.bits.networks import elaborate
-from plait.dialects.bits.procs import Channel
+from plait.dialects.bits.procs import Channel, blocks
 from plait.errors import CheckError, PlaitError
 from plait.hardware.netlist import without_diagnostics
 from plait.hardware.verilog.fifos import End
 from plait.hardware.verilog.functions import FunctionModule
 from plait.hardware.verilog.networks import NetworkModule
 from plait.hardware.verilog.options import VerilogOptions
-from plait.hardware.verilog.syntax import TRUE, all_of, any_of, displayed, negated, number
+from plait.hardware.verilog.syntax import FALSE, TRUE, all_of, any_of, displayed, number
 from plait.hardware.verilog.text import ModuleText
 from plait.interp.bits import interpret_bits
 from plait.ir import Module, Type
@@ -30,7 +30,7 @@ from plait.text.xls import parse_value, value_text
 _VALUES = 100  # For a function, and for each channel.
 _TRIES = 10 * _VALUES  # Inputs drawn in search of those that pass a function's assertions.
 _TICKS = 1_000
-_CYCLES = 64 * _TICKS  # A transfer under random stalls takes about 2, and a round trip about 8.
+_CYCLES_PER_STEP = 4  # Allowed for a stage or a transfer. Under random stalls one takes about 2.
 
 
 def function_bench(design: Module, unit: FunctionModule, options: VerilogOptions) -> str:
@@ -55,9 +55,8 @@ def function_bench(design: Module, unit: FunctionModule, options: VerilogOptions
     if stages:  # A bit for each stage, set if it holds an input.
         flight = bench.names.claim("in_flight")
         bench.add(f"reg [{stages}:1] {flight} = 0;")
-        bench.add(
-            f"always @(posedge clk) if (!rst && {moves}) {flight} <= {flight} << 1 | {offers};"
-        )
+        shifted = f"{{{flight}[{stages - 1}:1], {offers}}}" if stages > 1 else offers
+        bench.add(f"always @(posedge clk) if (!rst && {moves}) {flight} <= {shifted};")
         due = f"{flight}[{stages}]"
     size = bit_count(*types.results)
     expected = _table(bench, "expected", [result for _, result in rows], *types.results)
@@ -99,26 +98,23 @@ def network_bench(design: Module, unit: NetworkModule) -> str:
             values = outputs.get(channel.name, [])[:_VALUES]
             expected[_drain(bench, channel, end, values, seed)] = len(values)
         moves += [all_of(end.valid, end.ready)] if end.valid else []
-    _watch(bench, expected, any_of(*moves))
+    _watch(bench, expected, any_of(*moves), _TICKS * _CYCLES_PER_STEP * (unit.steps + 1))
     return _text(bench)
 
 
-def _watch(bench: ModuleText, expected: Mapping[str, int], moves: str) -> None:
-    """End the run, given the count that each output's counter should reach.
+def _watch(bench: ModuleText, expected: Mapping[str, int], moves: str, limit: int) -> None:
+    """End the run, given the count that each output should reach within `limit` cycles.
 
-    The simulator's queues have no limit, so one of its procs can get further than hardware would in
-    any time worth waiting. A design that is still at work, and has used each output, passes.
+    Without values to wait for, it is still a fault if no value ever passes a port.
     """
-    cycle, latest = _counter(bench, "cycle"), _counter(bench, "latest_transfer")
-    is_complete = all_of(*[f"{taken} == {count}" for taken, count in expected.items()])
-    is_silent = any_of(*[f"{taken} == 0" for taken, count in expected.items() if count])
-    is_stuck = all_of(negated(is_complete), any_of(f"{latest} < {_CYCLES // 2}", is_silent))
+    cycle, passed = _counter(bench, "cycle"), _counter(bench, "transfers")
+    counts = [f"{taken} == {count}" for taken, count in expected.items()]
+    is_complete = all_of(*counts, f"{passed} > 0" if moves != FALSE else TRUE)
     with bench.block("always @(posedge clk) begin"):
         bench.add(f"{cycle} <= {cycle} + 1;")
-        bench.statement(f"if ({moves}) {latest} <= {cycle};")
-        bench.statement(f"if ({cycle} == {_CYCLES} && ({is_stuck}))")
-        bench.add('  $fatal(1, "FAIL: values are missing; is a FIFO too shallow for the inputs?");')
-    ends = any_of(all_of(f"{cycle} >= {_TICKS}", is_complete), f"{cycle} > {_CYCLES}")
+        bench.statement(f"if (!rst && ({moves})) {passed} <= {passed} + 1;")
+        bench.add(f'if ({cycle} == {limit}) $fatal(1, "FAIL: values are missing");')
+    ends = all_of(f"{cycle} >= {_TICKS}", is_complete)
     _finish(bench, ends, " + ".join(expected) or "0", "values, and the handshakes")
 
 
@@ -139,7 +135,10 @@ def _examples(design: Module) -> list[tuple[list[int], int]]:
 
 
 def _simulated(design: Module, inputs: Mapping[Channel, Sequence[int]]) -> dict[str, list[int]]:
-    """What each streaming output gives; nothing, if that depends on timing."""
+    """What each streaming output gives; nothing, if that depends on timing.
+
+    FIFOs are bounded, so that hardware must get at least as far.
+    """
     from plait.hardware.simulation.simulator import Simulator
 
     design = without_diagnostics(design)
@@ -147,14 +146,18 @@ def _simulated(design: Module, inputs: Mapping[Channel, Sequence[int]]) -> dict[
     for instance in network.instances:
         for op, channel in instance.transfers():
             races = channel.is_single_value and not channel.is_input
-            if op.kind is bits.RECEIVE and (races or not op.attributes.get("blocking", True)):
+            if op.kind is bits.RECEIVE and (races or not blocks(op)):
                 cause = f"what {instance.name} receives on {channel.name} depends on timing"
                 warnings.warn(f"{cause}, so the test bench checks only handshakes", stacklevel=1)
                 return {}
     texts = {
         c.name: [value_text(value, c.type) for value in values] for c, values in inputs.items()
     }
-    sent = Simulator(design, network, False).run(texts, _TICKS, print)
+    simulator = Simulator(design, network, is_traced=False, is_bounded=True)
+    sent, deadlock = simulator.run(texts, _TICKS, print)
+    if deadlock:
+        message = f"the test bench checks values only until its inputs cause a {deadlock.message}"
+        warnings.warn(message, stacklevel=1)
     return {
         channel.name: [parse_value(text, channel.type) for text in sent[channel.name]]
         for channel in network.channels
@@ -189,10 +192,15 @@ def _counter(bench: ModuleText, hint: str) -> str:
     return name
 
 
-def _coin(bench: ModuleText, hint: str, seed: str, is_tossed: str = TRUE) -> str:
-    """A bit that takes a random value in each cycle in which `is_tossed` holds."""
+def _flag(bench: ModuleText, hint: str) -> str:
     name = bench.names.claim(hint)
     bench.add(f"reg {name} = 0;")
+    return name
+
+
+def _coin(bench: ModuleText, hint: str, seed: str, is_tossed: str = TRUE) -> str:
+    """A bit that takes a random value in each cycle in which `is_tossed` holds."""
+    name = _flag(bench, hint)
     bench.add(f"always @(posedge clk) if ({is_tossed}) {name} <= $random({seed}) < 0;")
     return name
 
@@ -228,7 +236,7 @@ def _drain(bench: ModuleText, channel: Channel, end: End, values: Sequence[int],
     """Check an output channel, and give the counter of the values that have been compared."""
     name, size = channel.name, bit_count(channel.type)
     table = _table(bench, f"{name}_expected", values, channel.type) if values else ""
-    taken, waited = _counter(bench, f"{name}_taken"), _counter(bench, f"{name}_waited")
+    taken, waited = _counter(bench, f"{name}_taken"), _flag(bench, f"{name}_waited")
     bench.assign(end.ready, _coin(bench, f"{name}_accepts", seed))
     offer = f"{{{end.valid}, {end.data}}}" if size else end.valid
     before = bench.declare("reg", f"{name}_before", size + 1)

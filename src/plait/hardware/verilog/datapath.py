@@ -31,7 +31,7 @@ from plait.hardware.verilog.syntax import (
     number,
     sized,
 )
-from plait.hardware.verilog.text import Load, ModuleText
+from plait.hardware.verilog.text import ModuleText, RegisterWrite
 from plait.ir import ArrayType, BitsType, Module, Op, Value
 
 # Fewer constants fit on a line or two as `?:`, of which Yosys makes up to 8% fewer gates.
@@ -116,7 +116,10 @@ class Datapath:
             value: self.text.declare("reg", f"p{stage + 1}_{self._names[value]}", width(value))
             for value in held
         }
-        loads = [Load(self._current[v], source, number(0, width(v))) for v, source in held.items()]
+        loads = [
+            RegisterWrite(self._current[v], source, number(0, width(v)))
+            for v, source in held.items()
+        ]
         self.text.load(loads, enable)
 
     def declare_state(self, state: Sequence[StateElement]) -> None:
@@ -126,13 +129,17 @@ class Datapath:
             self._declare("reg", element.current, _words(write) if write else None)
 
     def load_state(self, state: Sequence[StateElement], enable: str) -> None:
-        loads: dict[str, list[Load]] = defaultdict(list)  # By the condition that clears them.
+        loads: dict[str, list[RegisterWrite]] = defaultdict(
+            list
+        )  # By the condition that clears them.
         for element, following, initial in state:
             if (name := self._current[element]) in self._arrays:
                 self._load_array(name, following, initial, enable)
             else:
                 clear, value = self._split_clear(following, initial)
-                loads[clear].append(Load(name, self.signal(value), number(initial, width(element))))
+                loads[clear].append(
+                    RegisterWrite(name, self.signal(value), number(initial, width(element)))
+                )
         for clear, group in loads.items():
             self.text.load(group, enable, all_of(enable, clear))
 
@@ -258,7 +265,9 @@ class Datapath:
         text.for_each_word(
             name,
             words.length,
-            lambda i: text.load([Load(f"{name}[{i}]", new.format(i), first.format(i))], enable),
+            lambda i: text.load(
+                [RegisterWrite(f"{name}[{i}]", new.format(i), first.format(i))], enable
+            ),
         )
 
     def _instance(self, op: Op) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from plait.dialects.bits.layout import bit_count
 from plait.dialects.bits.procs import Channel
 from plait.hardware.verilog.syntax import FALSE, TRUE, all_of, any_of, either, negated, number
-from plait.hardware.verilog.text import Load, ModuleText
+from plait.hardware.verilog.text import ModuleText, RegisterWrite
 
 
 class End(NamedTuple):
@@ -49,10 +49,10 @@ def write_fifo(text: ModuleText, channel: Channel, depth: int, ready: str) -> tu
         backlog = writer(text, channel, depth, End(pushed, offered, free))
     arrives = text.condition(f"{name}_arrives", any_of(backlog.has_value, offered))
     stays = any_of(valid, arrives) if channel.is_single_value else arrives
-    text.load([Load(valid, stays, TRUE if initial else FALSE)], free)
+    text.load([RegisterWrite(valid, stays, TRUE if initial else FALSE)], free)
     if size:
         following = either(backlog.has_value, backlog.oldest, pushed)
-        text.load([Load(head, following, _first(initial, size))], all_of(free, arrives))
+        text.load([RegisterWrite(head, following, _first(initial, size))], all_of(free, arrives))
     return End(pushed, offered, backlog.has_room), End(head, valid, ready)
 
 
@@ -61,10 +61,13 @@ def _one_slot(text: ModuleText, channel: Channel, depth: int, head: End) -> _Bac
     size, initial, slot = bit_count(channel.type), channel.initial_values[1:], ""
     full = text.declare("reg", f"{channel.name}_full")
     waits = all_of(negated(head.ready), any_of(full, head.valid))
-    text.load([Load(full, waits, TRUE if initial else FALSE)])
+    text.load([RegisterWrite(full, waits, TRUE if initial else FALSE)])
     if size:
         slot = text.declare("reg", f"{channel.name}_slot", size)
-        text.load([Load(slot, head.data, _first(initial, size))], all_of(negated(full), head.valid))
+        text.load(
+            [RegisterWrite(slot, head.data, _first(initial, size))],
+            all_of(negated(full), head.valid),
+        )
     return _Backlog(negated(full), full, slot)
 
 
@@ -79,7 +82,9 @@ def _ring(text: ModuleText, channel: Channel, depth: int, head: End) -> _Backlog
     stores = text.wire(f"{name}_stores", 1, all_of(head.valid, has_room, must_wait))
     fetches = text.wire(f"{name}_fetches", 1, all_of(has_value, head.ready))
     counted = f"{count} + ({either(stores, one, f'-{one}')})"
-    text.load([Load(count, counted, number(len(initial), count_bits))], f"{stores} != {fetches}")
+    text.load(
+        [RegisterWrite(count, counted, number(len(initial), count_bits))], f"{stores} != {fetches}"
+    )
     if not size:
         return _Backlog(has_room, has_value, "")
 
@@ -89,7 +94,7 @@ def _ring(text: ModuleText, channel: Channel, depth: int, head: End) -> _Backlog
         if depth & depth - 1:
             at_end = f"{register} == {number(depth - 1, pointer_bits)}"
             following = either(at_end, number(0, pointer_bits), following)
-        text.load([Load(register, following, number(start % depth, pointer_bits))], moves)
+        text.load([RegisterWrite(register, following, number(start % depth, pointer_bits))], moves)
         return register
 
     oldest, vacant = pointer("oldest", 0, fetches), pointer("vacant", len(initial), stores)

@@ -12,7 +12,7 @@ from plait.hardware.schedule import schedule
 from plait.hardware.verilog.datapath import Datapath
 from plait.hardware.verilog.options import VerilogOptions
 from plait.hardware.verilog.syntax import FALSE, TRUE, all_of, negated
-from plait.hardware.verilog.text import Load, ModuleText, Port
+from plait.hardware.verilog.text import ModuleText, Port, RegisterWrite
 from plait.ir import Function, Module, Value
 
 
@@ -46,7 +46,7 @@ def write_function(module: Module, options: VerilogOptions) -> FunctionModule:
             datapath.hand_over(index, all_of(valid if options.valid else TRUE, moves))
         if index < last_tracked:
             earlier, valid = valid, text.declare("reg", f"p{index + 1}_valid")
-            text.load([Load(valid, earlier)], moves)
+            text.load([RegisterWrite(valid, earlier)], moves)
     (result,) = function.body.results
     if bit_count(result.type):
         text.assign("out", datapath.signal(result))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,7 +22,6 @@ from plait.hardware.verilog.syntax import FALSE, TRUE, inert, number
 from plait.hardware.verilog.text import ModuleText, Port
 from plait.ir import Module, OpDef
 
-_DEFAULT_DEPTH = 1  # The least that keeps one proc's ready wires apart from the next one's.
 _MAX_DEPTH = 1 << 24  # The largest array that IEEE 1364 requires a tool to support.
 
 _Place = tuple[int, int]  # The position of an instance in its network, and one of its stages.
@@ -30,6 +30,7 @@ _Place = tuple[int, int]  # The position of an instance in its network, and one 
 class NetworkModule(NamedTuple):
     text: ModuleText
     ports: Mapping[Channel, End]  # A wire that a channel lacks is empty.
+    steps: int  # The stages and transfers of all its procs, which bound an activation's time.
 
 
 def write_network(module: Module, network: Network, options: VerilogOptions) -> NetworkModule:
@@ -41,17 +42,14 @@ def write_network(module: Module, network: Network, options: VerilogOptions) -> 
     ports = _declare_ports(text, network)
     ends: dict[tuple[Channel, OpDef], End] = {}
     for channel, depth in _depths(network, procs).items():
-        if channel.is_input:
-            ends[channel, bits.RECEIVE] = ports[channel]._replace(
-                valid=ports[channel].valid or TRUE
-            )
-        else:
-            ends |= _write_channel(text, channel, depth, ports.get(channel))
+        _warn_of_unmet_options(channel)
+        ends |= _write_channel(text, channel, depth, ports.get(channel))
     for proc in procs:
         text.heading(f"The proc {inert(proc.instance.name)}.")
         write_proc(text, module, proc, ends)
     _tie_off_unused(text, ends, procs)
-    return NetworkModule(text, ports)
+    steps = sum(len(proc.schedule.stages) + len(proc.ordering.channels) for proc in procs)
+    return NetworkModule(text, ports, steps)
 
 
 def _scheduled(module: Module, network: Network, goal: Goal) -> list[ScheduledProc]:
@@ -80,7 +78,11 @@ def _depths(network: Network, procs: Sequence[ScheduledProc]) -> dict[Channel, i
     With none, the sender's stage waits on the receiver's within one cycle, as each stage waits on
     the next. Where such waits would form a combinational loop, a channel gets a backlog of one.
     """
-    depths = {channel: _declared_depth(channel) for channel in network.channels}
+    depths = dict.fromkeys(network.channels, 0) | network.capacities()
+    for channel, depth in depths.items():
+        if depth > _MAX_DEPTH:
+            message = f"the FIFO of {channel.name} is deeper than the limit of {_MAX_DEPTH:,}"
+            raise PlaitError(message, channel.location)
     places: dict[tuple[Channel, OpDef], _Place] = {}
     stages: list[_Place] = []
     for position, proc in enumerate(procs):
@@ -101,15 +103,16 @@ def _depths(network: Network, procs: Sequence[ScheduledProc]) -> dict[Channel, i
     }
 
 
-def _declared_depth(channel: Channel) -> int:
-    if channel.is_single_value:
-        return 0
-    declared = _DEFAULT_DEPTH if channel.depth is None else channel.depth
-    if declared > _MAX_DEPTH:
-        message = f"the FIFO of {channel.name} is deeper than the limit of {_MAX_DEPTH:,}"
-        raise PlaitError(message, channel.location)
-    waiting = len(channel.initial_values)
-    return waiting if channel.is_output else max(declared, waiting)
+def _warn_of_unmet_options(channel: Channel) -> None:
+    name, options = channel.name, channel.options
+    if "fifo_wrapper" in options:
+        message = f"{name} gets plait's own FIFO, and not {options['fifo_wrapper']}"
+        warnings.warn(message, stacklevel=1)
+    if options.get("flow_control") == "valid_data" and (channel.is_input or channel.is_output):
+        message = (
+            f"{name} has valid_data flow control, but a value passes only if {name}_rdy is high"
+        )
+        warnings.warn(message, stacklevel=1)
 
 
 def _declare_ports(text: ModuleText, network: Network) -> dict[Channel, End]:
@@ -131,18 +134,30 @@ def _ports_of(channel: Channel) -> Iterator[Port]:
 
 
 def _write_channel(text: ModuleText, channel: Channel, depth: int, ports: End | None) -> Ends:
-    """Write the FIFO of a channel that a proc sends on, and give the ends that procs can use."""
+    """Write a channel's FIFO, if it has one, and give the ends that procs can use."""
+    if ports and channel.is_input and not depth:
+        return {(channel, bits.RECEIVE): ports._replace(valid=ports.valid or TRUE)}
     behind = f", with {depth} more behind it" if depth else ""
     text.heading(f"The channel {inert(channel.name)}: a register{behind}.")
     if ports is None:
         ready = "" if channel.is_single_value else text.declare("wire", f"{channel.name}_rdy")
         near, far = write_fifo(text, channel, depth, ready)
         return {(channel, bits.SEND): near, (channel, bits.RECEIVE): far}
+    if channel.is_input:
+        near, far = write_fifo(text, channel, depth, text.declare("wire", f"{channel.name}_pop"))
+        _connect(text, ports, near)
+        return {(channel, bits.RECEIVE): far}
     near, far = write_fifo(text, channel, depth, ports.ready)
-    for port, register in ((ports.data, far.data), (ports.valid, far.valid)):
-        if port:
-            text.assign(port, register)
+    _connect(text, far, ports)
     return {(channel, bits.SEND): near}
+
+
+def _connect(text: ModuleText, source: End, sink: End) -> None:
+    """Drive the wires of a port from its FIFO, or those of the FIFO from its port."""
+    pairs = (sink.data, source.data), (sink.valid, source.valid), (source.ready, sink.ready)
+    for target, driver in pairs:
+        if target and target != driver:
+            text.assign(target, driver)
 
 
 def _tie_off_unused(text: ModuleText, ends: Ends, procs: Sequence[ScheduledProc]) -> None:

@@ -21,16 +21,13 @@ def predicate(transfer: Op) -> Value:
     return transfer.operands[-1]
 
 
-def blocks(receive: Op) -> bool:
-    return bool(receive.attributes.get("blocking", True))
-
-
 class Ordering:
     """For each transfer of one proc instance:
 
     - `rivals` has the earlier ones at the same end of its channel that can happen in the same
       activation. That is proved from the predicates, whatever the channel's strictness promises.
-    - `before` has all that it depends on, through data, tokens or rivalry.
+    - `before` has all that it depends on through data and tokens. It also has its rivals, and what
+      their predicates depend on: a rival that is not going to happen holds nothing up.
     """
 
     def __init__(self, instance: Instance) -> None:
@@ -58,8 +55,10 @@ class Ordering:
         masks: dict[Value, int] = defaultdict(int)  # The transfers that each value depends on.
         for op in instance.proc.body.ops:
             mask = flags.get(op, 0)
-            for value in (*op.operands, *(rival.result for rival in self.rivals.get(op, ()))):
+            for value in op.operands:
                 mask |= masks[value]
+            for rival in self.rivals.get(op, ()):
+                mask |= flags[rival] | masks[predicate(rival)]
             masks[op.result] = mask
         others = {op: masks[op.result] & ~flags[op] for op in flags}
         return {op: {o: None for o in flags if others[op] & flags[o]}.keys() for op in flags}

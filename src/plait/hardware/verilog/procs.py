@@ -6,7 +6,8 @@ set has happened or is happening, and the next stage has room. Then the state is
 - A send goes as soon as what it depends on has arrived, and a flag keeps it from going twice.
 - A receive reads the value in place, and takes it from the channel only when the stage is done. If
   a later receive may want the next value, it takes its own at once, into a register.
-- A non-blocking receive keeps looking until a transfer that depends on it has happened.
+- A non-blocking receive, or one on a single-value channel, keeps looking until a transfer that
+  depends on it has happened.
 
 So any transfers can share a stage, which then takes as many cycles as they need.
 """
@@ -20,11 +21,11 @@ from plait.dialects import bits
 from plait.dialects.bits import width
 from plait.dialects.bits.layout import bit_count
 from plait.dialects.bits.networks import Instance
-from plait.dialects.bits.procs import Channel, state_of
+from plait.dialects.bits.procs import Channel, blocks, state_of
 from plait.hardware.schedule import Schedule
 from plait.hardware.verilog.datapath import Datapath, needs_signal
 from plait.hardware.verilog.fifos import End
-from plait.hardware.verilog.ordering import Ordering, blocks, predicate
+from plait.hardware.verilog.ordering import Ordering, predicate
 from plait.hardware.verilog.syntax import (
     FALSE,
     TRUE,
@@ -35,7 +36,7 @@ from plait.hardware.verilog.syntax import (
     negated,
     number,
 )
-from plait.hardware.verilog.text import Load, ModuleText
+from plait.hardware.verilog.text import ModuleText, RegisterWrite
 from plait.ir import Module, Op, OpDef
 
 Ends = Mapping[tuple[Channel, OpDef], End]  # By the kind of op that uses each.
@@ -64,7 +65,7 @@ def write_proc(text: ModuleText, module: Module, proc: ScheduledProc, ends: Ends
             finished = text.condition(f"p{stage}_finished", finished)
             valid = text.declare("reg", f"p{stage + 1}_valid")
             has_room = text.condition(f"p{stage + 1}_free", any_of(negated(valid), done[stage + 1]))
-            text.load([Load(valid, finished)], has_room)
+            text.load([RegisterWrite(valid, finished)], has_room)
         text.assign(done[stage], all_of(finished, has_room))
         datapath.check(stage, all_of(done[stage], negated(text.reset)))
         datapath.load_state(own, done[stage])
@@ -132,7 +133,9 @@ class _Handshakes:
         settled = any_of(negated(self._predicate(op)), sent, all_of(turn, end.ready))
         self.settled[op] = self.text.condition(f"{name}_settled", settled)
         if op in self.flags:
-            self.text.load([Load(sent, TRUE)], all_of(self.drives[op], end.ready), clear=self.done)
+            self.text.load(
+                [RegisterWrite(sent, TRUE)], all_of(self.drives[op], end.ready), clear=self.done
+            )
 
     def _receive(self, op: Op) -> None:
         text, name, end, wanted = self.text, self._name(op), self._end(op), self._predicate(op)
@@ -142,8 +145,10 @@ class _Handshakes:
         settled = any_of(negated(wanted), self.flags.get(op, FALSE), can_finish)
         self.settled[op] = text.condition(f"{name}_settled", settled)
         takes, wires = wanted, [end.data] if end.data else []
+        if wires and self.ordering.channels[op].is_single_value:
+            wires = [self._steady(op, end.data, bit_count(self.ordering.channels[op].type))]
         if not blocks(op):
-            takes = text.condition(f"{name}_takes", all_of(wanted, self._seen(op)))
+            takes = text.condition(f"{name}_takes", all_of(wanted, self._steady(op, end.valid, 1)))
             wires.append(takes)
         result = joined(wires) if wires else ""
         self.drives[op] = all_of(self.done, takes)
@@ -151,23 +156,23 @@ class _Handshakes:
             asks = all_of(self._reached(op), self._pending(op), turn)
             self.drives[op] = text.condition(f"{name}_asks", asks)
             happens = all_of(self.drives[op], can_finish)
-            text.load([Load(taken, TRUE)], happens, clear=self.done)
+            text.load([RegisterWrite(taken, TRUE)], happens, clear=self.done)
             if result:
                 held = text.declare("reg", f"{name}_held", width(op.result))
-                text.load([Load(held, result, number(0, width(op.result)))], happens)
+                text.load([RegisterWrite(held, result, number(0, width(op.result)))], happens)
                 result = either(taken, held, result)
         if result:
             self.datapath.define(op.result, result)
 
-    def _seen(self, op: Op) -> str:
-        """A non-blocking receive's view of its valid wire, which freezes once it is acted on."""
-        valid, name = self._end(op).valid, self._name(op)
+    def _steady(self, op: Op, wire: str, size: int) -> str:
+        """A receive's view of a wire that can change at any time, frozen once it is acted on."""
+        name = self._name(op)
         acts = [flag for other, flag in self.flags.items() if op in self.ordering.before[other]]
         if op in self.flags or not acts:
-            return valid
-        earlier = self.text.declare("reg", f"{name}_was_seen")
-        seen = self.text.condition(f"{name}_seen", either(any_of(*acts), earlier, valid))
-        self.text.load([Load(earlier, seen)])
+            return wire
+        earlier = self.text.declare("reg", f"{name}_was_seen", size)
+        seen = self.text.wire(f"{name}_seen", size, either(any_of(*acts), earlier, wire))
+        self.text.load([RegisterWrite(earlier, seen, number(0, size))])
         return seen
 
     def _drive(self, end: End, users: Sequence[Op]) -> None:

@@ -23,7 +23,7 @@ class Port(NamedTuple):
     width: int = 1
 
 
-class Load(NamedTuple):
+class RegisterWrite(NamedTuple):
     """What a register takes at a clock edge, and what it takes in reset."""
 
     register: str
@@ -56,9 +56,8 @@ class ModuleText:
         renamed = [port._replace(name=names[i]) for i, port in enumerate(chosen)]
         self.controls = {port.name for port in before} & {"clk", "rst"}
         self.ports = [*before, *renamed, *after]
-        if self.names.claim(self.name) != self.name:
-            message = f"Verilator refuses a top module with a port of its own name, {self.name}"
-            warnings.warn(f"{message}; give the module another name", stacklevel=1)
+        # Verilator refuses a top module that has a port of its own name.
+        self.name = _public_name(self.names, self.name)
         return [port.name for port in renamed]
 
     def add(self, *lines: str) -> None:
@@ -110,7 +109,7 @@ class ModuleText:
             self._lines[-1] += f"  // from {inert(source)}"
             self._source = source
 
-    def load(self, loads: Sequence[Load], enable: str = TRUE, clear: str = FALSE) -> None:
+    def load(self, loads: Sequence[RegisterWrite], enable: str = TRUE, clear: str = FALSE) -> None:
         """Clock some registers. They take their initial values in reset, or when `clear` is set."""
         if not loads:
             return

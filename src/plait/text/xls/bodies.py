@@ -13,7 +13,7 @@ from plait.dialects.bits.rules import BIT
 from plait.errors import PlaitError
 from plait.ir import Builder, Function, Op, OpDef, Region, SymbolRef, Type, Value, require
 from plait.text.scanner import STRING, Scanner
-from plait.text.xls.syntax import RESERVED, SYNTAX, Form
+from plait.text.xls.syntax import RESERVED, SYNTAX, ArgumentKind
 from plait.text.xls.values import placeholder_count, read_type, read_value
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ _DEFAULTS: dict[OpDef, dict[str, Any]] = {
 }
 
 # How to read the value of each keyword that may be given.
-Forms = Mapping[str, Callable[[], Any]]
+KeywordReaders = Mapping[str, Callable[[], Any]]
 
 
 def unescaped(text: str) -> str:
@@ -101,24 +101,26 @@ class BodyReader(Scanner):
         return self.op(builder, self.kind("function"), type, name)
 
     def op(self, builder: Builder, kind: OpDef, type: Type, name: str) -> Value:
-        forms = {key.name: self.reader(key.form, type) for key in SYNTAX[kind].keywords}
-        operands, keywords = self.node_arguments(builder, forms)
+        readers = {key.name: self.reader(key.kind, type) for key in SYNTAX[kind].keywords}
+        operands, keywords = self.node_arguments(builder, readers)
         if kind in bits.TRANSFERS and "predicate" not in keywords:
             keywords["predicate"] = [builder.apply(bits.LITERAL, type=BIT, value=1)]
         return self.build(builder, kind, operands, keywords, type, name)
 
-    def node_arguments(self, builder: Builder, forms: Forms) -> tuple[list[Value], dict[str, Any]]:
+    def node_arguments(
+        self, builder: Builder, readers: KeywordReaders
+    ) -> tuple[list[Value], dict[str, Any]]:
         """A node's operands and keywords. Its `pos` joins the builder's location."""
-        forms = {**forms, "id": self.integer, "pos": self.positions}
-        operands, keywords = self.arguments(self.operand, forms)
+        readers = {**readers, "id": self.integer, "pos": self.positions}
+        operands, keywords = self.arguments(self.operand, readers)
         assert builder.location
         builder.location = builder.location._replace(origin=keywords.pop("pos", ""))
         return operands, keywords
 
     def parameter_node(self) -> Value:
         start = self.position
-        forms: Forms = {"name": self.operand, "id": self.integer, "pos": self.positions}
-        operands, keywords = self.arguments(self.operand, forms)
+        readers: KeywordReaders = {"name": self.operand, "id": self.integer, "pos": self.positions}
+        operands, keywords = self.arguments(self.operand, readers)
         value: Value | None = keywords.get("name")
         if operands or value is None or value.op is not None:
             raise self.error("param takes the name of a parameter", start)
@@ -130,7 +132,9 @@ class BodyReader(Scanner):
             raise self.error(f"{name[:40]} is not an op that a {holder} can hold", start)
         return kind
 
-    def arguments(self, item: Callable[[], T], forms: Forms) -> tuple[list[T], dict[str, Any]]:
+    def arguments(
+        self, item: Callable[[], T], readers: KeywordReaders
+    ) -> tuple[list[T], dict[str, Any]]:
         """In parentheses, any number of items and then any of the keywords."""
         items: list[T] = []
         keywords: dict[str, Any] = {}
@@ -143,25 +147,25 @@ class BodyReader(Scanner):
                 items.append(item())
             elif keyword[1] in keywords:
                 raise self.error(f"{keyword[1]} is given twice", start)
-            elif keyword[1] not in forms:
-                raise self.error(f"expected {' or '.join(forms)}, not {keyword[1][:40]}", start)
+            elif keyword[1] not in readers:
+                raise self.error(f"expected {' or '.join(readers)}, not {keyword[1][:40]}", start)
             else:
-                keywords[keyword[1]] = forms[keyword[1]]()
+                keywords[keyword[1]] = readers[keyword[1]]()
 
         self.bracketed("(", argument)
         return items, keywords
 
-    def reader(self, form: Form, type: Type) -> Callable[[], Any]:
+    def reader(self, kind: ArgumentKind, type: Type) -> Callable[[], Any]:
         return {
-            Form.INTEGER: self.integer,
-            Form.BOOLEAN: self.boolean,
-            Form.STRING: self.quoted,
-            Form.FUNCTION: self.callee,
-            Form.NAME: self.name,
-            Form.VALUE: lambda: read_value(self, type),
-            Form.OPERAND: lambda: [self.operand()],
-            Form.OPERANDS: lambda: self.bracketed("[", self.operand),
-        }[form]
+            ArgumentKind.INTEGER: self.integer,
+            ArgumentKind.BOOLEAN: self.boolean,
+            ArgumentKind.STRING: self.quoted,
+            ArgumentKind.FUNCTION: self.callee,
+            ArgumentKind.NAME: self.name,
+            ArgumentKind.VALUE: lambda: read_value(self, type),
+            ArgumentKind.OPERAND: lambda: [self.operand()],
+            ArgumentKind.OPERANDS: lambda: self.bracketed("[", self.operand),
+        }[kind]
 
     def build(
         self,
@@ -179,7 +183,7 @@ class BodyReader(Scanner):
         for keyword in syntax.keywords:
             if keyword.name not in keywords:
                 require(not keyword.required, f"{kind}: it needs {keyword.name}=")
-            elif keyword.form in (Form.OPERAND, Form.OPERANDS):
+            elif keyword.kind in (ArgumentKind.OPERAND, ArgumentKind.OPERANDS):
                 operands += keywords[keyword.name]
             else:
                 attributes[keyword.name] = keywords[keyword.name]

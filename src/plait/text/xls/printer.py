@@ -19,7 +19,7 @@ from plait.dialects.bits.procs import (
     procs_in,
 )
 from plait.ir import Function, Module, Op, Value
-from plait.text.xls.syntax import RESERVED, SYNTAX, Form, Keyword
+from plait.text.xls.syntax import RESERVED, SYNTAX, ArgumentKind, Keyword
 from plait.text.xls.values import literal_text
 
 # XLS reads `add.7` as the `add` whose id is 7, and ids are unique in a package.
@@ -163,9 +163,9 @@ def _arguments(op: Op, names: Mapping[Value, str]) -> Iterator[str]:
     listed = operands[syntax.positional :]
     last = listed.pop() if _has_lone_operand(op) else None
     for keyword in syntax.keywords:
-        if keyword.form is Form.OPERANDS and (listed or keyword.required):
+        if keyword.kind is ArgumentKind.OPERANDS and (listed or keyword.required):
             yield f"{keyword.name}=[{', '.join(listed)}]"
-        elif keyword.form is Form.OPERAND and last:
+        elif keyword.kind is ArgumentKind.OPERAND and last:
             yield f"{keyword.name}={last}"
         elif keyword.name in op.attributes and (keyword.name, op[keyword.name]) != _BLOCKING:
             yield f"{keyword.name}={_attribute(op, keyword)}"
@@ -180,13 +180,13 @@ def _has_lone_operand(op: Op) -> bool:
 
 def _attribute(op: Op, keyword: Keyword) -> str:
     value = op[keyword.name]
-    if keyword.form is Form.VALUE:
+    if keyword.kind is ArgumentKind.VALUE:
         return literal_text(value, op.result.type)
-    if keyword.form is Form.FUNCTION:
+    if keyword.kind is ArgumentKind.FUNCTION:
         return str(value.name)
-    if keyword.form is Form.NAME:
+    if keyword.kind is ArgumentKind.NAME:
         return str(value)
-    return _quoted(value) if keyword.form is Form.STRING else str(value).lower()
+    return _quoted(value) if keyword.kind is ArgumentKind.STRING else str(value).lower()
 
 
 def _quoted(text: str) -> str:

@@ -25,7 +25,7 @@ from plait.dialects.bits.procs import (
 from plait.dialects.bits.rules import BIT
 from plait.errors import PlaitError
 from plait.ir import Builder, Function, Op, Region, Type, Value, require
-from plait.text.xls.bodies import BodyReader, Forms
+from plait.text.xls.bodies import BodyReader, KeywordReaders
 from plait.text.xls.values import read_type, read_value
 
 _FLOPS = "none", "flop", "skid", "zero_latency"
@@ -95,7 +95,7 @@ class ProcReader(BodyReader):
             require(types, "a channel's type comes before its keywords")
             return self.bracketed("{", lambda: read_value(self, types[0]))
 
-        forms: Forms = {
+        readers: KeywordReaders = {
             **dict.fromkeys(("id", "fifo_depth"), self.count),
             **self.choices("kind", "ops", "flow_control", "strictness"),
             **self.choices("input_flop_kind", "output_flop_kind"),
@@ -104,7 +104,7 @@ class ProcReader(BodyReader):
             "initial_values": values,
         }
         try:
-            _, options = self.arguments(lambda: types.append(read_type(self)), forms)
+            _, options = self.arguments(lambda: types.append(read_type(self)), readers)
             require(len(types) == 1, "a channel has one type")
             _require_keywords("a channel", options, "id", "kind", "ops")
             for keyword in _ONLY_STREAMING if options["kind"] == "single_value" else ():
@@ -182,8 +182,11 @@ class ProcReader(BodyReader):
 
             return self.bracketed("{", value)
 
-        forms: Forms = {"init": initial, "non_synth": lambda: self.bracketed("{", self.operand)}
-        values = tuple(self.arguments(element, forms)[1].get("init", ()))
+        readers: KeywordReaders = {
+            "init": initial,
+            "non_synth": lambda: self.bracketed("{", self.operand),
+        }
+        values = tuple(self.arguments(element, readers)[1].get("init", ()))
         if len(values) < len(draft.state):
             raise self.error(f"init= has no value for {list(draft.state)[len(values)]}", start)
         return values
@@ -207,8 +210,8 @@ class ProcReader(BodyReader):
 
     def channel_end(self, draft: _Draft) -> None:
         name = self.name()
-        forms = self.choices("direction", "kind", "strictness", "flow_control", "flop_kind")
-        items, options = self.arguments(self.name, forms)
+        readers = self.choices("direction", "kind", "strictness", "flow_control", "flop_kind")
+        items, options = self.arguments(self.name, readers)
         require(not items, "chan_interface takes only keywords")
         _require_keywords("chan_interface", options, "direction", "kind")
         direction = options.pop("direction")
@@ -249,15 +252,22 @@ class ProcReader(BodyReader):
             _check_carries(_usable(draft, op["channel"], bits.mnemonic(kind)), _data_type(op))
         return value
 
-    def state_arguments(self, draft: _Draft, builder: Builder, forms: Forms) -> dict[str, Any]:
+    def state_arguments(
+        self, draft: _Draft, builder: Builder, readers: KeywordReaders
+    ) -> dict[str, Any]:
         def element() -> Value:
             start, name = self.position, self.name()
             if name not in draft.state:
                 raise self.error(f"{name[:40]} is not a state element", start)
             return draft.state[name]
 
-        forms = {**forms, "state_element": element, "predicate": self.operand, "label": self.quoted}
-        operands, keywords = self.node_arguments(builder, forms)
+        readers = {
+            **readers,
+            "state_element": element,
+            "predicate": self.operand,
+            "label": self.quoted,
+        }
+        operands, keywords = self.node_arguments(builder, readers)
         require(not operands, "this op takes only keywords")
         predicate = keywords.get("predicate")
         require(predicate is None or predicate.type == BIT, "a predicate must be bits[1]")
@@ -271,8 +281,8 @@ class ProcReader(BodyReader):
         return element
 
     def next_value(self, draft: _Draft, builder: Builder) -> Value:
-        forms = {"param": self.operand, "value": self.operand}
-        keywords = self.state_arguments(draft, builder, forms)
+        readers = {"param": self.operand, "value": self.operand}
+        keywords = self.state_arguments(draft, builder, readers)
         _require_keywords("next_value", keywords, "value")
         named = [keywords[key] for key in ("param", "state_element") if key in keywords]
         require(len(named) == 1, "next_value needs either param= or state_element=")

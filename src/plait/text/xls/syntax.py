@@ -9,7 +9,7 @@ from plait.dialects import bits
 from plait.ir import OpDef
 
 
-class Form(enum.Enum):
+class ArgumentKind(enum.Enum):
     INTEGER = enum.auto()
     BOOLEAN = enum.auto()
     STRING = enum.auto()
@@ -22,7 +22,7 @@ class Form(enum.Enum):
 
 class Keyword(NamedTuple):
     name: str
-    form: Form
+    kind: ArgumentKind
     required: bool = True
 
 
@@ -32,31 +32,40 @@ class Syntax(NamedTuple):
 
 
 def _integers(*names: str) -> Syntax:
-    return Syntax(tuple(Keyword(name, Form.INTEGER) for name in names))
+    return Syntax(tuple(Keyword(name, ArgumentKind.INTEGER) for name in names))
 
 
-_CASES = Keyword("cases", Form.OPERANDS)
-_INDEXING = Keyword("indices", Form.OPERANDS), Keyword("assumed_in_bounds", Form.BOOLEAN, False)
-_LOOP = Keyword("body", Form.FUNCTION), Keyword("invariant_args", Form.OPERANDS, False)
-_COUNTING = Keyword("trip_count", Form.INTEGER), Keyword("stride", Form.INTEGER, False)
-_TO_APPLY = Keyword("to_apply", Form.FUNCTION)
-_TRACING = (
-    Keyword("format", Form.STRING),
-    Keyword("data_operands", Form.OPERANDS),
-    Keyword("verbosity", Form.INTEGER, False),
+_CASES = Keyword("cases", ArgumentKind.OPERANDS)
+_INDEXING = (
+    Keyword("indices", ArgumentKind.OPERANDS),
+    Keyword("assumed_in_bounds", ArgumentKind.BOOLEAN, False),
 )
-_TRANSFER = Keyword("predicate", Form.OPERAND, False), Keyword("channel", Form.NAME)
+_LOOP = (
+    Keyword("body", ArgumentKind.FUNCTION),
+    Keyword("invariant_args", ArgumentKind.OPERANDS, False),
+)
+_COUNTING = (
+    Keyword("trip_count", ArgumentKind.INTEGER),
+    Keyword("stride", ArgumentKind.INTEGER, False),
+)
+_TO_APPLY = Keyword("to_apply", ArgumentKind.FUNCTION)
+_TRACING = (
+    Keyword("format", ArgumentKind.STRING),
+    Keyword("data_operands", ArgumentKind.OPERANDS),
+    Keyword("verbosity", ArgumentKind.INTEGER, False),
+)
+_TRANSFER = Keyword("predicate", ArgumentKind.OPERAND, False), Keyword("channel", ArgumentKind.NAME)
 
 SYNTAX: dict[OpDef, Syntax] = dict.fromkeys(bits.OPS.values(), Syntax()) | {
-    bits.LITERAL: Syntax((Keyword("value", Form.VALUE),)),
+    bits.LITERAL: Syntax((Keyword("value", ArgumentKind.VALUE),)),
     bits.ZERO_EXT: _integers("new_bit_count"),
     bits.SIGN_EXT: _integers("new_bit_count"),
     bits.BIT_SLICE: _integers("start", "width"),
     bits.DYNAMIC_BIT_SLICE: _integers("width"),
     bits.DECODE: _integers("width"),
-    bits.ONE_HOT: Syntax((Keyword("lsb_prio", Form.BOOLEAN),)),
-    bits.SEL: Syntax((_CASES, Keyword("default", Form.OPERAND, False)), 1),
-    bits.PRIORITY_SEL: Syntax((_CASES, Keyword("default", Form.OPERAND)), 1),
+    bits.ONE_HOT: Syntax((Keyword("lsb_prio", ArgumentKind.BOOLEAN),)),
+    bits.SEL: Syntax((_CASES, Keyword("default", ArgumentKind.OPERAND, False)), 1),
+    bits.PRIORITY_SEL: Syntax((_CASES, Keyword("default", ArgumentKind.OPERAND)), 1),
     bits.ONE_HOT_SEL: Syntax((_CASES,), 1),
     bits.TUPLE_INDEX: _integers("index"),
     bits.ARRAY_INDEX: Syntax(_INDEXING, 1),
@@ -67,11 +76,13 @@ SYNTAX: dict[OpDef, Syntax] = dict.fromkeys(bits.OPS.values(), Syntax()) | {
     bits.COUNTED_FOR: Syntax((*_COUNTING, *_LOOP), 1),
     bits.DYNAMIC_COUNTED_FOR: Syntax(_LOOP, 3),
     bits.MIN_DELAY: _integers("delay"),
-    bits.ASSERT: Syntax((Keyword("message", Form.STRING), Keyword("label", Form.STRING, False))),
+    bits.ASSERT: Syntax(
+        (Keyword("message", ArgumentKind.STRING), Keyword("label", ArgumentKind.STRING, False))
+    ),
     bits.TRACE: Syntax(_TRACING, 2),
-    bits.COVER: Syntax((Keyword("label", Form.STRING),)),
+    bits.COVER: Syntax((Keyword("label", ArgumentKind.STRING),)),
     bits.SEND: Syntax(_TRANSFER, 2),
-    bits.RECEIVE: Syntax((*_TRANSFER, Keyword("blocking", Form.BOOLEAN, False)), 1),
+    bits.RECEIVE: Syntax((*_TRANSFER, Keyword("blocking", ArgumentKind.BOOLEAN, False)), 1),
 }
 
 _RESERVED = """
