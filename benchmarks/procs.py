@@ -101,7 +101,9 @@ endmodule
 
 
 def best_time(run):
-    return min(timeit.repeat(run, number=1, repeat=REPEATS))
+    """As in the C++ bench, a result is freed before the next run, and that is not timed."""
+    kept = []
+    return min(timeit.repeat(lambda: kept.append(run()), kept.clear, number=1, repeat=REPEATS))
 
 
 def output_of(command, folder, text=""):

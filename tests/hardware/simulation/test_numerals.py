@@ -29,7 +29,9 @@ def round_trip(records, texts):
     addresses = range(memory.ctypes.data, memory.ctypes.data + len(texts) * records.size)
     records.parse(texts, addresses.start)
     numbers = list(map(records.load, addresses[:: records.size]))
-    assert records.texts(addresses) == [value_text(number, records.type) for number in numbers]
+    written = []
+    records.append_texts(addresses, written)
+    assert written == [value_text(number, records.type) for number in numbers]
     return numbers
 
 
@@ -71,7 +73,13 @@ def test_a_damaged_value_is_read_or_refused_just_as_in_python(type):
             assert round_trip(records, [good, text, good]) == [0, expected, 0], text
 
 
-def test_values_are_counted_across_batches():
+@pytest.mark.parametrize("text", ["1\0", "\ud800", "1" * 999])
+def test_a_string_that_c_would_misread_is_refused(text):
+    with pytest.raises(plait.PlaitError, match="value 1: "):
+        round_trip(records_of("bits[8]"), ("1", text))
+
+
+def test_a_bad_value_is_named_by_its_position():
     records, numbers = records_of("bits[16]"), list(range(40_000))
     assert round_trip(records, list(map(str, numbers))) == numbers
     with pytest.raises(plait.PlaitError, match="value 40000: 65536 does not fit"):

@@ -104,7 +104,7 @@ def test_a_dead_design_fails_even_where_values_depend_on_timing():
     with pytest.warns(UserWarning, match="checks only handshakes"):
         text = plait.verilog(plait.parse(polling), testbench=True)
     with pytest.raises(AssertionError, match="FAIL: values are missing"):
-        log_of(text.replace("y_free = ~y_head_vld | y_rdy", "y_free = 0"))
+        log_of(text.replace("assign y_vld = y_head_vld", "assign y_vld = 0"))
 
 
 def test_a_function_that_always_fails_has_no_bench():

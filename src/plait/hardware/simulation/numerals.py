@@ -25,10 +25,11 @@ from plait.ir import Type
 from plait.runtime.machine_code import MachineCode, load
 from plait.text.xls import parse_value, value_text
 
-_TEXT_BYTES = 1 << 18  # Converted at a time, which then stay in the processor's cache.
 _CHUNK = 16  # Bytes of text that the kernels handle at once.
 _LEAF = re.compile(r"(bits\[\d+\]:)0x0")
-_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 3)
+_KERNEL = ctypes.PYFUNCTYPE(
+    ctypes.c_int64, ctypes.py_object, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 5
+)
 _DIGITS = [int(c, 16) if c in "0123456789abcdefABCDEF" else 255 for c in map(chr, range(256))]
 
 
@@ -64,7 +65,8 @@ class Records:
         template = _LEAF.sub(r"\g<1>0x", value_text(0, type)) + "\0"
         self._template = template.encode() + bytes(_CHUNK)
         self._table = np.array([*self._leaves, _Leaf(at, len(template), *[0] * 6)], np.uint64)
-        self._longest = len(template) + len(self._leaves) + bit_count(type) // 4
+        # In bytes: enough for binary digits with a separator after each.
+        self._longest = len(template) + 2 * (len(self._leaves) + bit_count(type))
 
     def store(self, number: int, address: int) -> None:
         """Write one value over a record."""
@@ -88,62 +90,40 @@ class Records:
 
     def parse(self, texts: Sequence[str], address: int) -> None:
         """Write the values over records of zeros. Raises `TypeError` unless all are strings."""
-        step = max(_TEXT_BYTES // self._longest, 1)
-        for first in range(0, len(texts), step):
-            self._parse_some(texts[first : first + step], address + first * self.size, first)
+        strings, row = texts if isinstance(texts, list) else list(texts), 0
+        while (row := self._call(_reader(), strings, address, row, count := len(texts))) < count:
+            if not isinstance(strings[row], str):
+                raise TypeError(f"value {row} is not a string")
+            try:
+                self.store(parse_value(strings[row], self.type), address + row * self.size)
+            except PlaitError as error:
+                raise PlaitValueError(f"value {row}: {error.message}") from None
+            row += 1
 
-    def _parse_some(self, texts: Sequence[str], address: int, first: int) -> None:
-        text = _joined(texts)
-        if len(text) - np.count_nonzero(np.frombuffer(text, np.uint8)) > len(texts):
-            text = _joined(
-                [value.replace("\0", "?") for value in texts]
-            )  # Or it would count twice.
-        cursor, row = ctypes.c_char_p(text), 0
-        position = ctypes.c_int64.from_buffer(cursor)
-        while row < len(texts):
-            row += self._call(_reader(), position, address + row * self.size, len(texts) - row)
-            if row < len(texts):
-                try:
-                    self.store(parse_value(texts[row], self.type), address + row * self.size)
-                except PlaitError as error:
-                    raise PlaitValueError(f"value {first + row}: {error.message}") from None
-                position.value += len(texts[row]) + 1
-                row += 1
+    def append_texts(self, addresses: range, texts: list[str]) -> None:
+        """Add the values in the records that fill these addresses, as `value_text` writes them."""
+        self._call(_writer(), texts, addresses.start, 0, len(addresses) // self.size)
 
-    def texts(self, addresses: range) -> list[str]:
-        """The values in the records that fill these addresses, as `value_text` writes them."""
-        records, texts = addresses[:: self.size], list[str]()
-        step = min(max(_TEXT_BYTES // self._longest, 1), len(records) or 1)
-        buffer = np.empty(step * self._longest + _CHUNK, np.uint8)
-        for first in range(0, len(records), step):
-            position = ctypes.c_int64(buffer.ctypes.data)
-            self._call(_writer(), position, records[first], min(step, len(records) - first))
-            texts += str(buffer.data[: position.value - buffer.ctypes.data - 1], "ascii").split(
-                "\0"
-            )
-        return texts
-
-    def _call(self, kernel: MachineCode, position: ctypes.c_int64, address: int, rows: int) -> int:
-        table = self._table.ctypes.data
-        arguments = ctypes.addressof(position), self._template, table, address
-        return int(_KERNEL(kernel.address)(*arguments, len(self._leaves), self.size, rows))
-
-
-def _joined(texts: Sequence[str]) -> bytes:
-    """The texts, each ended by a zero, and then as much as the reader may look ahead."""
-    return "\0".join(texts).encode("ascii", "replace") + b"\0".ljust(1 + _CHUNK)
+    def _call(self, kernel: MachineCode, texts: list[str], address: int, *rows: int) -> int:
+        buffer = ctypes.create_string_buffer(self._longest + _CHUNK)
+        pointers = buffer, self._template, self._table.ctypes.data, address
+        numbers = self._longest, len(self._leaves), self.size, *rows
+        return int(_KERNEL(kernel.address)(texts, *pointers, *numbers))
 
 
 class _Kernel:
-    """`i64 (ptr position, ptr template, ptr table, ptr records, i64 leaves, i64 size, i64 rows)`.
+    """Converts the rows from `first` up to `stop`, and gives the first that it has not done.
 
-    It gives the number of rows done, and moves `position`, an address in the text, past them.
+    `texts` is a Python list. Each text passes through `buffer`, which has a chunk to spare after
+    its `room`. The GIL is held, since going to and from `str` directly takes half the time of
+    `join` and `split`.
     """
 
     def __init__(self, name: str) -> None:
         self.code = code = Code(name)
-        self.position, self.template, self.table, self.records = map(code.parameter, ["ptr"] * 4)
-        self.leaves, self.size, self.rows = map(code.parameter, ["i64"] * 3)
+        pointers, numbers = map(code.parameter, ["ptr"] * 5), map(code.parameter, ["i64"] * 5)
+        self.texts, self.buffer, self.template, self.table, self.records = pointers
+        self.room, self.leaves, self.size, self.first, self.stop = numbers
         self.zero, self.yes = code.constant(0, "i64"), code.constant(1, "i1")
 
     def field(self, leaf: Val, name: str) -> Val:
@@ -162,9 +142,24 @@ class _Kernel:
     def byte(self, at: Val, ahead: Val | int = 0) -> Val:
         return self.code.load(self.code.offset(at, ahead), "i8").resize(64)
 
-    def loaded(self, rows_done: Val, at: Val) -> MachineCode:
-        self.code.store(at, self.position)
-        return load(self.code.finish(rows_done), self.code.name, optimise=True)
+    def used(self, at: Val) -> Val:
+        """How far a place is into the buffer."""
+        return at.cast("ptrtoint", "i64") - self.buffer.cast("ptrtoint", "i64")
+
+    def each_row(self, convert: Callable[[Val], Val]) -> MachineCode:
+        """The whole kernel, given what converts one row and says whether it could."""
+        code = self.code
+
+        def row(index: Val, _: Val) -> list[Val]:
+            ok = convert(index)
+            return [index + ok.resize(64), ok]
+
+        done, _ = code.repeat([self.first, self.yes], lambda i, ok: ok & (i < self.stop), row)
+        return load(code.finish(done), code.name, optimise=True)
+
+    def unless_null(self, pointer: Val, use: Callable[[], Val]) -> Val:
+        is_null = pointer.cast("ptrtoint", "i64").eq(0)
+        return self.code.either(is_null, lambda: [~self.yes], lambda: [use()])[0]
 
 
 class _Reader(_Kernel):
@@ -173,21 +168,32 @@ class _Reader(_Kernel):
     No step passes a zero that it did not expect, so none leaves its own value's text.
     """
 
-    def kernel(self) -> MachineCode:
+    def row(self, index: Val) -> Val:
+        code, length = self.code, self.code.stack(8)
+        item = code.call("PyList_GetItem", [self.texts, index], "ptr")
+
+        def from_string() -> Val:
+            text = code.call("PyUnicode_AsUTF8AndSize", [item, length], "ptr")
+            return self.unless_null(text, lambda: self.value(index, text, code.load(length, "i64")))
+
+        ok = self.unless_null(item, from_string)
+        with code.when(~ok):  # Python looks at this row again, and says what is wrong.
+            code.call("PyErr_Clear", [], "void")
+        return ok
+
+    def value(self, row: Val, text: Val, length: Val) -> Val:
         code = self.code
 
-        def row(index: Val, start: Val, _: Val) -> list[Val]:
-            def leaf(number: Val, at: Val, _: Val) -> list[Val]:
-                return [number + 1, *self.leaf(index, number, at)]
+        def leaf(number: Val, at: Val, _: Val) -> list[Val]:
+            return [number + 1, *self.leaf(row, number, at)]
 
-            first = [self.zero, start, self.yes]
-            _, at, ok = code.repeat(first, lambda n, _, ok: ok & (n < self.leaves), leaf)
-            at, ok = self.then(at, ok, lambda at: self.punctuation(self.leaves, at))
-            return [index + ok.resize(64), code.select(ok, at, start), ok]
-
-        first = [self.zero, code.load(self.position, "ptr"), self.yes]
-        done, at, _ = code.repeat(first, lambda index, _, ok: ok & (index < self.rows), row)
-        return self.loaded(done, at)
+        fits = length < self.room
+        with code.when(fits):  # A chunk that was read in place could pass the end of a page.
+            code.call("memcpy", [self.buffer, text, length + 1], "ptr")
+        first = [self.zero, self.buffer, fits]
+        _, at, ok = code.repeat(first, lambda n, _, ok: ok & (n < self.leaves), leaf)
+        at, ok = self.then(at, ok, lambda at: self.punctuation(self.leaves, at))
+        return ok & self.used(at).eq(length + 1)
 
     def then(self, at: Val, ok: Val, step: Callable[[Val], list[Val]]) -> list[Val]:
         return self.code.either(ok, lambda: step(at), lambda: [at, ok])
@@ -303,19 +309,25 @@ class _Reader(_Kernel):
 class _Writer(_Kernel):
     """Each step takes a place in the text, and gives the next."""
 
-    def kernel(self) -> MachineCode:
+    def row(self, index: Val) -> Val:
+        """If memory runs out, Python's error is left for ctypes to raise."""
         code = self.code
 
-        def row(index: Val, at: Val) -> list[Val]:
-            def leaf(number: Val, at: Val) -> list[Val]:
-                at = self.fixed(number, self.field(number, "radix") + len("0x"), at)
-                return [self.number(index, number, at)]
+        def leaf(number: Val, at: Val) -> list[Val]:
+            at = self.fixed(number, self.field(number, "radix") + len("0x"), at)
+            return [self.number(index, number, at)]
 
-            (at,) = code.loop(0, self.leaves, 1, leaf, [at])
-            return [self.fixed(self.leaves, self.field(self.leaves, "type"), at)]
+        (at,) = code.loop(0, self.leaves, 1, leaf, [self.buffer])
+        length = self.used(self.fixed(self.leaves, self.field(self.leaves, "type"), at)) - 1
+        null = self.zero.cast("inttoptr", "ptr")
+        text = code.call("PyUnicode_DecodeASCII", [self.buffer, length, null], "ptr")
 
-        (end,) = code.loop(0, self.rows, 1, row, [code.load(self.position, "ptr")])
-        return self.loaded(self.rows, end)
+        def append() -> Val:
+            status = code.call("PyList_Append", [self.texts, text], "i32")
+            code.call("Py_DecRef", [text], "void")
+            return status.eq(0)
+
+        return self.unless_null(text, append)
 
     def fixed(self, leaf: Val, stop: Val, at: Val) -> Val:
         """Copy the template from a leaf's punctuation to `stop`. What follows hides the excess."""
@@ -356,9 +368,11 @@ class _Writer(_Kernel):
 
 @functools.cache
 def _reader() -> MachineCode:
-    return _Reader("read_values").kernel()
+    reader = _Reader("read_values")
+    return reader.each_row(reader.row)
 
 
 @functools.cache
 def _writer() -> MachineCode:
-    return _Writer("write_values").kernel()
+    writer = _Writer("write_values")
+    return writer.each_row(writer.row)

@@ -176,7 +176,7 @@ class _Simulation:
             goes_on = run_rounds(addresses, len(addresses), rounds)
             self.show_traces(tracer)
             for channel, texts in outputs.items():
-                texts += self.records(channel.type).texts(self.queues[channel].drain())
+                self.records(channel.type).append_texts(self.queues[channel].drain(), texts)
             is_quick = time.perf_counter() - start < _SECONDS_PER_CALL
             rounds = rounds * 2 if is_quick else max(rounds // 2, 1)
         for block in self.blocks:

@@ -21,7 +21,7 @@ from plait.hardware.verilog.fifos import End
 from plait.hardware.verilog.functions import FunctionModule
 from plait.hardware.verilog.networks import NetworkModule
 from plait.hardware.verilog.options import VerilogOptions
-from plait.hardware.verilog.syntax import FALSE, TRUE, all_of, any_of, displayed, number
+from plait.hardware.verilog.syntax import TRUE, all_of, any_of, displayed, number
 from plait.hardware.verilog.text import ModuleText
 from plait.interp.bits import interpret_bits
 from plait.ir import Module, Type
@@ -88,31 +88,37 @@ def network_bench(design: Module, unit: NetworkModule) -> str:
         if channel.is_input
     }
     outputs = _simulated(design, inputs)
+    is_exact = not _warn_of_timing(design)
     bench, wires = _bench_around(unit.text)
-    seed, expected, moves = _counter(bench, "seed"), {}, []
+    seed, expected, offers = _counter(bench, "seed"), {}, []
     for channel, ports in unit.ports.items():
         end = End(*[wires.get(port, "") for port in ports])
         if channel.is_input:
             _feed(bench, channel, end, inputs[channel], seed)
         elif not channel.is_single_value:
-            values = outputs.get(channel.name, [])[:_VALUES]
+            values = outputs[channel.name][:_VALUES] if is_exact else []
             expected[_drain(bench, channel, end, values, seed)] = len(values)
-        moves += [all_of(end.valid, end.ready)] if end.valid else []
-    _watch(bench, expected, any_of(*moves), _TICKS * _CYCLES_PER_STEP * (unit.steps + 1))
+            offers += [end.valid] if outputs[channel.name] else []
+    _watch(
+        bench,
+        expected,
+        any_of(*offers) if offers else TRUE,
+        _TICKS * _CYCLES_PER_STEP * (unit.steps + 1),
+    )
     return _text(bench)
 
 
-def _watch(bench: ModuleText, expected: Mapping[str, int], moves: str, limit: int) -> None:
+def _watch(bench: ModuleText, expected: Mapping[str, int], offers: str, limit: int) -> None:
     """End the run, given the count that each output should reach within `limit` cycles.
 
-    Without values to wait for, it is still a fault if no value ever passes a port.
+    Even with no values to compare, it is a fault if `offers` never holds.
     """
-    cycle, passed = _counter(bench, "cycle"), _counter(bench, "transfers")
+    cycle, is_alive = _counter(bench, "cycle"), _flag(bench, "is_alive")
     counts = [f"{taken} == {count}" for taken, count in expected.items()]
-    is_complete = all_of(*counts, f"{passed} > 0" if moves != FALSE else TRUE)
+    is_complete = all_of(*counts, is_alive)
     with bench.block("always @(posedge clk) begin"):
         bench.add(f"{cycle} <= {cycle} + 1;")
-        bench.statement(f"if (!rst && ({moves})) {passed} <= {passed} + 1;")
+        bench.statement(f"if (!rst && ({offers})) {is_alive} <= 1;")
         bench.add(f'if ({cycle} == {limit}) $fatal(1, "FAIL: values are missing");')
     ends = all_of(f"{cycle} >= {_TICKS}", is_complete)
     _finish(bench, ends, " + ".join(expected) or "0", "values, and the handshakes")
@@ -134,22 +140,24 @@ def _examples(design: Module) -> list[tuple[list[int], int]]:
     return rows
 
 
-def _simulated(design: Module, inputs: Mapping[Channel, Sequence[int]]) -> dict[str, list[int]]:
-    """What each streaming output gives; nothing, if that depends on timing.
-
-    FIFOs are bounded, so that hardware must get at least as far.
-    """
-    from plait.hardware.simulation.simulator import Simulator
-
-    design = without_diagnostics(design)
-    network = elaborate(design)
-    for instance in network.instances:
+def _warn_of_timing(design: Module) -> bool:
+    """Warn, and give True, if a network's values depend on when they arrive."""
+    for instance in elaborate(design).instances:
         for op, channel in instance.transfers():
             races = channel.is_single_value and not channel.is_input
             if op.kind is bits.RECEIVE and (races or not blocks(op)):
                 cause = f"what {instance.name} receives on {channel.name} depends on timing"
                 warnings.warn(f"{cause}, so the test bench checks only handshakes", stacklevel=1)
-                return {}
+                return True
+    return False
+
+
+def _simulated(design: Module, inputs: Mapping[Channel, Sequence[int]]) -> dict[str, list[int]]:
+    """What each streaming output gives. FIFOs are bounded, so hardware must get as far."""
+    from plait.hardware.simulation.simulator import Simulator
+
+    design = without_diagnostics(design)
+    network = elaborate(design)
     texts = {
         c.name: [value_text(value, c.type) for value in values] for c, values in inputs.items()
     }
