@@ -82,6 +82,19 @@ def test_names_are_kept_or_renamed_with_a_warning():
     assert simulated(text, [[1, 2, 1, 0]], stages=1) == [2]
 
 
+@needs("iverilog")
+def test_a_port_named_by_a_keyword_of_systemverilog_keeps_its_name():
+    text = plait.verilog(function_of("byte: bits[8]", "y: bits[8] = not(byte)"))
+    bench = """module bench; wire [7:0] y; main unit(.byte(8'd1), .out(y));
+      initial #1 $display(y); endmodule"""
+    commands = (
+        ["iverilog", "-g2012", "-o", "sim", "design.v"],
+        ["iverilog", "-g2005", "-o", "sim", "design.v", "bench.v"],
+        ["vvp", "-n", "sim"],
+    )
+    assert run_tools({"design.v": text, "bench.v": bench}, *commands).split() == ["254"]
+
+
 def test_a_name_of_the_users_beats_one_that_is_made_up():
     module = function_of(
         "x: bits[4], y: bits[4]",

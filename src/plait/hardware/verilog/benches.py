@@ -189,7 +189,7 @@ def _bench_around(unit: ModuleText) -> tuple[ModuleText, dict[str, str]]:
     for port in unit.ports:
         if port.name not in unit.controls:
             wires[port.name] = bench.declare("wire", port.name, port.width)
-    connections = ", ".join(f".{port.name}({wires[port.name]})" for port in unit.ports)
+    connections = ", ".join(f".{unit.outer_name(p.name)}({wires[p.name]})" for p in unit.ports)
     bench.statement(f"{unit.name} {bench.names.claim('unit')}({connections});")
     return bench, wires
 

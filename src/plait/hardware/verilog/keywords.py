@@ -30,6 +30,8 @@ _SYSTEMVERILOG = """
 _TOOLS = "bool wone wreal mailbox process semaphore"
 
 KEYWORDS = frozenset((_VERILOG_2005 + _SYSTEMVERILOG + _TOOLS).split())
+# Those that can name a port once escaped. Verilator refuses two of them even then.
+SYSTEMVERILOG_ONLY = frozenset(_SYSTEMVERILOG.split()) - {"super", "this"}
 
 # Verilator warns of a port with one of these names, though it then renames the port in its C++.
 _CPP = """

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from plait.dialects.bits.names import Namespace
-from plait.hardware.verilog.keywords import CPP_WORDS, KEYWORDS
+from plait.hardware.verilog.keywords import CPP_WORDS, KEYWORDS, SYSTEMVERILOG_ONLY
 from plait.hardware.verilog.syntax import FALSE, TRUE, any_of, inert, sized
 
 _COLUMNS = 100
@@ -40,6 +40,7 @@ class ModuleText:
         self.names = Namespace(KEYWORDS)
         self.ports: list[Port] = []
         self.controls: set[str] = set()  # Which of `clk` and `rst` are what their names say.
+        self._escaped: dict[str, str] = {}  # For the wire behind a port, the port's keyword.
         self._lines: list[str] = []
         self._indent = "  "
         self._source = ""  # The last one that a comment gave.
@@ -52,13 +53,31 @@ class ModuleText:
             self.names.claim(port.name)
         # A port that can keep its name does so before another is renamed to it.
         order = sorted(range(len(chosen)), key=lambda i: not self.names.is_free(chosen[i].name))
-        names = {i: _public_name(self.names, chosen[i].name) for i in order}
+        names = {i: self._claim_port(chosen[i]) for i in order}
         renamed = [port._replace(name=names[i]) for i, port in enumerate(chosen)]
         self.controls = {port.name for port in before} & {"clk", "rst"}
         self.ports = [*before, *renamed, *after]
         # Verilator refuses a top module that has a port of its own name.
         self.name = _public_name(self.names, self.name)
         return [port.name for port in renamed]
+
+    def _claim_port(self, port: Port) -> str:
+        """The name by which the module's body knows a port.
+
+        A port called `byte` is legal Verilog-2005, and users connect to it by that name. Escaped,
+        it is the same name and legal SystemVerilog too, so only the wire behind it is renamed.
+        """
+        if port.name not in SYSTEMVERILOG_ONLY or port.name in self._escaped.values():
+            return _public_name(self.names, port.name)
+        wire = self.declare("wire", port.name, port.width)
+        self._escaped[wire] = port.name
+        ends = wire, self.outer_name(wire)
+        self.add("assign {} = {};".format(*(ends if port.direction == "input" else ends[::-1])))
+        return wire
+
+    def outer_name(self, port: str) -> str:
+        """A port's name as the header declares it, and as an instance connects it."""
+        return f"\\{self._escaped[port]} " if port in self._escaped else port
 
     def add(self, *lines: str) -> None:
         self._lines += [self._indent + line for line in lines]
@@ -152,11 +171,13 @@ class ModuleText:
         self._lines.append("`endif")
 
     def __str__(self) -> str:
-        ports = [f"  {p.direction} wire {sized(p.name, p.width)}" for p in self.ports]
+        ports = [
+            f"  {p.direction} wire {sized(self.outer_name(p.name), p.width)}" for p in self.ports
+        ]
         head = (
             [f"module {self.name}(", ",\n".join(ports), ");"] if ports else [f"module {self.name};"]
         )
-        if any(port.name in CPP_WORDS for port in self.ports):
+        if self._escaped or any(port.name in CPP_WORDS for port in self.ports):
             head = ["// verilator lint_off SYMRSVDWORD", *head, "// verilator lint_on SYMRSVDWORD"]
         return "\n".join([*head, *self._lines, "endmodule", ""])
 
