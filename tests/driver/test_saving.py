@@ -3,6 +3,8 @@ import io
 import json
 import os
 import struct
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,7 +19,7 @@ import plait
 import plait.numpy as xp
 from plait.backend.archive import Archive, write_archive
 from plait.cli import main
-from plait.driver import saving
+from plait.driver import images, saving
 
 X = np.linspace(-2, 2, 96, dtype=np.float32).reshape(8, 12)
 WEIGHTS = np.cos(np.arange(144, dtype=np.float32)).reshape(12, 12)
@@ -257,3 +259,10 @@ def test_compiling_a_saved_program_keeps_its_back_end(tmp_path):
     plait.save(compiled(looping, "interpreter"), tmp_path / "old")
     assert main(["compile", str(tmp_path / "old"), "-o", str(tmp_path / "new")]) == 0
     assert plait.load(tmp_path / "new").backend == "interpreter"
+
+
+def test_no_image_depends_on_source_that_the_compilers_identity_leaves_out():
+    listing = "import sys, plait.driver.cpu, plait.driver.cuda; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
+    packages = {name.split(".")[1] for name in loaded if name.startswith("plait.")}
+    assert "backend" in packages and packages.isdisjoint(images._UNHASHED_FOLDERS)

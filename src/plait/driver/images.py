@@ -9,7 +9,6 @@ import functools
 import hashlib
 import os
 from importlib.machinery import EXTENSION_SUFFIXES
-from pathlib import Path
 
 import llvmlite
 import ml_dtypes
@@ -32,6 +31,11 @@ from plait.system import collector_paused
 
 # A few programs with more would push all else out of the cache. Their kernels are still cached.
 _MOST_CONSTANT_BYTES = code_cache.MOST_BYTES // 8
+# These have no part in making a module into an image. They are half of the source, which every
+# process reads before its first result.
+_UNHASHED_FOLDERS = frozenset(
+    ["__pycache__", "autodiff", "cli", "distributed", "frontend", "hardware", "numpy", "report"]
+)
 
 
 def image_of(
@@ -79,9 +83,10 @@ def compiler_identity() -> str:
     versions = [package.__version__ for package in (plait, llvmlite, np, ml_dtypes)]
     hashed = hashlib.sha256(f"{versions} {EXTENSION_SUFFIXES[0]}".encode())
     for folder, folders, names in os.walk(os.path.dirname(plait.__file__)):
-        folders[:] = sorted(set(folders) - {"__pycache__"})
+        folders[:] = sorted(set(folders) - _UNHASHED_FOLDERS)
         for name in sorted(x for x in names if not x.startswith(".")):  # Not an editor's lock.
-            hashed.update(name.encode() + Path(folder, name).read_bytes())
+            with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                hashed.update(name.encode() + file.read())
     return hashed.hexdigest()
 
 
