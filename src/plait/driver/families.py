@@ -63,7 +63,7 @@ class Family:
         self._samples: list[Numbers] = []  # The latest that no program served.
         self._shard = shard
         self.is_distributed = shard is not None or mentions_a_mesh(module)
-        self._refusals = _MOST_REFUSALS if self.is_distributed else 0
+        self._refusals = 0
         self._waits = 0
 
     def runner(self, numbers: Numbers) -> Runner:
@@ -114,14 +114,14 @@ class Family:
 
     def _generalised(self, numbers: Numbers) -> Runner | None:
         """Compile a program for these numbers and any earlier ones that are like them."""
-        if self._backend == "interpreter":
+        if self._backend == "interpreter" or self.is_distributed:
             return None
         self._note(numbers)
         samples = [sample for sample in self._samples if self._is_near(sample, numbers)]
         resized = [n for n in self._extents if any(sample[n] != numbers[n] for sample in samples)]
-        # Two offsets, or two short axes, are more often a pair of cases than a series.
+        # Two short axes are more often a pair of cases than a series.
         is_long = any(sample[n] > _LONGEST_UNROLLED for n in resized for sample in samples)
-        if len(samples) < (2 if is_long else 3):
+        if len(samples) < (3 if resized and not is_long else 2):
             return None
         general = self._compiled(samples)
         if resized:
@@ -140,14 +140,16 @@ class Family:
         from plait.opt.generalisation import generalise
 
         # An old sample may follow another formula, as `shift % n` does once `n` passes the shift.
-        found = generalise(self.example[0], samples)
-        if found is None and len(samples) > 2:
-            found = generalise(self.example[0], samples[-2:])
-        if found is None:
-            return None
-        module, pattern = found
-        if (sizes := pattern.sizes_in(samples[-1])) is None:
-            return None
+        for some in [samples, samples[-2:]] if len(samples) > 2 else [samples]:
+            if found := generalise(self.example[0], some):
+                module, pattern = found
+                if (sizes := pattern.sizes_in(samples[-1])) is not None:
+                    return self._built_general(module, pattern, sizes)
+        return None
+
+    def _built_general(
+        self, module: Module, pattern: Pattern, sizes: tuple[int, ...]
+    ) -> _General | None:
         if not sizes:
             runner = self._built(module)
             return _General(pattern, lambda sizes: True, lambda sizes: runner)

@@ -13,7 +13,6 @@ accepts a later call only if the guess gives every one of that call's numbers.
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations_with_replacement
@@ -32,11 +31,13 @@ from plait.index.extents import Extent, Length, UndecidedError, evaluator, least
 from plait.ir import DYNAMIC, Module, Op, Rebuilder, Region, Signature, TensorType, Type, Value
 from plait.ir.symbolic import plain
 from plait.ir.types import I64, ElementType
+from plait.opt.chosen_terms import may_merge_products
 from plait.opt.outlines import (
     CONTROL_FLOW,
     OUTLIER_HINT,
     Numbers,
     free_constants,
+    halves_in,
     is_numbered,
     lists_extents,
     map_integers,
@@ -81,7 +82,10 @@ class Pattern:
         sources: dict[Length, _LengthSource],
         formulas: Sequence[Any],
         scalars: dict[int, Value],
+        distinct: int,
     ) -> None:
+        """A call must have at least `distinct` different numbers."""
+        self._distinct = distinct
         self.lengths = tuple(sources)
         self._sources = tuple(sources.values())
         self._scalars = [(n, value.tensor.element.dtype) for n, value in scalars.items()]
@@ -99,7 +103,8 @@ class Pattern:
         sizes = tuple([numbers[position] // modulus for position, modulus in self._sources])
         table = self._evaluate(*sizes) + self._fixed + numbers
         is_match = self._expected(table) == numbers and all(map(le, sizes, self._tops(*sizes)))
-        return sizes if is_match else None
+        is_too_regular = self._distinct and len(set(numbers)) < self._distinct
+        return sizes if is_match and not is_too_regular else None
 
     def scalars_in(self, numbers: Numbers) -> tuple[NDArray[Any], ...]:
         """The arguments that the module takes after the call's own."""
@@ -117,12 +122,14 @@ def generalise(module: Module, samples: Sequence[Numbers]) -> tuple[Module, Patt
     rules.
     """
     columns = list(zip(*samples, strict=True))
+    # Where two numbers that are equal by chance could change a sum's bits, the pattern says no.
+    distinct = len(set(columns)) if may_merge_products(module) else 0
     choices = _moduli(columns)
     unknowns = Unknowns(next(choices))
     for _ in range(_MOST_REBUILDS):
         generaliser = _Generaliser(columns, unknowns)
         try:
-            return generaliser.module(module), generaliser.pattern()
+            return generaliser.module(module), generaliser.pattern(distinct)
         except UndecidedError as error:
             if any(map(unknowns.settle, error.differences)):
                 continue
@@ -178,18 +185,18 @@ class _Generaliser(Rebuilder[TensorBuilder]):
     def module(self, module: Module) -> Module:
         function = module.entry()
         self._constants = free_constants(function.body)
-        self._halves = dict.fromkeys(_halves_in(function.body))
+        self._halves = dict.fromkeys(halves_in(function.body))
         types = [self._declared(type, self._take(type)) for type in function.body.type.arguments]
         body = self._region(function.body, types)
         body = Region([*body.arguments, *self._scalars.values()], body.ops, body.results)
         functions = {**module.functions, function.name: function.with_body(body)}
         return replace(module, functions=functions)
 
-    def pattern(self) -> Pattern:
+    def pattern(self, distinct: int) -> Pattern:
         if any(not lengths_in(x.high) <= self._sources.keys() for x in self._sources):
             raise UndecidedError  # A range was narrowed to a length that is no longer needed.
         formulas = [self._formulas[position] for position in range(len(self._columns))]
-        return Pattern(self._sources, formulas, self._scalars)
+        return Pattern(self._sources, formulas, self._scalars, distinct)
 
     def _region(self, region: Region, types: Sequence[Type]) -> Region:
         arguments = [Value(t, old.name) for old, t in zip(region.arguments, types, strict=True)]
@@ -357,21 +364,6 @@ class _Generaliser(Rebuilder[TensorBuilder]):
         if column in self._known:
             return self._known[column]
         return next(_formulas_for(column, self._known), None) if _varies(column) else column[-1]
-
-
-def _halves_in(body: Region) -> Iterator[Op]:
-    """The pairs of dense slices of one tensor that are joined, and used for nothing else."""
-    ops = list(body.walk())
-    results = [
-        x for region in (body, *[r for op in ops for r in op.regions]) for x in region.results
-    ]
-    uses = Counter([*results, *[operand for op in ops for operand in op.operands]])
-    for op in ops:
-        if op.kind is hlo.CONCATENATE and len(op.operands) == 2:
-            slices = [part for x in op.operands if uses[x] == 1 and (part := x.made_by(hlo.SLICE))]
-            are_dense = all(set(part["strides"]) == {1} for part in slices)
-            if len(slices) == 2 and are_dense and slices[0].operands == slices[1].operands:
-                yield from slices
 
 
 def _formulas_for(column: Column, known: dict[Column, int]) -> Iterator[int]:

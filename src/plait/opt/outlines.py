@@ -17,6 +17,7 @@ from plait.ir import Dense, Module, Op, Region, TensorType, Trait, Type, Value
 from plait.ir.attributes import attribute_key
 from plait.ir.equivalence import region_key
 from plait.ir.symbolic import SymbolicDense, SymbolicInt, plain
+from plait.opt.rewrite import count_uses
 
 # A module's integers, and the bytes of its scalar constants.
 Numbers = tuple[Any, ...]
@@ -41,7 +42,7 @@ class Outline(NamedTuple):
 
     skeleton: Hashable
     numbers: Numbers  # Some may be symbolic.
-    extents: tuple[int, ...]  # The positions of those that are extents.
+    extents: tuple[int, ...]  # The positions of the extents, but for those that a shift decides.
 
 
 def outline_of(module: Module) -> Outline:
@@ -51,7 +52,7 @@ def outline_of(module: Module) -> Outline:
     regions and of its results.
     """
     function = module.entry()
-    outliner = _Outliner(free_constants(function.body))
+    outliner = _Outliner(free_constants(function.body), set(halves_in(function.body)))
     for argument in function.body.arguments:
         outliner.read_extents(argument.type)
     boundary = attribute_key(function.argument_attributes), attribute_key(function.attributes)
@@ -73,6 +74,18 @@ def free_constants(body: Region) -> set[Op]:
         elif op.kind is hlo.CONSTANT and not op.result.shape and not _is_neutral(op["value"]):
             constants.add(op)
     return constants
+
+
+def halves_in(body: Region) -> list[Op]:
+    """The pairs of dense slices of one tensor that are only joined again, as a roll's are."""
+    joins = [op for op in body.walk() if op.kind is hlo.CONCATENATE and len(op.operands) == 2]
+    uses, halves = count_uses(body) if joins else {}, list[Op]()
+    for op in joins:
+        slices = [part for x in op.operands if uses[x] == 1 and (part := x.made_by(hlo.SLICE))]
+        are_dense = all(set(part["strides"]) == {1} for part in slices)
+        if len(slices) == 2 and are_dense and slices[0].operands == slices[1].operands:
+            halves += slices
+    return halves
 
 
 def _given_by(op: Op) -> list[Value]:
@@ -104,8 +117,8 @@ def map_integers(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 class _Outliner:
-    def __init__(self, constants: set[Op]) -> None:
-        self._constants = constants
+    def __init__(self, constants: set[Op], halves: set[Op]) -> None:
+        self._constants, self._halves = constants, halves
         self.numbers: list[Any] = []
         self.extents: list[int] = []
         self._places: dict[Value, int] = {}
@@ -122,7 +135,9 @@ class _Outliner:
             regions = tuple(map(read, op.regions))
             for result in op.results:
                 places[result] = len(places)
-                if lists_extents(op):
+                if op in self._halves:
+                    self.numbers += result.shape
+                elif lists_extents(op):
                     self.read_extents(result.type)
             ops.append((op.kind, operands, attributes, regions, *map(_without_extents, op.types)))
         arguments = tuple([_without_extents(argument.type) for argument in region.arguments])
