@@ -1,8 +1,10 @@
 """How many programs a sequence of shapes costs, and how much is traced or built for each."""
 
 import gc
+import operator
 import random
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -120,6 +122,8 @@ def test_a_function_sees_true_integers_and_is_traced_for_those_that_it_reads():
         lambda x: x.shape[0],
         lambda x: xp.shape(x)[0],
         lambda x: x.nbytes // 8,
+        lambda x: plait.tree_map(operator.attrgetter("size"), x),
+        lambda x: plait.tree_map(len, x),
     ],
 )
 def test_every_way_to_read_a_length_gives_an_int(read):
@@ -199,3 +203,82 @@ def test_the_runners_of_old_lengths_are_let_go():
         and x._family in jitted._modules._families._families.values()
     ]
     assert 0 < len(runners) <= 300
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x, k: m.roll(x, k, 0) + x,
+        lambda m, x, k: m.roll(x, -k, 1) + x,
+        lambda m, x, k: x[k : k + 20] * 2,
+        lambda m, x, k: x / (k + 1),
+    ],
+)
+@pytest.mark.parametrize("numbers", [range(100), random.Random(0).sample(range(110), 100)])
+def test_shifts_offsets_and_divisors_cost_three_programs(calls, function, numbers):
+    jitted, x = plait.jit(partial(function, xp), static_argnums=1), normal(130, 140)
+    for k in numbers[:25]:
+        np.testing.assert_array_equal(jitted(x, k), function(np, x, k))
+    assert calls["static"] + calls["bounded"] <= 3
+
+
+def sum_beside_maximum(terms):
+    return lambda x, y, a, b: terms(x, y, a).sum(axis=1) + terms(x, y, b).max(axis=1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        sum_beside_maximum(lambda x, y, k: x * (k / 7)),
+        sum_beside_maximum(lambda x, y, k: x[k - 190 : k - 170] * y[:20]),
+        sum_beside_maximum(lambda x, y, k: x[:, :k] * y[:, :k]),
+        lambda x, y, a, b: (x * (a / 7)).sum(axis=1) + (x * (211 / 7)).max(axis=1),
+        lambda x, y, a, b: (x * y * (xp.asarray(a, float) / b)).sum(axis=1),
+        lambda x, y, a, b: (x * y * (xp.asarray(a) >= b)).sum(axis=1),
+        lambda x, y, a, b: (x * y + np.int8(a - b)).sum(axis=1),
+    ],
+)
+def test_numbers_that_are_equal_by_chance_change_no_bit(function):
+    x, y = normal(2, 50, 300)
+    used, fresh = (plait.jit(function, static_argnums=(2, 3)) for _ in range(2))
+    results = [used(x, y, *pair) for pair in [(192, 200), (195, 209), (211, 211)]]
+    assert results[-1].tobytes() == fresh(x, y, 211, 211).tobytes()
+
+
+def test_a_dict_is_changed_at_a_new_length_though_an_older_trace_changed_none():
+    def step(state, x):
+        if is_training:
+            state["mean"] = x.mean()
+        return x * 2
+
+    jitted = plait.jit(step)
+    for n in range(40, 52):
+        is_training, state = n > 44, {"mean": np.zeros(())}
+        assert jitted(state, np.ones(n)).tolist() == [2] * n
+        assert state["mean"] == is_training
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        plait.vmap(xp.add),
+        lambda x, y: plait.scan(lambda total, row: (total, row[0] + row[1]), 0, (x, y))[1],
+    ],
+)
+def test_a_length_that_equals_a_fixed_one_raises_no_error_for_a_function_to_catch(join):
+    def function(x):
+        try:
+            return join(x, xp.ones(50))
+        except ValueError:
+            return x
+
+    jitted = plait.jit(function)
+    assert [jitted(np.ones(n))[0].item() for n in (40, 50, 60)] == [1, 2, 1]
+
+
+def test_a_length_that_is_read_leaves_the_others_free(calls):
+    jitted = plait.jit(lambda x: xp.arange(x.shape[1]) + x)
+    for width in (20, 30):
+        for n in range(40, 60):
+            assert jitted(np.ones((n, width))).sum() == n * width * (width + 1) / 2
+    assert len(jitted._recordings) < 10

@@ -21,6 +21,7 @@ import math
 import operator
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from contextvars import ContextVar
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -60,8 +61,8 @@ class Derivation:
 
     @property
     def is_general(self) -> bool:
-        """Whether no symbolic input has been pinned. If one has, a formula is of little use."""
-        return all(operator.lt(*self._limits.get(name, (0, 1))) for name in self._varying)
+        """Whether some symbolic input is not pinned. If all are, a formula is of no use."""
+        return any(operator.lt(*self._limits.get(name, (0, 1))) for name in self._varying)
 
     def formula(self, outputs: Iterable[Any]) -> Formula:
         """The function that gives these outputs: numbers, constants, or tuples of them.
@@ -199,6 +200,8 @@ class Symbolic:
         return other // self, other % self
 
     def __pow__(self, other: Any) -> Any:
+        if type(other) is float and self > 0:  # So the power is a float in every run.
+            return self.owner.computed(f"{_source(self)} ** {_source(other)}", self.example**other)
         return self.pinned() ** other
 
     def __rpow__(self, other: Any) -> Any:
@@ -236,7 +239,7 @@ class Symbolic:
     def __hash__(self) -> int:
         """Unlike the true number's, so that no cache gives a symbolic result for a plain key.
 
-        So a set does not find that it equals a plain number. Code asks that only of 0 and 1.
+        So a set finds that it equals a plain number only for 0 and 1. `distinct` does for all.
         """
         if _is_refused.get():
             raise TypeError("a symbolic number is where a formula cannot follow it")
@@ -295,6 +298,11 @@ class SymbolicDense(Dense):
 def plain(number: Any) -> Any:
     """A symbolic number's true value, which pins it. Anything else is given back as it is."""
     return number.pinned() if isinstance(number, Symbolic) else number
+
+
+def distinct(numbers: Iterable[int]) -> list[int]:
+    """The different numbers, in order. A set would not find that a symbolic one equals another."""
+    return [number for number, _ in groupby(sorted(numbers))]
 
 
 def examples(outputs: Any, derivation: Derivation | None) -> Any:

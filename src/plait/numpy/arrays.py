@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.frontend.lazy.evaluation import evaluate
 from plait.frontend.lazy.nodes import UNKNOWABLE, Node, Spec, concrete
-from plait.frontend.lazy.observation import shown_shape, shown_size
+from plait.frontend.lazy.observation import shown_length, shown_shape, shown_size
 from plait.frontend.lazy.recording import record
 from plait.frontend.lazy.summaries import note_excerpt
 from plait.frontend.lazy.traces import Trace, current
@@ -119,9 +119,10 @@ class Array:
         return device_of(self.storage)
 
     def __len__(self) -> int:
-        if not self.shape:
+        if not (spec := self.spec).shape:
             raise PlaitTypeError("an array of no dimensions has no length")
-        return self.shape[0]
+        length = spec.shape[0]
+        return length if not spec.is_symbolic else shown_length(length, sys._getframe(1))
 
     def __iter__(self) -> Iterator[Array]:
         length = len(self)

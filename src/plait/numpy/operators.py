@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from plait.frontend.lazy.observation import awaited, claimed
 from plait.numpy.arrays import Array, Operator
 from plait.numpy.conversion import without_labels
 from plait.numpy.data_types import PYTHON_SCALARS
@@ -71,6 +73,8 @@ def _binary(name: str, function: Any) -> tuple[Operator, Operator, Operator]:
             other = without_labels(other)
         if (node := self.own_node) and node.spec.weak:
             return plain(self, other)  # type: ignore[no-any-return]
+        if awaited and (symbol := claimed(self.spec, sys._getframe(1))) is not None:
+            other = symbol
         result: Array = function(self, other)
         return result if self.is_scalar else store(result, self)
 

@@ -6,6 +6,7 @@ lookup and one node. A Python scalar's type is in the signature and its value is
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, Protocol, TypeVar
@@ -16,6 +17,7 @@ from plait.dialects import stablehlo as hlo
 from plait.dialects.stablehlo.builder import TensorBuilder
 from plait.errors import PlaitTypeError, PlaitValueError
 from plait.frontend.lazy.nodes import NUMBER, Node, Spec, Step, spec_of
+from plait.frontend.lazy.observation import awaited, claimed
 from plait.frontend.lazy.recipes import step_from
 from plait.frontend.lazy.recording import record
 from plait.ir.symbolic import Symbolic
@@ -165,6 +167,8 @@ def recorder(plan: Planner, general: Operator, is_reflected: bool = False) -> Op
             if step is None:
                 return general(x, other)
         elif (kind is float and other) or kind is int:  # 0.0 and -0.0 would be one key.
+            if awaited and (symbol := claimed(x.spec, sys._getframe(1))) is not None:
+                return general(x, symbol)
             a = x.own_node or x.node
             found = known.get(key := (a.spec, kind, other)) or learn(key, a.spec, other)
             if found is None:

@@ -23,6 +23,7 @@ from plait.frontend.tracing.trace import (
     unsupported_write,
 )
 from plait.frontend.tracing.trees import NAMESPACE, flatten
+from plait.ir.symbolic import distinct
 from plait.numpy import moveaxis
 from plait.numpy.arrays import Array
 from plait.numpy.binding import call
@@ -92,11 +93,11 @@ def _moved(leaf: Any, source: int, target: int) -> Array:
 
 
 def _common_size(sizes: Sequence[int], axis_size: int | None) -> int:
-    found = {*sizes, axis_size} if axis_size is not None else {*sizes}
+    found = distinct(sizes if axis_size is None else [*sizes, axis_size])
     if not found:
         raise PlaitValueError("vmap needs an argument to map over, or axis_size")
     if len(found) > 1 or min(found) < 0:
-        raise PlaitValueError(f"vmap's mapped axes must have one size, not {sorted(found)}")
+        raise PlaitValueError(f"vmap's mapped axes must have one size, not {found}")
     return found.pop()
 
 

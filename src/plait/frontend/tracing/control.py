@@ -34,6 +34,7 @@ from plait.frontend.tracing.trace import (
 from plait.frontend.tracing.trees import flatten, tree_map
 from plait.frontend.tracing.writes import write_back
 from plait.ir import Value
+from plait.ir.symbolic import distinct
 from plait.ir.types import I64
 from plait.numpy import where
 from plait.numpy.arguments import integer
@@ -216,13 +217,12 @@ def _common_length(stacks: Sequence[Any], length: int | None) -> int:
     shapes = [leaf_spec(stack).shape for stack in stacks]
     if not all(shapes):
         raise PlaitValueError("scan cannot go along a scalar")
-    lengths = {shape[0] for shape in shapes}
-    if length is not None:
-        lengths.add(integer(length, "scan's length"))
+    given = [] if length is None else [integer(length, "scan's length")]
+    lengths = distinct([*given, *[shape[0] for shape in shapes]])
     if not lengths:
         raise PlaitValueError("scan needs arrays to go along, or a length")
     if len(lengths) > 1 or min(lengths) < 0:
-        raise PlaitValueError(f"scan needs one length, not {sorted(lengths)}")
+        raise PlaitValueError(f"scan needs one length, not {lengths}")
     return lengths.pop()
 
 

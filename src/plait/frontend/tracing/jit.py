@@ -145,8 +145,10 @@ class Jitted:
         """The program for ready arguments that only have new lengths, if a formula gives it."""
         if shortcut := self._quick_shortcuts.get(_without_lengths(key, len(values))):
             extents = [extent for value in values for extent in value.shape]
-            if (found := shortcut.find(extents)) and found[0].is_current():
-                return self._quick.put(tuple(key), Compiled(found[0], *found[1]))
+            if found := shortcut.find(extents):
+                prepared, computed = found
+                if prepared.recording.edits is None and prepared.is_current():
+                    return self._quick.put(tuple(key), Compiled(prepared, *computed))
         return None
 
     def _call(
@@ -244,7 +246,7 @@ class Jitted:
         if prepared.recording.snapshot is None or prepared.family.is_distributed:
             self._shortcuts.pop(name, None)  # So it is next traced on plain numbers, and only once.
             shortcut.forget()
-        elif quick_key is not None and prepared.recording.edits is None:
+        elif quick_key is not None:
             self._quick_shortcuts.put(_without_lengths(quick_key, len(specs)), shortcut)
         return Compiled(prepared, *computed)
 

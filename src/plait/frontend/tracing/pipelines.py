@@ -34,6 +34,7 @@ from plait.frontend.tracing.meshes import Mesh, sdy_mesh
 from plait.frontend.tracing.trace import leaf_spec
 from plait.frontend.tracing.trees import Structure, flatten
 from plait.ir import Module
+from plait.ir.symbolic import distinct
 from plait.numpy.arrays import Array
 from plait.numpy.evaluation import block
 from plait.runtime import mpi
@@ -276,7 +277,7 @@ def _scheduled(
 
 
 def _rows(batch: Sequence[Spec]) -> int:
-    rows = {spec.shape[0] if spec.shape else 0 for spec in batch}
+    rows = distinct([spec.shape[0] if spec.shape else 0 for spec in batch])
     if len(rows) != 1 or 0 in rows:
         shapes = ", ".join(str(spec.shape) for spec in batch) or "none"
         raise PlaitValueError(

@@ -24,6 +24,7 @@ import numpy as np
 
 from plait.errors import PlaitTypeError
 from plait.frontend.lazy.nodes import Node, Spec, spec_of, spec_of_type
+from plait.frontend.lazy.observation import pin_unclaimed
 from plait.frontend.lazy.tapes import Tape
 from plait.frontend.lazy.traces import Trace, TracerError
 from plait.frontend.tracing.edits import refusing_edits
@@ -106,9 +107,7 @@ def trace(
 
 def mutable_scalars(leaves: Sequence[Any]) -> tuple[int, ...]:
     """The positions of the arrays of no dimensions that `+=` changes in place."""
-    return tuple(
-        [i for i, x in enumerate(leaves) if getattr(x, "shape", 1) == () and is_mutable(x)]
-    )
+    return tuple([i for i, x in enumerate(leaves) if getattr(x, "ndim", 1) == 0 and is_mutable(x)])
 
 
 def trace_leaves(
@@ -155,7 +154,10 @@ def _reshaped_and_written(scope: Trace) -> set[int]:
 def _results(
     function: Callable[..., Any], tracers: list[Array], name: str
 ) -> tuple[list[Node], Structure, tuple[AliasedResult | None, ...]]:
-    leaves, structure = flatten(function(*tracers))
+    try:
+        leaves, structure = flatten(function(*tracers))
+    finally:
+        pin_unclaimed()
     positions = {id(x): i for i, x in enumerate(tracers)}
     owners = [positions.get(id(x.owner)) if type(x) is Array else None for x in leaves]
     aliases = [
