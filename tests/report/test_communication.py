@@ -5,14 +5,15 @@ from support.explained import LAYER_ARGUMENTS, MESH, layer, line_of, ones, sorte
 
 import plait
 import plait.numpy as xp
-from plait.driver import sharded
+from plait.dialects.stablehlo.device_groups import DEVICE_COUNT
+from plait.runtime import collectives
 
 
 def layers_in_a_loop(x, up, down):
     return plait.fori_loop(0, 5, lambda _, x: layer(x, up, down), x)
 
 
-def turned(x, up, down):
+def resharded(x, up, down):
     return plait.shard(xp.cos(layer(x, up, down)), MESH, None, ("model", "data"))
 
 
@@ -23,24 +24,25 @@ def gradients(x, up, down):
 @pytest.fixture
 def sent(monkeypatch):
     """By kind, what a ring would send for the arrays that device 0 really gives to collectives."""
-    totals, collective = Counter(), sharded.collective
+    totals, collective_routine = Counter(), collectives.collective_routine
 
-    def counting(op, devices):
-        run, kind = collective(op, devices), op.kind.name.partition(".")[2]
+    def counting(op):
+        run, kind = collective_routine(op), op.kind.name.partition(".")[2]
         n = len(op.attributes.get("replica_groups", [[0]])[0])
         shares = {"all_gather": n - 1, "all_reduce": 2 * (n - 1) / n, "collective_permute": 1}
 
-        def counted(operands):
-            totals[kind] += shares.get(kind, (n - 1) / n) * sum(x[0].nbytes for x in operands)
-            return run(operands)
+        def counted(*tiles):
+            given = tiles[:: op[DEVICE_COUNT]][: len(op.operands)]
+            totals[kind] += shares.get(kind, (n - 1) / n) * sum(x.nbytes for x in given)
+            run(*tiles)
 
         return counted
 
-    monkeypatch.setattr(sharded, "collective", counting)
+    monkeypatch.setattr(collectives, "collective_routine", counting)
     return totals
 
 
-@pytest.mark.parametrize("function", [layer, sorted_layer, layers_in_a_loop, turned, gradients])
+@pytest.mark.parametrize("function", [layer, sorted_layer, layers_in_a_loop, resharded, gradients])
 def test_predicted_bytes_are_those_of_a_real_run(function, sent):
     predicted = Counter()
     for collective in plait.explain(function, *LAYER_ARGUMENTS).data["collectives"]:

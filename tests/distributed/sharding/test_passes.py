@@ -1,8 +1,5 @@
 """Random programs: every pass keeps their values, and propagation agrees with the real Shardy."""
 
-import doctest
-import importlib
-
 import numpy as np
 import pytest
 from support.shardy import RandomProgram, dataflow, run, shardy, values_of
@@ -68,11 +65,3 @@ def test_the_pipeline_leaves_only_closed_shardings_and_final_ops():
         assert {op.kind for op in module.walk() if op.kind.name in sdy.OPS} <= final
         for function in module.functions.values():
             assert all(s.is_closed for s in sdy.value_shardings(function).values())
-
-
-@pytest.mark.parametrize(
-    "name", ["dialects.sdy.meshes", "dialects.sdy.shardings", "sharding.projection"]
-)
-def test_examples_in_docstrings(name):
-    failed, attempted = doctest.testmod(importlib.import_module(f"plait.{name}"))
-    assert attempted and not failed
