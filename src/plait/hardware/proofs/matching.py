@@ -21,7 +21,7 @@ import z3
 from plait.dialects import bits
 from plait.dialects.bits.layout import bit_count, mask, members
 from plait.hardware.proofs.formulas import Term, integer, number, resized, solve
-from plait.hardware.proofs.normal_forms import Algebra, Form, Word, constant_form
+from plait.hardware.proofs.normal_forms import Algebra, AffineForm, Word, constant_form
 from plait.interp.bits import evaluate_bits
 from plait.ir import Op, Type
 
@@ -48,7 +48,7 @@ class Matcher:
         self.algebra = Algebra()
         self.points: dict[int, _Point] = {}  # By the id of the term.
         self.by_form: dict[Hashable, Term] = {}
-        self.by_atoms: dict[Hashable, list[tuple[Term, Form]]] = defaultdict(list)
+        self.by_atoms: dict[Hashable, list[tuple[Term, AffineForm]]] = defaultdict(list)
         self.by_samples: dict[tuple[int, ...], list[_Point]] = defaultdict(list)
         self.earlier: dict[tuple[int, ...], list[_Point]] = {}  # Those of the first circuit.
         self.cuts: dict[int, tuple[Term, Term]] = {}  # Each term in both, and a variable for it.
@@ -129,7 +129,7 @@ class Matcher:
         self.by_samples[samples].append(point)
         return term
 
-    def _by_algebra(self, term: Term, form: Form) -> Term:
+    def _by_algebra(self, term: Term, form: AffineForm) -> Term:
         """The term, made from the low bits of an earlier one if their forms agree on those.
 
         Only the bits that its range needs are compared, since an optimiser drops the others.

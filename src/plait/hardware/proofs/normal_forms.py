@@ -29,7 +29,7 @@ _MAX_REWRITES = 32  # Of one quotient. Each is a recursion.
 _MAX_SHIFT = 512  # In bits. Merging nested divisions adds their shifts up.
 
 
-class Form(NamedTuple):
+class AffineForm(NamedTuple):
     """The integer `offset + sum(weight * atom)`, which is known to lie from `low` to `high`."""
 
     weights: tuple[tuple[int, int], ...]  # Each atom's number, in order, and its weight.
@@ -45,15 +45,15 @@ class Word(NamedTuple):
     number, so that the quotients cancel when the slices are put together again.
     """
 
-    form: Form
+    form: AffineForm
     start: int = 0
 
 
-def constant_form(number: int) -> Form:
-    return Form((), number, number, number)
+def constant_form(number: int) -> AffineForm:
+    return AffineForm((), number, number, number)
 
 
-def _sum(*terms: tuple[int, Form], offset: int = 0) -> Form:
+def _sum(*terms: tuple[int, AffineForm], offset: int = 0) -> AffineForm:
     """`offset`, plus each form times its factor."""
     weights: Counter[int] = Counter()
     low = high = offset
@@ -63,10 +63,10 @@ def _sum(*terms: tuple[int, Form], offset: int = 0) -> Form:
         ends = factor * form.low, factor * form.high
         offset, low, high = offset + factor * form.offset, low + min(ends), high + max(ends)
     kept = tuple(sorted(item for item in weights.items() if item[1]))
-    return Form(kept, offset, low, high) if kept else constant_form(offset)
+    return AffineForm(kept, offset, low, high) if kept else constant_form(offset)
 
 
-def _inverted(form: Form) -> Form:
+def _inverted(form: AffineForm) -> AffineForm:
     """Every bit flipped. A quotient of this is the quotient, inverted."""
     return _sum((-1, form), offset=-1)
 
@@ -75,9 +75,13 @@ class Algebra:
     """Makes forms over one set of atoms."""
 
     def __init__(self) -> None:
-        self._atoms: list[Form] = []  # Each as a form of its own.
-        self._derived: dict[Hashable, Form] = {}  # The quotients and products, by their operands.
-        self._dividends: dict[int, tuple[Form, int]] = {}  # The sum and the shift of a quotient.
+        self._atoms: list[AffineForm] = []  # Each as a form of its own.
+        self._derived: dict[
+            Hashable, AffineForm
+        ] = {}  # The quotients and products, by their operands.
+        self._dividends: dict[
+            int, tuple[AffineForm, int]
+        ] = {}  # The sum and the shift of a quotient.
         self._kept = math.inf  # How many atoms the first circuit has.
         self._shifts: set[int] = set()  # Those of its quotients.
 
@@ -89,23 +93,23 @@ class Algebra:
         """
         self._kept = len(self._atoms)
 
-    def unknown(self, count: int) -> Form:
+    def unknown(self, count: int) -> AffineForm:
         """A new atom: any value of so many bits."""
         return self._atom(0, mask(count))
 
-    def _atom(self, low: int, high: int) -> Form:
-        self._atoms.append(Form(((len(self._atoms), 1),), 0, low, high))
+    def _atom(self, low: int, high: int) -> AffineForm:
+        self._atoms.append(AffineForm(((len(self._atoms), 1),), 0, low, high))
         return self._atoms[-1]
 
-    def _rebuilt(self, weights: Sequence[tuple[int, int]], offset: int) -> Form:
+    def _rebuilt(self, weights: Sequence[tuple[int, int]], offset: int) -> AffineForm:
         return _sum(*[(weight, self._atoms[atom]) for atom, weight in weights], offset=offset)
 
-    def residue(self, form: Form, count: int) -> Form:
+    def residue(self, form: AffineForm, count: int) -> AffineForm:
         """The same modulo `2 ** count`, with the least weights. Equal for congruent forms."""
         weights = [(atom, signed(weight & mask(count), count)) for atom, weight in form.weights]
         return self._rebuilt(weights, form.offset & mask(count))
 
-    def quotient(self, form: Form, shift: int, rewrites: int = _MAX_REWRITES) -> Form:
+    def quotient(self, form: AffineForm, shift: int, rewrites: int = _MAX_REWRITES) -> AffineForm:
         """`floor(form / 2 ** shift)`."""
         shift = min(shift, max(form.high, ~form.low).bit_length())  # Higher bits copy the sign.
         low, high = form.low >> shift, form.high >> shift
@@ -127,12 +131,12 @@ class Algebra:
         """Whether it is a quotient that a further division should take in."""
         return atom >= self._kept and atom in self._dividends
 
-    def _is_kept(self, form: Form, shift: int) -> bool:
+    def _is_kept(self, form: AffineForm, shift: int) -> bool:
         """Whether the first circuit has this quotient, in either of its spellings."""
         keys = [(*self.residue(f, shift)[:2], shift) for f in (form, _inverted(form))]
         return any(self._derived[k].weights[0][0] < self._kept for k in keys if k in self._derived)
 
-    def _of_residue(self, form: Form, shift: int, rewrites: int) -> Form:
+    def _of_residue(self, form: AffineForm, shift: int, rewrites: int) -> AffineForm:
         """Each rewrite picks one of two spellings of a quotient, so that both end as one atom."""
         if form.low >> shift == form.high >> shift:
             return constant_form(form.low >> shift)
@@ -158,7 +162,9 @@ class Algebra:
             self._derived[key] = self._atom(form.low >> shift, form.high >> shift)
         return self._derived[key]
 
-    def _merged(self, form: Form, atom: int, sign: int, shift: int, rewrites: int) -> Form:
+    def _merged(
+        self, form: AffineForm, atom: int, sign: int, shift: int, rewrites: int
+    ) -> AffineForm:
         """`floor((floor(x / m) + y) / n)` is `floor((x + m * y) / (m * n))`.
 
         And `-floor(x / m)` is `floor((m - 1 - x) / m)`.
@@ -169,7 +175,7 @@ class Algebra:
         dividend = _sum((sign, inner), (1 << inner_shift, others), offset=rounding)
         return self.quotient(dividend, shift + inner_shift, rewrites)
 
-    def _product(self, left: Form, right: Form) -> Form:
+    def _product(self, left: AffineForm, right: AffineForm) -> AffineForm:
         left, right = sorted((left, right))
         if not left.weights:
             return _sum((left.offset, right))
@@ -178,11 +184,11 @@ class Algebra:
             self._derived[key] = self._atom(min(corners), max(corners))
         return self._derived[key]
 
-    def congruent(self, word: Word) -> Form:
+    def congruent(self, word: Word) -> AffineForm:
         """A form that equals a value modulo `2 ** width`."""
         return self.quotient(*word)
 
-    def exact(self, word: Word, count: int, is_signed: bool = False) -> Form:
+    def exact(self, word: Word, count: int, is_signed: bool = False) -> AffineForm:
         """The integer that a value of `count` bits stands for."""
         form, least = self.congruent(word), -(1 << count >> 1) if is_signed else 0
         if (wraps := form.low - least >> count) == form.high - least >> count:
@@ -207,10 +213,10 @@ class Algebra:
         fits = form.weights and form.high - form.low <= mask(count)
         return Word(form if fits else self.residue(form, count))  # Else weights would only grow.
 
-    def _form(self, op: Op, operands: Sequence[Word]) -> Form | None:
+    def _form(self, op: Op, operands: Sequence[Word]) -> AffineForm | None:
         kind, count = op.kind, width(op.result)
 
-        def read(position: int, is_signed: bool = False) -> Form:
+        def read(position: int, is_signed: bool = False) -> AffineForm:
             """An operand's integer. If it is as wide as the result, anything congruent will do."""
             word, own = operands[position], width(op.operands[position])
             return self.congruent(word) if own >= count else self.exact(word, own, is_signed)
