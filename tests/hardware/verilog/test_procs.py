@@ -327,3 +327,21 @@ def test_without_a_top_the_procs_are_the_design_and_not_their_helpers(helpers):
     module = plait.parse(text.replace("top proc", "proc"))
     for design in (module, plait.transform(module, "optimize")):
         assert plait.verilog(design).startswith("module p0(")
+
+
+@pytest.mark.parametrize("free", ["writer", "reader"])
+def test_stages_do_not_make_a_burst_wait_for_what_only_it_can_cause(free):
+    """One proc orders `go` against four values on `data`. In the other, only its stages do."""
+    writer = [receive("x", "in0"), "d0_data: token = identity(x_t)"]
+    reader = ["v0_t: token = identity(" + ("g_t)" if free == "writer" else "t)")]
+    for i in range(4):
+        writer += [f"d{i + 1}: bits[8] = identity(x)", send(f"d{i + 1}", "data", f"d{i}_data")]
+        reader.append(receive(f"v{i + 1}", "data", f"v{i}_t"))
+    writer += ["a: bits[8] = umul(x, x)", "b: bits[8] = umul(a, x)"]
+    writer.append(send("b", "go", "x_t" if free == "writer" else "d4_data"))
+    reader = [receive("g", "go"), *reader, "h: bits[8] = umul(g, g)", "y: bits[8] = umul(h, v4)"]
+    channels = "in0 data:strictness=total_order go out"
+    module = package(channels, writer, [*reader, send("y", "out")])
+    assert plait.simulate(module, {"in0": ["2"]}, 9, bounded=True) == {"out": ["bits[8]:0x80"]}
+    text = plait.verilog(module, stages=2)
+    assert streams(text, {"in0": VALUES})["out"] == [x**7 % 256 for x in VALUES]

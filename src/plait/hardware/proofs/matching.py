@@ -21,7 +21,7 @@ import z3
 from plait.dialects import bits
 from plait.dialects.bits.layout import bit_count, mask, members
 from plait.hardware.proofs.formulas import Term, integer, number, resized, solve
-from plait.hardware.proofs.normal_forms import Algebra, AffineForm, Word, constant_form
+from plait.hardware.proofs.normal_forms import AffineForm, Algebra, Word, constant_form
 from plait.interp.bits import evaluate_bits
 from plait.ir import Op, Type
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 from plait.dialects import bits
@@ -20,7 +21,7 @@ from plait.hardware.verilog.ordering import Ordering
 from plait.hardware.verilog.procs import Ends, ScheduledProc, write_proc
 from plait.hardware.verilog.syntax import FALSE, TRUE, inert, number
 from plait.hardware.verilog.text import ModuleText, Port
-from plait.ir import Module, OpDef
+from plait.ir import Module, Op, OpDef
 
 _MAX_DEPTH = 1 << 24  # The largest array that IEEE 1364 requires a tool to support.
 
@@ -83,6 +84,9 @@ def _depths(network: Network, procs: Sequence[ScheduledProc]) -> dict[Channel, i
         if depth > _MAX_DEPTH:
             message = f"the FIFO of {channel.name} is deeper than the limit of {_MAX_DEPTH:,}"
             raise PlaitError(message, channel.location)
+    for proc in procs:
+        for channel, count in _stranded_bursts(proc):
+            depths[channel] += count
     places: dict[tuple[Channel, OpDef], _Place] = {}
     stages: list[_Place] = []
     for position, proc in enumerate(procs):
@@ -101,6 +105,27 @@ def _depths(network: Network, procs: Sequence[ScheduledProc]) -> dict[Channel, i
     return depths | {
         c: 1 for c, (tail, head) in direct.items() if loop[tail] == loop[head] and head <= tail
     }
+
+
+def _stranded_bursts(proc: ScheduledProc) -> Iterator[tuple[Channel, int]]:
+    """Each channel that needs more room because of how a proc was cut into stages, and how much.
+
+    Stages order transfers that the design leaves free. If that puts several sends before another
+    transfer, or several receives after one, the far proc may wait for them the other way round.
+    Room for all of one activation's values keeps that from being a deadlock.
+    """
+    ordering, made = proc.ordering, proc.schedule.made
+    inner = [op for op, c in ordering.channels.items() if not (c.is_input or c.is_output)]
+
+    def is_imposed(first: Op, second: Op) -> bool:
+        return made[first.result] < made[second.result] and first not in ordering.before[second]
+
+    for (channel, kind), ops in ordering.ends.items():
+        count = 1 + max(len(ordering.rivals[op]) for op in ops)
+        if count > 1 and ops[0] in inner and not channel.is_single_value:
+            pairs = product(ops, inner) if kind is bits.SEND else product(inner, ops)
+            if any(is_imposed(*pair) for pair in pairs):
+                yield channel, count
 
 
 def _warn_of_unmet_options(channel: Channel) -> None:
