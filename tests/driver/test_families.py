@@ -282,3 +282,11 @@ def test_a_length_that_is_read_leaves_the_others_free(calls):
         for n in range(40, 60):
             assert jitted(np.ones((n, width))).sum() == n * width * (width + 1) / 2
     assert len(jitted._recordings) < 10
+
+
+def test_a_stride_that_follows_a_length_reaches_the_cache_as_an_int(monkeypatch, tmp_path):
+    monkeypatch.setenv("PLAIT_CACHE_DIR", str(tmp_path))
+    doubled_diagonal = plait.jit(lambda x: xp.diagonal(x) * 2)
+    for shape in [(20, 40), (25, 50), (30, 45), (32, 64), (17, 33)]:
+        x = normal(*shape)
+        np.testing.assert_array_equal(doubled_diagonal(x), np.diagonal(x) * 2)

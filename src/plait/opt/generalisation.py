@@ -279,7 +279,7 @@ class _Generaliser(Rebuilder[TensorBuilder]):
 
     def _slice(self, cut: _SliceNumbers) -> Value:
         """A start that no length gives becomes an argument, which unlike a length has no range."""
-        strides = cut.op["strides"]
+        strides = map_integers(plain, cut.op["strides"])
         if set(strides) <= {1} and any(map(self._moves, cut.starts)):
             self._pass(cut.limits)
             corner = [self._constant(position, I64) for position in cut.starts]
@@ -314,7 +314,7 @@ class _Generaliser(Rebuilder[TensorBuilder]):
     def _note_high_padding(self, op: Op, x: Value, places: dict[str, Any]) -> None:
         """A pad that restores an earlier extent, as a slice's transpose does, adds the rest."""
         lows, highs = places["edge_padding_low"], places["edge_padding_high"]
-        for axis, interior in enumerate(op["interior_padding"]):
+        for axis, interior in enumerate(map(plain, op["interior_padding"])):
             if (total := self._known.get(self._columns[self._next + axis])) is not None:
                 covered = self._resolved(lows[axis]) + dilated(x.shape[axis], interior + 1)
                 self._formulas[highs[axis]] = total - covered
