@@ -22,7 +22,7 @@ from plait.ir.attributes import NO_ATTRIBUTES, attribute_key
 from plait.ir.equivalence import region_key
 from plait.numpy.arrays import Array
 from plait.numpy.operands import node_of
-from plait.numpy.steps import Options, built_step
+from plait.numpy.steps import Options, built_step, packed, unpacked
 
 P = ParamSpec("P")
 
@@ -111,13 +111,13 @@ def traced_step(
     weak: bool = False,
 ) -> Step:
     """The step that `function(*arrays, **options)` records for operands of these specs."""
-    return step_from(trace_step, function, tuple(options.items()), weak, *specs)
+    return step_from(trace_step, function, packed(options), weak, *specs)
 
 
 def trace_step(function: Callable[..., Array], options: Options, weak: bool, *specs: Spec) -> Step:
     """As `traced_step`, but it always runs the function, which may be a new closure each time."""
     with Trace(function.__name__, bake=True, locate=False) as trace:
-        result = function(*[Array(trace.argument(spec)) for spec in specs], **dict(options))
+        result = function(*[Array(trace.argument(spec)) for spec in specs], **unpacked(options))
         body, captured = trace.region([result.node])
     assert not captured, f"{function.__name__} closes over an array"
     return Step(body, weak)

@@ -127,7 +127,7 @@ def _follow(builder: TensorBuilder, x: Value, *, path: Path) -> Value:
 
 def build_reading_step(whole: Spec, *path: Window) -> Step:
     """A new step that reads what lies at the end of the path."""
-    return build_step(_follow, (("path", path),), whole)
+    return build_step(_follow, ("path", path), whole)
 
 
 @lru_cache(maxsize=512)

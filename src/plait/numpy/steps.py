@@ -10,17 +10,26 @@ from plait.frontend.lazy.nodes import Spec, Step
 from plait.frontend.lazy.recipes import step_from
 from plait.ir import Value
 
-Options = tuple[tuple[str, Any], ...]  # Keyword arguments, in a form that can be hashed.
+Options = tuple[Any, ...]  # Keyword arguments as one flat tuple: their names, then their values.
+
+
+def packed(options: dict[str, Any]) -> Options:
+    return *options, *options.values()
+
+
+def unpacked(options: Options) -> dict[str, Any]:
+    count = len(options) // 2
+    return dict(zip(options[:count], options[count:], strict=True))
 
 
 def built_step(
     function: Callable[..., Value], specs: Sequence[Spec], options: dict[str, Any]
 ) -> Step:
     """The step that `function(builder, *values, **options)` builds for operands of these specs."""
-    return step_from(build_step, function, tuple(options.items()), *specs)
+    return step_from(build_step, function, packed(options), *specs)
 
 
 def build_step(function: Callable[..., Value], options: Options, *specs: Spec) -> Step:
     """As `built_step`, but it always runs the function."""
-    builder, types, named = TensorBuilder(), [spec.type for spec in specs], dict(options)
+    builder, types, named = TensorBuilder(), [spec.type for spec in specs], unpacked(options)
     return Step(builder.region(types, lambda *values: [function(builder, *values, **named)]))

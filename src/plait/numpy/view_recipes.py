@@ -12,7 +12,7 @@ from typing import Any
 
 from plait.driver.shortcuts import Outcome, Shortcut
 from plait.errors import PlaitError
-from plait.frontend.lazy.nodes import Spec, Step, Template, placeholder, spec_of
+from plait.frontend.lazy.nodes import Spec, Step, Template, placeholder
 from plait.numpy.arrays import Array
 from plait.numpy.routes import Route, build_reading_step, is_excerpt
 from plait.numpy.windows import Path
@@ -70,7 +70,9 @@ def resized_route(base: Spec, name: Hashable) -> Route | None:
     if recipe is None or (found := recipe.shortcut.find(base.shape)) is None:
         return None
     (like, step), shapes = found
-    start = spec_of(base.shape, base.dtype, False)
+    start = (
+        base if base.template is like.start.template else like.start.template.made(iter(base.shape))
+    )
     return _ResizedRoute(recipe, like, start, step.resized(base.shape, shapes, base.nbytes))
 
 

@@ -91,16 +91,16 @@ def quick_view(make: Maker, x: Array, request: Any) -> Array:
         return make(x, request)
     if route := _routes.get(key := (start, make, *parts)):
         return Array(None, View(base, route))
-    is_lazy = type(start) is Spec and not needs_ir() and not start.is_symbolic
-    if is_lazy and (route := resized_route(x.spec, key[1:])):
+    lazy = start if type(start) is Spec and not (needs_ir() or start.is_symbolic) else None
+    if lazy and (route := resized_route(lazy, key[1:])):
         result = Array(None, View(base, route))
     else:
         result = make(x, request)
         if result.as_view is None or result.as_view.base is not base:
             return result
         route = result.as_view.route
-        if is_lazy and not route.suits_numpy:
-            note_request(x.spec, key[1:], make, request)
+        if lazy and not route.suits_numpy:
+            note_request(lazy, key[1:], make, request)
     if len(_routes) >= _ROUTES_KEPT:
         _routes.clear()
     _routes[key] = route

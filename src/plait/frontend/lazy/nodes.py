@@ -44,10 +44,10 @@ class Template:
 
 
 class _SpecTemplate(Template):
-    __slots__ = ("_others", "_rank")
+    __slots__ = ("_others", "_rank", "element")
 
-    def __init__(self, rank: int, *others: Any) -> None:
-        self._rank, self._others = rank, others
+    def __init__(self, rank: int, dtype: np.dtype[Any], *others: Any) -> None:
+        self._rank, self._others, self.element = rank, (dtype, *others), element_of(dtype)
 
     def made(self, numbers: Iterator[int]) -> Spec:
         dtype, weak, sharding, on_gpu = self._others
@@ -67,8 +67,8 @@ class Spec:
     """
 
     __slots__ = (
-        "dtype", "is_symbolic", "nbytes", "numbers", "on_gpu", "shape", "sharding", "size",
-        "template", "type", "weak", "weight",
+        "_type", "dtype", "is_symbolic", "nbytes", "numbers", "on_gpu", "shape", "sharding", "size",
+        "template", "weak", "weight",
     )  # fmt: skip
 
     def __init__(
@@ -89,10 +89,17 @@ class Spec:
         self.sharding = sharding
         self.on_gpu = on_gpu
         self.template = _spec_template(len(shape), dtype, weak, sharding, on_gpu)
-        self.type = TensorType(shape, element_of(dtype))
+        self._type: TensorType | None = None
         self.is_symbolic = isinstance(span, Symbolic)
         self.nbytes: int = (example(size) if self.is_symbolic else size) * dtype.itemsize
         self.weight = self.nbytes // (_GPU_BYTES_PER_WEIGHT if on_gpu else BYTES_PER_WEIGHT)
+
+    @property
+    def type(self) -> TensorType:
+        """Its type in the IR, which a spec of a new length seldom needs."""
+        if self._type is None:
+            self._type = TensorType(self.shape, self.template.element)
+        return self._type
 
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
@@ -176,7 +183,8 @@ class Step(NodeOrigin):
         step.regroups, step.may_contract = self.regroups, self.may_contract
         step.watched = self.regroups or len(specs) != 1
         step.template, step.numbers, step.specs, step._body = self.template, numbers, specs, None
-        step.summarised = _summarised_bytes(given, specs)
+        is_large = given >= _SUMMARY_SHARE * specs[0].nbytes or len(specs) > 1
+        step.summarised = _summarised_bytes(given, specs) if is_large else 0
         return step
 
     @property

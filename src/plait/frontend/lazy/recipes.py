@@ -40,7 +40,7 @@ class Recipe(Template):
 
     def made(self, numbers: Iterator[int]) -> Step:
         """The step, with its IR, for as many of the numbers as it takes."""
-        function, *arguments = _filled(self._call, numbers)
+        function, arguments = _filled(self._call, numbers)
         with np.errstate(all="ignore"):  # The settings that count are those when it is recorded.
             step: Step = function(*arguments)
         return step
@@ -50,7 +50,7 @@ class Recipe(Template):
         step = self.made(iter(numbers))
         step.template, step.numbers = self, numbers
         shapes = tuple([spec.shape for spec in step.specs])
-        return step, (shapes, (0, *[x.tensor.nbytes for x in step.body.arguments]))
+        return step, (shapes, max([x.tensor.nbytes for x in step.body.arguments], default=0))
 
 
 _recipes = Recent[Hashable, Recipe](_RECIPES_KEPT)
@@ -59,7 +59,7 @@ _recipes = Recent[Hashable, Recipe](_RECIPES_KEPT)
 def step_from(function: Callable[..., Step], *arguments: Any) -> Step:
     """`function(*arguments)`, which must be a new step and depend on nothing else."""
     numbers: list[int] = []
-    call = function, *_emptied(arguments, numbers)
+    call = function, _emptied(arguments, numbers)
     recipe, is_lazy = _recipes.get(call), not needs_ir()
     if not (found := recipe and is_lazy and recipe.shortcut.find(numbers)):
         if any(type(number) is not int for number in numbers):  # A formula is being derived.
@@ -67,30 +67,30 @@ def step_from(function: Callable[..., Step], *arguments: Any) -> Step:
         recipe = recipe or _recipes.put(call, Recipe(call))
         learn = recipe.shortcut.learn
         found = learn(numbers, recipe.outcome) if is_lazy else recipe.outcome(numbers)
-    like, (shapes, operand_bytes) = found
-    return like if like.numbers is numbers else like.resized(numbers, shapes, max(operand_bytes))
+    like, (shapes, given) = found
+    return like if like.numbers is numbers else like.resized(numbers, shapes, given)
 
 
-def _emptied(items: Any, numbers: list[int]) -> list[Any]:
+def _emptied(items: Any, numbers: list[int]) -> tuple[Any, ...]:
     """The items without their numbers, which are added to the list."""
     emptied = []
     for item in items:
         kind = type(item)
-        if kind is int:
+        if kind is Spec or kind is Step:
+            numbers += item.numbers
+            item = item.template or item
+        elif kind is int:
             if not -_LEAST_NUMBER < item < _LEAST_NUMBER:
                 numbers.append(item)
                 item = _HOLE
-        elif kind is Spec or kind is Step:
-            numbers += item.numbers
-            item = item.template or item
         elif kind is tuple:
-            item = tuple(_emptied(item, numbers))
+            item = _emptied(item, numbers)
         elif kind is SymbolicInt:
             numbers.append(item)
         elif isinstance(item, Sized):
             item = _RECORD, kind, *_emptied(vars(item).values(), numbers)
         emptied.append(item)
-    return emptied
+    return tuple(emptied)
 
 
 def _filled(item: Any, numbers: Iterator[int]) -> Any:
