@@ -290,3 +290,9 @@ def test_a_stride_that_follows_a_length_reaches_the_cache_as_an_int(monkeypatch,
     for shape in [(20, 40), (25, 50), (30, 45), (32, 64), (17, 33)]:
         x = normal(*shape)
         np.testing.assert_array_equal(doubled_diagonal(x), np.diagonal(x) * 2)
+
+
+def test_a_length_of_one_in_a_symbolic_trace_reaches_no_other_array():
+    jitted = plait.jit(lambda x: x.reshape(-1, 94) * 2)
+    assert [jitted(np.ones(n)).shape for n in (188, 94, 282)] == [(2, 94), (1, 94), (3, 94)]
+    assert not xp.asarray(np.ones((1, 94))).spec.is_symbolic

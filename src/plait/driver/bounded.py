@@ -47,7 +47,7 @@ class BoundedProgram:
     def __init__(
         self, module: Module, lengths: Sequence[Length], backend: str, donated: frozenset[int]
     ) -> None:
-        self._limits = evaluator(lengths, [end for x in lengths for end in (x.low, x.high)])
+        self._slacks = evaluator(lengths, [n for x in lengths for n in (x - x.low, x.high - x)])
         self.ranges = tuple([(length.low, length.bound) for length in lengths])
         self._trimmer = _gpu_trimmer if backend == "cuda" else _trimmer
         shapes = [result.shape for result in module.entry().body.results]
@@ -61,8 +61,7 @@ class BoundedProgram:
         ]
 
     def serves(self, sizes: Sequence[int]) -> bool:
-        limits = self._limits(*sizes)
-        return all(limits[2 * n] <= size <= limits[2 * n + 1] for n, size in enumerate(sizes))
+        return min(self._slacks(*sizes), default=0) >= 0
 
     def runner(self, sizes: Sequence[int]) -> Runner:
         """The runner for arrays of these sizes, which it must serve. Nothing is compiled."""

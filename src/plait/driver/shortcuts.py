@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from plait.ir.symbolic import Derivation, Formula, examples
+from plait.ir.symbolic import ALWAYS_PLAIN, Derivation, Formula, examples
 
 T = TypeVar("T")
 
@@ -79,4 +79,4 @@ class Shortcut(Generic[T]):
         self._varying = varying = self._varying | {n for n, (old, new) in pairs if old != new}
         self._misses += 1
         is_due = self._misses.bit_count() == 1
-        return {n for n in varying if numbers[n] not in (-1, 0, 1)} if is_due else set()
+        return {n for n in varying if numbers[n] not in ALWAYS_PLAIN} if is_due else set()

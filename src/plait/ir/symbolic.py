@@ -33,6 +33,9 @@ from plait.ir.types import TensorType, element_of
 # Gives a derivation's outputs for some inputs, or None if they break one of its guards.
 Formula = Callable[[Sequence[int]], tuple[Any, ...] | None]
 
+# No symbolic integer has these values, since code looks for them in sets and tables.
+ALWAYS_PLAIN = (-1, 0, 1)
+
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 _is_refused = ContextVar("is_refused", default=False)
 
@@ -51,7 +54,7 @@ class Derivation:
         """The numbers, of which those at the `varying` positions are now symbolic."""
         self._count, given = len(numbers), list[Any](numbers)
         for position, number in enumerate(numbers):
-            if position in varying:
+            if position in varying and number not in ALWAYS_PLAIN:
                 kind = SymbolicInt if type(number) is int else SymbolicFloat
                 given[position] = kind(self, f"n{position}", 0, number)
                 self._varying.append(f"n{position}")
@@ -122,9 +125,9 @@ def _arithmetic(sign: str, function: Callable[[Any, Any], Any]) -> tuple[Any, An
             is_number = all(isinstance(z, (Symbolic, int, float, np.generic)) for z in (x, y))
             return function(plain(x), plain(y)) if is_number else NotImplemented
         value = function(example(x), example(y))
-        if type(value) is int and (simple := _simplified(sign, x, y)) is not None:
-            return simple
-        return symbol.owner.computed(f"{_source(x)} {sign} {_source(y)}", value)
+        if type(value) is not int or (result := _simplified(sign, x, y)) is None:
+            result = symbol.owner.computed(f"{_source(x)} {sign} {_source(y)}", value)
+        return plain(result) if type(value) is int and value in ALWAYS_PLAIN else result
 
     return lambda self, other: apply(self, self, other), lambda self, other: apply(
         self, other, self
@@ -239,11 +242,14 @@ class Symbolic:
     def __hash__(self) -> int:
         """Unlike the true number's, so that no cache gives a symbolic result for a plain key.
 
-        So a set finds that it equals a plain number only for 0 and 1. `distinct` does for all.
+        So a set never finds that it equals a plain number. For those that are `ALWAYS_PLAIN` a
+        guard makes that right, and for the others there is `distinct`.
         """
         if _is_refused.get():
             raise TypeError("a symbolic number is where a formula cannot follow it")
-        return hash((self.example, id(self.owner)) if abs(self) > 1 else self.pinned())
+        if type(self.example) is int:
+            self.keep(*((">", 1) if self.example > 0 else ("<", -1)))
+        return hash((self.example, id(self.owner)))
 
 
 class SymbolicInt(Symbolic):

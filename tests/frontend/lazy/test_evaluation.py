@@ -151,12 +151,12 @@ def test_an_offset_that_keeps_changing_stops_compiling(builds, moved):
 
 
 @pytest.mark.parametrize("name", ["floor_divide", "remainder", "fmod"])
-def test_a_divisor_is_compiled_in_until_it_keeps_changing(builds, name):
+def test_a_divisor_is_compiled_in_until_it_changes(builds, name):
     x = xp.asarray(data := np.arange(-2500, 2503, dtype=np.int32))
     for divisor in range(-4, 12):
         with np.errstate(divide="ignore"):
             assert_same(getattr(xp, name)(x, divisor), getattr(np, name)(data, divisor))
-    assert len(builds) == 3
+    assert len(builds) == 2
 
 
 def test_columns_that_share_their_cache_lines_are_read_by_the_kernel():
