@@ -3,6 +3,7 @@ import random
 import re
 
 import pytest
+from support import procs
 from support.circuits import needs
 from support.random_networks import RandomNetwork
 from support.verilog_tools import check_structure, lint, log_of, streams, transfers
@@ -345,3 +346,16 @@ def test_stages_do_not_make_a_burst_wait_for_what_only_it_can_cause(free):
     assert plait.simulate(module, {"in0": ["2"]}, 9, bounded=True) == {"out": ["bits[8]:0x80"]}
     text = plait.verilog(module, stages=2)
     assert streams(text, {"in0": VALUES})["out"] == [x**7 % 256 for x in VALUES]
+
+
+@pytest.mark.parametrize("read", ["ram", "next_ram"])
+def test_a_ram_has_an_array_of_next_values_only_if_that_is_read(read):
+    lines = [receive("x", "in0"), "at: bits[6] = bit_slice(x, start=0, width=6)"]
+    lines.append("next_ram: bits[8][64] = array_update(ram, x, indices=[at])")
+    lines += ["by: bits[6] = bit_slice(x, start=1, width=6)", "next (next_ram)"]
+    lines += [f"y: bits[8] = array_index({read}, indices=[by])", send("y", "out")]
+    state = f"(ram: bits[8][64], init={{{list(range(100, 164))}}})"
+    module = procs.package(*map(procs.chan, ["in0", "out"]), procs.proc(f"p{state}", *lines))
+    text, values = plait.verilog(module), [1, 2, 0, 9, 3, 4, 19, 7, 14, 6]
+    assert bool(re.search(r"wire .* \[0:63]", text)) == (read == "next_ram")
+    assert streams(text, {"in0": values}) == procs.run(module, 99, in0=values)

@@ -60,6 +60,7 @@ class Datapath:
         self._arrays: dict[str, Words] = {}  # The signals that are Verilog arrays.
         self._vectors: dict[str, str] = {}  # For such an array or a literal, a wire that equals it.
         self._tables: dict[tuple[int, int, tuple[int, ...]], str] = {}
+        self._direct_writes: set[Op] = set()  # To a state array, whose result nothing else reads.
         # A wire that the user called `sel` or `p1_x` must not lose that to a name made up here.
         self._names = dict(ports)
         for value in schedule.made:
@@ -100,7 +101,7 @@ class Datapath:
             self.text.cite(source_line(value.op, self.module))
 
     def write(self, op: Op) -> None:
-        if not needs_signal(op.result):
+        if not needs_signal(op.result) or op in self._direct_writes:
             return
         if op.kind is WRITE_WORD:
             self._write_word(op)
@@ -126,6 +127,8 @@ class Datapath:
         """Give a proc's state elements their registers, in the stage that reads them."""
         for element in state:
             write = element.following.made_by(WRITE_WORD)
+            if write and write.operands[0] is element.current and self._only_feeds(element, state):
+                self._direct_writes.add(write)
             self._declare("reg", element.current, _words(write) if write else None)
 
     def load_state(self, state: Sequence[StateElement], enable: str) -> None:
@@ -159,6 +162,13 @@ class Datapath:
                 message = displayed(f"{place}{': ' * bool(place)}assertion failed: {op['message']}")
                 self.text.add(f"always @(posedge {edge}) if ({fails})")
                 self.text.add(f'  $display("ERROR at %0t in %m: ", $time, {message});')
+
+    def _only_feeds(self, element: StateElement, state: Sequence[StateElement]) -> bool:
+        """Whether an element's next value has no other use, in this stage or a later one."""
+        value, schedule = element.following, self.schedule
+        uses = [other.following for other in state]
+        uses += [v for op in schedule.stages[schedule.made[value]].ops for v in op.operands]
+        return uses.count(value) == 1 and schedule.last_read[value] == schedule.made[value]
 
     def _split_clear(self, following: Value, initial: int) -> tuple[str, Value]:
         """When a state element returns to its initial value, and what it becomes otherwise.
@@ -257,18 +267,22 @@ class Datapath:
         words, text = self._arrays[name], self.text
         distinct = set(split(initial, ArrayType(BitsType(words.width), words.length)))
         if len(distinct) == 1:
-            first = number(distinct.pop(), words.width).replace("{", "{{").replace("}", "}}")
+            first = _verbatim(number(distinct.pop(), words.width))
         else:
             size = words.length * words.width
             first = _word(text.wire(f"{name}_initial", size, number(initial, size)), "{}", words)
-        new = self._word_reader(following, words)
-        text.for_each_word(
-            name,
-            words.length,
-            lambda i: text.load(
-                [RegisterWrite(f"{name}[{i}]", new.format(i), first.format(i))], enable
-            ),
-        )
+        # An array of next values would cost a simulator its whole length for each word written.
+        if (write := following.op) and write in self._direct_writes:
+            word, index, writes = map(self.signal, write.operands[1:])
+            new, enable = _verbatim(word), all_of(enable, writes, f"{index} == {{}}")
+        else:
+            new = self._word_reader(following, words)
+
+        def load(i: str) -> None:
+            loads = [RegisterWrite(f"{name}[{i}]", new.format(i), first.format(i))]
+            text.load(loads, enable.format(i))
+
+        text.for_each_word(name, words.length, load)
 
     def _instance(self, op: Op) -> None:
         arguments = [self.named(value) if bit_count(value.type) else "" for value in op.operands]
@@ -286,3 +300,8 @@ def _word(vector: str, index: str, words: Words) -> str:
     if words.width == 1:
         return vector if words.length == 1 else f"{vector}[{index}]"
     return f"{vector}[{index} * {words.width} +: {words.width}]"
+
+
+def _verbatim(text: str) -> str:
+    """A format string that gives this text, whatever braces it has."""
+    return text.replace("{", "{{").replace("}", "}}")
