@@ -34,7 +34,7 @@ _REACH = 5
 Wire = int | tuple[Value, int]
 
 
-class Order(enum.Flag):
+class Relation(enum.Flag):
     """How one value may compare with another, as unsigned numbers."""
 
     LESS = enum.auto()
@@ -42,8 +42,12 @@ class Order(enum.Flag):
     GREATER = enum.auto()
 
 
-_ANY_ORDER = Order.LESS | Order.EQUAL | Order.GREATER
-_MIRRORED = {Order.LESS: Order.GREATER, Order.EQUAL: Order.EQUAL, Order.GREATER: Order.LESS}
+_ANY_ORDER = Relation.LESS | Relation.EQUAL | Relation.GREATER
+_MIRRORED = {
+    Relation.LESS: Relation.GREATER,
+    Relation.EQUAL: Relation.EQUAL,
+    Relation.GREATER: Relation.LESS,
+}
 
 
 class Assumption:
@@ -53,7 +57,7 @@ class Assumption:
         self.known = known
         self.is_impossible = False
         self._assumed: dict[Value, Facts] = {}
-        self._orders: dict[tuple[Value, ...], Order] = {}
+        self._orders: dict[tuple[Value, ...], Relation] = {}
         self._derived: dict[Value, Facts] = {}
 
     def assume(self, value: Value, facts: Facts, reach: int = _REACH) -> None:
@@ -95,7 +99,7 @@ class Assumption:
     def _compared(self, test: Op, holds: bool) -> list[tuple[Value, Facts]]:
         left, right = test.operands
         if test.kind is not bits.SLT:
-            order = Order.EQUAL if test.kind is bits.EQ else Order.LESS
+            order = Relation.EQUAL if test.kind is bits.EQ else Relation.LESS
             self._order(left, right, order if holds else ~order)
         if test.kind is bits.EQ:
             x, y = self._given(left), self._given(right)
@@ -108,11 +112,11 @@ class Assumption:
         self.is_impossible |= below.high < least or above.low > most
         return [(lesser, infer(count, below)), (greater, infer(count, above))]
 
-    def _order(self, left: Value, right: Value, order: Order) -> None:
+    def _order(self, left: Value, right: Value, order: Relation) -> None:
         order &= self._orders.get((left, right), _ANY_ORDER)
         self.is_impossible |= not order
         self._orders[left, right] = order
-        self._orders[right, left] = Order(sum(_MIRRORED[case].value for case in order))
+        self._orders[right, left] = Relation(sum(_MIRRORED[case].value for case in order))
 
     def facts(self, value: Value, reach: int = _REACH) -> Facts:
         """Looks `reach` ops back, or as far as it did when it first met each value."""
@@ -194,13 +198,13 @@ def _other_than(facts: Facts, excluded: Facts) -> Facts:
     return infer(facts.width, Range(low + (low == number), high - (high == number)))
 
 
-def _by_order(op: Op, order: Order, left: Facts, right: Facts) -> Facts:
+def _by_order(op: Op, order: Relation, left: Facts, right: Facts) -> Facts:
     """What follows for an op from how its two operands compare."""
-    if op.kind is bits.SUB and Order.LESS not in order:
-        most = left.unsigned.high - right.unsigned.low if Order.GREATER in order else 0
+    if op.kind is bits.SUB and Relation.LESS not in order:
+        most = left.unsigned.high - right.unsigned.low if Relation.GREATER in order else 0
         return infer(left.width, Range(0, max(most, 0)))
     if op.kind in (bits.EQ, bits.ULT):
-        tested = Order.EQUAL if op.kind is bits.EQ else Order.LESS
+        tested = Relation.EQUAL if op.kind is bits.EQ else Relation.LESS
         if order == tested or tested not in order:
             return exactly(order == tested, 1)
     return infer(width(op.result))
