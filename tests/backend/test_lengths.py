@@ -103,6 +103,31 @@ def test_a_sum_of_products_has_the_same_bits_whether_its_blocks_are_padded_or_no
     assert_same_bits(squares, n, (50_000, 49_152, 65_536))
 
 
+@pytest.mark.parametrize("columns", [(), (20,)])
+def test_a_sum_that_some_lengths_would_split_is_left_to_exact_shapes(columns):
+    """`repeat(x, 3)[:n] @ y` loses its division if 3 divides `n`, and is then grouped otherwise."""
+    n = Length("n", 2049, 4096)
+
+    def product(b, x, y):
+        repeated = b.reshape(b.broadcast(x, (12, 1400, 3), (0, 1)), (12, 4200))
+        return [b.dot(b.slice_along(repeated, 1, 0, n), y, ([1], [0]))]
+
+    module = module_of([TensorType((12, 1400), F32), TensorType((n, *columns), F32)], product)
+    assert build_bounded(module, {n: 2999}, "cpu") is None
+
+
+def test_the_range_leaves_out_a_length_at_which_a_sums_loops_would_merge():
+    n = Length("n", 257, 375)
+
+    def product(b, x, y):
+        return [b.dot(b.slice_along(x, 2, 0, n), y, ([1, 2], [0, 1]))]
+
+    module = module_of([TensorType((12, 9, 375), F32), TensorType((9, n, 20), F32)], product)
+    assert build_bounded(module, {n: 300}, "cpu").ranges == ((257, 374),)
+    assert_same_bits(module, n, (300, 374))
+    assert_same_bits(module, n, (375,))
+
+
 def test_stencils_in_rings(use_costs, verified_passes):
     def smoothed(b, u):
         for _ in range(3):

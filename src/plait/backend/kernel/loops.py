@@ -24,7 +24,16 @@ from plait.backend.kernel.nodes import (
     walk,
 )
 from plait.index import Div, Index, Mod, Var, ceil_div, delinearise, linearise
-from plait.index.extents import bound, divide, is_fixed, is_multiple, least, sort_key
+from plait.index.extents import (
+    UndecidedError,
+    bound,
+    divide,
+    is_fixed,
+    is_multiple,
+    least,
+    settled,
+    sort_key,
+)
 from plait.ir.types import I64
 
 _MOST_SPLITS = 8  # In one kernel. Each rewrites all of it, and stacked reshapes could ask for many.
@@ -84,7 +93,30 @@ def simplify_loops(kernel: Kernel) -> Kernel:
         kernel = _renamed(kernel, {variable: outer * factor + inner}, {variable: halves})
     while merged := _merge_one_pair(kernel, grouped):
         kernel = merged
+    for node in kernel.nodes():
+        if isinstance(node, Reduce) and node.is_product and node.combiner.rounds:
+            _rule_out_coincidences(node)
     return kernel
+
+
+def _rule_out_coincidences(product: Reduce) -> None:
+    """Raise `UndecidedError` if some sizes in range would let a sum's loops be split or merged.
+
+    The static program for such a size would do that, and so group the terms otherwise.
+    """
+    indices = all_indices(walk(product.inputs))
+    for variable, weight, divisor in _divided_variables(indices):
+        step, divisor, extent = map(settled, (_magnitude(weight), divisor, variable.extent))
+        may_divide = divisor % step == 0 if is_fixed(divisor) and is_fixed(step) else True
+        is_inside = bound(divisor - step) > 0 and bound(step * extent - 2 * divisor) >= 0
+        is_known = all(map(is_fixed, (step, divisor, extent)))
+        if variable in product.loops and may_divide and is_inside and not is_known:
+            raise UndecidedError
+    for outer, inner in itertools.pairwise(product.loops):
+        gaps = [settled(_gap(outer, inner, index)) for index in indices]
+        unknown = [gap for gap in gaps if not is_fixed(gap)]
+        if unknown and all(least(gap) <= 0 <= bound(gap) for gap in gaps):
+            raise UndecidedError(unknown[0], -unknown[0])
 
 
 def _grouped_loops(kernel: Kernel) -> frozenset[Var]:
@@ -95,18 +127,19 @@ def _grouped_loops(kernel: Kernel) -> frozenset[Var]:
 
 def _find_split(indices: Iterable[Index], whole: Container[Var] = ()) -> tuple[Var, int] | None:
     """A variable, and the extent of an inner loop whose multiples some division passes whole."""
-    for index in indices:
-        for atom, _ in index.terms:
-            if not isinstance(atom, (Div, Mod)):
-                continue
-            for variable, weight in atom.argument.terms:
-                if not isinstance(variable, Var) or variable in whole:
-                    continue
-                factor, rest = divide(atom.divisor, _magnitude(weight))
-                is_exact = rest == 0 and is_multiple(variable.extent, factor)
-                if is_exact and factor not in (1, variable.extent):
-                    return variable, factor
+    for variable, weight, divisor in _divided_variables(indices):
+        factor, rest = divide(divisor, _magnitude(weight))
+        is_exact = rest == 0 and is_multiple(variable.extent, factor)
+        if variable not in whole and is_exact and factor not in (1, variable.extent):
+            return variable, factor
     return None
+
+
+def _divided_variables(indices: Iterable[Index]) -> Iterator[tuple[Var, int, int]]:
+    """Each variable in a quotient or a remainder, with its weight there and the divisor."""
+    for atom in [atom for index in indices for atom, _ in index.terms]:
+        if isinstance(atom, (Div, Mod)):
+            yield from [(v, w, atom.divisor) for v, w in atom.argument.terms if isinstance(v, Var)]
 
 
 def _magnitude(weight: int) -> int:
@@ -133,7 +166,12 @@ def _merge_one_pair(kernel: Kernel, whole: Container[Var]) -> Kernel | None:
 
 
 def _run_together(outer: Var, inner: Var, indices: Iterable[Index]) -> bool:
-    return all(index.weight(outer) == index.weight(inner) * inner.extent for index in indices)
+    return all(_gap(outer, inner, index) == 0 for index in indices)
+
+
+def _gap(outer: Var, inner: Var, index: Index) -> int:
+    """How far the index jumps between one run of the inner loop and the next."""
+    return index.weight(outer) - index.weight(inner) * inner.extent
 
 
 def merge_last_loops(root: Node, loops: Loops, taken: Iterable[Var]) -> tuple[Node, Loops]:
