@@ -143,8 +143,9 @@ def _is_served(op: Op) -> bool:
 
 
 def _is_served_on_gpu(op: Op) -> bool:
-    """On a GPU, how a sum of floats is rounded depends on how many threads its kernel has.
+    """Whether a GPU's program with run-time lengths may hold the op.
 
+    It may hold no sum of floats, whose rounding there depends on how many threads its kernel has.
     Spare threads repeat their loop's last trip, so no loop may turn out to be empty either.
     """
     if op.kind is LENGTH:

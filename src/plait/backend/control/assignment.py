@@ -28,7 +28,6 @@ from plait.backend.control.instructions import (
     LibraryCall,
     Swap,
     WhileLoop,
-    nodes_of,
 )
 from plait.backend.kernel.nodes import LengthBuffers, Load, Reduce
 from plait.backend.kernel.plan import (
@@ -213,7 +212,7 @@ class _Assigner:
             or store.address.variables != frozenset(launch.kernel.loops)
         ):
             return []
-        for node in nodes_of(launch.kernel):
+        for node in launch.kernel.nodes():
             if isinstance(node, Reduce):
                 return []
             if isinstance(node, Load) and node.buffer in inputs:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import field
 from typing import Any
@@ -44,10 +43,6 @@ class Buffer:
         return buffer
 
 
-# A kernel comes back in each layer of a model, and for each device of a process.
-nodes_of = functools.lru_cache(512)(Kernel.nodes)
-
-
 @unique_record
 class Instruction:
     buffers: tuple[Buffer, ...] = field(default=(), kw_only=True)
@@ -84,7 +79,7 @@ class KernelCall(Instruction):
         if any(store.effect is Effect.COMBINE for store in self.kernel.stores):
             return True
         written = set(self.written)
-        loads = [node for node in nodes_of(self.kernel) if isinstance(node, Load)]
+        loads = [node for node in self.kernel.nodes() if isinstance(node, Load)]
         numbers = [load.buffer for load in loads if isinstance(load.buffer, int)]
         return any(self.buffers[number].root in written for number in numbers)
 

@@ -48,10 +48,8 @@ def streams_of(nodes: Iterable[Node], costs: CpuCostModel) -> list[Stream]:
             buffer = node.buffer if isinstance(node, Load) else node.buffers[0]
             if isinstance(buffer, RingBuffer):  # It is in the cache already.
                 continue
-            key = buffer, node.address.terms
-            if key not in found or bound(found[key].address.constant) < bound(
-                node.address.constant
-            ):
+            key, offset = (buffer, node.address.terms), bound(node.address.constant)
+            if key not in found or bound(found[key].address.constant) < offset:
                 found[key] = Stream(buffer, node.address, node.element.dtype.itemsize)
     return [x for x in found.values() if x.nbytes >= costs.l2_bytes // 2][:_MOST_STREAMS]
 

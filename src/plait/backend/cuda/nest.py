@@ -35,10 +35,8 @@ class ThreadSchedule(NamedTuple):
 
 
 def emit_nest(kernel: Kernel, geometry: Geometry, lengths: LengthBuffers) -> GpuKernelText:
-    code, length = (
-        ThreadCode(index_bits(kernel, geometry.threads), lengths),
-        trips(geometry.grid[:1]),
-    )
+    code = ThreadCode(index_bits(kernel, geometry.threads), lengths)
+    length = trips(geometry.grid[:1])
     _Nest(code, kernel, geometry).emit(code.length if is_fixed(length) else code.index(length))
     return code.done(geometry.threads, bound(length))
 
@@ -71,9 +69,8 @@ class _Nest:
         else:
             with code.when(team.number < whole):
                 self._trip(ThreadScope(code).at(grid, team.number, lanes), [])
-        if not is_multiple(
-            trips(grid), lanes
-        ):  # The first threads also take the trips that fill no lanes.
+        # The first threads also take the trips that fill no lanes.
+        if not is_multiple(trips(grid), lanes):
             with code.when(team.number < left_over):
                 self._trip(ThreadScope(code).at(grid, team.number + whole * lanes), [])
 

@@ -338,7 +338,8 @@ class Kernel(NamedTuple):
         return frozenset().union(*map(lengths_in, numbers))
 
 
-@functools.lru_cache(32)  # Each pass asks for those of the kernel in hand many times.
+# Each pass asks many times, and a kernel comes back in each layer of a model and for each device.
+@functools.lru_cache(512)
 def _nodes_under(stores: tuple[Store, ...]) -> tuple[Node, ...]:
     return tuple(walk(stores))
 
