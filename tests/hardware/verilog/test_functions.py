@@ -375,9 +375,9 @@ def test_an_assertion_in_a_loop_is_checked_only_on_the_trips_that_run(optimize):
     assert log.count("assertion failed: met") == sum(range(8))
 
 
-@needs("verilator")
 @pytest.mark.parametrize("name", ["x", "out", "clk"])
-def test_a_module_gives_way_to_a_port_of_its_name(name):
+def test_a_module_and_a_port_of_one_name_both_keep_it(name):
     module = function_of("x: bits[4]", "y: bits[4] = not(x)")
-    with pytest.warns(UserWarning, match=f"cannot keep its name in Verilog, and is {name}__1"):
-        lint(plait.verilog(module, stages=1, name=name))
+    with pytest.warns(UserWarning, match="Verilator refuses.*give the module another name"):
+        text = plait.verilog(module, stages=1, name=name)
+    assert f"module {name}(" in text and "__1" not in text

@@ -57,8 +57,10 @@ class ModuleText:
         renamed = [port._replace(name=names[i]) for i, port in enumerate(chosen)]
         self.controls = {port.name for port in before} & {"clk", "rst"}
         self.ports = [*before, *renamed, *after]
-        # Verilator refuses a top module that has a port of its own name.
-        self.name = _public_name(self.names, self.name)
+        if not self.names.is_free(self.name):  # It is legal, and users instantiate it by this name.
+            message = f"Verilator refuses a top module with a port of its own name, {self.name!r}"
+            warnings.warn(f"{message}; give the module another name", stacklevel=1)
+        self.names.claim(self.name)
         return [port.name for port in renamed]
 
     def _claim_port(self, port: Port) -> str:
