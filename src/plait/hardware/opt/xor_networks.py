@@ -100,7 +100,8 @@ class _Network:
     def word(self, value: Value, reach: int) -> Sequence[_Parity]:
         """Wiring is followed back, so that a bit is one term by whichever way it comes in."""
         if value not in self.words:
-            op = value.made_by(bits.LITERAL, *_WIRING) if reach else None
+            # A literal is constant however far back it is met: it may also be a mask.
+            op = value.made_by(bits.LITERAL, *(_WIRING if reach else ()))
             is_small = op and all(width(operand) <= _MAX_FOLLOWED_BITS for operand in op.operands)
             word = self._linear(op, reach - 1) if op and is_small else None
             self.words[value] = word or [self._term(value, i) for i in range(width(value))]
