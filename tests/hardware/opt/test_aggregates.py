@@ -58,6 +58,13 @@ def test_a_choice_between_unrelated_arrays_takes_few_ops():
     assert len(list(optimised(module).walk())) < 10
 
 
+def test_a_choice_between_arrays_of_the_largest_type_can_be_read_back():
+    type = "bits[1024][1024]"
+    module = function_of(f"a: {type}, b: {type}, s: bits[1]", f"y: {type} = sel(s, cases=[a, b])")
+    printed = plait.parse(str(plait.transform(module, "optimize")))
+    assert interpreted(printed, [[5, 7, 0], [5, 7, 1]]) == [5, 7]
+
+
 def test_the_old_array_can_be_read_after_a_write():
     module = function_of(
         MEMORY,

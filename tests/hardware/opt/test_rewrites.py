@@ -170,6 +170,76 @@ def test_terms_cancel_in_a_network_of_xors():
     assert sum(widths(result, bits.XOR)) == 16
 
 
+@pytest.mark.parametrize("depth", range(6, 11))
+def test_a_mask_among_xors_may_also_lie_behind_much_wiring(depth):
+    lines = [*literals("bits[32]", m=0xD5555555), "w0: bits[33] = concat(m, e)"]
+    for i in range(1, depth):
+        wiring = f"reverse(w{i - 1})" if i % 2 else f"concat(w{i - 1}, e)"
+        lines.append(f"w{i}: bits[{33 + i // 2}] = {wiring}")
+    optimised(
+        "e: bits[1], a: bits[32], b: bits[32], c: bits[32]",
+        *lines,
+        f"parity: bits[1] = xor_reduce(w{depth - 1})",
+        "p: bits[32] = xor(a, b)",
+        "masked: bits[32] = and(p, m)",
+        "q: bits[32] = xor(masked, c, a, b)",
+        "r: bits[32] = xor(c, b, a)",
+        "y: bits[65] = concat(parity, q, r)",
+    )
+
+
+@pytest.mark.parametrize("kind", ["umul", "smul"])
+@pytest.mark.parametrize(("size", "multipliers"), [(8, 0), (6, 1)])
+def test_a_product_that_cannot_overflow_is_zero_if_a_factor_is(kind, size, multipliers):
+    result = optimised(
+        "a: bits[4], b: bits[4]", f"p: bits[{size}] = {kind}(a, b)", "y: bits[1] = or_reduce(p)"
+    )
+    assert count(result, bits.UMUL, bits.SMUL) == multipliers
+
+
+def opposite_shifts(size, places, total, first, second, other):
+    """`first(a, n) | second(other, total - n)`, with an `n` of `places[0]` bits in `places[1]`."""
+    given, extended = places
+    return optimised(
+        f"a: bits[{size}], b: bits[{size}], short: bits[{given}]",
+        *literals(f"bits[{extended}]", total=total % (1 << extended)),
+        f"n: bits[{extended}] = zero_ext(short, new_bit_count={extended})",
+        f"rest: bits[{extended}] = sub(total, n)",
+        f"p: bits[{size}] = {first}(a, n)",
+        f"q: bits[{size}] = {second}({other}, rest)",
+        f"y: bits[{size}] = or(p, q)",
+    )
+
+
+@pytest.mark.parametrize("kinds", [("shll", "shrl"), ("shrl", "shll")])
+@pytest.mark.parametrize(
+    ("size", "places", "total", "other", "shifters"),
+    [
+        (8, (3, 8), 8, "a", 1),
+        (8, (3, 8), 8, "b", 1),
+        (8, (3, 3), 8, "a", 1),
+        (8, (8, 8), 8, "b", 1),
+        (7, (3, 3), 7, "b", 1),
+        (5, (3, 3), 5, "a", 1),
+        (8, (3, 3), 8, "b", 2),  # With no shift, this gives `a | b`.
+        (12, (2, 3), 12, "a", 2),
+        (8, (3, 8), 7, "a", 2),
+    ],
+)
+def test_opposite_shifts_become_one(size, places, total, other, shifters, kinds):
+    assert count(opposite_shifts(size, places, total, *kinds, other), *bits.SHIFTS) == shifters
+
+
+@pytest.mark.parametrize(("size", "field"), [(32, 8), (21, 3), (9, 1), (13, 4)])
+@pytest.mark.parametrize("places", [5, 9])
+def test_an_inserted_field_is_only_rotated(size, field, places):
+    result = optimised(
+        f"word: bits[{size}], n: bits[{places}], field: bits[{field}]",
+        f"y: bits[{size}] = bit_slice_update(word, n, field)",
+    )
+    assert widths(result, bits.SHLL).count(size) == 1
+
+
 def test_a_prefix_sum_shares_its_partial_sums():
     lines, sums = [], [f"x{i}" for i in range(8)]
     for step in (1, 2, 4):

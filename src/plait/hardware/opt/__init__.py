@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 
+from plait.hardware.opt.aggregates import restore_array_selects
 from plait.hardware.opt.chains import flatten_chains
 from plait.hardware.opt.lifting import lift_in_body, lift_selects
 from plait.hardware.opt.lowering import lower
@@ -56,8 +57,9 @@ def steps(log: list[Decision] | None = None) -> list[tuple[str, Step]]:
         ("flatten-chains", _on_bodies(flatten_chains)),
         ("narrow", _on_bodies(drop_unused_bits)),
         ("share-zero-tests", _on_bodies(share_zero_tests)),
-        # Last, since it takes words apart into bits.
+        # It takes words apart into bits, which would hide them from any step above.
         ("xor-networks", _on_bodies(rebuild_xor_networks)),
+        ("array-selects", _on_bodies(restore_array_selects)),
     ]
 
 

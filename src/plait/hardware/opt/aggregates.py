@@ -16,7 +16,8 @@ from plait.dialects import bits
 from plait.dialects.bits import constant, width
 from plait.dialects.bits.layout import bit_count, is_aggregate, join, members, split
 from plait.hardware.opt.builder import CircuitBuilder
-from plait.ir import TOKEN, ArrayType, BitsType, OpDef, TupleType, Type, Value
+from plait.ir import TOKEN, ArrayType, BitsType, Op, OpDef, Region, TupleType, Type, Value
+from plait.opt.rewrite import rewrite
 
 # In elements. Taken apart, an array costs an op for each element in each write, and LLVM takes
 # about a second for every few thousand of those.
@@ -283,6 +284,24 @@ class AggregateBuilder:
             new = self.choose(kind, selector, [write.new for write in writes])
             array = self.write(array, new, [index], chosen([write.enabled for write in writes]))
         return array
+
+
+def restore_array_selects(body: Region) -> Region:
+    """Write each choice among large arrays as a `sel` again, which the other steps cannot read.
+
+    An array of the arms might be too large a type for the printed text to be read back.
+    """
+
+    def holds_arms(op: Op | None) -> bool:
+        return op is not None and op.kind is bits.ARRAY and is_large(op.operands[0].type)
+
+    def as_select(b: CircuitBuilder, read: Op) -> Value | None:
+        arms, index = read.operands
+        return b.select(index, arms.op.operands) if arms.op and holds_arms(arms.op) else None
+
+    if not any(map(holds_arms, body.ops)):
+        return body
+    return rewrite(body, CircuitBuilder, {bits.ARRAY_INDEX: [as_select]}, rounds=1)
 
 
 def _lineage(array: Aggregate) -> list[Aggregate]:

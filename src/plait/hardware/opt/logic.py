@@ -191,6 +191,17 @@ def offset_equality(b: CircuitBuilder, op: Op) -> Value | None:
     )
 
 
+def zero_product(b: CircuitBuilder, op: Op) -> Value | None:
+    """A product that cannot overflow is zero just when a factor is, so it needs no multiplier."""
+    product = op.operands[0].made_by(bits.UMUL, bits.SMUL)
+    if product is None or constant(op.operands[1]) != 0:
+        return None
+    left, right = (b.facts[v].ranges[product.kind is bits.SMUL] for v in product.operands)
+    if max(map(abs, left.times(right))) >> width(product.result):
+        return None
+    return b.apply(bits.OR, *[b.equals(factor, 0) for factor in product.operands])
+
+
 def comparison_of_choice(b: CircuitBuilder, op: Op) -> Value | None:
     """A test of `c ? 0 : x` against a constant is a test of `x`, and does not wait for `c`.
 
@@ -287,6 +298,7 @@ RULES: Rules[CircuitBuilder] = {
         constant_on_the_right,
         equality_of_bits,
         offset_equality,
+        zero_product,
         none_of,
         comparison_of_choice,
     ],

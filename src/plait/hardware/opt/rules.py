@@ -5,7 +5,7 @@ from __future__ import annotations
 from plait.dialects import bits
 from plait.dialects.bits import constant, width
 from plait.hardware.analysis.facts import TRANSFERS
-from plait.hardware.opt import division, expansions, logic, narrowing, selects, wiring
+from plait.hardware.opt import division, expansions, logic, narrowing, rotations, selects, wiring
 from plait.hardware.opt.builder import CircuitBuilder
 from plait.interp.bits import evaluate_bits
 from plait.ir import Op, Value
@@ -44,4 +44,4 @@ SIMPLIFYING = _merged(
     selects.RULES,
 )
 NARROWING = _merged(SIMPLIFYING, narrowing.RULES, division.RULES, logic.LATE_RULES)
-RESHAPING = _merged(NARROWING, selects.SELECTOR_RULES)
+RESHAPING = _merged(NARROWING, selects.SELECTOR_RULES, rotations.RULES)
