@@ -116,6 +116,17 @@ def test_a_sum_that_some_lengths_would_split_is_left_to_exact_shapes(columns):
     assert build_bounded(module, {n: 2999}, "cpu") is None
 
 
+def test_columns_that_some_lengths_would_split_are_left_to_exact_shapes():
+    n = Length("n", 33, 64)
+
+    def product(b, x, y):
+        repeated = b.reshape(b.broadcast(y, (30, 3, 40), (0, 2)), (90, 40))
+        return [b.dot(x, b.slice_along(repeated, 0, 0, n), ([1], [1]))]
+
+    module = module_of([TensorType((3, 40), F32), TensorType((30, 40), F32)], product)
+    assert build_bounded(module, {n: 47}, "cpu") is None
+
+
 def test_the_range_leaves_out_a_length_at_which_a_sums_loops_would_merge():
     n = Length("n", 257, 375)
 

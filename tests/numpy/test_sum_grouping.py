@@ -12,7 +12,6 @@ from support.arrays import check, normal
 
 import plait
 import plait.numpy as xp
-from plait.backend.codegen.target import host_target
 from plait.frontend.lazy import cuts
 
 
@@ -48,7 +47,6 @@ SHAPES = [
     *[(300, 3), (3, 300), (200, 12), (90, 21), (64, 64), (37, 150), (600, 130), (20_000, 3)],
     *[(5, 6, 7), (9, 40, 3), (4, 300, 20), (30, 10, 9), (20, 50, 70), (40, 3, 2, 4)],
 ]
-HAS_AVX512 = host_target().vector_bytes == 64
 SEEDS = range(int(os.environ.get("PLAIT_FUZZ_SEEDS", 3 * len(OPERANDS))))
 
 
@@ -61,7 +59,7 @@ def totals(m, y, axes):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_fused_operand_is_summed_as_a_stored_one(seed, use_processor):
     draw = random.Random(seed)
-    use_processor(draw.choice(["avx512", "avx2", "sse"] if HAS_AVX512 else ["avx2", "sse"]))
+    use_processor(draw.choice(["avx512", "avx2", "sse"]))
     name, shape = list(OPERANDS)[seed % len(OPERANDS)], draw.choice(SHAPES)
     axes = tuple(draw.sample(range(len(shape)), draw.randint(1, len(shape))))
     x = normal(*shape, dtype=draw.choice(["float32", "float64"]))

@@ -100,23 +100,31 @@ def simplify_loops(kernel: Kernel) -> Kernel:
 
 
 def _rule_out_coincidences(product: Reduce) -> None:
-    """Raise `UndecidedError` if some sizes in range would let a sum's loops be split or merged.
+    """Raise `UndecidedError` if the static program for some size could round a product otherwise.
 
-    The static program for such a size would do that, and so group the terms otherwise.
+    It could if only that size lets the sum's loops be split or merged. It also could if a split
+    leaves a loop that neither factor depends on, which may keep it from the matrix kernel.
     """
     indices = all_indices(walk(product.inputs))
-    for variable, weight, divisor in _divided_variables(indices):
-        step, divisor, extent = map(settled, (_magnitude(weight), divisor, variable.extent))
-        may_divide = divisor % step == 0 if is_fixed(divisor) and is_fixed(step) else True
-        is_inside = bound(divisor - step) > 0 and bound(step * extent - 2 * divisor) >= 0
-        is_known = all(map(is_fixed, (step, divisor, extent)))
-        if variable in product.loops and may_divide and is_inside and not is_known:
+    divided = list(_divided_variables(indices))
+    for variable, weight, division in divided:
+        has_both_digits = len({type(x) for other, _, x in divided if other is variable}) == 2
+        matters = variable in product.loops or not has_both_digits
+        if matters and _splits_by_chance(variable, weight, division):
             raise UndecidedError
     for outer, inner in itertools.pairwise(product.loops):
         gaps = [settled(_gap(outer, inner, index)) for index in indices]
         unknown = [gap for gap in gaps if not is_fixed(gap)]
         if unknown and all(least(gap) <= 0 <= bound(gap) for gap in gaps):
             raise UndecidedError(unknown[0], -unknown[0])
+
+
+def _splits_by_chance(variable: Var, weight: int, division: Div | Mod) -> bool:
+    """Whether run-time lengths may have values at which `_find_split` would take this variable."""
+    step, divisor, extent = map(settled, (_magnitude(weight), division.divisor, variable.extent))
+    if is_fixed(step) and is_fixed(divisor) and (is_fixed(extent) or divisor % step):
+        return False
+    return bound(divisor - step) > 0 and bound(step * extent - 2 * divisor) >= 0
 
 
 def _grouped_loops(kernel: Kernel) -> frozenset[Var]:
@@ -127,19 +135,19 @@ def _grouped_loops(kernel: Kernel) -> frozenset[Var]:
 
 def _find_split(indices: Iterable[Index], whole: Container[Var] = ()) -> tuple[Var, int] | None:
     """A variable, and the extent of an inner loop whose multiples some division passes whole."""
-    for variable, weight, divisor in _divided_variables(indices):
-        factor, rest = divide(divisor, _magnitude(weight))
+    for variable, weight, division in _divided_variables(indices):
+        factor, rest = divide(division.divisor, _magnitude(weight))
         is_exact = rest == 0 and is_multiple(variable.extent, factor)
         if variable not in whole and is_exact and factor not in (1, variable.extent):
             return variable, factor
     return None
 
 
-def _divided_variables(indices: Iterable[Index]) -> Iterator[tuple[Var, int, int]]:
-    """Each variable in a quotient or a remainder, with its weight there and the divisor."""
+def _divided_variables(indices: Iterable[Index]) -> Iterator[tuple[Var, int, Div | Mod]]:
+    """Each variable in a quotient or a remainder, with its weight there and that atom."""
     for atom in [atom for index in indices for atom, _ in index.terms]:
         if isinstance(atom, (Div, Mod)):
-            yield from [(v, w, atom.divisor) for v, w in atom.argument.terms if isinstance(v, Var)]
+            yield from [(v, w, atom) for v, w in atom.argument.terms if isinstance(v, Var)]
 
 
 def _magnitude(weight: int) -> int:
