@@ -296,3 +296,29 @@ def test_a_length_of_one_in_a_symbolic_trace_reaches_no_other_array():
     jitted = plait.jit(lambda x: x.reshape(-1, 94) * 2)
     assert [jitted(np.ones(n)).shape for n in (188, 94, 282)] == [(2, 94), (1, 94), (3, 94)]
     assert not xp.asarray(np.ones((1, 94))).spec.is_symbolic
+
+
+@pytest.mark.parametrize("added", [lambda k: 1, lambda k: 2 + k % 7])
+def test_the_tail_of_a_growing_buffer_costs_few_programs(calls, added):
+    def function(m, x, new, k):
+        return m.concatenate([x, new])[k:] * 2
+
+    jitted = plait.jit(partial(function, xp), static_argnums=2)
+    for n in LENGTHS:
+        given = normal(n // 4 + 1100), normal(added(n)), 20 + n % 50
+        np.testing.assert_array_equal(jitted(*given), function(np, *given))
+    assert calls["static"] + calls["bounded"] <= 5
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        lambda m, x: m.pad(x, (0, -len(x) % 16)).reshape(-1, 16),
+        lambda m, x: x[: len(x) // 10 * 10].reshape(-1, 10),
+    ],
+)
+def test_padding_or_cutting_to_whole_blocks_costs_few_programs(calls, blocks):
+    jitted = plait.jit(lambda x: blocks(xp, x).sum(axis=1))
+    for n in LENGTHS:
+        np.testing.assert_allclose(jitted(normal(n)), blocks(np, normal(n)).sum(axis=1))
+    assert calls["static"] + calls["bounded"] <= 7

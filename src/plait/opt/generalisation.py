@@ -15,8 +15,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations_with_replacement
-from operator import itemgetter, le
+from itertools import combinations_with_replacement, product
+from operator import itemgetter, le, sub
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +47,7 @@ from plait.opt.unknowns import Column, Unknowns
 # The ops whose results' extents no type rule gives.
 _DECLARING = (hlo.RESHAPE, hlo.BROADCAST_IN_DIM, hlo.IOTA, hlo.RNG_BIT_GENERATOR)
 _LARGEST_FACTOR = 8  # Of those tried in `a * n + b` and `(n + b) // a`.
+_BLOCKS = (2, 4, 8, 16, 32, 64, 128)  # Tried in `n // a * a`, as is what divides every sample.
 _LARGEST_MODULUS = 64  # Of those tried in `n = modulus * q + r`.
 _MOST_REBUILDS = 24  # For one module. Each settles one range, or tries one more modulus.
 
@@ -400,6 +401,13 @@ def _formulas_for(column: Column, known: dict[Column, int]) -> Iterator[int]:
                 if column == tuple([(value + carry) // factor for value in values]):
                     yield (formula + carry) // factor
         yield from shifted(values, formula, range(2, _LARGEST_FACTOR + 1))
+    for (values, formula), block in product(known.items(), (*_BLOCKS, math.gcd(*column))):
+        for carry in (0, block - 1):  # Cut or padded to whole blocks, or the amount of that.
+            wholes = tuple([(value + carry) // block * block for value in values])
+            if column == wholes:
+                yield (formula + carry) // block * block
+            elif column == tuple(map(abs, map(sub, wholes, values))):
+                yield ((formula + carry) // block * block - formula) * (1 if carry else -1)
 
 
 def _with_unknown_extents(type: Type) -> Type:

@@ -8,10 +8,10 @@ range becomes the part in which it always does.
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
 from typing import Any
 
-from plait.index.extents import Length, bound, divide, evaluate, length_range, lengths_in
+from plait.index.extents import Length, bound, divide, evaluate, least, length_range, lengths_in
+from plait.index.narrowing import narrowed
 
 Column = tuple[Any, ...]  # What one number is in each sample. The last sample is the one at hand.
 
@@ -41,35 +41,29 @@ class Unknowns:
         return Length(name, low, evaluate(high, others))
 
     def settle(self, difference: int) -> bool:
-        """Narrow a range so that a formula keeps its present sign. Tells whether that was done."""
-        sizes = {length: self._sizes[length.name] for length in lengths_in(difference)}
+        """Narrow ranges so that a formula keeps its present sign. Tells whether that was done."""
+        sizes = {self._length(name): size for name, size in self._sizes.items()}
+        if not lengths_in(difference) <= sizes.keys():
+            return False
         slack = difference if evaluate(difference, sizes) >= 0 else -difference - 1
-        for length in sorted(sizes, key=lambda length: length.name):
-            narrower = self._related(length, slack) or self._searched(length, slack, sizes)
-            if narrower != self._ranges[length.name]:
-                self._ranges[length.name] = narrower
-                return True
-        return False
+        before = dict(self._ranges)
+        for length in sorted(lengths_in(slack), key=lambda length: length.name):
+            if (top := _top_for(length, slack)) is None:
+                continue
+            if least(length.high - top) >= 0:
+                self._ranges[length.name] = length.low, top
+                return self._ranges != before
+            # As for `x[k:]` of `n + 1` elements. First keep the top within the range, or above it.
+            slack = bound(length) - top
+            break
+        for length in (narrowed(sizes, [slack]) or {}).values():
+            self._ranges[length.name] = length.low, length.high
+        return self._ranges != before
 
-    def _related(self, length: Length, slack: int) -> tuple[int, int] | None:
-        """The range of `k` whose top is `n`, where the slack is `n - k`."""
-        weight, top = divide(slack, length)
-        others = lengths_in(top)
-        is_plain = length not in others and all(type(x.high) is int for x in (length, *others))
-        if weight == -1 and others and is_plain and bound(top) <= length.high:
-            return length.low, top
-        return None
 
-    def _searched(self, length: Length, slack: int, sizes: dict[Length, int]) -> tuple[int, int]:
-        """The range in which the slack is not negative, if it depends on this length alone."""
-        (low, high), size = self._ranges[length.name], sizes[length]
-        if len(sizes) > 1:
-            return low, high
-
-        def holds(candidate: int) -> bool:
-            return evaluate(slack, {length: candidate}) >= 0
-
-        low += bisect_left(range(low, size), True, key=holds)
-        above = range(size + 1, bound(length) + 1)
-        count = bisect_left(above, True, key=lambda candidate: not holds(candidate))
-        return low, high if count == len(above) else size + count
+def _top_for(length: Length, slack: int) -> int | None:
+    """The formula `n` in other lengths, if the slack is `n - length`."""
+    weight, top = divide(slack, length)
+    others = lengths_in(top)
+    is_plain = length not in others and all(type(x.high) is int for x in others)
+    return top if weight == -1 and others and is_plain else None
