@@ -65,8 +65,12 @@ def attention(m: Any, q: Any, k: Any, v: Any) -> Any:
 
 
 def scaled_by_length(m: Any, x: Any) -> Any:
-    """It reads the length that varies, so `jit` has to trace it again each time."""
     return x.sum(axis=0) * x.shape[0] ** -0.5
+
+
+def with_positions(m: Any, x: Any) -> Any:
+    """It passes on the length that varies, so `jit` has to trace it again each time."""
+    return x + m.arange(len(x), dtype=x.dtype)[:, None]
 
 
 def loss_gradient(m: Any, w: Any, x: Any) -> Any:
@@ -92,6 +96,7 @@ CASES = [
     Case(roll, "ab", ("a", "b")),
     Case(attention, "ab ab ab", ("a",)),
     Case(scaled_by_length, "ab", ("a",), ("jit", "lazy")),
+    Case(with_positions, "ab", ("a",), ("jit", "lazy")),
     Case(loss_gradient, "bc ab", ("a", "b"), ("jit",)),
     Case(mapped_softmax, "ab", ("a", "b"), ("jit",)),
 ]

@@ -56,7 +56,8 @@ class Family:
         donated: frozenset[int],
         shard: Sharder | None,
     ) -> None:
-        self.example: tuple[Module, Numbers | None] = module, None  # The numbers, if it is static.
+        # A module of the skeleton, and its numbers unless some of those are symbolic.
+        self.example: tuple[Module, Numbers | None] = module, None
         self._extents, self._backend, self._donated = extents, backend, donated
         self._static = Recent[Numbers, Runner](_STATIC_KEPT)
         self._general: list[_General] = []
@@ -109,6 +110,7 @@ class Family:
         return None
 
     def _note(self, numbers: Numbers) -> None:
+        """Make these numbers the newest sample."""
         others = [sample for sample in self._samples if sample != numbers]
         self._samples = [*others[1 - _SAMPLES_KEPT :], numbers]
 
@@ -132,11 +134,13 @@ class Family:
         return self.known_runner(numbers)
 
     def _is_near(self, sample: Numbers, numbers: Numbers) -> bool:
+        """Whether the two sets of extents are close enough to be taken for one series."""
         factor = _NEAR if self._refusals < _MOST_REFUSALS else 1
         pairs = [sorted([sample[n], numbers[n]]) for n in self._extents]
         return all(low == high or (low > 1 and high <= factor * low) for low, high in pairs)
 
     def _compiled(self, samples: list[Numbers]) -> _General | None:
+        """A program that serves the last sample, and is meant to serve the others."""
         from plait.opt.generalisation import generalise
 
         # An old sample may follow another formula, as `shift % n` does once `n` passes the shift.

@@ -58,7 +58,7 @@ class Shortcut(Generic[T]):
         derivation, outcome = Derivation(), None
         with suppress(Exception):  # A run on plain numbers raises again if the error is a true one.
             fixed, computed = code(derivation.inputs(numbers, varying))
-            outcome = fixed, examples(computed, derivation)
+            outcome = None if derivation.has_failed else (fixed, examples(computed, derivation))
         if outcome and derivation.is_general:
             newest = derivation.formula(computed), fixed
             self._formulas = [newest, *self._formulas[: _FORMULAS_KEPT - 1]]

@@ -44,6 +44,7 @@ class Derivation:
     """The arithmetic that has been done on some inputs, and the guards under which it holds."""
 
     def __init__(self) -> None:
+        self.has_failed = False  # Whether it raised its own error, which the code may have caught.
         self._count = 0  # Of the inputs.
         self._varying: list[str] = []
         self._names: dict[str, str] = {}  # Of each expression that has been computed.
@@ -246,6 +247,7 @@ class Symbolic:
         guard makes that right, and for the others there is `distinct`.
         """
         if _is_refused.get():
+            self.owner.has_failed = True
             raise TypeError("a symbolic number is where a formula cannot follow it")
         if type(self.example) is int:
             self.keep(*((">", 1) if self.example > 0 else ("<", -1)))

@@ -184,6 +184,7 @@ class _Generaliser(Rebuilder[TensorBuilder]):
         self._is_fixed = False  # Whether the present region is part of the skeleton.
 
     def module(self, module: Module) -> Module:
+        """The module with formulas for its extents, and the passed numbers as last arguments."""
         function = module.entry()
         self._constants = free_constants(function.body)
         self._halves = dict.fromkeys(halves_in(function.body))
@@ -194,6 +195,7 @@ class _Generaliser(Rebuilder[TensorBuilder]):
         return replace(module, functions=functions)
 
     def pattern(self, distinct: int) -> Pattern:
+        """The calls that the rebuilt module serves. `Pattern` explains `distinct`."""
         if any(not lengths_in(x.high) <= self._sources.keys() for x in self._sources):
             raise UndecidedError  # A range was narrowed to a length that is no longer needed.
         formulas = [self._formulas[position] for position in range(len(self._columns))]
@@ -328,6 +330,7 @@ class _Generaliser(Rebuilder[TensorBuilder]):
         self._formulas |= {position: _Passed(position) for position in positions}
 
     def _position(self, number: object = None) -> int:
+        """The position of the next number. The module's own value of it plays no part."""
         self._next += 1
         return self._next - 1
 

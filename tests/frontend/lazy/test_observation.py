@@ -141,3 +141,15 @@ def test_a_gradient_follows_a_length():
     jitted = plait.jit(plait.grad(lambda x: (x * x).sum() / len(x)))
     assert [jitted(np.ones(n))[0].item() for n in range(40, 46)] == [2 / n for n in range(40, 46)]
     assert len(jitted._recordings) == 2
+
+
+def test_a_function_never_catches_an_error_that_only_a_symbolic_length_raises():
+    def function(x):
+        try:
+            return x * float(2.0 ** (xp.ones(()) / len(x)))  # An exponent cannot be symbolic.
+        except TypeError:
+            return x
+
+    jitted = plait.jit(function)
+    for n in range(40, 44):
+        np.testing.assert_allclose(jitted(np.ones(n)), 2 ** (1 / n))

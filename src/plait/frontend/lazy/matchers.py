@@ -80,9 +80,8 @@ def _statements(key: Key) -> Iterator[str]:
             yield f"if n{n}.origin is not e{n} or n{n}.value is not None: return None"
     repeats = Counter(entry for entry in key[1:] if isinstance(entry, int))
     for n, entry in enumerate(key):
-        if n > key[0] and isinstance(
-            entry, NodeOrigin
-        ):  # Each use is an operand, and a local here.
+        if n > key[0] and isinstance(entry, NodeOrigin):
+            # Each use is an operand, and a local here.
             yield f"if references(n{n}) != {_ONLY_LOCAL + 1 + 2 * repeats[n]}: return None"
     inputs = "".join(f"v{n}, " for n, entry in enumerate(key) if isinstance(entry, Spec))
     yield f"return ({inputs})"

@@ -183,8 +183,8 @@ class Step(NodeOrigin):
         step.regroups, step.may_contract = self.regroups, self.may_contract
         step.watched = self.regroups or len(specs) != 1
         step.template, step.numbers, step.specs, step._body = self.template, numbers, specs, None
-        is_large = given >= _SUMMARY_SHARE * specs[0].nbytes or len(specs) > 1
-        step.summarised = _summarised_bytes(given, specs) if is_large else 0
+        may_summarise = given >= _SUMMARY_SHARE * specs[0].nbytes or len(specs) > 1  # Few do.
+        step.summarised = _summarised_bytes(given, specs) if may_summarise else 0
         return step
 
     @property
