@@ -297,6 +297,14 @@ class Maker:
             return versions[-1]
         return self.b.apply(bits.ARRAY_INDEX, self.rng.choice(versions), self.operand(3))
 
+    def lookups(self):
+        """A choice among reads of a few arrays, many of them constant, often at the same index."""
+        type = ArrayType(random_type(self.rng, self.widths), self.rng.randint(2, 5))
+        arrays = [self.rng.choice([self.literal, self.of_type])(type) for _ in range(3)]
+        indices = [self.operand(3)] * 3 + [self.operand()]
+        pairs = zip(self.rng.choices(arrays, k=3), self.rng.choices(indices, k=3), strict=True)
+        return self.choice([self.b.apply(bits.ARRAY_INDEX, *pair) for pair in pairs])
+
     def callee(self, types, result):
         maker = Maker(self.rng, self.widths, self.functions, types, self.depth + 1, self.moves)
         for _ in range(2):

@@ -29,6 +29,24 @@ def test_random_functions_when_nearly_every_array_is_large(seed, monkeypatch):
     fuzz(seed, "optimiser", "cpu", moves=["memory"] * 3 + ["aggregate", "binary", "call"])
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_random_choices_among_reads_of_tables(seed, monkeypatch):
+    monkeypatch.setattr("plait.hardware.opt.aggregates.LARGE_ARRAY", 2)
+    fuzz(seed, "optimiser", moves=["lookups", "lookups", "binary"])
+
+
+def test_a_choice_between_two_tables_at_one_index():
+    rng = random.Random(0)
+    module = function_of(
+        "i: bits[6], s: bits[1]",
+        *[f"{t}: bits[6][64] = literal(value={rng.sample(range(64), 64)})" for t in "ab"],
+        "p: bits[6] = array_index(a, indices=[i])",
+        "q: bits[6] = array_index(b, indices=[i])",
+        "y: bits[6] = sel(s, cases=[p, q])",
+    )
+    assert count(optimised(module), bits.ARRAY_INDEX) == 2
+
+
 def test_a_write_and_a_read_are_one_op_each():
     module = function_of(
         MEMORY,

@@ -42,7 +42,7 @@ class Relation(enum.Flag):
     GREATER = enum.auto()
 
 
-_ANY_ORDER = Relation.LESS | Relation.EQUAL | Relation.GREATER
+_ANY_RELATION = Relation.LESS | Relation.EQUAL | Relation.GREATER
 _MIRRORED = {
     Relation.LESS: Relation.GREATER,
     Relation.EQUAL: Relation.EQUAL,
@@ -57,7 +57,7 @@ class Assumption:
         self.known = known
         self.is_impossible = False
         self._assumed: dict[Value, Facts] = {}
-        self._orders: dict[tuple[Value, ...], Relation] = {}
+        self._relations: dict[tuple[Value, ...], Relation] = {}
         self._derived: dict[Value, Facts] = {}
 
     def assume(self, value: Value, facts: Facts, reach: int = _REACH) -> None:
@@ -99,8 +99,8 @@ class Assumption:
     def _compared(self, test: Op, holds: bool) -> list[tuple[Value, Facts]]:
         left, right = test.operands
         if test.kind is not bits.SLT:
-            order = Relation.EQUAL if test.kind is bits.EQ else Relation.LESS
-            self._order(left, right, order if holds else ~order)
+            relation = Relation.EQUAL if test.kind is bits.EQ else Relation.LESS
+            self._relate(left, right, relation if holds else ~relation)
         if test.kind is bits.EQ:
             x, y = self._given(left), self._given(right)
             return [(left, y), (right, x)] if holds else [(left, _other_than(x, y))]
@@ -112,11 +112,11 @@ class Assumption:
         self.is_impossible |= below.high < least or above.low > most
         return [(lesser, infer(count, below)), (greater, infer(count, above))]
 
-    def _order(self, left: Value, right: Value, order: Relation) -> None:
-        order &= self._orders.get((left, right), _ANY_ORDER)
-        self.is_impossible |= not order
-        self._orders[left, right] = order
-        self._orders[right, left] = Relation(sum(_MIRRORED[case].value for case in order))
+    def _relate(self, left: Value, right: Value, relation: Relation) -> None:
+        relation &= self._relations.get((left, right), _ANY_RELATION)
+        self.is_impossible |= not relation
+        self._relations[left, right] = relation
+        self._relations[right, left] = Relation(sum(_MIRRORED[case].value for case in relation))
 
     def facts(self, value: Value, reach: int = _REACH) -> Facts:
         """Looks `reach` ops back, or as far as it did when it first met each value."""
@@ -131,8 +131,8 @@ class Assumption:
         sharper = facts
         if any(x is not self.known[v] for x, v in zip(operands, op.operands, strict=True)):
             sharper = meet(facts, transfer(op, operands))
-        if order := self._orders.get(op.operands):
-            sharper = meet(sharper, _by_order(op, order, *operands))
+        if relation := self._relations.get(op.operands):
+            sharper = meet(sharper, _by_relation(op, relation, *operands))
         # After a contradiction any answer is right, but the rules expect one that could be.
         return facts if sharper == facts or sharper.is_contradictory else sharper
 
@@ -198,13 +198,13 @@ def _other_than(facts: Facts, excluded: Facts) -> Facts:
     return infer(facts.width, Range(low + (low == number), high - (high == number)))
 
 
-def _by_order(op: Op, order: Relation, left: Facts, right: Facts) -> Facts:
+def _by_relation(op: Op, relation: Relation, left: Facts, right: Facts) -> Facts:
     """What follows for an op from how its two operands compare."""
-    if op.kind is bits.SUB and Relation.LESS not in order:
-        most = left.unsigned.high - right.unsigned.low if Relation.GREATER in order else 0
+    if op.kind is bits.SUB and Relation.LESS not in relation:
+        most = left.unsigned.high - right.unsigned.low if Relation.GREATER in relation else 0
         return infer(left.width, Range(0, max(most, 0)))
     if op.kind in (bits.EQ, bits.ULT):
         tested = Relation.EQUAL if op.kind is bits.EQ else Relation.LESS
-        if order == tested or tested not in order:
-            return exactly(order == tested, 1)
+        if relation == tested or tested not in relation:
+            return exactly(relation == tested, 1)
     return infer(width(op.result))

@@ -73,5 +73,5 @@ def _on_bodies(change: Callable[[Region], Region]) -> Step:
 
 def _lift(body: Region, log: list[Decision] | None) -> Region:
     """Lift selects. Those that this makes choose among operands, which may simplify further."""
-    lifted = lift_in_body(body, log)
+    lifted = lift_in_body(body, log, is_lowered=True)
     return body if lifted is body else without_new_waits(specialise_selects, lifted)

@@ -36,17 +36,20 @@ def lift_selects(module: Module, log: list[Decision] | None = None) -> Module:
     return module.map_bodies(lambda body: lift_in_body(body, log))
 
 
-def lift_in_body(body: Region, log: list[Decision] | None) -> Region:
-    """`lift_selects`, for one function. All its lifts share one budget of delay."""
-    budget = Budget(body)
-    return lift_in_rounds(body, lambda region: CircuitLifter(region, budget), BitsBuilder, log)
+def lift_in_body(body: Region, log: list[Decision] | None, is_lowered: bool = False) -> Region:
+    """`lift_selects`, for one function. All its lifts share one budget of delay.
+
+    In a lowered body, selects must stay on bits, so no lift chooses among tuples or arrays.
+    """
+    lifter = functools.partial(CircuitLifter, budget=Budget(body), is_lowered=is_lowered)
+    return lift_in_rounds(body, lifter, BitsBuilder, log)
 
 
 class CircuitLifter:
     """Decides on the selects of one region."""
 
-    def __init__(self, region: Region, budget: Budget) -> None:
-        self.region, self.budget = region, budget
+    def __init__(self, region: Region, budget: Budget, is_lowered: bool) -> None:
+        self.region, self.budget, self.is_lowered = region, budget, is_lowered
         self.has_lifted = False
         self.hotness = functools.cache(hotness)
 
@@ -63,7 +66,16 @@ class CircuitLifter:
             self.timing.update(op)
         if op.kind not in bits.SELECTS:
             return []
-        return find_candidates(op, _likeness, lambda *place: identity(*place) is not None)
+        return find_candidates(op, self._likeness, lambda *place: identity(*place) is not None)
+
+    def _likeness(self, op: Op, position: int) -> Hashable | None:
+        """Equal for operands that one select can choose among; None for one that must stay."""
+        type = op.operands[position].type
+        if position and len(op.operands) > _MAX_OPERANDS:
+            return None
+        if self.is_lowered and not isinstance(type, BitsType):
+            return None
+        return "any width" if _can_widen(op, position) else type
 
     def decide(self, candidate: Candidate) -> Decision:
         if legality(candidate, self.hotness) is Legality.ILLEGAL:
@@ -130,12 +142,6 @@ class CircuitLifter:
             builder.any(own), *[builder.bit(selector, i) for i in reversed(others)]
         )
         return builder.apply(bits.ONE_HOT_SEL, outer, *others.values(), lifted)
-
-
-def _likeness(op: Op, position: int) -> Hashable | None:
-    if position and len(op.operands) > _MAX_OPERANDS:
-        return None
-    return "any width" if _can_widen(op, position) else op.operands[position].type
 
 
 def _can_widen(op: Op, position: int) -> bool:
