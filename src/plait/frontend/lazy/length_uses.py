@@ -71,7 +71,7 @@ def uses_of_lengths(code: CodeType, offset: int, source: str) -> dict[int, Uses]
     if is_index and _is_operator(rest[0], ["[]"]):
         return {first.argument: _uses_from(code, steps, n + 3)}
     if first.name == "UNPACK_SEQUENCE" and all(
-        step.name == "STORE_FAST" for step in rest[: first.argument]
+        step.name in ("STORE_FAST", "POP_TOP") for step in rest[: first.argument]
     ):
         return {axis: _uses_from(code, steps, n + 2 + axis) for axis in range(first.argument)}
     return None
@@ -109,6 +109,8 @@ def _calls_len(steps: list[_Instruction]) -> bool:
 def _uses_from(code: CodeType, steps: list[_Instruction], start: int) -> Uses:
     """The uses of the number that is on top of the stack before this instruction."""
     store, starts = steps[start], [start]
+    if store.name == "POP_TOP":  # As Python 3.14 has for the first of `_, _ = x.shape`.
+        return ()
     if store.name == "STORE_FAST":
         mentions = [n for n, x in enumerate(steps) if "FAST" in x.name and x[1] == store.argument]
         starts = [n + 1 for n in mentions if steps[n].name == "LOAD_FAST" and n > start]
