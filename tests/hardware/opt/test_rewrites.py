@@ -158,6 +158,22 @@ def test_a_count_of_zeros_is_bounded(from_low_end):
     assert not count(result, bits.ULT, bits.ONE_HOT)
 
 
+@pytest.mark.parametrize(("result", "shifters"), [("power, skip", 0), ("power, zeros", 1)])
+def test_what_only_a_count_of_zeros_decides_is_one_table(result, shifters):
+    optimum = optimised(
+        "a: bits[16], skip: bits[1]",
+        *literals("bits[5]", size=16, zero=0),
+        *literals("bits[16]", one=1),
+        "first: bits[17] = one_hot(a, lsb_prio=true)",
+        "zeros: bits[5] = encode(first)",
+        "rest: bits[5] = sub(size, zeros)",
+        "places: bits[5] = sel(skip, cases=[rest, zero])",
+        "power: bits[16] = shll(one, places)",
+        f"y: bits[{21 if shifters else 17}] = concat({result})",
+    )
+    assert count(optimum, bits.SHLL) == shifters
+
+
 def test_terms_cancel_in_a_network_of_xors():
     result = optimised(
         WORDS,

@@ -19,6 +19,7 @@ from plait.hardware.opt.sharing import share_units
 from plait.hardware.opt.specialising import specialise_selects
 from plait.hardware.opt.state import narrow_state, split_state
 from plait.hardware.opt.sums import reassociate
+from plait.hardware.opt.tables import fold_into_tables
 from plait.hardware.opt.transfers import drop_idle_transfers, without_new_waits
 from plait.hardware.opt.unused_bits import drop_unused_bits
 from plait.hardware.opt.xor_networks import rebuild_xor_networks
@@ -49,6 +50,7 @@ def steps(log: list[Decision] | None = None) -> list[tuple[str, Step]]:
         ("narrow-state", narrow_state),
         ("specialise", _on_bodies(specialise_selects)),
         ("narrow", _on_bodies(drop_unused_bits)),
+        ("fold-tables", _on_bodies(fold_into_tables)),
         ("select-lifting", lambda module: module.map_bodies(lambda body: _lift(body, log))),
         # Sharing needs multipliers whole, so it comes before they become shifts and additions.
         ("share", _on_bodies(share_units)),
