@@ -5,6 +5,7 @@ import random
 import pytest
 from support.circuits import count, optimised, widths
 
+import plait
 from plait.dialects import bits
 from plait.hardware.opt.common_pairs import fewest_additions
 
@@ -184,6 +185,20 @@ def test_terms_cancel_in_a_network_of_xors():
         "y: bits[24] = concat(p, q, s)",
     )
     assert sum(widths(result, bits.XOR)) == 16
+
+
+@pytest.mark.parametrize(("beside", "is_rebuilt"), [("and", True), ("umul", False)])
+def test_xors_are_taken_apart_only_for_a_saving_that_shows(beside, is_rebuilt):
+    """Each result is a sum of shifts. Sharing their bits halves the XORs, but takes much wiring."""
+    rng = random.Random(0)
+    lines = [f"s{k}: bits[16] = bit_slice(a, start={k}, width=16)" for k in range(12)]
+    for i in range(6):
+        terms = ", ".join(f"s{k}" for k in rng.sample(range(12), 6))
+        lines.append(f"p{i}: bits[16] = xor({terms})")
+    lines += [f"m: bits[128] = {beside}(b, c)", "ret y: bits[224] = concat(p0,p1,p2,p3,p4,p5, m)"]
+    header = "package p\ntop fn f(a: bits[32], b: bits[128], c: bits[128]) -> bits[224] {"
+    module = plait.transform(plait.parse("\n".join([header, *lines, "}"])), "optimize")
+    assert (len(module.entry().body.ops) > 100) is is_rebuilt
 
 
 @pytest.mark.parametrize("depth", range(6, 11))

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from plait.dialects import bits
 from plait.dialects.bits import constant, width
 from plait.dialects.bits.builder import BitsBuilder
-from plait.hardware.analysis.costs import Timing
+from plait.hardware.analysis.costs import Timing, area
 from plait.hardware.opt.common_pairs import MAX_PAIRS, Additions, fewest_additions, pair_count
 from plait.ir import Op, OpDef, Rebuilder, Region, Value
 from plait.opt.dead_code import without_dead_ops
@@ -27,6 +27,7 @@ _MAX_TERMS = 512  # In one parity. A longer one is cut, so that reading a chain 
 _REACH = 8  # In ops of wiring, behind an XOR.
 _MAX_FOLLOWED_BITS = 1_024  # A slice of a wider value is not followed back to it.
 _LEAST_SAVING = 0.05  # Of the gates. Less does not repay the loss of the source's words and names.
+_MOST_GROWTH = 2  # Of the body's ops, unless its whole area falls by that share too.
 
 _Place = tuple[Value, int]  # One bit of a value.
 
@@ -60,7 +61,11 @@ def rebuild_xor_networks(body: Region) -> Region:
     if len(additions.steps) >= (1 - _LEAST_SAVING) * _gate_count(needed):
         return body
     numbers = dict(zip(limits, additions.results, strict=True))
-    return without_dead_ops(_Rewirer(network, additions, numbers).region(body))
+    rebuilt = without_dead_ops(_Rewirer(network, additions, numbers).region(body))
+    # Wiring has no area, but simulators are slow on it. In AES, the tables dwarf what is saved.
+    is_bloated = len(rebuilt.ops) > _MOST_GROWTH * len(body.ops)
+    saves_little = area(rebuilt.ops) > (1 - _LEAST_SAVING) * area(body.ops)
+    return body if is_bloated and saves_little else rebuilt
 
 
 def _gate_count(needed: Iterable[_Parity]) -> int:
