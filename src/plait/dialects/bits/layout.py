@@ -56,15 +56,6 @@ def leaf_types(type: Type) -> list[Type]:
     return [type]
 
 
-def leaf_range(type: Type, index: int) -> slice:
-    """Which of an aggregate's leaves belong to one of its elements."""
-    if isinstance(type, ArrayType):
-        count = len(leaf_types(type.element))
-        return slice(index * count, (index + 1) * count)
-    starts = _table(type).leaves_in_first
-    return slice(starts[index], starts[index + 1])
-
-
 def offset_of(type: Type, index: int) -> int:
     """The lowest bit of one of an aggregate's elements."""
     if isinstance(type, ArrayType):
@@ -90,10 +81,6 @@ class _Table:
     @cached_property
     def bits_in_last(self) -> list[int]:
         return [0, *accumulate(map(bit_count, reversed(members(self.type))))]
-
-    @cached_property
-    def leaves_in_first(self) -> list[int]:
-        return [0, *accumulate(len(leaf_types(member)) for member in members(self.type))]
 
 
 @lru_cache(maxsize=256)

@@ -210,12 +210,12 @@ class _Loop:
         positions = self._positions(array)
         first, last = self._item(positions[0], index), self._item(positions[-1], index)
         if self._room(array):
-            (rows, columns), turned = self._shape(positions[0]), self._allocate(array)
+            (rows, columns), transposed = self._shape(positions[0]), self._allocate(array)
             if array.operand is not None:
-                self._transpose(first, turned, rows, columns)
+                self._transpose(first, transposed, rows, columns)
             if array.result is not None:
-                self.copies_out.append((turned, last, columns, rows))
-            return turned
+                self.copies_out.append((transposed, last, columns, rows))
+            return transposed
         if len(positions) == 2:
             self._fill("memcpy.p0.p0", positions[1], index, first)
         return self.code.offset(last, array.skip, self.scalar)

@@ -100,9 +100,9 @@ def pad(p: Partitioner, op: Op) -> ResultTiles:
 def reverse(p: Partitioner, op: Op) -> ResultTiles:
     layout = _common_layout(p, op)
     blocks = layout.local_shape(op.result.shape)
-    turned = [dim for dim in op["dimensions"] if layout.dims[dim]]
-    tile = fetch_for_windows(p, op.operands[0], layout, turned)
-    for dim in turned:
+    reversed_dims = [dim for dim in op["dimensions"] if layout.dims[dim]]
+    tile = fetch_for_windows(p, op.operands[0], layout, reversed_dims)
+    for dim in reversed_dims:
         block = blocks[dim]
         windows = Windows(dim, layout.dims[dim], tile.shape[dim] - block, -block, block)
         tile = tile._replace(value=fetch_windows(p.builder, tile, windows))

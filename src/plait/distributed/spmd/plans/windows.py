@@ -119,9 +119,9 @@ def _convolution_rule(op: Op, spatial: list[_Spatial]) -> ShardingRule:
     """An image's dimension goes with the output's, or with the kernel's where that is longer, as
     it is in the convolution that gives a kernel's gradient."""
     rule = FactorRuleBuilder(op)
-    for (image, kernel, output, slide), turned in zip(spatial, op["window_reversal"], strict=True):
+    for (image, kernel, output, slide), flips in zip(spatial, op["window_reversal"], strict=True):
         outputs = op.result.shape[output]
-        if outputs >= slide.size or turned:
+        if outputs >= slide.size or flips:
             rule.add([image], [output], outputs, FactorKind.PERMUTATION)
             rule.add([None, kernel], [], slide.size, FactorKind.NEED_REPLICATION)
         else:
